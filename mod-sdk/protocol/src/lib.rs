@@ -1,0 +1,33 @@
+//! What modhost and its mods share: the wire types, the JSON-RPC peer, route matching and the manifest.
+//!
+//! Write a mod with `modhost-sdk` and embed a host with `modhost`. This crate is their plumbing: the
+//! wire format is stable, but of its Rust API only the items that those two crates re-export are.
+
+mod body;
+mod caller;
+pub mod contract;
+mod id;
+mod json;
+#[cfg(feature = "manifest")]
+pub mod manifest;
+pub mod messages;
+mod package_path;
+pub mod peer;
+pub mod registrations;
+pub mod routes;
+pub mod text;
+
+pub use body::Body;
+pub use caller::{Caller, CallerKind};
+pub use id::{InvalidModId, ModId};
+pub use json::{JsonError, MAX_JSON_DEPTH, RawJson};
+pub use package_path::{InvalidPackagePath, PackagePath};
+
+/// The version of the wire protocol. It grows by features, so this number does not follow the crate's.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The variable that holds the path of the host's socket.
+pub const SOCKET_VARIABLE: &str = "MOD_SOCKET";
+
+/// The variable that holds the token for `hello`.
+pub const TOKEN_VARIABLE: &str = "MOD_TOKEN";

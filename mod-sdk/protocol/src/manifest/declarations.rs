@@ -1,0 +1,122 @@
+//! The settings and secrets that a manifest declares.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value;
+
+use super::{
+    Inspector,
+    fields::{Field, Object},
+};
+
+const MAX_KEY_BYTES: usize = 512;
+/// The host sets these itself, and a mod could not work with another value.
+const RESERVED_VARIABLES: [&str; 4] = [crate::SOCKET_VARIABLE, crate::TOKEN_VARIABLE, "HOME", "TMPDIR"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SettingDeclaration {
+    /// Plain JSON Schema: `env` and a boolean `required` are taken out.
+    pub schema: Value,
+    pub required: bool,
+    pub env: Option<String>,
+}
+
+impl SettingDeclaration {
+    pub fn default_value(&self) -> Option<&Value> {
+        self.schema.get("default")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SecretDeclaration {
+    pub description: Option<String>,
+    pub required: bool,
+    pub env: Option<String>,
+}
+
+/// Fails, with the rule, unless `key` can name a setting or secret in a URL and in either database.
+pub fn check_key(key: &str) -> Result<(), String> {
+    if matches!(key, "" | "." | "..") || key.len() > MAX_KEY_BYTES || key.contains(char::is_control) {
+        return Err(format!(
+            "a key has 1 to {MAX_KEY_BYTES} bytes, no control characters, and is not `.` or `..`"
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn read(
+    top: &mut Object<'_>,
+    inspector: &dyn Inspector,
+) -> (BTreeMap<String, SettingDeclaration>, BTreeMap<String, SecretDeclaration>) {
+    let mut variables = HashSet::new();
+    let settings = read_each(top.get("settings"), |field| read_setting(field, &mut variables, inspector));
+    let secrets = read_each(top.get("secrets"), |field| read_secret(field, &mut variables));
+    (settings, secrets)
+}
+
+fn read_each<T>(
+    section: Option<Field<'_>>,
+    mut read: impl FnMut(&Field<'_>) -> Option<T>,
+) -> BTreeMap<String, T> {
+    let Some(object) = section.and_then(|field| field.object()) else { return BTreeMap::new() };
+    let entry = |(key, field): (&String, Field<'_>)| {
+        check_key(key).map_err(|rule| field.error(rule, "rename the key")).ok()?;
+        Some((key.clone(), read(&field)?))
+    };
+    object.entries().filter_map(entry).collect()
+}
+
+fn read_setting(
+    field: &Field<'_>,
+    variables: &mut HashSet<String>,
+    inspector: &dyn Inspector,
+) -> Option<SettingDeclaration> {
+    let fix = r#"write a schema such as {"type": "string", "default": "Hello"}"#;
+    let mut schema = field.expect(field.value().as_object(), "a JSON Schema", fix)?.clone();
+    let env = field.object()?.get("env").and_then(|env| read_variable(&env, variables));
+    schema.remove("env");
+    // As a list, `required` is JSON Schema's own keyword.
+    let required = schema.get("required").and_then(Value::as_bool);
+    if required.is_some() {
+        schema.remove("required");
+    }
+    let schema = Value::Object(schema);
+    inspector.schema(&schema).map_err(|why| field.error(why, fix)).ok()?;
+    Some(SettingDeclaration { schema, required: required.unwrap_or(false), env })
+}
+
+fn read_secret(field: &Field<'_>, variables: &mut HashSet<String>) -> Option<SecretDeclaration> {
+    if !field.value().is_object() {
+        // Not quoted: it may be the secret itself.
+        field.error(
+            "expected an object",
+            r#"write {"required": true}, and give the value with `modhost secrets set`"#,
+        );
+        return None;
+    }
+    let mut object = field.object()?;
+    let mut secret = SecretDeclaration::default();
+    object.update("required", &mut secret.required, Field::boolean);
+    object.update("description", &mut secret.description, |field| field.string().map(Some));
+    object.update("env", &mut secret.env, |field| read_variable(field, variables).map(Some));
+    object.allow(&["title"]);
+    object.finish();
+    Some(secret)
+}
+
+fn read_variable(field: &Field<'_>, taken: &mut HashSet<String>) -> Option<String> {
+    let name = field.string()?;
+    let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let problem = if !is_name {
+        "is not a variable's name"
+    } else if RESERVED_VARIABLES.contains(&name.as_str()) {
+        "is set by the host"
+    } else if !taken.insert(name.clone()) {
+        "is already used by another setting or secret"
+    } else {
+        return Some(name);
+    };
+    field.error(format!("{} {problem}", field.quoted()), "choose a name of its own, such as \"API_KEY\"");
+    None
+}

@@ -1,0 +1,197 @@
+//! `mod.json`: what a package says about itself.
+
+mod declarations;
+mod diagnostic;
+mod fields;
+mod policy;
+mod source;
+
+use std::collections::BTreeMap;
+
+pub use declarations::{SecretDeclaration, SettingDeclaration, check_key};
+pub use diagnostic::{Diagnostic, Severity};
+pub use policy::{Network, Permissions, Policy, Restart, RestartWhen, Timeouts};
+use serde_json::Value;
+
+use self::{
+    fields::{Field, Findings, Object},
+    source::Source,
+};
+use crate::{ModId, PackagePath, registrations::Slot};
+
+/// The names that a manifest may have.
+pub const FILE_NAMES: [&str; 2] = ["mod.json", "burrow.mod.json"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manifest {
+    pub id: ModId,
+    pub name: String,
+    pub version: Option<String>,
+    pub description: Option<String>,
+    /// Absent for a mod that has only UI or skills.
+    pub program: Option<Program>,
+    pub build: Option<Vec<String>>,
+    pub ui: BTreeMap<Slot, PackagePath>,
+    pub settings: BTreeMap<String, SettingDeclaration>,
+    pub secrets: BTreeMap<String, SecretDeclaration>,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// A file in the package.
+    Server(PackagePath),
+    /// A program and its arguments; never empty.
+    Command(Vec<String>),
+}
+
+/// The checks that need more than the manifest's text. They run with the rest, so that all errors come at once.
+pub trait Inspector {
+    /// Fails, with the cause, unless `path` is a file in the package.
+    fn file(&self, path: &PackagePath) -> Result<(), String>;
+
+    /// Fails, with the cause, unless `schema` is a JSON Schema that its own `default` satisfies.
+    fn schema(&self, schema: &Value) -> Result<(), String>;
+}
+
+/// Passes everything: for a manifest that was inspected when it was installed.
+pub struct Trusting;
+
+impl Inspector for Trusting {
+    fn file(&self, _: &PackagePath) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn schema(&self, _: &Value) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// The outcome of reading a manifest.
+#[derive(Debug)]
+pub struct Reading {
+    /// Absent exactly when a diagnostic is an error.
+    pub manifest: Option<Manifest>,
+    /// In the order of the file.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Manifest {
+    /// Reads a manifest as people save it. `file` is the name that diagnostics give it.
+    pub fn read(file: &str, bytes: &[u8], inspector: &dyn Inspector) -> Reading {
+        let source = match Source::parse(file, bytes) {
+            Ok(source) => source,
+            Err(diagnostic) => return Reading { manifest: None, diagnostics: vec![*diagnostic] },
+        };
+        let findings = Findings::default();
+        let manifest =
+            Field::top(source.value(), &findings).object().and_then(|top| Self::from_fields(top, inspector));
+        let diagnostics = source.locate(findings);
+        let is_valid = diagnostics.iter().all(|diagnostic| diagnostic.severity == Severity::Warning);
+        Reading { manifest: manifest.filter(|_| is_valid), diagnostics }
+    }
+
+    fn from_fields(mut top: Object<'_>, inspector: &dyn Inspector) -> Option<Self> {
+        let id = top.required("id", r#"add one, as in "id": "notes""#).and_then(|field| read_id(&field));
+        let name =
+            top.required("name", r#"add one, as in "name": "Notes""#).and_then(|field| field.non_blank());
+        let version = top.get("version").and_then(|field| read_version(&field));
+        let description = top.get("description").and_then(|field| field.string());
+        let program = read_program(&mut top, inspector);
+        let build = top.get("build").and_then(|field| field.argument_list());
+        let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
+        let (settings, secrets) = declarations::read(&mut top, inspector);
+        let mut policy = Policy::default();
+        policy.read(&mut top);
+        // For editors, catalogues and BURROW's console.
+        top.allow(&["$schema", "author", "contributions", "homepage", "license", "repository"]);
+        if let Some(field) = top.get("system").filter(|field| field.boolean() == Some(true)) {
+            field.error(
+                "it asks for BURROW's internals, which modhost does not have",
+                "remove it, or run the mod in BURROW",
+            );
+        }
+        top.finish();
+        Some(Self {
+            id: id?,
+            name: name?,
+            version,
+            description,
+            program,
+            build,
+            ui,
+            settings,
+            secrets,
+            policy,
+        })
+    }
+}
+
+fn read_id(field: &Field<'_>) -> Option<ModId> {
+    let text = field.string()?;
+    let fix = || {
+        ModId::from_name(&text).map_or(r#"choose one such as "notes""#.into(), |id| format!(r#"use "{id}""#))
+    };
+    text.parse().map_err(|why| field.error(format!("{} is not allowed: {why}", field.quoted()), fix())).ok()
+}
+
+fn read_version(field: &Field<'_>) -> Option<String> {
+    let version =
+        field.value().as_str().filter(|text| semver::Version::parse(text).is_ok() || is_date_version(text));
+    if version.is_none() {
+        field.error(
+            format!("{} is not a version", field.quoted()),
+            r#"write it like "1.2.0" or "2026.01.31""#,
+        );
+    }
+    version.map(Into::into)
+}
+
+/// `YYYY.MM.DD[.N]`
+fn is_date_version(text: &str) -> bool {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let parts: Vec<_> = text.split('.').collect();
+    let ([year, month, day] | [year, month, day, _]) = parts[..] else { return false };
+    parts.iter().all(|part| is_number(part))
+        && (year.len(), month.len(), day.len()) == (4, 2, 2)
+        && ("01"..="12").contains(&month)
+        && ("01"..="31").contains(&day)
+}
+
+fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Program> {
+    match (top.get("server"), top.get("command")) {
+        (Some(_), Some(command)) => {
+            command.error("`server` and `command` both say what to run", "keep one of them");
+            None
+        }
+        (Some(server), None) => {
+            let fix = "add the file, or have it built with `modhost install --build`";
+            read_file(&server, inspector, fix).map(Program::Server)
+        }
+        (None, command) => command?.argument_list().map(Program::Command),
+    }
+}
+
+fn read_ui(field: &Field<'_>, inspector: &dyn Inspector) -> Option<BTreeMap<Slot, PackagePath>> {
+    let mut object = field.object()?;
+    let ui = [("control", Slot::Control), ("settings", Slot::Settings), ("archive", Slot::Archive)]
+        .into_iter()
+        .filter_map(|(name, slot)| {
+            Some((slot, read_file(&object.get(name)?, inspector, "add the file, or correct the path")?))
+        })
+        .collect();
+    object.finish();
+    Some(ui)
+}
+
+fn read_file(field: &Field<'_>, inspector: &dyn Inspector, fix_if_missing: &str) -> Option<PackagePath> {
+    let not_a_path = |why| {
+        field.error(format!("{} is not a path in the package: {why}", field.quoted()), PackagePath::FIX)
+    };
+    let path = field.string()?.parse().map_err(not_a_path).ok()?;
+    inspector
+        .file(&path)
+        .map_err(|why| field.error(format!("{} {why}", field.quoted()), fix_if_missing))
+        .ok()?;
+    Some(path)
+}

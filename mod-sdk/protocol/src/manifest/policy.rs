@@ -1,0 +1,181 @@
+//! How a mod is run: the part of a manifest that an operator may override.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde_json::Value;
+
+use super::{
+    Diagnostic,
+    fields::{Field, Findings, Object},
+};
+
+const MAX_REPLICAS: u64 = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub permissions: Permissions,
+    pub restart: Restart,
+    pub timeouts: Timeouts,
+    pub replicas: usize,
+    /// Two instances must never overlap.
+    pub exclusive: bool,
+    pub data_version: u32,
+    pub memory_mb: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Permissions {
+    pub network: Network,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub services: Vec<String>,
+    pub public_routes: bool,
+    pub ungranted_tools: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Network {
+    #[default]
+    None,
+    /// TCP connections to these ports; never empty.
+    Ports(Vec<u16>),
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Restart {
+    pub when: RestartWhen,
+    pub max_restarts: u32,
+    pub window: Duration,
+    pub min_delay: Duration,
+    pub max_delay: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestartWhen {
+    Always,
+    OnFailure,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    pub activate: Duration,
+    pub call: Duration,
+    pub hold: Duration,
+    pub ping: Duration,
+    pub stop: Duration,
+    pub idle: Option<Duration>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            permissions: Permissions::default(),
+            restart: Restart {
+                when: RestartWhen::Always,
+                max_restarts: 10,
+                window: seconds(60),
+                min_delay: Duration::from_millis(50),
+                max_delay: seconds(30),
+            },
+            timeouts: Timeouts {
+                activate: seconds(10),
+                call: seconds(30),
+                hold: seconds(10),
+                ping: seconds(10),
+                stop: seconds(5),
+                idle: None,
+            },
+            replicas: 1,
+            exclusive: false,
+            data_version: 1,
+            memory_mb: None,
+        }
+    }
+}
+
+impl Policy {
+    /// Lays an operator's table over this policy, field by field, and returns what is wrong with the table.
+    pub fn apply(&mut self, file: &str, overrides: &Value) -> Vec<Diagnostic> {
+        let findings = Findings::default();
+        if let Some(mut table) = Field::top(overrides, &findings).object() {
+            self.read(&mut table);
+            table.finish();
+        }
+        findings.into_diagnostics(file, |_| None)
+    }
+
+    /// How many instances serve at once. An override can pair `exclusive` with `replicas`: `exclusive` wins.
+    pub fn instances(&self) -> usize {
+        if self.exclusive { 1 } else { self.replicas }
+    }
+
+    pub(super) fn read(&mut self, top: &mut Object<'_>) {
+        top.section("permissions", |section| self.permissions.read_from(section));
+        top.section("restart", |section| self.restart.read_from(section));
+        top.section("timeouts", |section| self.timeouts.read_from(section));
+        top.update("replicas", &mut self.replicas, |field| field.integer(1..=MAX_REPLICAS));
+        top.update("exclusive", &mut self.exclusive, Field::boolean);
+        top.update("dataVersion", &mut self.data_version, |field| field.integer(0..=u32::MAX.into()));
+        top.update("memoryMb", &mut self.memory_mb, |field| field.integer(1..=u32::MAX.into()).map(Some));
+        if let Some(replicas) = top.get("replicas").filter(|_| self.exclusive && self.replicas > 1) {
+            replicas
+                .error("an `exclusive` mod runs one instance at a time", "remove `replicas` or `exclusive`");
+        }
+    }
+}
+
+impl Permissions {
+    fn read_from(&mut self, section: &mut Object<'_>) {
+        section.update("network", &mut self.network, read_network);
+        section.update("read", &mut self.read, |field| field.list(read_absolute_path));
+        section.update("write", &mut self.write, |field| field.list(read_absolute_path));
+        section.update("services", &mut self.services, |field| field.list(Field::non_blank));
+        section.update("publicRoutes", &mut self.public_routes, Field::boolean);
+        section.update("ungrantedTools", &mut self.ungranted_tools, Field::boolean);
+    }
+}
+
+impl Restart {
+    fn read_from(&mut self, section: &mut Object<'_>) {
+        let policies = [
+            ("always", RestartWhen::Always),
+            ("on-failure", RestartWhen::OnFailure),
+            ("never", RestartWhen::Never),
+        ];
+        section.update("policy", &mut self.when, |field| field.choice(&policies));
+        section.update("maxRestarts", &mut self.max_restarts, |field| field.integer(0..=u32::MAX.into()));
+        section.update("windowMs", &mut self.window, |field| field.milliseconds(1));
+        section.update("minDelayMs", &mut self.min_delay, |field| field.milliseconds(0));
+        section.update("maxDelayMs", &mut self.max_delay, |field| field.milliseconds(0));
+    }
+}
+
+impl Timeouts {
+    fn read_from(&mut self, section: &mut Object<'_>) {
+        section.update("activateMs", &mut self.activate, |field| field.milliseconds(1));
+        section.update("callMs", &mut self.call, |field| field.milliseconds(1));
+        section.update("holdMs", &mut self.hold, |field| field.milliseconds(0));
+        section.update("pingMs", &mut self.ping, |field| field.milliseconds(1));
+        section.update("stopMs", &mut self.stop, |field| field.milliseconds(0));
+        section.update("idleMs", &mut self.idle, |field| field.milliseconds(1).map(Some));
+    }
+}
+
+fn read_network(field: &Field<'_>) -> Option<Network> {
+    if let Some(any) = field.value().as_bool() {
+        return Some(if any { Network::Any } else { Network::None });
+    }
+    field.expect(field.value().as_array(), "true, false or a list of TCP ports", "write it like [443]")?;
+    let ports: Vec<u16> = field.list(|port| port.integer(1..=u16::MAX.into()))?;
+    Some(if ports.is_empty() { Network::None } else { Network::Ports(ports) })
+}
+
+fn read_absolute_path(field: &Field<'_>) -> Option<PathBuf> {
+    let is_plain =
+        |text: &String| text.starts_with('/') && !text.contains('\0') && !text.split('/').any(|s| s == "..");
+    let path = Some(field.string()?).filter(is_plain).map(PathBuf::from);
+    field.expect(path, "an absolute path", "write it in full from `/`, without `~` or `..`")
+}

@@ -1,0 +1,134 @@
+//! The manifest's text: its syntax, and where each field stands in it.
+
+use std::collections::{HashMap, HashSet};
+
+use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged};
+use serde_json::Value;
+
+use super::{
+    Diagnostic, Severity,
+    fields::{Findings, Place},
+};
+use crate::{MAX_JSON_DEPTH, text};
+
+/// Comments and trailing commas are welcome; anything that would mean guessing is not.
+const SYNTAX: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+/// Deeper fields belong to a setting's schema, and are reported at the setting.
+const LOCATED_DEPTH: usize = 3;
+
+pub(super) struct Source {
+    file: String,
+    text: String,
+    value: Value,
+    offsets: HashMap<Place, usize>,
+    repeated: Vec<Place>,
+}
+
+impl Source {
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Box<Diagnostic>> {
+        let error = |position, message: String, fix: &str| {
+            let (file, field, fix) = (file.into(), String::new(), fix.into());
+            Box::new(Diagnostic { severity: Severity::Error, file, position, field, message, fix })
+        };
+        let text =
+            text::decode(bytes).map_err(|why| error(None, why.to_string(), "save the file as UTF-8"))?;
+        let parsed =
+            jsonc_parser::parse_to_ast(&text, &CollectOptions::default(), &SYNTAX).map_err(|why| {
+                let fix = match text.get(why.range().start..).and_then(|rest| rest.chars().next()) {
+                    Some('“' | '”' | '‘' | '’' | '\'') => "use straight double quotes (\")",
+                    _ => "correct the JSON here: look for a missing comma, quote or bracket just before",
+                };
+                error(
+                    Some((why.line_display(), why.column_display())),
+                    text::excerpt(&why.kind().to_string()),
+                    fix,
+                )
+            })?;
+        let tree = parsed.value.ok_or_else(|| {
+            error(None, "the file is empty".into(), r#"start with {"id": "notes", "name": "Notes"}"#)
+        })?;
+        if depth(&tree) > MAX_JSON_DEPTH {
+            return Err(error(
+                None,
+                format!("it is nested deeper than {MAX_JSON_DEPTH} levels"),
+                "flatten it",
+            ));
+        }
+        let (mut offsets, mut repeated) = (HashMap::new(), Vec::new());
+        index(&tree, &Place::default(), &mut offsets, &mut repeated);
+        let value = tree.into();
+        Ok(Self { file: file.into(), text, value, offsets, repeated })
+    }
+
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    /// Gives each finding the position of its field, or of the nearest one that encloses it.
+    pub fn locate(&self, findings: Findings) -> Vec<Diagnostic> {
+        for place in &self.repeated {
+            findings.add(Severity::Error, place, "it is given twice".into(), "keep one of them".into());
+        }
+        let mut diagnostics = findings.into_diagnostics(&self.file, |place| {
+            let before =
+                self.text.get(..*place.and_enclosing().find_map(|place| self.offsets.get(&place))?)?;
+            let line = before.rsplit('\n').next()?;
+            Some((1 + before.matches('\n').count(), 1 + line.chars().count()))
+        });
+        diagnostics.sort_by_key(|diagnostic| diagnostic.position);
+        diagnostics
+    }
+}
+
+fn index(
+    value: &ast::Value<'_>,
+    place: &Place,
+    offsets: &mut HashMap<Place, usize>,
+    repeated: &mut Vec<Place>,
+) {
+    if place.depth() == LOCATED_DEPTH {
+        return;
+    }
+    match value {
+        ast::Value::Object(object) => {
+            let mut names = HashSet::new();
+            for property in &object.properties {
+                let inner = place.field(property.name.as_str());
+                // `"//": "…"` is a common way to write comments in JSON.
+                if !names.insert(property.name.as_str()) && !property.name.as_str().starts_with("//") {
+                    repeated.push(inner.clone());
+                }
+                index(&property.value, &inner, offsets, repeated);
+                offsets.insert(inner, property.start());
+            }
+        }
+        ast::Value::Array(array) => {
+            offsets.extend(
+                array.elements.iter().enumerate().map(|(n, element)| (place.item(n), element.start())),
+            );
+        }
+        _ => {}
+    }
+}
+
+fn depth(value: &ast::Value<'_>) -> usize {
+    match value {
+        ast::Value::Object(object) => {
+            1 + object.properties.iter().map(|p| depth(&p.value)).max().unwrap_or(0)
+        }
+        ast::Value::Array(array) => 1 + array.elements.iter().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

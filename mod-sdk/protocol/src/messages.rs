@@ -1,0 +1,253 @@
+//! The parameters and results of the protocol's methods. Readers ignore fields that they do not know.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Body, Caller, RawJson, json::present};
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub token: String,
+    #[serde(default)]
+    pub features: Option<Vec<String>>,
+}
+
+/// The answer to [`Hello`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Welcome {
+    pub protocol: u32,
+    pub id: String,
+    pub version: Option<String>,
+    pub data_dir: String,
+    pub base_url: String,
+    #[serde(default)]
+    pub features: Vec<String>,
+    /// Lets a mod fail one call instead of sending a line that would end it.
+    #[serde(default)]
+    pub max_message_bytes: Option<usize>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Activate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_data_version: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", try_from = "RouteCallFields")]
+pub struct RouteCall {
+    pub method: String,
+    /// The path as registered.
+    pub route: String,
+    /// The request's path below the mod's prefix.
+    pub path: String,
+    pub params: BTreeMap<String, String>,
+    pub query: String,
+    pub headers: BTreeMap<String, String>,
+    pub caller: Caller,
+    pub timeout_ms: u64,
+    pub request_id: String,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+/// `flatten` cannot read raw JSON, so a body is read as its three fields.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RouteCallFields {
+    method: String,
+    route: String,
+    path: String,
+    params: BTreeMap<String, String>,
+    query: String,
+    headers: BTreeMap<String, String>,
+    caller: Caller,
+    timeout_ms: u64,
+    #[serde(default)]
+    request_id: String,
+    #[serde(default, deserialize_with = "present")]
+    json: Option<RawJson>,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+impl TryFrom<RouteCallFields> for RouteCall {
+    type Error = String;
+
+    fn try_from(fields: RouteCallFields) -> Result<Self, String> {
+        let RouteCallFields {
+            method,
+            route,
+            path,
+            params,
+            query,
+            headers,
+            caller,
+            timeout_ms,
+            request_id,
+            ..
+        } = fields;
+        let body = Body::from_fields(fields.json, fields.text, fields.base64)?;
+        Ok(Self { method, route, path, params, query, headers, caller, timeout_ms, request_id, body })
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(try_from = "RouteReplyFields")]
+pub struct RouteReply {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, HeaderValues>,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object such as {\"status\": 200, \"json\": …}")]
+struct RouteReplyFields {
+    status: Option<u16>,
+    headers: Option<BTreeMap<String, HeaderValues>>,
+    #[serde(default, deserialize_with = "present")]
+    json: Option<RawJson>,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+impl TryFrom<RouteReplyFields> for RouteReply {
+    type Error = String;
+
+    fn try_from(fields: RouteReplyFields) -> Result<Self, String> {
+        let body = Body::from_fields(fields.json, fields.text, fields.base64)?;
+        Ok(Self { status: fields.status, headers: fields.headers.unwrap_or_default(), body })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a header's value is a string or a list of strings")]
+pub enum HeaderValues {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl HeaderValues {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(value) => std::slice::from_ref(value),
+            Self::Many(values) => values,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolCall {
+    pub name: String,
+    pub arguments: RawJson,
+    pub caller: Caller,
+    pub timeout_ms: u64,
+    #[serde(default)]
+    pub request_id: String,
+}
+
+/// A tool's result: `json`, or the fields of an MCP `CallToolResult`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object such as {\"json\": …}")]
+pub struct ToolReply {
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub json: Option<RawJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<Vec<RawJson>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub structured_content: Option<RawJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_error: Option<bool>,
+}
+
+/// How far a call has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The work done so far, in any unit.
+    pub progress: f64,
+    /// All the work, in the same unit, if it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total: Option<f64>,
+    /// What is being done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+impl Progress {
+    /// `done` units of work are done.
+    pub fn new(done: f64) -> Self {
+        Self { progress: done, total: None, message: None }
+    }
+
+    /// Out of `total` units.
+    #[must_use]
+    pub fn of(self, total: f64) -> Self {
+        Self { total: Some(total), ..self }
+    }
+
+    /// Says what is being done.
+    #[must_use]
+    pub fn message(self, message: impl Into<String>) -> Self {
+        Self { message: Some(message.into()), ..self }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Log {
+    #[serde(default)]
+    pub level: String,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fields: Option<Map<String, Value>>,
+    /// The call that caused it: its JSON-RPC id (a number) or its `requestId` (a string).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ConfigChanged {
+    pub kind: ValueKind,
+    pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ValueKind {
+    Setting,
+    Secret,
+}
+
+impl ValueKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Setting => "setting",
+            Self::Secret => "secret",
+        }
+    }
+}
+
+/// The parameters of `settings.set` and `secrets.set`.
+#[derive(Serialize, Deserialize)]
+pub struct SetValue {
+    pub key: String,
+    pub value: RawJson,
+    /// `null` expects that nothing is stored; absent expects nothing.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub expect: Option<RawJson>,
+}
+
+/// The `data` of an error that is the caller's to see.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ErrorData {
+    pub status: Option<u16>,
+}

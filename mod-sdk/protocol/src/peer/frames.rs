@@ -1,0 +1,150 @@
+//! One message a line.
+
+use std::io;
+
+use bytes::{Bytes, BytesMut};
+use jsonrpsee::types::{ErrorObjectOwned, TwoPointZero};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::CallError;
+use crate::{
+    contract::code,
+    json::present,
+    text::{excerpt, shorten},
+};
+
+const READ_BYTES: usize = 16 * 1024;
+
+/// Splits a stream into lines, holding little more than the longest line allowed.
+#[derive(Debug)]
+pub struct LineReader<R> {
+    stream: R,
+    buffer: BytesMut,
+    /// How much of the buffer is known to hold no line break, so that a long line is searched once.
+    searched: usize,
+    max_bytes: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LineError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a message longer than the limit of {0} bytes")]
+    TooLong(usize),
+}
+
+impl<R: AsyncRead + Unpin> LineReader<R> {
+    pub fn new(stream: R, max_bytes: usize) -> Self {
+        Self { stream, buffer: BytesMut::new(), searched: 0, max_bytes }
+    }
+
+    /// The next line without its break, or `None` at the end. A last line with no break was cut short, and is dropped.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, LineError> {
+        loop {
+            let end = memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|found| self.searched + found);
+            if end.unwrap_or(self.buffer.len()) > self.max_bytes {
+                return Err(LineError::TooLong(self.max_bytes));
+            }
+            if let Some(end) = end {
+                self.searched = 0;
+                let line = self.buffer.split_to(end + 1).freeze().slice(..end);
+                if end > 4 * READ_BYTES && self.buffer.len() < end {
+                    // Lets the large allocation go with the line instead of staying with an idle connection.
+                    self.buffer = BytesMut::from(&self.buffer[..]);
+                }
+                return Ok(Some(line));
+            }
+            self.searched = self.buffer.len();
+            if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 4 {
+                self.buffer.reserve(READ_BYTES);
+            }
+            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+/// Any message, read no deeper than its top level. `jsonrpsee`'s own types refuse unknown fields and odd ids.
+#[derive(Deserialize)]
+pub(super) struct Envelope<'a> {
+    #[serde(rename = "jsonrpc")]
+    _version: TwoPointZero,
+    #[serde(borrow, default, deserialize_with = "present")]
+    pub id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub method: Option<std::borrow::Cow<'a, str>>,
+    #[serde(borrow)]
+    pub params: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+impl<'a> Envelope<'a> {
+    /// An error quotes the line at length: whoever shows it must mask secrets before cutting it shorter.
+    pub fn parse(line: &'a [u8]) -> Result<Self, (String, Bytes)> {
+        let refuse = |why: String| (why, Bytes::copy_from_slice(&line[..line.len().min(128 * 1024)]));
+        if !line.trim_ascii_start().starts_with(b"{") {
+            return Err(refuse("it is not a JSON object".into()));
+        }
+        match serde_json::from_slice::<Self>(line) {
+            Ok(Self { id: None, method: None, .. }) => Err(refuse("it has neither `method` nor `id`".into())),
+            Ok(envelope) => Ok(envelope),
+            Err(error) => Err(refuse(excerpt(&error.to_string()))),
+        }
+    }
+
+    /// The outcome that a response carries, as a slice of its line.
+    pub fn outcome(&self, line: &Bytes) -> Result<Bytes, CallError> {
+        #[derive(Deserialize)]
+        struct Fault {
+            code: Option<i64>,
+            message: String,
+            data: Option<Box<RawValue>>,
+        }
+
+        match (self.error, self.result) {
+            (Some(error), _) => Err(match serde_json::from_str::<Fault>(error.get()) {
+                Ok(Fault { code, message, data }) => {
+                    let code = code.and_then(|code| code.try_into().ok()).unwrap_or(code::FAILED);
+                    CallError::Remote(ErrorObjectOwned::owned(code, shorten(&message, 128 * 1024), data))
+                }
+                Err(why) => CallError::Malformed(format!("`error` is no JSON-RPC error object: {why}")),
+            }),
+            (None, Some(result)) => Ok(line.slice_ref(result.get().as_bytes())),
+            (None, None) => Err(CallError::Malformed("it has neither `result` nor `error`".into())),
+        }
+    }
+}
+
+/// Serialises a request, or a notification when it has no id.
+pub(super) fn encode_request<P: Serialize + ?Sized>(
+    id: Option<u64>,
+    method: &str,
+    params: &P,
+    max_bytes: usize,
+) -> Result<Vec<u8>, CallError> {
+    #[derive(Serialize)]
+    struct Request<'a, P: ?Sized> {
+        jsonrpc: TwoPointZero,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<u64>,
+        method: &'a str,
+        params: &'a P,
+    }
+
+    encode(&Request { jsonrpc: TwoPointZero, id, method, params }, max_bytes)
+}
+
+pub(super) fn encode(message: &impl Serialize, max_bytes: usize) -> Result<Vec<u8>, CallError> {
+    let mut line = Vec::with_capacity(512);
+    serde_json::to_writer(&mut line, message).map_err(|error| CallError::Malformed(error.to_string()))?;
+    if line.len() > max_bytes {
+        return Err(CallError::TooLarge(max_bytes));
+    }
+    Ok(line)
+}

@@ -1,0 +1,248 @@
+//! Requests and notifications from the other side.
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use jsonrpsee::{
+    core::server::{ConnectionId, Extensions, MethodCallback, Methods},
+    types::{ErrorObjectOwned, Id, Params, TwoPointZero},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    CallError, Closed, Limits, Peer,
+    frames::{Envelope, encode},
+};
+use crate::{
+    contract::{code, fault, method},
+    messages::Progress,
+    text::excerpt,
+};
+
+/// Serves the other side's messages. Both methods run on the reader, in arrival order, so neither may block.
+pub trait Handler: Send + Sync + 'static {
+    /// The future runs as a task of its own, to its end: it decides what [`Responder::cancelled`] means for it.
+    fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer>;
+
+    fn notification(&self, method: &str, params: &str);
+}
+
+/// The means to answer one request.
+pub struct Responder {
+    id: Id<'static>,
+    max_bytes: usize,
+    cancelled: CancellationToken,
+}
+
+/// A serialised response.
+pub struct Answer {
+    line: Vec<u8>,
+    once_written: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Answer {
+    fn new(line: Vec<u8>) -> Self {
+        Self { line, once_written: None }
+    }
+
+    /// For a step that must not overtake this answer, such as exiting.
+    #[must_use]
+    pub fn once_written(self, step: impl FnOnce() + Send + 'static) -> Self {
+        Self { once_written: Some(Box::new(step)), ..self }
+    }
+}
+
+impl Responder {
+    /// The request's JSON-RPC id, if it is a number.
+    pub fn id(&self) -> Option<u64> {
+        self.id.as_number().copied()
+    }
+
+    /// Fires when the other side cancels the request or the connection ends.
+    pub fn cancelled(&self) -> &CancellationToken {
+        &self.cancelled
+    }
+
+    /// A result too large to send becomes an error, so that it fails its own call and not the connection.
+    pub fn answer<T: Serialize>(self, outcome: Result<T, ErrorObjectOwned>) -> Answer {
+        #[derive(Serialize)]
+        struct Success<'a, T> {
+            jsonrpc: TwoPointZero,
+            id: &'a Id<'a>,
+            result: T,
+        }
+
+        let encoded = match outcome {
+            Ok(result) => encode(&Success { jsonrpc: TwoPointZero, id: &self.id, result }, self.max_bytes),
+            Err(error) => encode(&Failure { jsonrpc: TwoPointZero, id: &self.id, error }, self.max_bytes),
+        };
+        Answer::new(encoded.unwrap_or_else(|why| {
+            let code = if matches!(why, CallError::TooLarge(_)) { code::TOO_LARGE } else { code::FAILED };
+            refusal(&self.id, fault(code, format!("the answer could not be sent: {why}")))
+        }))
+    }
+
+    pub fn refuse(self, error: ErrorObjectOwned) -> BoxFuture<'static, Answer> {
+        std::future::ready(self.answer::<()>(Err(error))).boxed()
+    }
+
+    /// Answers from a `jsonrpsee` method table, or with "method not found".
+    pub fn dispatch(self, methods: &Methods, method: &str, params: &str) -> BoxFuture<'static, Answer> {
+        let Some(MethodCallback::Async(callback)) = methods.method(method) else {
+            return self
+                .refuse(fault(code::METHOD_NOT_FOUND, format!("there is no method `{}`", excerpt(method))));
+        };
+        let params = Params::new(Some(params)).into_owned();
+        callback(self.id, params, ConnectionId(0), self.max_bytes, Extensions::new())
+            .map(|response| Answer::new(Box::<str>::from(response.into_json()).into_boxed_bytes().into()))
+            .boxed()
+    }
+}
+
+#[derive(Serialize)]
+struct Failure<'a, I: ?Sized> {
+    jsonrpc: TwoPointZero,
+    id: &'a I,
+    error: ErrorObjectOwned,
+}
+
+fn refusal<I: Serialize + ?Sized>(id: &I, error: ErrorObjectOwned) -> Vec<u8> {
+    // An id and a short error always serialise.
+    encode(&Failure { jsonrpc: TwoPointZero, id, error }, usize::MAX).unwrap_or_default()
+}
+
+/// The requests that are being served.
+pub(super) struct Inbound {
+    limits: Limits,
+    serving: Mutex<Serving>,
+    turns: Semaphore,
+}
+
+#[derive(Default)]
+struct Serving {
+    cancellations: HashMap<Id<'static>, CancellationToken>,
+    /// Counted apart from the map, where a reused id would hide a request.
+    count: usize,
+    bytes: usize,
+}
+
+impl Inbound {
+    pub fn new(limits: Limits) -> Self {
+        let turns = Semaphore::new(limits.running_requests.min(Semaphore::MAX_PERMITS));
+        Self { limits, serving: Mutex::default(), turns }
+    }
+
+    pub fn cancel_all(&self) {
+        self.serving.lock().cancellations.drain().for_each(|(_, token)| token.cancel());
+    }
+
+    fn admit(&self, id: &Id<'static>, bytes: usize) -> Option<CancellationToken> {
+        let mut serving = self.serving.lock();
+        if serving.count >= self.limits.open_requests || serving.bytes > self.limits.open_request_bytes {
+            return None;
+        }
+        let token = CancellationToken::new();
+        serving.cancellations.insert(id.clone(), token.clone());
+        serving.count += 1;
+        serving.bytes += bytes;
+        Some(token)
+    }
+
+    fn release(&self, id: &Id<'static>, bytes: usize) {
+        let mut serving = self.serving.lock();
+        serving.cancellations.remove(id);
+        serving.count -= 1;
+        serving.bytes -= bytes;
+    }
+}
+
+impl Peer {
+    /// Acts on one line without waiting for anything.
+    pub(super) fn receive(&self, line: &Bytes, handler: &dyn Handler) -> Result<(), Closed> {
+        if line.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        let envelope = Envelope::parse(line).map_err(|(why, line)| Closed::NotJsonRpc { why, line })?;
+        let params = envelope.params.map_or("{}", RawValue::get);
+        match (envelope.method.as_deref(), envelope.id.filter(|id| id.get() != "null")) {
+            (Some(method), Some(id)) => return self.serve(id, method, params, handler),
+            (Some(method), None) => self.take_notice(method, params, handler),
+            (None, id) => {
+                if let Some(id) = id.and_then(|id| id.get().parse().ok()) {
+                    self.complete(id, envelope.outcome(line));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_notice(&self, method: &str, params: &str, handler: &dyn Handler) {
+        #[derive(Deserialize)]
+        struct About<'a> {
+            #[serde(borrow)]
+            id: Id<'a>,
+        }
+
+        let about = || serde_json::from_str(params).ok().map(|About { id }| id.into_owned());
+        match method {
+            method::CANCEL => {
+                let token =
+                    about().and_then(|id| self.0.inbound.serving.lock().cancellations.get(&id).cloned());
+                token.iter().for_each(CancellationToken::cancel);
+            }
+            method::PROGRESS => {
+                let context = about().and_then(|id| self.context_of(*id.as_number()?));
+                if let (Some(context), Ok(progress)) = (context, serde_json::from_str::<Progress>(params)) {
+                    context.progress(progress);
+                }
+            }
+            _ => handler.notification(method, params),
+        }
+    }
+
+    fn serve(
+        &self,
+        raw_id: &RawValue,
+        method: &str,
+        params: &str,
+        handler: &dyn Handler,
+    ) -> Result<(), Closed> {
+        let refuse = |code, message: &str| {
+            if self.0.outbox.force(&refusal(raw_id, fault(code, message))) {
+                Ok(())
+            } else {
+                Err(Closed::NotReading)
+            }
+        };
+        let Ok(id) = serde_json::from_str(raw_id.get()).map(Id::into_owned) else {
+            return refuse(code::INVALID_REQUEST, "an id is a string or a whole number from 0 up");
+        };
+        let bytes = raw_id.get().len() + params.len();
+        let Some(cancelled) = self.0.inbound.admit(&id, bytes) else {
+            return refuse(code::OVERLOADED, "too many requests are unanswered; wait for some answers first");
+        };
+        let responder =
+            Responder { id: id.clone(), max_bytes: self.max_message_bytes(), cancelled: cancelled.clone() };
+        let answering = handler.request(method, params, responder);
+        let shared = Arc::clone(&self.0);
+        tokio::spawn(async move {
+            // The turn is kept until the answer is queued, which bounds the answers that wait in memory.
+            let _turn = shared.inbound.turns.acquire().await;
+            let Answer { line, once_written } = answering.await;
+            if !cancelled.is_cancelled() {
+                shared.outbox.send(&line).await;
+            }
+            shared.inbound.release(&id, bytes);
+            if let Some(step) = once_written {
+                shared.outbox.flushed().await;
+                step();
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,301 @@
+//! One end of a two-way JSON-RPC connection.
+//!
+//! The reader never waits for a handler or for the writer, so a handler can call back without deadlock.
+//! Frames, the outgoing queue and the unanswered requests are all bounded.
+
+mod client;
+mod frames;
+mod inbound;
+mod outbox;
+
+use std::{
+    collections::HashMap,
+    io,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
+pub use frames::{LineError, LineReader};
+pub use inbound::{Answer, Handler, Responder};
+pub use jsonrpsee::types::ErrorObjectOwned as Fault;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::oneshot,
+};
+
+use self::{frames::encode_request, inbound::Inbound, outbox::Outbox};
+use crate::{contract::method, messages::Progress};
+
+/// A handle for sending. Clones share the connection, which [`Peer::run`] drives.
+#[derive(Clone)]
+pub struct Peer(Arc<Shared>);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The longest line, in either direction.
+    pub message_bytes: usize,
+    /// Past either of these, the other side's requests are refused.
+    pub open_requests: usize,
+    pub open_request_bytes: usize,
+    /// How many of them are served at once. Lower it only where handlers never call back.
+    pub running_requests: usize,
+}
+
+impl Limits {
+    /// For a mod, whose host already bounds what it sends.
+    pub const NONE: Self = Self {
+        message_bytes: usize::MAX,
+        open_requests: usize::MAX,
+        open_request_bytes: usize::MAX,
+        running_requests: usize::MAX,
+    };
+}
+
+/// The way back to whoever made a call.
+pub trait CallContext: Send + Sync {
+    fn request_id(&self) -> &str;
+
+    /// Runs on the reader, so it may not block.
+    fn progress(&self, progress: Progress);
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("{}", .0.message())]
+    Remote(Fault),
+    #[error("the message is malformed: {0}")]
+    Malformed(String),
+    #[error("the message is longer than the limit of {0} bytes")]
+    TooLarge(usize),
+    /// The connection had already ended.
+    #[error("the connection is closed")]
+    NotSent,
+    /// The connection ended, and the other side cannot have read the whole request.
+    #[error("the connection closed before the request arrived")]
+    Unread,
+    /// The connection ended, and the other side may have acted on the request.
+    #[error("the connection closed before the answer came")]
+    Lost,
+}
+
+/// Why a connection ended.
+#[derive(Debug, thiserror::Error)]
+pub enum Closed {
+    #[error("closed its socket")]
+    Hangup,
+    #[error("sent a line that is no JSON-RPC 2.0 message ({why})")]
+    NotJsonRpc { why: String, line: Bytes },
+    #[error("sent a message longer than the limit of {0} bytes")]
+    TooLong(usize),
+    #[error("kept sending requests without reading the answers")]
+    NotReading,
+}
+
+struct Shared {
+    outbox: Outbox,
+    inbound: Inbound,
+    calls: Mutex<HashMap<u64, PendingCall>>,
+    next_id: AtomicU64,
+    lines_received: AtomicU64,
+    max_message_bytes: AtomicUsize,
+    /// Written only under the lock of `calls`.
+    closed: AtomicBool,
+}
+
+struct PendingCall {
+    answer: oneshot::Sender<Result<Bytes, CallError>>,
+    /// Where the request's line ends in the outgoing stream.
+    end: u64,
+    context: Option<Arc<dyn CallContext>>,
+}
+
+impl Peer {
+    pub fn new(limits: Limits) -> Self {
+        Self(Arc::new(Shared {
+            outbox: Outbox::default(),
+            inbound: Inbound::new(limits),
+            calls: Mutex::default(),
+            next_id: AtomicU64::new(1),
+            lines_received: AtomicU64::new(0),
+            max_message_bytes: AtomicUsize::new(limits.message_bytes),
+            closed: AtomicBool::new(false),
+        }))
+    }
+
+    /// Reads and writes until the connection ends. Then, or when dropped, it fails every call still open.
+    pub async fn run(
+        &self,
+        reader: impl AsyncRead + Unpin,
+        writer: impl AsyncWrite + Unpin,
+        handler: &dyn Handler,
+    ) -> Closed {
+        let mut ending = Ending { peer: self, tail_unread: false };
+        let mut reading = pin!(self.read(reader, handler));
+        let read = tokio::select! {
+            read = &mut reading => read,
+            error = self.0.outbox.write_to(writer) => {
+                ending.tail_unread = error.kind() == io::ErrorKind::ConnectionReset;
+                // Answers that were sent before the other side went are still to be read.
+                reading.await
+            }
+        };
+        read.unwrap_or_else(|error| {
+            ending.tail_unread |= error.kind() == io::ErrorKind::ConnectionReset;
+            Closed::Hangup
+        })
+    }
+
+    /// Sends a request and returns its result as JSON text. Dropping the future sends `$/cancel`.
+    pub async fn call<P: Serialize + ?Sized>(
+        &self,
+        method: &str,
+        params: &P,
+        mut context: Option<Arc<dyn CallContext>>,
+    ) -> Result<Bytes, CallError> {
+        let id = self.0.next_id.fetch_add(1, Relaxed);
+        let line = encode_request(Some(id), method, params, self.max_message_bytes())?;
+        let (answer, answered) = oneshot::channel();
+        loop {
+            {
+                let mut calls = self.0.calls.lock();
+                if self.is_closed() {
+                    return Err(CallError::NotSent);
+                }
+                if let Some(end) = self.0.outbox.offer(&line) {
+                    calls.insert(id, PendingCall { answer, end, context: context.take() });
+                    break;
+                }
+            }
+            self.0.outbox.room().await;
+        }
+        drop(line);
+        let cancel_on_drop = CancelOnDrop { peer: self, id };
+        let outcome = answered.await.unwrap_or(Err(CallError::Lost));
+        std::mem::forget(cancel_on_drop);
+        outcome
+    }
+
+    /// [`Peer::call`], with the result parsed.
+    pub async fn ask<R: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: &impl Serialize,
+    ) -> Result<R, CallError> {
+        let result = self.call(method, params, None).await?;
+        serde_json::from_slice(&result).map_err(|error| CallError::Malformed(error.to_string()))
+    }
+
+    /// Queues a notification ahead of any later request. False if it is too long, or the other side stopped reading.
+    pub fn notify(&self, method: &str, params: &(impl Serialize + ?Sized)) -> bool {
+        encode_request(None, method, params, self.max_message_bytes())
+            .is_ok_and(|line| self.0.outbox.force(&line))
+    }
+
+    /// Reports on a request that this side is serving. It is dropped when the queue is full.
+    pub fn report_progress(&self, id: u64, progress: &Progress) {
+        #[derive(Serialize)]
+        struct Report<'a> {
+            id: u64,
+            #[serde(flatten)]
+            progress: &'a Progress,
+        }
+
+        if let Ok(line) =
+            encode_request(None, method::PROGRESS, &Report { id, progress }, self.max_message_bytes())
+        {
+            self.0.outbox.offer(&line);
+        }
+    }
+
+    /// The context of one of this side's calls that is still open.
+    pub fn context_of(&self, id: u64) -> Option<Arc<dyn CallContext>> {
+        self.0.calls.lock().get(&id)?.context.clone()
+    }
+
+    /// Grows with every line read: a sign of life.
+    pub fn lines_received(&self) -> u64 {
+        self.0.lines_received.load(Relaxed)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.closed.load(Relaxed)
+    }
+
+    /// Adopts the other side's limit for what this side sends.
+    pub fn limit_outgoing(&self, message_bytes: usize) {
+        self.0.max_message_bytes.store(message_bytes, Relaxed);
+    }
+
+    fn max_message_bytes(&self) -> usize {
+        self.0.max_message_bytes.load(Relaxed)
+    }
+
+    async fn read(&self, reader: impl AsyncRead + Unpin, handler: &dyn Handler) -> io::Result<Closed> {
+        let mut lines = LineReader::new(reader, self.max_message_bytes());
+        loop {
+            let line = match lines.next().await {
+                Ok(Some(line)) => line,
+                Ok(None) => return Ok(Closed::Hangup),
+                Err(LineError::TooLong(limit)) => return Ok(Closed::TooLong(limit)),
+                Err(LineError::Io(error)) => return Err(error),
+            };
+            self.0.lines_received.fetch_add(1, Relaxed);
+            if let Err(closed) = self.receive(&line, handler) {
+                return Ok(closed);
+            }
+            // One read can hold thousands of lines; a flood must not keep other tasks waiting.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// An answer to a call that was cancelled, or never made, is dropped.
+    fn complete(&self, id: u64, outcome: Result<Bytes, CallError>) {
+        let call = self.0.calls.lock().remove(&id);
+        if let Some(call) = call {
+            _ = call.answer.send(outcome);
+        }
+    }
+}
+
+struct CancelOnDrop<'a> {
+    peer: &'a Peer,
+    id: u64,
+}
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        let was_open = self.peer.0.calls.lock().remove(&self.id).is_some();
+        if was_open {
+            self.peer.notify(method::CANCEL, &serde_json::json!({ "id": self.id }));
+        }
+    }
+}
+
+struct Ending<'a> {
+    peer: &'a Peer,
+    /// A Unix socket is reset only when it is closed with bytes unread, so the last line written never arrived whole.
+    tail_unread: bool,
+}
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        let shared = &self.peer.0;
+        let mut calls = shared.calls.lock();
+        shared.closed.store(true, Relaxed);
+        let may_be_read = shared.outbox.close().saturating_sub(self.tail_unread.into());
+        for (_, call) in calls.drain() {
+            _ = call.answer.send(Err(if call.end > may_be_read {
+                CallError::Unread
+            } else {
+                CallError::Lost
+            }));
+        }
+        shared.inbound.cancel_all();
+    }
+}

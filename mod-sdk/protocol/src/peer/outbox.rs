@@ -1,0 +1,134 @@
+//! The queue of outgoing lines, and the one writer that drains it.
+
+use std::{io, mem, pin::pin};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    sync::Notify,
+};
+
+/// Past this many queued bytes, senders wait.
+const ROOM_BYTES: usize = 1024 * 1024;
+/// Lines that cannot wait for room may queue this much. Past it the other side has stopped reading.
+const OVERFLOW_BYTES: usize = 16 * 1024 * 1024;
+const KEPT_CAPACITY: usize = 64 * 1024;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    queue: Mutex<Queue>,
+    filled: Notify,
+    drained: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    bytes: Vec<u8>,
+    /// Bytes of `bytes` that did not wait for room.
+    overflow: usize,
+    /// Positions in the stream: the end of what was queued, and of what the socket took.
+    queued: u64,
+    written: u64,
+    closed: bool,
+}
+
+impl Outbox {
+    /// Resolves once a line would be taken without growing the queue further, or never will be.
+    pub async fn room(&self) {
+        self.until(|queue| queue.bytes.len() < ROOM_BYTES).await;
+    }
+
+    /// Resolves once all that is queued now has been written, or never will be.
+    pub async fn flushed(&self) {
+        let end = self.queue.lock().queued;
+        self.until(|queue| queue.written >= end).await;
+    }
+
+    /// Queues a line if there is room, and returns its end in the stream. A closed outbox swallows it.
+    pub fn offer(&self, line: &[u8]) -> Option<u64> {
+        let mut queue = self.queue.lock();
+        (queue.closed || queue.bytes.len() < ROOM_BYTES).then(|| self.append(&mut queue, line))
+    }
+
+    pub async fn send(&self, line: &[u8]) {
+        while self.offer(line).is_none() {
+            self.room().await;
+        }
+    }
+
+    /// Queues a short line from a place that cannot wait. False if the other side has stopped reading.
+    pub fn force(&self, line: &[u8]) -> bool {
+        let mut queue = self.queue.lock();
+        if queue.overflow > OVERFLOW_BYTES {
+            return false;
+        }
+        queue.overflow += line.len();
+        self.append(&mut queue, line);
+        true
+    }
+
+    /// Stops taking lines, and returns how much of the stream the socket took.
+    pub fn close(&self) -> u64 {
+        let mut queue = self.queue.lock();
+        queue.closed = true;
+        queue.bytes = Vec::new();
+        self.drained.notify_waiters();
+        queue.written
+    }
+
+    /// Writes until the stream fails. Each write carries all that was queued meanwhile.
+    pub async fn write_to(&self, mut stream: impl AsyncWrite + Unpin) -> io::Error {
+        let mut batch = Vec::new();
+        loop {
+            self.filled.notified().await;
+            // The tasks that are ready to run are about to queue more: one system call then serves them all.
+            tokio::task::yield_now().await;
+            {
+                let mut queue = self.queue.lock();
+                mem::swap(&mut queue.bytes, &mut batch);
+                queue.overflow = 0;
+            }
+            let mut rest = &batch[..];
+            while !rest.is_empty() {
+                match stream.write(rest).await {
+                    Ok(0) => return io::ErrorKind::WriteZero.into(),
+                    Ok(count) => {
+                        self.queue.lock().written += count as u64;
+                        rest = &rest[count..];
+                    }
+                    Err(error) => return error,
+                }
+            }
+            self.drained.notify_waiters();
+            batch.clear();
+            batch.shrink_to(KEPT_CAPACITY);
+        }
+    }
+
+    fn append(&self, queue: &mut Queue, line: &[u8]) -> u64 {
+        if queue.closed {
+            return u64::MAX;
+        }
+        if queue.bytes.is_empty() {
+            self.filled.notify_one();
+        }
+        queue.bytes.reserve(line.len() + 1);
+        queue.bytes.extend_from_slice(line);
+        queue.bytes.push(b'\n');
+        queue.queued += line.len() as u64 + 1;
+        queue.queued
+    }
+
+    async fn until(&self, condition: impl Fn(&Queue) -> bool) {
+        loop {
+            let drained = pin!(self.drained.notified());
+            {
+                let queue = self.queue.lock();
+                if queue.closed || condition(&queue) {
+                    return;
+                }
+            }
+            drained.await;
+        }
+    }
+}

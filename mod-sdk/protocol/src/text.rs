@@ -1,0 +1,89 @@
+//! Reading and answering what people type.
+
+/// A text file that is neither UTF-8 nor UTF-16.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line} is not UTF-8 or UTF-16 text")]
+pub struct NotText {
+    pub line: usize,
+}
+
+/// Decodes a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, and any line ending.
+pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    let text = match bytes {
+        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
+        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| NotText {
+            line: 1 + memchr::memchr_iter(b'\n', &bytes[..error.utf8_error().valid_up_to()]).count(),
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
+    let (pairs, odd_byte) = bytes.as_chunks();
+    let mut text = String::new();
+    let not_text = |so_far: &str| NotText { line: 1 + so_far.matches('\n').count() };
+    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        text.push(decoded.map_err(|_| not_text(&text))?);
+    }
+    if odd_byte.is_empty() { Ok(text) } else { Err(not_text(&text)) }
+}
+
+/// The candidate that `typed` most likely misspells.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const SIMILAR: f64 = 0.8;
+    let fold = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let typed = fold(&excerpt(typed));
+    let score = |candidate: String| {
+        let one_slip = typed.len() > 1 && strsim::osa_distance(&typed, &candidate) == 1;
+        strsim::jaro_winkler(&typed, &candidate).max(if one_slip { SIMILAR } else { 0.0 })
+    };
+    candidates
+        .into_iter()
+        .map(|candidate| (score(fold(candidate)), candidate))
+        .filter(|(score, _)| *score >= SIMILAR)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Enough of `text` to recognise it in a message.
+pub fn excerpt(text: &str) -> String {
+    shorten(text, 140)
+}
+
+/// At most `max_bytes` of `text`, with an ellipsis if some is missing.
+pub fn shorten(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        text.into()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_common_encoding_reads_the_same() {
+        for source in ["a\r\né漢\r\n", "\u{feff}a\né漢\r"] {
+            let utf16 = |unit: fn(u16) -> [u8; 2]| source.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+            for bytes in [source.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+                assert_eq!(decode(&bytes).unwrap(), "a\né漢\n");
+            }
+        }
+    }
+
+    #[test]
+    fn another_encoding_is_refused_with_its_line() {
+        assert_eq!(decode(b"a\ncaf\xe9"), Err(NotText { line: 2 }));
+    }
+
+    #[test]
+    fn only_a_close_name_is_suggested() {
+        let names = ["id", "maxRestarts", "windowMs"];
+        assert_eq!(nearest("max_restarts", names), Some("maxRestarts"));
+        assert_eq!(nearest("di", names), Some("id"));
+        assert_eq!(nearest("colour", names), None);
+    }
+}

@@ -1,0 +1,228 @@
+use std::future::Future;
+
+use futures_util::{FutureExt, future::BoxFuture};
+use modhost_protocol::registrations::{Registrations, UiEntry};
+use serde::Serialize;
+
+use crate::{
+    Handler, Host, IntoResponse, Result, Route, Slot, Tool,
+    handler::{Erased, Needs, erase},
+    server,
+};
+
+/// A mod: name its routes, tools, UI, background tasks and cleanup, then [`run`](Self::run) it.
+///
+/// ```no_run
+/// use std::sync::atomic::{AtomicU64, Ordering};
+/// use mod_sdk::{Host, Mod, Result, State};
+///
+/// async fn start(host: Host) -> Result<AtomicU64> {
+///     Ok(AtomicU64::new(host.settings().get::<Option<u64>>("visits").await?.unwrap_or(0)))
+/// }
+///
+/// async fn visit(visits: State<AtomicU64>) -> Result<u64> {
+///     Ok(visits.fetch_add(1, Ordering::Relaxed) + 1)
+/// }
+///
+/// async fn save(host: Host, visits: State<AtomicU64>) -> Result<()> {
+///     host.settings().set("visits", &visits.load(Ordering::Relaxed)).await
+/// }
+///
+/// fn main() {
+///     Mod::with_state(start).post("/visit", visit).on_deactivate(save).run()
+/// }
+/// ```
+#[must_use = "a mod does nothing until `run` is called"]
+pub struct Mod<S = ()> {
+    pub(crate) start: Start<S>,
+    pub(crate) parts: Parts<S>,
+}
+
+pub(crate) type Start<S> = Box<dyn FnOnce(Host) -> BoxFuture<'static, Result<S>> + Send>;
+
+pub(crate) struct Parts<S> {
+    pub routes: Vec<Route<S>>,
+    pub tools: Vec<Tool<S>>,
+    pub tasks: Vec<Erased<S, ()>>,
+    pub cleanups: Vec<Erased<S, ()>>,
+    ui: Vec<UiEntry>,
+    mistakes: Vec<String>,
+}
+
+impl Mod {
+    /// A mod with no shared state.
+    pub fn new() -> Self {
+        Self::with_state(|_| async { Ok(()) })
+    }
+}
+
+impl Default for Mod {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+macro_rules! route_shortcuts {
+    ($($name:ident $method:literal)*) => {$(
+        #[doc = concat!("Adds a `", $method, "` route for the operator. [`Route`] has the options.")]
+        pub fn $name<P>(self, path: &str, handler: impl Handler<S, P, Output: IntoResponse>) -> Self {
+            self.register(Route::$name(path, handler))
+        }
+    )*};
+}
+
+impl<S: Send + Sync + 'static> Mod<S> {
+    /// A mod whose handlers share what `start` returns, as [`State<S>`](crate::State).
+    ///
+    /// `start` runs at activation, before any call. If it fails, the operator sees its error, and an upgrade
+    /// leaves the old release serving.
+    pub fn with_state<F>(start: impl FnOnce(Host) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<S>> + Send + 'static,
+    {
+        let parts = Parts {
+            routes: vec![],
+            tools: vec![],
+            tasks: vec![],
+            cleanups: vec![],
+            ui: vec![],
+            mistakes: vec![],
+        };
+        Self { start: Box::new(|host| start(host).boxed()), parts }
+    }
+
+    route_shortcuts!(get "GET" post "POST" put "PUT" patch "PATCH" delete "DELETE");
+
+    /// Adds a tool for agents. [`Tool`] has the options.
+    pub fn tool<P>(self, name: &str, handler: impl Handler<S, P, Output: Serialize>) -> Self {
+        self.register(Tool::new(name, handler))
+    }
+
+    /// Adds a [`Route`], a [`Tool`] or a [`Ui`].
+    pub fn register(mut self, registration: impl Into<Registration<S>>) -> Self {
+        match registration.into().0 {
+            Kind::Route(route) => self.parts.routes.push(route),
+            Kind::Tool(tool) => self.parts.tools.push(tool),
+            Kind::Ui(ui) => self.parts.ui.push(ui),
+        }
+        self
+    }
+
+    /// Runs `handler` in the background from activation on, like [`Host::spawn`]. It can take `Host` and `State`.
+    pub fn task<P>(mut self, handler: impl Handler<S, P, Output = ()>) -> Self {
+        let task = self.parts.outside_calls("task", handler);
+        self.parts.tasks.push(task);
+        self
+    }
+
+    /// Runs `handler` when the host stops this instance, after its calls and background tasks have ended, and
+    /// within `timeouts.stopMs`. It can take `Host` and `State`. The last one added runs first. A crash skips them.
+    pub fn on_deactivate<P>(mut self, handler: impl Handler<S, P, Output = ()>) -> Self {
+        let cleanup = self.parts.outside_calls("on_deactivate", handler);
+        self.parts.cleanups.push(cleanup);
+        self
+    }
+
+    /// Serves on a single-threaded runtime until the host stops the mod, and then exits the process.
+    ///
+    /// A handler that blocks holds up every other call, and the host's pings: use `tokio::task::spawn_blocking`.
+    /// For a runtime of your own, use [`serve`](Self::serve).
+    pub fn run(self) -> ! {
+        let exit = |outcome: Result<()>| -> ! {
+            if let Err(error) = &outcome {
+                eprintln!("error: {error}");
+            }
+            std::process::exit(outcome.is_err().into())
+        };
+        match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            // Exits from within, since dropping the runtime would wait for blocking work.
+            Ok(runtime) => exit(runtime.block_on(self.serve())),
+            Err(error) => exit(Err(error.into())),
+        }
+    }
+
+    /// Serves on the current Tokio runtime until the host stops the mod. The process should then exit.
+    ///
+    /// Unless a `tracing` subscriber is already set, it sets one that sends events to the host's log.
+    pub async fn serve(self) -> Result<()> {
+        server::serve_from_environment(self).await
+    }
+}
+
+impl<S: Send + Sync + 'static> Parts<S> {
+    /// What to tell the host, unless a handler does not suit its place.
+    pub fn registrations(&self) -> Result<Registrations> {
+        let mistakes: Vec<_> = (self.mistakes.iter().cloned())
+            .chain(self.routes.iter().filter_map(Route::mistake))
+            .chain(self.tools.iter().filter_map(Tool::mistake))
+            .collect();
+        if !mistakes.is_empty() {
+            return Err(mistakes.join("\n").into());
+        }
+        Ok(Registrations {
+            routes: self.routes.iter().map(|route| route.wire.clone()).collect(),
+            tools: self.tools.iter().map(|tool| tool.wire.clone()).collect(),
+            ui: self.ui.clone(),
+            requires: Vec::new(),
+        })
+    }
+
+    fn outside_calls<P>(&mut self, place: &str, handler: impl Handler<S, P, Output = ()>) -> Erased<S, ()> {
+        let needs = Needs::of(&handler);
+        if needs.call || needs.http() || !needs.inputs.is_empty() {
+            self.mistakes
+                .push(format!("{place}: its handler serves no call, so it can take only `Host` and `State`"));
+        }
+        erase(handler, Ok)
+    }
+}
+
+/// A browser module for one of the console's slots, for [`Mod::register`]. The manifest's `ui` does the same.
+///
+/// ```
+/// use mod_sdk::{Mod, Slot, Ui};
+///
+/// let _ = Mod::new().register(Ui::new(Slot::Control, "ui/control.js").title("Notes"));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Ui(UiEntry);
+
+impl Ui {
+    /// `entry` is a file in the package.
+    pub fn new(slot: Slot, entry: impl Into<String>) -> Self {
+        Self(UiEntry { slot, entry: entry.into(), title: None })
+    }
+
+    /// Names the panel.
+    pub fn title(self, title: impl Into<String>) -> Self {
+        Self(UiEntry { title: Some(title.into()), ..self.0 })
+    }
+}
+
+/// Whatever [`Mod::register`] takes.
+pub struct Registration<S = ()>(Kind<S>);
+
+enum Kind<S> {
+    Route(Route<S>),
+    Tool(Tool<S>),
+    Ui(UiEntry),
+}
+
+impl<S> From<Route<S>> for Registration<S> {
+    fn from(route: Route<S>) -> Self {
+        Self(Kind::Route(route))
+    }
+}
+
+impl<S> From<Tool<S>> for Registration<S> {
+    fn from(tool: Tool<S>) -> Self {
+        Self(Kind::Tool(tool))
+    }
+}
+
+impl<S> From<Ui> for Registration<S> {
+    fn from(ui: Ui) -> Self {
+        Self(Kind::Ui(ui.0))
+    }
+}

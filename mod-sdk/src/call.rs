@@ -1,0 +1,147 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use modhost_protocol::peer::{Peer, Responder};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Caller, Progress};
+
+/// The call that a handler is serving: who made it, its headers, and the way to report on it.
+///
+/// When the caller leaves or the deadline passes, the handler is dropped at its next `.await`. A handler that
+/// has used [`cancelled`](Self::cancelled) or [`is_cancelled`](Self::is_cancelled) is instead left to stop by itself.
+///
+/// ```
+/// use mod_sdk::{Call, Progress, Result};
+///
+/// async fn import(call: Call) -> Result<u32> {
+///     let mut done = 0;
+///     while done < 100 && !call.is_cancelled() {
+///         // One batch, which is never cut in half.
+///         # tokio::task::yield_now().await;
+///         done += 1;
+///         call.progress(Progress::new(done.into()).of(100.0));
+///     }
+///     Ok(done)
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Call(Arc<Details>);
+
+struct Details {
+    request: Request,
+    deadline: Instant,
+    peer: Peer,
+    wire_id: Option<u64>,
+    cancellation: CancellationToken,
+    stops_by_itself: AtomicBool,
+}
+
+/// What a route's call and a tool's have in common, and the rest of a route's.
+pub(crate) struct Request {
+    pub caller: Caller,
+    pub id: String,
+    pub timeout_ms: u64,
+    pub http: HttpParts,
+}
+
+#[derive(Default)]
+pub(crate) struct HttpParts {
+    pub route: String,
+    pub path: String,
+    pub params: BTreeMap<String, String>,
+    pub query: String,
+    pub headers: BTreeMap<String, String>,
+}
+
+impl Call {
+    pub(crate) fn new(request: Request, peer: Peer, responder: &Responder) -> Self {
+        Self(Arc::new(Details {
+            deadline: Instant::now() + Duration::from_millis(request.timeout_ms),
+            request,
+            peer,
+            wire_id: responder.id(),
+            cancellation: responder.cancelled().clone(),
+            stops_by_itself: AtomicBool::new(false),
+        }))
+    }
+
+    /// Who made the call.
+    pub fn caller(&self) -> &Caller {
+        &self.0.request.caller
+    }
+
+    /// The id that the caller got as `X-Request-Id`. It stays the same when a call is delivered again.
+    pub fn request_id(&self) -> &str {
+        &self.0.request.id
+    }
+
+    /// When the host stops waiting for the answer.
+    pub fn deadline(&self) -> Instant {
+        self.0.deadline
+    }
+
+    /// A request header, named in any letter case. Repeated ones are joined by commas. A tool's call has none.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    /// Every request header, with lowercase names. The host withholds cookies and its own credentials.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.http().headers.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// The request's path below the mod's prefix, as it was sent. Empty for a tool.
+    pub fn path(&self) -> &str {
+        &self.http().path
+    }
+
+    /// The request's query string, as it was sent. Empty for a tool.
+    pub fn query(&self) -> &str {
+        &self.http().query
+    }
+
+    /// Tells the caller how far the call has come, if the caller listens.
+    pub fn progress(&self, progress: Progress) {
+        if let Some(id) = self.0.wire_id {
+            self.0.peer.report_progress(id, &progress);
+        }
+    }
+
+    /// Whether nobody waits for the answer any more.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.stops_by_itself.store(true, Relaxed);
+        self.0.cancellation.is_cancelled()
+    }
+
+    /// Resolves when nobody waits for the answer any more.
+    pub fn cancelled(&self) -> impl Future<Output = ()> + Send + 'static {
+        self.0.stops_by_itself.store(true, Relaxed);
+        self.0.cancellation.clone().cancelled_owned()
+    }
+
+    /// Resolves when the handler is to be dropped.
+    pub(crate) async fn abandoned(&self) {
+        self.0.cancellation.cancelled().await;
+        if self.0.stops_by_itself.load(Relaxed) {
+            std::future::pending().await
+        }
+    }
+
+    pub(crate) fn http(&self) -> &HttpParts {
+        &self.0.request.http
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("request_id", &self.request_id()).finish_non_exhaustive()
+    }
+}

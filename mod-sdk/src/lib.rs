@@ -1,0 +1,51 @@
+//! Write a mod for modhost: a program that offers HTTP routes, agent tools and UI, and that its host supervises.
+//!
+//! ```no_run
+//! use mod_sdk::{Mod, Result, Value};
+//!
+//! async fn echo(body: Value) -> Result<Value> {
+//!     Ok(body)
+//! }
+//!
+//! fn main() {
+//!     Mod::new().post("/echo", echo).run()
+//! }
+//! ```
+//!
+//! Put a `mod.json` beside `Cargo.toml` and run `modhost dev .`. Start with [`Mod`]; [`Handler`] lists what a
+//! handler can take and return. `tracing` events and whatever the mod prints reach the host's log.
+
+#![warn(missing_docs)]
+
+mod arguments;
+mod builder;
+mod call;
+mod error;
+mod handler;
+mod host;
+mod logging;
+mod response;
+mod route;
+mod secret;
+mod server;
+mod tool;
+mod values;
+
+pub use arguments::{Body, Path, Query, State};
+pub use builder::{Mod, Registration, Ui};
+pub use bytes::Bytes;
+pub use call::Call;
+pub use error::{Error, Result};
+pub use handler::{Argument, Handler};
+pub use host::Host;
+pub use modhost_protocol::{
+    Caller, CallerKind,
+    messages::Progress,
+    registrations::{Access, Slot},
+};
+pub use response::{IntoResponse, Response};
+pub use route::Route;
+pub use secret::Secret;
+pub use serde_json::{Value, json};
+pub use tool::Tool;
+pub use values::{Secrets, Settings, Watch};

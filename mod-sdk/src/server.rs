@@ -1,0 +1,250 @@
+//! The mod's end of the connection: the handshake, activation, calls and deactivation.
+
+use std::{
+    collections::HashMap,
+    env,
+    sync::{Arc, OnceLock},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use interprocess::local_socket::{GenericFilePath, ToFsName, tokio::Stream, traits::tokio::Stream as _};
+use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
+use modhost_protocol::{
+    Body, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, TOKEN_VARIABLE,
+    contract::{LifecycleServer, code, fault, method},
+    messages::{Hello, RouteCall, ToolCall, ToolReply, Welcome},
+    peer::{self, Answer, Closed, Limits, Peer, Responder},
+    registrations::Registrations,
+};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::{Notify, SetOnce},
+};
+
+use crate::{
+    Call, Error, Host, Mod, Result,
+    builder::{Parts, Start},
+    call::{HttpParts, Request},
+    handler::{Erased, Sources, without_panics},
+    logging::{self, CURRENT_CALL},
+};
+
+const STARTED_BY_HAND: &str = "this program is a mod, so a modhost host has to start it.\n\
+    From the folder that holds its mod.json:\n  \
+    modhost dev .                        builds it and runs it in a scratch host\n  \
+    modhost install . --build --enable   installs it";
+
+pub(crate) async fn serve_from_environment<S: Send + Sync + 'static>(definition: Mod<S>) -> Result<()> {
+    let (Some(socket), Ok(token)) = (env::var_os(SOCKET_VARIABLE), env::var(TOKEN_VARIABLE)) else {
+        return Err(STARTED_BY_HAND.into());
+    };
+    let stream = Stream::connect(socket.as_os_str().to_fs_name::<GenericFilePath>()?)
+        .await
+        .map_err(|error| format!("cannot reach the host at {}: {error}", socket.display()))?;
+    let peer = Peer::new(Limits::NONE);
+    logging::install(peer.clone());
+    serve(definition, peer, token, &stream, &stream).await
+}
+
+pub(crate) async fn serve<S: Send + Sync + 'static>(
+    definition: Mod<S>,
+    peer: Peer,
+    token: String,
+    reader: impl AsyncRead + Unpin,
+    writer: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    let instance = Arc::new(Instance::new(definition));
+    let lifecycle = Stages(Arc::clone(&instance)).into_rpc().into();
+    let connection = Connection { instance: Arc::clone(&instance), lifecycle };
+    let live = async {
+        let hello = Hello { protocol: PROTOCOL_VERSION, token, features: Some(Vec::new()) };
+        let welcome: Welcome =
+            peer.ask(method::HELLO, &hello).await.map_err(|why| format!("hello failed: {why}"))?;
+        peer.limit_outgoing(welcome.max_message_bytes.unwrap_or(usize::MAX));
+        _ = instance.host.set(Host::new(peer.clone(), welcome));
+        instance.deactivated.notified().await;
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = live => outcome,
+        closed = peer.run(reader, writer, &connection) => match closed {
+            Closed::Hangup => Ok(()),
+            other => Err(format!("the host {other}").into()),
+        },
+    };
+    if let Some(host) = instance.host.get() {
+        host.end_tasks().await;
+    }
+    outcome
+}
+
+struct Instance<S> {
+    parts: Parts<S>,
+    /// Positions in `parts`: routes by path and then method, tools by name.
+    routes: HashMap<String, Vec<usize>>,
+    tools: HashMap<String, usize>,
+    start: Mutex<Option<Start<S>>>,
+    host: SetOnce<Host>,
+    active: OnceLock<(Host, Arc<S>)>,
+    deactivated: Notify,
+}
+
+impl<S: Send + Sync + 'static> Instance<S> {
+    fn new(Mod { start, parts }: Mod<S>) -> Self {
+        let mut routes = HashMap::<_, Vec<_>>::new();
+        for (index, route) in parts.routes.iter().enumerate() {
+            routes.entry(route.wire.path.clone()).or_default().push(index);
+        }
+        Self {
+            tools: parts
+                .tools
+                .iter()
+                .enumerate()
+                .map(|(index, tool)| (tool.wire.name.clone(), index))
+                .collect(),
+            routes,
+            parts,
+            start: Mutex::new(Some(start)),
+            host: SetOnce::new(),
+            active: OnceLock::new(),
+            deactivated: Notify::new(),
+        }
+    }
+
+    fn sources(&self, call: Option<Call>, body: Body) -> Option<Sources<S>> {
+        self.active.get().map(|(host, state)| Sources {
+            host: host.clone(),
+            state: Arc::clone(state),
+            call,
+            body,
+        })
+    }
+
+    fn call_route(&self, call: RouteCall, responder: Responder) -> BoxFuture<'static, Answer> {
+        let RouteCall { method, route, path, params, query, headers, caller, timeout_ms, request_id, body } =
+            call;
+        let mut same_path =
+            self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
+        let handler = same_path.find(|route| route.wire.method == method).map(|route| &route.handler);
+        let http = HttpParts { route, path, params, query, headers };
+        self.call(
+            handler,
+            Request { caller, id: request_id, timeout_ms, http },
+            body,
+            responder,
+            |response| response.0,
+        )
+    }
+
+    fn call_tool(&self, call: ToolCall, responder: Responder) -> BoxFuture<'static, Answer> {
+        let ToolCall { name, arguments, caller, timeout_ms, request_id } = call;
+        let handler = self.tools.get(&name).map(|&index| &self.parts.tools[index].handler);
+        let request = Request { caller, id: request_id, timeout_ms, http: HttpParts::default() };
+        let reply = |json| ToolReply { json: Some(json), ..ToolReply::default() };
+        self.call(handler, request, Body::Json(arguments), responder, reply)
+    }
+
+    fn call<T: Send + 'static, R: Serialize + 'static>(
+        &self,
+        handler: Option<&Erased<S, T>>,
+        request: Request,
+        body: Body,
+        responder: Responder,
+        reply: fn(T) -> R,
+    ) -> BoxFuture<'static, Answer> {
+        let (Some(handler), Some(mut sources)) = (handler, self.sources(None, body)) else {
+            return responder.refuse(fault(code::INVALID_PARAMS, "no such route or tool is active"));
+        };
+        let call = sources.call.insert(Call::new(request, sources.host.0.peer.clone(), &responder)).clone();
+        let running = CURRENT_CALL.scope(call.clone(), handler(sources));
+        async move {
+            let outcome = tokio::select! {
+                biased;
+                outcome = running => outcome,
+                () = call.abandoned() => Err("the call was cancelled".into()),
+            };
+            responder.answer(outcome.map(reply).map_err(Error::into_fault))
+        }
+        .boxed()
+    }
+}
+
+struct Stages<S>(Arc<Instance<S>>);
+
+#[async_trait]
+impl<S: Send + Sync + 'static> LifecycleServer for Stages<S> {
+    async fn activate(&self, previous_data_version: Option<u32>) -> RpcResult<Registrations> {
+        let instance = &self.0;
+        let start =
+            instance.start.lock().take().ok_or_else(|| fault(code::FAILED, "an instance activates once"))?;
+        let registrations = instance.parts.registrations().map_err(Error::into_fault)?;
+        let host = instance.host.wait().await;
+        if let Some(version) = previous_data_version {
+            _ = host.0.previous_data_version.set(version);
+        }
+        let state = without_panics(async { start(host.clone()).await }).await.map_err(Error::into_fault)?;
+        _ = instance.active.set((host.clone(), Arc::new(state)));
+        for task in &instance.parts.tasks {
+            instance.sources(None, Body::Empty).into_iter().for_each(|sources| host.spawn(task(sources)));
+        }
+        Ok(registrations)
+    }
+
+    async fn ping(&self) -> RpcResult<RawJson> {
+        Ok(RawJson::null())
+    }
+
+    /// One failed cleanup does not keep the others from running.
+    async fn deactivate(&self) -> RpcResult<RawJson> {
+        self.0.host.wait().await.end_tasks().await;
+        let mut failures = Vec::new();
+        for cleanup in self.0.parts.cleanups.iter().rev() {
+            let Some(sources) = self.0.sources(None, Body::Empty) else { break };
+            failures.extend(cleanup(sources).await.err().map(|error| error.to_string()));
+        }
+        if failures.is_empty() { Ok(RawJson::null()) } else { Err(fault(code::FAILED, failures.join("; "))) }
+    }
+}
+
+struct Connection<S> {
+    instance: Arc<Instance<S>>,
+    lifecycle: Methods,
+}
+
+impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
+    fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer> {
+        match method {
+            method::ROUTE_CALL => {
+                with_params(params, responder, |call, to| self.instance.call_route(call, to))
+            }
+            method::TOOL_CALL => with_params(params, responder, |call, to| self.instance.call_tool(call, to)),
+            method::DEACTIVATE => {
+                let instance = Arc::clone(&self.instance);
+                let answering = responder.dispatch(&self.lifecycle, method, params);
+                answering.map(|answer| answer.once_written(move || instance.deactivated.notify_one())).boxed()
+            }
+            _ => responder.dispatch(&self.lifecycle, method, params),
+        }
+    }
+
+    fn notification(&self, method: &str, params: &str) {
+        if let (method::CONFIG_CHANGED, Some(host)) = (method, self.instance.host.get())
+            && let Ok(subject) = serde_json::from_str(params)
+        {
+            host.0.notices.announce(&subject);
+        }
+    }
+}
+
+fn with_params<P: DeserializeOwned>(
+    params: &str,
+    responder: Responder,
+    serve: impl FnOnce(P, Responder) -> BoxFuture<'static, Answer>,
+) -> BoxFuture<'static, Answer> {
+    match serde_json::from_str(params) {
+        Ok(params) => serve(params, responder),
+        Err(why) => responder.refuse(fault(code::INVALID_PARAMS, why.to_string())),
+    }
+}
