@@ -31,7 +31,7 @@ impl Place {
     }
 
     pub fn and_enclosing(&self) -> impl Iterator<Item = Self> {
-        (1..=self.0.len()).rev().map(|length| Self(self.0[..length].to_vec()))
+        (0..=self.0.len()).rev().map(|length| Self(self.0[..length].to_vec()))
     }
 
     fn step(&self, step: String) -> Self {

@@ -101,7 +101,8 @@ impl Manifest {
         let build = top.get("build").and_then(|field| field.argument_list());
         let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
         let (settings, secrets) = declarations::read(&mut top, inspector);
-        let mut policy = Policy::default();
+        // A BURROW mod was not written to run beside itself.
+        let mut policy = Policy { exclusive: program.as_ref().is_some_and(is_burrow), ..Policy::default() };
         policy.read(&mut top);
         // For editors, catalogues and BURROW's console.
         top.allow(&["$schema", "author", "contributions", "homepage", "license", "repository"]);
@@ -170,6 +171,10 @@ fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Progr
         }
         (None, command) => command?.argument_list().map(Program::Command),
     }
+}
+
+fn is_burrow(program: &Program) -> bool {
+    matches!(program, Program::Server(path) if path.as_str().ends_with(".mjs") || path.as_str().ends_with(".js"))
 }
 
 fn read_ui(field: &Field<'_>, inspector: &dyn Inspector) -> Option<BTreeMap<Slot, PackagePath>> {

@@ -116,14 +116,17 @@ impl Policy {
         top.section("permissions", |section| self.permissions.read_from(section));
         top.section("restart", |section| self.restart.read_from(section));
         top.section("timeouts", |section| self.timeouts.read_from(section));
-        top.update("replicas", &mut self.replicas, |field| field.integer(1..=MAX_REPLICAS));
         top.update("exclusive", &mut self.exclusive, Field::boolean);
         top.update("dataVersion", &mut self.data_version, |field| field.integer(0..=u32::MAX.into()));
         top.update("memoryMb", &mut self.memory_mb, |field| field.integer(1..=u32::MAX.into()).map(Some));
-        if let Some(replicas) = top.get("replicas").filter(|_| self.exclusive && self.replicas > 1) {
-            replicas
-                .error("an `exclusive` mod runs one instance at a time", "remove `replicas` or `exclusive`");
-        }
+        top.update("replicas", &mut self.replicas, |field| {
+            let replicas = field.integer(1..=MAX_REPLICAS)?;
+            if self.exclusive && replicas > 1 {
+                let fix = "remove `replicas`, or set `exclusive` to false";
+                field.error("an `exclusive` mod runs one instance at a time", fix);
+            }
+            Some(replicas)
+        });
     }
 }
 

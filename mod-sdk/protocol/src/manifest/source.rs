@@ -38,35 +38,38 @@ pub(super) struct Source {
 
 impl Source {
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Box<Diagnostic>> {
-        let error = |position, message: String, fix: &str| {
+        let error = |position: (usize, usize), message: String, fix: &str| {
             let (file, field, fix) = (file.into(), String::new(), fix.into());
-            Box::new(Diagnostic { severity: Severity::Error, file, position, field, message, fix })
+            Box::new(Diagnostic {
+                severity: Severity::Error,
+                file,
+                position: Some(position),
+                field,
+                message,
+                fix,
+            })
         };
-        let text =
-            text::decode(bytes).map_err(|why| error(None, why.to_string(), "save the file as UTF-8"))?;
+        let text = text::decode(bytes)
+            .map_err(|why| error((why.line, 1), why.to_string(), "save the file as UTF-8"))?;
         let parsed =
             jsonc_parser::parse_to_ast(&text, &CollectOptions::default(), &SYNTAX).map_err(|why| {
                 let fix = match text.get(why.range().start..).and_then(|rest| rest.chars().next()) {
                     Some('“' | '”' | '‘' | '’' | '\'') => "use straight double quotes (\")",
                     _ => "correct the JSON here: look for a missing comma, quote or bracket just before",
                 };
-                error(
-                    Some((why.line_display(), why.column_display())),
-                    text::excerpt(&why.kind().to_string()),
-                    fix,
-                )
+                error((why.line_display(), why.column_display()), text::excerpt(&why.kind().to_string()), fix)
             })?;
         let tree = parsed.value.ok_or_else(|| {
-            error(None, "the file is empty".into(), r#"start with {"id": "notes", "name": "Notes"}"#)
+            error((1, 1), "the file is empty".into(), r#"start with {"id": "notes", "name": "Notes"}"#)
         })?;
-        if depth(&tree) > MAX_JSON_DEPTH {
+        if let Some(offset) = nested_past(&tree, MAX_JSON_DEPTH) {
             return Err(error(
-                None,
+                position(&text, offset),
                 format!("it is nested deeper than {MAX_JSON_DEPTH} levels"),
                 "flatten it",
             ));
         }
-        let (mut offsets, mut repeated) = (HashMap::new(), Vec::new());
+        let (mut offsets, mut repeated) = (HashMap::from([(Place::default(), tree.start())]), Vec::new());
         index(&tree, &Place::default(), &mut offsets, &mut repeated);
         let value = tree.into();
         Ok(Self { file: file.into(), text, value, offsets, repeated })
@@ -82,10 +85,8 @@ impl Source {
             findings.add(Severity::Error, place, "it is given twice".into(), "keep one of them".into());
         }
         let mut diagnostics = findings.into_diagnostics(&self.file, |place| {
-            let before =
-                self.text.get(..*place.and_enclosing().find_map(|place| self.offsets.get(&place))?)?;
-            let line = before.rsplit('\n').next()?;
-            Some((1 + before.matches('\n').count(), 1 + line.chars().count()))
+            let offset = place.and_enclosing().find_map(|place| self.offsets.get(&place))?;
+            Some(position(&self.text, *offset))
         });
         diagnostics.sort_by_key(|diagnostic| diagnostic.position);
         diagnostics
@@ -123,12 +124,20 @@ fn index(
     }
 }
 
-fn depth(value: &ast::Value<'_>) -> usize {
+/// The offset of the first list or object that lies deeper than `levels`.
+fn nested_past(value: &ast::Value<'_>, levels: usize) -> Option<usize> {
     match value {
+        ast::Value::Object(_) | ast::Value::Array(_) if levels == 0 => Some(value.start()),
         ast::Value::Object(object) => {
-            1 + object.properties.iter().map(|p| depth(&p.value)).max().unwrap_or(0)
+            object.properties.iter().find_map(|p| nested_past(&p.value, levels - 1))
         }
-        ast::Value::Array(array) => 1 + array.elements.iter().map(depth).max().unwrap_or(0),
-        _ => 0,
+        ast::Value::Array(array) => array.elements.iter().find_map(|item| nested_past(item, levels - 1)),
+        _ => None,
     }
+}
+
+/// Line and column, from 1.
+fn position(text: &str, offset: usize) -> (usize, usize) {
+    let before = &text[..text.floor_char_boundary(offset)];
+    (1 + before.matches('\n').count(), 1 + before.chars().rev().take_while(|c| *c != '\n').count())
 }

@@ -1,6 +1,6 @@
 //! Requests and notifications from the other side.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -118,7 +118,9 @@ fn refusal<I: Serialize + ?Sized>(id: &I, error: ErrorObjectOwned) -> Vec<u8> {
 
 /// The requests that are being served.
 pub(super) struct Inbound {
-    limits: Limits,
+    pub limits: Limits,
+    /// The parent of every request's token, including one that a reused id has pushed out of the map.
+    ended: CancellationToken,
     serving: Mutex<Serving>,
     turns: Semaphore,
 }
@@ -134,11 +136,11 @@ struct Serving {
 impl Inbound {
     pub fn new(limits: Limits) -> Self {
         let turns = Semaphore::new(limits.running_requests.min(Semaphore::MAX_PERMITS));
-        Self { limits, serving: Mutex::default(), turns }
+        Self { limits, ended: CancellationToken::new(), serving: Mutex::default(), turns }
     }
 
     pub fn cancel_all(&self) {
-        self.serving.lock().cancellations.drain().for_each(|(_, token)| token.cancel());
+        self.ended.cancel();
     }
 
     fn admit(&self, id: &Id<'static>, bytes: usize) -> Option<CancellationToken> {
@@ -146,7 +148,7 @@ impl Inbound {
         if serving.count >= self.limits.open_requests || serving.bytes > self.limits.open_request_bytes {
             return None;
         }
-        let token = CancellationToken::new();
+        let token = self.ended.child_token();
         serving.cancellations.insert(id.clone(), token.clone());
         serving.count += 1;
         serving.bytes += bytes;
@@ -233,7 +235,10 @@ impl Peer {
         tokio::spawn(async move {
             // The turn is kept until the answer is queued, which bounds the answers that wait in memory.
             let _turn = shared.inbound.turns.acquire().await;
-            let Answer { line, once_written } = answering.await;
+            let Answer { line, once_written } = AssertUnwindSafe(answering)
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|_| Answer::new(refusal(&id, fault(code::FAILED, "the handler panicked"))));
             if !cancelled.is_cancelled() {
                 shared.outbox.send(&line).await;
             }

@@ -237,7 +237,7 @@ impl Peer {
     }
 
     async fn read(&self, reader: impl AsyncRead + Unpin, handler: &dyn Handler) -> io::Result<Closed> {
-        let mut lines = LineReader::new(reader, self.max_message_bytes());
+        let mut lines = LineReader::new(reader, self.0.inbound.limits.message_bytes);
         loop {
             let line = match lines.next().await {
                 Ok(Some(line)) => line,

@@ -59,7 +59,7 @@ impl Outbox {
     /// Queues a short line from a place that cannot wait. False if the other side has stopped reading.
     pub fn force(&self, line: &[u8]) -> bool {
         let mut queue = self.queue.lock();
-        if queue.overflow > OVERFLOW_BYTES {
+        if queue.closed || queue.overflow > OVERFLOW_BYTES {
             return false;
         }
         queue.overflow += line.len();
@@ -113,7 +113,10 @@ impl Outbox {
             self.filled.notify_one();
         }
         queue.bytes.reserve(line.len() + 1);
+        let start = queue.bytes.len();
         queue.bytes.extend_from_slice(line);
+        // A `RawValue` is written as it came. In valid JSON a raw line break can only be white space.
+        memchr::memchr2_iter(b'\n', b'\r', line).for_each(|at| queue.bytes[start + at] = b' ');
         queue.bytes.push(b'\n');
         queue.queued += line.len() as u64 + 1;
         queue.queued
