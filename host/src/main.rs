@@ -1,1 +1,4 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    modhost::init();
+    modhost::command_line_main()
+}

@@ -45,6 +45,12 @@ pub enum Program {
     Command(Vec<String>),
 }
 
+impl Program {
+    pub fn is_burrow(&self) -> bool {
+        matches!(self, Self::Server(path) if path.as_str().ends_with(".mjs") || path.as_str().ends_with(".js"))
+    }
+}
+
 /// The checks that need more than the manifest's text. They run with the rest, so that all errors come at once.
 pub trait Inspector {
     /// Fails, with the cause, unless `path` is a file in the package.
@@ -102,7 +108,8 @@ impl Manifest {
         let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
         let (settings, secrets) = declarations::read(&mut top, inspector);
         // A BURROW mod was not written to run beside itself.
-        let mut policy = Policy { exclusive: program.as_ref().is_some_and(is_burrow), ..Policy::default() };
+        let mut policy =
+            Policy { exclusive: program.as_ref().is_some_and(Program::is_burrow), ..Policy::default() };
         policy.read(&mut top);
         // For editors, catalogues and BURROW's console.
         top.allow(&["$schema", "author", "contributions", "homepage", "license", "repository"]);
@@ -171,10 +178,6 @@ fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Progr
         }
         (None, command) => command?.argument_list().map(Program::Command),
     }
-}
-
-fn is_burrow(program: &Program) -> bool {
-    matches!(program, Program::Server(path) if path.as_str().ends_with(".mjs") || path.as_str().ends_with(".js"))
 }
 
 fn read_ui(field: &Field<'_>, inspector: &dyn Inspector) -> Option<BTreeMap<Slot, PackagePath>> {

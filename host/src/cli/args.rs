@@ -1,0 +1,273 @@
+//! The command line's grammar and its help.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
+
+use crate::config::Config;
+
+/// Runs mods as supervised processes that serve HTTP routes, agent tools and UI.
+///
+/// With a host running on the root, a command returns when its change has taken effect. With none, it edits the
+/// root for the next start.
+#[derive(Parser)]
+#[command(name = "modhost", version, max_term_width = 110, after_help = examples(&[
+    "modhost dev examples/notes",
+    "modhost install ./notes --build --enable",
+    "modhost serve",
+]))]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The host's folder [default: MODHOST_ROOT, else ~/.local/share/modhost]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// Operate the host at this URL, with the token in MODHOST_TOKEN
+    #[arg(long, global = true, value_name = "URL")]
+    pub host: Option<String>,
+    /// Print JSON, as the operator API returns it
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the host until SIGTERM or Ctrl-C
+    #[command(after_help = examples(&["modhost serve --listen 127.0.0.1:8080"]))]
+    Serve {
+        /// Address and port; port 0 picks one [default: 127.0.0.1:7420]
+        #[arg(long, value_name = "ADDR", value_parser = Config::parse_listen)]
+        listen: Option<SocketAddr>,
+    },
+    /// Build a mod and run it in a scratch host
+    #[command(after_help = examples(&["modhost dev .", "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
+    Dev {
+        /// The folder that holds mod.json
+        dir: PathBuf,
+        /// Address and port
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = Config::parse_listen)]
+        listen: SocketAddr,
+    },
+    #[command(flatten)]
+    Lifecycle(Lifecycle),
+    #[command(flatten)]
+    Inspect(Inspect),
+    /// Read and change a mod's settings
+    #[command(subcommand)]
+    Settings(Settings),
+    /// Give a mod secrets, and rotate the key that encrypts them
+    #[command(subcommand)]
+    Secrets(Secrets),
+    /// List the tools of the enabled mods
+    #[command(after_help = examples(&["modhost tools --json   # with their schemas"]))]
+    Tools,
+    /// Call a tool
+    #[command(after_help = examples(&[r#"modhost call notes find '{"text": "milk"}'"#, "modhost call notes find - < arguments.json"]))]
+    Call {
+        /// The mod's id
+        id: String,
+        /// The tool's name
+        tool: String,
+        /// Its arguments, as a JSON object; `-` reads them from standard input
+        #[arg(value_name = "JSON", default_value = "{}")]
+        arguments: String,
+    },
+}
+
+#[derive(Args)]
+pub struct OneMod {
+    /// The mod's id
+    pub id: String,
+}
+
+#[derive(Subcommand)]
+pub enum Lifecycle {
+    /// Install a mod from a folder, or upgrade the one with the same id
+    #[command(after_help = examples(&["modhost install ./notes --build --enable"]))]
+    Install {
+        /// The folder that holds mod.json
+        source: PathBuf,
+        /// Enable it too
+        #[arg(long)]
+        enable: bool,
+        /// First run the manifest's `build`, or Cargo
+        #[arg(long)]
+        build: bool,
+        /// Accept an upgrade that may do more than the installed release
+        #[arg(long)]
+        allow_new_permissions: bool,
+    },
+    /// Start a mod, now and whenever the host starts
+    #[command(after_help = examples(&["modhost enable notes"]))]
+    Enable(OneMod),
+    /// Let a mod's calls finish, and stop it
+    #[command(after_help = examples(&["modhost disable notes"]))]
+    Disable(OneMod),
+    /// Replace a mod's processes without failing a call
+    #[command(after_help = examples(&["modhost restart notes"]))]
+    Restart(OneMod),
+    /// Return to the release that ran before
+    #[command(after_help = examples(&["modhost rollback notes"]))]
+    Rollback {
+        /// The mod's id
+        id: String,
+        /// Across a dataVersion, put back its data, settings and secrets from before the upgrade
+        #[arg(long)]
+        restore_data: bool,
+    },
+    /// Remove a mod, and keep its settings, secrets and data
+    #[command(after_help = examples(&["modhost uninstall notes --purge"]))]
+    Uninstall {
+        /// The mod's id
+        id: String,
+        /// Delete its settings, secrets, data and logs too
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Take up new, changed and removed folders in the root's mods/
+    #[command(after_help = examples(&["cp -r notes ~/.local/share/modhost/mods/ && modhost reload"]))]
+    Reload {
+        /// Accept changed drop-ins that may do more than before
+        #[arg(long)]
+        allow_new_permissions: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Inspect {
+    /// List the mods and their states
+    #[command(after_help = examples(&["modhost list --json | jq -r '.mods[].id'"]))]
+    List,
+    /// Show a mod's state, permissions, routes and tools
+    #[command(after_help = examples(&["modhost show notes"]))]
+    Show(OneMod),
+    /// Print a mod's log
+    #[command(after_help = examples(&["modhost logs notes --follow", "modhost logs notes --since 10m"]))]
+    Logs {
+        /// The mod's id
+        id: String,
+        /// Go on printing lines as they are written
+        #[arg(long, short)]
+        follow: bool,
+        /// Only lines since a while ago (90s, 10m, 2h, 1d) or a time (2026-01-31T09:00)
+        #[arg(long, value_name = "WHEN", value_parser = parse_since)]
+        since: Option<Timestamp>,
+        /// Only the last N lines [default: 200 on a terminal, else all]
+        #[arg(long, short = 'n', value_name = "N")]
+        lines: Option<usize>,
+    },
+    /// Show why a mod crashed, newest first
+    #[command(after_help = examples(&["modhost crashes notes"]))]
+    Crashes(OneMod),
+    /// Print changes of state as they happen
+    #[command(after_help = examples(&["modhost events --json"]))]
+    Events,
+    /// Check the root, the store, the master key, the sandbox and the mods
+    #[command(after_help = examples(&["modhost doctor"]))]
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct OneValue {
+    /// The mod's id
+    pub id: String,
+    /// The value's key
+    pub key: String,
+}
+
+#[derive(Subcommand)]
+pub enum Settings {
+    /// Print a setting, or its default
+    #[command(after_help = examples(&["modhost settings get notes maxLength"]))]
+    Get(OneValue),
+    /// Change a setting
+    #[command(after_help = examples(&["modhost settings set notes maxLength 280", r#"modhost settings set sync folders '["a", "b"]'"#]))]
+    Set {
+        #[command(flatten)]
+        at: OneValue,
+        /// Text for a key that is declared a string; else JSON, or else text
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+    },
+    /// Return a setting to its default
+    #[command(after_help = examples(&["modhost settings unset notes maxLength"]))]
+    Unset(OneValue),
+    /// List a mod's settings
+    #[command(after_help = examples(&["modhost settings list notes"]))]
+    List(OneMod),
+}
+
+#[derive(Subcommand)]
+pub enum Secrets {
+    /// Set a secret, from standard input or a prompt
+    #[command(after_help = examples(&["modhost secrets set notes shareKey", "modhost secrets set notes shareKey < key.txt"]))]
+    Set {
+        #[command(flatten)]
+        at: OneValue,
+        /// Taken only to be refused: the parser's own error would print the secret
+        #[arg(hide = true)]
+        mistaken: Vec<String>,
+    },
+    /// Delete a secret
+    #[command(after_help = examples(&["modhost secrets clear notes shareKey"]))]
+    Clear(OneValue),
+    /// List a mod's secrets, without their values
+    #[command(after_help = examples(&["modhost secrets list notes"]))]
+    List(OneMod),
+    /// Encrypt every secret under a new master key
+    #[command(after_help = examples(&[
+        "modhost secrets rotate-key",
+        "MODHOST_NEW_MASTER_KEY=$new modhost secrets rotate-key   # when the key is in MODHOST_MASTER_KEY",
+    ]))]
+    RotateKey,
+}
+
+fn examples(lines: &[&str]) -> String {
+    let heading = anstyle::Style::new().bold().underline();
+    format!("{heading}Examples:{heading:#}\n  {}", lines.join("\n  "))
+}
+
+fn parse_since(text: &str) -> Result<Timestamp, String> {
+    let ago = || Some(ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp());
+    let local =
+        || Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok()?.timestamp());
+    let since = text.parse().ok().or_else(ago).or_else(local);
+    since.ok_or_else(|| "write a while, such as 10m, or a time, such as 2026-01-31T09:00".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example() {
+        fn check(command: &clap::Command) {
+            assert!(
+                command.has_subcommands() || command.get_after_help().is_some(),
+                "{}",
+                command.get_name()
+            );
+            command.get_subcommands().for_each(check);
+        }
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+
+    #[test]
+    fn since_is_a_while_or_a_time() {
+        assert_eq!(parse_since("2026-01-31T09:00:00Z").unwrap().as_second(), 1_769_850_000);
+        assert!(parse_since("2026-01-31").unwrap() < parse_since("2026-01-31 09:00").unwrap());
+        assert!(parse_since("1d").unwrap() < parse_since("10m").unwrap());
+        assert!(parse_since("soon").is_err());
+    }
+}

@@ -1,0 +1,133 @@
+//! `list`, `show`, `logs`, `crashes`, `events` and `doctor`.
+
+use serde::Deserialize;
+
+use super::{
+    Outcome,
+    args::{Inspect, OneMod},
+    client::{Call, Client},
+    logs,
+    output::{self, BAD, BOLD, CAUTION, DIM, GOOD, one_line, paint, plain},
+    show,
+    table::{Cell, Table},
+};
+use crate::{
+    error::Code,
+    operator::{Check, Status, Verdict},
+    supervisor::{CrashRecord, Event, State},
+};
+
+#[derive(Deserialize)]
+struct Mods {
+    mods: Vec<Status>,
+}
+
+#[derive(Deserialize)]
+struct Crashes {
+    crashes: Vec<CrashRecord>,
+}
+
+#[derive(Deserialize)]
+struct Checks {
+    checks: Vec<Check>,
+}
+
+pub async fn run(client: &Client<'_>, verb: Inspect) -> Outcome {
+    match verb {
+        Inspect::List => client.show(Call::get(&["mods"]), print_list).await.map(drop),
+        Inspect::Show(OneMod { id }) => client.show(Call::get(&["mods", &id]), show::print).await.map(drop),
+        Inspect::Logs { id, follow, since, lines } => logs::run(client, &id, follow, since, lines).await,
+        Inspect::Crashes(OneMod { id }) => {
+            client.show(Call::get(&["mods", &id, "crashes"]), print_crashes).await.map(drop)
+        }
+        Inspect::Events => client.follow(Call::get(&["events"]), print_event).await,
+        Inspect::Doctor => doctor(client).await,
+    }
+}
+
+fn print_list(Mods { mods }: &Mods) {
+    if mods.is_empty() {
+        return output::note("No mod is installed. `modhost install DIR` installs one.");
+    }
+    let mut table = Table::with_header(&["ID", "VERSION", "STATE", "PID", "RESTARTS", "NAME"]);
+    for status in mods {
+        let pids = if status.pids.is_empty() { "-".into() } else { show::joined(&status.pids) };
+        table.row([
+            Cell::from(&status.id),
+            status.version.as_deref().unwrap_or("-").into(),
+            Cell::styled(status.state.name(), output::state_style(status.state)),
+            pids.into(),
+            status.restarts.to_string().into(),
+            Cell::from(&status.name),
+        ]);
+    }
+    table.print("");
+    for Status { id, error, .. } in mods {
+        error
+            .iter()
+            .flat_map(|error| error.lines().next())
+            .for_each(|first| output::warn(&format!("{id}: {first}")));
+    }
+    if mods.iter().any(|status| status.state == State::Stopped) {
+        output::note("No host is running. `modhost serve` starts one.");
+    }
+}
+
+fn print_crashes(Crashes { crashes }: &Crashes) {
+    if crashes.is_empty() {
+        output::note("No crash is on record.");
+    }
+    for crash in crashes {
+        let version = crash.version.as_ref().map(|version| format!("{version}, ")).unwrap_or_default();
+        let pid = crash.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
+        let release = one_line(&format!("{version}release {:.12}{pid}", crash.release));
+        output::print(format_args!(
+            "{}  {}",
+            paint(BOLD, output::local_time(crash.time)),
+            paint(DIM, release)
+        ));
+        plain(&crash.reason).lines().for_each(|line| output::print(format_args!("  {}", paint(BAD, line))));
+        for call in &crash.calls_in_flight {
+            let line =
+                format!("in flight: {} (request {}, delivery {})", call.call, call.request_id, call.delivery);
+            output::print(format_args!("  {}", one_line(&line)));
+        }
+        for line in crash.last_lines.iter().flat_map(|line| line.lines()) {
+            output::print(format_args!("  {} {}", paint(DIM, "|"), plain(line)));
+        }
+        output::print("");
+    }
+}
+
+fn print_event(data: &str) {
+    let Ok(Event { time, id, state, version, error, .. }) = serde_json::from_str(data) else { return };
+    let detail =
+        error.as_deref().and_then(|error| error.lines().next()).or(version.as_deref()).unwrap_or_default();
+    let (time, state) =
+        (paint(DIM, output::local_time(time)), paint(output::state_style(state), state.name()));
+    output::print(format!("{time} {} {state} {}", one_line(&id), one_line(detail)).trim_end());
+}
+
+async fn doctor(client: &Client<'_>) -> Outcome {
+    let Checks { checks } = client.show(Call::get(&["doctor"]), print_checks).await?;
+    match checks.iter().filter(|check| check.verdict == Verdict::Problem).count() {
+        0 => Ok(()),
+        count => {
+            Err(Code::Conflict.because(format!("{count} of {} checks found a problem", checks.len())).into())
+        }
+    }
+}
+
+fn print_checks(Checks { checks }: &Checks) {
+    let mut table = Table::default();
+    for Check { name, verdict, detail, hint } in checks {
+        let style = match verdict {
+            Verdict::Ok => GOOD,
+            Verdict::Warning => CAUTION,
+            Verdict::Problem => BAD,
+        };
+        table.row([Cell::styled(show::word(verdict), style), name.into(), detail.into()]);
+        hint.iter().for_each(|hint| table.row(["".into(), "".into(), Cell::styled(hint, DIM)]));
+    }
+    table.print("");
+}

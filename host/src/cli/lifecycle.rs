@@ -1,0 +1,168 @@
+//! `install`, `enable`, `disable`, `restart`, `rollback`, `uninstall` and `reload`.
+
+use std::path::Path;
+
+use axum::http::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Outcome,
+    args::{Lifecycle, OneMod},
+    client::{Call, Client},
+    output::{self, BAD, DIM, GOOD},
+    show,
+    table::{Cell, Table},
+};
+use crate::{
+    config::Config,
+    error::Code,
+    operator::{DropInOutcome, InstallOutcome, Installed, Reloaded, Status, Uninstalled},
+    package::{self, build},
+    root::Root,
+    supervisor::State,
+};
+
+pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
+    match verb {
+        Lifecycle::Install { source, enable, build, allow_new_permissions } => {
+            install(client, &source, build, enable, allow_new_permissions).await
+        }
+        Lifecycle::Enable(OneMod { id }) => {
+            let status = change(client, "Enabled", Call::post(&["mods", &id, "enable"])).await?;
+            tell_permissions(&status);
+            Ok(())
+        }
+        Lifecycle::Disable(OneMod { id }) => {
+            let status = change(client, "Disabled", Call::post(&["mods", &id, "disable"])).await?;
+            status.last_stop.iter().flat_map(|stop| &stop.problems).for_each(|problem| output::warn(problem));
+            Ok(())
+        }
+        Lifecycle::Restart(OneMod { id }) => {
+            let done = if client.has_host().await? { "Restarted" } else { "Nothing to restart for" };
+            change(client, done, Call::post(&["mods", &id, "restart"])).await.map(drop)
+        }
+        Lifecycle::Rollback { id, restore_data } => {
+            let call = Call::post(&["mods", &id, "rollback"]).json(&json!({"restoreData": restore_data}));
+            change(client, "Rolled back to", call).await.map(drop)
+        }
+        Lifecycle::Uninstall { id, purge } => uninstall(client, &id, purge).await,
+        Lifecycle::Reload { allow_new_permissions } => reload(client, allow_new_permissions).await,
+    }
+}
+
+async fn install(
+    client: &Client<'_>,
+    source: &Path,
+    builds: bool,
+    enable: bool,
+    allows_more: bool,
+) -> Outcome {
+    let built = match (builds, &client.global.host) {
+        (false, _) => build::Built::InPlace(package::package_folder(source)?),
+        (true, Some(_)) => super::usage_error(
+            "--build builds on this machine, and --host installs from the host's; build there",
+        ),
+        (true, None) => {
+            let root = Root::open(&client.global.root()?)?;
+            build::build(source, build::Profile::Release, Some(&root), &Config::load(root.path())?.limits)?
+        }
+    };
+    let not_text = || {
+        Code::InvalidArguments.because(format!("{} is not UTF-8", source.display())).fix("rename the folder")
+    };
+    let source = built.folder().to_str().ok_or_else(not_text)?;
+    let call = Call::post(&["mods"]).json(&json!({"source": source, "allowNewPermissions": allows_more}));
+    // Enabling is a second request, so that the install is reported even if the start fails.
+    let Installed { mut status, outcome, warnings } = client.ask_quietly(call).await?;
+    warnings.iter().for_each(|warning| output::warn(warning));
+    let done = match outcome {
+        InstallOutcome::Installed => "Installed",
+        InstallOutcome::Upgraded => "Upgraded to",
+        InstallOutcome::Unchanged => "Already installed:",
+    };
+    let is_enabling = enable && (!status.enabled || !matches!(status.state, State::Running | State::Idle));
+    if is_enabling {
+        output::note(&format!("{done} {}.", show::title(&status)));
+        status = client.ask_quietly(Call::post(&["mods", &status.id, "enable"])).await?;
+    }
+    tell(if is_enabling { "Enabled" } else { done }, &status);
+    if is_enabling || allows_more || !status.enabled {
+        tell_permissions(&status);
+    }
+    if !status.enabled {
+        output::note(&format!("Start it with `modhost enable {}`.", status.id));
+    }
+    if client.global.json {
+        output::json(&json!(Installed { status, outcome, warnings }).to_string());
+    }
+    Ok(())
+}
+
+async fn change(client: &Client<'_>, done: &str, call: Call) -> Outcome<Status> {
+    client.ask(call).await.inspect(|status| tell(done, status))
+}
+
+fn tell(done: &str, status: &Status) {
+    let now = match (status.state, status.pids.as_slice()) {
+        (State::Disabled, _) => String::new(),
+        (State::Stopped, _) => "; no host is running, so it starts with `modhost serve`".into(),
+        (state, []) => format!(": {}", state.name()),
+        (state, pids) => format!(": {}, pid {}", state.name(), show::joined(pids)),
+    };
+    output::note(&format!("{done} {}{now}.", show::title(status)));
+}
+
+fn tell_permissions(status: &Status) {
+    output::note(&format!("It may {}.", output::one_line(&show::abilities(status).join("; "))));
+    for gap in &status.sandbox.unenforced {
+        output::warn(&format!("on this kernel it could also {gap}"));
+    }
+}
+
+async fn uninstall(client: &Client<'_>, id: &str, purge: bool) -> Outcome {
+    let call = Call::new(Method::DELETE, &["mods", id]).query("purge", Some(purge));
+    let Uninstalled { id, purged, warnings } = client.ask(call).await?;
+    let rest = if purged { "are deleted" } else { "are kept; --purge deletes them" };
+    output::note(&format!("Uninstalled {id}. Its settings, secrets and data {rest}."));
+    warnings.iter().for_each(|warning| output::warn(warning));
+    Ok(())
+}
+
+async fn reload(client: &Client<'_>, allows_more: bool) -> Outcome {
+    #[derive(Deserialize)]
+    struct Report {
+        mods: Vec<Reloaded>,
+    }
+
+    let call = Call::post(&["reload"]).json(&json!({"allowNewPermissions": allows_more}));
+    let Report { mods } = client.show(call, |Report { mods }| print_outcomes(mods)).await?;
+    mods.iter().flat_map(|one| &one.warnings).for_each(|warning| output::warn(warning));
+    let failures: Vec<_> =
+        mods.iter().filter_map(|one| Some(format!("{}: {}", one.id, one.error.as_ref()?))).collect();
+    if failures.is_empty() {
+        return Ok(());
+    }
+    let message =
+        format!("{} of {} drop-ins were not taken up\n{}", failures.len(), mods.len(), failures.join("\n"));
+    Err(Code::InvalidPackage
+        .because(message)
+        .fix("what was installed before serves on; correct them and reload")
+        .into())
+}
+
+fn print_outcomes(mods: &[Reloaded]) {
+    if mods.is_empty() {
+        return output::note("There are no drop-ins in the root's mods/ folder.");
+    }
+    let mut table = Table::with_header(&["ID", "OUTCOME"]);
+    for Reloaded { id, outcome, .. } in mods {
+        let style = match outcome {
+            DropInOutcome::Failed => BAD,
+            DropInOutcome::Unchanged => DIM,
+            _ => GOOD,
+        };
+        table.row([id.into(), Cell::styled(show::word(outcome), style)]);
+    }
+    table.print("");
+}

@@ -1,0 +1,102 @@
+//! Arguments in, tables and hints out. Every command but `serve` and `dev` is a client of the operator API.
+
+mod args;
+mod client;
+mod dev;
+mod inspect;
+mod lifecycle;
+mod logs;
+mod output;
+mod serve;
+mod show;
+mod table;
+mod tools;
+mod values;
+
+use std::{env, io::IsTerminal, path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, error::ErrorKind};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt};
+
+use self::{
+    args::{Cli, Command, Global},
+    client::Client,
+};
+use crate::{error::Code, http::ErrorBody};
+
+/// An error from this process or from the API.
+type Outcome<T = ()> = Result<T, ErrorBody>;
+
+/// Runs the command in this process's arguments.
+pub fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    let mut runtime = match command {
+        Command::Serve { .. } | Command::Dev { .. } if global.host.is_some() => {
+            usage_error("--host names a running host, and this command starts one; use --listen")
+        }
+        Command::Serve { .. } | Command::Dev { .. } => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = match runtime.enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(run(&global, command));
+            // Nothing that is left matters, and a read of standard input may never end.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(Code::Internal.because(format!("cannot start: {error}")).into()),
+    };
+    outcome.map_or_else(|error| output::report(&error, global.json), |()| ExitCode::SUCCESS)
+}
+
+async fn run(global: &Global, command: Command) -> Outcome {
+    let client = Client::new(global);
+    let outcome = match command {
+        Command::Serve { listen } => serve::run(global, listen).await,
+        Command::Dev { dir, listen } => dev::run(global, &dir, listen).await,
+        Command::Lifecycle(verb) => lifecycle::run(&client, verb).await,
+        Command::Inspect(verb) => inspect::run(&client, verb).await,
+        Command::Settings(verb) => values::settings(&client, verb).await,
+        Command::Secrets(verb) => values::secrets(&client, verb).await,
+        Command::Tools => tools::list(&client).await,
+        Command::Call { id, tool, arguments } => tools::call(&client, &id, &tool, arguments).await,
+    };
+    client.close().await;
+    outcome
+}
+
+impl Global {
+    fn root(&self) -> crate::error::Result<PathBuf> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let data = || {
+            variable("XDG_DATA_HOME")
+                .filter(|path| path.is_absolute())
+                .or(Some(env::home_dir()?.join(".local/share")))
+        };
+        let root =
+            self.root.clone().or_else(|| variable("MODHOST_ROOT")).or_else(|| Some(data()?.join("modhost")));
+        root.ok_or_else(|| {
+            Code::InvalidConfig
+                .because("there is no home folder to keep the root in")
+                .fix("name one with --root")
+        })
+    }
+}
+
+fn usage_error(message: &str) -> ! {
+    Cli::command().error(ErrorKind::ArgumentConflict, message).exit()
+}
+
+/// Only the host's own events: a dependency's debug lines may hold secrets.
+fn log_to_stderr(level: Level) {
+    let has_colour = std::io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_ansi(has_colour);
+    let filter = Targets::new().with_target("modhost", level);
+    _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(filter).with(lines.log_internal_errors(false)),
+    );
+}

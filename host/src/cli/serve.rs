@@ -1,0 +1,132 @@
+//! `modhost serve`: a host on a listener, until it is told to stop.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use axum::serve::ListenerExt;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinHandle,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Outcome, args::Global, output};
+use crate::{
+    config::Config,
+    error::{Code, Result},
+    host::{self, Host},
+    process,
+};
+
+/// Once the mods have stopped, answers get this long to reach slow clients.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
+const BACKLOG: u32 = 4096;
+
+pub async fn run(global: &Global, listen: Option<SocketAddr>) -> Outcome {
+    let mut config = Config::load(global.root()?)?;
+    config.listen = listen.unwrap_or(config.listen);
+    super::log_to_stderr(config.log_level);
+    let mut signals = Signals::listen()?;
+    let served = tokio::select! {
+        served = Served::start(config) => served?,
+        () = signals.next() => return Ok(()),
+    };
+    if global.json {
+        output::json(&serde_json::json!({"url": served.url, "pid": std::process::id()}).to_string());
+    }
+    tracing::info!(
+        "listening on {}, with the root {}",
+        served.url,
+        served.host.operator().base.root.path().display()
+    );
+    signals.next().await;
+    tracing::info!("shutting down");
+    served.stop(&mut signals).await
+}
+
+pub struct Served {
+    pub host: Host,
+    pub url: String,
+    stop_accepting: CancellationToken,
+    server: JoinHandle<std::io::Result<()>>,
+}
+
+impl Served {
+    pub async fn start(config: Config) -> Result<Self> {
+        process::raise_descriptor_limit();
+        // The lock first: a second host should hear of the first, not of a busy port.
+        let (root, lock) = host::claim(&config.root).await?;
+        let (listener, address) = bind(config.listen).map_err(|error| {
+            Code::InvalidConfig
+                .because(format!("cannot listen on {}: {error}", config.listen))
+                .fix("choose another address with --listen")
+        })?;
+        if !address.ip().is_loopback() {
+            tracing::warn!(
+                "{address} is reachable from other machines, and tokens travel unencrypted; put TLS in front of it"
+            );
+        }
+        let url = format!("http://{}", reachable(address));
+        let host = Host::builder(config).served_at(&url).start_in(root, lock).await?;
+        let stop_accepting = CancellationToken::new();
+        let server = axum::serve(
+            listener.tap_io(|stream| _ = stream.set_nodelay(true)),
+            host.router().into_make_service(),
+        )
+        .with_graceful_shutdown(stop_accepting.clone().cancelled_owned());
+        Ok(Self { host, url, stop_accepting, server: tokio::spawn(server.into_future()) })
+    }
+
+    /// A second signal ends it at once, and the mods with it.
+    pub async fn stop(self, signals: &mut Signals) -> Outcome {
+        self.stop_accepting.cancel();
+        let orderly = async {
+            self.host.shutdown().await;
+            _ = tokio::time::timeout(LAST_ANSWERS, self.server).await;
+        };
+        tokio::select! {
+            () = orderly => Ok(()),
+            () = signals.next() => Err(Code::Internal.because("stopped at once by a second signal; the mods were killed").into()),
+        }
+    }
+}
+
+/// `SIGTERM` and `SIGINT`.
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let listen = |kind| {
+            signal(kind).map_err(|error| Code::Internal.because(format!("cannot handle signals: {error}")))
+        };
+        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let bound = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, bound))
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    address
+}

@@ -1,0 +1,70 @@
+//! `modhost tools` and `modhost call`.
+
+use std::io::{self, Read};
+
+use modhost_protocol::{messages::ToolReply, text};
+use serde::Deserialize;
+
+use super::{
+    Outcome,
+    client::{Call, Client},
+    output,
+    table::{Cell, Table},
+};
+use crate::{
+    error::{Code, Error},
+    operator::ListedTool,
+};
+
+pub async fn list(client: &Client<'_>) -> Outcome {
+    #[derive(Deserialize)]
+    struct Tools {
+        tools: Vec<ListedTool>,
+    }
+
+    let print = |Tools { tools }: &Tools| {
+        if tools.is_empty() {
+            return output::note("No enabled mod has registered a tool.");
+        }
+        let mut table = Table::with_header(&["MOD", "TOOL", "DESCRIPTION"]);
+        for tool in tools {
+            table.row(
+                [&*tool.mod_id, &tool.name, tool.description.lines().next().unwrap_or_default()]
+                    .map(Cell::from),
+            );
+        }
+        table.print("");
+    };
+    client.show(Call::get(&["tools"]), print).await.map(drop)
+}
+
+pub async fn call(client: &Client<'_>, id: &str, tool: &str, mut arguments: String) -> Outcome {
+    if arguments == "-" {
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).map_err(|why| Error::invalid_json("standard input", &why))?;
+        arguments = text::decode(&bytes).map_err(|why| Error::invalid_json("standard input", &why))?;
+    }
+    let call = Call::post(&["mods", id, "tools", tool]).body("application/json", arguments);
+    let reply: ToolReply = client.show(call, print_reply).await?;
+    if reply.is_error == Some(true) {
+        return Err(Code::ModError.because(format!("the tool `{tool}` reported an error")).into());
+    }
+    Ok(())
+}
+
+fn print_reply(reply: &ToolReply) {
+    #[derive(Deserialize)]
+    struct Text {
+        text: String,
+    }
+
+    if let Some(value) = reply.json.as_ref().or(reply.structured_content.as_ref()) {
+        return output::json(value.as_str());
+    }
+    for block in reply.content.iter().flatten() {
+        match block.parse() {
+            Ok(Text { text }) => output::print(output::plain(&text)),
+            Err(_) => output::json(block.as_str()),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! `modhost settings` and `modhost secrets`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    io::{self, IsTerminal, Read},
+};
+
+use axum::http::Method;
+use modhost_protocol::{
+    RawJson,
+    text::{self, nearest, shorten},
+};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{
+    Outcome,
+    args::{OneMod, OneValue, Secrets, Settings},
+    client::{Call, Client},
+    output::{self, CAUTION, DIM, GOOD},
+    table::{Cell, Table},
+};
+use crate::{
+    error::{Code, Result},
+    operator::SecretInfo,
+};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+#[derive(Deserialize)]
+struct SettingList {
+    settings: BTreeMap<String, RawJson>,
+    schemas: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct SecretList {
+    secrets: Vec<SecretInfo>,
+}
+
+pub async fn settings(client: &Client<'_>, verb: Settings) -> Outcome {
+    match verb {
+        Settings::List(OneMod { id }) => {
+            client.show(Call::get(&["mods", &id, "settings"]), print_settings).await.map(drop)
+        }
+        Settings::Get(OneValue { id, key }) => {
+            let print = |value: &RawJson| match value.parse::<String>() {
+                Ok(text) => output::print(output::plain(&text)),
+                Err(_) => output::json(value.as_str()),
+            };
+            client.show(Call::get(&["mods", &id, "settings", &key]), print).await.map(drop)
+        }
+        Settings::Set { at: OneValue { id, key }, value } => {
+            let stored: RawJson = client
+                .ask(Call::new(Method::PUT, &["mods", &id, "settings", &key]).body(TEXT, value))
+                .await?;
+            output::note(&format!("Set {key} of {id} to {}.", shorten(stored.as_str(), 200)));
+            if let Ok(SettingList { schemas, .. }) =
+                client.ask_quietly(Call::get(&["mods", &id, "settings"])).await
+            {
+                warn_of_misspelling(&key, schemas.keys().map(String::as_str).collect());
+            }
+            Ok(())
+        }
+        Settings::Unset(at) => delete(client, "settings", &at).await,
+    }
+}
+
+pub async fn secrets(client: &Client<'_>, verb: Secrets) -> Outcome {
+    match verb {
+        Secrets::List(OneMod { id }) => {
+            client.show(Call::get(&["mods", &id, "secrets"]), print_secrets).await.map(drop)
+        }
+        Secrets::Set { mistaken, .. } if !mistaken.is_empty() => super::usage_error(
+            "a secret is not given as an argument, which other users and the shell's history can see; \
+             leave it out to be asked for it, or pipe it in",
+        ),
+        Secrets::Set { at: OneValue { id, key }, .. } => {
+            let call = Call::new(Method::PUT, &["mods", &id, "secrets", &key]).body(TEXT, read_secret(&key)?);
+            client.ask::<IgnoredAny>(call).await?;
+            output::note(&format!("Set the secret {key} of {id}."));
+            if let Ok(SecretList { secrets }) = client.ask_quietly(Call::get(&["mods", &id, "secrets"])).await
+            {
+                warn_of_misspelling(
+                    &key,
+                    secrets.iter().filter(|secret| !secret.set).map(|secret| &*secret.key).collect(),
+                );
+            }
+            Ok(())
+        }
+        Secrets::Clear(at) => delete(client, "secrets", &at).await,
+        Secrets::RotateKey => rotate_key(client).await,
+    }
+}
+
+async fn delete(client: &Client<'_>, kind: &str, OneValue { id, key }: &OneValue) -> Outcome {
+    #[derive(Deserialize)]
+    struct Deleted {
+        existed: bool,
+    }
+
+    let Deleted { existed } = client.ask(Call::new(Method::DELETE, &["mods", id, kind, key])).await?;
+    output::note(&if existed {
+        format!("Deleted {key} of {id}.")
+    } else {
+        format!("{key} of {id} had no stored value.")
+    });
+    Ok(())
+}
+
+async fn rotate_key(client: &Client<'_>) -> Outcome {
+    #[derive(Deserialize)]
+    struct Rotated {
+        secrets: usize,
+        location: String,
+    }
+
+    let key = env::var("MODHOST_NEW_MASTER_KEY").ok().filter(|key| !key.is_empty());
+    let Rotated { secrets, location } =
+        client.ask(Call::post(&["secrets", "rotate-key"]).json(&json!({"key": key}))).await?;
+    output::note(&format!("Secrets now encrypted under the new key: {secrets}."));
+    output::note(&match location.as_str() {
+        "MODHOST_MASTER_KEY" => "Put the new key in MODHOST_MASTER_KEY before the next start.".into(),
+        _ => format!("It is in {location}. Back it up; a backup of the store from before needs the old key."),
+    });
+    Ok(())
+}
+
+/// Any key may be set, so a slip would otherwise pass unseen.
+fn warn_of_misspelling(key: &str, declared: Vec<&str>) {
+    if let Some(near) = nearest(key, declared.iter().copied()).filter(|_| !declared.contains(&key)) {
+        output::warn(&format!("the mod declares `{near}`; did you mean that?"));
+    }
+}
+
+fn read_secret(key: &str) -> Result<String> {
+    let refuse = |why: String| Code::InvalidArguments.because(format!("the secret was not set: {why}"));
+    let secret = if io::stdin().is_terminal() {
+        rpassword::prompt_password(format!("Value for {} (hidden): ", output::one_line(key)))
+            .map_err(|why| refuse(why.to_string()))?
+    } else {
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).map_err(|why| refuse(why.to_string()))?;
+        let text = match bytes.as_slice() {
+            // As PowerShell redirects it.
+            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => text::decode(&bytes).ok(),
+            _ => String::from_utf8(bytes).ok(),
+        };
+        let text = text.ok_or_else(|| refuse("it is not text".into()).fix("encode binary data as base64"))?;
+        let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+        text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into()
+    };
+    if secret.is_empty() {
+        return Err(
+            refuse("no value was given".into()).fix("pipe one in; `modhost secrets clear` deletes a secret")
+        );
+    }
+    Ok(secret)
+}
+
+fn print_settings(SettingList { settings, schemas }: &SettingList) {
+    let keys: BTreeSet<_> = settings.keys().chain(schemas.keys()).collect();
+    if keys.is_empty() {
+        return output::note("It has no settings.");
+    }
+    let mut table = Table::with_header(&["KEY", "VALUE", "ABOUT"]);
+    for key in keys {
+        let value =
+            settings.get(key).map_or(Cell::styled("unset", DIM), |value| shorten(value.as_str(), 60).into());
+        let about =
+            schemas.get(key).and_then(|schema| schema["title"].as_str().or(schema["description"].as_str()));
+        table.row([key.into(), value, about.unwrap_or_default().into()]);
+    }
+    table.print("");
+}
+
+fn print_secrets(SecretList { secrets }: &SecretList) {
+    if secrets.is_empty() {
+        return output::note("It has no secrets.");
+    }
+    let mut table = Table::with_header(&["KEY", "STATE", "ABOUT"]);
+    for secret in secrets {
+        let state = match (secret.set, secret.required) {
+            (true, _) => Cell::styled("set", GOOD),
+            (_, true) => Cell::styled("needed", CAUTION),
+            _ => Cell::styled("unset", DIM),
+        };
+        table.row([Cell::from(&secret.key), state, secret.description.as_deref().unwrap_or_default().into()]);
+    }
+    table.print("");
+}

@@ -1,0 +1,59 @@
+use serde::{Deserialize, Serialize};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The `[limits]` table. Past a limit the answer is quick, and names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Limits {
+    /// A request's body.
+    pub body_bytes: usize,
+    /// One message between the host and a mod.
+    pub message_bytes: usize,
+    /// Calls in flight or held, for each mod.
+    pub calls: usize,
+    /// The bodies of those calls together.
+    pub call_bytes: usize,
+    /// Routes, for each mod.
+    pub routes: usize,
+    /// Tools, for each mod.
+    pub tools: usize,
+    /// A manifest.
+    pub manifest_bytes: usize,
+    /// One setting's value, as JSON.
+    pub setting_bytes: usize,
+    /// One secret.
+    pub secret_bytes: usize,
+    /// Settings and secrets, for each mod.
+    pub keys: usize,
+    /// A longer log line is cut.
+    pub log_line_bytes: usize,
+    /// The log that is kept, for each mod.
+    pub log_bytes: usize,
+    /// A package, unpacked.
+    pub package_bytes: u64,
+    /// Files, folders and links in a package.
+    pub package_entries: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_bytes: 16 * MIB,
+            message_bytes: 32 * MIB,
+            calls: 4096,
+            call_bytes: 256 * MIB,
+            routes: 1000,
+            tools: 1000,
+            manifest_bytes: MIB,
+            setting_bytes: MIB,
+            secret_bytes: 64 * KIB,
+            keys: 100_000,
+            log_line_bytes: 16 * KIB,
+            log_bytes: 16 * MIB,
+            package_bytes: 2048 * MIB as u64,
+            package_entries: 200_000,
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Reads the configuration in its order: defaults, `modhost.toml`, `MODHOST_*`.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    net::{SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+};
+
+use figment::{
+    Figment,
+    providers::{Env, Format, Serialized, Toml},
+};
+use modhost_protocol::{
+    ModId,
+    manifest::Policy,
+    text::{self, excerpt, nearest},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{Config, Limits, Overrides};
+use crate::{
+    error::{Code, Error, IoContext, Result},
+    files,
+    root::CONFIG_FILE,
+};
+
+const PREFIX: &str = "MODHOST_";
+const SCALAR_KEYS: [&str; 8] = [
+    "base_url",
+    "database_url",
+    "keeper",
+    "listen",
+    "log_level",
+    "master_key_source",
+    "sandbox",
+    "webhook_url",
+];
+
+impl Config {
+    /// The defaults, then `modhost.toml` in the root, then the `MODHOST_*` variables.
+    ///
+    /// An error lists all that is wrong with them, each with its place and its fix.
+    pub fn load(root: impl Into<PathBuf>) -> Result<Self, Error> {
+        let mut config = Self::new(root);
+        let mut reader = Reader::new(&config.root.join(CONFIG_FILE))?;
+        config.base_url = reader.parse("base_url", http_url);
+        config.webhook_url = reader.parse("webhook_url", http_url);
+        config.database_url = reader.parse("database_url", postgres_url);
+        config.keeper = reader.get("keeper", "the path of a modhost binary");
+        config.listen = reader.parse("listen", Self::parse_listen).unwrap_or(config.listen);
+        config.log_level = reader.parse("log_level", log_level).unwrap_or(config.log_level);
+        config.sandbox = reader.get("sandbox", SANDBOX_CHOICES).unwrap_or_default();
+        config.master_key_source =
+            reader.get("master_key_source", r#""file" or "keyring""#).unwrap_or_default();
+        config.limits = reader.limits();
+        config.mods = reader.mods();
+        config.master_key = env::var_os("MODHOST_MASTER_KEY")
+            .filter(|key| !key.is_empty())
+            .map(|key| key.to_string_lossy().into_owned().into());
+        if reader.problems.is_empty() { Ok(config) } else { Err(invalid(&reader.problems.join("\n"))) }
+    }
+
+    /// `ADDRESS:PORT` or `NAME:PORT`; a port alone is on loopback.
+    pub(crate) fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+        let addresses = match text.strip_prefix(':').unwrap_or(text).parse::<u16>() {
+            Ok(port) => ("127.0.0.1", port).to_socket_addrs(),
+            Err(_) => text.to_socket_addrs(),
+        };
+        let address = addresses.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        address.ok_or_else(|| r#"an address and a port, as in "127.0.0.1:7420""#.into())
+    }
+}
+
+const SANDBOX_CHOICES: &str = r#""auto", "required" or "off""#;
+
+struct Reader {
+    file: String,
+    variables: Figment,
+    merged: Figment,
+    problems: Vec<String>,
+}
+
+impl Reader {
+    fn new(path: &Path) -> Result<Self> {
+        let file = path.display().to_string();
+        // Whoever opens the root reports a root that is no folder.
+        let bytes =
+            if path.exists() { files::unless_missing(fs::read(path)).cannot("read", path)? } else { None };
+        let toml = text::decode(&bytes.unwrap_or_default())
+            .map_err(|why| invalid(&format!("{file}: {why}\n  fix: save it as UTF-8")))?;
+        let written = Figment::from(Toml::string(&toml));
+        let top: Map<String, Value> = written.extract().map_err(|error| {
+            invalid(&format!(
+                "{file}: {}\n  fix: correct the TOML there",
+                without_quoted_line(&error.kind.to_string())
+            ))
+        })?;
+        let variables = Figment::from(known_variables());
+        let merged =
+            Figment::from(Serialized::default("limits", Limits::default())).merge(written).merge(&variables);
+        let mut reader = Self { file, variables, merged, problems: Vec::new() };
+        reader.refuse_unknown("", &top, &[&SCALAR_KEYS[..], &["limits", "mods"]].concat());
+        Ok(reader)
+    }
+
+    fn get<T: DeserializeOwned>(&mut self, key: &str, expected: &str) -> Option<T> {
+        let value = self.merged.find_value(key).ok()?;
+        value
+            .deserialize()
+            .map_err(|_| self.refuse(key, "this value is not allowed", &format!("write {expected}")))
+            .ok()
+    }
+
+    /// `parse` fails with what it expects. The value is never quoted, since it may hold a password.
+    fn parse<T>(&mut self, key: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
+        let text = match self.get(key, "a string")? {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let refuse = |expected| self.refuse(key, "this value is not allowed", &format!("write {expected}"));
+        parse(text.trim()).map_err(refuse).ok()
+    }
+
+    fn limits(&mut self) -> Limits {
+        let Some(table) = self.get("limits", "a table, as in [limits]") else { return Limits::default() };
+        let names = limit_names();
+        self.refuse_unknown("limits.", &table, &names.iter().map(String::as_str).collect::<Vec<_>>());
+        for name in names {
+            self.get::<std::num::NonZeroUsize>(
+                &format!("limits.{name}"),
+                "a whole number from 1 up, with no unit",
+            );
+        }
+        self.merged.extract_inner("limits").unwrap_or_default()
+    }
+
+    fn mods(&mut self) -> BTreeMap<ModId, Overrides> {
+        let tables: Map<String, Value> = self.get("mods", "tables, as in [mods.notes]").unwrap_or_default();
+        tables.into_iter().filter_map(|(id, table)| self.overrides(&id, table)).collect()
+    }
+
+    fn overrides(&mut self, id: &str, mut policy: Value) -> Option<(ModId, Overrides)> {
+        let key = format!("mods.{}", excerpt(id));
+        let id = id
+            .parse::<ModId>()
+            .map_err(|why| self.refuse(&key, &why.to_string(), "use the mod's id"))
+            .ok()?;
+        policy.as_object_mut().and_then(|table| table.remove("sandbox"));
+        for mut diagnostic in Policy::default().apply(&self.file, &policy) {
+            diagnostic.field = format!("{key}.{}", diagnostic.field).trim_end_matches('.').into();
+            self.problems.push(diagnostic.to_string());
+        }
+        Some((id, Overrides { sandbox: self.get(&format!("{key}.sandbox"), SANDBOX_CHOICES), policy }))
+    }
+
+    /// A misspelt key is an error, because `databse_url` would otherwise start a host on an empty store.
+    fn refuse_unknown(&mut self, prefix: &str, table: &Map<String, Value>, known: &[&str]) {
+        for key in table.keys().filter(|key| !known.contains(&key.as_str())) {
+            let fix = match nearest(key, known.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("remove it; the keys are {}", known.join(", ")),
+            };
+            self.refuse(&format!("{prefix}{}", excerpt(key)), "there is no such key", &fix);
+        }
+    }
+
+    fn refuse(&mut self, key: &str, why: &str, fix: &str) {
+        let place = match self.variables.find_value(key) {
+            Ok(value) if value.as_dict().is_none() => {
+                format!("{PREFIX}{}", key.replace('.', "_").to_uppercase())
+            }
+            _ => format!("{}: {key}", self.file),
+        };
+        self.problems.push(format!("{place}: {why}\n  fix: {fix}"));
+    }
+}
+
+/// Others share the prefix, such as `MODHOST_ROOT`. An empty variable counts as unset.
+fn known_variables() -> Env {
+    let limits = limit_names();
+    Env::prefixed(PREFIX).filter_map(move |name| {
+        env::var_os(format!("{PREFIX}{name}")).filter(|value| !value.is_empty())?;
+        let name = name.as_str().to_ascii_lowercase();
+        match name.strip_prefix("limits_").map(|limit| limit.trim_start_matches('_')) {
+            Some(limit) => {
+                limits.iter().any(|known| known == limit).then(|| format!("limits.{limit}").into())
+            }
+            None => SCALAR_KEYS.contains(&name.as_str()).then(|| name.into()),
+        }
+    })
+}
+
+fn limit_names() -> Vec<String> {
+    let defaults = serde_json::json!(Limits::default());
+    defaults.as_object().into_iter().flat_map(Map::keys).cloned().collect()
+}
+
+/// The parser quotes the faulty line, which may hold a password.
+fn without_quoted_line(error: &str) -> String {
+    let is_quote =
+        |line: &&str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
+    error.lines().filter(|line| !line.is_empty() && !is_quote(line)).collect::<Vec<_>>().join(": ")
+}
+
+fn invalid(problems: &str) -> Error {
+    Code::InvalidConfig.because(format!("the configuration is invalid\n{problems}"))
+}
+
+fn http_url(text: &str) -> Result<String, String> {
+    let is_http = reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    if is_http { Ok(text.into()) } else { Err("a URL that starts with http:// or https://".into()) }
+}
+
+fn postgres_url(text: &str) -> Result<String, String> {
+    if reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "postgres" | "postgresql")) {
+        return Ok(text.into());
+    }
+    Err("a URL like postgres://USER:PASSWORD@HOST/DATABASE, or leave it out for SQLite in the root".into())
+}
+
+fn log_level(text: &str) -> Result<tracing::Level, String> {
+    text.parse().map_err(|_| r#""error", "warn", "info", "debug" or "trace""#.into())
+}

@@ -1,0 +1,124 @@
+//! What an operator or an embedding application decides about a host.
+
+mod limits;
+mod load;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+pub use limits::Limits;
+use modhost_protocol::{ModId, manifest::Policy};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+
+/// How a host is set up. Start from [`Config::load`] or [`Config::new`], then change fields.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The folder that holds all state. It is made on first use.
+    pub root: PathBuf,
+    /// The address that mods are told the host has, where that is not the one it is served at.
+    pub base_url: Option<String>,
+    /// A `postgres://` URL. Without one, the store is SQLite in the root.
+    pub database_url: Option<String>,
+    /// Where the key that encrypts secrets is kept.
+    pub master_key_source: MasterKeySource,
+    /// How strictly mods are confined.
+    pub sandbox: Sandbox,
+    /// A URL that is sent a `POST` when a mod reaches `failed`.
+    pub webhook_url: Option<String>,
+    /// A `modhost` binary to start mods through, for a program that cannot call [`init`](crate::init).
+    pub keeper: Option<PathBuf>,
+    /// Bounds on what callers and mods may send.
+    pub limits: Limits,
+    pub(crate) listen: SocketAddr,
+    pub(crate) log_level: tracing::Level,
+    /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
+    pub(crate) master_key: Option<Zeroizing<String>>,
+    pub(crate) mods: BTreeMap<ModId, Overrides>,
+}
+
+/// Where the master key is kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum MasterKeySource {
+    /// `master.key` in the root.
+    #[default]
+    File,
+    /// The desktop's Secret Service.
+    Keyring,
+}
+
+/// How strictly a mod is confined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Sandbox {
+    /// As far as the kernel can; the status says what it cannot.
+    #[default]
+    Auto,
+    /// A mod does not start unless the kernel enforces every rule.
+    Required,
+    /// Not at all.
+    Off,
+}
+
+/// A `[mods.<id>]` table.
+#[derive(Clone)]
+pub(crate) struct Overrides {
+    sandbox: Option<Sandbox>,
+    /// Already checked against a policy.
+    policy: Value,
+}
+
+impl Config {
+    /// The defaults, with no file or variable read.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self {
+            root: root.into(),
+            base_url: None,
+            database_url: None,
+            master_key_source: MasterKeySource::default(),
+            sandbox: Sandbox::default(),
+            webhook_url: None,
+            keeper: None,
+            limits: Limits::default(),
+            listen: DEFAULT_LISTEN,
+            log_level: tracing::Level::INFO,
+            master_key: None,
+            mods: BTreeMap::new(),
+        }
+    }
+
+    /// A manifest's policy with the operator's overrides on top.
+    pub(crate) fn policy_for(&self, id: &ModId, declared: &Policy) -> Policy {
+        let mut policy = declared.clone();
+        if let Some(overrides) = self.mods.get(id) {
+            policy.apply("", &overrides.policy);
+        }
+        policy
+    }
+
+    pub(crate) fn sandbox_for(&self, id: &ModId) -> Sandbox {
+        self.mods.get(id).and_then(|overrides| overrides.sandbox).unwrap_or(self.sandbox)
+    }
+}
+
+/// URLs may hold passwords, so they are left out.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("root", &self.root)
+            .field("sandbox", &self.sandbox)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,284 @@
+//! Takes one call to an instance, and to the next if that one dies.
+//!
+//! - A call waits up to `holdMs` while an instance is coming.
+//! - One that cannot have been read is always delivered again; any other only if it is idempotent.
+//! - Its third delivery is its last, and is made alone, so that a call that kills the mod takes no other with it.
+
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use modhost_protocol::{
+    messages::ErrorData,
+    peer::{CallError, Fault},
+};
+use serde::Serialize;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{
+    Lane, LostCall, Outlook, Request, Seat, Ticket, lane::Counted, metrics::Outcome, not_enabled, seat::Pass,
+};
+use crate::{
+    error::{Code, Error, Result},
+    process::logs::ModLog,
+    runtime::Offer,
+};
+
+const MAX_DELIVERIES: u32 = 3;
+/// How long a write keeps out of the way of replays, one of which may be what crashed the mod.
+const YIELD_TO_REPLAYS: Duration = Duration::from_millis(500);
+
+/// A kind of call.
+pub(super) trait Call {
+    const METHOD: &str;
+    type Params: Serialize + Sync;
+    type Reply;
+
+    /// Fits the call to what an instance offers, or refuses it. It is asked again if the offer changes.
+    async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms>;
+
+    fn params(&self) -> &Self::Params;
+
+    /// For logs and crash records.
+    fn describe(&self) -> String;
+
+    /// An error is what is wrong with the mod's answer.
+    fn parse(result: Bytes) -> Result<Self::Reply, String>;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub is_idempotent: bool,
+    pub timeout: Duration,
+}
+
+struct Delivery<'a, C> {
+    lane: &'a Lane,
+    request: &'a Arc<Request>,
+    call: C,
+    aimed: Option<(Arc<Offer>, Terms)>,
+    /// Deliveries that ended with the instance.
+    losses: u32,
+    may_have_been_read: bool,
+    hold_deadline: Option<Instant>,
+    has_yielded: bool,
+    replaying: Option<Counted<'a>>,
+}
+
+impl Ticket {
+    pub(super) async fn deliver<C: Call>(mut self, request: &Arc<Request>, call: C) -> Result<C::Reply> {
+        let (lane, aimed, hold_deadline, replaying) = (&*self.lane, None, None, None);
+        let delivery = Delivery {
+            lane,
+            request,
+            call,
+            aimed,
+            losses: 0,
+            may_have_been_read: false,
+            hold_deadline,
+            has_yielded: false,
+            replaying,
+        };
+        let reply = delivery.run().await;
+        self.outcome = reply.as_ref().map_or_else(Outcome::of, |_| Outcome::Ok);
+        reply
+    }
+}
+
+impl<C: Call> Delivery<'_, C> {
+    async fn run(mut self) -> Result<C::Reply> {
+        loop {
+            let seat = match self.least_loaded() {
+                Some(seat) => seat,
+                None => self.hold().await?,
+            };
+            let terms = self.aim(seat.instance.offer.load_full()).await?;
+            if !terms.is_idempotent
+                && self.losses == 0
+                && self.lane.replays.load(SeqCst) > 0
+                && !self.has_yielded
+            {
+                self.yield_to_replays().await;
+                continue;
+            }
+            let Some(_pass) = self.enter(&seat, terms).await? else { continue };
+            if self.losses > 0 {
+                self.lane.metrics().replays.inc();
+            }
+            let calling = seat.instance.peer.call(C::METHOD, self.call.params(), Some(self.request.clone()));
+            let log = &seat.instance.log.of_mod;
+            match timeout(terms.timeout, calling).await.map_err(|_| self.timed_out(terms, log))? {
+                Ok(result) => {
+                    return C::parse(result)
+                        .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log));
+                }
+                Err(CallError::Remote(fault)) => return Err(self.answered_with(&fault, log)),
+                Err(error @ CallError::Malformed(_)) => return Err(self.failed(&error.to_string(), log)),
+                Err(CallError::TooLarge(limit)) => {
+                    let message = format!(
+                        "the call would be longer on the wire than {limit} bytes (limits.message_bytes)"
+                    );
+                    return Err(Code::TooLarge.because(message).fix("send less"));
+                }
+                Err(CallError::NotSent) => {}
+                Err(CallError::Unread) => self.lost(&seat, true)?,
+                Err(CallError::Lost) => {
+                    self.may_have_been_read = true;
+                    self.lost(&seat, terms.is_idempotent)?;
+                }
+            }
+        }
+    }
+
+    fn least_loaded(&self) -> Option<Arc<Seat>> {
+        let view = self.lane.view.load();
+        let open = view.seats.iter().filter_map(|seat| Some((seat.load()?, seat)));
+        open.min_by_key(|(load, _)| *load).map(|(_, seat)| Arc::clone(seat))
+    }
+
+    async fn hold(&mut self) -> Result<Arc<Seat>> {
+        let (lane, mut held) = (self.lane, None);
+        loop {
+            let changed = pin!(lane.changed.notified());
+            if let Some(seat) = self.least_loaded() {
+                return Ok(seat);
+            }
+            let view = lane.view.load_full();
+            match &view.outlook {
+                Outlook::Closed => return Err(not_enabled(lane.id.as_str())),
+                Outlook::Unavailable(error) => return Err(error.clone()),
+                // A call that would be refused wakes nothing.
+                Outlook::OnDemand(offer) => drop(self.aim(Arc::clone(offer)).await?),
+                Outlook::Coming => {}
+            }
+            if held.is_none() {
+                lane.metrics().holds.inc();
+                held = Some(Counted::new(&lane.held, None));
+            }
+            if matches!(view.outlook, Outlook::OnDemand(_)) {
+                lane.wanted.notify_one();
+            }
+            let deadline = *self.hold_deadline.get_or_insert_with(|| Instant::now() + view.timeouts.hold);
+            timeout_at(deadline, changed).await.map_err(|_| {
+                let limit = view.timeouts.hold.as_millis();
+                unavailable(lane, &format!("no instance was ready within {limit} ms (timeouts.holdMs)"))
+            })?;
+        }
+    }
+
+    async fn aim(&mut self, offer: Arc<Offer>) -> Result<Terms> {
+        if let Some((aimed_at, terms)) = &self.aimed
+            && Arc::ptr_eq(aimed_at, &offer)
+        {
+            return Ok(*terms);
+        }
+        let default_timeout = self.lane.view.load().timeouts.call;
+        let terms = self.call.aim(&offer, default_timeout).await?;
+        self.aimed = Some((offer, terms));
+        Ok(terms)
+    }
+
+    async fn yield_to_replays(&mut self) {
+        let deadline = Instant::now() + YIELD_TO_REPLAYS;
+        self.has_yielded = true;
+        self.hold_deadline = None;
+        loop {
+            let changed = pin!(self.lane.changed.notified());
+            if self.lane.replays.load(SeqCst) == 0 || timeout_at(deadline, changed).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// `None` if the seat no longer takes calls.
+    async fn enter<'s>(&mut self, seat: &'s Seat, terms: Terms) -> Result<Option<Pass<'s>>> {
+        let alone = self.losses + 1 == MAX_DELIVERIES;
+        if !alone && let Some(pass) = seat.try_enter() {
+            return Ok(Some(pass));
+        }
+        // An instance was ready, so this wait is not a hold, and the next hold starts afresh.
+        self.hold_deadline = None;
+        let patience = terms.timeout.max(self.lane.view.load().timeouts.hold);
+        let busy = |_| {
+            unavailable(self.lane, "it is busy with calls that are delivered one at a time after crashes")
+        };
+        timeout(patience, seat.enter(alone)).await.map_err(busy)
+    }
+
+    fn lost(&mut self, seat: &Seat, may_repeat: bool) -> Result<()> {
+        self.losses += 1;
+        self.hold_deadline = None;
+        seat.record_loss(LostCall {
+            call: self.call.describe(),
+            request_id: self.request.id.clone(),
+            delivery: self.losses,
+        });
+        let id = &self.lane.id;
+        if !may_repeat {
+            let message =
+                format!("`{id}` ended with this call in flight, so it may or may not have taken effect");
+            return Err(Code::OutcomeUnknown
+                .because(message)
+                .fix("check whether it did before you send it again"));
+        }
+        if self.losses == MAX_DELIVERIES && !self.may_have_been_read {
+            return Err(unavailable(self.lane, "it keeps crashing before it reads this call"));
+        }
+        if self.losses == MAX_DELIVERIES {
+            let message =
+                format!("`{id}` crashed each of the {MAX_DELIVERIES} times that it was given this call");
+            return Err(Code::OutcomeUnknown.because(message).fix(format!("see `modhost crashes {id}`")));
+        }
+        let lane = self.lane;
+        self.replaying.get_or_insert_with(|| Counted::new(&lane.replays, Some(&lane.changed)));
+        Ok(())
+    }
+
+    fn answered_with(&self, fault: &Fault, log: &ModLog) -> Error {
+        let data = fault.data().and_then(|data| serde_json::from_str::<ErrorData>(data.get()).ok());
+        match data.and_then(|data| data.status) {
+            Some(status @ 400..=499) => Code::ModRefused(status).because(log.clean(fault.message())),
+            _ => self.failed(fault.message(), log),
+        }
+    }
+
+    /// The detail is for the operator, not the caller.
+    fn failed(&self, detail: &str, log: &ModLog) -> Error {
+        let (id, request_id) = (&self.lane.id, &self.request.id);
+        log.note("error", &format!("{} failed: {detail}", self.call.describe()), Some(request_id));
+        Code::ModError
+            .because(format!("`{id}` failed to handle the call"))
+            .fix(format!("`modhost logs {id}` has the cause, under request {request_id}"))
+    }
+
+    fn timed_out(&self, terms: Terms, log: &ModLog) -> Error {
+        let late = format!("did not answer within {} ms", terms.timeout.as_millis());
+        log.note(
+            "warn",
+            &format!("{} {late}, and was cancelled", self.call.describe()),
+            Some(&self.request.id),
+        );
+        Code::Timeout
+            .because(format!("`{}` {late}", self.lane.id))
+            .fix("the limit is the call's own `timeoutMs`, or else the mod's `timeouts.callMs`")
+    }
+}
+
+fn unavailable(lane: &Lane, why: &str) -> Error {
+    let id = &lane.id;
+    Code::ModUnavailable
+        .because(format!("`{id}` is unavailable: {why}"))
+        .fix(format!("try again, or see `modhost show {id}`"))
+}
+
+/// Runs work whose cost follows a caller's input off the threads that serve other calls.
+pub(super) async fn aside_if_large<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    const LARGE: usize = 256 * 1024;
+    if bytes < LARGE { Ok(work()) } else { Ok(tokio::task::spawn_blocking(work).await?) }
+}

@@ -1,0 +1,199 @@
+//! One mod's share of the dispatcher: where its calls may go now, and how many it may have.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use modhost_protocol::{
+    ModId,
+    manifest::{Policy, Timeouts},
+};
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    Metrics, Seat,
+    metrics::{LaneMetrics, Outcome},
+};
+use crate::{
+    config::Limits,
+    error::{Code, Error, Result},
+    runtime::Offer,
+};
+
+pub struct Lane {
+    pub id: ModId,
+    pub(super) limits: Limits,
+    pub(super) view: ArcSwap<View>,
+    /// The view has changed, or the last replay has ended.
+    pub(super) changed: Notify,
+    pub(super) wanted: Notify,
+    /// Calls that wait for an instance.
+    pub(super) held: AtomicUsize,
+    /// Calls that were in flight at a crash, and are not yet answered.
+    pub(super) replays: AtomicUsize,
+    calls: AtomicUsize,
+    bytes: AtomicUsize,
+    born: Instant,
+    /// Since `born`.
+    last_call_ms: AtomicU64,
+    all_metrics: Arc<Metrics>,
+    /// Made on first use, so that a mod that is never called adds no series.
+    metrics: OnceLock<LaneMetrics>,
+}
+
+/// What the supervisor publishes.
+pub struct View {
+    pub seats: Vec<Arc<Seat>>,
+    /// What a call can expect while no seat takes it.
+    pub outlook: Outlook,
+    pub timeouts: Timeouts,
+    pub has_public_routes: bool,
+}
+
+#[derive(Clone)]
+pub enum Outlook {
+    /// Disabled, or not installed.
+    Closed,
+    Coming,
+    /// No process runs, and one is started for a call that this offer takes.
+    OnDemand(Arc<Offer>),
+    Unavailable(Error),
+}
+
+/// One call's place in the lane, from before its body is read until it is answered.
+pub struct Ticket {
+    pub(super) lane: Arc<Lane>,
+    bytes: usize,
+    began: Instant,
+    pub(super) outcome: Outcome,
+}
+
+impl Lane {
+    pub(super) fn new(id: ModId, limits: Limits, all_metrics: Arc<Metrics>) -> Self {
+        let closed = View {
+            seats: Vec::new(),
+            outlook: Outlook::Closed,
+            timeouts: Policy::default().timeouts,
+            has_public_routes: false,
+        };
+        Self {
+            id,
+            limits,
+            view: ArcSwap::from_pointee(closed),
+            changed: Notify::new(),
+            wanted: Notify::new(),
+            held: AtomicUsize::new(0),
+            replays: AtomicUsize::new(0),
+            calls: AtomicUsize::new(0),
+            bytes: AtomicUsize::new(0),
+            born: Instant::now(),
+            last_call_ms: AtomicU64::new(0),
+            all_metrics,
+            metrics: OnceLock::new(),
+        }
+    }
+
+    pub fn publish(&self, view: View) {
+        self.view.store(Arc::new(view));
+        self.changed.notify_waiters();
+    }
+
+    pub fn has_public_routes(&self) -> bool {
+        self.view.load().has_public_routes
+    }
+
+    /// Whether a call waits for an instance.
+    pub fn is_wanted(&self) -> bool {
+        self.held.load(SeqCst) > 0
+    }
+
+    /// Resolves when a call needs an idle mod. It may also resolve for one that has since given up.
+    pub async fn wanted(&self) {
+        self.wanted.notified().await;
+    }
+
+    /// When the last call ended, or now if one is open.
+    pub fn last_call(&self) -> Instant {
+        if self.calls.load(SeqCst) > 0 {
+            return Instant::now();
+        }
+        self.born + Duration::from_millis(self.last_call_ms.load(SeqCst))
+    }
+
+    pub fn admit(self: Arc<Self>) -> Result<Ticket> {
+        let is_full = self.calls.fetch_add(1, SeqCst) >= self.limits.calls;
+        let mut ticket = Ticket { lane: self, bytes: 0, began: Instant::now(), outcome: Outcome::Abandoned };
+        if is_full {
+            return Err(ticket.overloaded(&format!("{} calls (limits.calls)", ticket.lane.limits.calls)));
+        }
+        Ok(ticket)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !matches!(self.view.load().outlook, Outlook::Closed)
+    }
+
+    pub(super) fn metrics(&self) -> &LaneMetrics {
+        self.metrics.get_or_init(|| self.all_metrics.for_mod(&self.id))
+    }
+}
+
+impl Ticket {
+    /// Counts more of the call's body against the mod's share.
+    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+        let limits = self.lane.limits;
+        self.bytes += bytes;
+        if self.lane.bytes.fetch_add(bytes, SeqCst) + bytes > limits.call_bytes {
+            return Err(self.overloaded(&format!("{} bytes of calls (limits.call_bytes)", limits.call_bytes)));
+        }
+        Ok(())
+    }
+
+    /// Counts a call that ends before it is dispatched.
+    pub fn refuse(mut self, error: Error) -> Error {
+        self.outcome = Outcome::of(&error);
+        error
+    }
+
+    fn overloaded(&mut self, limit: &str) -> Error {
+        self.outcome = Outcome::Overloaded;
+        let message = format!("`{}` is at its limit of {limit} in flight or held", self.lane.id);
+        Code::Overloaded.because(message).fix("try again shortly")
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let (lane, now) = (&self.lane, Instant::now());
+        lane.metrics().count_call(self.outcome, now - self.began);
+        lane.last_call_ms.store((now - lane.born).as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
+        lane.bytes.fetch_sub(self.bytes, SeqCst);
+        lane.calls.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Keeps a count raised while it lives.
+pub(super) struct Counted<'a> {
+    count: &'a AtomicUsize,
+    at_zero: Option<&'a Notify>,
+}
+
+impl<'a> Counted<'a> {
+    pub fn new(count: &'a AtomicUsize, at_zero: Option<&'a Notify>) -> Self {
+        count.fetch_add(1, SeqCst);
+        Self { count, at_zero }
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        if self.count.fetch_sub(1, SeqCst) == 1 {
+            self.at_zero.into_iter().for_each(Notify::notify_waiters);
+        }
+    }
+}

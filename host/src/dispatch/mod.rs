@@ -1,0 +1,64 @@
+//! The one way in to a mod: holds, delivers, replays, times out and counts every call.
+//!
+//! A call reads the snapshot that the supervisor last published and goes to the socket. It touches no database,
+//! no lock that another mod's calls take, and not the supervisor's task.
+
+mod delivery;
+mod lane;
+mod metrics;
+mod request;
+mod route;
+mod seat;
+mod tool;
+
+use std::{collections::HashMap, sync::Arc};
+
+use arc_swap::ArcSwap;
+pub use lane::{Lane, Outlook, Ticket, View};
+pub use metrics::Metrics;
+use modhost_protocol::{ModId, text::excerpt};
+use parking_lot::Mutex;
+pub use request::Request;
+pub use route::RouteRequest;
+pub use seat::{LostCall, Seat};
+
+use crate::{
+    config::Limits,
+    error::{Code, Error, Result},
+};
+
+pub struct Dispatcher {
+    lanes: ArcSwap<HashMap<ModId, Arc<Lane>>>,
+    adding: Mutex<()>,
+    limits: Limits,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Dispatcher {
+    pub fn new(limits: Limits) -> Self {
+        Self { lanes: ArcSwap::default(), adding: Mutex::default(), limits, metrics: Arc::default() }
+    }
+
+    /// The lane of an enabled mod.
+    pub fn lane(&self, id: &str) -> Result<Arc<Lane>> {
+        let lanes = self.lanes.load();
+        lanes.get(id).filter(|lane| lane.is_open()).cloned().ok_or_else(|| not_enabled(id))
+    }
+
+    /// Adds closed lanes. The map is copied once for all of them.
+    pub fn add_lanes(&self, ids: impl IntoIterator<Item = ModId>) -> Vec<Arc<Lane>> {
+        let lane = |id| Arc::new(Lane::new(id, self.limits, Arc::clone(&self.metrics)));
+        let added: Vec<_> = ids.into_iter().map(lane).collect();
+        let _one_at_a_time = self.adding.lock();
+        let mut lanes = HashMap::clone(&self.lanes.load());
+        lanes.extend(added.iter().map(|lane| (lane.id.clone(), Arc::clone(lane))));
+        self.lanes.store(Arc::new(lanes));
+        added
+    }
+}
+
+fn not_enabled(id: &str) -> Error {
+    Code::ModNotFound
+        .because(format!("no enabled mod is named `{}`", excerpt(id)))
+        .fix("`modhost list` shows the mods, and `modhost enable ID` enables one")
+}

@@ -1,0 +1,47 @@
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use modhost_protocol::{Caller, messages::Progress, peer::CallContext};
+
+use crate::random;
+
+const MAX_ID_BYTES: usize = 128;
+
+type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
+
+/// Who makes a call, and the way back to them.
+pub struct Request {
+    pub id: String,
+    pub caller: Caller,
+    pub on_progress: Option<OnProgress>,
+}
+
+impl Request {
+    /// Keeps the caller's own id where it is fit for a header and a log.
+    pub fn new(caller: Caller, proposed_id: Option<&str>) -> Arc<Self> {
+        static HOST: LazyLock<String> = LazyLock::new(random::hex::<4>);
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+
+        let is_fit = |id: &&str| {
+            (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        let id = proposed_id
+            .filter(is_fit)
+            .map_or_else(|| format!("{}-{:x}", *HOST, NEXT.fetch_add(1, Relaxed)), Into::into);
+        Arc::new(Self { id, caller, on_progress: None })
+    }
+}
+
+impl CallContext for Request {
+    fn request_id(&self) -> &str {
+        &self.id
+    }
+
+    fn progress(&self, progress: Progress) {
+        if let Some(on_progress) = &self.on_progress {
+            on_progress(progress);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Calls to a mod's tools.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use modhost_protocol::{
+    RawJson,
+    contract::method,
+    messages::{ToolCall, ToolReply},
+    text::{excerpt, nearest},
+};
+use serde_json::Value;
+
+use super::{
+    Request, Ticket,
+    delivery::{Call, Terms, aside_if_large},
+};
+use crate::{
+    error::{Code, Error, Result},
+    runtime::Offer,
+};
+
+impl Ticket {
+    /// Returns the result as the mod sent it.
+    pub async fn call_tool(self, request: &Arc<Request>, name: &str, arguments: RawJson) -> Result<Bytes> {
+        let (caller, request_id) = (request.caller.clone(), request.id.clone());
+        self.deliver(request, ToolCall { name: name.into(), arguments, caller, timeout_ms: 0, request_id })
+            .await
+    }
+}
+
+impl Call for ToolCall {
+    const METHOD: &str = method::TOOL_CALL;
+    type Params = Self;
+    type Reply = Bytes;
+
+    async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
+        let (offer, name, arguments) = (Arc::clone(offer), self.name.clone(), self.arguments.clone());
+        let check = move || {
+            let (tool, schema) = offer.tool(&name).ok_or_else(|| no_such_tool(&name, &offer))?;
+            let fits = |value: Value| {
+                if value.is_object() {
+                    schema?.check(&value)
+                } else {
+                    Err("they must be an object".to_owned())
+                }
+            };
+            arguments.parse().and_then(fits).map_err(|why| {
+                Code::InvalidArguments
+                    .because(format!("the arguments do not fit the tool `{name}`: {why}"))
+                    .fix("`modhost tools --json` shows each tool's schema")
+            })?;
+            let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
+            Ok::<_, Error>(Terms { is_idempotent: tool.is_idempotent(), timeout })
+        };
+        let terms = aside_if_large(self.arguments.as_str().len(), check).await??;
+        self.timeout_ms = terms.timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        Ok(terms)
+    }
+
+    fn params(&self) -> &Self {
+        self
+    }
+
+    fn describe(&self) -> String {
+        format!("tool {}", self.name)
+    }
+
+    fn parse(result: Bytes) -> Result<Bytes, String> {
+        let reply = Some(&result)
+            .filter(|result| result.starts_with(b"{"))
+            .map(|result| serde_json::from_slice(result));
+        match reply.transpose().map_err(|why| why.to_string())? {
+            Some(ToolReply { json: None, content: None, structured_content: None, .. }) | None => {
+                Err("it must be an object with `json`, `content` or `structuredContent`".into())
+            }
+            Some(_) => Ok(result),
+        }
+    }
+}
+
+fn no_such_tool(name: &str, offer: &Offer) -> Error {
+    let error = Code::ToolNotFound.because(format!("the mod has no tool `{}`", excerpt(name)));
+    match nearest(name, offer.registrations.tools.iter().map(|tool| tool.name.as_str())) {
+        Some(near) => error.fix(format!("did you mean `{near}`?")),
+        None => error.fix("`modhost tools` lists the tools"),
+    }
+}

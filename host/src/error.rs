@@ -1,0 +1,171 @@
+//! The one error type: a code for programs, a cause and a fix for people.
+
+use std::{fmt, io, path::Path};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, and what to do about it. Over HTTP it is `{"error": {"code", "message", "hint"}}`.
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub(crate) code: Code,
+    pub(crate) message: String,
+    pub(crate) hint: Option<String>,
+    /// With `method_not_allowed`: the methods that are.
+    pub(crate) allowed_methods: Option<Box<str>>,
+}
+
+impl Error {
+    /// A stable name for the kind of error, such as `mod_not_found`.
+    pub fn code(&self) -> &str {
+        self.code.name_and_status().0
+    }
+
+    /// The HTTP status that the host answers this error with.
+    pub fn status(&self) -> u16 {
+        self.code.name_and_status().1
+    }
+
+    /// The cause.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The fix, when one is known.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    pub(crate) fn fix(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub(crate) fn unauthenticated() -> Self {
+        Code::Unauthenticated
+            .because("the request carries no valid token")
+            .fix("send `Authorization: Bearer TOKEN`, with the token from operator.token in the host's root")
+    }
+
+    pub(crate) fn method_not_allowed(method: &str, path: &str, allowed: &str) -> Self {
+        let error = Code::MethodNotAllowed.because(format!("{path} does not take {method}"));
+        Self { allowed_methods: Some(allowed.into()), ..error.fix(format!("use {allowed}")) }
+    }
+
+    pub(crate) fn invalid_json(what: &str, why: &impl fmt::Display) -> Self {
+        Code::InvalidJson.because(format!("{what} is not valid JSON: {why}")).fix("correct it there")
+    }
+
+    /// Says what was being done when this happened.
+    pub(crate) fn during(self, activity: impl fmt::Display) -> Self {
+        Self { message: format!("{activity}: {}", self.message), ..self }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "; {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Code {
+    InvalidJson,
+    InvalidArguments,
+    InvalidPackage,
+    InvalidConfig,
+    Unauthenticated,
+    Forbidden,
+    ModNotFound,
+    RouteNotFound,
+    ToolNotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    Conflict,
+    NeedsConfig,
+    NewPermissions,
+    StartFailed,
+    TooLarge,
+    /// A mod's own answer, with its status.
+    ModRefused(u16),
+    ModError,
+    Internal,
+    OutcomeUnknown,
+    ModUnavailable,
+    StoreUnavailable,
+    Overloaded,
+    Timeout,
+}
+
+impl Code {
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), hint: None, allowed_methods: None }
+    }
+
+    pub fn name_and_status(self) -> (&'static str, u16) {
+        match self {
+            Self::InvalidJson => ("invalid_json", 400),
+            Self::InvalidArguments => ("invalid_arguments", 400),
+            Self::InvalidPackage => ("invalid_package", 400),
+            Self::InvalidConfig => ("invalid_config", 500),
+            Self::Unauthenticated => ("unauthenticated", 401),
+            Self::Forbidden => ("forbidden", 403),
+            Self::ModNotFound => ("mod_not_found", 404),
+            Self::RouteNotFound => ("route_not_found", 404),
+            Self::ToolNotFound => ("tool_not_found", 404),
+            Self::MethodNotAllowed => ("method_not_allowed", 405),
+            Self::RequestTimeout => ("request_timeout", 408),
+            Self::Conflict => ("conflict", 409),
+            Self::NeedsConfig => ("needs_config", 409),
+            Self::NewPermissions => ("new_permissions", 409),
+            Self::StartFailed => ("start_failed", 409),
+            Self::TooLarge => ("too_large", 413),
+            Self::ModRefused(status) => ("mod_refused", status),
+            Self::ModError => ("mod_error", 500),
+            Self::Internal => ("internal", 500),
+            Self::OutcomeUnknown => ("outcome_unknown", 502),
+            Self::ModUnavailable => ("mod_unavailable", 503),
+            Self::StoreUnavailable => ("store_unavailable", 503),
+            Self::Overloaded => ("overloaded", 503),
+            Self::Timeout => ("timeout", 504),
+        }
+    }
+}
+
+pub(crate) trait IoContext<T> {
+    /// Reads as "cannot `verb` `path`".
+    fn cannot(self, verb: &str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn cannot(self, verb: &str, path: &Path) -> Result<T> {
+        self.map_err(|cause| {
+            let error = Code::Internal.because(format!("cannot {verb} {}: {cause}", path.display()));
+            match cause.kind() {
+                io::ErrorKind::PermissionDenied => error.fix("check its owner and mode"),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    error.fix("free some disk space")
+                }
+                _ => error,
+            }
+        })
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Code::Internal.because(format!("a task of the host ended early: {error}"))
+    }
+}
+
+/// An error with all its causes, on one line.
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

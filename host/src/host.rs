@@ -1,0 +1,228 @@
+//! Puts the rooms together: the library's public face.
+
+use std::{fmt, path::Path, sync::Arc};
+
+use axum::Router;
+use bytes::Bytes;
+use modhost_protocol::{Caller, CallerKind, RawJson, messages::ToolReply};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::OnceCell;
+
+use crate::{
+    config::Config,
+    dispatch::Request,
+    error::{Code, Error, IoContext, Result},
+    http,
+    operator::{InstallRequest, Operator},
+    process::Spawner,
+    root::{Claim, Role, Root, RootLock},
+    runtime::Runtime,
+    supervisor::Supervisor,
+};
+
+/// A running host: it supervises the mods in its root, and serves them through [`Host::router`].
+///
+/// Clones share one host. End it with [`Host::shutdown`]; dropping the last clone and every router begins the same
+/// shutdown without waiting for it.
+#[derive(Clone)]
+pub struct Host(Arc<Owner>);
+
+/// Sets up a [`Host`]. [`Host::builder`] makes one.
+#[derive(Debug)]
+#[must_use]
+pub struct HostBuilder {
+    config: Config,
+    url: Option<String>,
+}
+
+/// What a tool answered.
+#[derive(Clone, Debug)]
+pub struct ToolResult(Bytes);
+
+/// Shuts the host down when the last user lets go of it.
+struct Owner(Arc<Parts>);
+
+struct Parts {
+    operator: Operator,
+    supervisor: Arc<Supervisor>,
+    token: String,
+    lock: Mutex<Option<RootLock>>,
+    shut_down: OnceCell<()>,
+}
+
+impl HostBuilder {
+    /// The URL at which the application serves [`Host::router`], with any prefix that it nests it under.
+    ///
+    /// It is written to `host.json`, so that the `modhost` command can operate this host, and mods are told it.
+    pub fn served_at(self, url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..self }
+    }
+
+    /// Opens the root and starts its enabled mods. It does not wait for them: calls are held until they are ready.
+    ///
+    /// It fails if another host has the root, if stored secrets cannot be opened, or if the program has neither
+    /// called [`init`](crate::init) nor set [`Config::keeper`].
+    pub async fn start(self) -> Result<Host, Error> {
+        let (root, lock) = claim(&self.config.root).await?;
+        self.start_in(root, lock).await
+    }
+
+    pub(crate) async fn start_in(self, root: Root, lock: RootLock) -> Result<Host> {
+        let Self { config, url } = self;
+        let url = url.as_deref().map(|url| url.trim_end_matches('/'));
+        let base_url =
+            config.base_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
+        let spawner = Spawner::start(&root, config.keeper.clone()).await?;
+        let runtime = Runtime::new(spawner, root.clone(), config.limits, base_url);
+        let token = root.operator_token()?;
+        let operator = Operator::open(root, config).await?;
+        operator.base.store.unlock().await?;
+        operator.prepare_start().await?;
+        let supervisor = Supervisor::start(operator.base.clone(), runtime).await?;
+        let operator = operator.with_supervisor(Arc::clone(&supervisor));
+        let announced = url.map_or(Ok(()), |url| lock.announce(url));
+        let parts =
+            Parts { operator, supervisor, token, lock: Some(lock).into(), shut_down: OnceCell::new() };
+        let host = Host(Arc::new(Owner(Arc::new(parts))));
+        announced.map(|()| host)
+    }
+}
+
+impl Host {
+    /// Begins setting up a host.
+    pub fn builder(config: Config) -> HostBuilder {
+        HostBuilder { config, url: None }
+    }
+
+    /// Mods' routes, the operator API and the probes, to serve as they are or to nest in another router.
+    pub fn router(&self) -> Router {
+        http::router(self.operator().clone(), self.operator_token().into(), self.0.clone())
+    }
+
+    /// The bearer token that may call every route, and the whole operator API.
+    pub fn operator_token(&self) -> &str {
+        &self.parts().token
+    }
+
+    /// Installs the mod in a folder, or upgrades the one with its id, and returns that id.
+    ///
+    /// A new mod is disabled. An upgrade that fails, or that asks for more permissions, changes nothing.
+    pub async fn install(&self, folder: impl AsRef<Path>) -> Result<String, Error> {
+        let source = std::path::absolute(&folder).cannot("resolve", folder.as_ref())?;
+        let request = InstallRequest { source, enable: false, allow_new_permissions: false };
+        Ok(self.to_the_end(async |operator| operator.install(request).await).await?.status.id)
+    }
+
+    /// Enables a mod, and returns once it has activated.
+    pub async fn enable(&self, id: &str) -> Result<(), Error> {
+        let id = id.to_owned();
+        self.to_the_end(async move |operator| operator.enable(&id).await.map(drop)).await
+    }
+
+    /// Disables a mod, and returns once its processes are gone.
+    pub async fn disable(&self, id: &str) -> Result<(), Error> {
+        let id = id.to_owned();
+        self.to_the_end(async move |operator| operator.disable(&id).await.map(drop)).await
+    }
+
+    /// Calls a tool as the operator. Dropping the future cancels the call.
+    pub async fn call_tool(
+        &self,
+        id: &str,
+        tool: &str,
+        arguments: impl Serialize,
+    ) -> Result<ToolResult, Error> {
+        let arguments =
+            RawJson::from_value(&arguments).map_err(|why| Error::invalid_json("the arguments", &why))?;
+        let mut ticket = self.operator().admit(id).await?;
+        ticket.grow(arguments.as_str().len())?;
+        let request = Request::new(Caller::new(CallerKind::Operator), None);
+        ticket.call_tool(&request, tool, arguments).await.map(ToolResult)
+    }
+
+    /// Lets calls in flight finish, deactivates every mod, and returns when no process is left and the root is free.
+    pub async fn shutdown(&self) {
+        self.parts().shut_down().await;
+    }
+
+    pub(crate) fn operator(&self) -> &Operator {
+        &self.parts().operator
+    }
+
+    fn parts(&self) -> &Parts {
+        &self.0.0
+    }
+
+    /// A caller that stops waiting must not stop a verb halfway.
+    async fn to_the_end<T, F>(&self, verb: impl FnOnce(Operator) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        tokio::spawn(verb(self.operator().clone())).await?
+    }
+}
+
+impl ToolResult {
+    /// Reads the tool's value: its `json`, or the `structuredContent` of an MCP result.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let value = self.reply().and_then(|reply| reply.json.or(reply.structured_content));
+        let parsed = value.ok_or_else(|| "it has only `content`".to_owned()).and_then(|value| value.parse());
+        parsed
+            .map_err(|why| Code::ModError.because(format!("the tool's result does not fit its type: {why}")))
+    }
+
+    /// Whether it is an MCP result with `isError`.
+    pub fn is_error(&self) -> bool {
+        self.reply().is_some_and(|reply| reply.is_error == Some(true))
+    }
+
+    /// The whole result as JSON text, as the mod sent it.
+    pub fn as_json(&self) -> &str {
+        std::str::from_utf8(&self.0).unwrap_or_default()
+    }
+
+    fn reply(&self) -> Option<ToolReply> {
+        serde_json::from_slice(&self.0).ok()
+    }
+}
+
+impl Parts {
+    async fn shut_down(&self) {
+        let steps = async || {
+            // From here a command waits for the root instead of calling a host that is going.
+            self.lock.lock().iter().for_each(RootLock::withdraw);
+            self.supervisor.shut_down().await;
+            self.operator.base.store.close().await;
+            self.lock.lock().take();
+        };
+        self.shut_down.get_or_init(steps).await;
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // Without a runtime, the mods' sockets close with its tasks, and that ends the mods.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let parts = Arc::clone(&self.0);
+            runtime.spawn(async move { parts.shut_down().await });
+        }
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host").field("root", &self.operator().base.root.path()).finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn claim(path: &Path) -> Result<(Root, RootLock)> {
+    let root = Root::open(path)?;
+    match root.claim(Role::Host).await? {
+        Claim::Taken(lock) => Ok((root, lock)),
+        Claim::HeldByHost { pid } => Err(Code::Conflict
+            .because(format!("a host is already running on {} (pid {pid})", root.path().display()))
+            .fix("stop it, or give this one a root of its own")),
+    }
+}

@@ -1,0 +1,84 @@
+//! The host's HTTP face: mods' routes, the operator API and the probes. It speaks the protocol and holds no rules.
+
+mod api;
+mod auth;
+mod body;
+mod errors;
+mod headers;
+mod mod_routes;
+
+use std::{any::Any, sync::Arc};
+
+use axum::{
+    Json, Router,
+    extract::{Request, State},
+    http::header::CONTENT_TYPE,
+    middleware,
+    response::IntoResponse,
+    routing::{any, get},
+};
+pub use errors::ErrorBody;
+use modhost_protocol::text::excerpt;
+use serde_json::json;
+
+use crate::{
+    error::{Code, Error, Result},
+    operator::Operator,
+};
+
+type App = Arc<Shared>;
+
+struct Shared {
+    operator: Operator,
+    token: String,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+/// The router keeps `owner` alive.
+pub fn router(operator: Operator, token: String, owner: Arc<dyn Any + Send + Sync>) -> Router {
+    let app = Arc::new(Shared { operator, token, _owner: owner });
+    let for_operators = api::router()
+        .route("/metrics", get(metrics))
+        .method_not_allowed_fallback(wrong_method)
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&app), auth::require_operator));
+    Router::new()
+        .route("/api/mods/{*rest}", any(mod_routes::call))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .method_not_allowed_fallback(wrong_method)
+        .merge(for_operators)
+        .fallback(unknown_path)
+        .with_state(app)
+}
+
+async fn health() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], r#"{"status":"ok"}"#)
+}
+
+/// No mod's state counts: calls to one that is starting are held, and one bad mod must not take a host out of service.
+async fn readiness(State(app): State<App>) -> Result<impl IntoResponse> {
+    if app.operator.supervisor()?.closing().is_cancelled() {
+        return Err(Code::ModUnavailable.because("the host is shutting down"));
+    }
+    Ok(Json(json!({"status": "ready"})))
+}
+
+async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
+    Ok((
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        app.operator.metrics().await?,
+    ))
+}
+
+async fn unknown_path(request: Request) -> Error {
+    Code::RouteNotFound
+        .because(format!("nothing is served at {}", excerpt(request.uri().path())))
+        .fix("mods' routes are under /api/mods/<id>/, and /api/v1/openapi.json describes the operator API")
+}
+
+/// `axum` adds the `Allow` header.
+async fn wrong_method(request: Request) -> Error {
+    let message =
+        format!("{} does not take {}", excerpt(request.uri().path()), excerpt(request.method().as_str()));
+    Code::MethodNotAllowed.because(message).fix("the Allow header lists what it takes")
+}

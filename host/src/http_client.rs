@@ -1,0 +1,32 @@
+//! The HTTP client of the command line and the webhook.
+
+use std::{net::IpAddr, time::Duration};
+
+use crate::error::{Code, Result, with_causes};
+
+pub fn for_url(url: &str) -> Result<reqwest::Client> {
+    let url = reqwest::Url::parse(url)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| {
+            Code::InvalidConfig
+                .because("the URL is not an HTTP one")
+                .fix("write it like http://127.0.0.1:7420")
+        })?;
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("modhost/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(10))
+        .redirect(reqwest::redirect::Policy::none());
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        // A proxy would be handed the token, and could not reach this machine's loopback anyway.
+        builder = builder.no_proxy();
+    }
+    if url.scheme() == "http" {
+        // Reading the system's certificates is slow, and fails on a machine that has none.
+        builder = builder.tls_certs_only([]);
+    }
+    builder
+        .build()
+        .map_err(|error| Code::Internal.because(format!("cannot set up HTTP: {}", with_causes(&error))))
+}

@@ -1,0 +1,169 @@
+//! Checks of a host's surroundings.
+
+use std::{env, os::unix::fs::PermissionsExt};
+
+use modhost_protocol::manifest::{Network, Program};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Operator;
+use crate::{
+    config::Sandbox,
+    error::Result,
+    process::{self, confine::Kernel, program},
+    supervisor::State,
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Check {
+    pub name: String,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub hint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Problem,
+}
+
+impl Verdict {
+    fn on(self, name: &str, detail: impl Into<String>, hint: Option<&str>) -> Check {
+        Check { name: name.into(), verdict: self, detail: detail.into(), hint: hint.map(Into::into) }
+    }
+}
+
+impl Operator {
+    pub async fn doctor(&self) -> Result<Vec<Check>> {
+        let host = match self.supervisor {
+            Some(_) => {
+                format!("modhost {} is running, pid {}", env!("CARGO_PKG_VERSION"), std::process::id())
+            }
+            None => "none is running".into(),
+        };
+        let store =
+            if self.base.config.database_url.is_some() { "PostgreSQL answers" } else { "SQLite opens" };
+        let key = match self.base.store.unlock().await {
+            Ok(home) => Verdict::Ok.on("master key", format!("in {home}"), None),
+            Err(error) => Verdict::Problem.on("master key", &error.message, error.hint()),
+        };
+        let mut checks = vec![
+            Verdict::Ok.on("host", host, None),
+            self.check_root(),
+            Verdict::Ok.on("store", store, None),
+            key,
+        ];
+        checks.extend([check_user(), self.check_sandbox()]);
+        checks.extend(self.check_mods().await?);
+        Ok(checks)
+    }
+
+    fn check_root(&self) -> Check {
+        let root = &self.base.root;
+        let paths = [root.path().into(), root.token_file(), root.master_key(), root.database()];
+        let is_open = |path: &&std::path::PathBuf| {
+            path.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0)
+        };
+        match paths.iter().find(is_open) {
+            Some(path) => Verdict::Warning.on(
+                "root",
+                format!("other users can open {}", path.display()),
+                Some("run `chmod go=` on it"),
+            ),
+            None => Verdict::Ok.on("root", root.path().display().to_string(), None),
+        }
+    }
+
+    fn check_sandbox(&self) -> Check {
+        let (kernel, mode) = (Kernel::running(), self.base.config.sandbox);
+        let gaps = kernel.gaps(&Network::Ports(Vec::new()));
+        if mode == Sandbox::Off {
+            return Verdict::Warning.on(
+                "sandbox",
+                "it is off, so mods can do all that the host can",
+                Some(r#"set sandbox = "auto""#),
+            );
+        }
+        if gaps.is_empty() {
+            return Verdict::Ok.on(
+                "sandbox",
+                format!("Landlock ABI {} and seccomp enforce every rule", kernel.landlock),
+                None,
+            );
+        }
+        let verdict = if mode == Sandbox::Required { Verdict::Problem } else { Verdict::Warning };
+        verdict.on(
+            "sandbox",
+            format!("a mod could {}", gaps.join("; and ")),
+            Some("run a newer kernel, with Landlock enabled"),
+        )
+    }
+
+    async fn check_mods(&self) -> Result<Vec<Check>> {
+        let mut checks = Vec::new();
+        let all = self.list().await?;
+        for status in &all {
+            let (id, hint) = (&status.id, format!("see `modhost show {}`", crate::shell::quote(&status.id)));
+            let mut report = |verdict: Verdict, detail: &str| {
+                checks.push(verdict.on(&format!("mod {id}"), detail, Some(&hint)))
+            };
+            let error = status.error.as_deref().and_then(|error| error.lines().next());
+            match (status.state, error) {
+                (State::Failed | State::Backoff | State::Invalid | State::NeedsConfig, error) => {
+                    report(
+                        Verdict::Problem,
+                        &format!("{}: {}", status.state.name(), error.unwrap_or_default()),
+                    );
+                }
+                (_, Some(error)) => report(Verdict::Warning, error),
+                (State::Stopped, _) => {
+                    self.missing_program(id).await.iter().for_each(|why| report(Verdict::Problem, why))
+                }
+                _ => {}
+            }
+            if status.enabled
+                && status.sandbox.mode == Sandbox::Off
+                && self.base.config.sandbox != Sandbox::Off
+            {
+                report(Verdict::Warning, "its sandbox is off");
+            }
+        }
+        for id in self.base.config.mods.keys().filter(|id| !all.iter().any(|status| status.id == id.as_str()))
+        {
+            let detail = format!("modhost.toml has [mods.{id}], and no such mod is installed");
+            checks.push(Verdict::Warning.on("config", detail, Some("correct the id, or remove the table")));
+        }
+        Ok(checks)
+    }
+
+    /// What would keep a mod from starting under a host that is started from here.
+    async fn missing_program(&self, name: &str) -> Option<String> {
+        let release = self.current_release(&self.find(name).await.ok()?).ok()?;
+        let name = match release.manifest.program.as_ref()? {
+            Program::Server(server) => format!("./{server}"),
+            Program::Command(words) => words.first()?.clone(),
+        };
+        program::find(&name, &release.folder, &env::var_os("PATH")?)
+            .and_then(|found| program::check(&found))
+            .err()
+    }
+}
+
+fn check_user() -> Check {
+    let hint = Some("run the host as a user of its own");
+    if process::runs_as_root() {
+        return Verdict::Warning.on(
+            "user",
+            "the host runs as root, so mods can read all of /etc, /etc/shadow too",
+            hint,
+        );
+    }
+    Verdict::Ok.on(
+        "user",
+        "mods can read what this user can under /etc, so the host should have a user of its own",
+        None,
+    )
+}

@@ -1,0 +1,137 @@
+//! The operator's verbs. Each changes the store and, with a host running, waits until that has taken effect.
+
+mod doctor;
+mod drop_ins;
+mod install;
+mod lifecycle;
+mod permissions;
+mod status;
+mod values;
+mod watch;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use doctor::{Check, Verdict};
+pub use drop_ins::{DropInOutcome, Reloaded};
+pub use install::{InstallOutcome, InstallRequest, Installed};
+pub use lifecycle::Uninstalled;
+use modhost_protocol::{
+    ModId,
+    text::{excerpt, nearest},
+};
+use parking_lot::Mutex;
+pub use permissions::Allowed;
+pub use status::{ListedTool, Status};
+use tokio::sync::OwnedMutexGuard;
+pub use values::SecretInfo;
+
+use crate::{
+    config::Config,
+    dispatch::Ticket,
+    error::{Code, Error, Result},
+    package::Release,
+    process::logs::Logs,
+    root::Root,
+    store::{Generation, ModRecord, Store},
+    supervisor::{Base, Supervisor},
+};
+
+#[derive(Clone)]
+pub struct Operator {
+    pub base: Base,
+    /// Absent when a command works on the root with no host running.
+    supervisor: Option<Arc<Supervisor>>,
+    /// By mod; the empty name is the turn of `reload`.
+    turns: Arc<Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>>,
+}
+
+impl Operator {
+    /// The caller holds the root's lock, so no trial that the store knows of is still running.
+    pub async fn open(root: Root, config: Config) -> Result<Self> {
+        let store = Store::open(&root, &config).await?;
+        store.drop_all_candidates().await?;
+        let logs = Arc::new(Logs::new(root.clone(), config.limits));
+        Ok(Self {
+            base: Base { root, config: Arc::new(config), store, logs },
+            supervisor: None,
+            turns: Arc::default(),
+        })
+    }
+
+    pub fn with_supervisor(self, supervisor: Arc<Supervisor>) -> Self {
+        Self { supervisor: Some(supervisor), ..self }
+    }
+
+    pub fn supervisor(&self) -> Result<&Arc<Supervisor>> {
+        let no_host = || {
+            Code::ModUnavailable
+                .because("no host is running on this root")
+                .fix("start one with `modhost serve`")
+        };
+        self.supervisor.as_ref().ok_or_else(no_host)
+    }
+
+    /// A place among a mod's calls. The operator is told more than other callers of why there is none.
+    pub async fn admit(&self, name: &str) -> Result<Ticket> {
+        if let Some(lane) =
+            self.supervisor.as_ref().and_then(|supervisor| supervisor.dispatcher.lane(name).ok())
+        {
+            return lane.admit();
+        }
+        let ModRecord { id, .. } = self.find(name).await.map_err(|error| match error.code {
+            Code::InvalidPackage => Error { code: Code::ModNotFound, ..error },
+            _ => error,
+        })?;
+        self.supervisor()?;
+        Err(Code::ModNotFound
+            .because(format!("`{id}` is disabled"))
+            .fix(format!("run `modhost enable {id}`")))
+    }
+
+    /// Verbs that change which release runs take turns. `disable` takes none, so it overtakes them.
+    async fn turn(&self, name: &str) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+            Arc::clone(turns.entry(name.into()).or_default())
+        };
+        turn.lock_owned().await
+    }
+
+    async fn settle(&self, id: &ModId, generation: Generation) -> Result<()> {
+        match &self.supervisor {
+            Some(supervisor) => supervisor.settle(id, generation).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn find(&self, name: &str) -> Result<ModRecord> {
+        if let Ok(id) = name.parse()
+            && let Some(record) = self.base.store.installed(&id).await?
+        {
+            return Ok(record);
+        }
+        Err(self.not_found(name).await?)
+    }
+
+    async fn not_found(&self, name: &str) -> Result<Error> {
+        if let Some(problem) = self.base.store.drop_in_problems().await?.get(name) {
+            return Ok(Code::InvalidPackage
+                .because(problem)
+                .fix("correct the drop-in, then run `modhost reload`"));
+        }
+        let installed = self.base.store.installed_ids().await?;
+        let is_drop_in =
+            name.parse::<ModId>().is_ok_and(|id| self.base.root.drop_ins().join(id.as_str()).is_dir());
+        let hint = match nearest(name, installed.iter().map(String::as_str)) {
+            _ if is_drop_in => "`modhost reload` takes up its folder in mods/".into(),
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "`modhost list` shows what is installed".into(),
+        };
+        Ok(Code::ModNotFound.because(format!("no mod is named `{}`", excerpt(name))).fix(hint))
+    }
+
+    fn current_release(&self, record: &ModRecord) -> Result<Arc<Release>> {
+        Release::load(&self.base.root, &record.id, &record.current).map(Arc::new)
+    }
+}

@@ -1,0 +1,220 @@
+//! A mod as operators see it: the store's record joined with what this host has observed.
+
+use jiff::Timestamp;
+use modhost_protocol::{
+    manifest::{Permissions, Program},
+    registrations::{Registrations, Route, Tool, UiEntry},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Allowed, Operator};
+use crate::{
+    config::Sandbox,
+    error::{Code, Result},
+    package::Release,
+    process::confine::Kernel,
+    store::ModRecord,
+    supervisor::{LastExit, LastStop, Observed, State, plan},
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub id: String,
+    pub name: String,
+    pub version: Option<String>,
+    pub description: Option<String>,
+    /// `native`, `burrow` or `mcp`.
+    pub kind: String,
+    /// The digest of the current release.
+    pub release: Option<String>,
+    pub enabled: bool,
+    pub state: State,
+    /// The mod's own live processes.
+    pub pids: Vec<u32>,
+    /// When its newest instance became ready.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    /// Restarts after crashes, since the host started.
+    pub restarts: u64,
+    pub error: Option<String>,
+    pub last_exit: Option<LastExit>,
+    pub last_stop: Option<LastStop>,
+    pub permissions: Allowed,
+    pub sandbox: SandboxStatus,
+    /// As registered.
+    #[schema(value_type = Vec<Object>)]
+    pub routes: Vec<Route>,
+    /// As registered.
+    #[schema(value_type = Vec<Object>)]
+    pub tools: Vec<Tool>,
+    /// `{slot, entry, title?}`, from the manifest and as registered.
+    #[schema(value_type = Vec<Object>)]
+    pub ui: Vec<UiEntry>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SandboxStatus {
+    /// `auto`, `required` or `off`.
+    #[schema(value_type = String)]
+    pub mode: Sandbox,
+    /// What the mod could do despite its permissions, because this kernel cannot prevent it.
+    pub unenforced: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ListedTool {
+    /// The mod's id.
+    #[serde(rename = "mod")]
+    pub mod_id: String,
+    pub name: String,
+    pub description: String,
+    #[schema(value_type = Object)]
+    pub input_schema: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub output_schema: Option<Value>,
+    #[schema(value_type = Object)]
+    pub annotations: Value,
+}
+
+impl Operator {
+    /// In the order of their ids, with the drop-ins that could not be installed among them.
+    pub async fn list(&self) -> Result<Vec<Status>> {
+        let mut problems = self.base.store.drop_in_problems().await?;
+        let mut all = Vec::new();
+        for record in self.base.store.all_installed().await? {
+            all.push(self.status_of(&record, problems.remove(record.id.as_str())).await?);
+        }
+        all.extend(problems.into_iter().map(|(folder, problem)| Status::invalid(folder, problem)));
+        all.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(all)
+    }
+
+    pub async fn status(&self, name: &str) -> Result<Status> {
+        let problem = self.base.store.drop_in_problems().await?.remove(name);
+        match (self.find(name).await, problem) {
+            (Ok(record), problem) => self.status_of(&record, problem).await,
+            (Err(error), Some(problem)) if error.code == Code::InvalidPackage => {
+                Ok(Status::invalid(name.into(), problem))
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    pub async fn tools(&self) -> Result<Vec<ListedTool>> {
+        let of_mod = |Status { id, tools, .. }| {
+            tools.into_iter().map(
+                move |Tool { name, description, input_schema, output_schema, annotations, .. }| ListedTool {
+                    mod_id: id.clone(),
+                    name,
+                    description,
+                    input_schema,
+                    output_schema,
+                    annotations: annotations.into(),
+                },
+            )
+        };
+        Ok(self.list().await?.into_iter().flat_map(of_mod).collect())
+    }
+
+    async fn status_of(&self, record: &ModRecord, drop_in_problem: Option<String>) -> Result<Status> {
+        let release = match self.current_release(record) {
+            Ok(release) => release,
+            Err(error) => {
+                return Ok(Status {
+                    enabled: record.enabled,
+                    ..Status::invalid(record.id.to_string(), error.to_string())
+                });
+            }
+        };
+        let (observed, registrations) = self.observe(record, &release).await?;
+        let Registrations { routes, tools, mut ui, .. } = registrations;
+        let manifest = &release.manifest;
+        for (&slot, entry) in manifest.ui.iter().filter(|_| record.enabled) {
+            if !ui.iter().any(|registered| registered.slot == slot) {
+                ui.push(UiEntry { slot, entry: entry.to_string(), title: None });
+            }
+        }
+        ui.sort_by_key(|entry| entry.slot);
+        let permissions = self.base.config.policy_for(&record.id, &manifest.policy).permissions;
+        let mode = self.base.config.sandbox_for(&record.id);
+        let unenforced =
+            if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps(&permissions.network) };
+        let Observed { state, pids, started_at, restarts, error, last_exit, last_stop, .. } = observed;
+        Ok(Status {
+            id: record.id.to_string(),
+            name: manifest.name.clone(),
+            version: manifest.version.clone(),
+            description: manifest.description.clone(),
+            kind: kind(manifest.program.as_ref()).into(),
+            release: Some(release.digest.clone()),
+            enabled: record.enabled,
+            state,
+            pids,
+            started_at,
+            restarts,
+            error: error
+                .or(drop_in_problem.map(|problem| format!("its drop-in was not taken up: {problem}"))),
+            last_exit,
+            last_stop,
+            permissions: Allowed::from(&permissions),
+            sandbox: SandboxStatus { mode, unenforced },
+            routes,
+            tools,
+            ui,
+        })
+    }
+
+    async fn observe(&self, record: &ModRecord, release: &Release) -> Result<(Observed, Registrations)> {
+        let mut observed = Observed::default();
+        if let Some(supervisor) = &self.supervisor {
+            observed = supervisor.observe(&record.id).unwrap_or(observed);
+            let registrations = observed.offer().map(|offer| offer.registrations.clone()).unwrap_or_default();
+            return Ok((observed, registrations));
+        }
+        if !record.enabled {
+            return Ok((observed, Registrations::default()));
+        }
+        (observed.state, observed.error) = match plan::check_required(&self.base, release).await {
+            Ok(()) => (State::Stopped, None),
+            Err(error) if error.code == Code::NeedsConfig => (State::NeedsConfig, Some(error.to_string())),
+            Err(error) => return Err(error),
+        };
+        let stored = record.current.registrations.as_deref().and_then(|json| serde_json::from_str(json).ok());
+        Ok((observed, stored.unwrap_or_default()))
+    }
+}
+
+impl Status {
+    fn invalid(id: String, problem: String) -> Self {
+        Self {
+            name: id.clone(),
+            id,
+            version: None,
+            description: None,
+            kind: kind(None).into(),
+            release: None,
+            enabled: false,
+            state: State::Invalid,
+            pids: Vec::new(),
+            started_at: None,
+            restarts: 0,
+            error: Some(problem),
+            last_exit: None,
+            last_stop: None,
+            permissions: Allowed::from(&Permissions::default()),
+            sandbox: SandboxStatus::default(),
+            routes: Vec::new(),
+            tools: Vec::new(),
+            ui: Vec::new(),
+        }
+    }
+}
+
+fn kind(program: Option<&Program>) -> &'static str {
+    if program.is_some_and(Program::is_burrow) { "burrow" } else { "native" }
+}

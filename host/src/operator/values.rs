@@ -1,0 +1,94 @@
+//! Settings and secrets, from the operator's side. A secret goes in and never comes out.
+
+use std::collections::BTreeMap;
+
+use modhost_protocol::{RawJson, messages::ValueKind};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::Operator;
+use crate::{
+    error::Result,
+    services::{Author, Values},
+    store::Written,
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SecretInfo {
+    pub key: String,
+    /// Whether it has a value.
+    pub set: bool,
+    pub required: bool,
+    pub description: Option<String>,
+}
+
+impl Operator {
+    /// The values with their defaults, and the schemas of those that the manifest declares.
+    pub async fn settings(&self, name: &str) -> Result<(BTreeMap<String, RawJson>, BTreeMap<String, Value>)> {
+        let values = self.values(name).await?;
+        let declared = values.release.manifest.settings.iter();
+        let schemas = declared.map(|(key, setting)| (key.clone(), setting.schema.clone())).collect();
+        Ok((values.settings().await?, schemas))
+    }
+
+    pub async fn setting(&self, name: &str, key: &str) -> Result<RawJson> {
+        self.values(name).await?.setting(key).await
+    }
+
+    /// Reads a value as people type it: text for a key that is declared a string, else JSON, else text.
+    pub async fn interpret_setting(&self, name: &str, key: &str, typed: &str) -> Result<RawJson> {
+        let values = self.values(name).await?;
+        let text = RawJson::from_value(typed).map_err(|why| crate::Error::invalid_json("the value", &why))?;
+        let schema = values.release.manifest.settings.get(key).map(|setting| &setting.schema);
+        let is_string = schema.is_some_and(|schema| schema["type"] == "string");
+        let json = RawJson::from_slice(typed.as_bytes()).ok().filter(|_| !is_string);
+        // Such as `8080` for a choice among strings.
+        let fits = |value: &RawJson| values.check_setting(key, value).is_ok();
+        Ok(json.filter(|json| fits(json) || !fits(&text)).unwrap_or(text))
+    }
+
+    pub async fn set_value(&self, name: &str, kind: ValueKind, key: &str, value: &RawJson) -> Result<()> {
+        let values = self.values(name).await?;
+        let written = values.set(kind, key, value, None, Author::Operator).await?;
+        self.applied(&values, &written).await
+    }
+
+    /// Returns whether it had a value.
+    pub async fn delete_value(&self, name: &str, kind: ValueKind, key: &str) -> Result<bool> {
+        let values = self.values(name).await?;
+        let written = values.delete(kind, key, Author::Operator).await?;
+        self.applied(&values, &written).await.map(|()| written.existed)
+    }
+
+    /// Those that are declared, and those that are set.
+    pub async fn secrets(&self, name: &str) -> Result<Vec<SecretInfo>> {
+        let release = self.values(name).await?.release;
+        let mut all: BTreeMap<_, _> =
+            release.manifest.secrets.keys().map(|key| (key.clone(), false)).collect();
+        all.extend(
+            self.base.store.keys(release.id(), ValueKind::Secret).await?.into_iter().map(|key| (key, true)),
+        );
+        let describe = |(key, set)| {
+            let declared = release.manifest.secrets.get(&key).cloned().unwrap_or_default();
+            SecretInfo { key, set, required: declared.required, description: declared.description }
+        };
+        Ok(all.into_iter().map(describe).collect())
+    }
+
+    /// Returns how many secrets there are, and where the key is read from.
+    pub async fn rotate_key(&self, supplied: Option<&str>) -> Result<(usize, String)> {
+        Ok((self.base.store.rotate_key(supplied).await?, self.base.store.unlock().await?))
+    }
+
+    async fn values(&self, name: &str) -> Result<Values> {
+        Ok(self.base.values(&self.current_release(&self.find(name).await?)?))
+    }
+
+    async fn applied(&self, values: &Values, written: &Written) -> Result<()> {
+        let Some(generation) = written.generation else { return Ok(()) };
+        self.settle(values.release.id(), generation)
+            .await
+            .map_err(|error| error.during("the value is stored, but"))
+    }
+}

@@ -1,0 +1,174 @@
+//! Each mod's log: what it prints, what it sends as `log`, and what the host says about it.
+//!
+//! Nothing reaches a file, a follower or a crash record before its secrets are masked.
+
+mod entry;
+mod file;
+mod mask;
+mod pump;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    io,
+    sync::{Arc, OnceLock},
+};
+
+pub use entry::{Entry, Origin};
+pub use file::Selection;
+use modhost_protocol::{ModId, text::shorten};
+use parking_lot::Mutex;
+pub(super) use pump::Pumps;
+use serde_json::Value;
+use tokio::sync::broadcast;
+
+use self::{file::LogFile, mask::Masks};
+use crate::{config::Limits, root::Root};
+
+const LAST_LINES: usize = 20;
+const LAST_LINE_BYTES: usize = 1000;
+const FOLLOWER_BACKLOG: usize = 1024;
+
+pub struct Logs {
+    root: Root,
+    limits: Limits,
+    by_mod: Mutex<HashMap<ModId, Arc<ModLog>>>,
+}
+
+pub struct ModLog {
+    line_bytes: usize,
+    masks: Masks,
+    sink: Mutex<Sink>,
+}
+
+struct Sink {
+    file: LogFile,
+    followers: Option<broadcast::Sender<Arc<Entry>>>,
+}
+
+/// One instance's view of its mod's log.
+pub struct InstanceLog {
+    pub of_mod: Arc<ModLog>,
+    pub pid: OnceLock<u32>,
+    last_lines: Mutex<VecDeque<String>>,
+}
+
+impl Logs {
+    pub fn new(root: Root, limits: Limits) -> Self {
+        Self { root, limits, by_mod: Mutex::default() }
+    }
+
+    pub fn of(&self, id: &ModId) -> Arc<ModLog> {
+        let open = || ModLog {
+            line_bytes: self.limits.log_line_bytes,
+            masks: Masks::default(),
+            sink: Mutex::new(Sink {
+                file: LogFile::new(self.root.logs(id), self.limits.log_bytes),
+                followers: None,
+            }),
+        };
+        Arc::clone(self.by_mod.lock().entry(id.clone()).or_insert_with(|| Arc::new(open())))
+    }
+}
+
+impl ModLog {
+    /// Masks this value from now on, even after it has been replaced: the mod may still hold it.
+    pub fn hide(&self, secret: &str) {
+        self.masks.add(secret);
+    }
+
+    /// A mod's text, made fit to show: masked, and then cut to the length of a log line.
+    pub fn clean(&self, text: impl AsRef<[u8]>) -> String {
+        self.masks.apply(text.as_ref(), self.line_bytes)
+    }
+
+    /// A line from the host about this mod.
+    pub fn note(&self, level: &str, message: &str, request_id: Option<&str>) {
+        let entry = Entry::new(Origin::Host, self.clean(message));
+        self.append(vec![Entry {
+            level: Some(level.into()),
+            request_id: request_id.map(Into::into),
+            ..entry
+        }]);
+    }
+
+    /// The selected entries, oldest first, and all that come after them. It blocks on the files.
+    pub fn read(&self, selection: Selection) -> io::Result<(Vec<Entry>, broadcast::Receiver<Arc<Entry>>)> {
+        let (snapshot, later) = {
+            let mut sink = self.sink.lock();
+            let later =
+                sink.followers.get_or_insert_with(|| broadcast::Sender::new(FOLLOWER_BACKLOG)).subscribe();
+            (sink.file.snapshot()?, later)
+        };
+        Ok((snapshot.select(selection)?, later))
+    }
+
+    pub fn erase(&self) -> io::Result<()> {
+        self.sink.lock().file.erase()
+    }
+
+    /// Gives back the descriptor of a mod that has stopped. The next line opens the file again.
+    pub fn rest(&self) {
+        self.sink.lock().file.close();
+    }
+
+    fn append(&self, entries: Vec<Entry>) {
+        let mut sink = self.sink.lock();
+        sink.file.append(&entries);
+        sink.followers = sink.followers.take().filter(|followers| followers.receiver_count() > 0);
+        if let Some(followers) = &sink.followers {
+            entries.into_iter().for_each(|entry| _ = followers.send(Arc::new(entry)));
+        }
+    }
+
+    fn clean_json(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.clean(text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.clean_json(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(name, field)| (self.clean(name), self.clean_json(field))).collect()
+            }
+            // A secret may be all digits.
+            other => match self.clean(other.to_string()) {
+                masked if masked.contains(mask::MASK) => masked.into(),
+                _ => other,
+            },
+        }
+    }
+}
+
+impl InstanceLog {
+    pub fn new(of_mod: Arc<ModLog>) -> Arc<Self> {
+        Arc::new(Self { of_mod, pid: OnceLock::new(), last_lines: Mutex::default() })
+    }
+
+    /// A `log` notification.
+    pub fn record(&self, log: modhost_protocol::messages::Log, request_id: Option<&str>) {
+        let of_mod = &self.of_mod;
+        let short = |text: &str| shorten(&of_mod.clean(text), 128);
+        let mut entry = Entry::new(Origin::Mod, of_mod.clean(&log.message));
+        entry.level = Some(short(&log.level).to_lowercase()).filter(|level| !level.is_empty());
+        entry.request_id = request_id.map(short);
+        entry.fields = log.fields.map(|fields| of_mod.clean_json(fields.into()));
+        if entry.fields.as_ref().is_some_and(|fields| fields.to_string().len() > of_mod.line_bytes) {
+            entry.fields =
+                Some(serde_json::json!({"cut": "the fields are longer than limits.log_line_bytes"}));
+        }
+        self.append(vec![entry]);
+    }
+
+    pub fn last_lines(&self) -> Vec<String> {
+        self.last_lines.lock().iter().cloned().collect()
+    }
+
+    fn append(&self, mut entries: Vec<Entry>) {
+        entries.iter_mut().for_each(|entry| entry.pid = self.pid.get().copied());
+        {
+            let mut last_lines = self.last_lines.lock();
+            let newest = &entries[entries.len().saturating_sub(LAST_LINES)..];
+            last_lines.extend(newest.iter().map(|entry| shorten(&entry.message, LAST_LINE_BYTES)));
+            let excess = last_lines.len().saturating_sub(LAST_LINES);
+            last_lines.drain(..excess);
+        }
+        self.of_mod.append(entries);
+    }
+}

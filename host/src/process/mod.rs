@@ -1,0 +1,41 @@
+//! Spawning, confining, watching and ending processes. All that is Linux-only lives here.
+//!
+//! ```text
+//! host ── keeper ──┬── warden ── mod ── its descendants
+//!                  └── warden ── mod
+//! ```
+//!
+//! The keeper is this program, run again while it is still small and has one thread. It forks a warden for each
+//! instance. A warden is the subreaper of its mod, so nothing that the mod starts can leave its tree, and it kills
+//! that tree when its socket to the host closes. Only a parent ever signals a process, so a recycled pid is never hit.
+
+mod child;
+pub mod confine;
+mod keeper;
+mod launch;
+pub mod logs;
+pub mod program;
+mod scratch;
+mod spawner;
+mod tree;
+mod warden;
+
+pub use child::Child;
+pub use keeper::init;
+pub use launch::{Ended, Exit, Launch};
+pub use scratch::Scratch;
+pub use spawner::Spawner;
+pub use tree::memory_below;
+
+/// Each instance costs the host five descriptors, and the usual soft limit is 1,024.
+pub fn raise_descriptor_limit() {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+
+    if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE) {
+        _ = setrlimit(RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard);
+    }
+}
+
+pub fn runs_as_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}

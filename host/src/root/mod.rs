@@ -1,0 +1,111 @@
+//! The root: the one folder that holds all of a host's state, and where each thing is in it.
+
+mod lock;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use lock::{Claim, Role, RootLock};
+use modhost_protocol::{ModId, text};
+
+use crate::{
+    error::{Code, IoContext, Result},
+    files, random,
+};
+
+pub const CONFIG_FILE: &str = "modhost.toml";
+
+#[derive(Clone, Debug)]
+pub struct Root(Arc<Path>);
+
+impl Root {
+    /// Makes the folder on first use.
+    pub fn open(path: &Path) -> Result<Self> {
+        let hint = "name a folder that you may write with --root or MODHOST_ROOT";
+        files::create_private_dir(path).cannot("make the root", path).map_err(|error| error.fix(hint))?;
+        let path = path.canonicalize().cannot("open the root", path)?;
+        // Mods are told their folders in JSON.
+        if path.to_str().is_none() {
+            return Err(Code::InvalidConfig.because(format!("{} is not UTF-8", path.display())).fix(hint));
+        }
+        Ok(Self(path.into()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("modhost.db")
+    }
+
+    pub fn master_key(&self) -> PathBuf {
+        self.0.join("master.key")
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        self.0.join("operator.token")
+    }
+
+    pub fn drop_ins(&self) -> PathBuf {
+        self.0.join("mods")
+    }
+
+    pub fn data(&self, id: &ModId) -> PathBuf {
+        self.drop_ins().join(ModId::RESERVED).join(id.as_str())
+    }
+
+    /// Copies of a mod's data, one folder for each `dataVersion` that it has left.
+    pub fn snapshots(&self, id: &ModId) -> PathBuf {
+        self.0.join("snapshots").join(id.as_str())
+    }
+
+    pub fn all_releases(&self) -> PathBuf {
+        self.0.join("releases")
+    }
+
+    pub fn releases(&self, id: &ModId) -> PathBuf {
+        self.all_releases().join(id.as_str())
+    }
+
+    pub fn logs(&self, id: &ModId) -> PathBuf {
+        self.0.join("logs").join(id.as_str())
+    }
+
+    /// Packages that are being copied in. Emptied by whoever takes the lock.
+    pub fn staging(&self) -> PathBuf {
+        self.0.join("staging")
+    }
+
+    /// Sockets and temporary folders of running instances.
+    pub fn run(&self) -> PathBuf {
+        self.0.join("run")
+    }
+
+    /// What no mod may reach: the root, and its sensitive files where they are links to elsewhere.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        let linked = [self.database(), self.master_key(), self.token_file(), self.0.join(CONFIG_FILE)];
+        let elsewhere = linked.into_iter().filter_map(|path| path.canonicalize().ok());
+        elsewhere.filter(|path| !path.starts_with(&self.0)).chain([self.0.to_path_buf()]).collect()
+    }
+
+    /// Reads the operator's token, or makes it. Only the holder of the lock finds it missing.
+    pub fn operator_token(&self) -> Result<String> {
+        let path = self.token_file();
+        let Some(bytes) = files::unless_missing(fs::read(&path)).cannot("read", &path)? else {
+            let token = format!("mho_{}", random::hex::<24>());
+            files::write_atomically(&path, format!("{token}\n").as_bytes()).cannot("write", &path)?;
+            return Ok(token);
+        };
+        let token = text::decode(&bytes).unwrap_or_default().trim().to_owned();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Code::InvalidConfig
+                .because(format!("{} does not hold one token of printable ASCII", path.display()))
+                .fix("delete the file to have a new token made"));
+        }
+        Ok(token)
+    }
+}

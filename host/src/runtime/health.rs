@@ -1,0 +1,90 @@
+//! Notices an instance that has frozen or grown too large.
+
+use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
+
+use modhost_protocol::{contract::LifecycleClient, peer::Peer};
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use crate::process;
+
+const MEMORY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Resolves once the instance has sent nothing at all for `limit` after a ping.
+///
+/// Any line counts as life, since a busy mod's answer may be queued behind many others.
+pub(super) async fn silence(peer: &Peer, limit: Duration) {
+    let mut last_ping = Instant::now();
+    loop {
+        sleep_until(last_ping + limit / 2).await;
+        last_ping = Instant::now();
+        let heard = peer.lines_received();
+        let mut ping = std::pin::pin!(peer.ping());
+        // In steps, so that a host that was itself frozen gives the mod time to be heard.
+        let mut steps = 0;
+        while peer.lines_received() == heard && timeout(limit / 4, &mut ping).await.is_err() {
+            steps += 1;
+            if steps == 4 && peer.lines_received() == heard {
+                return;
+            }
+        }
+    }
+}
+
+/// Measures all instances that have a limit in one pass over `/proc`, and only while there are any.
+#[derive(Default)]
+pub(super) struct MemoryWatch(Arc<Mutex<Watched>>);
+
+#[derive(Default)]
+struct Watched {
+    /// By warden: the limit, and who is told of the first reading past it.
+    limits: HashMap<u32, (u64, oneshot::Sender<u64>)>,
+    is_measuring: bool,
+}
+
+impl MemoryWatch {
+    /// Resolves, with the bytes in use, once the tree below `warden` holds more than `limit`.
+    pub async fn excess(&self, warden: u32, limit: Option<u64>) -> u64 {
+        let Some(limit) = limit else { return pending().await };
+        let (tell, told) = oneshot::channel();
+        {
+            let mut watched = self.0.lock();
+            watched.limits.insert(warden, (limit, tell));
+            if !std::mem::replace(&mut watched.is_measuring, true) {
+                tokio::spawn(measure(Arc::clone(&self.0)));
+            }
+        }
+        match told.await {
+            Ok(bytes) => bytes,
+            Err(_) => pending().await,
+        }
+    }
+}
+
+async fn measure(watched: Arc<Mutex<Watched>>) {
+    loop {
+        sleep(MEMORY_INTERVAL).await;
+        let wardens: Vec<_> = {
+            let mut watched = watched.lock();
+            watched.limits.retain(|_, (_, tell)| !tell.is_closed());
+            watched.is_measuring = !watched.limits.is_empty();
+            watched.limits.keys().copied().collect()
+        };
+        if wardens.is_empty() {
+            return;
+        }
+        let readings = tokio::task::spawn_blocking(|| (process::memory_below(&wardens), wardens)).await;
+        let (readings, wardens) = readings.unwrap_or_default();
+        let limits = &mut watched.lock().limits;
+        for (warden, bytes) in wardens.into_iter().zip(readings) {
+            if limits.get(&warden).is_some_and(|(limit, _)| bytes > *limit)
+                && let Some((_, tell)) = limits.remove(&warden)
+            {
+                _ = tell.send(bytes);
+            }
+        }
+    }
+}

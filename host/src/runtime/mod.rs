@@ -1,0 +1,92 @@
+//! One running instance of a mod: its start, its connection, its health and its end.
+
+mod connection;
+mod environment;
+mod health;
+mod offer;
+mod registrar;
+mod running;
+
+use std::{
+    ffi::OsString,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use arc_swap::ArcSwap;
+pub use connection::Services;
+use modhost_protocol::{
+    manifest::Policy,
+    peer::{self, Peer},
+};
+pub use offer::Offer;
+pub use running::{Cause, Crash, Running, Stop};
+use zeroize::Zeroizing;
+
+use self::health::MemoryWatch;
+use crate::{
+    config::{Limits, Sandbox},
+    package::Release,
+    process::{Spawner, logs::InstanceLog},
+    root::Root,
+};
+
+/// What every instance on this host is started with.
+pub struct Runtime {
+    pub spawner: Spawner,
+    root: Root,
+    limits: Limits,
+    base_url: String,
+    memory: MemoryWatch,
+}
+
+/// What one instance is started from.
+pub struct Blueprint {
+    pub release: Arc<Release>,
+    /// With the operator's overrides.
+    pub policy: Policy,
+    pub sandbox: Sandbox,
+    /// Settings and secrets that the manifest hands over as variables.
+    pub variables: Vec<(OsString, Zeroizing<String>)>,
+}
+
+/// The side of an instance that calls use.
+pub struct Instance {
+    pub peer: Peer,
+    pub log: Arc<InstanceLog>,
+    /// Empty until it has activated.
+    pub offer: ArcSwap<Offer>,
+    is_greeted: AtomicBool,
+    is_active: AtomicBool,
+}
+
+impl Runtime {
+    pub fn new(spawner: Spawner, root: Root, limits: Limits, base_url: String) -> Self {
+        Self { spawner, root, limits, base_url, memory: MemoryWatch::default() }
+    }
+}
+
+impl Instance {
+    /// Until then it is told nothing.
+    pub fn has_said_hello(&self) -> bool {
+        self.is_greeted.load(Relaxed)
+    }
+
+    pub fn is_activating(&self) -> bool {
+        !self.is_active.load(Relaxed)
+    }
+
+    fn new(log: Arc<InstanceLog>, limits: &Limits) -> Arc<Self> {
+        let peer = Peer::new(peer::Limits {
+            message_bytes: limits.message_bytes,
+            // Each call in flight may ask the host for a thing or two at once.
+            open_requests: limits.calls.saturating_mul(2).max(8192),
+            open_request_bytes: limits.call_bytes.max(limits.message_bytes),
+            running_requests: 64,
+        });
+        let (offer, is_greeted, is_active) = Default::default();
+        Arc::new(Self { peer, log, offer, is_greeted, is_active })
+    }
+}

@@ -1,0 +1,83 @@
+//! Puts an instance's registrations in force: whole, and in the order in which it sent them.
+
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use modhost_protocol::{messages::Progress, peer::CallContext};
+use parking_lot::Mutex;
+
+use super::{Blueprint, Instance, Offer};
+use crate::config::Limits;
+
+pub(super) struct Registrar {
+    pub instance: Arc<Instance>,
+    blueprint: Arc<Blueprint>,
+    limits: Limits,
+    /// The peer drops it on reading the answer to `activate`, before it reads the next line.
+    activation: Weak<Activation>,
+    replacements: AtomicU64,
+    /// Checks run on other threads, and may finish in any order.
+    in_force: Mutex<Position>,
+}
+
+/// The context of the `activate` call.
+pub(super) struct Activation;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    follows_activation: bool,
+    number: u64,
+}
+
+impl Registrar {
+    pub fn new(
+        instance: &Arc<Instance>,
+        blueprint: &Arc<Blueprint>,
+        limits: Limits,
+    ) -> (Arc<Self>, Arc<Activation>) {
+        let activation = Arc::new(Activation);
+        let registrar = Self {
+            instance: Arc::clone(instance),
+            blueprint: Arc::clone(blueprint),
+            limits,
+            activation: Arc::downgrade(&activation),
+            replacements: AtomicU64::new(1),
+            in_force: Mutex::default(),
+        };
+        (Arc::new(registrar), activation)
+    }
+
+    pub async fn activate(self: Arc<Self>, json: Vec<u8>) -> Result<(), String> {
+        self.register(json, Position { follows_activation: true, number: 0 }).await
+    }
+
+    /// Call it on the connection's reader.
+    pub fn replace(self: &Arc<Self>, json: Vec<u8>) -> impl Future<Output = Result<(), String>> + use<> {
+        let (follows_activation, number) =
+            (self.activation.strong_count() == 0, self.replacements.fetch_add(1, Relaxed));
+        Arc::clone(self).register(json, Position { follows_activation, number })
+    }
+
+    async fn register(self: Arc<Self>, json: Vec<u8>, position: Position) -> Result<(), String> {
+        let check = move || {
+            let offer = Offer::check(&json, &self.blueprint.release, &self.blueprint.policy, &self.limits)?;
+            let mut in_force = self.in_force.lock();
+            if position > *in_force {
+                *in_force = position;
+                self.instance.offer.store(Arc::new(offer));
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(check).await.map_err(|error| error.to_string())?
+    }
+}
+
+impl CallContext for Activation {
+    fn request_id(&self) -> &str {
+        "activate"
+    }
+
+    fn progress(&self, _: Progress) {}
+}

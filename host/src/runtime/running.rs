@@ -1,0 +1,306 @@
+//! The life of one process tree, from its spawn to the proof that it is gone.
+
+use std::{
+    future::pending,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use modhost_protocol::{
+    PROTOCOL_VERSION,
+    contract::{LifecycleClient, code, method},
+    messages::{Activate, Welcome},
+    peer::{CallError, Closed},
+    text::shorten,
+};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Blueprint, Instance, Runtime, Services,
+    connection::{Connection, Handshake},
+    environment, health,
+    registrar::Registrar,
+};
+use crate::{
+    process::{
+        Child, Ended, Exit, Scratch,
+        logs::{InstanceLog, ModLog},
+        program,
+    },
+    random,
+};
+
+/// A process that exits closes its socket a little before its status is known.
+const EXIT_AFTER_HANGUP: Duration = Duration::from_millis(250);
+/// The socket closes with the tree, unless a mod handed it to a process outside.
+const CLOSE_AFTER_EXIT: Duration = Duration::from_millis(500);
+const MIB: u64 = 1024 * 1024;
+
+pub struct Running {
+    pub instance: Arc<Instance>,
+    runtime: Arc<Runtime>,
+    blueprint: Arc<Blueprint>,
+    child: Child,
+    scratch: Scratch,
+    token: String,
+    activation_deadline: Instant,
+    link: Link,
+}
+
+/// Why an instance can serve no longer.
+#[derive(Debug)]
+pub enum Cause {
+    /// It ended, or closed its socket, by itself.
+    Left,
+    /// It still answers, so its calls may finish.
+    Outgrew(String),
+    Broke(String),
+}
+
+/// An instance that ended without being asked to.
+#[derive(Debug, Default)]
+pub struct Crash {
+    pub reason: String,
+    pub exit: Option<Exit>,
+    /// It exited with status 0 of its own accord.
+    pub is_success: bool,
+    pub last_lines: Vec<String>,
+}
+
+/// An instance that was asked to end.
+pub struct Stop {
+    pub exit: Exit,
+    pub problems: Vec<String>,
+}
+
+/// The task that drives the connection, for as long as it runs.
+#[derive(Default)]
+struct Link(Option<AbortOnDropHandle<Closed>>);
+
+impl Link {
+    async fn closed(&mut self, log: &ModLog) -> Cause {
+        let Some(task) = &mut self.0 else { return pending().await };
+        let closed = task.await;
+        self.0 = None;
+        match closed {
+            Ok(Closed::Hangup) => Cause::Left,
+            Ok(Closed::NotJsonRpc { why, line }) => Cause::Broke(format!(
+                "it sent a line that is no JSON-RPC 2.0 message ({why}): {}",
+                shorten(&log.clean(line), 200)
+            )),
+            Ok(closed @ Closed::TooLong(_)) => Cause::Broke(format!("it {closed} (limits.message_bytes)")),
+            Ok(closed) => Cause::Broke(format!("it {closed}")),
+            Err(error) => Cause::Broke(format!("its connection failed in the host: {error}")),
+        }
+    }
+}
+
+impl Runtime {
+    pub async fn spawn(
+        self: &Arc<Self>,
+        blueprint: Arc<Blueprint>,
+        log: Arc<ModLog>,
+    ) -> Result<Running, Crash> {
+        let not_started = |reason| Crash { reason, ..Crash::default() };
+        let token = random::hex::<24>();
+        let prepare = {
+            let (blueprint, root, token) = (Arc::clone(&blueprint), self.root.clone(), token.clone());
+            tokio::task::spawn_blocking(move || environment::prepare(&blueprint, &root, &token))
+        };
+        let (launch, scratch) =
+            prepare.await.unwrap_or_else(|error| Err(error.to_string())).map_err(not_started)?;
+        let log = InstanceLog::new(log);
+        let child = self.spawner.spawn(&launch, &log).await;
+        let child = child.map_err(|error| not_started(program::explain(&launch.program, &error)))?;
+        _ = log.pid.set(child.pid);
+        Ok(Running {
+            instance: Instance::new(log, &self.limits),
+            runtime: Arc::clone(self),
+            activation_deadline: Instant::now() + blueprint.policy.timeouts.activate,
+            blueprint,
+            child,
+            scratch,
+            token,
+            link: Link::default(),
+        })
+    }
+}
+
+impl Running {
+    pub fn pid(&self) -> u32 {
+        self.child.pid
+    }
+
+    pub fn warden(&self) -> u32 {
+        self.child.warden
+    }
+
+    /// Takes the connection and its `hello`, then activates the instance.
+    pub async fn activate(
+        &mut self,
+        services: Arc<dyn Services>,
+        previous_data_version: Option<u32>,
+    ) -> Result<(), Cause> {
+        let (deadline, limit) =
+            (self.activation_deadline, self.blueprint.policy.timeouts.activate.as_millis());
+        let late =
+            |step: &str| Cause::Broke(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
+        let (registrar, activation) = Registrar::new(&self.instance, &self.blueprint, self.runtime.limits);
+        let (connection, greeted) = self.connection(Arc::clone(&registrar), services);
+        let stream = tokio::select! {
+            accepted = timeout_at(deadline, self.scratch.accept()) => accepted
+                .map_err(|_| late("connect to MOD_SOCKET and say `hello`"))?
+                .map_err(|error| Cause::Broke(format!("its connection could not be accepted: {error}")))?,
+            () = self.child.ended() => return Err(Cause::Left),
+        };
+        let peer = self.instance.peer.clone();
+        let driving = tokio::spawn(async move { peer.run(&stream, &stream, &connection).await });
+        self.link = Link(Some(AbortOnDropHandle::new(driving)));
+        let peer = &self.instance.peer;
+        let steps = async {
+            match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {
+                Ok(verdict) => verdict.map_err(Cause::Broke)?,
+                // The connection has ended, and tells why.
+                Err(_) => pending().await,
+            }
+            self.instance.is_greeted.store(true, Relaxed);
+            let answer = timeout_at(
+                deadline,
+                peer.call(method::ACTIVATE, &Activate { previous_data_version }, Some(activation)),
+            )
+            .await;
+            match answer.map_err(|_| late("answer `activate`"))? {
+                Ok(registrations) => registrar.activate(registrations.into()).await.map_err(Cause::Broke),
+                Err(CallError::NotSent | CallError::Unread | CallError::Lost) => pending().await,
+                Err(error) => Err(Cause::Broke(format!("its activation failed: {error}"))),
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = steps => outcome?,
+            cause = self.link.closed(&self.instance.log.of_mod) => return Err(cause),
+            () = self.child.ended() => return Err(Cause::Left),
+        }
+        self.instance.is_active.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Resolves when the instance can serve no longer. Safe to cancel.
+    pub async fn failure(&mut self) -> Cause {
+        let policy = &self.blueprint.policy;
+        let (ping, limit_mb, warden) = (policy.timeouts.ping, policy.memory_mb, self.child.warden);
+        tokio::select! {
+            biased;
+            cause = self.link.closed(&self.instance.log.of_mod) => cause,
+            () = self.child.ended() => Cause::Left,
+            () = health::silence(&self.instance.peer, ping) => {
+                Cause::Broke(format!("it was silent for {} ms after a ping (timeouts.pingMs)", ping.as_millis()))
+            }
+            bytes = self.runtime.memory.excess(warden, limit_mb.map(|mb| mb * MIB)) => Cause::Outgrew(format!(
+                "it used {} MiB of memory, past its limit of {} (memoryMb)",
+                bytes.div_ceil(MIB),
+                limit_mb.unwrap_or_default(),
+            )),
+        }
+    }
+
+    /// Ends the tree of an instance that has failed.
+    pub async fn kill(mut self, cause: Cause) -> Crash {
+        let exited = matches!(cause, Cause::Left) && self.child.ends_within(EXIT_AFTER_HANGUP).await;
+        let (log, was_active) = (Arc::clone(&self.instance.log), !self.instance.is_activating());
+        let Ended { exit, .. } = self.finish().await;
+        let reason = match cause {
+            Cause::Left if exited && was_active => format!("it {exit}"),
+            Cause::Left if exited => format!("it {exit} before it had activated"),
+            Cause::Left => "it closed its socket".into(),
+            Cause::Outgrew(reason) | Cause::Broke(reason) => log.of_mod.clean(reason),
+        };
+        let is_success = exited && was_active && exit.code == Some(0);
+        Crash { reason, exit: Some(exit), is_success, last_lines: log.last_lines() }
+    }
+
+    /// `deactivate`, then `SIGTERM`, then `SIGKILL`, all within `stopMs`.
+    pub async fn stop(mut self) -> Stop {
+        let limit = self.blueprint.policy.timeouts.stop;
+        let (term_at, kill_at) = (Instant::now() + limit * 3 / 4, Instant::now() + limit);
+        self.child.expect_exit().await;
+        let mut problems = Vec::from_iter(self.deactivate(term_at).await.err());
+        if timeout_at(term_at, self.child.ended()).await.is_err() {
+            self.child.terminate().await;
+            let signal =
+                if timeout_at(kill_at, self.child.ended()).await.is_ok() { "SIGTERM" } else { "SIGKILL" };
+            problems
+                .push(format!("it did not exit by itself, and was ended with {signal} (timeouts.stopMs)"));
+        }
+        let Ended { exit, leftovers } = self.finish().await;
+        if problems.is_empty() && exit.code != Some(0) {
+            problems.push(format!("it {exit}"));
+        }
+        problems.extend(
+            leftovers.iter().map(|process| format!("it left a process running, which was killed: {process}")),
+        );
+        Stop { exit, problems }
+    }
+
+    /// Ends an instance that is no longer wanted before it has activated.
+    pub async fn abandon(mut self) {
+        self.child.terminate().await;
+        self.child.ends_within(self.blueprint.policy.timeouts.stop).await;
+        self.finish().await;
+    }
+
+    async fn deactivate(&mut self, deadline: Instant) -> Result<(), String> {
+        let outcome = match timeout_at(deadline, self.instance.peer.deactivate())
+            .await
+            .map(|r| r.map_err(CallError::from))
+        {
+            Ok(Ok(_)) => Ok(()),
+            // With no cleanup of its own, it has left nothing undone.
+            Ok(Err(CallError::Remote(fault))) if fault.code() == code::METHOD_NOT_FOUND => Ok(()),
+            Ok(Err(CallError::NotSent | CallError::Unread | CallError::Lost)) => {
+                Err("it ended without answering `deactivate`".into())
+            }
+            Ok(Err(error)) => {
+                Err(self.instance.log.of_mod.clean(format!("its `deactivate` failed: {error}")))
+            }
+            Err(_) => return Err("it did not answer `deactivate` in time (timeouts.stopMs)".into()),
+        };
+        // A mod exits when its socket closes, so this ends one that does not exit after answering.
+        self.link = Link::default();
+        outcome
+    }
+
+    async fn finish(self) -> Ended {
+        let ended = self.child.finish().await;
+        // Answers that it sent before it ended are still read.
+        if let Some(task) = self.link.0 {
+            _ = timeout(CLOSE_AFTER_EXIT, task).await;
+        }
+        ended
+    }
+
+    fn connection(
+        &mut self,
+        registrar: Arc<Registrar>,
+        services: Arc<dyn Services>,
+    ) -> (Connection, oneshot::Receiver<Result<(), String>>) {
+        let (runtime, manifest) = (&self.runtime, &self.blueprint.release.manifest);
+        let welcome = Welcome {
+            protocol: PROTOCOL_VERSION,
+            id: manifest.id.to_string(),
+            version: manifest.version.clone(),
+            data_dir: runtime.root.data(&manifest.id).to_string_lossy().into(),
+            base_url: format!("{}/api/mods/{}", runtime.base_url, manifest.id),
+            features: Vec::new(),
+            max_message_bytes: Some(runtime.limits.message_bytes),
+        };
+        let (outcome, greeted) = oneshot::channel();
+        let handshake =
+            Handshake::Awaited { token: std::mem::take(&mut self.token), welcome, outcome }.into();
+        (Connection { registrar, services, handshake }, greeted)
+    }
+}

@@ -1,0 +1,204 @@
+//! The rules for one mod's settings and secrets. The mod and the operator both go through them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use modhost_protocol::{RawJson, manifest::check_key, messages::ValueKind, text::excerpt};
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+use crate::{
+    config::Limits,
+    error::{Code, Error, Result},
+    package::Release,
+    process::logs::ModLog,
+    store::{Effect, Store, ValueWrite, Written},
+};
+
+/// The kernel's limit for one variable, less room for its name.
+const MAX_VARIABLE_BYTES: usize = 127 * 1024;
+
+#[derive(Clone)]
+pub struct Values {
+    pub store: Store,
+    pub limits: Limits,
+    /// Whose declarations apply.
+    pub release: Arc<Release>,
+    pub log: Arc<ModLog>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    Operator,
+    Mod,
+    ActivatingMod,
+}
+
+impl Values {
+    /// The stored value, else the declared default, else `null`.
+    pub async fn setting(&self, key: &str) -> Result<RawJson> {
+        match self.stored(ValueKind::Setting, key).await? {
+            Some(json) => stored_json(&json),
+            None => Ok(self.default_of(key).unwrap_or_else(RawJson::null)),
+        }
+    }
+
+    /// With the defaults of those that are not stored.
+    pub async fn settings(&self) -> Result<BTreeMap<String, RawJson>> {
+        let declared = self.release.manifest.settings.keys();
+        let mut settings: BTreeMap<_, _> =
+            declared.filter_map(|key| Some((key.clone(), self.default_of(key)?))).collect();
+        for (key, json) in self.store.settings(self.release.id(), self.limits.message_bytes).await? {
+            settings.insert(key, stored_json(&json)?);
+        }
+        Ok(settings)
+    }
+
+    pub async fn secret(&self, key: &str) -> Result<Option<Zeroizing<String>>> {
+        self.stored(ValueKind::Secret, key).await
+    }
+
+    pub async fn has_secret(&self, key: &str) -> Result<bool> {
+        self.store.has_value(self.release.id(), ValueKind::Secret, checked(key)?).await
+    }
+
+    /// With `expect`, it fails with a conflict unless a `get` would have returned that.
+    pub async fn set(
+        &self,
+        kind: ValueKind,
+        key: &str,
+        value: &RawJson,
+        expect: Option<&RawJson>,
+        author: Author,
+    ) -> Result<Written> {
+        let text = match kind {
+            ValueKind::Setting => {
+                self.check_setting(checked(key)?, value).map(|()| value.as_str().to_owned().into())?
+            }
+            ValueKind::Secret => self.check_secret(checked(key)?, value)?,
+        };
+        let is_expected =
+            |stored: Option<&str>| expect.is_some_and(|expected| self.is(kind, key, stored, expected));
+        let write = ValueWrite {
+            value: Some(&text),
+            expect: expect.map(|_| &is_expected as _),
+            ..self.write(kind, key, author)
+        };
+        self.store.write_value(write).await
+    }
+
+    pub async fn delete(&self, kind: ValueKind, key: &str, author: Author) -> Result<Written> {
+        self.store.write_value(self.write(kind, checked(key)?, author)).await
+    }
+
+    /// Fails unless the value fits the setting's declaration, if it has one.
+    pub fn check_setting(&self, key: &str, value: &RawJson) -> Result<()> {
+        check_size("setting", key, value.as_str(), self.limits.setting_bytes)?;
+        let Some(declared) = self.release.manifest.settings.get(key) else { return Ok(()) };
+        let refuse = |why: String| {
+            let message = format!("the value does not fit the setting `{key}`: {}", self.log.clean(why));
+            Code::InvalidArguments
+                .because(message)
+                .fix(format!("its schema is {}", excerpt(&declared.schema.to_string())))
+        };
+        let value: Value = value.parse().map_err(refuse)?;
+        self.release.setting_schema(key).map_or(Ok(()), |schema| schema.check(&value)).map_err(refuse)?;
+        declared.env.as_ref().map_or(Ok(()), |_| check_variable(key, &Self::as_variable(&value)))
+    }
+
+    /// A setting as a process is handed it: a string bare, anything else as JSON.
+    pub fn as_variable(value: &Value) -> String {
+        value.as_str().map_or_else(|| value.to_string(), Into::into)
+    }
+
+    fn check_secret(&self, key: &str, value: &RawJson) -> Result<Zeroizing<String>> {
+        let not_text = |_| {
+            Code::InvalidArguments
+                .because(format!("the secret `{key}` must be a string"))
+                .fix("send it in quotes")
+        };
+        let secret: Zeroizing<String> = value.parse::<String>().map_err(not_text)?.into();
+        check_size("secret", key, &secret, self.limits.secret_bytes)?;
+        if self.release.manifest.secrets.get(key).is_some_and(|declared| declared.env.is_some()) {
+            check_variable(key, &secret)?;
+        }
+        // Before it is stored, so that no mod can have it and print it first.
+        self.log.hide(&secret);
+        Ok(secret)
+    }
+
+    async fn stored(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
+        self.store.value(self.release.id(), kind, checked(key)?).await
+    }
+
+    fn default_of(&self, key: &str) -> Option<RawJson> {
+        RawJson::from_value(self.release.manifest.settings.get(key)?.default_value()?).ok()
+    }
+
+    fn is(&self, kind: ValueKind, key: &str, stored: Option<&str>, expected: &RawJson) -> bool {
+        // As values, so that spacing and the order of keys do not matter.
+        let equals = |json: &RawJson| {
+            json.as_str() == expected.as_str()
+                || json.parse::<Value>().is_ok_and(|value| Ok(value) == expected.parse())
+        };
+        match (kind, stored) {
+            (_, None) if expected.as_str() == "null" => true,
+            (ValueKind::Setting, None) => self.default_of(key).is_some_and(|default| equals(&default)),
+            (ValueKind::Setting, Some(json)) => stored_json(json).is_ok_and(|json| equals(&json)),
+            (ValueKind::Secret, stored) => {
+                stored.is_some() && expected.parse::<String>().ok().as_deref() == stored
+            }
+        }
+    }
+
+    fn write<'a>(&'a self, kind: ValueKind, key: &'a str, author: Author) -> ValueWrite<'a> {
+        let manifest = &self.release.manifest;
+        let (is_variable, is_required) = match kind {
+            ValueKind::Setting => {
+                manifest.settings.get(key).map(|declared| (declared.env.is_some(), declared.required))
+            }
+            ValueKind::Secret => {
+                manifest.secrets.get(key).map(|declared| (declared.env.is_some(), declared.required))
+            }
+        }
+        .unwrap_or_default();
+        let effect = match (is_variable, is_required) {
+            // A mod that writes one while it activates would otherwise restart for ever.
+            (true, _) if author != Author::ActivatingMod => Effect::Restart,
+            (false, false) => Effect::None,
+            _ => Effect::NextStart,
+        };
+        let (id, max_keys, outlasts_migration) =
+            (self.release.id(), self.limits.keys, author == Author::Operator);
+        ValueWrite { id, kind, key, value: None, expect: None, effect, outlasts_migration, max_keys }
+    }
+}
+
+fn checked(key: &str) -> Result<&str> {
+    let refuse = |rule| Code::InvalidArguments.because(format!("{:?} is not a key", excerpt(key))).fix(rule);
+    check_key(key).map(|()| key).map_err(refuse)
+}
+
+fn check_size(kind: &str, key: &str, text: &str, limit: usize) -> Result<()> {
+    if text.len() <= limit {
+        return Ok(());
+    }
+    let message =
+        format!("the {kind} `{key}` is longer than the limit of {limit} bytes (limits.{kind}_bytes)");
+    Err(Code::TooLarge.because(message).fix("keep bulk data in the mod's data folder"))
+}
+
+fn check_variable(key: &str, text: &str) -> Result<()> {
+    if text.len() <= MAX_VARIABLE_BYTES && !text.contains('\0') {
+        return Ok(());
+    }
+    let message = format!("`{key}` is handed to the mod as a variable, which cannot hold this value");
+    Err(Code::InvalidArguments
+        .because(message)
+        .fix(format!("use at most {MAX_VARIABLE_BYTES} bytes, and no NUL character")))
+}
+
+fn stored_json(text: &str) -> Result<RawJson, Error> {
+    RawJson::from_slice(text.as_bytes()).map_err(|why| {
+        Code::Internal.because(format!("a stored setting is damaged: {why}")).fix("set it again")
+    })
+}

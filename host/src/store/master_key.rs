@@ -1,0 +1,175 @@
+//! Finding the master key, and making one only when no secret depends on another.
+
+use std::{fmt, fs, path::PathBuf};
+
+use modhost_protocol::text;
+use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
+use zeroize::Zeroizing;
+
+use super::{MasterKey, Store};
+use crate::{
+    config::{Config, MasterKeySource},
+    error::{Code, Error, IoContext, Result, with_causes},
+    files,
+    root::Root,
+};
+
+const KEYRING_SERVICE: &str = "modhost";
+const IF_LOST: &str = "put back the key that they were encrypted with; if it is lost, clear each secret with \
+    `modhost secrets clear ID KEY`, and set it again";
+
+#[derive(Clone)]
+pub enum KeyHome {
+    File(PathBuf),
+    Keyring { account: String },
+    Variable(Zeroizing<String>),
+}
+
+impl KeyHome {
+    pub fn new(root: &Root, config: &Config, store_id: &str) -> Self {
+        match (&config.master_key, config.master_key_source) {
+            (Some(key), _) => Self::Variable(key.clone()),
+            (None, MasterKeySource::File) => Self::File(root.master_key()),
+            (None, MasterKeySource::Keyring) => Self::Keyring { account: format!("master-key-{store_id}") },
+        }
+    }
+
+    /// Where a new key waits while the secrets are moved to it. A variable has no such place.
+    pub fn next(&self) -> Option<Self> {
+        match self {
+            Self::File(path) => Some(Self::File(path.with_added_extension("next"))),
+            Self::Keyring { account } => Some(Self::Keyring { account: format!("{account}.next") }),
+            Self::Variable(_) => None,
+        }
+    }
+
+    pub async fn read(&self) -> Result<Option<MasterKey>> {
+        let text = self.blocking(|home| match home {
+            Self::File(path) => Ok(files::unless_missing(fs::read(path))
+                .cannot("read", path)?
+                .map(|bytes| text::decode(&Zeroizing::new(bytes)).unwrap_or_default().into())),
+            Self::Keyring { account } => in_keyring(account, |entry| entry.get_password().map(Into::into)),
+            Self::Variable(key) => Ok(Some(key.clone())),
+        });
+        let not_a_key = || {
+            Code::InvalidConfig
+                .because(format!("the master key in {self} is not 32 bytes in base64"))
+                .fix("put the right key back; `openssl rand -base64 32` makes a first one")
+        };
+        text.await?.map(|text| MasterKey::from_base64(&text).ok_or_else(not_a_key)).transpose()
+    }
+
+    pub async fn write(&self, key: &MasterKey) -> Result<()> {
+        let text = key.to_base64();
+        self.blocking(move |home| match home {
+            Self::File(path) => {
+                // Through a link, so that a key that is kept on another disk stays there.
+                let path = path.canonicalize().unwrap_or(path.clone());
+                files::write_atomically(&path, Zeroizing::new(format!("{}\n", *text)).as_bytes())
+                    .cannot("write", &path)
+            }
+            Self::Keyring { account } => in_keyring(account, |entry| entry.set_password(&text)).map(drop),
+            Self::Variable(_) => Ok(()),
+        })
+        .await
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        self.blocking(|home| match home {
+            Self::File(path) => files::unless_missing(fs::remove_file(path)).cannot("remove", path).map(drop),
+            Self::Keyring { account } => in_keyring(account, keyring::Entry::delete_credential).map(drop),
+            Self::Variable(_) => Ok(()),
+        })
+        .await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let home = self.clone();
+        tokio::task::spawn_blocking(move || work(&home)).await?
+    }
+}
+
+impl fmt::Display for KeyHome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{}", path.display()),
+            Self::Keyring { account } => {
+                write!(f, "the keyring (service {KEYRING_SERVICE}, account {account})")
+            }
+            Self::Variable(_) => f.write_str("MODHOST_MASTER_KEY"),
+        }
+    }
+}
+
+fn in_keyring<T>(
+    account: &str,
+    work: impl FnOnce(&keyring::Entry) -> keyring::Result<T>,
+) -> Result<Option<T>> {
+    let unusable = |error: &keyring::Error| -> Error {
+        Code::InvalidConfig
+            .because(format!("cannot use the keyring: {}", with_causes(error)))
+            .fix(r#"start and unlock a Secret Service in this session, or set master_key_source = "file""#)
+    };
+    keyring::Entry::store_status().as_ref().map_err(unusable)?;
+    match keyring::Entry::new(KEYRING_SERVICE, account).and_then(|entry| work(&entry)) {
+        Ok(value) => Ok(Some(value)),
+        Err(keyring::Error::NoEntry) => Ok(None),
+        Err(error) => Err(unusable(&error)),
+    }
+}
+
+impl Store {
+    /// Fails unless the stored secrets can be opened. Returns where the key is kept.
+    pub async fn unlock(&self) -> Result<String> {
+        self.master_key().await.map(|_| self.0.key_home.to_string())
+    }
+
+    pub(super) async fn master_key(&self) -> Result<RwLockReadGuard<'_, MasterKey>> {
+        if let Ok(key) = RwLockReadGuard::try_map(self.0.key.read().await, Option::as_ref) {
+            return Ok(key);
+        }
+        let mut slot = self.0.key.write().await;
+        if slot.is_none() {
+            *slot = Some(self.load_master_key().await?);
+        }
+        RwLockReadGuard::try_map(RwLockWriteGuard::downgrade(slot), Option::as_ref)
+            .map_err(|_| Code::Internal.because("the master key was just loaded, and is gone"))
+    }
+
+    pub(super) async fn load_master_key(&self) -> Result<MasterKey> {
+        let home = &self.0.key_home;
+        let sample = sqlx::query_scalar("SELECT value FROM mod_values WHERE kind = 'secret' LIMIT 1");
+        let sealed: Option<String> = sample.fetch_optional(&self.0.readers).await?;
+        let fits = |key: &MasterKey| sealed.as_ref().is_none_or(|sealed| key.has_sealed(sealed));
+        let key = home.read().await?;
+        // A rotation was cut short: whether it committed shows in the secrets.
+        if let Some(next_home) = home.next()
+            && let Some(next) = next_home.read().await?
+        {
+            if key.as_ref().is_some_and(fits) {
+                next_home.remove().await?;
+            } else if fits(&next) {
+                home.write(&next).await?;
+                next_home.remove().await?;
+                return Ok(next);
+            }
+        }
+        let refuse = |fault: &str| {
+            Err(Code::InvalidConfig
+                .because(format!("secrets are stored, but the master key {fault}"))
+                .fix(IF_LOST))
+        };
+        match key {
+            Some(key) if fits(&key) => Ok(key),
+            Some(_) => refuse(&format!("in {home} is the wrong one")),
+            None if sealed.is_some() => refuse(&format!("is missing from {home}")),
+            None => {
+                let key = MasterKey::generate();
+                home.write(&key).await.map(|()| key)
+            }
+        }
+    }
+}

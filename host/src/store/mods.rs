@@ -1,0 +1,168 @@
+//! Which mods are installed and enabled.
+
+use std::collections::BTreeMap;
+
+use modhost_protocol::ModId;
+use sqlx::{Any, AnyConnection, Row, Transaction, any::AnyRow};
+
+use super::{Change, ReleaseRecord, Store, storable};
+use crate::error::Result;
+
+/// Rises with every change to a mod. A command waits until the supervisor has reached the one that it made.
+pub type Generation = i64;
+
+#[derive(Clone, Debug)]
+pub struct ModRecord {
+    pub id: ModId,
+    pub enabled: bool,
+    pub generation: Generation,
+    pub epoch: i64,
+    pub current: ReleaseRecord,
+    /// The digest of a release on trial.
+    pub candidate: Option<String>,
+    pub drop_in_release: Option<String>,
+    pub data_version: Option<u32>,
+    pub restore_pending: bool,
+}
+
+macro_rules! select_mods {
+    ($filter:literal) => {
+        concat!(
+            "SELECT id, enabled, generation, epoch, candidate_release, drop_in_release, data_version, restore_pending, ",
+            "digest, manifest, source, activated, registrations ",
+            "FROM mods JOIN releases ON mod_id = id AND digest = current_release ",
+            $filter
+        )
+    };
+}
+
+impl Store {
+    pub async fn installed(&self, id: &ModId) -> Result<Option<ModRecord>> {
+        let row =
+            sqlx::query(select_mods!("WHERE id = $1")).bind(id.as_str()).fetch_optional(&self.0.readers);
+        Ok(row.await?.as_ref().map(record).transpose()?)
+    }
+
+    /// In the order of their ids.
+    pub async fn all_installed(&self) -> Result<Vec<ModRecord>> {
+        let rows = sqlx::query(select_mods!("")).fetch_all(&self.0.readers).await?;
+        let mut records = rows.iter().map(record).collect::<sqlx::Result<Vec<_>>>()?;
+        records.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(records)
+    }
+
+    pub async fn installed_ids(&self) -> Result<Vec<String>> {
+        let ids = sqlx::query_scalar("SELECT id FROM mods WHERE current_release IS NOT NULL");
+        Ok(ids.fetch_all(&self.0.readers).await?)
+    }
+
+    /// Also of a mod that is no longer installed.
+    pub async fn generation(&self, id: &ModId) -> Result<Option<Generation>> {
+        let generation = sqlx::query_scalar("SELECT generation FROM mods WHERE id = $1").bind(id.as_str());
+        Ok(generation.fetch_optional(&self.0.readers).await?)
+    }
+
+    /// Also of the data that an uninstall kept.
+    pub async fn data_version(&self, id: &ModId) -> Result<Option<u32>> {
+        let version = sqlx::query_scalar("SELECT data_version FROM mods WHERE id = $1").bind(id.as_str());
+        let version: Option<Option<i64>> = version.fetch_optional(&self.0.readers).await?;
+        Ok(version.flatten().and_then(|version| version.try_into().ok()))
+    }
+
+    pub async fn enable(&self, id: &ModId) -> Result<Generation> {
+        self.change(id, "UPDATE mods SET enabled = 1 WHERE id = $1 AND current_release IS NOT NULL").await
+    }
+
+    /// Calls off a trial too.
+    pub async fn disable(&self, id: &ModId) -> Result<Generation> {
+        self.change(
+            id,
+            "UPDATE mods SET enabled = 0, candidate_release = NULL, epoch = epoch + 1 WHERE id = $1",
+        )
+        .await
+    }
+
+    pub async fn restart(&self, id: &ModId) -> Result<Generation> {
+        self.change(id, "UPDATE mods SET epoch = epoch + 1 WHERE id = $1").await
+    }
+
+    /// Keeps the mod's values unless `purge` is set.
+    pub async fn uninstall(&self, id: &ModId, purge: bool) -> Result<Generation> {
+        const ALWAYS: [&str; 3] = [
+            "UPDATE mods SET enabled = 0, current_release = NULL, candidate_release = NULL, drop_in_release = NULL \
+             WHERE id = $1",
+            "DELETE FROM releases WHERE mod_id = $1",
+            "DELETE FROM drop_in_problems WHERE folder = $1",
+        ];
+        const PURGE: [&str; 3] = [
+            "DELETE FROM mod_values WHERE mod_id = $1",
+            "DELETE FROM crashes WHERE mod_id = $1",
+            "UPDATE mods SET data_version = NULL, restore_pending = 0, key_count = 0 WHERE id = $1",
+        ];
+        let mut transaction = self.0.writers.begin().await?;
+        for statement in ALWAYS.into_iter().chain(PURGE.into_iter().filter(|_| purge)) {
+            sqlx::query(statement).bind(id.as_str()).execute(&mut *transaction).await?;
+        }
+        self.commit_change(transaction, id).await
+    }
+
+    /// What is wrong with each drop-in that could not be taken up, by the name of its folder.
+    pub async fn drop_in_problems(&self) -> Result<BTreeMap<String, String>> {
+        let rows = sqlx::query_as("SELECT folder, problem FROM drop_in_problems").fetch_all(&self.0.readers);
+        Ok(rows.await?.into_iter().collect())
+    }
+
+    pub async fn replace_drop_in_problems(&self, problems: &BTreeMap<String, String>) -> Result<()> {
+        let mut transaction = self.0.writers.begin().await?;
+        sqlx::query("DELETE FROM drop_in_problems").execute(&mut *transaction).await?;
+        for (folder, problem) in problems {
+            let insert = sqlx::query("INSERT INTO drop_in_problems (folder, problem) VALUES ($1, $2)");
+            insert.bind(folder.as_str()).bind(storable(problem)).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    async fn change(&self, id: &ModId, statement: &'static str) -> Result<Generation> {
+        let mut transaction = self.0.writers.begin().await?;
+        sqlx::query(statement).bind(id.as_str()).execute(&mut *transaction).await?;
+        self.commit_change(transaction, id).await
+    }
+
+    pub(super) async fn commit_change(
+        &self,
+        mut transaction: Transaction<'_, Any>,
+        id: &ModId,
+    ) -> Result<Generation> {
+        let generation = raise_generation(&mut transaction, id).await?;
+        transaction.commit().await?;
+        self.announce(&Change::Mod(id.clone()));
+        Ok(generation)
+    }
+}
+
+pub(super) async fn raise_generation(connection: &mut AnyConnection, id: &ModId) -> Result<Generation> {
+    let raise =
+        sqlx::query_scalar("UPDATE mods SET generation = generation + 1 WHERE id = $1 RETURNING generation");
+    Ok(raise.bind(id.as_str()).fetch_one(connection).await?)
+}
+
+fn record(row: &AnyRow) -> sqlx::Result<ModRecord> {
+    let id = row.try_get::<String, _>("id")?.parse().map_err(|why| sqlx::Error::Decode(Box::new(why)))?;
+    Ok(ModRecord {
+        id,
+        enabled: flag(row, "enabled")?,
+        generation: row.try_get("generation")?,
+        epoch: row.try_get("epoch")?,
+        current: ReleaseRecord::from_row(row)?,
+        candidate: row.try_get("candidate_release")?,
+        drop_in_release: row.try_get("drop_in_release")?,
+        data_version: row
+            .try_get::<Option<i64>, _>("data_version")?
+            .and_then(|version| version.try_into().ok()),
+        restore_pending: flag(row, "restore_pending")?,
+    })
+}
+
+pub(super) fn flag(row: &AnyRow, column: &str) -> sqlx::Result<bool> {
+    Ok(row.try_get::<i64, _>(column)? != 0)
+}

@@ -1,0 +1,98 @@
+//! Connecting and migrating.
+
+use std::{fs::File, os::unix::fs::OpenOptionsExt, sync::Arc, time::Duration};
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use sqlx::{
+    AnyConnection, AnyPool, Connection, Executor, SqlSafeStr,
+    any::AnyPoolOptions,
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+};
+
+use super::{KeyHome, Shared, Store};
+use crate::{
+    config::Config,
+    error::{Code, Error, IoContext, Result, with_causes},
+    random,
+    root::Root,
+};
+
+/// Released migrations never change: their checksums are in users' stores.
+const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("migrations/0001_initial.sql"))];
+/// `synchronous = FULL` is what makes an acknowledged write survive a power cut.
+const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Store {
+    pub async fn open(root: &Root, config: &Config) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let (readers, writers) = match &config.database_url {
+            Some(url) => postgres(url).await?,
+            None => sqlite(root).await?,
+        };
+        migrate(&writers).await?;
+        let key_home = KeyHome::new(root, config, &identity(&writers).await?);
+        let (key, listeners) = Default::default();
+        Ok(Self(Arc::new(Shared { readers, writers, key_home, key, listeners })))
+    }
+}
+
+async fn sqlite(root: &Root) -> Result<(AnyPool, AnyPool)> {
+    let path = root.database();
+    if !path.exists() {
+        File::options().create(true).append(true).mode(0o600).open(&path).cannot("make", &path)?;
+    }
+    let url = format!("sqlite:{}", utf8_percent_encode(&path.to_string_lossy(), NON_ALPHANUMERIC));
+    let pool = |connections| {
+        AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(
+            |connection, _| Box::pin(async { connection.execute(SQLITE_SETUP).await.map(drop) }),
+        )
+    };
+    // A pool would retry a damaged file until it timed out, and hide the cause.
+    let probe = async { AnyConnection::connect(&url).await?.execute(SQLITE_SETUP).await };
+    probe.await.map_err(|error| {
+        Code::StoreUnavailable
+            .because(format!("cannot open the store {}: {}", path.display(), with_causes(&error)))
+            .fix("check the file's owner and the disk; put a damaged file back from a backup")
+    })?;
+    Ok((pool(4).connect_lazy(&url)?, pool(1).connect_lazy(&url)?))
+}
+
+async fn postgres(url: &str) -> Result<(AnyPool, AnyPool)> {
+    let unreachable = |cause: String| {
+        Code::StoreUnavailable
+            .because(format!("cannot connect to PostgreSQL: {cause}"))
+            .fix("check `database_url`, and that the server runs")
+    };
+    match tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await {
+        Ok(Ok(connection)) => connection.close().await?,
+        Ok(Err(error)) => return Err(unreachable(with_causes(&error))),
+        Err(_) => return Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
+    }
+    let pool = || AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT).connect_lazy(url);
+    Ok((pool()?, pool()?))
+}
+
+async fn migrate(pool: &AnyPool) -> Result<()> {
+    let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
+        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+    };
+    let mut migrator = Migrator::with_migrations((1..).zip(MIGRATIONS).map(migration).collect());
+    // An embedding application may run its own sqlx migrations in the same database.
+    migrator.dangerous_set_table_name("modhost_migrations");
+    migrator.run(pool).await.map_err(|error| match error {
+        MigrateError::VersionMissing(_) => Code::StoreUnavailable
+            .because("the store was written by a newer modhost, and is left untouched")
+            .fix("run that version or a later one"),
+        other => Error::from(sqlx::Error::from(other)).during("cannot prepare the store"),
+    })
+}
+
+/// Names this store's key in a keyring, wherever the root is moved.
+async fn identity(pool: &AnyPool) -> Result<String> {
+    sqlx::query("INSERT INTO meta (name, value) VALUES ('id', $1) ON CONFLICT (name) DO NOTHING")
+        .bind(random::hex::<8>())
+        .execute(pool)
+        .await?;
+    Ok(sqlx::query_scalar("SELECT value FROM meta WHERE name = 'id'").fetch_one(pool).await?)
+}

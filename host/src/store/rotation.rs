@@ -1,0 +1,68 @@
+//! Moving every secret to a new master key.
+//!
+//! The new key is saved beside the old, the secrets move in one transaction, and then the new key replaces the
+//! old. Wherever that is cut short, one of the two opens every secret, and the next start keeps that one.
+
+use modhost_protocol::ModId;
+
+use super::{MasterKey, Store};
+use crate::error::{Code, Result};
+
+impl Store {
+    /// Returns how many secrets are in use. A key from a variable is replaced only by a `supplied` one.
+    pub async fn rotate_key(&self, supplied: Option<&str>) -> Result<usize> {
+        let (home, next_home) = (&self.0.key_home, self.0.key_home.next());
+        let new = match supplied {
+            Some(text) => MasterKey::from_base64(text).ok_or_else(|| {
+                Code::InvalidArguments
+                    .because("the new key is not 32 bytes in base64")
+                    .fix("`openssl rand -base64 32` makes one")
+            })?,
+            None if next_home.is_some() => MasterKey::generate(),
+            None => {
+                return Err(Code::InvalidArguments
+                    .because("the master key comes from MODHOST_MASTER_KEY, where modhost cannot put a new one")
+                    .fix("give the new key in MODHOST_NEW_MASTER_KEY, then make it the value of MODHOST_MASTER_KEY"));
+            }
+        };
+        let mut slot = self.0.key.write().await;
+        let old = match (&*slot, &next_home) {
+            (Some(key), None) => key.clone(),
+            // Finishes an earlier rotation first, whose new key would otherwise be overwritten.
+            _ => self.load_master_key().await?,
+        };
+        if let Some(next_home) = &next_home {
+            // If the outcome of the commit is unknown, the next use finds out which key fits.
+            *slot = None;
+            next_home.write(&new).await?;
+        }
+        let count = self.reseal(&old, &new).await?;
+        *slot = Some(new.clone());
+        if let Some(next_home) = next_home {
+            home.write(&new).await?;
+            next_home.remove().await?;
+        }
+        Ok(count)
+    }
+
+    pub(super) async fn reseal(&self, old: &MasterKey, new: &MasterKey) -> Result<usize> {
+        let mut transaction = self.0.writers.begin().await?;
+        let select =
+            sqlx::query_as("SELECT mod_id, snapshot, name, value FROM mod_values WHERE kind = 'secret'");
+        let rows: Vec<(String, i64, String, String)> = select.fetch_all(&mut *transaction).await?;
+        for (id, snapshot, name, sealed) in &rows {
+            let id: ModId = id.parse().map_err(|why| sqlx::Error::Decode(Box::new(why)))?;
+            sqlx::query(
+                "UPDATE mod_values SET value = $4 WHERE mod_id = $1 AND snapshot = $2 AND kind = 'secret' AND name = $3",
+            )
+            .bind(id.as_str())
+            .bind(snapshot)
+            .bind(name.as_str())
+            .bind(new.seal(&id, name, &old.open(&id, name, sealed)?))
+            .execute(&mut *transaction)
+            .await?;
+        }
+        transaction.commit().await?;
+        Ok(rows.iter().filter(|(_, snapshot, ..)| *snapshot == super::values::LIVE).count())
+    }
+}

@@ -1,0 +1,195 @@
+//! Settings and secrets. A secret is plain text outside this room and sealed inside it.
+
+use std::collections::BTreeMap;
+
+use futures_util::TryStreamExt;
+use modhost_protocol::{
+    ModId,
+    messages::{ConfigChanged, ValueKind},
+};
+use sqlx::{Any, AnyConnection, Executor};
+use zeroize::Zeroizing;
+
+use super::{Change, Generation, Store, mods::raise_generation};
+use crate::error::{Code, Result};
+
+/// The `snapshot` of the values that are in use.
+pub(super) const LIVE: i64 = -1;
+
+pub struct ValueWrite<'a> {
+    pub id: &'a ModId,
+    pub kind: ValueKind,
+    pub key: &'a str,
+    /// `None` deletes.
+    pub value: Option<&'a str>,
+    /// The write fails with a conflict unless this accepts what is stored.
+    pub expect: Option<&'a Expectation<'a>>,
+    pub effect: Effect,
+    /// Whether the write stands even if a migration that is under way is undone.
+    pub outlasts_migration: bool,
+    pub max_keys: usize,
+}
+
+pub type Expectation<'a> = dyn Fn(Option<&str>) -> bool + Sync + 'a;
+
+/// What a changed value means for the mod's processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    None,
+    /// It decides whether, or with what, the next one starts.
+    NextStart,
+    Restart,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Written {
+    pub existed: bool,
+    /// Set when the supervisor has something to do.
+    pub generation: Option<Generation>,
+}
+
+impl Store {
+    pub async fn value(&self, id: &ModId, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
+        if kind == ValueKind::Setting {
+            return Ok(stored(&self.0.readers, id, kind, key).await?.map(Into::into));
+        }
+        let master_key = self.master_key().await?;
+        stored(&self.0.readers, id, kind, key)
+            .await?
+            .map(|sealed| master_key.open(id, key, &sealed))
+            .transpose()
+    }
+
+    pub async fn has_value(&self, id: &ModId, kind: ValueKind, key: &str) -> Result<bool> {
+        Ok(stored(&self.0.readers, id, kind, key).await?.is_some())
+    }
+
+    pub async fn keys(&self, id: &ModId, kind: ValueKind) -> Result<Vec<String>> {
+        let select = sqlx::query_scalar(
+            "SELECT name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = $2",
+        );
+        Ok(select.bind(id.as_str()).bind(kind.as_str()).fetch_all(&self.0.readers).await?)
+    }
+
+    /// All settings as JSON text, unless they come to more than `max_bytes`.
+    pub async fn settings(&self, id: &ModId, max_bytes: usize) -> Result<BTreeMap<String, String>> {
+        let select = sqlx::query_as::<_, (String, String)>(
+            "SELECT name, value FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = 'setting'",
+        );
+        let mut rows = select.bind(id.as_str()).fetch(&self.0.readers);
+        let (mut settings, mut bytes) = (BTreeMap::new(), 0);
+        while let Some((key, value)) = rows.try_next().await? {
+            bytes += key.len() + value.len();
+            if bytes > max_bytes {
+                return Err(Code::TooLarge
+                    .because(format!(
+                        "the settings come to more than {max_bytes} bytes (limits.message_bytes)"
+                    ))
+                    .fix("get them one at a time"));
+            }
+            settings.insert(key, value);
+        }
+        Ok(settings)
+    }
+
+    /// Every secret that a mod may know, those in its snapshots too. One that does not open is left out.
+    pub async fn secret_values(&self, id: &ModId) -> Result<Vec<Zeroizing<String>>> {
+        let master_key = self.master_key().await?;
+        let select =
+            sqlx::query_as("SELECT name, value FROM mod_values WHERE mod_id = $1 AND kind = 'secret'");
+        let rows: Vec<(String, String)> = select.bind(id.as_str()).fetch_all(&self.0.readers).await?;
+        Ok(rows.iter().filter_map(|(key, sealed)| master_key.open(id, key, sealed).ok()).collect())
+    }
+
+    pub async fn write_value(&self, write: ValueWrite<'_>) -> Result<Written> {
+        let ValueWrite { id, kind, key, value, .. } = write;
+        // Clearing needs no key, so that an operator who has lost it can start again.
+        let needs_key = kind == ValueKind::Secret && (value.is_some() || write.expect.is_some());
+        let master_key = if needs_key { Some(self.master_key().await?) } else { None };
+        let mut transaction = self.0.writers.begin().await?;
+        // An update, so that it locks the row: a mod's writes take turns.
+        let (key_count, restore_pending, data_version): (i64, i64, Option<i64>) = sqlx::query_as(
+            "UPDATE mods SET key_count = key_count WHERE id = $1 RETURNING key_count, restore_pending, data_version",
+        )
+        .bind(id.as_str())
+        .fetch_one(&mut *transaction)
+        .await?;
+        let old = stored(&mut *transaction, id, kind, key).await?;
+        let existed = old.is_some();
+        let old = old.map(|old| match &master_key {
+            // A secret that no longer opens can still be replaced.
+            Some(master_key) => master_key.open(id, key, &old).unwrap_or(old.into()),
+            None => old.into(),
+        });
+        let old = old.as_deref().map(String::as_str);
+        if write.expect.is_some_and(|accepts| !accepts(old)) {
+            return Err(Code::Conflict
+                .because("the stored value is not the expected one")
+                .fix("read it again"));
+        }
+        let added_keys = i64::from(value.is_some()) - i64::from(existed);
+        if added_keys > 0 && usize::try_from(key_count).is_ok_and(|count| count >= write.max_keys) {
+            return Err(Code::TooLarge
+                .because(format!("a mod has at most {} settings and secrets (limits.keys)", write.max_keys))
+                .fix("delete some, or keep bulk data in the mod's data folder"));
+        }
+        let is_change = old != value;
+        let text =
+            value.map(|value| master_key.as_ref().map_or(value.into(), |sealer| sealer.seal(id, key, value)));
+        let fallback = data_version.filter(|_| restore_pending != 0 && write.outlasts_migration);
+        for snapshot in is_change.then_some(LIVE).into_iter().chain(fallback) {
+            put(&mut transaction, &write, snapshot, text.as_deref()).await?;
+        }
+        sqlx::query("UPDATE mods SET key_count = key_count + $2, epoch = epoch + $3 WHERE id = $1")
+            .bind(id.as_str())
+            .bind(added_keys)
+            .bind(i64::from(is_change && write.effect == Effect::Restart))
+            .execute(&mut *transaction)
+            .await?;
+        let generation = match write.effect {
+            Effect::NextStart | Effect::Restart if is_change => {
+                Some(raise_generation(&mut transaction, id).await?)
+            }
+            _ => None,
+        };
+        transaction.commit().await?;
+        if is_change {
+            self.announce(&Change::Value(id.clone(), ConfigChanged { kind, key: key.into() }));
+        }
+        if generation.is_some() {
+            self.announce(&Change::Mod(id.clone()));
+        }
+        Ok(Written { existed, generation })
+    }
+}
+
+async fn stored(
+    executor: impl Executor<'_, Database = Any>,
+    id: &ModId,
+    kind: ValueKind,
+    key: &str,
+) -> Result<Option<String>> {
+    let select = sqlx::query_scalar(
+        "SELECT value FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = $2 AND name = $3",
+    );
+    Ok(select.bind(id.as_str()).bind(kind.as_str()).bind(key).fetch_optional(executor).await?)
+}
+
+async fn put(
+    connection: &mut AnyConnection,
+    write: &ValueWrite<'_>,
+    snapshot: i64,
+    text: Option<&str>,
+) -> Result<()> {
+    let statement = sqlx::query(match text {
+        Some(_) => {
+            "INSERT INTO mod_values (mod_id, snapshot, kind, name, value) VALUES ($1, $2, $3, $4, $5) \
+             ON CONFLICT (mod_id, snapshot, kind, name) DO UPDATE SET value = excluded.value"
+        }
+        None => "DELETE FROM mod_values WHERE mod_id = $1 AND snapshot = $2 AND kind = $3 AND name = $4",
+    });
+    let statement =
+        statement.bind(write.id.as_str()).bind(snapshot).bind(write.kind.as_str()).bind(write.key);
+    text.into_iter().fold(statement, |statement, text| statement.bind(text)).execute(connection).await?;
+    Ok(())
+}

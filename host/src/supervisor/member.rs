@@ -1,0 +1,181 @@
+//! One instance of a mod, from the supervisor's side. Its own task owns the process and reports what happens.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Supervisor, plan::Plan};
+use crate::{
+    dispatch::{Lane, LostCall, Seat},
+    runtime::{Cause, Crash, Instance, Running, Stop},
+    services,
+};
+
+/// An instance past its memory limit may still be growing, so its calls get only this long.
+const OUTGROWN_DRAIN: Duration = Duration::from_secs(1);
+const DEMAND_POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct Member {
+    pub number: u64,
+    pub plan: Arc<Plan>,
+    pub process: Option<Process>,
+    /// Once it has activated.
+    pub seat: Option<Arc<Seat>>,
+    /// When it was told to leave.
+    pub dismissed: Option<Instant>,
+    order: watch::Sender<Order>,
+}
+
+#[derive(Clone)]
+pub(super) struct Process {
+    pub pid: u32,
+    pub warden: u32,
+    pub instance: Arc<Instance>,
+}
+
+/// A later one overtakes an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Order {
+    Stay,
+    /// Its calls finish, however long they take.
+    Drain,
+    /// The next instance waits for it, so its calls finish unless held calls would fail for that.
+    MakeRoom,
+    /// Its calls get `stopMs`.
+    Stop,
+}
+
+pub(super) enum Report {
+    Spawned(Process),
+    Ready(Arc<Seat>),
+    Crashed(Crash, Vec<LostCall>),
+    /// `None` if it had not activated.
+    Stopped(Option<Stop>),
+}
+
+pub(super) struct Life {
+    pub supervisor: Arc<Supervisor>,
+    pub lane: Arc<Lane>,
+    pub plan: Arc<Plan>,
+    pub previous_data_version: Option<u32>,
+    pub number: u64,
+    pub reports: mpsc::UnboundedSender<(u64, Report)>,
+}
+
+impl Member {
+    pub fn start(life: Life) -> Self {
+        let (order, orders) = watch::channel(Order::Stay);
+        let member = Self {
+            number: life.number,
+            plan: Arc::clone(&life.plan),
+            process: None,
+            seat: None,
+            dismissed: None,
+            order,
+        };
+        tokio::spawn(async move { life.report(life.live(orders).await) });
+        member
+    }
+
+    pub fn dismiss(&mut self, order: Order) {
+        self.dismissed.get_or_insert_with(Instant::now);
+        self.seat.iter().for_each(|seat| seat.retire());
+        self.order.send_modify(|standing| *standing = order.max(*standing));
+    }
+
+    pub fn ready_seat(&self) -> Option<&Arc<Seat>> {
+        self.seat.as_ref().filter(|_| self.dismissed.is_none())
+    }
+
+    /// Until when a command waits for it to be gone. A long call does not hold up the upgrade that replaced it.
+    pub fn awaited_until(&self) -> Option<Instant> {
+        let dismissed = self.dismissed.filter(|_| *self.order.borrow() == Order::Drain)?;
+        Some(dismissed + self.plan.blueprint.policy.timeouts.stop + Duration::from_millis(500))
+    }
+}
+
+impl Life {
+    async fn live(&self, orders: watch::Receiver<Order>) -> Report {
+        let (base, blueprint) = (&self.supervisor.base, &self.plan.blueprint);
+        let mut running =
+            match self.supervisor.runtime.spawn(Arc::clone(blueprint), base.logs.of(&self.lane.id)).await {
+                Ok(running) => running,
+                Err(crash) => return Report::Crashed(crash, Vec::new()),
+            };
+        let instance = Arc::clone(&running.instance);
+        self.report(Report::Spawned(Process {
+            pid: running.pid(),
+            warden: running.warden(),
+            instance: Arc::clone(&instance),
+        }));
+        let services = services::for_instance(base.values(&blueprint.release), Arc::clone(&instance));
+        let activated = tokio::select! {
+            activated = running.activate(services, self.previous_data_version) => Some(activated),
+            () = ordered(&orders, Order::Drain) => None,
+        };
+        match activated {
+            Some(Ok(())) => self.serve(running, &Seat::new(instance), &orders).await,
+            Some(Err(cause)) => Report::Crashed(running.kill(cause).await, Vec::new()),
+            None => {
+                running.abandon().await;
+                Report::Stopped(None)
+            }
+        }
+    }
+
+    async fn serve(&self, mut running: Running, seat: &Arc<Seat>, orders: &watch::Receiver<Order>) -> Report {
+        self.report(Report::Ready(Arc::clone(seat)));
+        let cause = tokio::select! {
+            biased;
+            cause = running.failure() => cause,
+            is_drained = self.leave(seat, orders) => {
+                let mut stop = running.stop().await;
+                stop.problems.extend((!is_drained).then(|| "calls were still in flight when it had to stop".into()));
+                return Report::Stopped(Some(stop));
+            }
+        };
+        seat.retire();
+        if matches!(cause, Cause::Outgrew(_)) {
+            _ = timeout(OUTGROWN_DRAIN, seat.drain()).await;
+        }
+        let crash = running.kill(cause).await;
+        // Every call has failed by now; this lets each record itself. One that nobody polls is not waited for.
+        _ = timeout(Duration::from_millis(250), seat.drain()).await;
+        Report::Crashed(crash, seat.take_lost_calls())
+    }
+
+    /// Resolves when the instance is to be stopped: true if no call is left in it.
+    async fn leave(&self, seat: &Seat, orders: &watch::Receiver<Order>) -> bool {
+        let timeouts = self.plan.blueprint.policy.timeouts;
+        let must_stop = async {
+            ordered(orders, Order::Stop).await;
+            sleep(timeouts.stop).await;
+        };
+        let must_make_room = async {
+            ordered(orders, Order::MakeRoom).await;
+            sleep(timeouts.stop.max(timeouts.hold * 3 / 4)).await;
+            while !self.lane.is_wanted() {
+                sleep(DEMAND_POLL).await;
+            }
+        };
+        ordered(orders, Order::Drain).await;
+        tokio::select! {
+            biased;
+            () = seat.drain() => true,
+            () = must_stop => false,
+            () = must_make_room => false,
+        }
+    }
+
+    fn report(&self, report: Report) {
+        // The mod's task outlives its members.
+        _ = self.reports.send((self.number, report));
+    }
+}
+
+async fn ordered(orders: &watch::Receiver<Order>, at_least: Order) {
+    _ = orders.clone().wait_for(|order| *order >= at_least).await;
+}

@@ -1,0 +1,174 @@
+//! Makes the processes match the store: one task for each mod, woken by the store's change feed.
+//!
+//! A task compares what should run with what does, and acts on the difference. It keeps no queue of commands, so
+//! start-up, an upgrade and a disable that overtakes one are all the same code.
+
+mod converge;
+pub mod data;
+mod member;
+mod notices;
+mod observed;
+pub mod plan;
+mod policy;
+mod publish;
+mod reports;
+mod task;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use modhost_protocol::{ModId, contract::method};
+pub use notices::Event;
+pub use observed::{CrashRecord, LastExit, LastStop, Observed, State};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, broadcast, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::{notices::Notices, task::ModTask};
+use crate::{
+    config::Config,
+    dispatch::{Dispatcher, Lane},
+    error::{Code, Result},
+    process::logs::Logs,
+    root::Root,
+    runtime::Runtime,
+    store::{Change, Generation, Store},
+};
+
+/// What a host has whether or not it runs mods.
+#[derive(Clone)]
+pub struct Base {
+    pub root: Root,
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub logs: Arc<Logs>,
+}
+
+pub struct Supervisor {
+    pub dispatcher: Dispatcher,
+    base: Base,
+    runtime: Arc<Runtime>,
+    notices: Notices,
+    handles: Mutex<HashMap<ModId, Arc<Handle>>>,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
+
+/// What a mod's task shares with the rest of the host.
+struct Handle {
+    store_changed: Notify,
+    observed: watch::Sender<Observed>,
+    /// Crash records are written aside, so that no restart waits for the disk.
+    unwritten_crashes: watch::Sender<usize>,
+}
+
+impl Supervisor {
+    /// Returns once calls to every enabled mod are held or served. The mods start meanwhile.
+    pub async fn start(base: Base, runtime: Runtime) -> Result<Arc<Self>> {
+        let supervisor = Arc::new(Self {
+            dispatcher: Dispatcher::new(base.config.limits),
+            notices: Notices::new(base.config.webhook_url.as_deref())?,
+            runtime: Arc::new(runtime),
+            handles: Mutex::default(),
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            base,
+        });
+        let records = supervisor.base.store.all_installed().await?;
+        let lanes = supervisor.dispatcher.add_lanes(records.iter().map(|record| record.id.clone()));
+        let mut starting = Vec::new();
+        for (record, lane) in records.into_iter().zip(lanes) {
+            let desired = plan::Desired::of(&supervisor.base, record).await?;
+            let mut task = supervisor.new_task(lane, &mut supervisor.handles.lock());
+            task.begin_with(desired);
+            starting.push(task);
+        }
+        let listener = Arc::downgrade(&supervisor);
+        supervisor.base.store.on_change(move |change| Self::on_change(&listener, change));
+        starting.into_iter().for_each(|task| drop(supervisor.tasks.spawn(task.run())));
+        Ok(supervisor)
+    }
+
+    pub fn observe(&self, id: &ModId) -> Option<Observed> {
+        Some(self.handle(id)?.observed.borrow().clone())
+    }
+
+    pub fn observe_installed(&self) -> Vec<(ModId, Observed)> {
+        let handles = self.handles.lock();
+        let all = handles.iter().map(|(id, handle)| (id.clone(), handle.observed.borrow().clone()));
+        all.filter(|(_, observed)| observed.is_installed).collect()
+    }
+
+    /// Waits until a change has taken effect, or has failed to.
+    pub async fn settle(&self, id: &ModId, generation: Generation) -> Result<()> {
+        let Some(mut observed) = self.handle(id).map(|handle| handle.observed.subscribe()) else {
+            return Ok(());
+        };
+        let settled =
+            observed.wait_for(|observed| observed.settled >= generation || observed.stalled.is_some());
+        let settled = self.closing.run_until_cancelled(settled).await.and_then(Result::ok);
+        let settled = settled.ok_or_else(|| Code::ModUnavailable.because("the host is shutting down"))?;
+        let failure =
+            settled.failure.as_ref().filter(|(failed, _)| *failed >= generation).map(|(_, error)| error);
+        settled.stalled.as_ref().or(failure).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits until every crash that has been observed is in the store.
+    pub async fn crashes_written(&self, id: &ModId) {
+        if let Some(handle) = self.handle(id) {
+            _ = handle.unwritten_crashes.subscribe().wait_for(|count| *count == 0).await;
+        }
+    }
+
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.notices.subscribe()
+    }
+
+    /// Fires when the shutdown begins.
+    pub fn closing(&self) -> &CancellationToken {
+        &self.closing
+    }
+
+    /// Drains and stops every mod, and returns when no process is left.
+    pub async fn shut_down(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.runtime.spawner.stop().await;
+    }
+
+    fn handle(&self, id: &ModId) -> Option<Arc<Handle>> {
+        self.handles.lock().get(id).cloned()
+    }
+
+    fn new_task(self: &Arc<Self>, lane: Arc<Lane>, handles: &mut HashMap<ModId, Arc<Handle>>) -> ModTask {
+        let (store_changed, observed, unwritten_crashes) = Default::default();
+        let handle = Arc::new(Handle { store_changed, observed, unwritten_crashes });
+        handles.insert(lane.id.clone(), Arc::clone(&handle));
+        ModTask::new(Arc::clone(self), handle, lane)
+    }
+
+    fn on_change(this: &Weak<Self>, change: &Change) {
+        let Some(this) = this.upgrade() else { return };
+        match change {
+            Change::Mod(id) => {
+                let mut handles = this.handles.lock();
+                if !handles.contains_key(id) {
+                    for lane in this.dispatcher.add_lanes([id.clone()]) {
+                        this.tasks.spawn(this.new_task(lane, &mut handles).run());
+                    }
+                }
+                handles[id].store_changed.notify_one();
+            }
+            // From here and not from the task, so that the notice is ahead of any call that follows the write.
+            Change::Value(id, subject) => {
+                let instances = this.handle(id).map(|handle| handle.observed.borrow().instances.clone());
+                for instance in instances.into_iter().flatten().filter(|instance| instance.has_said_hello()) {
+                    instance.peer.notify(method::CONFIG_CHANGED, subject);
+                }
+            }
+        }
+    }
+}

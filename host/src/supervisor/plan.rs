@@ -1,0 +1,175 @@
+//! What the store says should run.
+
+use std::sync::Arc;
+
+use modhost_protocol::{ModId, messages::ValueKind};
+use serde_json::Value;
+
+use super::Base;
+use crate::{
+    error::{Code, Error, Result},
+    package::Release,
+    runtime::Blueprint,
+    services::Values,
+    store::{Generation, ModRecord, ReleaseRecord},
+};
+
+/// A release that can be started as it is configured.
+pub struct Plan {
+    pub key: PlanKey,
+    pub blueprint: Arc<Blueprint>,
+    pub registrations: Option<String>,
+}
+
+/// Instances with the same key are interchangeable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlanKey {
+    pub digest: String,
+    epoch: i64,
+}
+
+/// A plan, or why the release cannot start.
+pub type Planned = Result<Arc<Plan>>;
+
+#[derive(Default)]
+pub(super) struct Desired {
+    pub generation: Generation,
+    pub is_installed: bool,
+    /// Absent unless the mod is enabled.
+    pub current: Option<Planned>,
+    /// The current release has served before.
+    pub is_activated: bool,
+    /// With its digest.
+    pub candidate: Option<(String, Planned)>,
+    pub data_version: Option<u32>,
+    pub restore_pending: bool,
+}
+
+impl Desired {
+    pub async fn read(base: &Base, id: &ModId) -> Result<Self> {
+        // First, so that it is never newer than what it stands for.
+        let generation = base.store.generation(id).await?.unwrap_or_default();
+        match base.store.installed(id).await? {
+            Some(record) => Self::of(base, record).await,
+            None => Ok(Self { generation, ..Self::default() }),
+        }
+    }
+
+    /// Fails only if the store does.
+    pub async fn of(base: &Base, record: ModRecord) -> Result<Self> {
+        let ModRecord { generation, data_version, restore_pending, .. } = record;
+        let is_activated = record.current.activated;
+        let mut desired = Self {
+            generation,
+            is_installed: true,
+            is_activated,
+            data_version,
+            restore_pending,
+            ..Self::default()
+        };
+        if !record.enabled {
+            return Ok(desired);
+        }
+        let log = base.logs.of(&record.id);
+        base.store.secret_values(&record.id).await?.iter().for_each(|secret| log.hide(secret));
+        desired.current = Some(plan(base, &record, &record.current).await?);
+        if let Some(digest) = &record.candidate
+            && let Some(release) =
+                base.store.releases(&record.id).await?.iter().find(|release| release.digest == *digest)
+        {
+            desired.candidate = Some((digest.clone(), plan(base, &record, release).await?));
+        }
+        Ok(desired)
+    }
+
+    pub fn current_plan(&self) -> Option<&Arc<Plan>> {
+        self.current.as_ref()?.as_ref().ok()
+    }
+
+    pub fn candidate_plan(&self) -> Option<&Arc<Plan>> {
+        self.candidate.as_ref()?.1.as_ref().ok()
+    }
+
+    /// The version of the data, if the plan is for another.
+    pub fn migrates_from(&self, plan: &Plan) -> Option<u32> {
+        self.data_version
+            .filter(|&version| plan.instances() > 0 && version != plan.blueprint.policy.data_version)
+    }
+}
+
+/// Fails, naming the keys, if a required setting or secret has no value.
+pub async fn check_required(base: &Base, release: &Release) -> Result<()> {
+    let (id, manifest) = (release.id(), &release.manifest);
+    let secrets = manifest.secrets.iter().filter(|(_, secret)| secret.required);
+    let settings =
+        manifest.settings.iter().filter(|(_, setting)| setting.required && setting.default_value().is_none());
+    let required = secrets
+        .map(|(key, _)| (ValueKind::Secret, key))
+        .chain(settings.map(|(key, _)| (ValueKind::Setting, key)));
+    let (mut missing, mut commands) = (Vec::new(), Vec::new());
+    for (kind, key) in required.collect::<Vec<_>>() {
+        if !base.store.has_value(id, kind, key).await? {
+            let (kind, value) = (kind.as_str(), if kind == ValueKind::Setting { " VALUE" } else { "" });
+            missing.push(format!("the {kind} `{key}`"));
+            commands.push(format!("`modhost {kind}s set {id} {}{value}`", crate::shell::quote(key)));
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Code::NeedsConfig
+        .because(format!("`{id}` needs {}", missing.join(" and ")))
+        .fix(format!("run {}", commands.join(" and "))))
+}
+
+async fn plan(base: &Base, record: &ModRecord, release: &ReleaseRecord) -> Result<Planned> {
+    let blueprint = match blueprint(base, &record.id, release).await {
+        Err(error) if error.code == Code::StoreUnavailable => return Err(error),
+        other => other,
+    };
+    Ok(blueprint.map(|blueprint| {
+        Arc::new(Plan {
+            key: PlanKey { digest: release.digest.clone(), epoch: record.epoch },
+            blueprint: Arc::new(blueprint),
+            registrations: release.registrations.clone(),
+        })
+    }))
+}
+
+async fn blueprint(base: &Base, id: &ModId, record: &ReleaseRecord) -> Result<Blueprint, Error> {
+    let release = Arc::new(Release::load(&base.root, id, record)?);
+    check_required(base, &release).await?;
+    let (values, manifest) = (base.values(&release), &release.manifest);
+    let mut variables = Vec::new();
+    for (key, setting) in &manifest.settings {
+        if let Some(name) = &setting.env {
+            let value = values.setting(key).await?.parse::<Value>().ok().filter(|value| !value.is_null());
+            variables.extend(value.map(|value| (name.into(), Values::as_variable(&value).into())));
+        }
+    }
+    for (key, secret) in &manifest.secrets {
+        if let Some(name) = &secret.env {
+            variables.extend(values.secret(key).await?.map(|value| (name.into(), value)));
+        }
+    }
+    let (policy, sandbox) = (base.config.policy_for(id, &manifest.policy), base.config.sandbox_for(id));
+    Ok(Blueprint { release, policy, sandbox, variables })
+}
+
+impl Plan {
+    /// How many instances serve it.
+    pub fn instances(&self) -> usize {
+        self.blueprint.release.manifest.program.as_ref().map_or(0, |_| self.blueprint.policy.instances())
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.blueprint.policy.exclusive
+    }
+}
+
+impl Base {
+    pub fn values(&self, release: &Arc<Release>) -> Values {
+        let (store, limits, log) = (self.store.clone(), self.config.limits, self.logs.of(release.id()));
+        Values { store, limits, release: Arc::clone(release), log }
+    }
+}

@@ -1,0 +1,138 @@
+//! Shows a task's state to the dispatcher and to operators.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use modhost_protocol::manifest::Policy;
+use tokio::time::Instant;
+
+use super::{
+    Event, Observed, State,
+    member::Member,
+    task::{ModTask, Pause, Serving},
+};
+use crate::{
+    dispatch::{Outlook, View},
+    error::Code,
+};
+
+impl ModTask {
+    /// The lane first: a command that sees its change settled may make a call at once.
+    pub fn publish(&self) {
+        self.open_lane();
+        let mut observed = self.observed();
+        let before = self.handle.observed.borrow().clone();
+        if !self.is_settled() {
+            observed.settled = before.settled;
+        }
+        let Observed { state, version, restarts, error, .. } = observed.clone();
+        self.handle.observed.send_replace(observed);
+        if (state, &version, restarts) != (before.state, &before.version, before.restarts) {
+            let event =
+                Event { time: Timestamp::now(), id: self.id().to_string(), state, version, restarts, error };
+            self.supervisor.notices.announce(event, before.state);
+        }
+    }
+
+    pub fn open_lane(&self) {
+        let plan = self.serving.as_ref().map(|serving| &serving.plan).or(self.trial.as_ref());
+        let default = Policy::default();
+        let policy = plan.map_or(&default, |plan| &plan.blueprint.policy);
+        let serving = self.serving.iter().flat_map(|serving| self.members_of(&serving.plan));
+        self.lane.publish(View {
+            seats: serving.filter_map(Member::ready_seat).cloned().collect(),
+            outlook: self.outlook(),
+            timeouts: policy.timeouts,
+            has_public_routes: policy.permissions.public_routes,
+        });
+    }
+
+    fn outlook(&self) -> Outlook {
+        let id = self.id();
+        // Strangers may see this, so the reason stays in the status.
+        let unavailable = |why: &str| {
+            let error = Code::ModUnavailable.because(format!("`{id}` is unavailable: {why}"));
+            Outlook::Unavailable(error.fix(format!("see `modhost show {id}`")))
+        };
+        match (&self.desired.current, &self.serving) {
+            (None, _) => Outlook::Closed,
+            _ if self.is_closing => unavailable("the host is shutting down"),
+            (_, Some(Serving { plan, pause, offering: Some(offering), .. }))
+                if (plan.instances() == 0 || *pause == Some(Pause::Idle)) && !self.trial_runs_alone() =>
+            {
+                Outlook::OnDemand(offering.get())
+            }
+            _ if self.trial.is_some() => Outlook::Coming,
+            (Some(Err(_)), _) => unavailable("it cannot start as it is configured"),
+            // A replica that is still starting will take the call.
+            (_, Some(serving)) if self.members_of(&serving.plan).any(|member| member.seat.is_none()) => {
+                Outlook::Coming
+            }
+            (_, Some(Serving { pause: Some(Pause::Failed { .. }), .. })) => unavailable("it has failed"),
+            (_, Some(Serving { pause: Some(Pause::Exited), .. })) => unavailable("it has exited"),
+            _ => Outlook::Coming,
+        }
+    }
+
+    fn state(&self) -> State {
+        let once_stopped = |state| if self.members.is_empty() { state } else { State::Stopping };
+        match (&self.desired.current, &self.serving) {
+            (_, Some(Serving { plan, .. })) if plan.instances() == 0 || self.ready_count(plan) > 0 => {
+                State::Running
+            }
+            _ if self.trial.is_some() => State::Starting,
+            (_, Some(serving)) => match serving.pause {
+                None => State::Starting,
+                Some(Pause::Idle) => once_stopped(State::Idle),
+                Some(_) if self.members_of(&serving.plan).next().is_some() => State::Starting,
+                Some(Pause::Backoff { .. }) => State::Backoff,
+                Some(Pause::Failed { .. }) => State::Failed,
+                Some(Pause::Exited) => State::Exited,
+            },
+            (None, _) => once_stopped(State::Disabled),
+            (Some(Ok(_)), _) => once_stopped(State::Stopped),
+            (Some(Err(error)), _) if error.code == Code::NeedsConfig => once_stopped(State::NeedsConfig),
+            (Some(Err(_)), _) => once_stopped(State::Invalid),
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        let is_awaited = |member: &Member| {
+            member.dismissed.is_some() && member.awaited_until().is_none_or(|until| until > Instant::now())
+        };
+        self.trial.is_none()
+            && !self.desired.restore_pending
+            && !self.serving.as_ref().is_some_and(|serving| serving.is_awaited)
+            && !self.members.iter().any(is_awaited)
+    }
+
+    fn observed(&self) -> Observed {
+        let (state, serving) = (self.state(), self.serving.as_ref());
+        let processes = || self.members.iter().filter_map(|member| member.process.as_ref());
+        let blocked = self.desired.current.as_ref().and_then(|current| current.as_ref().err());
+        let error = blocked.or(self.stalled.as_ref().map(|(error, _)| error)).map(ToString::to_string);
+        let error = error.or_else(|| serving?.error.clone()).or_else(|| Some(self.rejected.clone()?.1));
+        Observed {
+            state,
+            version: serving.and_then(|serving| serving.plan.blueprint.release.manifest.version.clone()),
+            pids: processes().map(|process| process.pid).collect(),
+            wardens: processes().map(|process| process.warden).collect(),
+            restarts: self.record.restarts,
+            error,
+            started_at: serving
+                .filter(|_| state == State::Running)
+                .and_then(|serving| Some(serving.ready_since?.1)),
+            last_exit: self.record.last_exit.clone(),
+            last_stop: self.record.last_stop.clone(),
+            releases_in_use: self.members.iter().map(|member| member.plan.key.digest.clone()).collect(),
+            is_installed: self.desired.is_installed,
+            offering: serving
+                .filter(|_| !matches!(state, State::Failed | State::Exited))
+                .and_then(|s| s.offering.clone()),
+            instances: processes().map(|process| Arc::clone(&process.instance)).collect(),
+            settled: self.desired.generation,
+            failure: self.record.failure.clone(),
+            stalled: self.stalled.as_ref().map(|(error, _)| error.clone()),
+        }
+    }
+}

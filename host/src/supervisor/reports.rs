@@ -1,0 +1,269 @@
+//! What a mod's task does when one of its instances activates, crashes or stops.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{
+    CrashRecord, LastExit, LastStop,
+    member::{Member, Order, Report},
+    observed::Offering,
+    plan::Plan,
+    policy::{self, Decision, Ending},
+    task::{ModTask, Pause, Serving},
+};
+use crate::{
+    dispatch::LostCall,
+    error::{Code, Error, Result},
+    process::Exit,
+    runtime::{Crash, Stop},
+};
+
+/// For a failure that takes no time, which with no delay set would otherwise never yield.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+
+impl ModTask {
+    pub async fn take_report(&mut self, number: u64, report: Report) {
+        let Some(index) = self.members.iter().position(|member| member.number == number) else { return };
+        match report {
+            Report::Spawned(process) => self.members[index].process = Some(process),
+            Report::Ready(seat) => {
+                self.members[index].seat = Some(seat);
+                if self.members[index].dismissed.is_none() {
+                    self.ready(index).await;
+                }
+            }
+            Report::Crashed(crash, lost_calls) => {
+                let member = self.members.remove(index);
+                self.crashed(&member, &crash, lost_calls).await;
+            }
+            Report::Stopped(stop) => {
+                let member = self.members.remove(index);
+                stop.into_iter().for_each(|stop| self.stopped(&member, stop));
+            }
+        }
+        if self.members.is_empty() {
+            self.log.rest();
+        }
+    }
+
+    async fn ready(&mut self, index: usize) {
+        let member = &self.members[index];
+        let plan = Arc::clone(&member.plan);
+        self.say("info", &format!("{} is ready", name(member)));
+        // One instance migrates; the others start once it has.
+        let needed = if self.is_on_trial(&plan) && self.desired.migrates_from(&plan).is_none() {
+            plan.instances()
+        } else {
+            1
+        };
+        if self.ready_count(&plan) >= needed {
+            self.accept(&plan).await;
+        }
+    }
+
+    /// Lets a plan whose instances have activated take the calls. The store learns of it first.
+    pub async fn accept(&mut self, plan: &Arc<Plan>) {
+        if let Err(error) = self.record_activation(plan).await {
+            self.handle.store_changed.notify_one();
+            let members = self.members.iter_mut().filter(|member| member.plan.key == plan.key);
+            members.for_each(|member| member.dismiss(Order::Stop));
+            return self.failed(plan, &Crash { reason: error.message, ..Crash::default() }, false).await;
+        }
+        if self.is_on_trial(plan) {
+            self.serving = self.trial.take().map(Serving::new);
+        }
+        let instance =
+            self.members_of(plan).find_map(Member::ready_seat).map(|seat| Arc::clone(&seat.instance));
+        let is_complete = self.ready_count(plan) >= plan.instances();
+        let Some(serving) = &mut self.serving else { return };
+        serving.offering = Some(instance.map_or_else(|| Offering::Recalled(Arc::default()), Offering::Of));
+        serving.ready_since = Some((Instant::now(), Timestamp::now()));
+        if is_complete {
+            (serving.is_awaited, serving.error) = (false, None);
+        }
+        self.open_lane();
+        self.save_registrations().await;
+    }
+
+    async fn record_activation(&mut self, plan: &Arc<Plan>) -> Result<()> {
+        // A release with no program has no say in the data.
+        let own_version = Some(plan.blueprint.policy.data_version);
+        let version =
+            own_version.filter(|_| plan.instances() > 0).or(self.desired.data_version).or(own_version);
+        let is_candidate = self.desired.candidate_plan().is_some_and(|candidate| candidate.key == plan.key);
+        let is_known = !is_candidate && self.desired.data_version == version && self.desired.is_activated;
+        if is_known {
+            return Ok(());
+        }
+        if !self.base().store.record_activation(self.id(), &plan.key.digest, version.unwrap_or(1)).await? {
+            return Err(Code::Conflict.because("another change overtook it"));
+        }
+        let desired = &mut self.desired;
+        (desired.data_version, desired.restore_pending, desired.is_activated) = (version, false, true);
+        if is_candidate {
+            desired.current = desired.candidate.take().map(|(_, planned)| planned);
+        }
+        Ok(())
+    }
+
+    /// So that an idle mod's tools are known after a restart of the host.
+    pub async fn save_registrations(&mut self) {
+        let Some(Serving { offering: Some(offering), plan, registrations, .. }) = &mut self.serving else {
+            return;
+        };
+        let Ok(json) = serde_json::to_string(&offering.get().registrations) else { return };
+        if registrations.as_ref() != Some(&json) {
+            let saved =
+                self.supervisor.base.store.record_registrations(&self.lane.id, &plan.key.digest, &json).await;
+            *registrations = saved.is_ok().then_some(json);
+        }
+    }
+
+    async fn crashed(&mut self, member: &Member, crash: &Crash, lost_calls: Vec<LostCall>) {
+        let verb = if member.seat.is_some() { "crashed" } else { "failed to start" };
+        self.say("error", &format!("{} {verb}: {}", name(member), crash.reason));
+        let during_redelivery = lost_calls.iter().any(|call| call.delivery > 1);
+        let exit = crash.exit.unwrap_or_default();
+        self.record.last_exit = Some(last_exit(exit, Some(crash.reason.clone())));
+        self.write_crash(CrashRecord {
+            time: Timestamp::now(),
+            reason: crash.reason.clone(),
+            code: exit.code,
+            signal: exit.signal,
+            pid: member.process.as_ref().map(|process| process.pid),
+            version: member.plan.blueprint.release.manifest.version.clone(),
+            release: member.plan.key.digest.clone(),
+            calls_in_flight: lost_calls,
+            last_lines: crash.last_lines.clone(),
+        });
+        match member.dismissed {
+            Some(_) => {
+                self.record.last_stop = Some(LastStop { clean: false, problems: vec![crash.reason.clone()] })
+            }
+            None => self.failed(&member.plan, crash, during_redelivery).await,
+        }
+    }
+
+    /// Ends a trial, or applies the restart policy.
+    pub async fn failed(&mut self, plan: &Plan, crash: &Crash, during_redelivery: bool) {
+        let (id, label) = (self.id().clone(), plan.blueprint.release.label());
+        let error = Code::StartFailed.because(format!("`{id}` {label} failed to start: {}", account(crash)));
+        if self.is_on_trial(plan) {
+            return self.reject(plan, error).await;
+        }
+        let Some(serving) = self.serving.as_mut().filter(|serving| serving.plan.key == plan.key) else {
+            return;
+        };
+        let ending = match (crash.is_success, during_redelivery) {
+            (true, _) => Ending::Success,
+            (_, true) => Ending::DuringRedelivery,
+            _ => Ending::Failure,
+        };
+        let (now, history) = (Instant::now(), std::mem::take(&mut serving.history));
+        let decision;
+        (decision, serving.history) =
+            policy::decide(&plan.blueprint.policy.restart, history, ending, now.into_std());
+        serving.error = (decision != Decision::Exited).then(|| account(crash));
+        serving.owed_restarts += 1;
+        serving.pause = match decision {
+            Decision::Restart { after } if crash.exit.is_none() => {
+                Some(Pause::Backoff { until: now + after.max(SHORTEST_PAUSE) })
+            }
+            Decision::Restart { after } if after.is_zero() => serving.pause,
+            Decision::Restart { after } => Some(Pause::Backoff { until: now + after }),
+            Decision::Failed { retry_after } => {
+                Some(Pause::Failed { until: retry_after.map(|after| now + after) })
+            }
+            Decision::Exited => Some(Pause::Exited),
+        };
+        if std::mem::take(&mut serving.is_awaited) {
+            self.fail_waiters(
+                error.fix(format!("it stays enabled, under its restart policy; see `modhost logs {id}`")),
+            );
+        }
+        if let Decision::Failed { retry_after } = decision {
+            let retry =
+                retry_after.map_or(String::new(), |after| format!(" for {} minutes", after.as_secs() / 60));
+            self.say(
+                "error",
+                &format!("the restart policy has given up{retry}; `modhost restart {id}` tries again"),
+            );
+        }
+    }
+
+    async fn reject(&mut self, plan: &Plan, error: Error) {
+        let had_to_stop = self.trial_runs_alone();
+        self.trial = None;
+        let mut hint = "nothing was changed".to_owned();
+        if let Some(serving) = &mut self.serving {
+            serving.is_awaited = had_to_stop && serving.pause.is_none();
+            hint = format!("{} stays in place", serving.plan.blueprint.release.label());
+        }
+        if self.desired.candidate_plan().is_some_and(|candidate| candidate.key == plan.key) {
+            return self.drop_candidate(&plan.key.digest, error.fix(hint)).await;
+        }
+        self.rejected = Some((plan.key.clone(), error.message.clone()));
+        self.fail_waiters(error.fix("the mod serves on as it was started before"));
+    }
+
+    pub async fn drop_candidate(&mut self, digest: &str, error: Error) {
+        self.desired.candidate = None;
+        self.fail_waiters(error);
+        if let Err(error) = self.base().store.drop_candidate(self.id(), digest).await {
+            self.stall(error);
+        }
+    }
+
+    fn stopped(&mut self, member: &Member, Stop { exit, problems }: Stop) {
+        match problems.as_slice() {
+            [] => self.say("info", &format!("{} has stopped", name(member))),
+            problems => {
+                self.say("warn", &format!("{} has stopped, but {}", name(member), problems.join("; ")))
+            }
+        }
+        self.record.last_exit = Some(last_exit(exit, None));
+        // Of replicas that stop together, one that was clean must not hide one that was not.
+        let is_same_stop =
+            self.record.stopped_at.is_some_and(|at| member.dismissed.is_some_and(|told| told <= at));
+        let earlier = self.record.last_stop.take().filter(|_| is_same_stop).map(|stop| stop.problems);
+        let problems = [earlier.unwrap_or_default(), problems].concat();
+        self.record.last_stop = Some(LastStop { clean: problems.is_empty(), problems });
+        self.record.stopped_at = Some(Instant::now());
+    }
+
+    fn write_crash(&self, record: CrashRecord) {
+        let (store, id, handle) = (self.base().store.clone(), self.id().clone(), Arc::clone(&self.handle));
+        handle.unwritten_crashes.send_modify(|count| *count += 1);
+        self.supervisor.tasks.spawn(async move {
+            if let Err(error) =
+                store.add_crash(&id, record.time, &serde_json::json!(record).to_string()).await
+            {
+                tracing::warn!("{id}: its crash was not recorded: {error}");
+            }
+            handle.unwritten_crashes.send_modify(|count| *count -= 1);
+        });
+    }
+
+    fn is_on_trial(&self, plan: &Plan) -> bool {
+        self.trial.as_ref().is_some_and(|trial| trial.key == plan.key)
+    }
+}
+
+fn name(member: &Member) -> String {
+    let label = member.plan.blueprint.release.label();
+    member.process.as_ref().map_or_else(|| label.into(), |process| format!("{label} (pid {})", process.pid))
+}
+
+/// The reason, and the mod's last words.
+fn account(crash: &Crash) -> String {
+    match crash.last_lines.as_slice() {
+        [] => crash.reason.clone(),
+        lines => format!("{}\nits last output:\n  {}", crash.reason, lines.join("\n  ")),
+    }
+}
+
+fn last_exit(Exit { code, signal }: Exit, reason: Option<String>) -> LastExit {
+    LastExit { code, signal, reason, time: Timestamp::now() }
+}
