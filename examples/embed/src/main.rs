@@ -34,7 +34,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let host = Host::builder(Config::load(root)?).served_at(format!("{url}/plugins")).start().await?;
     println!("listening on {url}");
 
-    let app = Router::new().route("/search", get(search)).with_state(host.clone()).nest("/plugins", host.router());
+    let app =
+        Router::new().route("/search", get(search)).with_state(host.clone()).nest("/plugins", host.router());
     // The host goes first: it lets calls in flight finish, and ends the streams that would keep the server open.
     let stop = async move {
         tokio::select! {
@@ -56,7 +57,10 @@ struct Note {
     text: String,
 }
 
-async fn search(State(host): State<Host>, Query(search): Query<Search>) -> Result<Json<Vec<String>>, modhost::Error> {
+async fn search(
+    State(host): State<Host>,
+    Query(search): Query<Search>,
+) -> Result<Json<Vec<String>>, modhost::Error> {
     let notes: Vec<Note> = host.call_tool("notes", "find", search).await?.parse()?;
     Ok(Json(notes.into_iter().map(|note| note.text).collect()))
 }

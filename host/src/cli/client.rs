@@ -9,7 +9,7 @@ use axum::{
 };
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{sync::OnceCell, time::Instant};
@@ -27,6 +27,7 @@ use crate::{
 
 /// How long a host may hold the root without saying where it listens: it may be starting or stopping.
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(60);
+const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 
 pub struct Client<'a> {
     pub global: &'a Global,
@@ -57,7 +58,7 @@ impl Call {
         let encode = |segment: &&str| match *segment {
             // A URL cannot carry these as segments. None is a valid name, and nor is what replaces it.
             "" | "." | ".." => format!("{segment}%00"),
-            segment => utf8_percent_encode(segment, NON_ALPHANUMERIC).to_string(),
+            segment => utf8_percent_encode(segment, IN_SEGMENT).to_string(),
         };
         Self {
             method,

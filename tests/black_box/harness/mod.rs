@@ -1,0 +1,50 @@
+mod binaries;
+mod host;
+mod http;
+mod load;
+mod package;
+pub mod processes;
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub use binaries::{binary, repository};
+pub use host::{Done, Host, Running};
+pub use http::Api;
+pub use load::under_load;
+pub use package::Package;
+pub use serde_json::{Value, json};
+
+/// Only a failing test ever waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    until_some(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn until_some<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = found() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+/// A restart policy that never waits and never gives up.
+pub fn tireless() -> Value {
+    json!({"maxRestarts": 1_000_000, "minDelayMs": 0, "maxDelayMs": 0})
+}

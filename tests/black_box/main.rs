@@ -1,0 +1,31 @@
+//! Tests of the built `modhost` binary, from outside: its command line, its HTTP, and the processes that it leaves.
+
+// The harness is test code too, though clippy sees that only in `#[test]` functions.
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod chaos;
+mod cleanup;
+mod cli;
+mod config;
+mod confinement;
+mod crashes;
+mod drop_ins;
+mod embedding;
+mod examples;
+mod harness;
+mod health;
+mod keys;
+mod lifecycle;
+mod logs;
+mod migrations;
+mod packages;
+mod protocol;
+mod replay;
+mod routes;
+mod scaling;
+mod sdk;
+mod starts;
+mod swaps;
+mod values;
+mod watching;
