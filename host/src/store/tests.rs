@@ -173,7 +173,8 @@ async fn a_generation_never_repeats_and_each_is_announced(f: Fixture) {
         f.add("1", Arrival::AtOnce).await,
     ];
     assert_eq!(restart().await.unwrap(), Written { existed: true, generation: None });
-    assert_eq!((generations, *heard.lock(), f.record().await.enabled), ([2, 3, 4, 5, 6], 5, false));
+    assert!(!f.record().await.enabled);
+    assert_eq!((generations, *heard.lock()), ([2, 3, 4, 5, 6], 5));
     f.store.uninstall(&f.id, true).await.unwrap();
     assert!(
         f.store.installed_ids().await.unwrap().is_empty() && f.get(ValueKind::Setting, "k").await.is_none()
