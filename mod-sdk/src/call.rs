@@ -135,6 +135,10 @@ impl Call {
         }
     }
 
+    pub(crate) fn cancellation(&self) -> &CancellationToken {
+        &self.0.cancellation
+    }
+
     pub(crate) fn http(&self) -> &HttpParts {
         &self.0.request.http
     }

@@ -1,9 +1,9 @@
 //! Write a mod for modhost: a program that offers HTTP routes, agent tools and UI, and that its host supervises.
 //!
 //! ```no_run
-//! use mod_sdk::{Mod, Result, Value};
+//! use mod_sdk::{Mod, RawJson, Result};
 //!
-//! async fn echo(body: Value) -> Result<Value> {
+//! async fn echo(body: RawJson) -> Result<RawJson> {
 //!     Ok(body)
 //! }
 //!
@@ -13,7 +13,8 @@
 //! ```
 //!
 //! Put a `mod.json` beside `Cargo.toml` and run `modhost dev .`. Start with [`Mod`]; [`Handler`] lists what a
-//! handler can take and return. `tracing` events and whatever the mod prints reach the host's log.
+//! handler can take and return. `tracing` events and whatever the mod prints reach the host's log. [`testing`] runs a
+//! mod in a test, with no host process.
 
 #![warn(missing_docs)]
 
@@ -28,6 +29,8 @@ mod response;
 mod route;
 mod secret;
 mod server;
+mod stream;
+pub mod testing;
 mod tool;
 mod values;
 
@@ -47,5 +50,9 @@ pub use response::{IntoResponse, Response};
 pub use route::Route;
 pub use secret::Secret;
 pub use serde_json::{Value, json};
+pub use stream::{Event, EventWriter, Writer};
 pub use tool::Tool;
 pub use values::{Secrets, Settings, Watch};
+
+/// Any JSON, kept as its text. Unlike a [`Value`], it keeps every digit of a number and the order of keys.
+pub type RawJson = Box<serde_json::value::RawValue>;

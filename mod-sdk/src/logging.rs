@@ -22,12 +22,15 @@ tokio::task_local! {
 
 /// `RUST_LOG` reaches a mod only through a setting's `env`, which lets an operator turn the level up.
 pub(crate) fn install(peer: Peer) {
+    // The author's own subscriber stays.
+    _ = tracing::subscriber::set_global_default(subscriber(peer));
+}
+
+/// `RUST_LOG` chooses the levels.
+pub(crate) fn subscriber(peer: Peer) -> impl Subscriber + Send + Sync {
     let chosen = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
     let filter = chosen.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
-    // The author's own subscriber stays.
-    _ = tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(filter).with(ToHost(peer)),
-    );
+    tracing_subscriber::registry().with(filter).with(ToHost(peer))
 }
 
 struct ToHost(Peer);

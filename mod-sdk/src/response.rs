@@ -1,11 +1,15 @@
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use modhost_protocol::{
     Body, RawJson,
     messages::{HeaderValues, RouteReply},
 };
 use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::Result;
+use crate::{
+    EventWriter, Result, Writer,
+    stream::{PIECE_BYTES, Producer},
+};
 
 /// A route's answer, for when JSON under status 200 is not enough.
 ///
@@ -20,7 +24,7 @@ use crate::Result;
 /// The host drops cookies and security-policy headers, and serves pages in a sandbox.
 #[derive(Debug)]
 #[must_use]
-pub struct Response(pub(crate) RouteReply);
+pub struct Response(pub(crate) RouteReply, pub(crate) Option<Producer>);
 
 impl Response {
     /// A value as JSON.
@@ -41,6 +45,92 @@ impl Response {
     /// Any bytes, under a content type.
     pub fn bytes(content_type: &str, bytes: impl Into<Bytes>) -> Self {
         Self::with_body(Body::from_bytes(&bytes.into())).header("content-type", content_type)
+    }
+
+    /// A body of any length, which `write` sends a part at a time, as fast as the client takes it.
+    ///
+    /// `write` starts once the status and headers are sent, and has no deadline. If it fails, the client sees the
+    /// body cut short. If the client leaves, it is dropped at its next `.await`, as a handler is: see [`Call`](crate::Call).
+    ///
+    /// ```
+    /// use mod_sdk::{Mod, Response, Result, testing::TestHost};
+    ///
+    /// async fn squares() -> Result<Response> {
+    ///     Ok(Response::stream("text/csv", async |body| {
+    ///         for n in 1..=3 {
+    ///             body.send(format!("{n},{}\n", n * n)).await?;
+    ///         }
+    ///         Ok(())
+    ///     }))
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// let host = TestHost::start(Mod::new().get("/squares", squares)).await?;
+    /// assert_eq!(host.get("/squares").await?.text(), "1,1\n2,4\n3,9\n");
+    /// # Ok(()) }
+    /// ```
+    pub fn stream<F>(content_type: &str, write: impl FnOnce(Writer) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let head = RouteReply { stream: true, ..RouteReply::default() };
+        Self(head, Some(Producer::new(write))).header("content-type", content_type)
+    }
+
+    /// A download, streamed from a file or any other reader. Add `content-length` if it is known.
+    ///
+    /// ```
+    /// use mod_sdk::{Mod, Response, Result, testing::TestHost};
+    ///
+    /// async fn export() -> Result<Response> {
+    ///     let file = &b"in practice, a tokio::fs::File"[..];
+    ///     Ok(Response::reader("text/plain", file).header("content-disposition", "attachment"))
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// let host = TestHost::start(Mod::new().get("/export", export)).await?;
+    /// assert!(host.get("/export").await?.text().ends_with("File"));
+    /// # Ok(()) }
+    /// ```
+    pub fn reader(content_type: &str, reader: impl AsyncRead + Send + 'static) -> Self {
+        Self::stream(content_type, async |body| {
+            let mut reader = std::pin::pin!(reader);
+            loop {
+                let mut piece = BytesMut::with_capacity(PIECE_BYTES);
+                if reader.read_buf(&mut piece).await? == 0 {
+                    return Ok(());
+                }
+                body.send(piece).await?;
+            }
+        })
+    }
+
+    /// Server-sent events, streamed like [`stream`](Self::stream). A quiet stream is kept open with comments.
+    ///
+    /// ```
+    /// use mod_sdk::{Event, Mod, Response, Result, testing::TestHost};
+    ///
+    /// async fn count() -> Result<Response> {
+    ///     Ok(Response::events(async |events| {
+    ///         for n in 1_u64.. {
+    ///             events.send(Event::json(&n)?.name("count")).await?;
+    ///         }
+    ///         Ok(())
+    ///     }))
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// let host = TestHost::start(Mod::new().get("/count", count)).await?;
+    /// let mut feed = host.get("/count").open().await?;
+    /// assert_eq!(feed.next_event().await?.unwrap().data(), "1");
+    /// # Ok(()) }
+    /// ```
+    pub fn events<F>(write: impl FnOnce(EventWriter) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self::stream("text/event-stream", |body| EventWriter::run(body, write))
+            .header("cache-control", "no-cache")
     }
 
     /// A 204, with no body.
@@ -74,7 +164,7 @@ impl Response {
     }
 
     fn with_body(body: Body) -> Self {
-        Self(RouteReply { body, ..RouteReply::default() })
+        Self(RouteReply { body, ..RouteReply::default() }, None)
     }
 }
 

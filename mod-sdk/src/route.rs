@@ -1,10 +1,12 @@
 use std::time::Duration;
 
 use modhost_protocol::{registrations, routes::parameter_names};
+use schemars::JsonSchema;
 use serde_json::Value;
 
 use crate::{
     Access, Handler, IntoResponse, Response,
+    arguments::output_schema,
     handler::{Erased, Needs, erase},
 };
 
@@ -47,6 +49,9 @@ impl<S: Send + Sync + 'static> Route<S> {
             method: method.to_ascii_uppercase(),
             path: path.into(),
             raw_body: needs.raw_body,
+            path_schema: needs.path.map(|schema| schema().into()),
+            query_schema: needs.query.map(|schema| schema().into()),
+            body_schema: needs.inputs.first().map(|schema| schema().into()),
             ..registrations::Route::default()
         };
         Self { wire, handler: erase(handler, IntoResponse::into_response), needs }
@@ -72,6 +77,18 @@ impl<S: Send + Sync + 'static> Route<S> {
         self
     }
 
+    /// Says what it does, in the mod's OpenAPI document. Its parameters and its body are described from their types.
+    pub fn summary(mut self, summary: impl Into<String>) -> Self {
+        self.wire.summary = Some(summary.into());
+        self
+    }
+
+    /// Publishes the schema of `T` as that of its answer, in the mod's OpenAPI document.
+    pub fn returns<T: JsonSchema>(mut self) -> Self {
+        self.wire.response_schema = Some(output_schema::<T>().into());
+        self
+    }
+
     /// What would make every call fail.
     pub(crate) fn mistake(&self) -> Option<String> {
         let registrations::Route { method, path, .. } = &self.wire;
@@ -81,7 +98,7 @@ impl<S: Send + Sync + 'static> Route<S> {
             "its handler takes a JSON body, which this method does not have; take `Path<T>` or `Query<T>`"
                 .into()
         } else {
-            path_mistake(path, self.needs.path?().as_value())?
+            path_mistake(path, self.wire.path_schema.as_ref()?)?
         };
         Some(format!("{method} {path}: {mistake}"))
     }

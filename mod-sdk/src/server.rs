@@ -10,25 +10,26 @@ use futures_util::{FutureExt, future::BoxFuture};
 use interprocess::local_socket::{GenericFilePath, ToFsName, tokio::Stream, traits::tokio::Stream as _};
 use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
 use modhost_protocol::{
-    Body, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, TOKEN_VARIABLE,
+    Body, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE,
     contract::{LifecycleServer, code, fault, method},
     messages::{Hello, RouteCall, ToolCall, ToolReply, Welcome},
     peer::{self, Answer, Closed, Limits, Peer, Responder},
     registrations::Registrations,
 };
 use parking_lot::Mutex;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{Notify, SetOnce},
 };
 
 use crate::{
-    Call, Error, Host, Mod, Result,
+    Call, Error, Host, Mod, Response, Result,
     builder::{Parts, Start},
     call::{HttpParts, Request},
     handler::{Erased, Sources, without_panics},
     logging::{self, CURRENT_CALL},
+    stream::Streams,
 };
 
 const STARTED_BY_HAND: &str = "this program is a mod, so a modhost host has to start it.\n\
@@ -59,7 +60,7 @@ pub(crate) async fn serve<S: Send + Sync + 'static>(
     let lifecycle = Stages(Arc::clone(&instance)).into_rpc().into();
     let connection = Connection { instance: Arc::clone(&instance), lifecycle };
     let live = async {
-        let hello = Hello { protocol: PROTOCOL_VERSION, token, features: Some(Vec::new()) };
+        let hello = Hello { protocol: PROTOCOL_VERSION, token, features: Some(vec![STREAMS.into()]) };
         let welcome: Welcome =
             peer.ask(method::HELLO, &hello).await.map_err(|why| format!("hello failed: {why}"))?;
         peer.limit_outgoing(welcome.max_message_bytes.unwrap_or(usize::MAX));
@@ -89,6 +90,7 @@ struct Instance<S> {
     host: SetOnce<Host>,
     active: OnceLock<(Host, Arc<S>)>,
     deactivated: Notify,
+    streams: Streams,
 }
 
 impl<S: Send + Sync + 'static> Instance<S> {
@@ -110,6 +112,7 @@ impl<S: Send + Sync + 'static> Instance<S> {
             host: SetOnce::new(),
             active: OnceLock::new(),
             deactivated: Notify::new(),
+            streams: Streams::default(),
         }
     }
 
@@ -129,30 +132,39 @@ impl<S: Send + Sync + 'static> Instance<S> {
             self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
         let handler = same_path.find(|route| route.wire.method == method).map(|route| &route.handler);
         let http = HttpParts { route, path, params, query, headers };
-        self.call(
-            handler,
-            Request { caller, id: request_id, timeout_ms, http },
-            body,
-            responder,
-            |response| response.0,
-        )
+        let (request, streams) = (Request { caller, id: request_id, timeout_ms, http }, self.streams.clone());
+        let can_stream =
+            self.host.get().is_some_and(|host| host.0.welcome.features.iter().any(|name| name == STREAMS));
+        self.call(handler, request, body, responder, move |Response(head, producer), call, responder| match (
+            producer,
+            responder.id().filter(|_| can_stream),
+        ) {
+            (None, _) => responder.answer(Ok(head)),
+            (Some(producer), Some(id)) => {
+                responder.answer(Ok(head)).followed_by(streams.open(id, producer, call))
+            }
+            (Some(_), None) => {
+                responder.answer::<()>(Err(fault(code::FAILED, "this host cannot stream; upgrade it")))
+            }
+        })
     }
 
     fn call_tool(&self, call: ToolCall, responder: Responder) -> BoxFuture<'static, Answer> {
         let ToolCall { name, arguments, caller, timeout_ms, request_id } = call;
         let handler = self.tools.get(&name).map(|&index| &self.parts.tools[index].handler);
         let request = Request { caller, id: request_id, timeout_ms, http: HttpParts::default() };
-        let reply = |json| ToolReply { json: Some(json), ..ToolReply::default() };
-        self.call(handler, request, Body::Json(arguments), responder, reply)
+        self.call(handler, request, Body::Json(arguments), responder, |json, _, responder| {
+            responder.answer(Ok(ToolReply { json: Some(json), ..ToolReply::default() }))
+        })
     }
 
-    fn call<T: Send + 'static, R: Serialize + 'static>(
+    fn call<T: Send + 'static>(
         &self,
         handler: Option<&Erased<S, T>>,
         request: Request,
         body: Body,
         responder: Responder,
-        reply: fn(T) -> R,
+        reply: impl FnOnce(T, Call, Responder) -> Answer + Send + 'static,
     ) -> BoxFuture<'static, Answer> {
         let (Some(handler), Some(mut sources)) = (handler, self.sources(None, body)) else {
             return responder.refuse(fault(code::INVALID_PARAMS, "no such route or tool is active"));
@@ -165,7 +177,10 @@ impl<S: Send + Sync + 'static> Instance<S> {
                 outcome = running => outcome,
                 () = call.abandoned() => Err("the call was cancelled".into()),
             };
-            responder.answer(outcome.map(reply).map_err(Error::into_fault))
+            match outcome {
+                Ok(output) => reply(output, call, responder),
+                Err(error) => responder.answer::<()>(Err(error.into_fault())),
+            }
         }
         .boxed()
     }
@@ -220,6 +235,9 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
                 with_params(params, responder, |call, to| self.instance.call_route(call, to))
             }
             method::TOOL_CALL => with_params(params, responder, |call, to| self.instance.call_tool(call, to)),
+            method::READ_STREAM => {
+                with_params(params, responder, |read, to| self.instance.streams.read(&read, to))
+            }
             method::DEACTIVATE => {
                 let instance = Arc::clone(&self.instance);
                 let answering = responder.dispatch(&self.lifecycle, method, params);

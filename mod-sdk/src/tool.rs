@@ -4,13 +4,13 @@ use modhost_protocol::{
     RawJson,
     registrations::{self, Availability},
 };
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
     Handler,
-    arguments::schema_under,
+    arguments::output_schema,
     handler::{Erased, Needs, erase},
 };
 
@@ -78,8 +78,7 @@ impl<S: Send + Sync + 'static> Tool<S> {
 
     /// Publishes the schema of `T` as that of its result.
     pub fn returns<T: JsonSchema>(mut self) -> Self {
-        self.wire.output_schema =
-            Some(schema_under::<T>(SchemaSettings::draft2020_12().for_serialize()).into());
+        self.wire.output_schema = Some(output_schema::<T>().into());
         self
     }
 

@@ -2,7 +2,7 @@ use base64::{Engine, engine::general_purpose::STANDARD, engine::general_purpose:
 use bytes::Bytes;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use crate::RawJson;
+use crate::{JsonError, RawJson};
 
 /// The body of a request or response. On the wire it is at most one of the fields `json`, `text` and `base64`.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,27 @@ impl Body {
             Ok("") => Self::Empty,
             Ok(text) if escaped_length(text) <= bytes.len().div_ceil(3) * 4 => Self::Text(text.into()),
             _ => Self::Binary(bytes.clone()),
+        }
+    }
+
+    /// A request's body as a route gets it.
+    pub fn for_route(bytes: Bytes, content_type: Option<&str>, is_raw: bool) -> Result<Self, JsonError> {
+        if is_raw {
+            Ok(Self::Binary(bytes))
+        } else if content_type.is_some_and(is_json_type) && !bytes.is_empty() {
+            RawJson::from_slice(&bytes).map(Self::Json)
+        } else {
+            Ok(Self::from_bytes(&bytes))
+        }
+    }
+
+    /// The content type of a response that names none.
+    pub fn default_type(&self) -> Option<&'static str> {
+        match self {
+            Self::Empty => None,
+            Self::Json(_) => Some("application/json"),
+            Self::Text(_) => Some("text/plain; charset=utf-8"),
+            Self::Binary(_) => Some("application/octet-stream"),
         }
     }
 
@@ -64,6 +85,12 @@ impl Serialize for Body {
         }
         fields.end()
     }
+}
+
+fn is_json_type(content_type: &str) -> bool {
+    let essence = content_type.split(';').next().unwrap_or_default().trim().as_bytes();
+    let suffix = &essence[essence.len().saturating_sub("+json".len())..];
+    essence.eq_ignore_ascii_case(b"application/json") || suffix.eq_ignore_ascii_case(b"+json")
 }
 
 fn escaped_length(text: &str) -> usize {

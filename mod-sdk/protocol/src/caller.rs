@@ -24,9 +24,21 @@ impl Caller {
         Self { kind, id: None, session: None, claims: None }
     }
 
+    /// The same caller, with this id.
+    #[must_use]
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
     /// Whether the caller runs this host.
     pub fn is_operator(&self) -> bool {
         self.kind == CallerKind::Operator
+    }
+}
+
+impl From<CallerKind> for Caller {
+    fn from(kind: CallerKind) -> Self {
+        Self::new(kind)
     }
 }
 

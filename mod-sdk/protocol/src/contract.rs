@@ -49,6 +49,7 @@ pub mod method {
     pub const ACTIVATE: &str = "activate";
     pub const DEACTIVATE: &str = "deactivate";
     pub const ROUTE_CALL: &str = "route.call";
+    pub const READ_STREAM: &str = "stream.read";
     pub const TOOL_CALL: &str = "tool.call";
     pub const REPLACE_REGISTRATIONS: &str = "registrations.replace";
     pub const SET_SETTING: &str = "settings.set";

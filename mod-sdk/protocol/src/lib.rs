@@ -26,6 +26,9 @@ pub use package_path::{InvalidPackagePath, PackagePath};
 /// The version of the wire protocol. It grows by features, so this number does not follow the crate's.
 pub const PROTOCOL_VERSION: u32 = 1;
 
+/// The feature that lets a route answer with a stream.
+pub const STREAMS: &str = "streams";
+
 /// The variable that holds the path of the host's socket.
 pub const SOCKET_VARIABLE: &str = "MOD_SOCKET";
 

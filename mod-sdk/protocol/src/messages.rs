@@ -104,6 +104,9 @@ pub struct RouteReply {
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, HeaderValues>,
+    /// More of the body follows, in answers to `stream.read`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stream: bool,
     #[serde(flatten)]
     pub body: Body,
 }
@@ -113,6 +116,8 @@ pub struct RouteReply {
 struct RouteReplyFields {
     status: Option<u16>,
     headers: Option<BTreeMap<String, HeaderValues>>,
+    /// Of any type: to a mod that does not know the feature, this name is free.
+    stream: Option<Value>,
     #[serde(default, deserialize_with = "present")]
     json: Option<RawJson>,
     text: Option<String>,
@@ -124,7 +129,45 @@ impl TryFrom<RouteReplyFields> for RouteReply {
 
     fn try_from(fields: RouteReplyFields) -> Result<Self, String> {
         let body = Body::from_fields(fields.json, fields.text, fields.base64)?;
-        Ok(Self { status: fields.status, headers: fields.headers.unwrap_or_default(), body })
+        let stream = fields.stream == Some(Value::Bool(true));
+        Ok(Self { status: fields.status, headers: fields.headers.unwrap_or_default(), stream, body })
+    }
+}
+
+/// The parameters of `stream.read`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadStream {
+    /// The JSON-RPC id of the `route.call` that began the stream.
+    pub id: u64,
+}
+
+/// The next part of a streamed body.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(try_from = "ChunkFields")]
+pub struct Chunk {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub done: bool,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with `text`, `base64` or `done`")]
+struct ChunkFields {
+    done: Option<bool>,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+impl TryFrom<ChunkFields> for Chunk {
+    type Error = String;
+
+    fn try_from(ChunkFields { done, text, base64 }: ChunkFields) -> Result<Self, String> {
+        // A mod that gave such answers would be asked again at once, for ever.
+        if (&text, &base64) == (&None, &None) && done != Some(true) {
+            return Err("a part has `text` or `base64`, or is the last and has `done`".into());
+        }
+        Ok(Self { done: done == Some(true), body: Body::from_fields(None, text, base64)? })
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{PackagePath, routes::RouteTable, text::excerpt};
+use crate::{CallerKind, PackagePath, routes::RouteTable, text::excerpt};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, expecting = "an object with `routes`, `tools` and `ui`")]
@@ -34,9 +34,31 @@ pub struct Route {
     pub raw_body: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
+    /// This and the schemas only describe the route, in the mod's OpenAPI document.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_schema: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query_schema: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_schema: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_schema: Option<Value>,
 }
 
 impl Route {
+    /// Whether an agent has the grant is for the host to add.
+    pub fn admits(&self, caller: CallerKind) -> bool {
+        matches!(
+            (caller, self.access),
+            (CallerKind::Operator, _)
+                | (_, Access::Public)
+                | (CallerKind::Agent, Access::Agent)
+                | (CallerKind::User, Access::User)
+        )
+    }
+
     pub fn is_idempotent(&self) -> bool {
         self.idempotent.unwrap_or(matches!(self.method.as_str(), "GET" | "HEAD"))
     }

@@ -189,8 +189,12 @@ fn schema_of<T: JsonSchema>() -> Schema {
     schema_under::<T>(SchemaSettings::draft2020_12())
 }
 
+pub(crate) fn output_schema<T: JsonSchema>() -> Schema {
+    schema_under::<T>(SchemaSettings::draft2020_12().for_serialize())
+}
+
 /// Self-contained and without `$schema`, because some agents' clients refuse references or a named draft.
-pub(crate) fn schema_under<T: JsonSchema>(mut settings: SchemaSettings) -> Schema {
+fn schema_under<T: JsonSchema>(mut settings: SchemaSettings) -> Schema {
     settings.inline_subschemas = true;
     settings.meta_schema = None;
     settings.into_generator().into_root_schema_for::<T>()

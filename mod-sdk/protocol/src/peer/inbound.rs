@@ -43,11 +43,12 @@ pub struct Responder {
 pub struct Answer {
     line: Vec<u8>,
     once_written: Option<Box<dyn FnOnce() + Send>>,
+    sequel: Option<BoxFuture<'static, ()>>,
 }
 
 impl Answer {
     fn new(line: Vec<u8>) -> Self {
-        Self { line, once_written: None }
+        Self { line, once_written: None, sequel: None }
     }
 
     /// For a step that must not overtake this answer, such as exiting.
@@ -55,12 +56,23 @@ impl Answer {
     pub fn once_written(self, step: impl FnOnce() + Send + 'static) -> Self {
         Self { once_written: Some(Box::new(step)), ..self }
     }
+
+    /// Keeps the request open after its answer while `sequel` runs, so that it can still be cancelled.
+    #[must_use]
+    pub fn followed_by(self, sequel: BoxFuture<'static, ()>) -> Self {
+        Self { sequel: Some(sequel), ..self }
+    }
 }
 
 impl Responder {
     /// The request's JSON-RPC id, if it is a number.
     pub fn id(&self) -> Option<u64> {
         self.id.as_number().copied()
+    }
+
+    /// The longest answer that can be sent.
+    pub fn max_bytes(&self) -> usize {
+        self.max_bytes
     }
 
     /// Fires when the other side cancels the request or the connection ends.
@@ -235,12 +247,16 @@ impl Peer {
         tokio::spawn(async move {
             // The turn is kept until the answer is queued, which bounds the answers that wait in memory.
             let _turn = shared.inbound.turns.acquire().await;
-            let Answer { line, once_written } = AssertUnwindSafe(answering)
+            let Answer { line, once_written, sequel } = AssertUnwindSafe(answering)
                 .catch_unwind()
                 .await
                 .unwrap_or_else(|_| Answer::new(refusal(&id, fault(code::FAILED, "the handler panicked"))));
             if !cancelled.is_cancelled() {
                 shared.outbox.send(&line).await;
+            }
+            drop(line);
+            if let Some(sequel) = sequel {
+                sequel.await;
             }
             shared.inbound.release(&id, bytes);
             if let Some(step) = once_written {

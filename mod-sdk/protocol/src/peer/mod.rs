@@ -156,8 +156,18 @@ impl Peer {
         &self,
         method: &str,
         params: &P,
-        mut context: Option<Arc<dyn CallContext>>,
+        context: Option<Arc<dyn CallContext>>,
     ) -> Result<Bytes, CallError> {
+        self.numbered_call(method, params, context).await.map(|(_, result)| result)
+    }
+
+    /// [`Peer::call`], which also returns the request's id, by which a stream that it began is known.
+    pub async fn numbered_call<P: Serialize + ?Sized>(
+        &self,
+        method: &str,
+        params: &P,
+        mut context: Option<Arc<dyn CallContext>>,
+    ) -> Result<(u64, Bytes), CallError> {
         let id = self.0.next_id.fetch_add(1, Relaxed);
         let line = encode_request(Some(id), method, params, self.max_message_bytes())?;
         let (answer, answered) = oneshot::channel();
@@ -178,7 +188,13 @@ impl Peer {
         let cancel_on_drop = CancelOnDrop { peer: self, id };
         let outcome = answered.await.unwrap_or(Err(CallError::Lost));
         std::mem::forget(cancel_on_drop);
-        outcome
+        outcome.map(|result| (id, result))
+    }
+
+    /// Sends `$/cancel`, whether or not the request has been answered: the answer may have begun a stream.
+    pub fn cancel(&self, id: u64) {
+        self.0.calls.lock().remove(&id);
+        self.notify(method::CANCEL, &serde_json::json!({ "id": id }));
     }
 
     /// [`Peer::call`], with the result parsed.
@@ -270,10 +286,7 @@ struct CancelOnDrop<'a> {
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        let was_open = self.peer.0.calls.lock().remove(&self.id).is_some();
-        if was_open {
-            self.peer.notify(method::CANCEL, &serde_json::json!({ "id": self.id }));
-        }
+        self.peer.cancel(self.id);
     }
 }
 

@@ -1,0 +1,162 @@
+//! Starting a mod under the test host.
+
+use std::{
+    env, fmt, fs,
+    path::PathBuf,
+    sync::{Arc, LazyLock},
+    thread,
+};
+
+use modhost_protocol::{
+    PROTOCOL_VERSION, RawJson, STREAMS,
+    contract::method,
+    manifest::{FILE_NAMES, Manifest, Trusting},
+    messages::{Activate, ValueKind, Welcome},
+    peer::{Limits, Peer},
+    registrations::{Allowance, Registrations},
+};
+use serde::Serialize;
+use tokio::io::DuplexStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Link, TestHost, values::Memory};
+use crate::{Mod, Result, logging, server};
+
+/// A real host's defaults.
+const MESSAGE_BYTES: usize = 32 * 1024 * 1024;
+const MAX_REGISTRATIONS: usize = 1000;
+
+/// What a [`TestHost`] holds before its mod starts. [`TestHost::builder`] makes one.
+#[derive(Default)]
+#[must_use]
+pub struct TestHostBuilder {
+    values: Vec<(ValueKind, String, Result<RawJson, modhost_protocol::JsonError>)>,
+    files: Vec<(PathBuf, Vec<u8>)>,
+    previous_data_version: Option<u32>,
+}
+
+impl TestHostBuilder {
+    /// Gives a setting a value.
+    pub fn setting(mut self, key: &str, value: impl Serialize) -> Self {
+        self.values.push((ValueKind::Setting, key.into(), RawJson::from_value(&value)));
+        self
+    }
+
+    /// Gives a secret a value.
+    pub fn secret(mut self, key: &str, value: &str) -> Self {
+        self.values.push((ValueKind::Secret, key.into(), RawJson::from_value(value)));
+        self
+    }
+
+    /// Puts a file in the mod's data folder.
+    pub fn file(mut self, path: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) -> Self {
+        self.files.push((path.into(), contents.into()));
+        self
+    }
+
+    /// Makes the start a migration from this `dataVersion`.
+    pub fn previous_data_version(self, version: u32) -> Self {
+        Self { previous_data_version: Some(version), ..self }
+    }
+
+    /// Activates the mod.
+    pub async fn start<S: Send + Sync + 'static>(self, definition: Mod<S>) -> Result<TestHost> {
+        let (manifest, data) = (manifest()?, tempfile::tempdir()?);
+        for (path, contents) in self.files {
+            let path = data.path().join(path);
+            fs::create_dir_all(path.parent().unwrap_or(data.path()))?;
+            fs::write(path, contents)?;
+        }
+        let peer = Peer::new(Limits { message_bytes: MESSAGE_BYTES, ..Limits::NONE });
+        let memory = Memory::new(peer.clone(), welcome(manifest.as_ref(), data.path()), manifest.as_ref());
+        for (kind, key, value) in self.values {
+            memory.write(kind, &key, Some(value?));
+        }
+        manifest.iter().try_for_each(|manifest| check_required(manifest, &memory))?;
+
+        let (ours, theirs) = tokio::io::duplex(64 * 1024);
+        run_on_own_thread(definition, theirs)?;
+        let connection = AbortOnDropHandle::new(tokio::spawn({
+            let (peer, memory, (reader, writer)) = (peer.clone(), memory.clone(), tokio::io::split(ours));
+            async move { drop(peer.run(reader, writer, &memory).await) }
+        }));
+        let activate = Activate { previous_data_version: self.previous_data_version };
+        let registrations: Registrations = peer.ask(method::ACTIVATE, &activate).await?;
+        let permissions = manifest.as_ref().map(|manifest| &manifest.policy.permissions);
+        let allowance = Allowance {
+            max_routes: MAX_REGISTRATIONS,
+            max_tools: MAX_REGISTRATIONS,
+            public_routes: permissions.is_none_or(|permissions| permissions.public_routes),
+            ungranted_tools: permissions.is_none_or(|permissions| permissions.ungranted_tools),
+            features: &[STREAMS],
+        };
+        let routes = registrations.check(&allowance).map_err(|problems| problems.join("\n"))?;
+        Ok(TestHost {
+            link: Arc::new(Link { peer, registrations, routes }),
+            memory,
+            _connection: connection,
+            data,
+        })
+    }
+}
+
+impl fmt::Debug for TestHostBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestHostBuilder").finish_non_exhaustive()
+    }
+}
+
+/// Of the package whose tests Cargo is running.
+fn manifest() -> Result<Option<Manifest>> {
+    let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
+    let Some(name) = FILE_NAMES.into_iter().find(|name| folder.join(name).exists()) else { return Ok(None) };
+    let reading = Manifest::read(name, &fs::read(folder.join(name))?, &Trusting);
+    let faults = || reading.diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
+    Ok(Some(reading.manifest.clone().ok_or_else(faults)?))
+}
+
+fn check_required(manifest: &Manifest, memory: &Memory) -> Result<()> {
+    let settings = manifest.settings.iter().map(|(key, setting)| (ValueKind::Setting, key, setting.required));
+    let secrets = manifest.secrets.iter().map(|(key, secret)| (ValueKind::Secret, key, secret.required));
+    match settings
+        .chain(secrets)
+        .find(|(kind, key, required)| *required && memory.read(*kind, key).as_str() == "null")
+    {
+        Some((kind, key, _)) => Err(format!(
+            "the {0} `{key}` is required; give it with `TestHost::builder().{0}(…)`",
+            kind.as_str()
+        )
+        .into()),
+        None => Ok(()),
+    }
+}
+
+fn welcome(manifest: Option<&Manifest>, data: &std::path::Path) -> Welcome {
+    let id = manifest.map_or("test", |manifest| manifest.id.as_str());
+    Welcome {
+        protocol: PROTOCOL_VERSION,
+        id: id.into(),
+        version: manifest.and_then(|manifest| manifest.version.clone()),
+        data_dir: data.to_string_lossy().into(),
+        base_url: format!("http://host.test/api/mods/{id}"),
+        features: vec![STREAMS.into()],
+        max_message_bytes: Some(MESSAGE_BYTES),
+    }
+}
+
+/// Its own thread gives it its own `tracing` subscriber, so tests that run at once do not share logs.
+fn run_on_own_thread<S: Send + Sync + 'static>(definition: Mod<S>, stream: DuplexStream) -> Result<()> {
+    // While only one subscriber exists, `tracing` lets whichever thread first meets an event decide for all.
+    static SECOND: LazyLock<tracing::Dispatch> =
+        LazyLock::new(|| tracing::subscriber::NoSubscriber::new().into());
+
+    LazyLock::force(&SECOND);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let run = move || {
+        let (peer, (reader, writer)) = (Peer::new(Limits::NONE), tokio::io::split(stream));
+        let _logs = tracing::subscriber::set_default(logging::subscriber(peer.clone()));
+        _ = runtime.block_on(server::serve(definition, peer, String::new(), reader, writer));
+    };
+    thread::Builder::new().name("mod".into()).spawn(run)?;
+    Ok(())
+}

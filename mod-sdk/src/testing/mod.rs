@@ -1,0 +1,180 @@
+//! Runs a mod in a test, under an in-memory host that speaks the real protocol.
+//!
+//! ```
+//! use mod_sdk::{CallerKind, Host, Mod, Path, Result, testing::TestHost};
+//!
+//! async fn greet(host: Host, Path(name): Path<String>) -> Result<String> {
+//!     let greeting: String = host.settings().get("greeting").await?;
+//!     tracing::info!("greeted {name}");
+//!     Ok(format!("{greeting}, {name}"))
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+//! let app = Mod::new().get("/greet/{name}", greet);
+//! let host = TestHost::builder().setting("greeting", "Hello").start(app).await?;
+//!
+//! assert_eq!(host.get("/greet/Ada").await?.json::<String>()?, "Hello, Ada");
+//! assert_eq!(host.get("/greet/Ada").caller(CallerKind::Anonymous).await?.status(), 401);
+//! assert_eq!(host.logs()[0].message, "greeted Ada");
+//! host.deactivate().await
+//! # }
+//! ```
+//!
+//! The mod runs on a thread of its own, as it would in its process. If the package under test has a `mod.json`, its
+//! id, its settings' defaults and its permissions apply.
+//!
+//! Unlike a real host, this one confines nothing, sets no `env` variables, enforces no deadline, treats every agent
+//! as granted, and leaves JSON Schemas to the handlers' own types. `modhost check` runs a mod under a real one.
+
+mod builder;
+mod reply;
+mod request;
+mod values;
+
+use std::{fmt, path::Path, sync::Arc};
+
+pub use builder::TestHostBuilder;
+use modhost_protocol::{
+    RawJson,
+    contract::{LifecycleClient, method},
+    messages::{ConfigChanged, ValueKind},
+    peer::{CallError, Peer},
+    registrations::Registrations,
+    routes::RouteTable,
+};
+pub use reply::{OpenReply, Reply};
+pub use request::{PendingCall, TestCall};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{request::Target, values::Memory};
+use crate::{Mod, Result};
+
+/// A mod that has been activated, and its host. Dropping it ends the mod without deactivating it, as a crash would.
+pub struct TestHost {
+    link: Arc<Link>,
+    memory: Memory,
+    _connection: AbortOnDropHandle<()>,
+    data: tempfile::TempDir,
+}
+
+/// What calls need.
+struct Link {
+    peer: Peer,
+    registrations: Registrations,
+    routes: RouteTable,
+}
+
+/// One `tracing` event of the mod's.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LogLine {
+    /// Such as `info`.
+    pub level: String,
+    /// The event's text.
+    pub message: String,
+    /// Its other fields.
+    pub fields: Map<String, Value>,
+}
+
+macro_rules! calls_with_json {
+    ($($name:ident $method:literal)*) => {$(
+        #[doc = concat!("A `", $method, "` request with a JSON body.")]
+        pub fn $name(&self, path: &str, body: impl Serialize) -> TestCall {
+            self.request($method, path).json(&body)
+        }
+    )*};
+}
+
+impl TestHost {
+    /// Activates a mod. It fails as a real start would: for its own error, or for a mistake in its registrations.
+    pub async fn start<S: Send + Sync + 'static>(definition: Mod<S>) -> Result<Self> {
+        Self::builder().start(definition).await
+    }
+
+    /// For a mod that needs settings, secrets or files before it starts.
+    pub fn builder() -> TestHostBuilder {
+        TestHostBuilder::default()
+    }
+
+    /// A request to a route, by the operator. The path is below the mod's prefix, and may have a query.
+    pub fn request(&self, method: &str, path: &str) -> TestCall {
+        TestCall::new(&self.link, Target::Route { method: method.to_ascii_uppercase(), path: path.into() })
+    }
+
+    /// A `GET` request.
+    pub fn get(&self, path: &str) -> TestCall {
+        self.request("GET", path)
+    }
+
+    /// A `DELETE` request.
+    pub fn delete(&self, path: &str) -> TestCall {
+        self.request("DELETE", path)
+    }
+
+    calls_with_json!(post "POST" put "PUT" patch "PATCH");
+
+    /// A call to a tool, by the operator. The reply's body is the tool's value.
+    pub fn tool(&self, name: &str, arguments: impl Serialize) -> TestCall {
+        TestCall::new(&self.link, Target::Tool(name.into())).json(&arguments)
+    }
+
+    /// Changes a setting, and tells the mod before its next call.
+    pub fn set_setting(&self, key: &str, value: impl Serialize) -> Result<()> {
+        self.memory.write(ValueKind::Setting, key, Some(RawJson::from_value(&value)?));
+        Ok(())
+    }
+
+    /// A setting as the mod would get it: its value, else its default, else `null`.
+    pub fn setting<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        Ok(self.memory.read(ValueKind::Setting, key).parse()?)
+    }
+
+    /// Changes a secret, and tells the mod before its next call.
+    pub fn set_secret(&self, key: &str, value: &str) {
+        self.memory.write(ValueKind::Secret, key, RawJson::from_value(value).ok());
+    }
+
+    /// A secret, such as one that the mod has stored.
+    pub fn secret(&self, key: &str) -> Option<String> {
+        self.memory.read(ValueKind::Secret, key).parse().ok()
+    }
+
+    /// What the mod has logged so far. All that a handler logs is here once its call has returned.
+    pub fn logs(&self) -> Vec<LogLine> {
+        self.memory.logs.borrow().clone()
+    }
+
+    /// Waits for a line that holds this text, such as one from a background task.
+    pub async fn logged(&self, text: &str) -> LogLine {
+        let mut logs = self.memory.logs.subscribe();
+        loop {
+            if let Some(line) = logs.borrow_and_update().iter().find(|line| line.message.contains(text)) {
+                return line.clone();
+            }
+            _ = logs.changed().await;
+        }
+    }
+
+    /// The mod's data folder, which is removed when this is dropped.
+    pub fn data_dir(&self) -> &Path {
+        self.data.path()
+    }
+
+    /// Stops the mod in order, and fails if its cleanup does. Its settings, logs and data can still be read.
+    pub async fn deactivate(&self) -> Result<()> {
+        self.link.peer.deactivate().await.map_err(CallError::from)?;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for TestHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestHost").field("data_dir", &self.data_dir()).finish_non_exhaustive()
+    }
+}
+
+fn announce(peer: &Peer, kind: ValueKind, key: &str) {
+    peer.notify(method::CONFIG_CHANGED, &ConfigChanged { kind, key: key.into() });
+}

@@ -1,0 +1,256 @@
+//! A call that a test makes.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use modhost_protocol::{
+    Body, RawJson,
+    contract::{LifecycleClient, method},
+    messages::{ErrorData, RouteCall, RouteReply, ToolCall, ToolReply},
+    peer::{CallContext, CallError},
+    routes::Miss,
+};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Link, OpenReply, Reply};
+use crate::{Caller, CallerKind, Progress, Result};
+
+const REQUEST_ID: &str = "test";
+const TIMEOUT_MS: u64 = 30_000;
+
+/// A call to a route or a tool. `.await` it for the whole [`Reply`].
+///
+/// The result is an error only if the call could not be made; a refusal or a handler's failure is a reply with
+/// its status.
+#[must_use]
+pub struct TestCall {
+    link: Arc<Link>,
+    target: Target,
+    caller: Caller,
+    headers: BTreeMap<String, String>,
+    body: Result<Bytes>,
+}
+
+#[derive(Debug)]
+pub(super) enum Target {
+    Route { method: String, path: String },
+    Tool(String),
+}
+
+/// A call that is under way. `.await` it for its reply.
+///
+/// ```
+/// use mod_sdk::{Call, Mod, Progress, Result, json, testing::TestHost};
+///
+/// async fn import(call: Call) -> Result<()> {
+///     call.progress(Progress::new(1.0).of(100.0));
+///     call.cancelled().await;
+///     tracing::info!("stopped early");
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().tool("import", import)).await?;
+/// let mut call = host.tool("import", json!({})).start();
+/// assert_eq!(call.next_progress().await.unwrap().total, Some(100.0));
+/// call.cancel().await;
+/// host.logged("stopped early").await;
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct PendingCall {
+    link: Arc<Link>,
+    task: AbortOnDropHandle<Result<OpenReply>>,
+    progress: mpsc::UnboundedReceiver<Progress>,
+}
+
+struct Listener(mpsc::UnboundedSender<Progress>);
+
+/// What the host answers by itself.
+type Refusal = (u16, String);
+
+impl TestCall {
+    pub(super) fn new(link: &Arc<Link>, target: Target) -> Self {
+        let caller = CallerKind::Operator.into();
+        Self { link: Arc::clone(link), target, caller, headers: BTreeMap::new(), body: Ok(Bytes::new()) }
+    }
+
+    /// Makes the call as someone else: a [`CallerKind`], or a whole [`Caller`].
+    pub fn caller(self, caller: impl Into<Caller>) -> Self {
+        Self { caller: caller.into(), ..self }
+    }
+
+    /// Sets a request header.
+    pub fn header(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.headers.insert(name.to_ascii_lowercase(), value.into());
+        self
+    }
+
+    /// Sets the body, byte for byte.
+    pub fn body(self, content_type: &str, bytes: impl Into<Bytes>) -> Self {
+        Self { body: Ok(bytes.into()), ..self.header("content-type", content_type) }
+    }
+
+    /// Sends the call without waiting for its reply, so that the test can watch or cancel it.
+    pub fn start(self) -> PendingCall {
+        let (listener, progress) = mpsc::unbounded_channel();
+        let link = Arc::clone(&self.link);
+        PendingCall {
+            link,
+            task: AbortOnDropHandle::new(tokio::spawn(self.send(Arc::new(Listener(listener))))),
+            progress,
+        }
+    }
+
+    /// Waits only for the status and headers, so that a stream can be read as it comes.
+    pub async fn open(self) -> Result<OpenReply> {
+        self.start().task.await?
+    }
+
+    pub(super) fn json(self, value: &impl Serialize) -> Self {
+        let body = serde_json::to_vec(value).map(Into::into).map_err(Into::into);
+        Self { body, ..self.header("content-type", "application/json") }
+    }
+
+    async fn send(mut self, listener: Arc<Listener>) -> Result<OpenReply> {
+        let (body, peer) = (std::mem::replace(&mut self.body, Ok(Bytes::new()))?, &self.link.peer);
+        let answer = match &self.target {
+            Target::Route { method, path } => match self.route_call(method, path, body) {
+                Ok(call) => peer.numbered_call(method::ROUTE_CALL, &call, Some(listener)).await,
+                Err((status, message)) => return Ok(OpenReply::failed(status, message)),
+            },
+            Target::Tool(name) => match self.tool_call(name, &body) {
+                Ok(call) => peer.numbered_call(method::TOOL_CALL, &call, Some(listener)).await,
+                Err((status, message)) => return Ok(OpenReply::failed(status, message)),
+            },
+        };
+        let (id, result) = match answer {
+            Err(CallError::Remote(fault)) => {
+                let data = fault.data().and_then(|data| serde_json::from_str::<ErrorData>(data.get()).ok());
+                let status = data.and_then(|data| data.status).filter(|status| (400..500).contains(status));
+                return Ok(OpenReply::failed(status.unwrap_or(500), fault.message().into()));
+            }
+            other => other?,
+        };
+        let head = match self.target {
+            Target::Route { .. } => serde_json::from_slice(&result)?,
+            Target::Tool(_) => {
+                let value = serde_json::from_slice::<ToolReply>(&result)?.json;
+                RouteReply { body: value.map_or(Body::Empty, Body::Json), ..RouteReply::default() }
+            }
+        };
+        Ok(OpenReply::new(head, peer, id))
+    }
+
+    fn route_call(&self, method: &str, target: &str, body: Bytes) -> Result<RouteCall, Refusal> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let found = self.link.routes.find(method, path).map_err(|miss| match miss {
+            Miss::NotFound => (404, format!("the mod has no route {method} {path}")),
+            Miss::Method(allowed) => (405, format!("{path} takes {}", allowed.join(", "))),
+            Miss::Encoding => (400, format!("{path} does not decode to UTF-8")),
+        })?;
+        let route = &self.link.registrations.routes[found.index];
+        if !route.admits(self.caller.kind) {
+            return Err(self.forbidden());
+        }
+        let body =
+            Body::for_route(body, self.headers.get("content-type").map(String::as_str), route.raw_body);
+        Ok(RouteCall {
+            method: route.method.clone(),
+            route: route.path.clone(),
+            path: path.into(),
+            params: found.params,
+            query: query.into(),
+            headers: self.headers.clone(),
+            caller: self.caller.clone(),
+            timeout_ms: route.timeout_ms.unwrap_or(TIMEOUT_MS),
+            request_id: REQUEST_ID.into(),
+            body: body.map_err(|why| (400, format!("the body is not valid JSON: {why}")))?,
+        })
+    }
+
+    fn tool_call(&self, name: &str, arguments: &[u8]) -> Result<ToolCall, Refusal> {
+        let tool = self.link.registrations.tools.iter().find(|tool| tool.name == name);
+        let tool = tool.ok_or_else(|| (404, format!("the mod has no tool `{name}`")))?;
+        if self.caller.kind == CallerKind::Anonymous {
+            return Err(self.forbidden());
+        }
+        Ok(ToolCall {
+            name: name.into(),
+            arguments: RawJson::from_slice(arguments)
+                .map_err(|why| (400, format!("the arguments are not valid JSON: {why}")))?,
+            caller: self.caller.clone(),
+            timeout_ms: tool.timeout_ms.unwrap_or(TIMEOUT_MS),
+            request_id: REQUEST_ID.into(),
+        })
+    }
+
+    fn forbidden(&self) -> Refusal {
+        (
+            if self.caller.kind == CallerKind::Anonymous { 401 } else { 403 },
+            "it is not open to this caller".into(),
+        )
+    }
+}
+
+impl PendingCall {
+    /// The handler's next report of progress, or `None` once it has answered.
+    pub async fn next_progress(&mut self) -> Option<Progress> {
+        self.progress.recv().await
+    }
+
+    /// Cancels the call, as a caller that leaves does, and returns once the mod has been told.
+    pub async fn cancel(self) {
+        self.task.abort();
+        drop(self.task.await);
+        // The mod reads in order, so its answer to this follows the notice.
+        _ = self.link.peer.ping().await;
+    }
+}
+
+impl IntoFuture for TestCall {
+    type Output = Result<Reply>;
+    type IntoFuture = BoxFuture<'static, Result<Reply>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async { self.start().await }.boxed()
+    }
+}
+
+impl IntoFuture for PendingCall {
+    type Output = Result<Reply>;
+    type IntoFuture = BoxFuture<'static, Result<Reply>>;
+
+    fn into_future(mut self) -> Self::IntoFuture {
+        async move {
+            let reply = self.task.await??.read_to_end().await?;
+            Ok(reply.with_progress(std::iter::from_fn(|| self.progress.try_recv().ok()).collect()))
+        }
+        .boxed()
+    }
+}
+
+impl CallContext for Listener {
+    fn request_id(&self) -> &str {
+        REQUEST_ID
+    }
+
+    fn progress(&self, progress: Progress) {
+        _ = self.0.send(progress);
+    }
+}
+
+impl fmt::Debug for TestCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestCall").field("target", &self.target).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for PendingCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PendingCall").finish_non_exhaustive()
+    }
+}
