@@ -72,7 +72,7 @@ impl HostBuilder {
         let Self { config, url } = self;
         let url = url.as_deref().map(|url| url.trim_end_matches('/'));
         let base_url =
-            config.base_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
+            config.public_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
         let spawner = Spawner::start(&root, config.keeper.clone()).await?;
         let runtime = Runtime::new(spawner, root.clone(), config.limits, base_url);
         let token = root.operator_token()?;

@@ -1,5 +1,7 @@
 //! JSON Schemas from mods, compiled with no access to files or the network.
 
+use std::{collections::HashMap, thread};
+
 use jsonschema::{ValidationError, Validator};
 use modhost_protocol::text::shorten;
 use serde_json::Value;
@@ -7,22 +9,102 @@ use serde_json::Value;
 const REPORTED_FAULTS: usize = 5;
 const MAX_FAULT_BYTES: usize = 300;
 
-pub struct Schema(Validator);
+/// Through references, a schema may nest this deep. The validator recurses, and a stack overflow ends the host.
+const MAX_DEPTH: usize = 256;
+/// Enough for that depth at each of a value's 128 levels. Untouched pages cost nothing.
+const DEEP_STACK_BYTES: usize = 256 * 1024 * 1024;
+/// Under a schema that refers to itself, listing faults takes time and memory exponential in the value's depth.
+const SHALLOW: usize = 4;
+
+pub struct Schema {
+    validator: Validator,
+    has_references: bool,
+}
 
 impl Schema {
     pub fn compile(schema: &Value) -> Result<Self, String> {
-        let compiled = jsonschema::options().offline().build(schema);
-        compiled.map(Self).map_err(|fault| format!("it is not a valid JSON Schema: {}", describe(&fault)))
+        let mut gauge = Gauge { root: schema, depths: HashMap::new(), unfollowed: 0 };
+        // A reference that cannot be followed from here may lead anywhere.
+        if gauge.depth(schema, 0).saturating_add(gauge.unfollowed * depth(schema)) > MAX_DEPTH {
+            return Err(format!(
+                "through its references it nests deeper than {MAX_DEPTH} levels; flatten it"
+            ));
+        }
+        let validator = jsonschema::options().offline().build(schema);
+        let validator =
+            validator.map_err(|fault| format!("it is not a valid JSON Schema: {}", describe(&fault)))?;
+        Ok(Self { validator, has_references: !gauge.depths.is_empty() || gauge.unfollowed > 0 })
+    }
+
+    /// Whether the cost of a check may be out of proportion to the value's size.
+    pub fn has_references(&self) -> bool {
+        self.has_references
     }
 
     /// Fails with the first few faults, each with its place in the value.
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        if self.0.is_valid(value) {
+        if self.has_references && depth(value) > SHALLOW {
+            let is_valid = thread::scope(|scope| {
+                let checking = thread::Builder::new()
+                    .stack_size(DEEP_STACK_BYTES)
+                    .spawn_scoped(scope, || self.validator.is_valid(value));
+                checking.ok()?.join().ok()
+            });
+            let why = "the value does not fit, and is nested too deep to say where";
+            return is_valid.ok_or("the value could not be checked")?.then_some(()).ok_or_else(|| why.into());
+        }
+        if self.validator.is_valid(value) {
             return Ok(());
         }
-        let faults: Vec<_> = self.0.iter_errors(value).take(REPORTED_FAULTS).map(|f| describe(&f)).collect();
+        let faults: Vec<_> =
+            self.validator.iter_errors(value).take(REPORTED_FAULTS).map(|f| describe(&f)).collect();
         Err(faults.join("; "))
     }
+}
+
+/// Measures how deep a schema nests when each reference is followed once.
+struct Gauge<'a> {
+    root: &'a Value,
+    /// By reference. One that is being followed counts as 0, which ends a cycle.
+    depths: HashMap<&'a str, usize>,
+    unfollowed: usize,
+}
+
+impl<'a> Gauge<'a> {
+    /// It stops descending at the limit, so its own recursion is bounded too.
+    fn depth(&mut self, value: &'a Value, above: usize) -> usize {
+        if above > MAX_DEPTH {
+            return 1;
+        }
+        let reference =
+            ["$ref", "$dynamicRef", "$recursiveRef"].iter().find_map(|keyword| value.get(keyword)?.as_str());
+        let through = reference.map_or(0, |reference| self.follow(reference, above + 1));
+        1 + children(value).map(|child| self.depth(child, above + 1)).max().unwrap_or(0).max(through)
+    }
+
+    fn follow(&mut self, reference: &'a str, above: usize) -> usize {
+        if let Some(known) = self.depths.get(reference) {
+            return *known;
+        }
+        self.depths.insert(reference, 0);
+        let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+        self.unfollowed += usize::from(target.is_none());
+        let depth = target.map_or(0, |target| self.depth(target, above));
+        self.depths.insert(reference, depth);
+        depth
+    }
+}
+
+fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(|object| object.values()))
+}
+
+fn depth(value: &Value) -> usize {
+    1 + children(value).map(depth).max().unwrap_or(0)
 }
 
 fn describe(fault: &ValidationError<'_>) -> String {
@@ -49,6 +131,28 @@ mod tests {
         assert_eq!(schema.check(&json!({"a": "2"})).unwrap_err(), r#"at /a: "2" is not of type "number""#);
         let long = schema.check(&json!({"a": "x".repeat(5000)})).unwrap_err();
         assert_eq!(long, r#"at /a: the value is not of type "number""#);
+    }
+
+    #[test]
+    fn a_long_chain_of_references_is_refused_and_many_short_ones_are_not() {
+        let with_definitions = |next: fn(usize) -> usize| {
+            let definition =
+                |n| (format!("a{n}"), json!({"allOf": [{"$ref": format!("#/$defs/a{}", next(n))}]}));
+            let mut definitions: serde_json::Map<_, _> = (0..15_000).map(definition).collect();
+            definitions.insert("a15000".into(), json!({}));
+            Schema::compile(&json!({"$defs": definitions, "$ref": "#/$defs/a0"}))
+        };
+        assert!(with_definitions(|n| n + 1).err().unwrap().contains("flatten"));
+        assert!(with_definitions(|_| 15_000).is_ok());
+    }
+
+    #[test]
+    fn a_deep_value_under_a_recursive_schema_is_judged() {
+        let operation =
+            |op| json!({"properties": {"op": {"const": op}, "arg": {"$ref": "#"}}, "required": ["op"]});
+        let schema = Schema::compile(&json!({"oneOf": (["a", "b", "c", "d"].map(operation))})).unwrap();
+        let nested = |op| (0..120).fold(json!({"op": op}), |arg, _| json!({"op": "d", "arg": arg}));
+        assert!(schema.check(&nested("a")).is_ok() && schema.check(&nested("typo")).is_err());
     }
 
     #[test]

@@ -33,6 +33,8 @@ struct Traffic {
     /// The number of the host that is up, and its client. Taken away just before that host is stopped.
     host: RwLock<Option<(u64, Api)>>,
     is_over: AtomicBool,
+    /// Odd while an instance or the host is being killed, which alone may cost a write its answer.
+    violence: AtomicU64,
     next_tag: AtomicU64,
     /// For each client, the requests that it has finished.
     finished: Vec<AtomicU64>,
@@ -76,7 +78,10 @@ fn endure(mut host: Host) {
         }
         for (number, blow) in (1..).zip(&blows) {
             traffic.until_every_client_is_served();
+            let is_violent = matches!(blow, Blow::Kill | Blow::Freeze | Blow::KillHost);
+            traffic.violence.fetch_add(is_violent.into(), SeqCst);
             strike(&mut host, &traffic, *blow, number, &mut random);
+            traffic.violence.fetch_add(is_violent.into(), SeqCst);
         }
         traffic.until_every_client_is_served();
     });
@@ -192,6 +197,7 @@ impl Traffic {
 
     /// Half of the clients read. One sets settings through the mod, and the rest write.
     fn request(&self, api: &Api, client: usize) -> Result<(), String> {
+        let violence = self.violence.load(SeqCst);
         let tag = format!("write-{}", self.next_tag.fetch_add(1, SeqCst));
         let (method, path, body) = match client {
             1 => (
@@ -208,7 +214,9 @@ impl Traffic {
         let reply = reply.map_err(|error| format!("{method} {path}: {error}"))?;
         match (method, reply.status) {
             ("GET", 200) => _ = self.reads.fetch_add(1, SeqCst),
-            ("POST", 502) => _ = self.unknown_writes.fetch_add(1, SeqCst),
+            ("POST", 502) if violence % 2 == 1 || self.violence.load(SeqCst) != violence => {
+                _ = self.unknown_writes.fetch_add(1, SeqCst)
+            }
             ("POST", 200) if client != 1 => self.acknowledged_writes.lock().unwrap().push(tag),
             ("POST", 200) if reply.json().get("result").is_some() => {
                 self.acknowledged_settings.lock().unwrap().push(tag)

@@ -39,6 +39,12 @@ fn every_fault_of_the_configuration_is_reported_with_its_place() {
     let error = host.refused(&["list"]);
     assert_has(&error, &["modhost.toml", "line 3"]);
     assert!(!error.contains("hunter2"), "{error}");
+
+    fs::remove_file(host.root.join("modhost.toml")).unwrap();
+    host.env = [("MODHOST_DATABSE_URL".into(), "x".into())].into();
+    assert_has(&host.cli(&["list"]).stderr, &["did you mean MODHOST_DATABASE_URL?"]);
+    std::os::unix::fs::symlink("unmounted", host.root.join("modhost.toml")).unwrap();
+    assert_has(&host.refused(&["list"]), &["cannot read", "modhost.toml"]);
 }
 
 #[test]

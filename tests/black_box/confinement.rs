@@ -241,3 +241,30 @@ fn a_python_virtual_environment_works() {
     );
     assert_eq!(host.get("m/whoami").status, 200);
 }
+
+#[test]
+fn nothing_that_a_mod_controls_widens_its_grants() {
+    let host = Host::started();
+    let private = file(&host, "project/.env");
+    ["project/lib", "shared"].iter().for_each(|folder| fs::create_dir(host.outside(folder)).unwrap());
+    symlink(host.outside("project"), host.outside("shared/link")).unwrap();
+    let link = [host.outside("shared/link")];
+    let package = Package::unruly()
+        .with("permissions", json!({"write": [host.outside("shared"), link[0]], "read": link}))
+        .with("server", "bin/run")
+        .file("bin/run", fs::read(binary("unruly")).unwrap(), 0o755)
+        .file("lib/empty", "", 0o644)
+        .file("pyvenv.cfg", format!("home = {}/bin", host.outside("project").display()), 0o644);
+    host.run(package);
+    assert_reach(
+        &host,
+        "m",
+        &[("list", json!(host.outside("shared")))],
+        &[("read", private.clone()), ("write", private.clone())],
+    );
+
+    let path = private.as_str().unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o4700)).unwrap();
+    assert_reach(&host, "m", &[("chown", private.clone())], &[]);
+    assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o7777, 0o4700);
+}

@@ -88,3 +88,19 @@ fn a_crash_record_outlives_the_log_and_the_host() {
         &["exited with status 3", "POST /crash", "| about to crash"],
     );
 }
+
+#[test]
+fn a_crash_loop_ends_in_failed_under_reads_too() {
+    let host = Host::started();
+    let looping = Package::unruly()
+        .option("start", "crash-after")
+        .with("restart", json!({"maxRestarts": 4, "minDelayMs": 1}));
+    host.cli_with_input(&["install", &host.write(looping), "--enable"], b"");
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                until("it has failed", || host.get("m/work?until=never").text().contains("it has failed"))
+            });
+        }
+    });
+}

@@ -21,8 +21,11 @@ pub fn example(name: &str) -> Package {
 
 #[test]
 fn hello_echoes_its_body() {
-    let body = json!({"text": "two\nlines 漢", "list": [1, 2.5, null]});
-    assert_eq!(Host::running(example("hello")).post("hello/echo", body.clone()).json(), body);
+    let body = r#"{"text":"two\nlines 漢","n":1180591620717411303425.10,"a":null}"#;
+    assert_eq!(
+        Host::running(example("hello")).post_as("hello/echo", "application/json", body.as_bytes()).text(),
+        body
+    );
 }
 
 #[test]

@@ -45,9 +45,21 @@ fn a_missing_or_wrong_key_stops_serve_and_no_new_one_is_made() {
 #[test]
 fn an_operator_who_lost_the_key_can_start_again() {
     let mut host = with_a_secret(Host::new());
+    host.start();
+    host.get("m/whoami").json();
+    host.install(Package::unruly().with("dataVersion", 2));
+    host.install(Package::bare().id("gone"));
+    host.set_secret("gone", "kept", "after its uninstall");
+    host.cli(&["uninstall", "gone"]);
+    host.stop();
     fs::remove_file(host.root.join("master.key")).unwrap();
-    assert_has(&host.cli(&["secrets", "list", "m"]).stdout, &["key"]);
-    host.cli(&["secrets", "clear", "m", "key"]);
+    for command in host
+        .refused(&["serve", "--listen", "127.0.0.1:0"])
+        .lines()
+        .filter_map(|line| line.strip_prefix("  modhost "))
+    {
+        host.cli(&command.split(' ').collect::<Vec<_>>());
+    }
     host.set_secret("m", "key", "open sesame");
     assert_secret_opens(&mut host);
 }

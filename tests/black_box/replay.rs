@@ -94,3 +94,20 @@ fn no_read_fails_through_kills() {
         });
     }
 }
+
+#[test]
+fn slow_reads_beside_a_call_that_kills_are_spared_its_second_crash() {
+    let host = Host::running(Package::unruly());
+    thread::scope(|scope| {
+        let reads: Vec<_> =
+            (0..12).map(|_| scope.spawn(|| host.get("m/work?tag=slow&until=go").status)).collect();
+        until("all are in flight", || host.journaled("m", "slow") == 12);
+        // They are slow: older than this call, and so than the one that follows it.
+        host.get("m/work?ms=500").json();
+        // Alone, each would wait for `go` in turn, and this would never return.
+        host.get("m/crash").assert_error(502, "outcome_unknown");
+        until("all are in flight together again", || host.journaled("m", "slow") == 24);
+        host.release("m", "go");
+        assert!(reads.into_iter().all(|read| read.join().unwrap() == 200));
+    });
+}

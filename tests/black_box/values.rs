@@ -137,6 +137,7 @@ fn a_mod_waits_for_its_required_values() {
         .with("settings", json!({"url": {"required": true}}));
     assert_has(&host.refused_to_run(needy), &["modhost secrets set m token", "modhost settings set m url"]);
     host.get("m/whoami").assert_error(503, "mod_unavailable");
+    assert_has(&host.refused(&["settings", "set", "m", "token", "open sesame"]), &["is a secret"]);
     host.set_secret("m", "token", "open sesame");
     assert_eq!(host.status("m")["state"], "needs-config");
     host.cli(&["settings", "set", "m", "url", "here"]);

@@ -43,6 +43,7 @@ pub fn attempt(act: &str, on: &Value) -> io::Result<()> {
         "link" => fs::hard_link(path, crate::data_file("linked")),
         "chmod" => fs::set_permissions(path, mode),
         "fchmod" => File::open(path)?.set_permissions(mode),
+        "chown" => std::os::unix::fs::chown(path, None, None),
         "run" => Command::new(path).output().map(drop),
         "connect" => TcpStream::connect(port()?).map(drop),
         "send" => UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.send_to(b"hello", port()?).map(drop),

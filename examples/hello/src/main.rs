@@ -1,6 +1,6 @@
-use mod_sdk::{Mod, Result, Value};
+use mod_sdk::{Mod, RawJson, Result};
 
-async fn echo(body: Value) -> Result<Value> {
+async fn echo(body: RawJson) -> Result<RawJson> {
     Ok(body)
 }
 

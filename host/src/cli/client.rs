@@ -171,6 +171,8 @@ impl<'a> Client<'a> {
         let body = response.into_body().collect().await.map_err(|error| lost(&error))?.to_bytes();
         let mut error: ErrorBody =
             serde_json::from_slice(&body).map_err(|_| not_a_host(&format!("it is {status}")))?;
+        // What `Call::new` added to a name that a URL cannot carry.
+        error.error.message = error.error.message.replace("\0`", "`").replace("\\0\" is", "\" is");
         if error.error.code == Error::unauthenticated().code() {
             error.error.hint = Some(match self.global.host {
                 Some(_) => "set MODHOST_TOKEN to the contents of operator.token in that host's root".into(),

@@ -28,11 +28,9 @@ pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
         Lifecycle::Install { source, enable, build, allow_new_permissions } => {
             install(client, &source, build, enable, allow_new_permissions).await
         }
-        Lifecycle::Enable(OneMod { id }) => {
-            let status = change(client, "Enabled", Call::post(&["mods", &id, "enable"])).await?;
-            tell_permissions(&status);
-            Ok(())
-        }
+        Lifecycle::Enable(OneMod { id }) => change(client, "Enabled", Call::post(&["mods", &id, "enable"]))
+            .await
+            .map(|status| tell_permissions(&status)),
         Lifecycle::Disable(OneMod { id }) => {
             let status = change(client, "Disabled", Call::post(&["mods", &id, "disable"])).await?;
             status.last_stop.iter().flat_map(|stop| &stop.problems).for_each(|problem| output::warn(problem));
@@ -44,7 +42,7 @@ pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
         }
         Lifecycle::Rollback { id, restore_data } => {
             let call = Call::post(&["mods", &id, "rollback"]).json(&json!({"restoreData": restore_data}));
-            change(client, "Rolled back to", call).await.map(drop)
+            change(client, "Rolled back to", call).await.map(|status| tell_permissions(&status))
         }
         Lifecycle::Uninstall { id, purge } => uninstall(client, &id, purge).await,
         Lifecycle::Reload { allow_new_permissions } => reload(client, allow_new_permissions).await,

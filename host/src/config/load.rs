@@ -22,18 +22,17 @@ use serde_json::{Map, Value};
 use super::{Config, Limits, Overrides};
 use crate::{
     error::{Code, Error, IoContext, Result},
-    files,
     root::CONFIG_FILE,
 };
 
 const PREFIX: &str = "MODHOST_";
 const SCALAR_KEYS: [&str; 8] = [
-    "base_url",
     "database_url",
     "keeper",
     "listen",
     "log_level",
     "master_key_source",
+    "public_url",
     "sandbox",
     "webhook_url",
 ];
@@ -45,7 +44,7 @@ impl Config {
     pub fn load(root: impl Into<PathBuf>) -> Result<Self, Error> {
         let mut config = Self::new(root);
         let mut reader = Reader::new(&config.root.join(CONFIG_FILE))?;
-        config.base_url = reader.parse("base_url", http_url);
+        config.public_url = reader.parse("public_url", http_url);
         config.webhook_url = reader.parse("webhook_url", http_url);
         config.database_url = reader.parse("database_url", postgres_url);
         config.keeper = reader.get("keeper", "the path of a modhost binary");
@@ -56,6 +55,7 @@ impl Config {
             reader.get("master_key_source", r#""file" or "keyring""#).unwrap_or_default();
         config.limits = reader.limits();
         config.mods = reader.mods();
+        config.warnings = misspelt_variables();
         config.master_key = env::var_os("MODHOST_MASTER_KEY")
             .filter(|key| !key.is_empty())
             .map(|key| key.to_string_lossy().into_owned().into());
@@ -85,9 +85,9 @@ struct Reader {
 impl Reader {
     fn new(path: &Path) -> Result<Self> {
         let file = path.display().to_string();
-        // Whoever opens the root reports a root that is no folder.
+        // A link that leads nowhere is an error: without its `database_url`, a host would start on an empty store.
         let bytes =
-            if path.exists() { files::unless_missing(fs::read(path)).cannot("read", path)? } else { None };
+            path.symlink_metadata().is_ok().then(|| fs::read(path)).transpose().cannot("read", path)?;
         let toml = text::decode(&bytes.unwrap_or_default())
             .map_err(|why| invalid(&format!("{file}: {why}\n  fix: save it as UTF-8")))?;
         let written = Figment::from(Toml::string(&toml));
@@ -190,6 +190,20 @@ fn known_variables() -> Env {
             None => SCALAR_KEYS.contains(&name.as_str()).then(|| name.into()),
         }
     })
+}
+
+/// Only warnings: the environment is shared, and Kubernetes adds variables with this prefix by itself.
+fn misspelt_variables() -> Vec<String> {
+    let others = ["root", "token", "master_key", "new_master_key"];
+    let limits = limit_names().into_iter().map(|name| format!("limits_{name}"));
+    let known: Vec<_> = SCALAR_KEYS.into_iter().chain(others).map(String::from).chain(limits).collect();
+    let names = env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
+    let warn = |name: String| {
+        let key = name.to_lowercase().replace("__", "_");
+        let near = nearest(&key, known.iter().map(String::as_str)).filter(|_| !known.contains(&key))?;
+        Some(format!("{PREFIX}{name} is ignored; did you mean {PREFIX}{}?", near.to_uppercase()))
+    };
+    names.filter_map(warn).collect()
 }
 
 fn limit_names() -> Vec<String> {

@@ -25,7 +25,7 @@ pub struct Config {
     /// The folder that holds all state. It is made on first use.
     pub root: PathBuf,
     /// The address that mods are told the host has, where that is not the one it is served at.
-    pub base_url: Option<String>,
+    pub public_url: Option<String>,
     /// A `postgres://` URL. Without one, the store is SQLite in the root.
     pub database_url: Option<String>,
     /// Where the key that encrypts secrets is kept.
@@ -43,6 +43,7 @@ pub struct Config {
     /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
     pub(crate) master_key: Option<Zeroizing<String>>,
     pub(crate) mods: BTreeMap<ModId, Overrides>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// Where the master key is kept.
@@ -84,7 +85,7 @@ impl Config {
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self {
             root: root.into(),
-            base_url: None,
+            public_url: None,
             database_url: None,
             master_key_source: MasterKeySource::default(),
             sandbox: Sandbox::default(),
@@ -95,6 +96,7 @@ impl Config {
             log_level: tracing::Level::INFO,
             master_key: None,
             mods: BTreeMap::new(),
+            warnings: Vec::new(),
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! - A call waits up to `holdMs` while an instance is coming.
 //! - One that cannot have been read is always delivered again; any other only if it is idempotent.
+//! - Second deliveries start youngest first, since a call that kills a mod was usually the last to reach it.
 //! - Its third delivery is its last, and is made alone, so that a call that kills the mod takes no other with it.
 
 use std::{
@@ -20,6 +21,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     Lane, LostCall, Outlook, Request, Seat, Ticket, lane::Counted, metrics::Outcome, not_enabled, seat::Pass,
+    stream::Begun,
 };
 use crate::{
     error::{Code, Error, Result},
@@ -30,6 +32,9 @@ use crate::{
 const MAX_DELIVERIES: u32 = 3;
 /// How long a write keeps out of the way of replays, one of which may be what crashed the mod.
 const YIELD_TO_REPLAYS: Duration = Duration::from_millis(500);
+
+/// The longest that a second delivery waits for those of younger calls.
+const MAX_STAGGER: Duration = Duration::from_secs(1);
 
 /// A kind of call.
 pub(super) trait Call {
@@ -45,8 +50,8 @@ pub(super) trait Call {
     /// For logs and crash records.
     fn describe(&self) -> String;
 
-    /// An error is what is wrong with the mod's answer.
-    fn parse(result: Bytes) -> Result<Self::Reply, String>;
+    /// An error is what is wrong with the mod's answer. `stream` takes up a stream that the answer begins.
+    fn parse(result: Bytes, stream: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String>;
 }
 
 #[derive(Clone, Copy)]
@@ -64,12 +69,13 @@ struct Delivery<'a, C> {
     losses: u32,
     may_have_been_read: bool,
     hold_deadline: Option<Instant>,
-    has_yielded: bool,
+    /// How long its last delivery had run when the instance died.
+    age_at_loss: Duration,
     replaying: Option<Counted<'a>>,
 }
 
 impl Ticket {
-    pub(super) async fn deliver<C: Call>(mut self, request: &Arc<Request>, call: C) -> Result<C::Reply> {
+    pub(super) async fn deliver<C: Call>(&mut self, request: &Arc<Request>, call: C) -> Result<C::Reply> {
         let (lane, aimed, hold_deadline, replaying) = (&*self.lane, None, None, None);
         let delivery = Delivery {
             lane,
@@ -79,11 +85,11 @@ impl Ticket {
             losses: 0,
             may_have_been_read: false,
             hold_deadline,
-            has_yielded: false,
+            age_at_loss: Duration::ZERO,
             replaying,
         };
         let reply = delivery.run().await;
-        self.outcome = reply.as_ref().map_or_else(Outcome::of, |_| Outcome::Ok);
+        self.count(reply.as_ref().map_or_else(Outcome::of, |_| Outcome::Ok));
         reply
     }
 }
@@ -96,23 +102,23 @@ impl<C: Call> Delivery<'_, C> {
                 None => self.hold().await?,
             };
             let terms = self.aim(seat.instance.offer.load_full()).await?;
-            if !terms.is_idempotent
-                && self.losses == 0
-                && self.lane.replays.load(SeqCst) > 0
-                && !self.has_yielded
+            if self.lane.replays.load(SeqCst) > usize::from(self.replaying.is_some())
+                && self.waited_for_replays(terms).await
             {
-                self.yield_to_replays().await;
                 continue;
             }
-            let Some(_pass) = self.enter(&seat, terms).await? else { continue };
+            let Some(_pass) = self.enter(&seat).await else { continue };
             if self.losses > 0 {
                 self.lane.metrics().replays.inc();
             }
-            let calling = seat.instance.peer.call(C::METHOD, self.call.params(), Some(self.request.clone()));
+            let sent_at = Instant::now();
+            let calling =
+                seat.instance.peer.numbered_call(C::METHOD, self.call.params(), Some(self.request.clone()));
             let log = &seat.instance.log.of_mod;
             match timeout(terms.timeout, calling).await.map_err(|_| self.timed_out(terms, log))? {
-                Ok(result) => {
-                    return C::parse(result)
+                Ok((id, result)) => {
+                    let stream = || seat.instance.can_stream().then(|| Begun::new(&seat, id, terms.timeout));
+                    return C::parse(result, stream)
                         .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log));
                 }
                 Err(CallError::Remote(fault)) => return Err(self.answered_with(&fault, log)),
@@ -124,10 +130,10 @@ impl<C: Call> Delivery<'_, C> {
                     return Err(Code::TooLarge.because(message).fix("send less"));
                 }
                 Err(CallError::NotSent) => {}
-                Err(CallError::Unread) => self.lost(&seat, true)?,
+                Err(CallError::Unread) => self.lost(&seat, sent_at, true)?,
                 Err(CallError::Lost) => {
                     self.may_have_been_read = true;
-                    self.lost(&seat, terms.is_idempotent)?;
+                    self.lost(&seat, sent_at, terms.is_idempotent)?;
                 }
             }
         }
@@ -181,35 +187,45 @@ impl<C: Call> Delivery<'_, C> {
         Ok(terms)
     }
 
-    async fn yield_to_replays(&mut self) {
-        let deadline = Instant::now() + YIELD_TO_REPLAYS;
-        self.has_yielded = true;
-        self.hold_deadline = None;
-        loop {
-            let changed = pin!(self.lane.changed.notified());
-            if self.lane.replays.load(SeqCst) == 0 || timeout_at(deadline, changed).await.is_err() {
-                return;
-            }
+    /// Keeps out of the way of other calls that are being delivered again. True if that took time.
+    async fn waited_for_replays(&mut self, terms: Terms) -> bool {
+        let wait = match self.losses {
+            0 if terms.is_idempotent => return false,
+            0 => YIELD_TO_REPLAYS,
+            1 if terms.is_idempotent => (self.age_at_loss * 2).min(MAX_STAGGER),
+            1 => YIELD_TO_REPLAYS,
+            _ => return false,
+        };
+        let changed = pin!(self.lane.changed.notified());
+        // Counted from when an instance was first there for them, so that one long replay delays no later call.
+        let deadline = *self.lane.replays_resumed.lock().get_or_insert_with(Instant::now) + wait;
+        // Writes that were never read would otherwise wait for each other.
+        if !terms.is_idempotent {
+            self.replaying = None;
         }
+        if deadline <= Instant::now() || self.lane.replays.load(SeqCst) == 0 {
+            return false;
+        }
+        self.hold_deadline = None;
+        _ = timeout_at(deadline, changed).await;
+        true
     }
 
     /// `None` if the seat no longer takes calls.
-    async fn enter<'s>(&mut self, seat: &'s Seat, terms: Terms) -> Result<Option<Pass<'s>>> {
+    async fn enter<'s>(&mut self, seat: &'s Seat) -> Option<Pass<'s>> {
         let alone = self.losses + 1 == MAX_DELIVERIES;
         if !alone && let Some(pass) = seat.try_enter() {
-            return Ok(Some(pass));
+            return Some(pass);
         }
-        // An instance was ready, so this wait is not a hold, and the next hold starts afresh.
+        // An instance was ready, so this wait is not a hold. The calls ahead each have a deadline.
         self.hold_deadline = None;
-        let patience = terms.timeout.max(self.lane.view.load().timeouts.hold);
-        let busy = |_| {
-            unavailable(self.lane, "it is busy with calls that are delivered one at a time after crashes")
-        };
-        timeout(patience, seat.enter(alone)).await.map_err(busy)
+        seat.enter(alone).await
     }
 
-    fn lost(&mut self, seat: &Seat, may_repeat: bool) -> Result<()> {
+    fn lost(&mut self, seat: &Seat, sent_at: Instant, may_repeat: bool) -> Result<()> {
         self.losses += 1;
+        self.age_at_loss = sent_at.elapsed();
+        *self.lane.replays_resumed.lock() = None;
         self.hold_deadline = None;
         seat.record_loss(LostCall {
             call: self.call.describe(),
@@ -274,11 +290,13 @@ fn unavailable(lane: &Lane, why: &str) -> Error {
         .fix(format!("try again, or see `modhost show {id}`"))
 }
 
-/// Runs work whose cost follows a caller's input off the threads that serve other calls.
-pub(super) async fn aside_if_large<T: Send + 'static>(
-    bytes: usize,
+/// From this size on, reading a body is costly.
+pub(super) const LARGE_BYTES: usize = 256 * 1024;
+
+/// Runs costly work off the threads that serve other calls.
+pub(super) async fn aside_if<T: Send + 'static>(
+    is_costly: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    const LARGE: usize = 256 * 1024;
-    if bytes < LARGE { Ok(work()) } else { Ok(tokio::task::spawn_blocking(work).await?) }
+    if is_costly { Ok(tokio::task::spawn_blocking(work).await?) } else { Ok(work()) }
 }

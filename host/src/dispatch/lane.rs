@@ -13,6 +13,7 @@ use modhost_protocol::{
     ModId,
     manifest::{Policy, Timeouts},
 };
+use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
@@ -36,6 +37,7 @@ pub struct Lane {
     pub(super) held: AtomicUsize,
     /// Calls that were in flight at a crash, and are not yet answered.
     pub(super) replays: AtomicUsize,
+    pub(super) replays_resumed: Mutex<Option<Instant>>,
     calls: AtomicUsize,
     bytes: AtomicUsize,
     born: Instant,
@@ -70,7 +72,7 @@ pub struct Ticket {
     pub(super) lane: Arc<Lane>,
     bytes: usize,
     began: Instant,
-    pub(super) outcome: Outcome,
+    is_counted: bool,
 }
 
 impl Lane {
@@ -89,6 +91,7 @@ impl Lane {
             wanted: Notify::new(),
             held: AtomicUsize::new(0),
             replays: AtomicUsize::new(0),
+            replays_resumed: Mutex::default(),
             calls: AtomicUsize::new(0),
             bytes: AtomicUsize::new(0),
             born: Instant::now(),
@@ -127,7 +130,7 @@ impl Lane {
 
     pub fn admit(self: Arc<Self>) -> Result<Ticket> {
         let is_full = self.calls.fetch_add(1, SeqCst) >= self.limits.calls;
-        let mut ticket = Ticket { lane: self, bytes: 0, began: Instant::now(), outcome: Outcome::Abandoned };
+        let mut ticket = Ticket { lane: self, bytes: 0, began: Instant::now(), is_counted: false };
         if is_full {
             return Err(ticket.overloaded(&format!("{} calls (limits.calls)", ticket.lane.limits.calls)));
         }
@@ -156,12 +159,19 @@ impl Ticket {
 
     /// Counts a call that ends before it is dispatched.
     pub fn refuse(mut self, error: Error) -> Error {
-        self.outcome = Outcome::of(&error);
+        self.count(Outcome::of(&error));
         error
     }
 
+    /// Counts the call, once. A stream is counted when it begins.
+    pub(super) fn count(&mut self, outcome: Outcome) {
+        if !std::mem::replace(&mut self.is_counted, true) {
+            self.lane.metrics().count_call(outcome, self.began.elapsed());
+        }
+    }
+
     fn overloaded(&mut self, limit: &str) -> Error {
-        self.outcome = Outcome::Overloaded;
+        self.count(Outcome::Overloaded);
         let message = format!("`{}` is at its limit of {limit} in flight or held", self.lane.id);
         Code::Overloaded.because(message).fix("try again shortly")
     }
@@ -169,8 +179,8 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        self.count(Outcome::Abandoned);
         let (lane, now) = (&self.lane, Instant::now());
-        lane.metrics().count_call(self.outcome, now - self.began);
         lane.last_call_ms.store((now - lane.born).as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
         lane.bytes.fetch_sub(self.bytes, SeqCst);
         lane.calls.fetch_sub(1, SeqCst);

@@ -9,6 +9,7 @@ mod metrics;
 mod request;
 mod route;
 mod seat;
+mod stream;
 mod tool;
 
 use std::{collections::HashMap, sync::Arc};
@@ -19,7 +20,7 @@ pub use metrics::Metrics;
 use modhost_protocol::{ModId, text::excerpt};
 use parking_lot::Mutex;
 pub use request::Request;
-pub use route::RouteRequest;
+pub use route::{RouteBody, RouteRequest};
 pub use seat::{LostCall, Seat};
 
 use crate::{

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use modhost_protocol::{
-    Body, CallerKind, RawJson,
+    Body, CallerKind,
     contract::method,
-    messages::{RouteCall, RouteReply},
+    messages::{Chunk, RouteCall, RouteReply},
     registrations::{Access, Route},
     routes::Miss,
     text::excerpt,
@@ -15,7 +15,8 @@ use modhost_protocol::{
 
 use super::{
     Request, Ticket,
-    delivery::{Call, Terms, aside_if_large},
+    delivery::{Call, LARGE_BYTES, Terms, aside_if},
+    stream::{Begun, Parts},
 };
 use crate::{
     error::{Code, Error, Result},
@@ -34,9 +35,18 @@ pub struct RouteRequest {
     pub body: Bytes,
 }
 
+pub enum RouteBody {
+    Whole(Bytes),
+    Stream(Parts),
+}
+
 impl Ticket {
     /// The response's headers are the mod's own, not yet filtered.
-    pub async fn call_route(self, request: &Arc<Request>, route: RouteRequest) -> Result<Response<Bytes>> {
+    pub async fn call_route(
+        mut self,
+        request: &Arc<Request>,
+        route: RouteRequest,
+    ) -> Result<Response<RouteBody>> {
         let RouteRequest { method, path, query, headers, foreign_authorization, body } = route;
         let params = RouteCall {
             method: String::new(),
@@ -50,7 +60,21 @@ impl Ticket {
             request_id: request.id.clone(),
             body: Body::Empty,
         };
-        self.deliver(request, RouteDelivery { params, method, foreign_authorization, body }).await
+        let (response, stream) =
+            self.deliver(request, RouteDelivery { params, method, foreign_authorization, body }).await?;
+        let is_events = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        Ok(response.map(|body| match stream {
+            Some(stream) => RouteBody::Stream(stream.into_parts(
+                Chunk { done: false, body },
+                is_events,
+                self,
+                Arc::clone(request),
+            )),
+            None => RouteBody::Whole(body.into_bytes()),
+        }))
     }
 }
 
@@ -64,7 +88,7 @@ struct RouteDelivery {
 impl Call for RouteDelivery {
     const METHOD: &str = method::ROUTE_CALL;
     type Params = RouteCall;
-    type Reply = Response<Bytes>;
+    type Reply = (Response<Body>, Option<Begun>);
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
         let found = offer.routes.find(&self.method, &self.params.path).map_err(|miss| self.missed(miss))?;
@@ -81,8 +105,12 @@ impl Call for RouteDelivery {
             None => params.headers.remove("authorization"),
         };
         let (bytes, is_raw) = (self.body.clone(), route.raw_body);
-        let is_json = params.headers.get("content-type").is_some_and(|kind| is_json_type(kind));
-        params.body = aside_if_large(bytes.len(), move || wire_body(bytes, is_raw, is_json)).await??;
+        let content_type = params.headers.get("content-type").cloned();
+        let body = aside_if(bytes.len() >= LARGE_BYTES, move || {
+            Body::for_route(bytes, content_type.as_deref(), is_raw)
+        })
+        .await?;
+        params.body = body.map_err(|why| Error::invalid_json("the body", &why))?;
         Ok(Terms { is_idempotent: route.is_idempotent(), timeout })
     }
 
@@ -94,13 +122,14 @@ impl Call for RouteDelivery {
         format!("{} {}", self.params.method, self.params.route)
     }
 
-    fn parse(result: Bytes) -> Result<Response<Bytes>, String> {
+    fn parse(result: Bytes, begin: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String> {
         // Serde would read a list as the fields in order.
         if !result.starts_with(b"{") {
             return Err(r#"it must be an object such as {"status": 200, "json": …}"#.into());
         }
-        let RouteReply { status, headers, body } =
+        let RouteReply { status, headers, stream, body } =
             serde_json::from_slice(&result).map_err(|why| why.to_string())?;
+        let stream = stream.then(begin).flatten();
         let status = StatusCode::from_u16(status.unwrap_or(200))
             .ok()
             .filter(|code| (200..600).contains(&code.as_u16()));
@@ -117,13 +146,13 @@ impl Call for RouteDelivery {
                     .ok_or("it has too many headers")?;
             }
         }
-        if let Some(kind) = default_type(&body) {
+        if let Some(kind) = body.default_type().or(stream.as_ref().map(|_| "application/octet-stream")) {
             map.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
         }
-        let mut response = Response::new(body.into_bytes());
+        let mut response = Response::new(body);
         *response.status_mut() = status.ok_or("`status` must be from 200 to 599")?;
         *response.headers_mut() = map;
-        Ok(response)
+        Ok((response, stream))
     }
 }
 
@@ -147,36 +176,11 @@ impl RouteDelivery {
 }
 
 fn authorize(route: &Route, caller: CallerKind) -> Result<()> {
-    match (caller, route.access) {
-        (CallerKind::Operator, _) | (_, Access::Public) | (CallerKind::User, Access::User) => Ok(()),
-        (CallerKind::Anonymous, _) => Err(Error::unauthenticated()),
+    match caller {
+        _ if route.admits(caller) => Ok(()),
+        CallerKind::Anonymous => Err(Error::unauthenticated()),
         _ => Err(Code::Forbidden
             .because("this route is not open to this caller")
             .fix("use the operator's token")),
-    }
-}
-
-fn is_json_type(content_type: &str) -> bool {
-    let essence = content_type.split(';').next().unwrap_or_default().trim().as_bytes();
-    let suffix = &essence[essence.len().saturating_sub("+json".len())..];
-    essence.eq_ignore_ascii_case(b"application/json") || suffix.eq_ignore_ascii_case(b"+json")
-}
-
-fn wire_body(bytes: Bytes, is_raw: bool, is_json: bool) -> Result<Body> {
-    if is_raw {
-        Ok(Body::Binary(bytes))
-    } else if is_json && !bytes.is_empty() {
-        RawJson::from_slice(&bytes).map(Body::Json).map_err(|why| Error::invalid_json("the body", &why))
-    } else {
-        Ok(Body::from_bytes(&bytes))
-    }
-}
-
-fn default_type(body: &Body) -> Option<&'static str> {
-    match body {
-        Body::Empty => None,
-        Body::Json(_) => Some("application/json"),
-        Body::Text(_) => Some("text/plain; charset=utf-8"),
-        Body::Binary(_) => Some("application/octet-stream"),
     }
 }

@@ -1,13 +1,20 @@
 //! An instance as calls see it: a gate that they pass together, or one alone, until it is retired.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::{
+    sync::{MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use utoipa::ToSchema;
 
 use super::lane::Counted;
@@ -19,7 +26,15 @@ pub struct Seat {
     pub instance: Arc<Instance>,
     /// Fair, so a call that must be alone, or a drain, is not starved by those behind it.
     gate: RwLock<()>,
+    /// Only one call that must be alone stands at the gate, so that others get in between.
+    turn_alone: tokio::sync::Mutex<()>,
+    retired: CancellationToken,
     is_retired: AtomicBool,
+    /// No other instance follows, so a client has nothing to gain from a stream that goes on.
+    stopping: CancellationToken,
+    /// Streams stay outside the gate: one that never ends would keep it shut.
+    pub(super) streams: TaskTracker,
+    stop_timeout: Duration,
     load: AtomicUsize,
     lost: Mutex<Vec<LostCall>>,
 }
@@ -37,19 +52,52 @@ pub struct LostCall {
 
 pub(super) struct Pass<'a> {
     _together: Option<RwLockReadGuard<'a, ()>>,
-    _alone: Option<RwLockWriteGuard<'a, ()>>,
+    _alone: Option<(RwLockWriteGuard<'a, ()>, MutexGuard<'a, ()>)>,
     _load: Counted<'a>,
 }
 
 impl Seat {
-    pub fn new(instance: Arc<Instance>) -> Arc<Self> {
-        let (gate, is_retired, load, lost) = Default::default();
-        Arc::new(Self { instance, gate, is_retired, load, lost })
+    pub fn new(instance: Arc<Instance>, stop_timeout: Duration) -> Arc<Self> {
+        let (gate, turn_alone, retired, is_retired, stopping, streams, load, lost) = Default::default();
+        Arc::new(Self {
+            instance,
+            gate,
+            turn_alone,
+            retired,
+            is_retired,
+            stopping,
+            streams,
+            stop_timeout,
+            load,
+            lost,
+        })
     }
 
     /// Turns new calls away.
     pub fn retire(&self) {
         self.is_retired.store(true, SeqCst);
+        self.retired.cancel();
+    }
+
+    /// Ends its event streams now, and not after `stopMs`.
+    pub fn end_event_streams(&self) {
+        self.stopping.cancel();
+    }
+
+    /// Resolves when the streams of a drained seat have ended, or have been cut.
+    pub async fn streams_ended(&self) {
+        self.streams.close();
+        self.streams.wait().await;
+    }
+
+    /// Resolves when a stream must end. An event stream's client comes back to the next instance by itself.
+    pub(super) async fn cuts_streams(&self, is_events: bool, patience: Duration) {
+        self.retired.cancelled().await;
+        if is_events {
+            _ = timeout(self.stop_timeout, self.stopping.cancelled()).await;
+        } else {
+            sleep(patience).await;
+        }
     }
 
     /// Retires the seat, and resolves when the calls that it has taken have ended.
@@ -72,7 +120,8 @@ impl Seat {
     pub(super) async fn enter(&self, alone: bool) -> Option<Pass<'_>> {
         let mut pass = Pass { _together: None, _alone: None, _load: Counted::new(&self.load, None) };
         if alone {
-            pass._alone = Some(self.gate.write().await);
+            let turn = self.turn_alone.lock().await;
+            pass._alone = Some((self.gate.write().await, turn));
         } else {
             pass._together = Some(self.gate.read().await);
         }

@@ -13,16 +13,23 @@ use serde_json::Value;
 
 use super::{
     Request, Ticket,
-    delivery::{Call, Terms, aside_if_large},
+    delivery::{Call, LARGE_BYTES, Terms, aside_if},
+    stream::Begun,
 };
 use crate::{
     error::{Code, Error, Result},
     runtime::Offer,
+    schema::Schema,
 };
 
 impl Ticket {
     /// Returns the result as the mod sent it.
-    pub async fn call_tool(self, request: &Arc<Request>, name: &str, arguments: RawJson) -> Result<Bytes> {
+    pub async fn call_tool(
+        mut self,
+        request: &Arc<Request>,
+        name: &str,
+        arguments: RawJson,
+    ) -> Result<Bytes> {
         let (caller, request_id) = (request.caller.clone(), request.id.clone());
         self.deliver(request, ToolCall { name: name.into(), arguments, caller, timeout_ms: 0, request_id })
             .await
@@ -35,6 +42,9 @@ impl Call for ToolCall {
     type Reply = Bytes;
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
+        let has_references =
+            offer.tool(&self.name).is_some_and(|(_, schema)| schema.is_ok_and(Schema::has_references));
+        let is_costly = has_references || self.arguments.as_str().len() >= LARGE_BYTES;
         let (offer, name, arguments) = (Arc::clone(offer), self.name.clone(), self.arguments.clone());
         let check = move || {
             let (tool, schema) = offer.tool(&name).ok_or_else(|| no_such_tool(&name, &offer))?;
@@ -53,7 +63,7 @@ impl Call for ToolCall {
             let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
             Ok::<_, Error>(Terms { is_idempotent: tool.is_idempotent(), timeout })
         };
-        let terms = aside_if_large(self.arguments.as_str().len(), check).await??;
+        let terms = aside_if(is_costly, check).await??;
         self.timeout_ms = terms.timeout.as_millis().try_into().unwrap_or(u64::MAX);
         Ok(terms)
     }
@@ -66,7 +76,7 @@ impl Call for ToolCall {
         format!("tool {}", self.name)
     }
 
-    fn parse(result: Bytes) -> Result<Bytes, String> {
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<Begun>) -> Result<Bytes, String> {
         let reply = Some(&result)
             .filter(|result| result.starts_with(b"{"))
             .map(|result| serde_json::from_slice(result));

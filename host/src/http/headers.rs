@@ -27,12 +27,18 @@ pub(super) fn for_mod(headers: &HeaderMap) -> BTreeMap<String, String> {
     passed
 }
 
-pub(super) fn make_safe_for_caller(headers: &mut HeaderMap) {
-    let is_dropped = |name: &&HeaderName| {
-        speaks_for_origin(name) || is_hop_by_hop(name, headers) || *name == header::CONTENT_LENGTH
-    };
+pub(super) fn make_safe_for_caller(headers: &mut HeaderMap, is_stream: bool) {
+    // Only the mod knows a stream's length. The server holds the body to it.
+    let length = headers.remove(header::CONTENT_LENGTH).filter(|_| is_stream);
+    let length = length.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    let is_dropped = |name: &&HeaderName| speaks_for_origin(name) || is_hop_by_hop(name, headers);
     for name in headers.keys().filter(is_dropped).cloned().collect::<Vec<_>>() {
         headers.remove(name);
+    }
+    if is_stream {
+        headers.extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
+        // Or nginx would hold parts back.
+        headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
     }
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));

@@ -13,7 +13,7 @@ use modhost_protocol::{Caller, CallerKind};
 
 use super::{App, body::Unread, headers};
 use crate::{
-    dispatch::{Request, RouteRequest, Ticket},
+    dispatch::{Request, RouteBody, RouteRequest, Ticket},
     error::{Error, Result},
 };
 
@@ -57,7 +57,13 @@ async fn forward(app: &App, request: &Arc<Request>, parts: &Parts, body: Unread)
         foreign_authorization: is_anonymous.then(|| app.foreign_authorization(&parts.headers)).flatten(),
         body,
     };
-    let mut response = ticket.call_route(request, route).await?.map(Body::from);
-    headers::make_safe_for_caller(response.headers_mut());
-    Ok(response)
+    let (mut head, body) = ticket.call_route(request, route).await?.into_parts();
+    headers::make_safe_for_caller(&mut head.headers, matches!(body, RouteBody::Stream(_)));
+    Ok(Response::from_parts(
+        head,
+        match body {
+            RouteBody::Whole(bytes) => Body::from(bytes),
+            RouteBody::Stream(parts) => Body::from_stream(parts),
+        },
+    ))
 }

@@ -131,8 +131,13 @@ impl Operator {
                 .fix(format!("rename the folder to `{id}`, or change the id")));
         }
         // Enabling it will show what it may do.
-        terms.allows_new_permissions |= installed.is_none_or(|record| !record.enabled);
-        let (outcome, warnings) = self.take_up(staged, terms).await?;
+        terms.allows_new_permissions |= installed.as_ref().is_none_or(|record| !record.enabled);
+        let (outcome, mut warnings) = self.take_up(staged, terms).await?;
+        if outcome == InstallOutcome::Upgraded
+            && installed.is_some_and(|record| record.current.source != Source::DropIn)
+        {
+            warnings.push(format!("the drop-in replaced a release of `{name}` that `install` had put there; `modhost rollback {name}` undoes that"));
+        }
         let outcome = match outcome {
             InstallOutcome::Installed => DropInOutcome::Installed,
             InstallOutcome::Upgraded => DropInOutcome::Upgraded,

@@ -223,6 +223,15 @@ impl Operator {
                 warnings.push(format!("as it is stored, {}; set it again", error.message));
             }
         }
+        for (key, setting) in &manifest.settings {
+            let keywords = setting.schema.as_object().into_iter().flat_map(|schema| schema.keys());
+            warnings.extend(keywords.filter_map(|word| {
+                let near = ["default", "required"]
+                    .into_iter()
+                    .find(|known| word != known && strsim::osa_distance(word, known) == 1)?;
+                Some(format!("mod.json: settings.{key}.{word} is ignored; did you mean `{near}`?"))
+            }));
+        }
         let permissions = &manifest.policy.permissions;
         let missing = permissions.read.iter().chain(&permissions.write).filter(|path| !path.exists());
         warnings.extend(missing.map(|path| {

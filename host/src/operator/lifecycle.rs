@@ -26,13 +26,9 @@ impl Operator {
         let _turn = self.turn(name).await;
         let record = self.find(name).await?;
         let (store, id) = (&self.base.store, &record.id);
-        let state = self
-            .supervisor
-            .as_ref()
-            .and_then(|supervisor| supervisor.observe(id))
-            .map(|observed| observed.state);
+        let observed = self.supervisor.as_ref().and_then(|supervisor| supervisor.observe(id));
         // Whoever enables a mod that is down wants it up.
-        let is_down = record.enabled && matches!(state, Some(State::Failed | State::Exited | State::Backoff));
+        let is_down = record.enabled && observed.is_some_and(|observed| observed.is_held_back);
         let generation = if is_down { store.restart(id).await? } else { store.enable(id).await? };
         self.settle(id, generation).await?;
         self.started(&record).await

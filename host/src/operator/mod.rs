@@ -48,6 +48,7 @@ pub struct Operator {
 impl Operator {
     /// The caller holds the root's lock, so no trial that the store knows of is still running.
     pub async fn open(root: Root, config: Config) -> Result<Self> {
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let store = Store::open(&root, &config).await?;
         store.drop_all_candidates().await?;
         let logs = Arc::new(Logs::new(root.clone(), config.limits));

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use modhost_protocol::{RawJson, messages::ValueKind};
+use modhost_protocol::{RawJson, manifest::check_key, messages::ValueKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::Operator;
 use crate::{
-    error::Result,
+    error::{Code, Result},
     services::{Author, Values},
-    store::Written,
+    shell,
+    store::{Effect, ValueWrite, Written},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -50,15 +51,60 @@ impl Operator {
 
     pub async fn set_value(&self, name: &str, kind: ValueKind, key: &str, value: &RawJson) -> Result<()> {
         let values = self.values(name).await?;
+        let manifest = &values.release.manifest;
+        match kind {
+            ValueKind::Setting
+                if manifest.secrets.contains_key(key) && !manifest.settings.contains_key(key) =>
+            {
+                let error = Code::InvalidArguments
+                    .because(format!("`{key}` is a secret, and a setting is stored as plain text"));
+                return Err(error.fix(format!("run `modhost secrets set {name} {}`", shell::quote(key))));
+            }
+            ValueKind::Secret if value.as_str() == r#""""# => {
+                return Err(Code::InvalidArguments
+                    .because("the secret is empty")
+                    .fix("to delete a secret, clear it"));
+            }
+            _ => {}
+        }
         let written = values.set(kind, key, value, None, Author::Operator).await?;
         self.applied(&values, &written).await
     }
 
     /// Returns whether it had a value.
     pub async fn delete_value(&self, name: &str, kind: ValueKind, key: &str) -> Result<bool> {
-        let values = self.values(name).await?;
+        let values = match self.values(name).await {
+            Err(error) if error.code == Code::ModNotFound && kind == ValueKind::Secret => {
+                return self.delete_kept_secret(name, key).await?.then_some(true).ok_or(error);
+            }
+            found => found?,
+        };
         let written = values.delete(kind, key, Author::Operator).await?;
-        self.applied(&values, &written).await.map(|()| written.existed)
+        // A secret is cleared to be rid of it, so no rollback brings it back.
+        let was_copied = kind == ValueKind::Secret
+            && self.base.store.delete_earlier_secret(values.release.id(), key).await?;
+        self.applied(&values, &written).await.map(|()| written.existed || was_copied)
+    }
+
+    /// One that an uninstall kept. With the master key lost, it would keep the host from starting.
+    async fn delete_kept_secret(&self, name: &str, key: &str) -> Result<bool> {
+        let store = &self.base.store;
+        let (Ok(id), Ok(())) = (name.parse(), check_key(key)) else { return Ok(false) };
+        if store.generation(&id).await?.is_none() {
+            return Ok(false);
+        }
+        let (kind, effect) = (ValueKind::Secret, Effect::None);
+        let write = ValueWrite {
+            id: &id,
+            kind,
+            key,
+            value: None,
+            expect: None,
+            effect,
+            outlasts_migration: true,
+            max_keys: 0,
+        };
+        Ok(store.write_value(write).await?.existed | store.delete_earlier_secret(&id, key).await?)
     }
 
     /// Those that are declared, and those that are set.

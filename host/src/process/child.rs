@@ -84,6 +84,8 @@ impl Child {
             self.order(Order::Kill).await;
             self.ended().await;
         }
+        // The warden ends once it has removed the scratch folders.
+        while next_report(&mut self.reports).await.is_some() {}
         if tokio::time::timeout(OUTPUT_PATIENCE, &mut self.output).await.is_err() {
             self.output.abort();
         }

@@ -6,8 +6,12 @@ use std::{
 };
 
 use nix::{
+    errno::Errno,
     libc,
-    sys::signal::{Signal, kill, killpg},
+    sys::{
+        signal::{Signal, kill, killpg},
+        wait::{Id, WaitPidFlag, waitid},
+    },
     unistd::{Pid, getpgid, getsid},
 };
 
@@ -44,7 +48,7 @@ pub(super) fn reap_all() -> bool {
 pub(super) fn kill_children_except(spared: &HashSet<Pid>) {
     loop {
         let mut children = Table::read().children.remove(&Pid::this()).unwrap_or_default();
-        children.retain(|child| !spared.contains(child));
+        children.retain(|child| !spared.contains(child) && is_own_child(*child));
         // One that took another user's identity is out of reach, and waiting for it would never end.
         children.retain(|&child| kill(child, Signal::SIGKILL).is_ok());
         if children.is_empty() {
@@ -60,6 +64,13 @@ pub(super) fn kill_children_except(spared: &HashSet<Pid>) {
             wait(child.as_raw(), 0);
         }
     }
+}
+
+/// The kernel's own word, since `/proc` may be that of another pid namespace.
+fn is_own_child(pid: Pid) -> bool {
+    let without_reaping =
+        WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
+    waitid(Id::Pid(pid), without_reaping) != Err(Errno::ECHILD)
 }
 
 /// Names this process's live descendants. Arguments are left out, since they may hold secrets.

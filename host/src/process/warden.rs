@@ -53,10 +53,11 @@ pub(super) fn run(host: UnixStream, stdout: OwnedFd, stderr: OwnedFd) -> io::Res
         }
         Err(error) => Report::NotStarted { errno: error.raw_os_error(), message: error.to_string() },
     };
+    // The report first, since how a mod ended must not depend on how much it left. The socket closes last.
+    _ = send(&host, &report);
     for folder in &launch.scratch {
         _ = files::remove_tree(folder);
     }
-    _ = send(&host, &report);
     Ok(())
 }
 

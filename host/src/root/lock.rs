@@ -83,7 +83,8 @@ impl Root {
             .set_len(0)
             .and_then(|()| (&lock.file).write_all(holder.as_bytes()))
             .cannot("write", &path)?;
-        // Both are what a killed process leaves behind.
+        // What a killed process leaves behind.
+        files::remove_drafts(self.path());
         lock.withdraw();
         files::remove_tree(&self.staging()).cannot("clear", &self.staging())?;
         Ok(Claim::Taken(lock))

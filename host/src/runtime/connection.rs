@@ -28,8 +28,11 @@ pub(super) struct Connection {
     pub handshake: Mutex<Handshake>,
 }
 
+/// The features that both sides have, or what was wrong with `hello`.
+pub(super) type Greeting = Result<Vec<String>, String>;
+
 pub(super) enum Handshake {
-    Awaited { token: String, welcome: Welcome, outcome: oneshot::Sender<Result<(), String>> },
+    Awaited { token: String, welcome: Welcome, outcome: oneshot::Sender<Greeting> },
     Done,
     Refused,
 }
@@ -76,21 +79,24 @@ fn greet(
     params: &str,
     responder: Responder,
 ) -> BoxFuture<'static, Answer> {
-    let Handshake::Awaited { token, mut welcome, outcome } = std::mem::replace(handshake, Handshake::Refused)
+    let Handshake::Awaited { token, welcome, outcome } = std::mem::replace(handshake, Handshake::Refused)
     else {
         return responder.refuse(fault(code::INVALID_REQUEST, "`hello` was refused"));
     };
-    let verdict = check_hello(method, params, &token).map(|features| welcome.features = features);
+    let verdict = check_hello(method, params, &token);
     if verdict.is_ok() {
         *handshake = Handshake::Done;
     }
-    let answer =
-        responder.answer(verdict.clone().map(|()| welcome).map_err(|why| fault(code::INVALID_REQUEST, why)));
+    let answer = responder.answer(
+        verdict
+            .clone()
+            .map(|features| Welcome { features, ..welcome })
+            .map_err(|why| fault(code::INVALID_REQUEST, why)),
+    );
     std::future::ready(answer.once_written(move || _ = outcome.send(verdict))).boxed()
 }
 
-/// Returns the features that both sides have.
-fn check_hello(method: &str, params: &str, token: &str) -> Result<Vec<String>, String> {
+fn check_hello(method: &str, params: &str, token: &str) -> Greeting {
     if method != method::HELLO {
         return Err("the first request must be `hello`".into());
     }

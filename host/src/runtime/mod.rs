@@ -10,7 +10,7 @@ mod running;
 use std::{
     ffi::OsString,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -58,7 +58,8 @@ pub struct Instance {
     pub log: Arc<InstanceLog>,
     /// Empty until it has activated.
     pub offer: ArcSwap<Offer>,
-    is_greeted: AtomicBool,
+    /// Those that both sides have. Set by `hello`.
+    features: OnceLock<Vec<String>>,
     is_active: AtomicBool,
 }
 
@@ -71,7 +72,11 @@ impl Runtime {
 impl Instance {
     /// Until then it is told nothing.
     pub fn has_said_hello(&self) -> bool {
-        self.is_greeted.load(Relaxed)
+        self.features.get().is_some()
+    }
+
+    pub fn can_stream(&self) -> bool {
+        self.features.get().is_some_and(|shared| shared.iter().any(|name| name == modhost_protocol::STREAMS))
     }
 
     pub fn is_activating(&self) -> bool {
@@ -86,7 +91,7 @@ impl Instance {
             open_request_bytes: limits.call_bytes.max(limits.message_bytes),
             running_requests: 64,
         });
-        let (offer, is_greeted, is_active) = Default::default();
-        Arc::new(Self { peer, log, offer, is_greeted, is_active })
+        let (offer, features, is_active) = Default::default();
+        Arc::new(Self { peer, log, offer, features, is_active })
     }
 }

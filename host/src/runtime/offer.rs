@@ -12,7 +12,7 @@ use modhost_protocol::{
 use crate::{config::Limits, package::Release, schema::Schema};
 
 /// The optional parts of the protocol that this host has.
-pub const FEATURES: [&str; 0] = [];
+pub const FEATURES: [&str; 1] = [modhost_protocol::STREAMS];
 
 #[derive(Default)]
 pub struct Offer {

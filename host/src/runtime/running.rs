@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Blueprint, Instance, Runtime, Services,
-    connection::{Connection, Handshake},
+    connection::{Connection, Greeting, Handshake},
     environment, health,
     registrar::Registrar,
 };
@@ -163,11 +163,10 @@ impl Running {
         let peer = &self.instance.peer;
         let steps = async {
             match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {
-                Ok(verdict) => verdict.map_err(Cause::Broke)?,
+                Ok(verdict) => _ = self.instance.features.set(verdict.map_err(Cause::Broke)?),
                 // The connection has ended, and tells why.
                 Err(_) => pending().await,
             }
-            self.instance.is_greeted.store(true, Relaxed);
             let answer = timeout_at(
                 deadline,
                 peer.call(method::ACTIVATE, &Activate { previous_data_version }, Some(activation)),
@@ -287,7 +286,7 @@ impl Running {
         &mut self,
         registrar: Arc<Registrar>,
         services: Arc<dyn Services>,
-    ) -> (Connection, oneshot::Receiver<Result<(), String>>) {
+    ) -> (Connection, oneshot::Receiver<Greeting>) {
         let (runtime, manifest) = (&self.runtime, &self.blueprint.release.manifest);
         let welcome = Welcome {
             protocol: PROTOCOL_VERSION,

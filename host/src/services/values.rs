@@ -83,11 +83,20 @@ impl Values {
             expect: expect.map(|_| &is_expected as _),
             ..self.write(kind, key, author)
         };
-        self.store.write_value(write).await
+        self.commit(write).await
     }
 
     pub async fn delete(&self, kind: ValueKind, key: &str, author: Author) -> Result<Written> {
-        self.store.write_value(self.write(kind, checked(key)?, author)).await
+        self.commit(self.write(kind, checked(key)?, author)).await
+    }
+
+    async fn commit(&self, write: ValueWrite<'_>) -> Result<Written> {
+        let ValueWrite { kind, key, value, .. } = write;
+        let written = self.store.write_value(write).await?;
+        if kind == ValueKind::Secret {
+            self.log.masks.hold(key, value);
+        }
+        Ok(written)
     }
 
     /// Fails unless the value fits the setting's declaration, if it has one.
@@ -122,7 +131,7 @@ impl Values {
             check_variable(key, &secret)?;
         }
         // Before it is stored, so that no mod can have it and print it first.
-        self.log.hide(&secret);
+        self.log.masks.add_for_a_while(&secret);
         Ok(secret)
     }
 

@@ -12,11 +12,10 @@ use crate::{
     error::{Code, Error, IoContext, Result, with_causes},
     files,
     root::Root,
+    shell,
 };
 
 const KEYRING_SERVICE: &str = "modhost";
-const IF_LOST: &str = "put back the key that they were encrypted with; if it is lost, clear each secret with \
-    `modhost secrets clear ID KEY`, and set it again";
 
 #[derive(Clone)]
 pub enum KeyHome {
@@ -157,19 +156,31 @@ impl Store {
                 return Ok(next);
             }
         }
-        let refuse = |fault: &str| {
-            Err(Code::InvalidConfig
-                .because(format!("secrets are stored, but the master key {fault}"))
-                .fix(IF_LOST))
-        };
         match key {
             Some(key) if fits(&key) => Ok(key),
-            Some(_) => refuse(&format!("in {home} is the wrong one")),
-            None if sealed.is_some() => refuse(&format!("is missing from {home}")),
+            Some(_) => Err(self.locked_out(&format!("in {home} is the wrong one")).await?),
+            None if sealed.is_some() => Err(self.locked_out(&format!("is missing from {home}")).await?),
             None => {
                 let key = MasterKey::generate();
                 home.write(&key).await.map(|()| key)
             }
         }
+    }
+
+    async fn locked_out(&self, fault: &str) -> Result<Error> {
+        let select = sqlx::query_as(
+            "SELECT DISTINCT mod_id, name FROM mod_values WHERE kind = 'secret' ORDER BY 1, 2 LIMIT 10",
+        );
+        let secrets: Vec<(String, String)> = select.fetch_all(&self.0.readers).await?;
+        let commands: String = secrets
+            .iter()
+            .map(|(id, key)| format!("\n  modhost secrets clear {id} {}", shell::quote(key)))
+            .collect();
+        Ok(Code::InvalidConfig.because(format!("secrets are stored, but the master key {fault}")).fix(
+            format!(
+                "put back the key that they were encrypted with, which may be in master.key, the keyring or \
+             MODHOST_MASTER_KEY; if it is lost, clear them and set them again, beginning with:{commands}"
+            ),
+        ))
     }
 }

@@ -31,6 +31,9 @@ impl Store {
             // Finishes an earlier rotation first, whose new key would otherwise be overwritten.
             _ => self.load_master_key().await?,
         };
+        if old.to_base64() == new.to_base64() {
+            return Err(Code::InvalidArguments.because("the new key is the one in use").fix("make another"));
+        }
         if let Some(next_home) = &next_home {
             // If the outcome of the commit is unknown, the next use finds out which key fits.
             *slot = None;

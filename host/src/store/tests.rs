@@ -222,8 +222,9 @@ async fn a_migration_is_undone_with_its_count_of_keys(f: Fixture) {
         (Some("before".into()), None)
     );
     f.set(ValueKind::Secret, "d", "after").await.unwrap();
+    assert_eq!(f.store.secrets(&f.id).await.unwrap().len(), 2);
     f.store.delete_snapshot(&f.id, 1).await.unwrap();
-    assert_eq!(f.store.secret_values(&f.id).await.unwrap().len(), 2);
+    assert!(!f.store.delete_earlier_secret(&f.id, "a").await.unwrap());
 }
 
 async fn a_secret_that_is_moved_does_not_open(f: Fixture) {

@@ -92,13 +92,25 @@ impl Store {
         Ok(settings)
     }
 
-    /// Every secret that a mod may know, those in its snapshots too. One that does not open is left out.
-    pub async fn secret_values(&self, id: &ModId) -> Result<Vec<Zeroizing<String>>> {
+    /// With their keys. One that does not open is left out.
+    pub async fn secrets(&self, id: &ModId) -> Result<Vec<(String, Zeroizing<String>)>> {
         let master_key = self.master_key().await?;
-        let select =
-            sqlx::query_as("SELECT name, value FROM mod_values WHERE mod_id = $1 AND kind = 'secret'");
+        let select = sqlx::query_as(
+            "SELECT name, value FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = 'secret'",
+        );
         let rows: Vec<(String, String)> = select.bind(id.as_str()).fetch_all(&self.0.readers).await?;
-        Ok(rows.iter().filter_map(|(key, sealed)| master_key.open(id, key, sealed).ok()).collect())
+        Ok(rows
+            .into_iter()
+            .filter_map(|(key, sealed)| master_key.open(id, &key, &sealed).ok().map(|secret| (key, secret)))
+            .collect())
+    }
+
+    /// Deletes a secret from the mod's snapshots. Returns whether any had it.
+    pub async fn delete_earlier_secret(&self, id: &ModId, key: &str) -> Result<bool> {
+        let delete = sqlx::query(
+            "DELETE FROM mod_values WHERE mod_id = $1 AND snapshot <> -1 AND kind = 'secret' AND name = $2",
+        );
+        Ok(delete.bind(id.as_str()).bind(key).execute(&self.0.writers).await?.rows_affected() > 0)
     }
 
     pub async fn write_value(&self, write: ValueWrite<'_>) -> Result<Written> {

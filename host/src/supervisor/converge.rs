@@ -8,6 +8,7 @@ use super::{
     data,
     member::{Life, Member, Order},
     plan::Plan,
+    policy::Ending,
     task::{ModTask, Pause, Serving},
 };
 use crate::runtime::Crash;
@@ -170,7 +171,12 @@ impl ModTask {
         match begun {
             Ok(()) => self.start(&plan, (from < to).then_some(from)),
             Err(error) => {
-                self.failed(&plan, &Crash { reason: error.to_string(), ..Crash::default() }, false).await
+                self.failed(
+                    &plan,
+                    &Crash { reason: error.to_string(), ..Crash::default() },
+                    Ending::default(),
+                )
+                .await
             }
         }
     }

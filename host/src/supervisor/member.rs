@@ -117,7 +117,9 @@ impl Life {
             () = ordered(&orders, Order::Drain) => None,
         };
         match activated {
-            Some(Ok(())) => self.serve(running, &Seat::new(instance), &orders).await,
+            Some(Ok(())) => {
+                self.serve(running, &Seat::new(instance, blueprint.policy.timeouts.stop), &orders).await
+            }
             Some(Err(cause)) => Report::Crashed(running.kill(cause).await, Vec::new()),
             None => {
                 running.abandon().await;
@@ -156,6 +158,7 @@ impl Life {
         };
         let must_make_room = async {
             ordered(orders, Order::MakeRoom).await;
+            seat.end_event_streams();
             sleep(timeouts.stop.max(timeouts.hold * 3 / 4)).await;
             while !self.lane.is_wanted() {
                 sleep(DEMAND_POLL).await;
@@ -163,11 +166,14 @@ impl Life {
         };
         ordered(orders, Order::Drain).await;
         tokio::select! {
-            biased;
-            () = seat.drain() => true,
-            () = must_stop => false,
-            () = must_make_room => false,
-        }
+                   biased;
+                   () = async {
+        seat.drain().await;
+        seat.streams_ended().await;
+        } => true,
+                   () = must_stop => false,
+                   () = must_make_room => false,
+               }
     }
 
     fn report(&self, report: Report) {

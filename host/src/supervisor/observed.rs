@@ -44,6 +44,8 @@ pub struct Observed {
     pub pids: Vec<u32>,
     pub wardens: Vec<u32>,
     pub restarts: u64,
+    /// The restart policy keeps one of its instances, or all, from starting.
+    pub is_held_back: bool,
     pub error: Option<String>,
     pub started_at: Option<Timestamp>,
     pub last_exit: Option<LastExit>,

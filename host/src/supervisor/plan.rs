@@ -71,7 +71,11 @@ impl Desired {
             return Ok(desired);
         }
         let log = base.logs.of(&record.id);
-        base.store.secret_values(&record.id).await?.iter().for_each(|secret| log.hide(secret));
+        base.store
+            .secrets(&record.id)
+            .await?
+            .iter()
+            .for_each(|(key, secret)| log.masks.hold(key, Some(secret)));
         desired.current = Some(plan(base, &record, &record.current).await?);
         if let Some(digest) = &record.candidate
             && let Some(release) =

@@ -9,14 +9,13 @@ use modhost_protocol::manifest::{Restart, RestartWhen};
 
 const RETRY_FAILED_AFTER: Duration = Duration::from_secs(5 * 60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ending {
     /// It exited with status 0, of its own accord.
-    Success,
-    /// Any other exit, a failed start, or the host ended it for a fault.
-    Failure,
-    /// A failure with a call in flight that had been in flight at an earlier one.
-    DuringRedelivery,
+    pub is_success: bool,
+    pub calls_in_flight: usize,
+    /// One of those had been in flight at an earlier crash.
+    pub during_redelivery: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,28 +25,32 @@ pub enum Decision {
     Failed { retry_after: Option<Duration> },
 }
 
-/// The crashes that count, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct History(VecDeque<Instant>);
+pub struct History {
+    /// Those that count, oldest first.
+    crashes: VecDeque<Instant>,
+    /// How many more crashes the calls that were lost in those can cause.
+    redeliveries_left: usize,
+}
 
-pub fn decide(
-    policy: &Restart,
-    History(mut crashes): History,
-    ending: Ending,
-    now: Instant,
-) -> (Decision, History) {
-    crashes.retain(|&crash| now.duration_since(crash) < policy.window);
-    let decision = match (policy.when, ending) {
-        (RestartWhen::Never, _) => Decision::Failed { retry_after: None },
-        (RestartWhen::OnFailure, Ending::Success) => Decision::Exited,
-        // One bad request must not use up the mod's restarts.
-        (_, Ending::DuringRedelivery) => Decision::Restart { after: Duration::ZERO },
+pub fn decide(policy: &Restart, mut history: History, ending: Ending, now: Instant) -> (Decision, History) {
+    history.crashes.retain(|&crash| now.duration_since(crash) < policy.window);
+    let decision = match policy.when {
+        RestartWhen::Never => Decision::Failed { retry_after: None },
+        RestartWhen::OnFailure if ending.is_success => Decision::Exited,
+        // One bad request must not use up the mod's restarts. But under steady reads every crash meets some
+        // redelivery, so without the bound a mod that crashes by itself would never back off.
+        _ if ending.during_redelivery && history.redeliveries_left > 0 => {
+            history.redeliveries_left -= 1;
+            Decision::Restart { after: Duration::ZERO }
+        }
         _ => {
-            crashes.push_back(now);
-            after_crash(policy, crashes.len().try_into().unwrap_or(u32::MAX))
+            history.crashes.push_back(now);
+            history.redeliveries_left = history.redeliveries_left.max(2 * ending.calls_in_flight);
+            after_crash(policy, history.crashes.len().try_into().unwrap_or(u32::MAX))
         }
     };
-    (decision, History(crashes))
+    (decision, history)
 }
 
 fn after_crash(policy: &Restart, nth: u32) -> Decision {
@@ -63,7 +66,12 @@ fn after_crash(policy: &Restart, nth: u32) -> Decision {
 mod tests {
     use modhost_protocol::manifest::Policy;
 
-    use super::{Decision::*, Ending::*, *};
+    use super::{Decision::*, *};
+
+    const FAILURE: Ending = Ending { is_success: false, calls_in_flight: 1, during_redelivery: false };
+    const SUCCESS: Ending = Ending { is_success: true, ..FAILURE };
+    const REDELIVERY: Ending = Ending { during_redelivery: true, ..FAILURE };
+    const SUCCESS_IN_REDELIVERY: Ending = Ending { is_success: true, ..REDELIVERY };
 
     const AT_ONCE: Decision = restart_after(0);
     const GIVEN_UP: Decision = Failed { retry_after: Some(RETRY_FAILED_AFTER) };
@@ -95,19 +103,22 @@ mod tests {
 
         // As the first crash, as the third, and as one past `maxRestarts`.
         let table = [
-            (Always, Success, [AT_ONCE, restart_after(100), GIVEN_UP]),
-            (Always, Failure, [AT_ONCE, restart_after(100), GIVEN_UP]),
-            (Always, DuringRedelivery, [AT_ONCE; 3]),
-            (OnFailure, Success, [Exited; 3]),
-            (OnFailure, Failure, [AT_ONCE, restart_after(100), GIVEN_UP]),
-            (OnFailure, DuringRedelivery, [AT_ONCE; 3]),
-            (Never, Success, [FOR_GOOD; 3]),
-            (Never, Failure, [FOR_GOOD; 3]),
-            (Never, DuringRedelivery, [FOR_GOOD; 3]),
+            (Always, SUCCESS, [AT_ONCE, restart_after(100), GIVEN_UP]),
+            (Always, FAILURE, [AT_ONCE, restart_after(100), GIVEN_UP]),
+            (Always, REDELIVERY, [AT_ONCE; 3]),
+            (OnFailure, SUCCESS, [Exited; 3]),
+            (OnFailure, FAILURE, [AT_ONCE, restart_after(100), GIVEN_UP]),
+            (OnFailure, REDELIVERY, [AT_ONCE; 3]),
+            (Always, SUCCESS_IN_REDELIVERY, [AT_ONCE; 3]),
+            (OnFailure, SUCCESS_IN_REDELIVERY, [Exited; 3]),
+            (Never, SUCCESS_IN_REDELIVERY, [FOR_GOOD; 3]),
+            (Never, SUCCESS, [FOR_GOOD; 3]),
+            (Never, FAILURE, [FOR_GOOD; 3]),
+            (Never, REDELIVERY, [FOR_GOOD; 3]),
         ];
         for (when, ending, expected) in table {
             let last_after = |earlier| {
-                let endings = std::iter::repeat_n((0, Failure), earlier).chain([(0, ending)]);
+                let endings = std::iter::repeat_n((0, FAILURE), earlier).chain([(0, ending)]);
                 decisions(super::Restart { when, ..default_policy() }, endings).pop().unwrap()
             };
             assert_eq!([0, 2, 10].map(last_after), expected, "{when:?} after {ending:?}");
@@ -118,30 +129,33 @@ mod tests {
     fn the_delay_doubles_up_to_its_maximum() {
         let policy =
             super::Restart { max_delay: Duration::from_millis(300), max_restarts: 100, ..default_policy() };
-        let all = decisions(policy, [(0, Failure); 100]);
+        let all = decisions(policy, [(0, FAILURE); 100]);
         assert_eq!(all[..6], [0, 50, 100, 200, 300, 300].map(restart_after));
         assert_eq!(all[99], restart_after(300));
     }
 
     #[test]
     fn a_long_healthy_run_forgives_earlier_crashes() {
-        let all = decisions(default_policy(), [(0, Failure), (1, Failure), (60, Failure), (200, Failure)]);
+        let all = decisions(default_policy(), [(0, FAILURE), (1, FAILURE), (60, FAILURE), (200, FAILURE)]);
         assert_eq!(all, [0, 50, 50, 0].map(restart_after));
     }
 
     #[test]
     fn crashes_during_redelivery_add_no_delay() {
-        let all = decisions(
-            default_policy(),
-            [Failure, DuringRedelivery, DuringRedelivery, Failure].map(|e| (0, e)),
-        );
+        let all = decisions(default_policy(), [FAILURE, REDELIVERY, REDELIVERY, FAILURE].map(|e| (0, e)));
         assert_eq!(all, [0, 0, 0, 50].map(restart_after));
+    }
+
+    #[test]
+    fn more_crashes_than_the_lost_calls_can_explain_count() {
+        let all = decisions(default_policy(), [(0, FAILURE)].into_iter().chain([(0, REDELIVERY); 30]));
+        assert_eq!((&all[..7], all[30]), (&[0, 0, 0, 50, 0, 0, 100].map(restart_after)[..], GIVEN_UP));
     }
 
     #[test]
     fn no_restarts_means_the_first_crash_fails() {
         assert_eq!(
-            decisions(super::Restart { max_restarts: 0, ..default_policy() }, [(0, Failure)]),
+            decisions(super::Restart { max_restarts: 0, ..default_policy() }, [(0, FAILURE)]),
             [GIVEN_UP]
         );
     }

@@ -118,6 +118,7 @@ impl ModTask {
             pids: processes().map(|process| process.pid).collect(),
             wardens: processes().map(|process| process.warden).collect(),
             restarts: self.record.restarts,
+            is_held_back: serving.and_then(|serving| serving.pause).is_some_and(|pause| pause != Pause::Idle),
             error,
             started_at: serving
                 .filter(|_| state == State::Running)

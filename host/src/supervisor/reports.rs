@@ -69,7 +69,9 @@ impl ModTask {
             self.handle.store_changed.notify_one();
             let members = self.members.iter_mut().filter(|member| member.plan.key == plan.key);
             members.for_each(|member| member.dismiss(Order::Stop));
-            return self.failed(plan, &Crash { reason: error.message, ..Crash::default() }, false).await;
+            return self
+                .failed(plan, &Crash { reason: error.message, ..Crash::default() }, Ending::default())
+                .await;
         }
         if self.is_on_trial(plan) {
             self.serving = self.trial.take().map(Serving::new);
@@ -125,6 +127,8 @@ impl ModTask {
         let verb = if member.seat.is_some() { "crashed" } else { "failed to start" };
         self.say("error", &format!("{} {verb}: {}", name(member), crash.reason));
         let during_redelivery = lost_calls.iter().any(|call| call.delivery > 1);
+        let ending =
+            Ending { is_success: crash.is_success, calls_in_flight: lost_calls.len(), during_redelivery };
         let exit = crash.exit.unwrap_or_default();
         self.record.last_exit = Some(last_exit(exit, Some(crash.reason.clone())));
         self.write_crash(CrashRecord {
@@ -142,12 +146,12 @@ impl ModTask {
             Some(_) => {
                 self.record.last_stop = Some(LastStop { clean: false, problems: vec![crash.reason.clone()] })
             }
-            None => self.failed(&member.plan, crash, during_redelivery).await,
+            None => self.failed(&member.plan, crash, ending).await,
         }
     }
 
     /// Ends a trial, or applies the restart policy.
-    pub async fn failed(&mut self, plan: &Plan, crash: &Crash, during_redelivery: bool) {
+    pub async fn failed(&mut self, plan: &Plan, crash: &Crash, ending: Ending) {
         let (id, label) = (self.id().clone(), plan.blueprint.release.label());
         let error = Code::StartFailed.because(format!("`{id}` {label} failed to start: {}", account(crash)));
         if self.is_on_trial(plan) {
@@ -155,11 +159,6 @@ impl ModTask {
         }
         let Some(serving) = self.serving.as_mut().filter(|serving| serving.plan.key == plan.key) else {
             return;
-        };
-        let ending = match (crash.is_success, during_redelivery) {
-            (true, _) => Ending::Success,
-            (_, true) => Ending::DuringRedelivery,
-            _ => Ending::Failure,
         };
         let (now, history) = (Instant::now(), std::mem::take(&mut serving.history));
         let decision;

@@ -54,14 +54,24 @@ pub struct Needs<'a> {
 
 impl Needs<'_> {
     pub fn confinement(&self) -> Confinement {
-        let installations =
-            self.programs.iter().cloned().chain(self.launched()).flat_map(|path| installation(&path));
-        let declared = self.permissions.read.iter().chain(&self.trust_stores).cloned();
+        let own_folders = self.own_folders.map(|folder| folder.canonicalize().unwrap_or(folder.into()));
+        let writable = self.permissions.write.iter().filter_map(|path| path.canonicalize().ok());
+        let controlled: Vec<_> = writable.chain(own_folders.clone()).chain([self.release.into()]).collect();
+        // The mod decides where such a path leads and what it holds, so it may grant nothing: and it needs no grant.
+        let is_fixed = |path: &PathBuf| {
+            let mut above = path.ancestors().skip(1).filter_map(|above| above.canonicalize().ok());
+            !above.any(|above| controlled.iter().any(|folder| above.starts_with(folder)))
+        };
+        let programs = self.programs.iter().cloned().chain(self.launched()).filter(is_fixed);
+        let declared =
+            self.permissions.read.iter().chain(&self.trust_stores).filter(|path| is_fixed(path)).cloned();
+        let system = SYSTEM.map(PathBuf::from).into_iter();
         let mut read =
-            self.around_private(SYSTEM.map(PathBuf::from).into_iter().chain(installations).chain(declared));
-        let mut write = self.around_private(self.permissions.write.iter().cloned());
+            self.around_private(system.chain(programs.flat_map(|path| installation(&path))).chain(declared));
+        let mut write =
+            self.around_private(self.permissions.write.iter().filter(|path| is_fixed(path)).cloned());
         read.push(self.release.into());
-        write.extend(self.own_folders.map(|folder| folder.canonicalize().unwrap_or(folder.into())));
+        write.extend(own_folders);
         let network = match &self.permissions.network {
             manifest::Network::None => Network::None,
             manifest::Network::Ports(ports) => Network::Ports(ports.clone()),

@@ -68,6 +68,16 @@ const MODE_CHANGES: &[c_long] = &[
     SYS_FCHMODAT2,
 ];
 
+/// With the position of the user, which the group follows.
+const OWNER_CHANGES: &[(c_long, u8)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chown, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_lchown, 1),
+    (libc::SYS_fchown, 1),
+    (libc::SYS_fchownat, 2),
+];
+
 /// An argument's position, and what it is compared with.
 type Condition = (u8, SeccompCmpOp, c_int);
 /// For each call, the cases in which it is matched; with none, it always is. A case is conditions that all hold.
@@ -77,6 +87,16 @@ pub(super) fn refuse_escapes(network: &Network) -> io::Result<()> {
     let mut refused = always(&NEVER);
     refused.extend(limits_on_others());
     refused.extend(sockets(network));
+    refused.extend(changes_of_owner());
+    // Even to the same owner, `chown` clears a set-user-id bit, so it succeeds and does nothing. Of two filters
+    // that both answer a call, the later wins.
+    install(
+        &compile(
+            always(&OWNER_CHANGES.iter().map(|(call, _)| *call).collect::<Vec<_>>()),
+            SeccompAction::Errno(0),
+        )?,
+        0,
+    )?;
     install(&compile(refused, SeccompAction::Errno(libc::EPERM as u32))?, 0)?;
     // Copying tools carry on when a file system "has no attributes".
     install(&compile(always(&ATTRIBUTE_CHANGES), SeccompAction::Errno(libc::ENOTSUP as u32))?, 0).map(drop)
@@ -100,6 +120,17 @@ pub(super) fn divert_mode_changes() -> io::Result<Option<OwnedFd>> {
 
 fn always(calls: &[c_long]) -> Cases {
     calls.iter().map(|&call| (call, Vec::new())).collect()
+}
+
+fn changes_of_owner() -> Cases {
+    let another = |position, own: u32| {
+        vec![(position, SeccompCmpOp::Ne, -1), (position, SeccompCmpOp::Ne, own.cast_signed())]
+    };
+    let (user, group) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+    OWNER_CHANGES
+        .iter()
+        .map(|&(call, position)| (call, vec![another(position, user), another(position + 1, group)]))
+        .collect()
 }
 
 fn limits_on_others() -> Cases {

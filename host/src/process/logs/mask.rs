@@ -1,7 +1,7 @@
 //! Replaces known secrets in text.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     ops::Range,
     sync::Arc,
 };
@@ -10,6 +10,7 @@ use aho_corasick::AhoCorasick;
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use zeroize::Zeroizing;
 
 pub(super) const MASK: &str = "[secret]";
 /// The automaton holds only this much of each form, and the rest is compared, so that it stays small.
@@ -18,48 +19,66 @@ const PREFIX_BYTES: usize = 16;
 const MIN_PIECE_BYTES: usize = 8;
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
+/// Values that are no longer stored, and that the mod may still have.
+const RECENT_VALUES: usize = 64;
+
 #[derive(Default)]
-pub(super) struct Masks(Mutex<State>);
+pub struct Masks(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    forms: BTreeSet<Arc<[u8]>>,
-    longest: usize,
+    /// By key.
+    stored: HashMap<String, Zeroizing<String>>,
+    recent: VecDeque<Zeroizing<String>>,
     /// Built when text next comes.
     finder: Option<Arc<Finder>>,
 }
 
 struct Finder {
     prefixes: Option<AhoCorasick>,
-    forms_by_prefix: Vec<Vec<Arc<[u8]>>>,
+    forms_by_prefix: Vec<Vec<Zeroizing<Vec<u8>>>>,
+    longest: usize,
 }
 
 impl Masks {
-    pub fn add(&self, secret: &str) {
+    /// Masks a key's value for as long as it is stored, and the one before it for a while.
+    pub fn hold(&self, key: &str, secret: Option<&str>) {
         let mut state = self.0.lock();
-        for form in forms(secret) {
-            state.longest = state.longest.max(form.len());
-            if state.forms.insert(form.as_bytes().into()) {
-                state.finder = None;
-            }
+        if state.stored.get(key).map(|stored| stored.as_str()) != secret {
+            let earlier = state.stored.remove(key);
+            state.recent.retain(|recent| Some(recent.as_str()) != secret);
+            state.stored.extend(secret.map(|secret| (key.into(), secret.to_owned().into())));
+            state.remember(earlier);
         }
     }
 
+    /// For a value that is about to be stored.
+    pub fn add_for_a_while(&self, secret: &str) {
+        self.0.lock().remember(Some(secret.to_owned().into()));
+    }
+
+    pub(super) fn forget_all(&self) {
+        *self.0.lock() = State::default();
+    }
+
     /// How far past a cut a secret that starts before it can reach.
-    pub fn longest(&self) -> usize {
-        self.0.lock().longest
+    pub(super) fn longest(&self) -> usize {
+        self.finder().longest
+    }
+
+    fn finder(&self) -> Arc<Finder> {
+        let State { stored, recent, finder } = &mut *self.0.lock();
+        Arc::clone(finder.get_or_insert_with(|| Arc::new(Finder::new(stored.values().chain(&*recent)))))
     }
 
     /// The first `keep` bytes of `text`, masked. A secret that the cut would halve is masked whole.
-    pub fn apply(&self, text: &[u8], keep: usize) -> String {
-        let (finder, longest) = {
-            let State { forms, longest, finder } = &mut *self.0.lock();
-            (Arc::clone(finder.get_or_insert_with(|| Arc::new(Finder::new(forms)))), *longest)
-        };
+    pub(super) fn apply(&self, text: &[u8], keep: usize) -> String {
+        let finder = self.finder();
         let keep = keep.min(text.len());
         let (mut masked, mut done) = (String::new(), 0);
-        for secret in
-            finder.find(&text[..text.len().min(keep + longest)]).take_while(|secret| secret.start < keep)
+        for secret in finder
+            .find(&text[..text.len().min(keep + finder.longest)])
+            .take_while(|secret| secret.start < keep)
         {
             if secret.start >= done {
                 masked += &String::from_utf8_lossy(&text[done..secret.start]);
@@ -75,15 +94,24 @@ impl Masks {
     }
 }
 
+impl State {
+    fn remember(&mut self, secret: Option<Zeroizing<String>>) {
+        self.recent.extend(secret);
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT_VALUES));
+        self.finder = None;
+    }
+}
+
 impl Finder {
-    fn new(forms: &BTreeSet<Arc<[u8]>>) -> Self {
-        let mut by_prefix = BTreeMap::<_, Vec<_>>::new();
-        for form in forms {
-            by_prefix.entry(&form[..form.len().min(PREFIX_BYTES)]).or_default().push(Arc::clone(form));
+    fn new<'a>(secrets: impl Iterator<Item = &'a Zeroizing<String>>) -> Self {
+        let (mut by_prefix, mut longest) = (BTreeMap::<_, Vec<_>>::new(), 0);
+        for form in secrets.flat_map(|secret| forms(secret)).map(String::into_bytes) {
+            longest = form.len().max(longest);
+            by_prefix.entry(form[..form.len().min(PREFIX_BYTES)].to_vec()).or_default().push(form.into());
         }
         // Building fails only past billions of states, which the limit on keys rules out.
-        let prefixes = (!forms.is_empty()).then(|| AhoCorasick::new(by_prefix.keys()).ok()).flatten();
-        Self { prefixes, forms_by_prefix: by_prefix.into_values().collect() }
+        let prefixes = (longest > 0).then(|| AhoCorasick::new(by_prefix.keys()).ok()).flatten();
+        Self { prefixes, forms_by_prefix: by_prefix.into_values().collect(), longest }
     }
 
     /// In the order of their starts; they may overlap.
@@ -100,7 +128,7 @@ impl Finder {
 }
 
 /// The ways in which programs commonly print a value.
-fn forms(secret: &str) -> Vec<String> {
+fn forms(secret: &str) -> BTreeSet<String> {
     let secret = secret.trim();
     let json = serde_json::Value::from(secret).to_string();
     let json = &json[1..json.len() - 1];
@@ -108,14 +136,26 @@ fn forms(secret: &str) -> Vec<String> {
         Ok(byte) if byte.is_ascii() => char::from(byte).into(),
         _ => format!("\\u{unit:04x}"),
     });
+    let url = utf8_percent_encode(secret, URL_ESCAPED).to_string();
     let whole = [
         secret.into(),
         json.into(),
+        json.replace('/', "\\/"),
         ascii_json.collect(),
-        utf8_percent_encode(secret, URL_ESCAPED).collect(),
+        url.replace("%2F", "/"),
+        url.replace("%20", "+"),
+        url,
     ];
+    // Within longer data, as in Basic authentication, a value starts at any of three offsets in base64's groups.
+    let within_base64 = (0..3)
+        .filter_map(|skipped| secret.as_bytes().get(skipped..))
+        .map(|rest| STANDARD_NO_PAD.encode(&rest[..rest.len() / 3 * 3]));
     // Output is masked a line at a time.
-    let pieces = secret.lines().map(|line| line.trim().into()).chain([STANDARD_NO_PAD.encode(secret)]);
+    let pieces = secret
+        .lines()
+        .map(|line| line.trim().into())
+        .chain([STANDARD_NO_PAD.encode(secret)])
+        .chain(within_base64);
     let pieces = pieces.filter(|piece| piece.len() >= MIN_PIECE_BYTES);
     whole.into_iter().chain(pieces).filter(|form| !form.is_empty()).collect()
 }
@@ -126,7 +166,7 @@ mod tests {
 
     fn masked(secrets: &[&str], text: &str, keep: usize) -> String {
         let masks = Masks::default();
-        secrets.iter().for_each(|secret| masks.add(secret));
+        secrets.iter().for_each(|secret| masks.hold(secret, Some(secret)));
         masks.apply(text.as_bytes(), keep)
     }
 
@@ -137,6 +177,25 @@ mod tests {
             masked(&["p\"ss wörd"], printed, 999),
             "[secret], [secret], [secret], [secret], [secret]=="
         );
+    }
+
+    #[test]
+    fn a_secret_is_masked_in_forms_and_in_basic_authentication() {
+        let secret = "abc/def+ghi jkl=";
+        let printed = r"abc/def%2Bghi%20jkl%3D abc%2Fdef%2Bghi+jkl%3D abc\/def+ghi jkl=";
+        assert_eq!(masked(&[secret], printed, 999), "[secret] [secret] [secret]");
+        for user in ["a:", "ab:", "abc:"] {
+            let shown = masked(&[secret], &STANDARD_NO_PAD.encode(format!("{user}{secret}")), 999);
+            assert!(shown.contains(MASK) && shown.len() <= MASK.len() + 12, "{shown}");
+        }
+    }
+
+    #[test]
+    fn replaced_values_are_let_go_and_stored_ones_never() {
+        let masks = Masks::default();
+        masks.hold("fixed", Some("always-stored"));
+        (0..1000).for_each(|n| masks.hold("token", Some(&format!("token-{n:04}"))));
+        assert_eq!(masks.apply(b"always-stored token-0000 token-0990", 99), "[secret] token-0000 [secret]");
     }
 
     #[test]

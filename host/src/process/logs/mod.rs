@@ -36,7 +36,7 @@ pub struct Logs {
 
 pub struct ModLog {
     line_bytes: usize,
-    masks: Masks,
+    pub masks: Masks,
     sink: Mutex<Sink>,
 }
 
@@ -71,11 +71,6 @@ impl Logs {
 }
 
 impl ModLog {
-    /// Masks this value from now on, even after it has been replaced: the mod may still hold it.
-    pub fn hide(&self, secret: &str) {
-        self.masks.add(secret);
-    }
-
     /// A mod's text, made fit to show: masked, and then cut to the length of a log line.
     pub fn clean(&self, text: impl AsRef<[u8]>) -> String {
         self.masks.apply(text.as_ref(), self.line_bytes)
@@ -103,6 +98,7 @@ impl ModLog {
     }
 
     pub fn erase(&self) -> io::Result<()> {
+        self.masks.forget_all();
         self.sink.lock().file.erase()
     }
 
