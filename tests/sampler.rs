@@ -3,8 +3,8 @@
 use std::{fs, sync::Arc};
 
 use mod_sdk::{
-    Body, Call, Error, Host, Mod, Path, Progress, Query, Response, Result, Route, Secret, Slot, State, Tool,
-    Ui, Value, Watch, json,
+    Body, Call, Error, Event, Host, Mod, Path, Progress, Query, Response, Result, Route, Secret, Slot, State,
+    Tool, Ui, Value, Watch, json,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,12 @@ fn main() {
         .get("/missing-file", async || Ok(fs::read_to_string("no-such-file")?))
         .get("/teapot", async || -> Result<()> { Err(Error::status(418, "short and stout")) })
         .register(Route::get("/patient", patient).timeout(std::time::Duration::from_millis(100)))
+        .get("/download/{mib}", download)
+        .get("/ticks", ticks)
+        .get("/torn", torn)
+        .register(
+            Route::post("/tree", async |tree: Tree| Ok(tree)).summary("Returns a tree").returns::<Tree>(),
+        )
         .register(Tool::new("greet", greet).read_only().returns::<Person>())
         .register(Ui::new(Slot::Control, "panel.js").title("Sampler"))
         .task(follow_greeting)
@@ -78,6 +84,41 @@ async fn patient(host: Host, call: Call) -> Result<()> {
 async fn greet(call: Call, person: Person) -> Result<Person> {
     call.progress(Progress::new(1.0).of(1.0));
     Ok(Person { name: format!("Hello, {}", person.name), ..person })
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Tree {
+    children: Vec<Tree>,
+}
+
+/// Each MiB is filled with its number. The file `sent` counts them.
+async fn download(host: Host, Path(mib): Path<usize>) -> Result<Response> {
+    let response = Response::stream("application/octet-stream", async move |body| {
+        for n in 0..mib {
+            body.send(vec![n as u8; 1 << 20]).await?;
+            fs::write(host.data_dir().join("sent"), vec![0; n + 1])?;
+        }
+        Ok(())
+    });
+    Ok(response.header("content-length", (mib << 20).to_string()))
+}
+
+async fn ticks(host: Host, call: Call) -> Result<Response> {
+    Ok(Response::events(async move |events| {
+        let left = call.cancelled();
+        events.send(Event::json(&std::process::id())?.name("pid")).await?;
+        left.await;
+        let refused = events.send(Event::text("too late")).await.is_err();
+        tracing::info!(refused, "the client has left");
+        Ok(fs::write(host.data_dir().join("left"), "")?)
+    }))
+}
+
+async fn torn() -> Result<Response> {
+    Ok(Response::stream("text/plain", async |body| {
+        body.send("the first part").await?;
+        Err("the disk went away".into())
+    }))
 }
 
 async fn follow_greeting(host: Host, shared: State<Shared>) -> Result<()> {

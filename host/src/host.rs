@@ -71,10 +71,10 @@ impl HostBuilder {
     pub(crate) async fn start_in(self, root: Root, lock: RootLock) -> Result<Host> {
         let Self { config, url } = self;
         let url = url.as_deref().map(|url| url.trim_end_matches('/'));
-        let base_url =
+        let public_url =
             config.public_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
         let spawner = Spawner::start(&root, config.keeper.clone()).await?;
-        let runtime = Runtime::new(spawner, root.clone(), config.limits, base_url);
+        let runtime = Runtime::new(spawner, root.clone(), &config, public_url)?;
         let token = root.operator_token()?;
         let operator = Operator::open(root, config).await?;
         operator.base.store.unlock().await?;
@@ -105,11 +105,11 @@ impl Host {
         &self.parts().token
     }
 
-    /// Installs the mod in a folder, or upgrades the one with its id, and returns that id.
+    /// Installs the mod in a folder or a ZIP file, or upgrades the one with its id, and returns that id.
     ///
     /// A new mod is disabled. An upgrade that fails, or that asks for more permissions, changes nothing.
-    pub async fn install(&self, folder: impl AsRef<Path>) -> Result<String, Error> {
-        let source = std::path::absolute(&folder).cannot("resolve", folder.as_ref())?;
+    pub async fn install(&self, source: impl AsRef<Path>) -> Result<String, Error> {
+        let source = std::path::absolute(&source).cannot("resolve", source.as_ref())?;
         let request = InstallRequest { source, enable: false, allow_new_permissions: false };
         Ok(self.to_the_end(async |operator| operator.install(request).await).await?.status.id)
     }

@@ -24,6 +24,7 @@
 
 #![warn(missing_docs)]
 
+mod author;
 mod cli;
 mod config;
 mod dispatch;

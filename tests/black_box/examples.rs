@@ -1,6 +1,12 @@
 //! The examples, as the README uses them.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    io::{BufRead, Read, Write},
+    net::TcpListener,
+    path::Path,
+    process::Command,
+};
 
 use nix::{
     sys::signal::{Signal, kill},
@@ -50,14 +56,10 @@ fn notes_keeps_notes_under_its_setting_and_its_secret() {
 #[test]
 #[ignore = "needs curl, which tests/run installs"]
 fn dev_builds_the_example_and_its_curl_line_works_through_a_kill() {
-    let mut dev = Running::spawn(
-        Host::new().command("modhost").args(["dev", "examples/notes"]).current_dir(repository()),
-    );
-    // The build has no deadline of its own: it may be waiting for another on the same folder.
-    while !dev.stdout().contains("curl") {
-        assert!(!dev.has_ended(), "{}", dev.stderr());
-        std::thread::sleep(std::time::Duration::from_millis(50));
-    }
+    let place = Host::new();
+    let mut dev =
+        Running::spawn(place.command("modhost").args(["dev", "examples/notes"]).current_dir(repository()));
+    dev.until_it_says("curl", 1);
     let curl = || Done::of(Command::new("sh").args(["-c", &dev.stdout()]).env("NO_PROXY", "*"), b"").stdout;
     assert_eq!(curl(), "[]");
 
@@ -73,4 +75,103 @@ fn dev_builds_the_example_and_its_curl_line_works_through_a_kill() {
 
     assert!(dev.end_with(Signal::SIGINT).success());
     assert!(!Path::new(&root).exists() && !repository().join("examples/notes/bin").exists());
+}
+
+#[test]
+fn the_webhook_takes_a_signed_delivery_from_a_stranger() {
+    let host = Host::started();
+    host.refused_to_run(example("webhook"));
+    host.set_secret("webhook", "signingKey", "Jefe");
+    let signature = "sha256=5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843";
+    let headers = [("x-hub-signature-256", signature), ("content-type", "application/json")];
+    let deliver =
+        |body: &[u8]| host.try_send("POST", "/api/mods/webhook/hook", &headers, body).unwrap().status;
+    assert_eq!(
+        [deliver(b"what do ya want for nothing?"), deliver(b"what do ya want for nothing? ")],
+        [204, 401]
+    );
+}
+
+#[test]
+fn the_feed_reaches_a_listener_as_it_is_posted() {
+    let host = Host::running(example("feed"));
+    let mut lines = host.open("feed/messages").into_body().lines();
+    assert_eq!(host.post("feed/messages", json!({"text": "one\ntwo"})).json()["listeners"], 1);
+    assert_eq!(lines.next().unwrap().unwrap(), r#"data: {"text":"one\ntwo"}"#);
+    drop(lines);
+    until("the listener is gone", || {
+        host.post("feed/messages", json!({"text": ""})).json()["listeners"] == 0
+    });
+}
+
+#[test]
+fn the_oauth_flow_uses_the_public_url_and_takes_its_state_once() {
+    let provider = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = provider.local_addr().unwrap();
+    let mut host = Host::new();
+    host.configure(format!(
+        "public_url = \"https://mods.example/\"\n[mods.oauth]\npermissions.network = [{}]",
+        address.port()
+    ));
+    host.set_env("NO_PROXY", "*");
+    host.install(example("oauth"));
+    for (key, value) in [
+        ("clientId", "id"),
+        ("authorizeUrl", "https://provider.example/"),
+        ("tokenUrl", &format!("http://{address}/")),
+    ] {
+        host.cli(&["settings", "set", "oauth", key, value]);
+    }
+    host.set_secret("oauth", "clientSecret", "the-client-secret");
+    host.cli(&["enable", "oauth"]);
+    host.start();
+
+    let callback_url = "redirect_uri=https%3A%2F%2Fmods.example%2Fapi%2Fmods%2Foauth%2Fcallback";
+    let url = host.post("oauth/connect", Value::Null).json()["url"].as_str().unwrap().to_owned();
+    assert_has(&url, &[callback_url, "code_challenge="]);
+    let state = url.split('&').find(|pair| pair.starts_with("state=")).unwrap();
+    host.cli(&["restart", "oauth"]);
+    let call_back = |state: &str| {
+        host.anonymously("GET", &format!("/api/mods/oauth/callback?code=granted&{state}"), &[]).status
+    };
+    assert_eq!(call_back("state=guess"), 400);
+    let exchange = std::thread::spawn(move || {
+        let (mut stream, mut request) = (provider.accept().unwrap().0, Vec::new());
+        while !request.ends_with(b"the-client-secret") {
+            let mut byte = [0];
+            stream.read_exact(&mut byte).unwrap();
+            request.extend(byte);
+        }
+        stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n{\"access_token\": \"the-token\"}").unwrap();
+        String::from_utf8(request).unwrap()
+    });
+    assert_eq!([call_back(state), call_back(state)], [200, 400]);
+    assert_has(&exchange.join().unwrap(), &["code=granted", "code_verifier=", callback_url]);
+    assert_eq!(host.get("oauth/connection").json()["connected"], true);
+}
+
+#[test]
+#[ignore = "needs python3, which tests/run installs"]
+fn the_python_mod_is_short_passes_check_and_serves() {
+    let (host, folder) = (Host::started(), repository().join("examples/python"));
+    assert!(fs::read_to_string(folder.join("mod.py")).unwrap().lines().count() < 100);
+    let folder = folder.to_str().unwrap();
+    assert!(
+        host.cli_json(&["check", folder])["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|check| check["verdict"] == "ok")
+    );
+    host.cli(&["install", folder, "--enable"]);
+    assert_eq!(host.get("words/hello/Zo%C3%AB").json()["message"], "Hello, Zoë!");
+    assert_eq!(host.cli_json(&["call", "words", "count", r#"{"text": "one two"}"#])["json"]["words"], 2);
+}
+
+#[test]
+fn every_rust_example_passes_check() {
+    let host = Host::new();
+    for name in ["hello", "notes", "webhook", "oauth", "feed"] {
+        assert_eq!(host.cli_json(&["check", &host.write(example(name))])["ok"], true);
+    }
 }

@@ -4,12 +4,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod archives;
 mod chaos;
+mod check;
 mod cleanup;
 mod cli;
 mod config;
 mod confinement;
 mod crashes;
+mod dev;
 mod drop_ins;
 mod embedding;
 mod examples;
@@ -18,6 +21,7 @@ mod health;
 mod keys;
 mod lifecycle;
 mod logs;
+mod manifest_schema;
 mod migrations;
 mod packages;
 mod protocol;
@@ -26,6 +30,8 @@ mod routes;
 mod scaling;
 mod sdk;
 mod starts;
+mod streams;
 mod swaps;
+mod tutorial;
 mod values;
 mod watching;

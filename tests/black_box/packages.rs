@@ -34,7 +34,10 @@ fn the_wrong_folder_gets_a_pointer_to_the_right_one() {
         &["holds no mod.json", &format!("did you mean {folder}?")],
     );
     assert_has(&host.refused(&["install", &format!("{folder}/absent")]), &["does not exist"]);
-    assert_has(&host.refused(&["install", &format!("{folder}/unruly.json")]), &["not a folder"]);
+    assert_has(
+        &host.refused(&["install", &format!("{folder}/unruly.json")]),
+        &["not a folder, and not a ZIP file"],
+    );
 }
 
 #[test]

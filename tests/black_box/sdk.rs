@@ -4,9 +4,13 @@ use std::thread;
 
 use crate::harness::*;
 
-fn sampler() -> Host {
+pub fn sampler_package() -> Package {
     let settings = json!({"greeting": {"type": "string", "default": "Hello"}});
-    Host::running(Package::of("sampler").with("settings", settings).file("panel.js", "", 0o644))
+    Package::of("sampler").with("settings", settings).file("panel.js", "", 0o644)
+}
+
+pub fn sampler() -> Host {
+    Host::running(sampler_package())
 }
 
 #[test]
@@ -106,4 +110,31 @@ fn started_by_hand_a_mod_says_how_to_run_it() {
     let done = Done::of(&mut Host::new().command("hello"), b"");
     assert_eq!(done.code, Some(1));
     assert_has(&done.stderr, &["modhost dev ."]);
+}
+
+#[test]
+fn typed_routes_are_described_in_an_openapi_document() {
+    let host = sampler();
+    let document: Value = serde_json::from_str(&host.cli(&["openapi", "m"]).stdout).unwrap();
+    assert_eq!(document["servers"][0]["url"], format!("{}/api/mods/m", host.url));
+    let parameters = document["paths"]["/users/{user}/posts/{post}"]["get"]["parameters"].as_array().unwrap();
+    let described: Vec<_> =
+        parameters.iter().map(|p| json!([p["name"], p["in"], p["required"], p["schema"]["type"]])).collect();
+    let expected = json!([
+        ["user", "path", true, "string"],
+        ["post", "path", true, "integer"],
+        ["limit", "query", false, ["integer", "null"]]
+    ]);
+    assert_eq!(json!(described), expected);
+    assert!(document["paths"]["/bytes"]["put"]["requestBody"]["content"]["*/*"].is_object());
+
+    // The schema is used from its place in the document, as a generator of clients would.
+    let mut from_its_place = document.clone();
+    from_its_place["$ref"] = "#/paths/~1tree/post/responses/2XX/content/application~1json/schema".into();
+    let tree = jsonschema::validator_for(&from_its_place).unwrap();
+    assert!(
+        tree.is_valid(&json!({"children": [{"children": []}]}))
+            && !tree.is_valid(&json!({"children": [{"children": [{}]}]}))
+    );
+    assert_eq!(document["paths"]["/tree"]["post"]["summary"], "Returns a tree");
 }

@@ -56,14 +56,21 @@ fn handle(method: &str, params: &Value) -> Answer {
         "activate" => activate(params),
         "route.call" => routes::call(params),
         "tool.call" => call_tool(params),
-        "ping" => Ok(Value::Null),
+        "ping" if option("fault") != "no-ping" => Ok(Value::Null),
+        "stream.read" => Ok(OPTIONS["part"].clone()),
         "deactivate" => deactivate(),
-        _ => Err(Refusal::new("no such method")),
+        _ if option("fault") == "dies-of-novelty" => process::exit(9),
+        _ => Err(Refusal(json!({"code": -32601, "message": "no such method"}))),
     }
 }
 
 fn activate(params: &Value) -> Answer {
     journal(&format!("activating {}", option("label")));
+    match option("fault") {
+        "starts-once" => drop(fs::File::create_new(data_file("lock"))?),
+        "leaks" => drop(routes::spawn(0)?),
+        _ => {}
+    }
     if let Some(from) = params["previousDataVersion"].as_u64() {
         fs::write(data_file("format"), format!("{} from {from}", option("label")))?;
         wire::ask("settings.set", &json!({"key": "format", "value": option("label")}));
@@ -95,6 +102,9 @@ fn activate(params: &Value) -> Answer {
 
 fn call_tool(call: &Value) -> Answer {
     let arguments = &call["arguments"];
+    if let Some(file) = OPTIONS["noteCallsIn"].as_str() {
+        fs::write(file, call["name"].to_string())?;
+    }
     match call["name"].as_str() {
         Some("add") => Ok(
             json!({"json": {"sum": arguments["a"].as_i64().zip(arguments["b"].as_i64()).map(|(a, b)| a + b)}}),

@@ -34,6 +34,9 @@ pub fn call(call: &Value) -> Answer {
     let query: BTreeMap<_, _> =
         text(&call["query"]).split('&').filter_map(|pair| pair.split_once('=')).collect();
     let input = &call["json"];
+    if let Some(file) = crate::OPTIONS["noteCallsIn"].as_str() {
+        std::fs::write(file, text(&call["route"]))?;
+    }
     let value = match text(&call["route"]) {
         "/whoami" | "/work" | "/hasty" => {
             query.get("tag").into_iter().for_each(|tag| journal(tag));
@@ -95,7 +98,7 @@ fn print(input: &Value) -> io::Result<()> {
 }
 
 /// Returns the pid of a descendant that will not go by itself.
-fn spawn(mib: u64) -> io::Result<u64> {
+pub fn spawn(mib: u64) -> io::Result<u64> {
     let mut child = Command::new(env::current_exe()?)
         .args(["linger", &mib.to_string()])
         .stdout(Stdio::piped())

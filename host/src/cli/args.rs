@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::{Args, Parser, Subcommand};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
-use crate::config::Config;
+use crate::{author::values::Given, config::Config};
 
 /// Runs mods as supervised processes that serve HTTP routes, agent tools and UI.
 ///
@@ -13,7 +13,7 @@ use crate::config::Config;
 /// root for the next start.
 #[derive(Parser)]
 #[command(name = "modhost", version, max_term_width = 110, after_help = examples(&[
-    "modhost dev examples/notes",
+    "modhost new weather && modhost dev weather",
     "modhost install ./notes --build --enable",
     "modhost serve",
 ]))]
@@ -47,15 +47,8 @@ pub enum Command {
         #[arg(long, value_name = "ADDR", value_parser = Config::parse_listen)]
         listen: Option<SocketAddr>,
     },
-    /// Build a mod and run it in a scratch host
-    #[command(after_help = examples(&["modhost dev .", "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
-    Dev {
-        /// The folder that holds mod.json
-        dir: PathBuf,
-        /// Address and port
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = Config::parse_listen)]
-        listen: SocketAddr,
-    },
+    #[command(flatten)]
+    Authoring(Authoring),
     #[command(flatten)]
     Lifecycle(Lifecycle),
     #[command(flatten)]
@@ -82,6 +75,69 @@ pub enum Command {
     },
 }
 
+#[derive(Subcommand)]
+pub enum Authoring {
+    /// Write a new Rust mod, with a route, a tool, a setting, a panel and tests
+    #[command(after_help = examples(&["modhost new weather"]))]
+    New {
+        /// Its folder, whose name becomes its id
+        name: PathBuf,
+    },
+    /// Run a mod in a scratch host, and swap in a new build on every save
+    #[command(after_help = examples(&["modhost dev .", "modhost dev . --attach", "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
+    Dev {
+        /// The folder that holds mod.json
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Address and port
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = Config::parse_listen)]
+        listen: SocketAddr,
+        /// Wait for you to start the mod, such as under a debugger, with no deadlines
+        #[arg(long)]
+        attach: bool,
+        #[command(flatten)]
+        values: GivenValues,
+    },
+    /// Hold a mod in any language to the protocol
+    #[command(after_help = examples(&["modhost check .", "modhost check weather-1.0.0.zip --json --secret apiKey=WEATHER_KEY"]))]
+    Check {
+        /// Its folder, or its ZIP file
+        #[arg(default_value = ".")]
+        path: PathBuf,
+        #[command(flatten)]
+        values: GivenValues,
+    },
+    /// Build a mod for release, and make a ZIP file of it
+    #[command(after_help = examples(&["modhost pack .", "modhost pack . --output dist/weather.zip"]))]
+    Pack {
+        /// The folder that holds mod.json
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// The file to write [default: ID-VERSION.zip]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Print the JSON Schema of mod.json, for editors
+    #[command(after_help = examples(&["modhost schema > mod.schema.json"]))]
+    Schema,
+}
+
+#[derive(Args)]
+pub struct GivenValues {
+    /// Give the mod a setting
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
+    setting: Vec<(String, String)>,
+    /// Give the mod a secret, from the variable with this name
+    #[arg(long, value_name = "KEY=VARIABLE", value_parser = parse_pair)]
+    secret: Vec<(String, String)>,
+}
+
+impl From<GivenValues> for Given {
+    fn from(GivenValues { setting, secret }: GivenValues) -> Self {
+        Self { settings: setting, secrets: secret }
+    }
+}
+
 #[derive(Args)]
 pub struct OneMod {
     /// The mod's id
@@ -90,10 +146,10 @@ pub struct OneMod {
 
 #[derive(Subcommand)]
 pub enum Lifecycle {
-    /// Install a mod from a folder, or upgrade the one with the same id
+    /// Install a mod from a folder or a ZIP file, or upgrade the one with the same id
     #[command(after_help = examples(&["modhost install ./notes --build --enable"]))]
     Install {
-        /// The folder that holds mod.json
+        /// The folder that holds mod.json, or a file from `modhost pack`
         source: PathBuf,
         /// Enable it too
         #[arg(long)]
@@ -149,6 +205,9 @@ pub enum Inspect {
     /// Show a mod's state, permissions, routes and tools
     #[command(after_help = examples(&["modhost show notes"]))]
     Show(OneMod),
+    /// Print the OpenAPI document of a mod's routes
+    #[command(after_help = examples(&["modhost openapi notes > notes.json"]))]
+    Openapi(OneMod),
     /// Print a mod's log
     #[command(after_help = examples(&["modhost logs notes --follow", "modhost logs notes --since 10m"]))]
     Logs {
@@ -233,6 +292,12 @@ pub enum Secrets {
 fn examples(lines: &[&str]) -> String {
     let heading = anstyle::Style::new().bold().underline();
     format!("{heading}Examples:{heading:#}\n  {}", lines.join("\n  "))
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| "there is no `=` in it".into())
 }
 
 fn parse_since(text: &str) -> Result<Timestamp, String> {

@@ -27,7 +27,7 @@ use crate::{
 
 /// How long a host may hold the root without saying where it listens: it may be starting or stopping.
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(60);
-const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 pub struct Client<'a> {
     pub global: &'a Global,

@@ -1,117 +1,190 @@
-//! `modhost dev`: builds a mod and runs it in a host of its own, with its log inline.
+//! `modhost dev`: runs a mod in a host of its own, and swaps in a new build whenever its sources change.
 
 use std::{net::SocketAddr, path::Path};
 
-use modhost_protocol::{registrations::Route, routes::parameter_names};
+use modhost_protocol::{ModId, manifest::Manifest};
 use tempfile::TempDir;
 use tokio::sync::broadcast::error::RecvError;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Outcome,
     args::Global,
-    logs,
-    output::{self, BOLD, paint},
+    introduction, logs, output,
     serve::{Served, Signals},
 };
 use crate::{
+    author::{sources::Sources, values::Given},
     config::Config,
-    error::{Code, IoContext},
-    operator::{InstallRequest, Operator, Status},
-    package::build::{self, Profile},
+    error::{Code, Error, IoContext, Result},
+    operator::{InstallOutcome, InstallRequest, Operator},
+    package::{
+        self,
+        build::{self, Profile},
+    },
     process::logs::Selection,
     root::Root,
     shell::quote,
     supervisor::State,
 };
 
-pub async fn run(global: &Global, source: &Path, listen: SocketAddr) -> Outcome {
+struct Session<'a> {
+    served: &'a Served,
+    source: &'a Path,
+    given: &'a Given,
+    as_json: bool,
+    installed: Option<Installed>,
+    /// The routes and tools that the author was last shown.
+    introduced: Option<String>,
+}
+
+struct Installed {
+    id: ModId,
+    _log: AbortOnDropHandle<()>,
+}
+
+pub async fn run(
+    global: &Global,
+    source: &Path,
+    listen: SocketAddr,
+    attaches: bool,
+    given: &Given,
+) -> Outcome {
     let scratch = TempDir::with_prefix("modhost-dev-").cannot("make a root in", &std::env::temp_dir())?;
     let root = Root::open(global.root.as_deref().unwrap_or(scratch.path()))?;
     // A scratch host takes nothing from the environment, which may name the real host's database.
     let mut config =
         if global.root.is_some() { Config::load(root.path())? } else { Config::new(root.path()) };
-    config.listen = listen;
-    // Ctrl-C also reaches the build, which then fails, and the scratch root is removed.
-    let mut signals = Signals::listen()?;
-    let built = build::build(source, Profile::Debug, Some(&root), &config.limits)?;
+    let source = &package::package_folder(source)?;
+    let manifest = build::read_manifest(source, &config.limits)?.manifest;
+    (config.listen, config.attached) = (listen, attaches.then(|| manifest.id.clone()));
+    let mut signals = Signals::with_hangup()?;
     let served = Served::start(config).await?;
+    let mut session =
+        Session { served: &served, source, given, as_json: global.json, installed: None, introduced: None };
     let outcome = tokio::select! {
-        outcome = develop(&served, built.folder(), global.json) => outcome,
+        outcome = session.run(&manifest) => outcome.map_err(Into::into),
         () = signals.next() => Ok(()),
     };
-    outcome.and(served.stop(&mut signals).await)
+    let log = session.installed.take();
+    let stopped = served.stop(&mut signals).await;
+    drop(log);
+    outcome.and(stopped)
 }
 
-async fn develop(served: &Served, folder: &Path, as_json: bool) -> Outcome {
-    let (operator, began) = (served.host.operator(), jiff::Timestamp::now());
-    let installed = operator
-        .install(InstallRequest { source: folder.into(), enable: false, allow_new_permissions: true })
-        .await?;
-    installed.warnings.iter().for_each(|warning| output::warn(warning));
-    let id = &installed.status.id;
-    let status = start(operator, id).await?;
-    let (earlier, mut later) = operator.logs(id, Selection { last: usize::MAX, since: Some(began) }).await?;
-    earlier.iter().for_each(|entry| output::aside(logs::line(entry)));
-    introduce(served, &status, as_json);
-    loop {
-        match later.recv().await {
-            Ok(entry) => output::aside(logs::line(&entry)),
-            Err(RecvError::Lagged(count)) => output::warn(&format!("{count} log lines were skipped")),
-            Err(RecvError::Closed) => return Ok(()),
+impl Session<'_> {
+    async fn run(&mut self, manifest: &Manifest) -> Result<()> {
+        let operator = self.operator().clone();
+        let (supervisor, mut sources) =
+            (operator.supervisor()?, Sources::watch(self.source, operator.base.root.path())?);
+        let mut events = supervisor.events();
+        let attachment = supervisor.runtime.attachment();
+        if let Some(attachment) = attachment {
+            self.deploy(Profile::Without).await?;
+            introduction::invite(self.served, manifest, attachment, self.as_json);
         }
+        let mut is_stale = attachment.is_none();
+        loop {
+            while is_stale {
+                match self.deploy(Profile::Debug).await {
+                    // No edit can mend a flag.
+                    Err(error) if error.code == Code::InvalidArguments && self.introduced.is_none() => {
+                        return Err(error);
+                    }
+                    Err(error) => self.report(error),
+                    Ok(()) => {}
+                }
+                let manifest = build::read_manifest(self.source, &operator.base.config.limits);
+                is_stale =
+                    sources.changed_during_build(manifest.is_ok_and(|read| read.manifest.build.is_some()));
+            }
+            self.introduce().await;
+            tokio::select! {
+                () = sources.changed(), if attachment.is_none() => is_stale = true,
+                _ = events.recv() => {}
+            }
+        }
+    }
+
+    async fn deploy(&mut self, profile: Profile) -> Result<()> {
+        let operator = self.operator().clone();
+        let (root, limits) = (operator.base.root.path(), &operator.base.config.limits);
+        let built = build::build(self.source, profile, Some(root), limits).await?;
+        let id = build::read_manifest(built.path(), limits)?.manifest.id;
+        if let Some(renamed) = self.installed.take_if(|installed| installed.id != id) {
+            _ = operator.uninstall(renamed.id.as_str(), false).await;
+        }
+        if self.installed.is_none() {
+            self.installed = Some(Installed { _log: follow_log(&operator, &id)?, id: id.clone() });
+            // A kept root may hold an instance from before, which an upgrade would wait for.
+            _ = operator.disable(id.as_str()).await;
+        }
+        let request =
+            InstallRequest { source: built.path().into(), enable: false, allow_new_permissions: true };
+        let installed = operator
+            .install(request)
+            .await
+            .map_err(|error| Error { message: built.as_authored(&error.message), ..error })?;
+        installed.warnings.iter().for_each(|warning| output::warn(&built.as_authored(warning)));
+        if !installed.status.enabled {
+            self.given.apply(&operator, id.as_str()).await?;
+            // Not awaited: a mod that is started by hand may take all day.
+            tokio::spawn(start(operator, id));
+        } else if installed.outcome == InstallOutcome::Upgraded {
+            output::note("The new build is in place.");
+        }
+        Ok(())
+    }
+
+    /// Once it runs, and again when what it offers has changed.
+    async fn introduce(&mut self) {
+        let Some(Installed { id, .. }) = &self.installed else { return };
+        let Ok(status) = self.operator().status(id.as_str()).await else { return };
+        let offered = introduction::offered(&status);
+        if status.state == State::Running && self.introduced.as_ref() != Some(&offered) {
+            introduction::introduce(self.served, &status, self.as_json);
+            self.introduced = Some(offered);
+        }
+    }
+
+    fn report(&self, error: Error) {
+        output::report(&error.into(), false);
+        let serving = if self.introduced.is_some() { "The last good build serves on. " } else { "" };
+        output::note(&format!("{serving}Waiting for a change."));
+    }
+
+    fn operator(&self) -> &Operator {
+        self.served.host.operator()
     }
 }
 
-/// A mod that needs a value is waited for: its author can set it from another terminal.
-async fn start(operator: &Operator, id: &str) -> Outcome<Status> {
-    let mut events = operator.supervisor()?.events();
-    match operator.enable(id).await {
+async fn start(operator: Operator, id: ModId) {
+    match operator.enable(id.as_str()).await {
+        // Its author can set the value from another terminal.
         Err(error) if error.code == Code::NeedsConfig => {
             let root = operator.base.root.path().to_string_lossy();
             output::note(
                 &error.to_string().replace("`modhost ", &format!("`modhost --root {} ", quote(&root))),
             );
-            while operator.status(id).await?.state == State::NeedsConfig {
-                _ = events.recv().await;
-            }
-            Ok(operator.enable(id).await?)
         }
-        // Its hint is about a host that goes on.
-        Err(error) => Err(error.fix("correct the mod, and run this again").into()),
-        Ok(status) => Ok(status),
+        Err(error) if error.code == Code::StartFailed => {
+            _ = output::report(&error.fix("correct the mod; it is rebuilt when you save").into(), false)
+        }
+        _ => {}
     }
 }
 
-fn introduce(served: &Served, status: &Status, as_json: bool) {
-    let (root, curl) = (served.host.operator().base.root.path().to_string_lossy(), curl_line(served, status));
-    if as_json {
-        let token = served.host.operator_token();
-        let about =
-            serde_json::json!({"url": served.url, "root": root, "token": token, "curl": curl, "mod": status});
-        return output::json(&about.to_string());
-    }
-    let pids: Vec<_> = status.pids.iter().map(|pid| format!(", pid {pid}")).collect();
-    output::aside(format_args!("\n{} is running at {}/api/mods/{0}{}", status.id, served.url, pids.concat()));
-    status.routes.iter().for_each(|route| output::note(&format!("  {} {}", route.method, route.path)));
-    status.tools.iter().for_each(|tool| output::note(&format!("  tool {}", tool.name)));
-    output::note(&format!("Operate it with `modhost --root {} …`. Ctrl-C stops it. Try:\n", quote(&root)));
-    output::print(paint(BOLD, output::one_line(&curl)));
-    output::note("");
-}
-
-/// The request most likely to succeed with no knowledge of the mod, and to change nothing.
-fn curl_line(served: &Served, status: &Status) -> String {
-    let plain = |method: &str| {
-        let is_plain =
-            |route: &&Route| route.method == method && parameter_names(&route.path).next().is_none();
-        let path = &status.routes.iter().find(is_plain)?.path;
-        let url = reqwest::Url::parse(&format!("{}/api/mods/{}{path}", served.url, status.id)).ok()?;
-        Some(quote(url.as_str()).into_owned())
-    };
-    let post = || {
-        Some(format!(r#"-H 'Content-Type: application/json' -d '{{"hello": "world"}}' {}"#, plain("POST")?))
-    };
-    let request =
-        plain("GET").or_else(post).unwrap_or_else(|| format!("{}/api/v1/mods/{}", served.url, status.id));
-    format!("curl -H {} {request}", quote(&format!("Authorization: Bearer {}", served.host.operator_token())))
+fn follow_log(operator: &Operator, id: &ModId) -> Result<AbortOnDropHandle<()>> {
+    let nothing_earlier = Selection { last: 0, since: None };
+    let (_, mut entries) =
+        operator.base.logs.of(id).read(nothing_earlier).cannot("read", &operator.base.root.logs(id))?;
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            match entries.recv().await {
+                Ok(entry) => output::aside(logs::line(&entry)),
+                Err(RecvError::Lagged(count)) => output::warn(&format!("{count} log lines were skipped")),
+                Err(RecvError::Closed) => return,
+            }
+        }
+    })))
 }

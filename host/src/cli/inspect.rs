@@ -1,6 +1,7 @@
 //! `list`, `show`, `logs`, `crashes`, `events` and `doctor`.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Outcome,
@@ -39,6 +40,10 @@ pub async fn run(client: &Client<'_>, verb: Inspect) -> Outcome {
         Inspect::Logs { id, follow, since, lines } => logs::run(client, &id, follow, since, lines).await,
         Inspect::Crashes(OneMod { id }) => {
             client.show(Call::get(&["mods", &id, "crashes"]), print_crashes).await.map(drop)
+        }
+        Inspect::Openapi(OneMod { id }) => {
+            let print = |document: &Value| output::json(&format!("{document:#}"));
+            client.show(Call::get(&["mods", &id, "openapi.json"]), print).await.map(drop)
         }
         Inspect::Events => client.follow(Call::get(&["events"]), print_event).await,
         Inspect::Doctor => doctor(client).await,
@@ -109,7 +114,12 @@ fn print_event(data: &str) {
 }
 
 async fn doctor(client: &Client<'_>) -> Outcome {
-    let Checks { checks } = client.show(Call::get(&["doctor"]), print_checks).await?;
+    let Checks { checks } =
+        client.show(Call::get(&["doctor"]), |Checks { checks }| print_checks(checks)).await?;
+    conclude(&checks)
+}
+
+pub fn conclude(checks: &[Check]) -> Outcome {
     match checks.iter().filter(|check| check.verdict == Verdict::Problem).count() {
         0 => Ok(()),
         count => {
@@ -118,15 +128,22 @@ async fn doctor(client: &Client<'_>) -> Outcome {
     }
 }
 
-fn print_checks(Checks { checks }: &Checks) {
+pub fn print_checks(checks: &[Check]) {
     let mut table = Table::default();
     for Check { name, verdict, detail, hint } in checks {
         let style = match verdict {
             Verdict::Ok => GOOD,
             Verdict::Warning => CAUTION,
             Verdict::Problem => BAD,
+            Verdict::Skipped => DIM,
         };
-        table.row([Cell::styled(show::word(verdict), style), name.into(), detail.into()]);
+        let mut lines = detail.lines();
+        table.row([
+            Cell::styled(show::word(verdict), style),
+            name.into(),
+            lines.next().unwrap_or_default().into(),
+        ]);
+        lines.for_each(|line| table.row(["", "", line].map(Cell::from)));
         hint.iter().for_each(|hint| table.row(["".into(), "".into(), Cell::styled(hint, DIM)]));
     }
     table.print("");

@@ -18,7 +18,7 @@ use crate::{
     config::Config,
     error::Code,
     operator::{DropInOutcome, InstallOutcome, Installed, Reloaded, Status, Uninstalled},
-    package::{self, build},
+    package::build,
     root::Root,
     supervisor::State,
 };
@@ -57,23 +57,29 @@ async fn install(
     allows_more: bool,
 ) -> Outcome {
     let built = match (builds, &client.global.host) {
-        (false, _) => build::Built::InPlace(package::package_folder(source)?),
+        (false, _) => build::Built::as_it_is(source)?,
         (true, Some(_)) => super::usage_error(
             "--build builds on this machine, and --host installs from the host's; build there",
         ),
         (true, None) => {
             let root = Root::open(&client.global.root()?)?;
-            build::build(source, build::Profile::Release, Some(&root), &Config::load(root.path())?.limits)?
+            build::build(
+                source,
+                build::Profile::Release,
+                Some(root.path()),
+                &Config::load(root.path())?.limits,
+            )
+            .await?
         }
     };
     let not_text = || {
         Code::InvalidArguments.because(format!("{} is not UTF-8", source.display())).fix("rename the folder")
     };
-    let source = built.folder().to_str().ok_or_else(not_text)?;
+    let source = built.path().to_str().ok_or_else(not_text)?;
     let call = Call::post(&["mods"]).json(&json!({"source": source, "allowNewPermissions": allows_more}));
     // Enabling is a second request, so that the install is reported even if the start fails.
     let Installed { mut status, outcome, warnings } = client.ask_quietly(call).await?;
-    warnings.iter().for_each(|warning| output::warn(warning));
+    warnings.iter().for_each(|warning| output::warn(&built.as_authored(warning)));
     let done = match outcome {
         InstallOutcome::Installed => "Installed",
         InstallOutcome::Upgraded => "Upgraded to",

@@ -1,9 +1,11 @@
-//! Arguments in, tables and hints out. Every command but `serve` and `dev` is a client of the operator API.
+//! Arguments in, tables and hints out. Every command but `serve` and the author's is a client of the operator API.
 
 mod args;
+mod authoring;
 mod client;
 mod dev;
 mod inspect;
+mod introduction;
 mod lifecycle;
 mod logs;
 mod output;
@@ -32,10 +34,10 @@ type Outcome<T = ()> = Result<T, ErrorBody>;
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     let mut runtime = match command {
-        Command::Serve { .. } | Command::Dev { .. } if global.host.is_some() => {
-            usage_error("--host names a running host, and this command starts one; use --listen")
+        Command::Serve { .. } | Command::Authoring(_) if global.host.is_some() => {
+            usage_error("--host names a running host, and this command uses none")
         }
-        Command::Serve { .. } | Command::Dev { .. } => tokio::runtime::Builder::new_multi_thread(),
+        Command::Serve { .. } | Command::Authoring(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let outcome = match runtime.enable_all().build() {
@@ -54,7 +56,7 @@ async fn run(global: &Global, command: Command) -> Outcome {
     let client = Client::new(global);
     let outcome = match command {
         Command::Serve { listen } => serve::run(global, listen).await,
-        Command::Dev { dir, listen } => dev::run(global, &dir, listen).await,
+        Command::Authoring(verb) => authoring::run(global, verb).await,
         Command::Lifecycle(verb) => lifecycle::run(&client, verb).await,
         Command::Inspect(verb) => inspect::run(&client, verb).await,
         Command::Settings(verb) => values::settings(&client, verb).await,

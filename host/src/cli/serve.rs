@@ -94,23 +94,27 @@ impl Served {
     }
 }
 
-/// `SIGTERM` and `SIGINT`.
-pub struct Signals([Signal; 2]);
+/// The signals that ask this process to stop.
+pub struct Signals(Vec<Signal>);
 
 impl Signals {
+    /// `SIGHUP` is left alone, so that `nohup` keeps a host running.
     pub fn listen() -> Result<Self> {
-        let listen = |kind| {
-            signal(kind).map_err(|error| Code::Internal.because(format!("cannot handle signals: {error}")))
-        };
-        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
+        Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
+    }
+
+    /// For a command that ends with its terminal.
+    pub fn with_hangup() -> Result<Self> {
+        Self::of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()])
     }
 
     pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+
+    fn of(kinds: &[SignalKind]) -> Result<Self> {
+        let signals = kinds.iter().map(|kind| signal(*kind)).collect::<std::io::Result<_>>();
+        signals.map(Self).map_err(|error| Code::Internal.because(format!("cannot handle signals: {error}")))
     }
 }
 

@@ -8,10 +8,15 @@ use std::{
     fmt,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
+    time::Duration,
 };
 
 pub use limits::Limits;
-use modhost_protocol::{ModId, manifest::Policy};
+use modhost_protocol::{
+    ModId,
+    manifest::{Policy, Restart, RestartWhen, Timeouts},
+    registrations::MAX_MILLISECONDS,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroize::Zeroizing;
@@ -43,6 +48,8 @@ pub struct Config {
     /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
     pub(crate) master_key: Option<Zeroizing<String>>,
     pub(crate) mods: BTreeMap<ModId, Overrides>,
+    /// The mod that `dev --attach` waits for.
+    pub(crate) attached: Option<ModId>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -96,6 +103,7 @@ impl Config {
             log_level: tracing::Level::INFO,
             master_key: None,
             mods: BTreeMap::new(),
+            attached: None,
             warnings: Vec::new(),
         }
     }
@@ -105,6 +113,24 @@ impl Config {
         let mut policy = declared.clone();
         if let Some(overrides) = self.mods.get(id) {
             policy.apply("", &overrides.policy);
+        }
+        if self.attached.as_ref() == Some(id) {
+            let never = Duration::from_millis(MAX_MILLISECONDS);
+            policy.timeouts = Timeouts {
+                activate: never,
+                call: never,
+                hold: never,
+                ping: never,
+                idle: None,
+                ..policy.timeouts
+            };
+            policy.restart = Restart {
+                when: RestartWhen::Always,
+                max_restarts: u32::MAX,
+                max_delay: Duration::ZERO,
+                ..policy.restart
+            };
+            policy.exclusive = true;
         }
         policy
     }

@@ -30,7 +30,7 @@ pub struct Seat {
     turn_alone: tokio::sync::Mutex<()>,
     retired: CancellationToken,
     is_retired: AtomicBool,
-    /// No other instance follows, so a client has nothing to gain from a stream that goes on.
+    /// The next instance waits for this one, or none follows.
     stopping: CancellationToken,
     /// Streams stay outside the gate: one that never ends would keep it shut.
     pub(super) streams: TaskTracker,

@@ -28,10 +28,11 @@ pub enum Verdict {
     Ok,
     Warning,
     Problem,
+    Skipped,
 }
 
 impl Verdict {
-    fn on(self, name: &str, detail: impl Into<String>, hint: Option<&str>) -> Check {
+    pub fn on(self, name: &str, detail: impl Into<String>, hint: Option<&str>) -> Check {
         Check { name: name.into(), verdict: self, detail: detail.into(), hint: hint.map(Into::into) }
     }
 }
@@ -141,7 +142,7 @@ impl Operator {
 
     /// What would keep a mod from starting under a host that is started from here.
     async fn missing_program(&self, name: &str) -> Option<String> {
-        let release = self.current_release(&self.find(name).await.ok()?).ok()?;
+        let (_, release) = self.current(name).await.ok()?;
         let name = match release.manifest.program.as_ref()? {
             Program::Server(server) => format!("./{server}"),
             Program::Command(words) => words.first()?.clone(),

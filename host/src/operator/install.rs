@@ -19,7 +19,7 @@ use crate::{
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct InstallRequest {
-    /// The absolute path of a package's folder, on the host's machine.
+    /// The absolute path of a package's folder or ZIP file, on the host's machine.
     #[schema(value_type = String)]
     pub source: PathBuf,
     #[serde(default)]

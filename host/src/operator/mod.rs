@@ -132,6 +132,11 @@ impl Operator {
         Ok(Code::ModNotFound.because(format!("no mod is named `{}`", excerpt(name))).fix(hint))
     }
 
+    pub async fn current(&self, name: &str) -> Result<(ModRecord, Arc<Release>)> {
+        let record = self.find(name).await?;
+        self.current_release(&record).map(|release| (record, release))
+    }
+
     fn current_release(&self, record: &ModRecord) -> Result<Arc<Release>> {
         Release::load(&self.base.root, &record.id, &record.current).map(Arc::new)
     }

@@ -128,7 +128,7 @@ impl Operator {
     }
 
     async fn values(&self, name: &str) -> Result<Values> {
-        Ok(self.base.values(&self.current_release(&self.find(name).await?)?))
+        Ok(self.base.values(&self.current(name).await?.1))
     }
 
     async fn applied(&self, values: &Values, written: &Written) -> Result<()> {

@@ -2,66 +2,122 @@
 
 use std::{
     fs, io,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Stdio,
 };
 
 use cap_std::{ambient_authority, fs::Dir};
-use modhost_protocol::{PackagePath, manifest::Program};
+use modhost_protocol::{
+    PackagePath,
+    manifest::{Manifest, Program},
+};
 use serde::Deserialize;
 use tempfile::TempDir;
+use tokio::process::Command;
 
-use super::{folder, manifest};
+use super::{
+    archive,
+    exclusions::Purpose,
+    folder::{self, Folder},
+    manifest::{self, Inspected},
+};
 use crate::{
     config::Limits,
     error::{Code, Error, IoContext, Result},
     files,
-    root::Root,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Profile {
     Debug,
     Release,
+    /// Nothing is built, and an empty file stands in for the server: its author runs that by hand.
+    Without,
 }
 
-/// A folder that is ready to install.
-pub enum Built {
-    InPlace(PathBuf),
-    /// The source's files with Cargo's binary at `server`, so that the author's folder stays as it was.
-    Assembled(TempDir),
+/// A package that is ready to install: the same files whether it is then run, checked or packed.
+pub struct Built {
+    source: PathBuf,
+    /// With Cargo's binary at `server`, so that the author's folder stays as it was. A ZIP file needs none.
+    copy: Option<TempDir>,
 }
 
 impl Built {
-    pub fn folder(&self) -> &Path {
-        match self {
-            Self::InPlace(folder) => folder,
-            Self::Assembled(folder) => folder.path(),
-        }
+    pub fn as_it_is(source: &Path) -> Result<Self> {
+        Ok(Self { source: super::package_folder(source)?, copy: None })
     }
+
+    pub fn path(&self) -> &Path {
+        self.copy.as_ref().map_or(&self.source, TempDir::path)
+    }
+
+    /// A message about the copy, with the author's own folder in its place.
+    pub fn as_authored(&self, message: &str) -> String {
+        message.replace(&*self.path().to_string_lossy(), &self.source.to_string_lossy())
+    }
+
+    /// Writes the ZIP file, and returns its SHA-256.
+    pub fn pack(&self, output: &Path, limits: &Limits) -> Result<String> {
+        archive::write(&Folder::open(self.path(), Purpose::Install, &[], limits)?, output)
+    }
+}
+
+/// The manifest of a folder whose files may be yet to build.
+pub fn read_manifest(source: &Path, limits: &Limits) -> Result<Inspected> {
+    let source = super::package_folder(source)?;
+    manifest::inspect(&folder::open_source(&source)?, &source, limits, false)
 }
 
 /// Runs the manifest's `build`, or else Cargo if the folder is a Cargo package. Their output goes to standard error.
-pub fn build(source: &Path, profile: Profile, root: Option<&Root>, limits: &Limits) -> Result<Built> {
-    let source = super::package_folder(source)?;
-    let manifest = manifest::inspect(&folder::open_source(&source)?, &source, limits, false)?.manifest;
+pub async fn build(
+    source: &Path,
+    profile: Profile,
+    left_out: Option<&Path>,
+    limits: &Limits,
+) -> Result<Built> {
+    let Built { source, .. } = Built::as_it_is(source)?;
+    if source.is_file() {
+        return Ok(Built { source, copy: None });
+    }
+    let manifest = read_manifest(&source, limits)?.manifest;
+    let server = compile(&source, &manifest, profile).await?;
+    let copy = TempDir::with_prefix("modhost-build-").cannot("make a folder in", &std::env::temp_dir())?;
+    let folder = Dir::open_ambient_dir(&copy, ambient_authority()).cannot("open", copy.path())?;
+    let left_out: Vec<_> = left_out.into_iter().chain([copy.path()]).collect();
+    Folder::open(&source, Purpose::Distribute, &left_out, limits)?.digest(Some(&folder))?;
+    server.iter().try_for_each(|(path, binary)| place(&folder, path, binary).cannot("pack", binary))?;
+    manifest::inspect(&folder, &source, limits, true)?;
+    Ok(Built { source, copy: Some(copy) })
+}
+
+/// Returns a file that is to go at `server`.
+async fn compile<'a>(
+    source: &Path,
+    manifest: &'a Manifest,
+    profile: Profile,
+) -> Result<Option<(&'a PackagePath, PathBuf)>> {
     match (manifest.build.as_deref(), &manifest.program) {
-        (Some([program, arguments @ ..]), _) => {
+        (_, Some(Program::Server(server))) if profile == Profile::Without => {
+            Ok(Some((server, "/dev/null".into())))
+        }
+        (Some([program, arguments @ ..]), _) if profile != Profile::Without => {
             let path = if program.contains('/') { source.join(program) } else { program.into() };
-            run(Command::new(path).args(arguments).current_dir(&source).stdout(io::stderr()))?;
-            Ok(Built::InPlace(source))
+            run(Command::new(path).args(arguments).current_dir(source).stdout(io::stderr()))
+                .await
+                .map(|_| None)
         }
         (_, Some(Program::Server(server))) if source.join("Cargo.toml").is_file() => {
-            let binary = cargo_build(&source, server, profile)?;
-            assemble(&source, server, &binary, root, limits).map(Built::Assembled)
+            Ok(Some((server, cargo_build(source, server, profile).await?)))
         }
-        _ => Ok(Built::InPlace(source)),
+        _ => Ok(None),
     }
 }
 
-fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let program = command.get_program().display().to_string();
-    let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().map_err(|error| {
+async fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let program = command.as_std().get_program().display().to_string();
+    let running = async { command.stdin(Stdio::null()).kill_on_drop(true).spawn()?.wait_with_output().await };
+    let output = running.await.map_err(|error| {
         failed(&format!("cannot run `{program}`: {error}"))
             .fix("install it, or correct `build` in the manifest")
     })?;
@@ -71,7 +127,7 @@ fn run(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn cargo_build(source: &Path, server: &PackagePath, profile: Profile) -> Result<PathBuf> {
+async fn cargo_build(source: &Path, server: &PackagePath, profile: Profile) -> Result<PathBuf> {
     #[derive(Deserialize)]
     struct Artifact {
         executable: PathBuf,
@@ -82,7 +138,7 @@ fn cargo_build(source: &Path, server: &PackagePath, profile: Profile) -> Result<
         .args(["build", "--message-format=json-render-diagnostics"])
         .current_dir(source)
         .stdout(Stdio::piped());
-    let messages = run(cargo.args((profile == Profile::Release).then_some("--release")))?;
+    let messages = run(cargo.args((profile == Profile::Release).then_some("--release"))).await?;
     let artifacts =
         messages.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
     let binaries: Vec<_> = artifacts.map(|Artifact { executable }| executable).collect();
@@ -93,26 +149,12 @@ fn cargo_build(source: &Path, server: &PackagePath, profile: Profile) -> Result<
     })
 }
 
-fn assemble(
-    source: &Path,
-    server: &PackagePath,
-    binary: &Path,
-    root: Option<&Root>,
-    limits: &Limits,
-) -> Result<TempDir> {
-    let assembled =
-        TempDir::with_prefix("modhost-build-").cannot("make a folder in", &std::env::temp_dir())?;
-    let copy = Dir::open_ambient_dir(&assembled, ambient_authority()).cannot("open", assembled.path())?;
-    folder::Folder::open(source, root, limits)?.digest(Some(&copy))?;
-    let place = || {
-        server.as_ref().parent().into_iter().try_for_each(|parent| copy.create_dir_all(parent))?;
-        files::unless_missing(copy.remove_file(server))?;
-        let (mut from, mut to) = (fs::File::open(binary)?, copy.create(server)?.into_std());
-        io::copy(&mut from, &mut to)?;
-        to.set_permissions(from.metadata()?.permissions())
-    };
-    place().cannot("pack", binary)?;
-    Ok(assembled)
+fn place(package: &Dir, server: &PackagePath, binary: &Path) -> io::Result<()> {
+    server.as_ref().parent().into_iter().try_for_each(|parent| package.create_dir_all(parent))?;
+    files::unless_missing(package.remove_file(server))?;
+    let mut placed = package.create(server)?.into_std();
+    io::copy(&mut fs::File::open(binary)?, &mut placed)?;
+    placed.set_permissions(fs::Permissions::from_mode(0o555))
 }
 
 fn failed(why: &str) -> Error {

@@ -12,20 +12,20 @@ use cap_std::{
 };
 use sha2::{Digest, Sha256};
 
+use super::exclusions::{Exclusions, Purpose};
 use crate::{
     config::Limits,
     error::{Code, Error, IoContext, Result},
-    root::Root,
 };
 
 pub(super) struct Folder {
-    dir: Dir,
+    pub dir: Dir,
     shown: PathBuf,
     /// Parents come before their children, and siblings in the order of their names.
-    entries: Vec<(PathBuf, Kind)>,
+    pub entries: Vec<(PathBuf, Kind)>,
 }
 
-enum Kind {
+pub(super) enum Kind {
     Folder,
     File { length: u64, executable: bool },
     Link(PathBuf),
@@ -45,23 +45,25 @@ pub(super) fn open_source(source: &Path) -> Result<Dir> {
 }
 
 impl Folder {
-    /// Lists the package, without version control, Cargo's build folder, and a host's root that lies in it.
-    pub fn open(source: &Path, root: Option<&Root>, limits: &Limits) -> Result<Self> {
+    /// Lists the package. `foreign` are paths that are no part of it even if they lie in it, such as a host's root.
+    pub fn open(source: &Path, purpose: Purpose, foreign: &[&Path], limits: &Limits) -> Result<Self> {
         let mut folder = Self { dir: open_source(source)?, shown: source.into(), entries: Vec::new() };
         let real = source.canonicalize().cannot("resolve", source)?;
-        let mut left_out = vec![PathBuf::from(".git")];
-        left_out.extend(folder.dir.is_file("Cargo.toml").then(|| "target".into()));
-        left_out.extend(root.and_then(|root| root.path().strip_prefix(&real).ok()).map(Into::into));
-        if left_out.contains(&PathBuf::new()) {
+        let within = |path: &&Path| Some(path.canonicalize().ok()?.strip_prefix(&real).ok()?.to_path_buf());
+        let foreign: Vec<_> = foreign.iter().filter_map(within).collect();
+        if foreign.contains(&PathBuf::new()) {
             return Err(folder.refuse(
                 "".as_ref(),
                 "is the host's root",
                 "keep the mod in a folder of its own",
             ));
         }
+        let left_out = Exclusions::of(&folder.dir, source, purpose, foreign, limits)?;
         let (mut pending, mut bytes) = (vec![PathBuf::new()], 0_u64);
         while let Some(parent) = pending.pop() {
-            for path in folder.children(&parent)?.into_iter().filter(|path| !left_out.contains(path)) {
+            let mut children = folder.children(&parent)?;
+            children.retain(|path| !left_out.leaves_out(&folder.dir, path));
+            for path in children {
                 let kind = folder.kind_of(&path, &left_out)?;
                 match kind {
                     Kind::Folder => pending.push(path.clone()),
@@ -69,7 +71,7 @@ impl Folder {
                     Kind::Link(_) => {}
                 }
                 folder.entries.push((path, kind));
-                folder.check_size(bytes, limits)?;
+                check_size(source, bytes, folder.entries.len(), limits)?;
             }
         }
         Ok(folder)
@@ -132,15 +134,13 @@ impl Folder {
         Ok(paths)
     }
 
-    fn kind_of(&self, path: &Path, left_out: &[PathBuf]) -> Result<Kind> {
+    fn kind_of(&self, path: &Path, left_out: &Exclusions) -> Result<Kind> {
         let mut metadata = self.dir.symlink_metadata(path).map_err(|error| self.unreadable(path, &error))?;
         if metadata.is_symlink() {
             let target = self.dir.read_link_contents(path).map_err(|error| self.unreadable(path, &error))?;
             match self.dir.canonicalize(path) {
                 // Such as `bin/mod` to `../target/release/mod`: the file takes the link's place.
-                Ok(real)
-                    if left_out.iter().any(|folder| real.starts_with(folder)) && self.dir.is_file(&real) =>
-                {
+                Ok(real) if self.dir.is_file(&real) && left_out.leaves_out(&self.dir, &real) => {
                     metadata = self.dir.metadata(&real).map_err(|error| self.unreadable(path, &error))?;
                 }
                 Ok(_) => return Ok(Kind::Link(target)),
@@ -165,18 +165,6 @@ impl Folder {
         }
     }
 
-    fn check_size(&self, bytes: u64, limits: &Limits) -> Result<()> {
-        let passed = if bytes > limits.package_bytes {
-            format!("{} bytes (limits.package_bytes)", limits.package_bytes)
-        } else if self.entries.len() > limits.package_entries {
-            format!("{} entries (limits.package_entries)", limits.package_entries)
-        } else {
-            return Ok(());
-        };
-        let message = format!("{} holds more than the limit of {passed}", self.shown.display());
-        Err(Code::TooLarge.because(message).fix("leave out what the mod does not need to run"))
-    }
-
     fn unreadable(&self, path: &Path, error: &io::Error) -> Error {
         self.refuse(path, &format!("cannot be read: {error}"), "let the host's user read it")
     }
@@ -184,6 +172,18 @@ impl Folder {
     fn refuse(&self, path: &Path, why: &str, fix: &str) -> Error {
         Code::InvalidPackage.because(format!("{} {why}", self.shown.join(path).display())).fix(fix)
     }
+}
+
+pub(super) fn check_size(package: &Path, bytes: u64, entries: usize, limits: &Limits) -> Result<()> {
+    let passed = if bytes > limits.package_bytes {
+        format!("{} bytes (limits.package_bytes)", limits.package_bytes)
+    } else if entries > limits.package_entries {
+        format!("{} entries (limits.package_entries)", limits.package_entries)
+    } else {
+        return Ok(());
+    };
+    let message = format!("{} holds more than the limit of {passed}", package.display());
+    Err(Code::TooLarge.because(message).fix("name what the mod does not need to run in a .modignore"))
 }
 
 /// For a link that leads nowhere, and so can be judged only by its text.

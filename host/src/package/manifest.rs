@@ -58,7 +58,7 @@ pub(super) fn check_file(package: &Dir, path: &PackagePath) -> Result<(), String
     }
 }
 
-fn read(package: &Dir, name: &str, max_bytes: usize) -> Result<Vec<u8>, String> {
+pub(super) fn read(package: &Dir, name: &str, max_bytes: usize) -> Result<Vec<u8>, String> {
     // Opening a pipe would wait for ever.
     check_file(package, &name.parse().map_err(|_| "has no valid name")?)?;
     let mut bytes = Vec::new();

@@ -1,6 +1,8 @@
 //! Turns a source into a [`Release`]: an immutable copy of its files, named by their digest, with one manifest.
 
+mod archive;
 pub mod build;
+mod exclusions;
 mod folder;
 mod manifest;
 
@@ -18,10 +20,10 @@ use modhost_protocol::{
     manifest::{Manifest, Trusting},
 };
 
-use self::folder::Folder;
+use self::{exclusions::Purpose, folder::Folder};
 use crate::{
     config::Limits,
-    error::{Code, IoContext, Result},
+    error::{Code, Error, IoContext, Result},
     files, random,
     root::Root,
     schema::Schema,
@@ -39,8 +41,11 @@ pub struct Release {
 pub struct Staged {
     pub inspected: Inspected,
     pub digest: String,
-    folder: PathBuf,
+    folder: Temporary,
 }
+
+/// A folder in `staging/`, which goes when this is dropped.
+struct Temporary(PathBuf);
 
 impl Release {
     pub fn load(root: &Root, id: &ModId, record: &ReleaseRecord) -> Result<Self> {
@@ -83,21 +88,34 @@ impl Release {
 
 /// The digest that [`stage`] would give, without the copy.
 pub fn digest_of(source: &Path, root: &Root, limits: &Limits) -> Result<String> {
-    Folder::open(source, Some(root), limits)?.digest(None)
+    Folder::open(source, Purpose::Install, &[root.path()], limits)?.digest(None)
 }
 
-/// Copies a folder and checks the copy, so that what was checked is what runs. It blocks.
+/// Copies a folder or a ZIP file and checks the copy, so that what was checked is what runs. It blocks.
 pub fn stage(source: &Path, root: &Root, limits: &Limits) -> Result<Staged> {
-    // Before the copy too, so that naming the wrong folder costs nothing.
     let source = &package_folder(source)?;
-    let inspected = manifest::inspect(&folder::open_source(source)?, source, limits, true)?;
-    let mut staged =
-        Staged { inspected, digest: String::new(), folder: root.staging().join(random::hex::<8>()) };
-    files::create_private_dir(&staged.folder).cannot("make", &staged.folder)?;
-    let copy = Dir::open_ambient_dir(&staged.folder, ambient_authority()).cannot("open", &staged.folder)?;
-    staged.digest = Folder::open(source, Some(root), limits)?.digest(Some(&copy))?;
-    staged.inspected = manifest::inspect(&copy, source, limits, true)?;
+    if !source.is_file() {
+        return stage_folder(source, root, limits);
+    }
+    let (unpacked, folder) = Temporary::new(root)?;
+    let package = unpacked.0.join(archive::unpack(source, &folder, limits)?);
+    let package: PathBuf = package.components().collect();
+    let as_named = |message: &str| message.replace(&*package.to_string_lossy(), &source.to_string_lossy());
+    let mut staged = stage_folder(&package, root, limits).map_err(|error| Error {
+        message: as_named(&error.message),
+        hint: error.hint.as_deref().map(as_named),
+        ..error
+    })?;
+    staged.inspected.warnings.iter_mut().for_each(|warning| *warning = as_named(warning));
     Ok(staged)
+}
+
+fn stage_folder(source: &Path, root: &Root, limits: &Limits) -> Result<Staged> {
+    // Before the copy too, so that naming the wrong folder costs nothing.
+    manifest::inspect(&folder::open_source(source)?, source, limits, true)?;
+    let (folder, copy) = Temporary::new(root)?;
+    let digest = Folder::open(source, Purpose::Install, &[root.path()], limits)?.digest(Some(&copy))?;
+    Ok(Staged { inspected: manifest::inspect(&copy, source, limits, true)?, digest, folder })
 }
 
 /// A manifest stands for the folder that it is in.
@@ -117,18 +135,27 @@ impl Staged {
         }
         let publish = || {
             files::create_private_dir(&releases)?;
-            files::sync_tree(&self.folder)?;
+            files::sync_tree(&self.folder.0)?;
             // Installing again mends a release whose files were damaged.
             files::remove_tree(&target)?;
-            fs::rename(&self.folder, &target)?;
+            fs::rename(&self.folder.0, &target)?;
             files::sync_parent(&target).and_then(|()| files::sync_parent(&releases))
         };
         publish().cannot("write", &target)
     }
 }
 
-impl Drop for Staged {
+impl Temporary {
+    fn new(root: &Root) -> Result<(Self, Dir)> {
+        let folder = Self(root.staging().join(random::hex::<8>()));
+        files::create_private_dir(&folder.0).cannot("make", &folder.0)?;
+        let opened = Dir::open_ambient_dir(&folder.0, ambient_authority()).cannot("open", &folder.0)?;
+        Ok((folder, opened))
+    }
+}
+
+impl Drop for Temporary {
     fn drop(&mut self) {
-        _ = files::remove_tree(&self.folder);
+        _ = files::remove_tree(&self.0);
     }
 }

@@ -65,11 +65,6 @@ impl Child {
         }
     }
 
-    /// Whether the tree was gone within `patience`.
-    pub async fn ends_within(&mut self, patience: Duration) -> bool {
-        tokio::time::timeout(patience, self.ended()).await.is_ok()
-    }
-
     pub async fn expect_exit(&mut self) {
         self.order(Order::ExpectExit).await;
     }

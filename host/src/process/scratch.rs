@@ -45,11 +45,13 @@ impl Scratch {
         Ok(scratch)
     }
 
-    /// The one connection. The socket's file goes with it.
-    pub async fn accept(&mut self) -> io::Result<Stream> {
-        let stream = self.listener.as_ref().ok_or(io::ErrorKind::NotConnected)?.accept().await?;
+    pub async fn accept(&self) -> io::Result<Stream> {
+        self.listener.as_ref().ok_or(io::ErrorKind::NotConnected)?.accept().await
+    }
+
+    /// The socket's file goes too.
+    pub fn stop_listening(&mut self) {
         self.listener = None;
-        Ok(stream)
     }
 }
 

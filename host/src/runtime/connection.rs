@@ -48,8 +48,14 @@ impl Handler for Connection {
             method::HELLO => responder.refuse(fault(code::INVALID_REQUEST, "`hello` is said once")),
             method::REPLACE_REGISTRATIONS => {
                 let registering = self.registrar.replace(params.into());
-                async { responder.answer(registering.await.map_err(|why| fault(code::INVALID_PARAMS, why))) }
-                    .boxed()
+                async {
+                    responder.answer(
+                        registering
+                            .await
+                            .map_err(|problems| fault(code::INVALID_PARAMS, problems.join("\n"))),
+                    )
+                }
+                .boxed()
             }
             _ => self.services.request(method, params, responder),
         }

@@ -46,9 +46,9 @@ struct Watched {
 }
 
 impl MemoryWatch {
-    /// Resolves, with the bytes in use, once the tree below `warden` holds more than `limit`.
-    pub async fn excess(&self, warden: u32, limit: Option<u64>) -> u64 {
-        let Some(limit) = limit else { return pending().await };
+    /// Resolves, with the bytes in use, once the tree below a warden holds more than its limit.
+    pub async fn excess(&self, watch: Option<(u32, u64)>) -> u64 {
+        let Some((warden, limit)) = watch else { return pending().await };
         let (tell, told) = oneshot::channel();
         {
             let mut watched = self.0.lock();

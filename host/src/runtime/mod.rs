@@ -6,6 +6,7 @@ mod health;
 mod offer;
 mod registrar;
 mod running;
+mod tree;
 
 use std::{
     ffi::OsString,
@@ -23,11 +24,13 @@ use modhost_protocol::{
 };
 pub use offer::Offer;
 pub use running::{Cause, Crash, Running, Stop};
+pub use tree::Attachment;
 use zeroize::Zeroizing;
 
 use self::health::MemoryWatch;
 use crate::{
-    config::{Limits, Sandbox},
+    config::{Config, Limits, Sandbox},
+    error::{IoContext, Result},
     package::Release,
     process::{Spawner, logs::InstanceLog},
     root::Root,
@@ -38,7 +41,9 @@ pub struct Runtime {
     pub spawner: Spawner,
     root: Root,
     limits: Limits,
-    base_url: String,
+    /// Where callers reach the host, without a final slash.
+    pub public_url: String,
+    attachment: Option<Arc<Attachment>>,
     memory: MemoryWatch,
 }
 
@@ -48,6 +53,8 @@ pub struct Blueprint {
     /// With the operator's overrides.
     pub policy: Policy,
     pub sandbox: Sandbox,
+    /// Its author starts it by hand, and may hold it at a breakpoint for as long as they like.
+    pub is_attached: bool,
     /// Settings and secrets that the manifest hands over as variables.
     pub variables: Vec<(OsString, Zeroizing<String>)>,
 }
@@ -64,8 +71,21 @@ pub struct Instance {
 }
 
 impl Runtime {
-    pub fn new(spawner: Spawner, root: Root, limits: Limits, base_url: String) -> Self {
-        Self { spawner, root, limits, base_url, memory: MemoryWatch::default() }
+    pub fn new(spawner: Spawner, root: Root, config: &Config, public_url: String) -> Result<Self> {
+        let attachment = config.attached.as_ref().map(|_| Attachment::open(&root).map(Arc::new)).transpose();
+        let attachment = attachment.cannot("make a socket in", &root.run())?;
+        Ok(Self {
+            spawner,
+            root,
+            limits: config.limits,
+            public_url,
+            attachment,
+            memory: MemoryWatch::default(),
+        })
+    }
+
+    pub fn attachment(&self) -> Option<&Attachment> {
+        self.attachment.as_deref()
     }
 }
 

@@ -9,7 +9,8 @@ use modhost_protocol::{
     text::excerpt,
 };
 
-use crate::{config::Limits, package::Release, schema::Schema};
+use super::Blueprint;
+use crate::{config::Limits, schema::Schema};
 
 /// The optional parts of the protocol that this host has.
 pub const FEATURES: [&str; 1] = [modhost_protocol::STREAMS];
@@ -24,8 +25,13 @@ pub struct Offer {
 
 impl Offer {
     /// Takes what an instance sent, or says all that is wrong with it. It blocks.
-    pub fn check(json: &[u8], release: &Release, policy: &Policy, limits: &Limits) -> Result<Self, String> {
-        let registrations = parse(json).map_err(|why| format!("its registrations are malformed: {why}"))?;
+    pub fn check(json: &[u8], blueprint: &Blueprint, limits: &Limits) -> Result<Self, Vec<String>> {
+        let Blueprint { release, policy, .. } = blueprint;
+        let mut registrations = parse(json).map_err(|why| vec![why])?;
+        if blueprint.is_attached {
+            registrations.routes.iter_mut().for_each(|route| route.timeout_ms = None);
+            registrations.tools.iter_mut().for_each(|tool| tool.timeout_ms = None);
+        }
         let mut problems = Vec::new();
         let routes = registrations.check(&allowance(policy, limits)).map_err(|found| problems = found);
         let offer = Self::new(registrations, routes.unwrap_or_default());
@@ -46,11 +52,7 @@ impl Offer {
                 ));
             }
         }
-        if problems.is_empty() {
-            Ok(offer)
-        } else {
-            Err(format!("its registrations are invalid:\n  {}", problems.join("\n  ")))
-        }
+        if problems.is_empty() { Ok(offer) } else { Err(problems) }
     }
 
     /// Takes what was checked and stored earlier, unless the policy no longer allows it. Schemas compile on first use.

@@ -49,20 +49,20 @@ impl Registrar {
         (Arc::new(registrar), activation)
     }
 
-    pub async fn activate(self: Arc<Self>, json: Vec<u8>) -> Result<(), String> {
+    pub async fn activate(self: Arc<Self>, json: Vec<u8>) -> Result<(), Vec<String>> {
         self.register(json, Position { follows_activation: true, number: 0 }).await
     }
 
     /// Call it on the connection's reader.
-    pub fn replace(self: &Arc<Self>, json: Vec<u8>) -> impl Future<Output = Result<(), String>> + use<> {
+    pub fn replace(self: &Arc<Self>, json: Vec<u8>) -> impl Future<Output = Result<(), Vec<String>>> + use<> {
         let (follows_activation, number) =
             (self.activation.strong_count() == 0, self.replacements.fetch_add(1, Relaxed));
         Arc::clone(self).register(json, Position { follows_activation, number })
     }
 
-    async fn register(self: Arc<Self>, json: Vec<u8>, position: Position) -> Result<(), String> {
+    async fn register(self: Arc<Self>, json: Vec<u8>, position: Position) -> Result<(), Vec<String>> {
         let check = move || {
-            let offer = Offer::check(&json, &self.blueprint.release, &self.blueprint.policy, &self.limits)?;
+            let offer = Offer::check(&json, &self.blueprint, &self.limits)?;
             let mut in_force = self.in_force.lock();
             if position > *in_force {
                 *in_force = position;
@@ -70,7 +70,7 @@ impl Registrar {
             }
             Ok(())
         };
-        tokio::task::spawn_blocking(check).await.map_err(|error| error.to_string())?
+        tokio::task::spawn_blocking(check).await.map_err(|error| vec![error.to_string()])?
     }
 }
 

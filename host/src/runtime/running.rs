@@ -24,10 +24,11 @@ use super::{
     connection::{Connection, Greeting, Handshake},
     environment, health,
     registrar::Registrar,
+    tree::Tree,
 };
 use crate::{
     process::{
-        Child, Ended, Exit, Scratch,
+        Ended, Exit,
         logs::{InstanceLog, ModLog},
         program,
     },
@@ -44,8 +45,7 @@ pub struct Running {
     pub instance: Arc<Instance>,
     runtime: Arc<Runtime>,
     blueprint: Arc<Blueprint>,
-    child: Child,
-    scratch: Scratch,
+    tree: Tree,
     token: String,
     activation_deadline: Instant,
     link: Link,
@@ -58,6 +58,7 @@ pub enum Cause {
     Left,
     /// It still answers, so its calls may finish.
     Outgrew(String),
+    Misregistered(Vec<String>),
     Broke(String),
 }
 
@@ -105,38 +106,63 @@ impl Runtime {
         blueprint: Arc<Blueprint>,
         log: Arc<ModLog>,
     ) -> Result<Running, Crash> {
-        let not_started = |reason| Crash { reason, ..Crash::default() };
-        let token = random::hex::<24>();
-        let prepare = {
-            let (blueprint, root, token) = (Arc::clone(&blueprint), self.root.clone(), token.clone());
-            tokio::task::spawn_blocking(move || environment::prepare(&blueprint, &root, &token))
-        };
-        let (launch, scratch) =
-            prepare.await.unwrap_or_else(|error| Err(error.to_string())).map_err(not_started)?;
         let log = InstanceLog::new(log);
-        let child = self.spawner.spawn(&launch, &log).await;
-        let child = child.map_err(|error| not_started(program::explain(&launch.program, &error)))?;
-        _ = log.pid.set(child.pid);
+        let (tree, token) = match self.attachment.clone().filter(|_| blueprint.is_attached) {
+            Some(attachment) => (Tree::Attached(Arc::clone(&attachment)), attachment.token.clone()),
+            None => {
+                self.launch(&blueprint, &log).await.map_err(|reason| Crash { reason, ..Crash::default() })?
+            }
+        };
         Ok(Running {
             instance: Instance::new(log, &self.limits),
             runtime: Arc::clone(self),
             activation_deadline: Instant::now() + blueprint.policy.timeouts.activate,
             blueprint,
-            child,
-            scratch,
+            tree,
             token,
             link: Link::default(),
         })
     }
+
+    /// Returns the tree and its token.
+    async fn launch(
+        &self,
+        blueprint: &Arc<Blueprint>,
+        log: &Arc<InstanceLog>,
+    ) -> Result<(Tree, String), String> {
+        let token = random::hex::<24>();
+        let prepare = {
+            let (blueprint, root, token) = (Arc::clone(blueprint), self.root.clone(), token.clone());
+            tokio::task::spawn_blocking(move || environment::prepare(&blueprint, &root, &token))
+        };
+        let (launch, scratch) = prepare.await.map_err(|error| error.to_string())??;
+        let child = self
+            .spawner
+            .spawn(&launch, log)
+            .await
+            .map_err(|error| program::explain(&launch.program, &error))?;
+        _ = log.pid.set(child.pid);
+        Ok((Tree::Owned(Box::new(child), scratch), token))
+    }
+}
+
+impl Crash {
+    /// The reason, and the mod's last words.
+    pub fn account(&self) -> String {
+        match self.last_lines.as_slice() {
+            [] => self.reason.clone(),
+            lines => format!("{}\nits last output:\n  {}", self.reason, lines.join("\n  ")),
+        }
+    }
 }
 
 impl Running {
-    pub fn pid(&self) -> u32 {
-        self.child.pid
+    pub fn pid(&self) -> Option<u32> {
+        Some(self.tree.child()?.pid)
     }
 
-    pub fn warden(&self) -> u32 {
-        self.child.warden
+    pub fn warden(&self) -> Option<u32> {
+        Some(self.tree.child()?.warden)
     }
 
     /// Takes the connection and its `hello`, then activates the instance.
@@ -151,12 +177,11 @@ impl Running {
             |step: &str| Cause::Broke(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
         let (registrar, activation) = Registrar::new(&self.instance, &self.blueprint, self.runtime.limits);
         let (connection, greeted) = self.connection(Arc::clone(&registrar), services);
-        let stream = tokio::select! {
-            accepted = timeout_at(deadline, self.scratch.accept()) => accepted
-                .map_err(|_| late("connect to MOD_SOCKET and say `hello`"))?
-                .map_err(|error| Cause::Broke(format!("its connection could not be accepted: {error}")))?,
-            () = self.child.ended() => return Err(Cause::Left),
-        };
+        let stream = timeout_at(deadline, self.tree.accept())
+            .await
+            .map_err(|_| late("connect to MOD_SOCKET and say `hello`"))?
+            .ok_or(Cause::Left)?
+            .map_err(|error| Cause::Broke(format!("its connection could not be accepted: {error}")))?;
         let peer = self.instance.peer.clone();
         let driving = tokio::spawn(async move { peer.run(&stream, &stream, &connection).await });
         self.link = Link(Some(AbortOnDropHandle::new(driving)));
@@ -173,7 +198,9 @@ impl Running {
             )
             .await;
             match answer.map_err(|_| late("answer `activate`"))? {
-                Ok(registrations) => registrar.activate(registrations.into()).await.map_err(Cause::Broke),
+                Ok(registrations) => {
+                    registrar.activate(registrations.into()).await.map_err(Cause::Misregistered)
+                }
                 Err(CallError::NotSent | CallError::Unread | CallError::Lost) => pending().await,
                 Err(error) => Err(Cause::Broke(format!("its activation failed: {error}"))),
             }
@@ -182,7 +209,7 @@ impl Running {
             biased;
             outcome = steps => outcome?,
             cause = self.link.closed(&self.instance.log.of_mod) => return Err(cause),
-            () = self.child.ended() => return Err(Cause::Left),
+            () = self.tree.ended() => return Err(Cause::Left),
         }
         self.instance.is_active.store(true, Relaxed);
         Ok(())
@@ -191,15 +218,15 @@ impl Running {
     /// Resolves when the instance can serve no longer. Safe to cancel.
     pub async fn failure(&mut self) -> Cause {
         let policy = &self.blueprint.policy;
-        let (ping, limit_mb, warden) = (policy.timeouts.ping, policy.memory_mb, self.child.warden);
+        let (ping, limit_mb, warden) = (policy.timeouts.ping, policy.memory_mb, self.warden());
         tokio::select! {
             biased;
             cause = self.link.closed(&self.instance.log.of_mod) => cause,
-            () = self.child.ended() => Cause::Left,
+            () = self.tree.ended() => Cause::Left,
             () = health::silence(&self.instance.peer, ping) => {
                 Cause::Broke(format!("it was silent for {} ms after a ping (timeouts.pingMs)", ping.as_millis()))
             }
-            bytes = self.runtime.memory.excess(warden, limit_mb.map(|mb| mb * MIB)) => Cause::Outgrew(format!(
+            bytes = self.runtime.memory.excess(warden.zip(limit_mb.map(|mb| mb * MIB))) => Cause::Outgrew(format!(
                 "it used {} MiB of memory, past its limit of {} (memoryMb)",
                 bytes.div_ceil(MIB),
                 limit_mb.unwrap_or_default(),
@@ -209,13 +236,16 @@ impl Running {
 
     /// Ends the tree of an instance that has failed.
     pub async fn kill(mut self, cause: Cause) -> Crash {
-        let exited = matches!(cause, Cause::Left) && self.child.ends_within(EXIT_AFTER_HANGUP).await;
+        let exited = matches!(cause, Cause::Left) && self.tree.ends_within(EXIT_AFTER_HANGUP).await;
         let (log, was_active) = (Arc::clone(&self.instance.log), !self.instance.is_activating());
         let Ended { exit, .. } = self.finish().await;
         let reason = match cause {
             Cause::Left if exited && was_active => format!("it {exit}"),
             Cause::Left if exited => format!("it {exit} before it had activated"),
             Cause::Left => "it closed its socket".into(),
+            Cause::Misregistered(problems) => {
+                log.of_mod.clean(format!("its registrations are invalid:\n  {}", problems.join("\n  ")))
+            }
             Cause::Outgrew(reason) | Cause::Broke(reason) => log.of_mod.clean(reason),
         };
         let is_success = exited && was_active && exit.code == Some(0);
@@ -226,17 +256,17 @@ impl Running {
     pub async fn stop(mut self) -> Stop {
         let limit = self.blueprint.policy.timeouts.stop;
         let (term_at, kill_at) = (Instant::now() + limit * 3 / 4, Instant::now() + limit);
-        self.child.expect_exit().await;
+        self.tree.expect_exit().await;
         let mut problems = Vec::from_iter(self.deactivate(term_at).await.err());
-        if timeout_at(term_at, self.child.ended()).await.is_err() {
-            self.child.terminate().await;
+        if !self.tree.ends_within(term_at - Instant::now()).await {
+            self.tree.terminate().await;
             let signal =
-                if timeout_at(kill_at, self.child.ended()).await.is_ok() { "SIGTERM" } else { "SIGKILL" };
+                if self.tree.ends_within(kill_at - Instant::now()).await { "SIGTERM" } else { "SIGKILL" };
             problems
                 .push(format!("it did not exit by itself, and was ended with {signal} (timeouts.stopMs)"));
         }
         let Ended { exit, leftovers } = self.finish().await;
-        if problems.is_empty() && exit.code != Some(0) {
+        if problems.is_empty() && exit.code != Some(0) && exit != Exit::default() {
             problems.push(format!("it {exit}"));
         }
         problems.extend(
@@ -245,10 +275,18 @@ impl Running {
         Stop { exit, problems }
     }
 
+    /// Closes the socket, as a host that dies does. True if the mod then exits by itself within `stopMs`.
+    pub async fn hang_up(mut self) -> bool {
+        self.link = Link::default();
+        let exits = self.tree.ends_within(self.blueprint.policy.timeouts.stop).await;
+        self.finish().await;
+        exits
+    }
+
     /// Ends an instance that is no longer wanted before it has activated.
     pub async fn abandon(mut self) {
-        self.child.terminate().await;
-        self.child.ends_within(self.blueprint.policy.timeouts.stop).await;
+        self.tree.terminate().await;
+        self.tree.ends_within(self.blueprint.policy.timeouts.stop).await;
         self.finish().await;
     }
 
@@ -274,7 +312,7 @@ impl Running {
     }
 
     async fn finish(self) -> Ended {
-        let ended = self.child.finish().await;
+        let ended = self.tree.finish().await;
         // Answers that it sent before it ended are still read.
         if let Some(task) = self.link.0 {
             _ = timeout(CLOSE_AFTER_EXIT, task).await;
@@ -293,7 +331,7 @@ impl Running {
             id: manifest.id.to_string(),
             version: manifest.version.clone(),
             data_dir: runtime.root.data(&manifest.id).to_string_lossy().into(),
-            base_url: format!("{}/api/mods/{}", runtime.base_url, manifest.id),
+            base_url: format!("{}/api/mods/{}", runtime.public_url, manifest.id),
             features: Vec::new(),
             max_message_bytes: Some(runtime.limits.message_bytes),
         };

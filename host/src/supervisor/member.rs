@@ -31,8 +31,9 @@ pub(super) struct Member {
 
 #[derive(Clone)]
 pub(super) struct Process {
-    pub pid: u32,
-    pub warden: u32,
+    /// Absent for a mod that was started by hand.
+    pub pid: Option<u32>,
+    pub warden: Option<u32>,
     pub instance: Arc<Instance>,
 }
 
@@ -84,6 +85,10 @@ impl Member {
         self.dismissed.get_or_insert_with(Instant::now);
         self.seat.iter().for_each(|seat| seat.retire());
         self.order.send_modify(|standing| *standing = order.max(*standing));
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref()?.pid
     }
 
     pub fn ready_seat(&self) -> Option<&Arc<Seat>> {

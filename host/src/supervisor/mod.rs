@@ -49,7 +49,7 @@ pub struct Base {
 pub struct Supervisor {
     pub dispatcher: Dispatcher,
     base: Base,
-    runtime: Arc<Runtime>,
+    pub runtime: Arc<Runtime>,
     notices: Notices,
     handles: Mutex<HashMap<ModId, Arc<Handle>>>,
     closing: CancellationToken,

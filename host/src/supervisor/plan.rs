@@ -140,7 +140,7 @@ async fn plan(base: &Base, record: &ModRecord, release: &ReleaseRecord) -> Resul
     }))
 }
 
-async fn blueprint(base: &Base, id: &ModId, record: &ReleaseRecord) -> Result<Blueprint, Error> {
+pub async fn blueprint(base: &Base, id: &ModId, record: &ReleaseRecord) -> Result<Blueprint, Error> {
     let release = Arc::new(Release::load(&base.root, id, record)?);
     check_required(base, &release).await?;
     let (values, manifest) = (base.values(&release), &release.manifest);
@@ -157,7 +157,13 @@ async fn blueprint(base: &Base, id: &ModId, record: &ReleaseRecord) -> Result<Bl
         }
     }
     let (policy, sandbox) = (base.config.policy_for(id, &manifest.policy), base.config.sandbox_for(id));
-    Ok(Blueprint { release, policy, sandbox, variables })
+    Ok(Blueprint {
+        release,
+        policy,
+        sandbox,
+        is_attached: base.config.attached.as_ref() == Some(id),
+        variables,
+    })
 }
 
 impl Plan {

@@ -115,8 +115,8 @@ impl ModTask {
         Observed {
             state,
             version: serving.and_then(|serving| serving.plan.blueprint.release.manifest.version.clone()),
-            pids: processes().map(|process| process.pid).collect(),
-            wardens: processes().map(|process| process.warden).collect(),
+            pids: processes().filter_map(|process| process.pid).collect(),
+            wardens: processes().filter_map(|process| process.warden).collect(),
             restarts: self.record.restarts,
             is_held_back: serving.and_then(|serving| serving.pause).is_some_and(|pause| pause != Pause::Idle),
             error,

@@ -136,7 +136,7 @@ impl ModTask {
             reason: crash.reason.clone(),
             code: exit.code,
             signal: exit.signal,
-            pid: member.process.as_ref().map(|process| process.pid),
+            pid: member.pid(),
             version: member.plan.blueprint.release.manifest.version.clone(),
             release: member.plan.key.digest.clone(),
             calls_in_flight: lost_calls,
@@ -153,7 +153,7 @@ impl ModTask {
     /// Ends a trial, or applies the restart policy.
     pub async fn failed(&mut self, plan: &Plan, crash: &Crash, ending: Ending) {
         let (id, label) = (self.id().clone(), plan.blueprint.release.label());
-        let error = Code::StartFailed.because(format!("`{id}` {label} failed to start: {}", account(crash)));
+        let error = Code::StartFailed.because(format!("`{id}` {label} failed to start: {}", crash.account()));
         if self.is_on_trial(plan) {
             return self.reject(plan, error).await;
         }
@@ -164,7 +164,7 @@ impl ModTask {
         let decision;
         (decision, serving.history) =
             policy::decide(&plan.blueprint.policy.restart, history, ending, now.into_std());
-        serving.error = (decision != Decision::Exited).then(|| account(crash));
+        serving.error = (decision != Decision::Exited).then(|| crash.account());
         serving.owed_restarts += 1;
         serving.pause = match decision {
             Decision::Restart { after } if crash.exit.is_none() => {
@@ -252,15 +252,7 @@ impl ModTask {
 
 fn name(member: &Member) -> String {
     let label = member.plan.blueprint.release.label();
-    member.process.as_ref().map_or_else(|| label.into(), |process| format!("{label} (pid {})", process.pid))
-}
-
-/// The reason, and the mod's last words.
-fn account(crash: &Crash) -> String {
-    match crash.last_lines.as_slice() {
-        [] => crash.reason.clone(),
-        lines => format!("{}\nits last output:\n  {}", crash.reason, lines.join("\n  ")),
-    }
+    member.pid().map_or_else(|| label.into(), |pid| format!("{label} (pid {pid})"))
 }
 
 fn last_exit(Exit { code, signal }: Exit, reason: Option<String>) -> LastExit {

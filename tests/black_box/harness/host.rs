@@ -133,7 +133,14 @@ impl Host {
     }
 
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(binary(program));
+        self.command_at(binary(program))
+    }
+
+    /// Any Cargo that it runs shares the workspace's built dependencies, and replaces none of its binaries.
+    pub fn command_at(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+        command.env("CARGO_TARGET_DIR", self.outside("target"));
         binaries::variables_of_this_test().for_each(|name| _ = command.env_remove(name));
         command.env_remove("CLICOLOR_FORCE").envs(&self.env);
         command
@@ -304,6 +311,15 @@ impl Running {
 
     pub fn stderr(&self) -> String {
         self.output[1].lock().unwrap().clone()
+    }
+
+    /// With no deadline, for a command that builds: it may be waiting for another build in the same folder.
+    #[track_caller]
+    pub fn until_it_says(&mut self, text: &str, times: usize) {
+        while (self.stdout() + &self.stderr()).matches(text).count() < times {
+            assert!(!self.has_ended(), "it ended without saying {text:?}: {}", self.stderr());
+            thread::sleep(std::time::Duration::from_millis(20));
+        }
     }
 
     pub fn has_ended(&mut self) -> bool {

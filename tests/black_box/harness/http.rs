@@ -53,6 +53,13 @@ impl Api {
         Ok(reply)
     }
 
+    /// Returns once the headers have come, with the body still to read.
+    pub fn open(&self, path: &str) -> ureq::http::Response<impl std::io::BufRead + use<>> {
+        let request =
+            self.agent.get(format!("{}/api/mods/{path}", self.url)).header("authorization", self.bearer());
+        request.call().unwrap().map(|body| std::io::BufReader::new(body.into_reader()))
+    }
+
     pub fn anonymously(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> Reply {
         self.try_send(method, path, headers, b"").unwrap()
     }

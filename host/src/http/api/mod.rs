@@ -1,6 +1,7 @@
 //! `/api/v1`: the operator's verbs over HTTP. Each handler also describes itself for the OpenAPI document.
 
 mod extract;
+mod mod_document;
 mod mods;
 mod tools;
 mod values;
@@ -56,6 +57,7 @@ fn described_routes() -> OpenApiRouter<App> {
         .routes(routes!(values::set_secret, values::clear_secret))
         .routes(routes!(values::rotate_key))
         .route_layer(middleware::from_fn(run_to_the_end))
+        .routes(routes!(mod_document::mod_document))
         .routes(routes!(tools::list_tools))
         .routes(routes!(tools::call_tool))
         .routes(routes!(watch::logs))

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use schemars::JsonSchema;
 use serde_json::Value;
 
 use super::{
@@ -27,10 +28,14 @@ impl SettingDeclaration {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
 pub struct SecretDeclaration {
+    /// What it is for, and where to get it.
     pub description: Option<String>,
+    /// If true, the mod does not start without a value.
+    #[schemars(default)]
     pub required: bool,
+    /// Also hands the value over as this variable.
     pub env: Option<String>,
 }
 

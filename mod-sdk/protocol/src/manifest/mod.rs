@@ -4,6 +4,7 @@ mod declarations;
 mod diagnostic;
 mod fields;
 mod policy;
+mod schema;
 mod source;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 pub use declarations::{SecretDeclaration, SettingDeclaration, check_key};
 pub use diagnostic::{Diagnostic, Severity};
 pub use policy::{Network, Permissions, Policy, Restart, RestartWhen, Timeouts};
+use schemars::JsonSchema;
 use serde_json::Value;
 
 use self::{
@@ -22,18 +24,40 @@ use crate::{ModId, PackagePath, registrations::Slot};
 /// The names that a manifest may have.
 pub const FILE_NAMES: [&str; 2] = ["mod.json", "burrow.mod.json"];
 
-#[derive(Clone, Debug, PartialEq)]
+/// For editors, catalogues and BURROW's console.
+const ALLOWED_UNREAD: [&str; 6] = ["$schema", "author", "contributions", "homepage", "license", "repository"];
+const SLOTS: [(&str, Slot); 3] =
+    [("control", Slot::Control), ("settings", Slot::Settings), ("archive", Slot::Archive)];
+
+/// What a modhost package says about itself.
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
+#[schemars(title = "mod.json")]
 pub struct Manifest {
+    /// Lowercase letters and digits, in segments joined by hyphens.
     pub id: ModId,
+    /// Its name, for people.
+    #[schemars(pattern(r"\S"))]
     pub name: String,
+    /// SemVer, or `YYYY.MM.DD[.N]`.
     pub version: Option<String>,
+    /// What it does, for people.
     pub description: Option<String>,
-    /// Absent for a mod that has only UI or skills.
+    // Absent for a mod that has only UI or skills.
+    #[schemars(flatten, with = "Program")]
     pub program: Option<Program>,
+    /// A program and its arguments, which `dev`, `check`, `pack` and `install --build` run first.
+    #[schemars(length(min = 1))]
     pub build: Option<Vec<String>>,
+    /// A browser module for each slot that it fills.
+    #[schemars(default, schema_with = "schema::ui")]
     pub ui: BTreeMap<Slot, PackagePath>,
+    /// Its settings, by key.
+    #[schemars(default)]
     pub settings: BTreeMap<String, SettingDeclaration>,
+    /// Its secrets, by key.
+    #[schemars(default)]
     pub secrets: BTreeMap<String, SecretDeclaration>,
+    #[schemars(flatten)]
     pub policy: Policy,
 }
 
@@ -111,8 +135,7 @@ impl Manifest {
         let mut policy =
             Policy { exclusive: program.as_ref().is_some_and(Program::is_burrow), ..Policy::default() };
         policy.read(&mut top);
-        // For editors, catalogues and BURROW's console.
-        top.allow(&["$schema", "author", "contributions", "homepage", "license", "repository"]);
+        top.allow(&ALLOWED_UNREAD);
         if let Some(field) = top.get("system").filter(|field| field.boolean() == Some(true)) {
             field.error(
                 "it asks for BURROW's internals, which modhost does not have",
@@ -182,7 +205,7 @@ fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Progr
 
 fn read_ui(field: &Field<'_>, inspector: &dyn Inspector) -> Option<BTreeMap<Slot, PackagePath>> {
     let mut object = field.object()?;
-    let ui = [("control", Slot::Control), ("settings", Slot::Settings), ("archive", Slot::Archive)]
+    let ui = SLOTS
         .into_iter()
         .filter_map(|(name, slot)| {
             Some((slot, read_file(&object.get(name)?, inspector, "add the file, or correct the path")?))

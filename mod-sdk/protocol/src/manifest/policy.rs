@@ -2,34 +2,53 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use schemars::JsonSchema;
 use serde_json::Value;
 
 use super::{
     Diagnostic,
     fields::{Field, Findings, Object},
+    schema::{Milliseconds, nothing_required},
 };
 
 const MAX_REPLICAS: u64 = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "camelCase", transform = nothing_required)]
 pub struct Policy {
+    /// What it may reach beyond its own folders.
     pub permissions: Permissions,
+    /// What happens after a crash.
     pub restart: Restart,
     pub timeouts: Timeouts,
+    /// How many instances share the calls.
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub replicas: usize,
     /// Two instances must never overlap.
     pub exclusive: bool,
+    /// The format of its data. Raising it makes an upgrade a migration.
     pub data_version: u32,
+    /// Past this many MiB, over its whole process tree, an instance is replaced.
+    #[schemars(range(min = 1))]
     pub memory_mb: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "camelCase", deny_unknown_fields, transform = nothing_required)]
 pub struct Permissions {
+    /// `true`, or the TCP ports that it may connect to.
     pub network: Network,
+    /// Absolute files and folders that it may read.
+    #[schemars(inner(pattern("^/")))]
     pub read: Vec<PathBuf>,
+    /// Absolute files and folders that it may read and write.
+    #[schemars(inner(pattern("^/")))]
     pub write: Vec<PathBuf>,
+    /// The host's services that it may use.
     pub services: Vec<String>,
+    /// It may have routes that need no token.
     pub public_routes: bool,
+    /// It may have tools that every agent can call, and that it guards itself.
     pub ungranted_tools: bool,
 }
 
@@ -42,52 +61,63 @@ pub enum Network {
     Any,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "camelCase", deny_unknown_fields, transform = nothing_required)]
 pub struct Restart {
+    /// Under `on-failure`, exit status 0 is final.
+    #[schemars(rename = "policy")]
     pub when: RestartWhen,
+    /// More crashes than this within the window make it `failed`.
+    #[schemars(extend("default" = Policy::DEFAULT_RESTART.max_restarts))]
     pub max_restarts: u32,
+    /// How long a crash counts.
+    #[schemars(rename = "windowMs", with = "Milliseconds<1>", extend("default" = Policy::DEFAULT_RESTART.window.as_millis()))]
     pub window: Duration,
+    /// The delay after the second crash, which then doubles.
+    #[schemars(rename = "minDelayMs", with = "Milliseconds<0>", extend("default" = Policy::DEFAULT_RESTART.min_delay.as_millis()))]
     pub min_delay: Duration,
+    /// The longest delay.
+    #[schemars(rename = "maxDelayMs", with = "Milliseconds<0>", extend("default" = Policy::DEFAULT_RESTART.max_delay.as_millis()))]
     pub max_delay: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "kebab-case")]
 pub enum RestartWhen {
     Always,
     OnFailure,
     Never,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(deny_unknown_fields, transform = nothing_required)]
 pub struct Timeouts {
+    /// From its spawn until it has answered `activate`.
+    #[schemars(rename = "activateMs", with = "Milliseconds<1>", extend("default" = Policy::DEFAULT_TIMEOUTS.activate.as_millis()))]
     pub activate: Duration,
+    /// For one delivery of a call.
+    #[schemars(rename = "callMs", with = "Milliseconds<1>", extend("default" = Policy::DEFAULT_TIMEOUTS.call.as_millis()))]
     pub call: Duration,
+    /// How long a call waits for an instance.
+    #[schemars(rename = "holdMs", with = "Milliseconds<0>", extend("default" = Policy::DEFAULT_TIMEOUTS.hold.as_millis()))]
     pub hold: Duration,
+    /// How long it may be silent after a ping.
+    #[schemars(rename = "pingMs", with = "Milliseconds<1>", extend("default" = Policy::DEFAULT_TIMEOUTS.ping.as_millis()))]
     pub ping: Duration,
+    /// For its calls to finish at a stop, and again for it to exit.
+    #[schemars(rename = "stopMs", with = "Milliseconds<0>", extend("default" = Policy::DEFAULT_TIMEOUTS.stop.as_millis()))]
     pub stop: Duration,
+    /// It stops after this long without a call, and starts for the next.
+    #[schemars(rename = "idleMs", with = "Milliseconds<1>")]
     pub idle: Option<Duration>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let seconds = Duration::from_secs;
         Self {
             permissions: Permissions::default(),
-            restart: Restart {
-                when: RestartWhen::Always,
-                max_restarts: 10,
-                window: seconds(60),
-                min_delay: Duration::from_millis(50),
-                max_delay: seconds(30),
-            },
-            timeouts: Timeouts {
-                activate: seconds(10),
-                call: seconds(30),
-                hold: seconds(10),
-                ping: seconds(10),
-                stop: seconds(5),
-                idle: None,
-            },
+            restart: Self::DEFAULT_RESTART,
+            timeouts: Self::DEFAULT_TIMEOUTS,
             replicas: 1,
             exclusive: false,
             data_version: 1,
@@ -97,6 +127,22 @@ impl Default for Policy {
 }
 
 impl Policy {
+    const DEFAULT_RESTART: Restart = Restart {
+        when: RestartWhen::Always,
+        max_restarts: 10,
+        window: Duration::from_secs(60),
+        min_delay: Duration::from_millis(50),
+        max_delay: Duration::from_secs(30),
+    };
+    const DEFAULT_TIMEOUTS: Timeouts = Timeouts {
+        activate: Duration::from_secs(10),
+        call: Duration::from_secs(30),
+        hold: Duration::from_secs(10),
+        ping: Duration::from_secs(10),
+        stop: Duration::from_secs(5),
+        idle: None,
+    };
+
     /// Lays an operator's table over this policy, field by field, and returns what is wrong with the table.
     pub fn apply(&mut self, file: &str, overrides: &Value) -> Vec<Diagnostic> {
         let findings = Findings::default();

@@ -1,0 +1,3 @@
+const browser = { document: "readonly", URLSearchParams: "readonly" };
+
+module.exports = [require("@eslint/js").configs.recommended, { languageOptions: { globals: browser } }];

@@ -1,0 +1,68 @@
+//! Writes a new Rust mod, with its own copy of the SDK.
+
+use std::{fs, path::Path};
+
+use modhost_protocol::{ModId, manifest::Manifest};
+use serde_json::json;
+
+use crate::error::{Code, IoContext, Result};
+
+const TEMPLATE: [(&str, &str); 7] = [
+    ("Cargo.toml", include_str!("../../template/Cargo.toml.in")),
+    ("mod.json", include_str!("../../template/mod.json")),
+    ("README.md", include_str!("../../template/README.md")),
+    (".gitignore", include_str!("../../template/gitignore")),
+    (".modignore", include_str!("../../template/modignore")),
+    ("src/main.rs", include_str!("../../template/src/main.rs")),
+    ("ui/control.js", include_str!("../../template/ui/control.js")),
+];
+const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
+const WORKSPACE: &str = include_str!("../../embedded/workspace.toml");
+/// The first build then takes the versions that this release was tested with, and drops the rest.
+const LOCK: &str = include_str!("../../embedded/workspace.lock");
+const VENDOR: &str = "vendor/modhost";
+
+/// The folder's name gives the mod its name and its id. The folder may exist, if none of the files do.
+pub fn create(folder: &Path) -> Result<ModId> {
+    let folder = &folder.canonicalize().or_else(|_| std::path::absolute(folder)).cannot("resolve", folder)?;
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let id = ModId::from_name(&name).ok_or_else(|| {
+        Code::InvalidArguments.because(format!("no id can be made of the name `{name}`")).fix(format!(
+            "use Latin letters or digits, at most {} of them, and not `{}`",
+            ModId::MAX_LENGTH,
+            ModId::RESERVED
+        ))
+    })?;
+    let files = files(&id, &name);
+    if let Some((taken, _)) = files.iter().find(|(path, _)| folder.join(path).symlink_metadata().is_ok()) {
+        let message = format!("{} already exists, so nothing was written", folder.join(taken).display());
+        return Err(Code::Conflict.because(message).fix("choose another name"));
+    }
+    for (path, text) in files {
+        let path = folder.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| fs::write(&path, text))
+            .cannot("write", &path)?;
+    }
+    Ok(id)
+}
+
+fn files(id: &ModId, name: &str) -> Vec<(String, String)> {
+    // The name goes in last and as JSON, so that nothing in it is read as part of the template.
+    let fill =
+        |text: &str| text.replace("MOD_ID", id.as_str()).replace(r#""MOD_NAME""#, &json!(name).to_string());
+    let own = TEMPLATE.iter().map(|(path, text)| (path.to_string(), fill(text)));
+    // The SDK's manifests inherit from these tables.
+    let inherited =
+        WORKSPACE.split_once("[workspace.package]").and_then(|(_, rest)| rest.split("[profile.").next());
+    let workspace = format!(
+        "[workspace]\nresolver = \"3\"\nmembers = [\"mod-sdk\", \"mod-sdk/protocol\"]\n\n[workspace.package]{}\n",
+        inherited.unwrap_or_default().trim_end()
+    );
+    let generated =
+        [("Cargo.toml", workspace), ("mod.schema.json", format!("{:#}\n", Manifest::json_schema()))];
+    let sdk = SDK.iter().map(|(path, text)| (*path, text.to_string())).chain(generated);
+    own.chain([("Cargo.lock".into(), LOCK.into())])
+        .chain(sdk.map(|(path, text)| (format!("{VENDOR}/{path}"), text)))
+        .collect()
+}

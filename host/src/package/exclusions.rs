@@ -1,0 +1,113 @@
+//! Which of a folder's files are not part of its package.
+
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::Dir;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use modhost_protocol::{
+    manifest::{FILE_NAMES, Manifest, Program},
+    text,
+};
+
+use super::manifest;
+use crate::{
+    config::Limits,
+    error::{Code, Result},
+};
+
+const IGNORE_FILE: &str = ".modignore";
+const NOT_FOR_OTHERS: [&str; 12] = [
+    ".git",
+    ".hg",
+    ".jj",
+    ".env",
+    ".env.*",
+    ".DS_Store",
+    "/target",
+    ".venv/",
+    "__pycache__/",
+    ".mypy_cache/",
+    ".pytest_cache/",
+    ".ruff_cache/",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A folder as it stands, which may need its `.env` or its virtual environment.
+    Install,
+    /// What an author hands to others.
+    Distribute,
+}
+
+pub(super) struct Exclusions {
+    patterns: Gitignore,
+    /// Such as a host's root that lies in the folder.
+    paths: Vec<PathBuf>,
+    /// What the manifest names stays, whatever the patterns say.
+    named: Vec<PathBuf>,
+    leaves_out_caches: bool,
+}
+
+impl Exclusions {
+    pub fn of(
+        folder: &Dir,
+        shown: &Path,
+        purpose: Purpose,
+        paths: Vec<PathBuf>,
+        limits: &Limits,
+    ) -> Result<Self> {
+        let manifest =
+            manifest::inspect(folder, shown, limits, false).ok().map(|inspected| inspected.manifest);
+        let mut usual = vec!["/.git".to_owned(), format!("/{IGNORE_FILE}")];
+        usual.extend(folder.is_file("Cargo.toml").then(|| "/target".into()));
+        if purpose == Purpose::Distribute {
+            usual.extend(NOT_FOR_OTHERS.map(String::from));
+            // An earlier pack would otherwise be in the next.
+            usual.extend(
+                manifest
+                    .iter()
+                    .flat_map(|Manifest { id, .. }| [format!("/{id}.zip"), format!("/{id}-[0-9]*.zip")]),
+            );
+        }
+        let refuse = |why: String| {
+            Code::InvalidPackage
+                .because(format!("{}{why}", shown.join(IGNORE_FILE).display()))
+                .fix("write it as a .gitignore")
+        };
+        let bytes = folder
+            .symlink_metadata(IGNORE_FILE)
+            .is_ok()
+            .then(|| manifest::read(folder, IGNORE_FILE, limits.manifest_bytes));
+        let bytes = bytes.transpose().map_err(|why| refuse(format!(" {why}")))?.unwrap_or_default();
+        let own = text::decode(&bytes).map_err(|why| refuse(format!(": {why}")))?;
+        let mut builder = GitignoreBuilder::new("");
+        for (number, line) in usual.iter().map(|line| (0, line.as_str())).chain((1..).zip(own.lines())) {
+            builder.add_line(None, line).map_err(|why| refuse(format!(":{number}: {why}")))?;
+        }
+        let patterns = builder.build().map_err(|why| refuse(format!(": {why}")))?;
+        let named =
+            FILE_NAMES.map(PathBuf::from).into_iter().chain(manifest.iter().flat_map(named_files)).collect();
+        Ok(Self { patterns, paths, named, leaves_out_caches: purpose == Purpose::Distribute })
+    }
+
+    pub fn leaves_out(&self, folder: &Dir, path: &Path) -> bool {
+        let is_folder = folder.symlink_metadata(path).is_ok_and(|found| found.is_dir());
+        let is_cache = || self.leaves_out_caches && is_folder && folder.is_file(path.join("CACHEDIR.TAG"));
+        let verdict = self.patterns.matched_path_or_any_parents(path, is_folder);
+        self.paths.iter().any(|left_out| path.starts_with(left_out))
+            || ((verdict.is_ignore() || (verdict.is_none() && is_cache()))
+                && !self.named.iter().any(|file| file.starts_with(path)))
+    }
+}
+
+fn named_files(manifest: &Manifest) -> Vec<PathBuf> {
+    let mut files: Vec<PathBuf> = manifest.ui.values().map(|path| path.as_ref().into()).collect();
+    match &manifest.program {
+        Some(Program::Server(server)) => files.push(server.as_ref().into()),
+        Some(Program::Command(words)) => {
+            files.extend(words.first().map(|program| program.trim_start_matches("./").into()))
+        }
+        None => {}
+    }
+    files
+}

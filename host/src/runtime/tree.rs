@@ -1,0 +1,84 @@
+//! An instance's processes: the host's own, or one that its author starts by hand.
+
+use std::{future::pending, io, path::Path, sync::Arc, time::Duration};
+
+use interprocess::local_socket::tokio::Stream;
+
+use crate::{
+    process::{Child, Ended, Exit, Scratch},
+    random,
+    root::Root,
+};
+
+/// Where a mod that is started by hand connects. It stays the same from run to run, so a debugger is set up once.
+pub struct Attachment {
+    pub token: String,
+    scratch: Scratch,
+}
+
+pub(super) enum Tree {
+    Owned(Box<Child>, Scratch),
+    /// Not a descendant of the host, so it is never signalled: closing its socket is all that can be done.
+    Attached(Arc<Attachment>),
+}
+
+impl Attachment {
+    pub(super) fn open(root: &Root) -> io::Result<Self> {
+        Ok(Self { token: random::hex::<16>(), scratch: Scratch::create(root)? })
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.scratch.socket
+    }
+}
+
+impl Tree {
+    pub fn child(&self) -> Option<&Child> {
+        if let Self::Owned(child, _) = self { Some(child) } else { None }
+    }
+
+    /// `None` if the process ended first.
+    pub async fn accept(&mut self) -> Option<io::Result<Stream>> {
+        let (child, scratch) = match self {
+            Self::Owned(child, scratch) => (child, scratch),
+            Self::Attached(attachment) => return Some(attachment.scratch.accept().await),
+        };
+        let accepted = tokio::select! {
+            accepted = scratch.accept() => accepted,
+            () = child.ended() => return None,
+        };
+        scratch.stop_listening();
+        Some(accepted)
+    }
+
+    pub async fn ended(&mut self) {
+        match self {
+            Self::Owned(child, _) => child.ended().await,
+            Self::Attached(_) => pending().await,
+        }
+    }
+
+    /// Whether nothing is left to wait for within `patience`.
+    pub async fn ends_within(&mut self, patience: Duration) -> bool {
+        matches!(self, Self::Attached(_)) || tokio::time::timeout(patience, self.ended()).await.is_ok()
+    }
+
+    pub async fn expect_exit(&mut self) {
+        if let Self::Owned(child, _) = self {
+            child.expect_exit().await;
+        }
+    }
+
+    pub async fn terminate(&mut self) {
+        if let Self::Owned(child, _) = self {
+            child.terminate().await;
+        }
+    }
+
+    pub async fn finish(self) -> Ended {
+        match self {
+            Self::Owned(child, _scratch) => child.finish().await,
+            Self::Attached(_) => Ended { exit: Exit::default(), leftovers: Vec::new() },
+        }
+    }
+}
