@@ -38,7 +38,8 @@ class Mod:
     async def ask(self, method: str, params: Json) -> Any:
         """Calls the host."""
         number = next(self.ids)
-        self.waiting[number] = answered = asyncio.Future()
+        answered: asyncio.Future[Json] = asyncio.Future()
+        self.waiting[number] = answered
         await self.send({"id": number, "method": method, "params": params})
         answer = await answered
         if "error" in answer:

@@ -77,6 +77,7 @@ impl HostBuilder {
         let runtime = Runtime::new(spawner, root.clone(), &config, public_url)?;
         let token = root.operator_token()?;
         let operator = Operator::open(root, config).await?;
+        operator.base.store.record_key_home().await?;
         operator.base.store.unlock().await?;
         operator.prepare_start().await?;
         let supervisor = Supervisor::start(operator.base.clone(), runtime).await?;

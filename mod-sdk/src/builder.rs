@@ -12,7 +12,8 @@ use crate::{
 
 /// A mod: name its routes, tools, UI, background tasks and cleanup, then [`run`](Self::run) it.
 ///
-/// ```no_run
+/// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use std::sync::atomic::{AtomicU64, Ordering};
 /// use mod_sdk::{Host, Mod, Result, State};
 ///
@@ -28,9 +29,15 @@ use crate::{
 ///     host.settings().set("visits", &visits.load(Ordering::Relaxed)).await
 /// }
 ///
-/// fn main() {
-///     Mod::with_state(start).post("/visit", visit).on_deactivate(save).run()
-/// }
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let app = Mod::with_state(start).post("/visit", visit).on_deactivate(save);
+///
+/// // In `main`, this is `app.run()`.
+/// let host = TestHost::start(app).await?;
+/// host.post("/visit", ()).await?;
+/// host.deactivate().await?;
+/// assert_eq!(host.setting::<u64>("visits")?, 1);
+/// # Ok(()) }
 /// ```
 #[must_use = "a mod does nothing until `run` is called"]
 pub struct Mod<S = ()> {
@@ -180,9 +187,14 @@ impl<S: Send + Sync + 'static> Parts<S> {
 /// A browser module for one of the console's slots, for [`Mod::register`]. The manifest's `ui` does the same.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Mod, Slot, Ui};
 ///
-/// let _ = Mod::new().register(Ui::new(Slot::Control, "ui/control.js").title("Notes"));
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let panel = Ui::new(Slot::Control, "ui/control.js").title("Notes");
+/// TestHost::start(Mod::new().register(panel)).await?;
+/// assert!(TestHost::start(Mod::new().register(Ui::new(Slot::Control, "../outside.js"))).await.is_err());
+/// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]

@@ -19,6 +19,7 @@ use crate::{Caller, Progress};
 /// has used [`cancelled`](Self::cancelled) or [`is_cancelled`](Self::is_cancelled) is instead left to stop by itself.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Call, Progress, Result};
 ///
 /// async fn import(call: Call) -> Result<u32> {
@@ -31,6 +32,11 @@ use crate::{Caller, Progress};
 ///     }
 ///     Ok(done)
 /// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().tool("import", import)).await?;
+/// assert_eq!(host.tool("import", json!({})).await?.progress().len(), 100);
+/// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct Call(Arc<Details>);

@@ -15,6 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// gets a 500, and the detail goes to the mod's log. [`Error::status`] makes one that is the caller's to see.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Error, Path, Result};
 ///
 /// async fn page(Path(number): Path<u32>) -> Result<String> {
@@ -23,6 +24,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///     }
 ///     Ok(std::fs::read_to_string(format!("pages/{number}.txt"))?)
 /// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().get("/pages/{number}", page)).await?;
+/// assert_eq!(host.get("/pages/0").await?.error(), Some("pages start at 1"));
+/// assert_eq!(host.get("/pages/404").await?.status(), 500);
+/// # Ok(()) }
 /// ```
 // It does not implement `std::error::Error`: that would collide with the conversion from every other error.
 pub struct Error {

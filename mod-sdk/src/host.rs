@@ -13,12 +13,18 @@ use crate::{Result, Secrets, Settings, handler::without_panics, values::Notices}
 /// The mod's line to its host. It is cheap to clone; take it as a handler's parameter.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Host, Result};
 ///
 /// async fn greet(host: Host) -> Result<String> {
 ///     let greeting: String = host.settings().get("greeting").await?;
 ///     Ok(format!("{greeting} from {}", host.id()))
 /// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::builder().setting("greeting", "Hello").start(Mod::new().get("/", greet)).await?;
+/// assert_eq!(host.get("/").await?.json::<String>()?, "Hello from test");
+/// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct Host(pub(crate) Arc<Link>);

@@ -14,11 +14,17 @@ use crate::{
 /// A route's answer, for when JSON under status 200 is not enough.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Response, Result};
 ///
 /// async fn report() -> Result<Response> {
 ///     Ok(Response::bytes("text/csv", "day,count\n").header("cache-control", "max-age=60"))
 /// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().get("/report", report)).await?;
+/// assert_eq!(host.get("/report").await?.header("content-type"), Some("text/csv"));
+/// # Ok(()) }
 /// ```
 ///
 /// The host drops cookies and security-policy headers, and serves pages in a sandbox.

@@ -16,6 +16,7 @@ use crate::{
 /// `/api/mods/<id>`, to the operator alone unless [`access`](Self::access) says otherwise.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use std::time::Duration;
 /// use mod_sdk::{Access, Body, Mod, Result, Route};
 ///
@@ -23,7 +24,11 @@ use crate::{
 ///     Ok(body.bytes().await?.len())
 /// }
 ///
-/// let _ = Mod::new().register(Route::post("/hook", hook).access(Access::Public).timeout(Duration::from_secs(5)));
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let route = Route::post("/hook", hook).access(Access::Public).timeout(Duration::from_secs(5));
+/// let host = TestHost::start(Mod::new().register(route)).await?;
+/// assert_eq!(host.post("/hook", "ping").caller(CallerKind::Anonymous).await?.json::<usize>()?, 6);
+/// # Ok(()) }
 /// ```
 #[must_use]
 pub struct Route<S = ()> {

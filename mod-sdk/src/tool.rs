@@ -20,6 +20,7 @@ use crate::{
 /// host checks arguments against the schema before the handler sees them.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Mod, Result, Tool};
 ///
 /// /// Adds two numbers.
@@ -33,7 +34,10 @@ use crate::{
 ///     Ok(numbers.a + numbers.b)
 /// }
 ///
-/// let _ = Mod::new().register(Tool::new("add", add).read_only());
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().register(Tool::new("add", add).read_only())).await?;
+/// assert_eq!(host.tool("add", json!({"a": 2, "b": 3})).await?.json::<f64>()?, 5.0);
+/// # Ok(()) }
 /// ```
 #[must_use]
 pub struct Tool<S = ()> {

@@ -20,10 +20,16 @@ use crate::{Error, Host, Result, Secret};
 /// while unset. Any other key holds any JSON.
 ///
 /// ```
-/// # async fn example(host: mod_sdk::Host) -> mod_sdk::Result<()> {
-/// let greeting: String = host.settings().get("greeting").await?;
-/// let cursor: Option<u64> = host.settings().get("cursor").await?;
-/// let visits = host.settings().update("visits", |n: Option<u64>| Some(n.unwrap_or(0) + 1)).await?;
+/// # use mod_sdk::{testing::TestHost, *};
+/// async fn visit(host: Host) -> Result<Option<u64>> {
+///     let step: u64 = host.settings().get("step").await?;
+///     host.settings().update("visits", |n: Option<u64>| Some(n.unwrap_or(0) + step)).await
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::builder().setting("step", 5).start(Mod::new().post("/visit", visit)).await?;
+/// host.post("/visit", ()).await?;
+/// assert_eq!(host.setting::<u64>("visits")?, 5);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -79,9 +85,17 @@ impl Settings {
 /// Texts that the host keeps encrypted for this mod alone, and masks in its log.
 ///
 /// ```
-/// # async fn example(host: mod_sdk::Host) -> mod_sdk::Result<()> {
-/// let token = host.secrets().require("token").await?;
-/// let header = format!("Bearer {}", token.expose());
+/// # use mod_sdk::{testing::TestHost, *};
+/// async fn renew(host: Host) -> Result<()> {
+///     let token = host.secrets().require("token").await?;
+///     host.secrets().set("token", &Secret::new(format!("{}, renewed", token.expose()))).await
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let app = Mod::new().post("/renew", renew);
+/// let host = TestHost::builder().secret("token", "first").start(app).await?;
+/// host.post("/renew", ()).await?;
+/// assert_eq!(host.secret("token").as_deref(), Some("first, renewed"));
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -133,15 +147,24 @@ impl Secrets {
 /// One setting or secret, kept in memory and renewed when the host says that it changed.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Host, Result};
 ///
 /// async fn report_changes(host: Host) -> Result<()> {
 ///     let mut greeting = host.settings().watch::<String>("greeting");
+///     tracing::info!("watching");
 ///     loop {
 ///         let now = greeting.changed().await?;
 ///         tracing::info!("the greeting is now {now}");
 ///     }
 /// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().task(report_changes)).await?;
+/// host.logged("watching").await?;
+/// host.set_setting("greeting", "Howdy")?;
+/// host.logged("the greeting is now Howdy").await?;
+/// # Ok(()) }
 /// ```
 pub struct Watch<T> {
     host: Host,

@@ -16,8 +16,10 @@ fn pack(host: &Host, folder: &str, output: &Path) -> Vec<u8> {
     fs::read(output).unwrap()
 }
 
-/// An entry whose contents begin with `->` is a link.
-fn zip_of(host: &Host, entries: &[(&str, &[u8])]) -> String {
+/// A name and its contents. One whose contents begin with `->` is a link.
+type Entry<'a> = (&'a str, &'a [u8]);
+
+fn zip_of(host: &Host, entries: &[Entry]) -> String {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, contents) in entries {
         match contents.strip_prefix(b"->") {
@@ -41,7 +43,7 @@ fn the_same_files_give_the_same_bytes_wherever_and_whenever_they_are() {
     let first = host.write(Package::bare().file("b/c", "x", 0o644).file("a", "y", 0o755));
     let second = host.write(Package::bare().file("a", "y", 0o700).file("b/c", "x", 0o600));
     fs::File::open(format!("{second}/a")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    let packed = pack(&host, &first, &host.outside("first.zip"));
+    let packed = pack(&host, &first, &host.outside("new/first.zip"));
     // Twice, and into the folder itself: the first must not end up in the second.
     assert!((0..2).all(|_| pack(&host, &second, &Path::new(&second).join("out.zip")) == packed));
     fs::write(format!("{first}/b/c"), "changed").unwrap();
@@ -60,13 +62,22 @@ fn a_pack_leaves_out_what_is_not_for_others_and_installs() {
         "cache/CACHEDIR.TAG",
         "notes.md",
         "docs/a",
-        "m-0.9.0.zip",
+        "dist/m-0.9.0.zip",
+        "state/host.lock",
+        "state/master.key",
+        "venv/pyvenv.cfg",
+        "dotted",
+        "win/dows",
     ];
     let package = left_out
         .iter()
         .chain(&["README.md", "sub/target/kept"])
         .fold(Package::unruly(), |package, path| package.file(path, "", 0o644));
-    let package = package.file(".modignore", "\u{feff}# drafts\r\n*.md\r\n!README.md\r\n/docs/\r\n", 0o644);
+    let package = package.file(
+        ".modignore",
+        "\u{feff}# drafts\r\n*.md\r\n!README.md\r\n/docs/\r\n./dotted\r\nwin\\dows\r\n",
+        0o644,
+    );
     let folder = host.write(package.with("ui", json!({"control": "target/panel.js"})).file(
         "target/panel.js",
         "",
@@ -97,7 +108,7 @@ fn a_pack_leaves_out_what_is_not_for_others_and_installs() {
 fn a_bad_package_is_not_packed_and_an_earlier_file_stays() {
     let host = Host::new();
     let output = host.outside("kept.zip");
-    fs::write(&output, "earlier").unwrap();
+    fs::write(&output, "PK, earlier").unwrap();
     let cases = [
         (Package::bare().with("server", "absent"), "/m/mod.json:"),
         (Package::bare().file(".modignore", "fine\n{a,b", 0o644), ".modignore:2"),
@@ -106,7 +117,22 @@ fn a_bad_package_is_not_packed_and_an_earlier_file_stays() {
     for (package, fault) in cases {
         assert_has(&host.refused(&["pack", &host.write(package), "-o", output.to_str().unwrap()]), &[fault]);
     }
-    assert_eq!(fs::read(output).unwrap(), b"earlier");
+    assert_eq!(fs::read(&output).unwrap(), b"PK, earlier");
+
+    let folder =
+        host.write(Package::bare().with("command", json!(["sh", "m.sh"])).file("m.sh", "exit", 0o644).file(
+            ".modignore",
+            "*.sh",
+            0o644,
+        ));
+    assert_has(&host.refused(&["pack", &folder, "-o", &format!("{folder}/m.sh")]), &["is not a ZIP file"]);
+    assert!(ZipArchive::new(Cursor::new(pack(&host, &folder, &output))).unwrap().by_name("m.sh").is_ok());
+    fs::write(format!("{folder}/.env"), "KEY=1").unwrap();
+    symlink(".env", format!("{folder}/conf")).unwrap();
+    assert_has(
+        &host.refused(&["pack", &folder, "-o", output.to_str().unwrap()]),
+        &["conf is a link to .env"],
+    );
 }
 
 #[test]
@@ -134,7 +160,7 @@ fn a_bad_zip_is_refused_and_writes_nothing_outside() {
     host.configure("[limits]\npackage_bytes = 100000");
     let manifest = ("mod.json", &br#"{"id": "m", "name": "M"}"#[..]);
     let (escaped, link_out) = (host.outside("escaped"), format!("->{}", host.outside("").display()));
-    let cases: [(&[(&str, &[u8])], &str); 7] = [
+    let cases: [(&[Entry], &str); 7] = [
         (&[manifest, ("../../../escaped", b"x")], "`..` segment"),
         (&[manifest, (escaped.to_str().unwrap(), b"x")], "absolute"),
         (&[manifest, ("out", link_out.as_bytes()), ("out/escaped", b"x")], "the entry \"out\""),

@@ -79,6 +79,22 @@ fn a_key_in_a_variable_is_never_written_and_rotates_to_a_given_one() {
 }
 
 #[test]
+fn a_shell_without_the_hosts_variable_seals_no_secret_with_another_key() {
+    let mut host = Host::new();
+    host.install(Package::bare());
+    host.set_env("MODHOST_MASTER_KEY", KEY_A);
+    host.start();
+    host.stop();
+    host.env.clear();
+    assert_has(
+        &host.cli_with_input(&["secrets", "set", "m", "key"], b"x").stderr,
+        &["error", "MODHOST_MASTER_KEY"],
+    );
+    host.start();
+    host.set_secret("m", "key", "x");
+}
+
+#[test]
 fn a_rotation_under_writes_and_kills_loses_no_secret() {
     let mut host = with_a_secret(Host::new());
     let first_key = fs::read(host.root.join("master.key")).unwrap();

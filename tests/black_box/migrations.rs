@@ -56,11 +56,16 @@ fn a_failed_migration_is_undone_but_for_what_the_operator_set_meanwhile() {
 #[test]
 fn a_migration_that_the_hosts_death_cut_short_is_undone() {
     let mut host = on_version_1();
-    let _upgrade = host.spawn(&["install", &host.write(at_version(2).option("activateOn", "never"))]);
-    until("it has migrated", || host.cli_json(&["settings", "get", "m", "format"]) == "2");
-    host.kill();
-    host.start();
-    assert_serves(&host, "1", "1");
+    for is_read_with_no_host in [false, true] {
+        let _upgrade = host.spawn(&["install", &host.write(at_version(2).option("activateOn", "never"))]);
+        until("it has migrated", || host.cli_json(&["settings", "get", "m", "format"]) == "2");
+        host.kill();
+        if is_read_with_no_host {
+            assert_eq!(host.cli_json(&["settings", "get", "m", "format"]), "1");
+        }
+        host.start();
+        assert_serves(&host, "1", "1");
+    }
 }
 
 #[test]

@@ -109,10 +109,9 @@ fn only_a_mod_that_asked_for_streams_is_read_from() {
     host.run(streaming.clone().option("part", json!({"text": ", and the rest", "done": true})));
     host.run(streaming.id("broken").option("part", json!({})));
     let head = json!({"text": "the start", "stream": true});
-    assert_eq!(
-        [host.post("old/reply", head.clone()).text(), host.post("m/reply", head.clone()).text()],
-        ["the start", "the start, and the rest"]
-    );
+    assert_eq!(host.post("m/reply", head.clone()).text(), "the start, and the rest");
+    host.post("old/reply", head.clone()).assert_error(500, "mod_error");
+    assert_has(&host.cli(&["logs", "old"]).stdout, &["did not list `streams`"]);
 
     let headers = [("authorization", &*host.bearer()), ("content-type", "application/json")];
     assert!(host.try_send("POST", "/api/mods/broken/reply", &headers, head.to_string().as_bytes()).is_err());

@@ -251,13 +251,16 @@ fn cleanup(stop: &Stop) -> Finding {
 }
 
 async fn socket_close(running: Running) -> Finding {
-    if running.hang_up().await {
-        (Verdict::Ok, "it exits".into())
-    } else {
-        (
+    match running.hang_up().await.as_deref() {
+        Some([]) => (Verdict::Ok, "it exits".into()),
+        // Only a warning: it was given no `deactivate` to clean up in.
+        Some(left) => {
+            (Verdict::Warning, format!("it exits, and leaves it to the host to kill {}", left.join(", ")))
+        }
+        None => (
             Verdict::Problem,
             "it was still running at timeouts.stopMs; a mod exits when its socket closes".into(),
-        )
+        ),
     }
 }
 

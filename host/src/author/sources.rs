@@ -1,8 +1,9 @@
 //! Notices when a mod's sources have changed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -30,7 +31,8 @@ pub struct Sources {
     watcher: RecommendedWatcher,
     stirred: Arc<Notify>,
     seen: Stamps,
-    written_by_last_build: BTreeSet<PathBuf>,
+    /// Of the files that have changed at least once. `None` for one that is gone.
+    contents: HashMap<PathBuf, Option<u64>>,
 }
 
 impl Sources {
@@ -48,8 +50,8 @@ impl Sources {
                 .fix("raise fs.inotify.max_user_instances")
         })?;
         let folder = folder.canonicalize().unwrap_or(folder.into());
-        let (seen, written_by_last_build) = Default::default();
-        let mut sources = Self { folder, root: root.into(), watcher, stirred, seen, written_by_last_build };
+        let (seen, contents) = Default::default();
+        let mut sources = Self { folder, root: root.into(), watcher, stirred, seen, contents };
         sources.seen = sources.scan();
         Ok(sources)
     }
@@ -68,25 +70,24 @@ impl Sources {
         }
     }
 
-    /// Whether a file was saved while a build ran. One that changes in two builds running is the build's own output.
-    pub fn changed_during_build(&mut self, may_write_sources: bool) -> bool {
+    /// The files that changed while a build ran: saved by their author, or written by the build with new contents.
+    pub fn changed_during_build(&mut self) -> BTreeSet<PathBuf> {
         let mut changes = self.take_changes();
         changes.remove(&self.folder.join("Cargo.lock"));
-        let is_edit =
-            changes.iter().any(|path| !may_write_sources || !self.written_by_last_build.contains(path));
-        self.written_by_last_build = changes;
-        is_edit
+        changes
     }
 
     fn take_changes(&mut self) -> BTreeSet<PathBuf> {
         let now = self.scan();
         let before = std::mem::replace(&mut self.seen, now);
-        before
-            .keys()
-            .chain(self.seen.keys())
-            .filter(|path| before.get(*path) != self.seen.get(*path))
-            .cloned()
-            .collect()
+        let all = before.keys().chain(self.seen.keys());
+        let mut touched: BTreeSet<_> =
+            all.filter(|path| before.get(*path) != self.seen.get(*path)).cloned().collect();
+        touched.retain(|path| {
+            let contents = fingerprint(path);
+            self.contents.insert(path.clone(), contents) != Some(contents)
+        });
+        touched
     }
 
     /// Each folder is watched by itself, so that the thousands in a build folder cost nothing.
@@ -112,4 +113,9 @@ impl Sources {
         }
         stamps
     }
+}
+
+fn fingerprint(path: &Path) -> Option<u64> {
+    let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one((found.mode(), fs::read(path).ok()?)))
 }

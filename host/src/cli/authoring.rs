@@ -37,8 +37,8 @@ pub async fn run(global: &Global, verb: Authoring) -> Outcome {
     }
 }
 
-/// Dropping the work removes its temporary folders, which dying of the signal would not.
-async fn until_interrupted(work: impl Future<Output = Outcome>) -> Outcome {
+/// Dropping the work ends its build and removes its temporary folders, which dying of the signal would not.
+pub async fn until_interrupted(work: impl Future<Output = Outcome>) -> Outcome {
     let mut signals = Signals::with_hangup()?;
     tokio::select! {
         outcome = work => outcome,

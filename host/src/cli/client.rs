@@ -221,6 +221,9 @@ impl Link {
         let (config, token) = (Config::load(root.path())?, root.operator_token()?);
         let has_key_file = config.master_key_source == MasterKeySource::File;
         let operator = Operator::open(root, config).await?;
+        if let Err(error) = operator.undo_migrations().await {
+            output::warn(&error.to_string());
+        }
         if has_key_file {
             // Made on first use. Trouble with it is for the commands that need it to report.
             _ = operator.base.store.unlock().await;

@@ -1,10 +1,10 @@
 //! `modhost dev`: runs a mod in a host of its own, and swaps in a new build whenever its sources change.
 
-use std::{net::SocketAddr, path::Path};
+use std::{net::SocketAddr, path::Path, sync::Arc};
 
 use modhost_protocol::{ModId, manifest::Manifest};
 use tempfile::TempDir;
-use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{Notify, broadcast::error::RecvError};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -25,8 +25,11 @@ use crate::{
     process::logs::Selection,
     root::Root,
     shell::quote,
+    store::Change,
     supervisor::State,
 };
+
+const MAX_BUILDS_IN_A_ROW: usize = 3;
 
 struct Session<'a> {
     served: &'a Served,
@@ -83,26 +86,55 @@ impl Session<'_> {
             self.deploy(Profile::Without).await?;
             introduction::invite(self.served, manifest, attachment, self.as_json);
         }
-        let mut is_stale = attachment.is_none();
+        let value_changed = Arc::new(Notify::new());
+        let signal = Arc::clone(&value_changed);
+        operator.base.store.on_change(move |change| {
+            if matches!(change, Change::Value(..)) {
+                signal.notify_one();
+            }
+        });
+        let (mut is_stale, mut awaits_value) = (attachment.is_none(), false);
         loop {
-            while is_stale {
-                match self.deploy(Profile::Debug).await {
-                    // No edit can mend a flag.
-                    Err(error) if error.code == Code::InvalidArguments && self.introduced.is_none() => {
-                        return Err(error);
-                    }
-                    Err(error) => self.report(error),
-                    Ok(()) => {}
-                }
-                let manifest = build::read_manifest(self.source, &operator.base.config.limits);
-                is_stale =
-                    sources.changed_during_build(manifest.is_ok_and(|read| read.manifest.build.is_some()));
+            if is_stale {
+                awaits_value = self.catch_up(&mut sources).await?;
             }
             self.introduce().await;
-            tokio::select! {
-                () = sources.changed(), if attachment.is_none() => is_stale = true,
-                _ = events.recv() => {}
+            is_stale = tokio::select! {
+                () = sources.changed(), if attachment.is_none() => true,
+                () = value_changed.notified(), if awaits_value => true,
+                _ = events.recv() => false,
+            };
+        }
+    }
+
+    /// Builds until the sources stand still. True if the last build lacks only a setting or a secret.
+    async fn catch_up(&mut self, sources: &mut Sources) -> Result<bool> {
+        let mut builds = 0;
+        loop {
+            let error = self.deploy(Profile::Debug).await.err();
+            let code = error.as_ref().map(|error| error.code);
+            match error {
+                // No edit can mend a flag.
+                Some(error) if error.code == Code::InvalidArguments && self.introduced.is_none() => {
+                    return Err(error);
+                }
+                Some(error) => self.report(error),
+                None => {}
             }
+            builds += 1;
+            let manifest = build::read_manifest(self.source, &self.operator().base.config.limits);
+            // Cargo writes only into `target`.
+            let may_be_output =
+                builds >= MAX_BUILDS_IN_A_ROW && manifest.is_ok_and(|read| read.manifest.build.is_some());
+            match sources.changed_during_build().first() {
+                Some(_) if !may_be_output => continue,
+                Some(file) => output::warn(&format!(
+                    "{} changed during each of {builds} builds, so it is taken for their output; if it is not, save it again",
+                    file.display()
+                )),
+                None => {}
+            }
+            return Ok(code == Some(Code::NeedsConfig));
         }
     }
 
@@ -112,6 +144,7 @@ impl Session<'_> {
         let built = build::build(self.source, profile, Some(root), limits).await?;
         let id = build::read_manifest(built.path(), limits)?.manifest.id;
         if let Some(renamed) = self.installed.take_if(|installed| installed.id != id) {
+            self.introduced = None;
             _ = operator.uninstall(renamed.id.as_str(), false).await;
         }
         if self.installed.is_none() {
@@ -148,7 +181,7 @@ impl Session<'_> {
     }
 
     fn report(&self, error: Error) {
-        output::report(&error.into(), false);
+        report(self.operator(), error);
         let serving = if self.introduced.is_some() { "The last good build serves on. " } else { "" };
         output::note(&format!("{serving}Waiting for a change."));
     }
@@ -161,17 +194,19 @@ impl Session<'_> {
 async fn start(operator: Operator, id: ModId) {
     match operator.enable(id.as_str()).await {
         // Its author can set the value from another terminal.
-        Err(error) if error.code == Code::NeedsConfig => {
-            let root = operator.base.root.path().to_string_lossy();
-            output::note(
-                &error.to_string().replace("`modhost ", &format!("`modhost --root {} ", quote(&root))),
-            );
-        }
+        Err(error) if error.code == Code::NeedsConfig => report(&operator, error),
         Err(error) if error.code == Code::StartFailed => {
-            _ = output::report(&error.fix("correct the mod; it is rebuilt when you save").into(), false)
+            report(&operator, error.fix("correct the mod; it is rebuilt when you save"))
         }
         _ => {}
     }
+}
+
+/// Without `--root`, a command in the hint would act on the author's real host.
+fn report(operator: &Operator, mut error: Error) {
+    let here = format!("`modhost --root {} ", quote(&operator.base.root.path().to_string_lossy()));
+    error.hint = error.hint.map(|hint| hint.replace("`modhost ", &here));
+    output::report(&error.into(), false);
 }
 
 fn follow_log(operator: &Operator, id: &ModId) -> Result<AbortOnDropHandle<()>> {

@@ -26,7 +26,8 @@ use crate::{
 pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
     match verb {
         Lifecycle::Install { source, enable, build, allow_new_permissions } => {
-            install(client, &source, build, enable, allow_new_permissions).await
+            let installing = install(client, &source, build, enable, allow_new_permissions);
+            if build { super::authoring::until_interrupted(installing).await } else { installing.await }
         }
         Lifecycle::Enable(OneMod { id }) => change(client, "Enabled", Call::post(&["mods", &id, "enable"]))
             .await

@@ -129,7 +129,9 @@ impl Call for RouteDelivery {
         }
         let RouteReply { status, headers, stream, body } =
             serde_json::from_slice(&result).map_err(|why| why.to_string())?;
-        let stream = stream.then(begin).flatten();
+        let unagreed =
+            "it has `stream`, but the mod did not list `streams` among the features of its `hello`";
+        let stream = stream.then(|| begin().ok_or(unagreed)).transpose()?;
         let status = StatusCode::from_u16(status.unwrap_or(200))
             .ok()
             .filter(|code| (200..600).contains(&code.as_u16()));

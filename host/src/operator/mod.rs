@@ -33,7 +33,7 @@ use crate::{
     process::logs::Logs,
     root::Root,
     store::{Generation, ModRecord, Store},
-    supervisor::{Base, Supervisor},
+    supervisor::{Base, Supervisor, data},
 };
 
 #[derive(Clone)]
@@ -57,6 +57,14 @@ impl Operator {
             supervisor: None,
             turns: Arc::default(),
         })
+    }
+
+    /// With no host to do it: puts back what a killed host's migration had changed, so that commands see true values.
+    pub async fn undo_migrations(&self) -> Result<()> {
+        for record in self.base.store.mid_migration().await? {
+            data::undo(&self.base, &record.id).await?;
+        }
+        Ok(())
     }
 
     pub fn with_supervisor(self, supervisor: Arc<Supervisor>) -> Self {

@@ -23,7 +23,13 @@ const MAX_LINK_BYTES: u64 = 4096;
 ///
 /// Returns the file's SHA-256.
 pub(super) fn write(package: &Folder, output: &Path) -> Result<String> {
+    let mut magic = [0; 2];
+    if File::open(output).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic != *b"PK" {
+        let message = format!("{} exists and is not a ZIP file, so it is not replaced", output.display());
+        return Err(Code::Conflict.because(message).fix("name another file with --output"));
+    }
     let write = || -> io::Result<String> {
+        output.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
         let mut draft = tempfile::Builder::new();
         let draft = draft
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     config::Limits,
     error::{Code, Error, IoContext, Result},
-    files,
+    files, process,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,17 +114,18 @@ async fn compile<'a>(
     }
 }
 
+/// Returns what the command printed, if that is piped.
 async fn run(command: &mut Command) -> Result<Vec<u8>> {
     let program = command.as_std().get_program().display().to_string();
-    let running = async { command.stdin(Stdio::null()).kill_on_drop(true).spawn()?.wait_with_output().await };
-    let output = running.await.map_err(|error| {
+    let ran = process::run_as_group(command.stdin(Stdio::null())).await;
+    let (status, output) = ran.map_err(|error| {
         failed(&format!("cannot run `{program}`: {error}"))
             .fix("install it, or correct `build` in the manifest")
     })?;
-    if !output.status.success() {
-        return Err(failed(&format!("`{program}` ended with {}", output.status)).fix("its output is above"));
+    if !status.success() {
+        return Err(failed(&format!("`{program}` ended with {status}")).fix("its output is above"));
     }
-    Ok(output.stdout)
+    Ok(output)
 }
 
 async fn cargo_build(source: &Path, server: &PackagePath, profile: Profile) -> Result<PathBuf> {

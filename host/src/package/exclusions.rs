@@ -13,15 +13,17 @@ use super::manifest;
 use crate::{
     config::Limits,
     error::{Code, Result},
+    root::LOCK_FILE,
 };
 
 const IGNORE_FILE: &str = ".modignore";
-const NOT_FOR_OTHERS: [&str; 12] = [
+const NOT_FOR_OTHERS: [&str; 13] = [
     ".git",
     ".hg",
     ".jj",
     ".env",
     ".env.*",
+    ".envrc",
     ".DS_Store",
     "/target",
     ".venv/",
@@ -66,7 +68,7 @@ impl Exclusions {
             usual.extend(
                 manifest
                     .iter()
-                    .flat_map(|Manifest { id, .. }| [format!("/{id}.zip"), format!("/{id}-[0-9]*.zip")]),
+                    .flat_map(|Manifest { id, .. }| [format!("/{id}.zip"), format!("{id}-[0-9]*.zip")]),
             );
         }
         let refuse = |why: String| {
@@ -82,7 +84,7 @@ impl Exclusions {
         let own = text::decode(&bytes).map_err(|why| refuse(format!(": {why}")))?;
         let mut builder = GitignoreBuilder::new("");
         for (number, line) in usual.iter().map(|line| (0, line.as_str())).chain((1..).zip(own.lines())) {
-            builder.add_line(None, line).map_err(|why| refuse(format!(":{number}: {why}")))?;
+            builder.add_line(None, &as_pattern(line)).map_err(|why| refuse(format!(":{number}: {why}")))?;
         }
         let patterns = builder.build().map_err(|why| refuse(format!(": {why}")))?;
         let named =
@@ -92,21 +94,42 @@ impl Exclusions {
 
     pub fn leaves_out(&self, folder: &Dir, path: &Path) -> bool {
         let is_folder = folder.symlink_metadata(path).is_ok_and(|found| found.is_dir());
-        let is_cache = || self.leaves_out_caches && is_folder && folder.is_file(path.join("CACHEDIR.TAG"));
+        let holds = |marker: &str| is_folder && folder.is_file(path.join(marker));
+        let is_cache = || self.leaves_out_caches && (holds("CACHEDIR.TAG") || holds("pyvenv.cfg"));
         let verdict = self.patterns.matched_path_or_any_parents(path, is_folder);
-        self.paths.iter().any(|left_out| path.starts_with(left_out))
+        // A host's root, such as one from `dev --root`, holds its keys.
+        holds(LOCK_FILE)
+            || self.paths.iter().any(|left_out| path.starts_with(left_out))
             || ((verdict.is_ignore() || (verdict.is_none() && is_cache()))
                 && !self.named.iter().any(|file| file.starts_with(path)))
     }
+}
+
+/// Whether a file that is left out must stay out, even where a link or an argument names it.
+pub(super) fn is_private(path: &Path) -> bool {
+    path.iter().any(|name| name == ".git" || name.as_encoded_bytes().starts_with(b".env"))
+}
+
+/// Git matches nothing with `./a` or `a\b`. Here that would publish the file, so they are read as they were meant.
+fn as_pattern(line: &str) -> String {
+    let (negation, path) = line.strip_prefix('!').map_or(("", line), |path| ("!", path));
+    let mut following = path.chars().skip(1);
+    let is_separator = |next: Option<char>| next.is_none_or(|next| next.is_alphanumeric() || next == '.');
+    let path: String =
+        path.chars().map(|c| if is_separator(following.next()) && c == '\\' { '/' } else { c }).collect();
+    format!("{negation}{}", path.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(&path))
 }
 
 fn named_files(manifest: &Manifest) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = manifest.ui.values().map(|path| path.as_ref().into()).collect();
     match &manifest.program {
         Some(Program::Server(server)) => files.push(server.as_ref().into()),
-        Some(Program::Command(words)) => {
-            files.extend(words.first().map(|program| program.trim_start_matches("./").into()))
-        }
+        Some(Program::Command(words)) => files.extend(
+            words
+                .iter()
+                .map(|word| PathBuf::from(word.trim_start_matches("./")))
+                .filter(|path| !is_private(path)),
+        ),
         None => {}
     }
     files

@@ -12,7 +12,7 @@ use cap_std::{
 };
 use sha2::{Digest, Sha256};
 
-use super::exclusions::{Exclusions, Purpose};
+use super::exclusions::{Exclusions, Purpose, is_private};
 use crate::{
     config::Limits,
     error::{Code, Error, IoContext, Result},
@@ -139,6 +139,10 @@ impl Folder {
         if metadata.is_symlink() {
             let target = self.dir.read_link_contents(path).map_err(|error| self.unreadable(path, &error))?;
             match self.dir.canonicalize(path) {
+                Ok(real) if is_private(&real) && left_out.leaves_out(&self.dir, &real) => {
+                    let why = format!("is a link to {}, which is kept out of packages", real.display());
+                    return Err(self.refuse(path, &why, "remove the link, or name it in a .modignore"));
+                }
                 // Such as `bin/mod` to `../target/release/mod`: the file takes the link's place.
                 Ok(real) if self.dir.is_file(&real) && left_out.leaves_out(&self.dir, &real) => {
                     metadata = self.dir.metadata(&real).map_err(|error| self.unreadable(path, &error))?;
@@ -152,7 +156,11 @@ impl Folder {
                         "is a link to {}, which is not a relative path within the package",
                         target.display()
                     );
-                    return Err(self.refuse(path, &why, "put the file itself there, or remove the link"));
+                    return Err(self.refuse(
+                        path,
+                        &why,
+                        "put the file itself there, or name the link in a .modignore",
+                    ));
                 }
             }
         }

@@ -11,6 +11,7 @@
 
 mod child;
 pub mod confine;
+mod group;
 mod keeper;
 mod launch;
 pub mod logs;
@@ -21,6 +22,7 @@ mod tree;
 mod warden;
 
 pub use child::Child;
+pub use group::run_as_group;
 pub use keeper::init;
 pub use launch::{Ended, Exit, Launch};
 pub use scratch::Scratch;

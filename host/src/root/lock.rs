@@ -55,7 +55,7 @@ struct Holder {
 impl Root {
     /// Takes the lock, after any command that holds it. A host is not waited for.
     pub async fn claim(&self, role: Role) -> Result<Claim> {
-        let path = self.path().join("host.lock");
+        let path = self.path().join(super::LOCK_FILE);
         let mut options = File::options();
         let file = options.create(true).append(true).mode(0o600).open(&path).cannot("open", &path)?;
         let (began, mut told) = (Instant::now(), false);

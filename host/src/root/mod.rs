@@ -16,6 +16,7 @@ use crate::{
     files, random,
 };
 
+pub const LOCK_FILE: &str = "host.lock";
 pub const CONFIG_FILE: &str = "modhost.toml";
 
 #[derive(Clone, Debug)]

@@ -275,12 +275,12 @@ impl Running {
         Stop { exit, problems }
     }
 
-    /// Closes the socket, as a host that dies does. True if the mod then exits by itself within `stopMs`.
-    pub async fn hang_up(mut self) -> bool {
+    /// Closes the socket, as a host that dies does. If the mod then exits within `stopMs`, returns what it left running.
+    pub async fn hang_up(mut self) -> Option<Vec<String>> {
+        self.tree.expect_exit().await;
         self.link = Link::default();
         let exits = self.tree.ends_within(self.blueprint.policy.timeouts.stop).await;
-        self.finish().await;
-        exits
+        exits.then_some(self.finish().await.leftovers)
     }
 
     /// Ends an instance that is no longer wanted before it has activated.

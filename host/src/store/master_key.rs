@@ -15,6 +15,7 @@ use crate::{
     shell,
 };
 
+const VARIABLE: &str = "MODHOST_MASTER_KEY";
 const KEYRING_SERVICE: &str = "modhost";
 
 #[derive(Clone)]
@@ -30,6 +31,14 @@ impl KeyHome {
             (Some(key), _) => Self::Variable(key.clone()),
             (None, MasterKeySource::File) => Self::File(root.master_key()),
             (None, MasterKeySource::Keyring) => Self::Keyring { account: format!("master-key-{store_id}") },
+        }
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::File(_) => "file",
+            Self::Keyring { .. } => "keyring",
+            Self::Variable(_) => VARIABLE,
         }
     }
 
@@ -98,7 +107,7 @@ impl fmt::Display for KeyHome {
             Self::Keyring { account } => {
                 write!(f, "the keyring (service {KEYRING_SERVICE}, account {account})")
             }
-            Self::Variable(_) => f.write_str("MODHOST_MASTER_KEY"),
+            Self::Variable(_) => f.write_str(VARIABLE),
         }
     }
 }
@@ -126,6 +135,15 @@ impl Store {
         self.master_key().await.map(|_| self.0.key_home.to_string())
     }
 
+    /// Notes where a host takes its key from, so that a command in another shell does not seal a secret with another.
+    pub async fn record_key_home(&self) -> Result<()> {
+        let upsert = sqlx::query(
+            "INSERT INTO meta (name, value) VALUES ('key_home', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+        );
+        upsert.bind(self.0.key_home.kind()).execute(&self.0.writers).await?;
+        Ok(())
+    }
+
     pub(super) async fn master_key(&self) -> Result<RwLockReadGuard<'_, MasterKey>> {
         if let Ok(key) = RwLockReadGuard::try_map(self.0.key.read().await, Option::as_ref) {
             return Ok(key);
@@ -142,6 +160,13 @@ impl Store {
         let home = &self.0.key_home;
         let sample = sqlx::query_scalar("SELECT value FROM mod_values WHERE kind = 'secret' LIMIT 1");
         let sealed: Option<String> = sample.fetch_optional(&self.0.readers).await?;
+        let recorded = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'key_home'");
+        let recorded: Option<String> = recorded.fetch_optional(&self.0.readers).await?;
+        if sealed.is_none() && recorded.as_deref() == Some(VARIABLE) && home.kind() != VARIABLE {
+            let error = Code::InvalidConfig
+                .because(format!("the last host on this root took its master key from {VARIABLE}"));
+            return Err(error.fix("set that here too, or start a host without it first"));
+        }
         let fits = |key: &MasterKey| sealed.as_ref().is_none_or(|sealed| key.has_sealed(sealed));
         let key = home.read().await?;
         // A rotation was cut short: whether it committed shows in the secrets.

@@ -56,6 +56,12 @@ impl Store {
         Ok(ids.fetch_all(&self.0.readers).await?)
     }
 
+    /// Those whose migration was cut short.
+    pub async fn mid_migration(&self) -> Result<Vec<ModRecord>> {
+        let rows = sqlx::query(select_mods!("WHERE restore_pending = 1")).fetch_all(&self.0.readers).await?;
+        Ok(rows.iter().map(record).collect::<sqlx::Result<_>>()?)
+    }
+
     /// Also of a mod that is no longer installed.
     pub async fn generation(&self, id: &ModId) -> Result<Option<Generation>> {
         let generation = sqlx::query_scalar("SELECT generation FROM mods WHERE id = $1").bind(id.as_str());

@@ -15,19 +15,26 @@ use crate::{
 };
 
 /// The value that [`Mod::with_state`](crate::Mod::with_state) made, shared by every handler of this instance.
+///
+/// [`Mod`](crate::Mod) has an example.
 #[derive(Debug)]
 pub struct State<S>(Arc<S>);
 
 /// The route's path parameters, percent-decoded: one value, a tuple in their order, or a struct by their names.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Mod, Path, Result};
 ///
 /// async fn line(Path((file, number)): Path<(String, u32)>) -> Result<String> {
 ///     Ok(format!("line {number} of {file}"))
 /// }
 ///
-/// let _ = Mod::new().get("/files/{file}/lines/{number}", line);
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().get("/files/{file}/lines/{number}", line)).await?;
+/// assert_eq!(host.get("/files/a.txt/lines/7").await?.json::<String>()?, "line 7 of a.txt");
+/// assert_eq!(host.get("/files/a.txt/lines/seven").await?.status(), 400);
+/// # Ok(()) }
 /// ```
 ///
 /// A decoded value can hold `/` or be `..`: check it before using it as a file name.
@@ -37,6 +44,7 @@ pub struct Path<T>(pub T);
 /// The query string as a struct. A repeated key fills a `Vec`.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Query, Result};
 ///
 /// #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -49,6 +57,11 @@ pub struct Path<T>(pub T);
 /// async fn list(Query(filter): Query<Filter>) -> Result<Vec<String>> {
 ///     Ok(filter.tag.into_iter().take(filter.limit.unwrap_or(10)).collect())
 /// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().get("/tags", list)).await?;
+/// assert_eq!(host.get("/tags?tag=a&tag=b&limit=1").await?.json::<Vec<String>>()?, ["a"]);
+/// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Query<T>(pub T);
@@ -56,11 +69,17 @@ pub struct Query<T>(pub T);
 /// The request's body, byte for byte, whatever its content type: for uploads and signed webhooks.
 ///
 /// ```
+/// # use mod_sdk::{testing::TestHost, *};
 /// use mod_sdk::{Body, Result};
 ///
 /// async fn size(body: Body) -> Result<usize> {
 ///     Ok(body.bytes().await?.len())
 /// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let host = TestHost::start(Mod::new().put("/size", size)).await?;
+/// assert_eq!(host.request("PUT", "/size").body("image/png", vec![0; 3]).await?.json::<usize>()?, 3);
+/// # Ok(()) }
 /// ```
 #[derive(Debug)]
 pub struct Body(Bytes);

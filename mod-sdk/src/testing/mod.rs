@@ -31,7 +31,12 @@ mod reply;
 mod request;
 mod values;
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub use builder::TestHostBuilder;
 use modhost_protocol::{
@@ -50,6 +55,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::{request::Target, values::Memory};
 use crate::{Mod, Result};
+
+const LOG_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A mod that has been activated, and its host. Dropping it ends the mod without deactivating it, as a crash would.
 pub struct TestHost {
@@ -146,14 +153,19 @@ impl TestHost {
         self.memory.logs.borrow().clone()
     }
 
-    /// Waits for a line that holds this text, such as one from a background task.
-    pub async fn logged(&self, text: &str) -> LogLine {
-        let mut logs = self.memory.logs.subscribe();
+    /// Waits for a line that holds this text, such as one from a background task. It fails after half a minute.
+    pub async fn logged(&self, text: &str) -> Result<LogLine> {
+        let (mut logs, deadline) = (self.memory.logs.subscribe(), Instant::now() + LOG_PATIENCE);
         loop {
             if let Some(line) = logs.borrow_and_update().iter().find(|line| line.message.contains(text)) {
-                return line.clone();
+                return Ok(line.clone());
             }
-            _ = logs.changed().await;
+            // By the real clock, which a test that pauses Tokio's does not move.
+            if Instant::now() > deadline {
+                let seen: Vec<_> = self.logs().into_iter().map(|line| line.message).collect();
+                return Err(format!("the mod has not logged {text:?}, only {seen:?}").into());
+            }
+            _ = tokio::time::timeout(Duration::from_secs(1), logs.changed()).await;
         }
     }
 

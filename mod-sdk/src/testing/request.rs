@@ -57,7 +57,7 @@ pub(super) enum Target {
 /// let mut call = host.tool("import", json!({})).start();
 /// assert_eq!(call.next_progress().await.unwrap().total, Some(100.0));
 /// call.cancel().await;
-/// host.logged("stopped early").await;
+/// host.logged("stopped early").await?;
 /// # Ok(()) }
 /// ```
 #[must_use]
