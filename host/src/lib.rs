@@ -37,6 +37,7 @@ mod operator;
 mod package;
 mod process;
 mod random;
+mod release;
 mod root;
 mod runtime;
 mod schema;

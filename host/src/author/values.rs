@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     error::{Code, Error, Result},
     operator::Operator,
-    package::Release,
+    release::Release,
     services::Author,
 };
 

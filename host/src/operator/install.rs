@@ -10,8 +10,9 @@ use super::{Operator, Status, permissions};
 use crate::{
     error::{Code, IoContext, Result},
     files,
-    package::{self, Release, Staged},
+    package::{self, Staged},
     process::confine,
+    release::Release,
     store::{Arrival, Generation, ModRecord, ReleaseRecord, Source},
     supervisor::{data, plan},
 };
@@ -90,7 +91,7 @@ impl Operator {
         let (manifest, digest) = (staged.inspected.text.clone(), staged.digest.clone());
         let record =
             ReleaseRecord { digest, manifest, source: terms.source, activated: false, registrations: None };
-        let release = Arc::new(Release::load(&self.base.root, &id, &record)?);
+        let release = Arc::new(self.base.release(&id, &record)?);
         let outcome = match &old {
             None => InstallOutcome::Installed,
             Some(old) if old.current.digest == record.digest => InstallOutcome::Unchanged,
@@ -165,7 +166,7 @@ impl Operator {
             Ok::<_, crate::Error>(())
         };
         tokio::task::spawn_blocking(sweep).await??;
-        let loaded = releases.iter().filter_map(|release| Release::load(&self.base.root, id, release).ok());
+        let loaded = releases.iter().filter_map(|release| self.base.release(id, release).ok());
         let mut needed: Vec<_> = loaded.map(|release| self.data_version_of(&release.manifest)).collect();
         needed.extend(store.data_version(id).await?);
         data::prune(&self.base, id, &needed).await

@@ -8,7 +8,6 @@ use super::{Operator, Status};
 use crate::{
     error::{Code, IoContext, Result},
     files,
-    package::Release,
     store::{Arrival, ModRecord},
     supervisor::{State, data, plan},
 };
@@ -61,8 +60,7 @@ impl Operator {
         let releases = base.store.releases(id).await?;
         let earlier =
             releases.iter().find(|release| release.activated && release.digest != record.current.digest);
-        let earlier = Release::load(
-            &base.root,
+        let earlier = base.release(
             id,
             earlier.ok_or_else(|| {
                 Code::Conflict

@@ -26,13 +26,13 @@ use tokio::sync::OwnedMutexGuard;
 pub use values::SecretInfo;
 
 use crate::{
-    config::Config,
+    config::{Config, MasterKeySource},
     dispatch::Ticket,
     error::{Code, Error, Result},
-    package::Release,
     process::logs::Logs,
+    release::Release,
     root::Root,
-    store::{Generation, ModRecord, Store},
+    store::{Generation, KeySource, ModRecord, Store},
     supervisor::{Base, Supervisor, data},
 };
 
@@ -49,9 +49,14 @@ impl Operator {
     /// The caller holds the root's lock, so no trial that the store knows of is still running.
     pub async fn open(root: Root, config: Config) -> Result<Self> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let store = Store::open(&root, &config).await?;
+        let key_source = match (config.master_key.clone(), config.master_key_source) {
+            (Some(key), _) => KeySource::Variable(key),
+            (None, MasterKeySource::File) => KeySource::File,
+            (None, MasterKeySource::Keyring) => KeySource::Keyring,
+        };
+        let store = Store::open(&root, config.database_url.as_deref(), key_source).await?;
         store.drop_all_candidates().await?;
-        let logs = Arc::new(Logs::new(root.clone(), config.limits));
+        let logs = Arc::new(Logs::new(root.clone(), config.limits.log_line_bytes, config.limits.log_bytes));
         Ok(Self {
             base: Base { root, config: Arc::new(config), store, logs },
             supervisor: None,
@@ -146,6 +151,6 @@ impl Operator {
     }
 
     fn current_release(&self, record: &ModRecord) -> Result<Arc<Release>> {
-        Release::load(&self.base.root, &record.id, &record.current).map(Arc::new)
+        self.base.release(&record.id, &record.current).map(Arc::new)
     }
 }

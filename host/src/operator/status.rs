@@ -13,8 +13,8 @@ use super::{Allowed, Operator};
 use crate::{
     config::Sandbox,
     error::{Code, Result},
-    package::Release,
     process::confine::Kernel,
+    release::Release,
     store::ModRecord,
     supervisor::{LastExit, LastStop, Observed, State, plan},
 };

@@ -1,9 +1,6 @@
 //! Finds a package's manifest and holds it against the package's files.
 
-use std::{
-    io::{ErrorKind, Read},
-    path::Path,
-};
+use std::{io::Read, path::Path};
 
 use cap_std::fs::Dir;
 use modhost_protocol::{
@@ -16,6 +13,7 @@ use serde_json::Value;
 use crate::{
     config::Limits,
     error::{Code, Error, Result},
+    release::check_file,
     schema::Schema,
 };
 
@@ -45,17 +43,6 @@ pub(super) fn inspect(package: &Dir, shown: &Path, limits: &Limits, needs_files:
     let mut warnings: Vec<_> = reading.diagnostics.iter().map(ToString::to_string).collect();
     warnings.extend(names.get(1).map(|other| format!("{other} is ignored, since there is a {name}")));
     Ok(Inspected { manifest, text: text::decode(&bytes).unwrap_or_default(), warnings })
-}
-
-pub(super) fn check_file(package: &Dir, path: &PackagePath) -> Result<(), String> {
-    match package.metadata(path) {
-        Ok(metadata) if metadata.is_file() => Ok(()),
-        Ok(_) => Err("is not a plain file".into()),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Err("is not in the package".into())
-        }
-        Err(error) => Err(format!("cannot be read: {error}")),
-    }
 }
 
 pub(super) fn read(package: &Dir, name: &str, max_bytes: usize) -> Result<Vec<u8>, String> {

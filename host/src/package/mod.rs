@@ -1,4 +1,4 @@
-//! Turns a source into a [`Release`]: an immutable copy of its files, named by their digest, with one manifest.
+//! Turns a folder or a ZIP file into the files of a release.
 
 mod archive;
 pub mod build;
@@ -7,35 +7,20 @@ mod folder;
 mod manifest;
 
 use std::{
-    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
-    sync::OnceLock,
 };
 
 use cap_std::{ambient_authority, fs::Dir};
 pub use manifest::Inspected;
-use modhost_protocol::{
-    ModId, PackagePath,
-    manifest::{Manifest, Trusting},
-};
 
 use self::{exclusions::Purpose, folder::Folder};
 use crate::{
     config::Limits,
-    error::{Code, Error, IoContext, Result},
+    error::{Error, IoContext, Result},
     files, random,
     root::Root,
-    schema::Schema,
-    store::ReleaseRecord,
 };
-
-pub struct Release {
-    pub digest: String,
-    pub manifest: Manifest,
-    pub folder: PathBuf,
-    setting_schemas: OnceLock<BTreeMap<String, Schema>>,
-}
 
 /// A checked copy of a package, not yet installed. Dropping it removes the copy.
 pub struct Staged {
@@ -46,45 +31,6 @@ pub struct Staged {
 
 /// A folder in `staging/`, which goes when this is dropped.
 struct Temporary(PathBuf);
-
-impl Release {
-    pub fn load(root: &Root, id: &ModId, record: &ReleaseRecord) -> Result<Self> {
-        let manifest =
-            Manifest::read("mod.json", record.manifest.as_bytes(), &Trusting).manifest.ok_or_else(|| {
-                Code::Internal
-                    .because(format!("the stored manifest of `{id}` is damaged"))
-                    .fix("install the mod again")
-            })?;
-        let folder = root.releases(id).join(&record.digest);
-        Ok(Self { digest: record.digest.clone(), manifest, folder, setting_schemas: OnceLock::new() })
-    }
-
-    pub fn id(&self) -> &ModId {
-        &self.manifest.id
-    }
-
-    /// For people: its version, or else the start of its digest.
-    pub fn label(&self) -> &str {
-        self.manifest.version.as_deref().unwrap_or(self.digest.get(..12).unwrap_or(&self.digest))
-    }
-
-    pub fn setting_schema(&self, key: &str) -> Option<&Schema> {
-        let compile = || {
-            let settings = self.manifest.settings.iter();
-            settings
-                .filter_map(|(key, setting)| Some((key.clone(), Schema::compile(&setting.schema).ok()?)))
-                .collect()
-        };
-        self.setting_schemas.get_or_init(compile).get(key)
-    }
-
-    /// Fails, with the cause, unless `path` is a file of this release.
-    pub fn check_file(&self, path: &PackagePath) -> Result<(), String> {
-        let folder =
-            Dir::open_ambient_dir(&self.folder, ambient_authority()).map_err(|error| error.to_string())?;
-        manifest::check_file(&folder, path)
-    }
-}
 
 /// The digest that [`stage`] would give, without the copy.
 pub fn digest_of(source: &Path, root: &Root, limits: &Limits) -> Result<String> {

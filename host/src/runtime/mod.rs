@@ -31,8 +31,8 @@ use self::health::MemoryWatch;
 use crate::{
     config::{Config, Limits, Sandbox},
     error::{IoContext, Result},
-    package::Release,
     process::{Spawner, logs::InstanceLog},
+    release::Release,
     root::Root,
 };
 

@@ -9,8 +9,8 @@ use zeroize::Zeroizing;
 use crate::{
     config::Limits,
     error::{Code, Error, Result},
-    package::Release,
     process::logs::ModLog,
+    release::Release,
     store::{Effect, Store, ValueWrite, Written},
 };
 

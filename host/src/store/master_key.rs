@@ -8,7 +8,6 @@ use zeroize::Zeroizing;
 
 use super::{MasterKey, Store};
 use crate::{
-    config::{Config, MasterKeySource},
     error::{Code, Error, IoContext, Result, with_causes},
     files,
     root::Root,
@@ -18,6 +17,13 @@ use crate::{
 const VARIABLE: &str = "MODHOST_MASTER_KEY";
 const KEYRING_SERVICE: &str = "modhost";
 
+pub enum KeySource {
+    File,
+    Keyring,
+    /// With its value.
+    Variable(Zeroizing<String>),
+}
+
 #[derive(Clone)]
 pub enum KeyHome {
     File(PathBuf),
@@ -26,11 +32,11 @@ pub enum KeyHome {
 }
 
 impl KeyHome {
-    pub fn new(root: &Root, config: &Config, store_id: &str) -> Self {
-        match (&config.master_key, config.master_key_source) {
-            (Some(key), _) => Self::Variable(key.clone()),
-            (None, MasterKeySource::File) => Self::File(root.master_key()),
-            (None, MasterKeySource::Keyring) => Self::Keyring { account: format!("master-key-{store_id}") },
+    pub fn new(root: &Root, source: KeySource, store_id: &str) -> Self {
+        match source {
+            KeySource::Variable(key) => Self::Variable(key),
+            KeySource::File => Self::File(root.master_key()),
+            KeySource::Keyring => Self::Keyring { account: format!("master-key-{store_id}") },
         }
     }
 

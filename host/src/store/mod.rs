@@ -16,6 +16,7 @@ mod values;
 
 use std::sync::Arc;
 
+pub use master_key::KeySource;
 use modhost_protocol::{ModId, messages::ConfigChanged};
 pub use mods::{Generation, ModRecord};
 use parking_lot::Mutex;

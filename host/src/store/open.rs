@@ -9,9 +9,8 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-use super::{KeyHome, Shared, Store};
+use super::{KeyHome, KeySource, Shared, Store};
 use crate::{
-    config::Config,
     error::{Code, Error, IoContext, Result, with_causes},
     random,
     root::Root,
@@ -24,14 +23,14 @@ const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Store {
-    pub async fn open(root: &Root, config: &Config) -> Result<Self> {
+    pub async fn open(root: &Root, database_url: Option<&str>, key_source: KeySource) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let (readers, writers) = match &config.database_url {
+        let (readers, writers) = match database_url {
             Some(url) => postgres(url).await?,
             None => sqlite(root).await?,
         };
         migrate(&writers).await?;
-        let key_home = KeyHome::new(root, config, &identity(&writers).await?);
+        let key_home = KeyHome::new(root, key_source, &identity(&writers).await?);
         let (key, listeners) = Default::default();
         Ok(Self(Arc::new(Shared { readers, writers, key_home, key, listeners })))
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 
 use super::*;
-use crate::{config::Config, error::Result, random, root::Root};
+use crate::{error::Result, random, root::Root};
 
 macro_rules! on_both {
     ($($name:ident),* $(,)?) => {
@@ -43,7 +43,8 @@ on_both![
 struct Fixture {
     store: Store,
     id: ModId,
-    config: Config,
+    root: Root,
+    database_url: Option<String>,
     _folder: tempfile::TempDir,
 }
 
@@ -65,16 +66,16 @@ impl Fixture {
     /// With the mod `m` installed at release `1`.
     async fn new(database_url: Option<String>) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let config = Config { database_url, ..Config::new(folder.path()) };
-        let store = Store::open(&Root::open(&config.root).unwrap(), &config).await.unwrap();
-        let fixture = Self { store, id: "m".parse().unwrap(), config, _folder: folder };
+        let root = Root::open(folder.path()).unwrap();
+        let store = Store::open(&root, database_url.as_deref(), KeySource::File).await.unwrap();
+        let fixture = Self { store, id: "m".parse().unwrap(), root, database_url, _folder: folder };
         fixture.add("1", Arrival::AtOnce).await;
         fixture
     }
 
     async fn reopen(&mut self) -> Result<()> {
         self.store.close().await;
-        self.store = Store::open(&Root::open(&self.config.root)?, &self.config).await?;
+        self.store = Store::open(&self.root, self.database_url.as_deref(), KeySource::File).await?;
         Ok(())
     }
 
@@ -260,7 +261,7 @@ async fn a_rotation_cut_short_at_any_step_loses_nothing(mut f: Fixture) {
             Some("open sesame"),
             "after step {steps_done}"
         );
-        let kept = fs::read_to_string(f.config.root.join("master.key")).unwrap();
+        let kept = fs::read_to_string(f.root.master_key()).unwrap();
         assert_eq!(kept.trim(), *if steps_done == 1 { old } else { new }.to_base64());
         assert!(home.next().unwrap().read().await.unwrap().is_none());
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Base;
 use crate::{
     error::{Code, Error, Result},
-    package::Release,
+    release::Release,
     runtime::Blueprint,
     services::Values,
     store::{Generation, ModRecord, ReleaseRecord},
@@ -141,7 +141,7 @@ async fn plan(base: &Base, record: &ModRecord, release: &ReleaseRecord) -> Resul
 }
 
 pub async fn blueprint(base: &Base, id: &ModId, record: &ReleaseRecord) -> Result<Blueprint, Error> {
-    let release = Arc::new(Release::load(&base.root, id, record)?);
+    let release = Arc::new(base.release(id, record)?);
     check_required(base, &release).await?;
     let (values, manifest) = (base.values(&release), &release.manifest);
     let mut variables = Vec::new();
@@ -178,6 +178,10 @@ impl Plan {
 }
 
 impl Base {
+    pub fn release(&self, id: &ModId, record: &ReleaseRecord) -> Result<Release> {
+        Release::load(&self.root, id, &record.digest, &record.manifest)
+    }
+
     pub fn values(&self, release: &Arc<Release>) -> Values {
         let (store, limits, log) = (self.store.clone(), self.config.limits, self.logs.of(release.id()));
         Values { store, limits, release: Arc::clone(release), log }

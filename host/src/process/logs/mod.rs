@@ -22,7 +22,7 @@ use serde_json::Value;
 use tokio::sync::broadcast;
 
 use self::{file::LogFile, mask::Masks};
-use crate::{config::Limits, root::Root};
+use crate::root::Root;
 
 const LAST_LINES: usize = 20;
 const LAST_LINE_BYTES: usize = 1000;
@@ -30,7 +30,9 @@ const FOLLOWER_BACKLOG: usize = 1024;
 
 pub struct Logs {
     root: Root,
-    limits: Limits,
+    line_bytes: usize,
+    /// For each mod.
+    kept_bytes: usize,
     by_mod: Mutex<HashMap<ModId, Arc<ModLog>>>,
 }
 
@@ -53,16 +55,16 @@ pub struct InstanceLog {
 }
 
 impl Logs {
-    pub fn new(root: Root, limits: Limits) -> Self {
-        Self { root, limits, by_mod: Mutex::default() }
+    pub fn new(root: Root, line_bytes: usize, kept_bytes: usize) -> Self {
+        Self { root, line_bytes, kept_bytes, by_mod: Mutex::default() }
     }
 
     pub fn of(&self, id: &ModId) -> Arc<ModLog> {
         let open = || ModLog {
-            line_bytes: self.limits.log_line_bytes,
+            line_bytes: self.line_bytes,
             masks: Masks::default(),
             sink: Mutex::new(Sink {
-                file: LogFile::new(self.root.logs(id), self.limits.log_bytes),
+                file: LogFile::new(self.root.logs(id), self.kept_bytes),
                 followers: None,
             }),
         };
