@@ -37,6 +37,7 @@ fn a_save_swaps_the_mod_and_a_broken_one_leaves_the_last_good_build_serving() {
     let (mut dev, about) = dev(&host, &[&folder, "--setting", "kept=1"]);
     let api = client(&about);
     let says = |text: &str| until(text, || dev.stderr().contains(text));
+    says("stamp changed during each of 3 builds");
     under_load(&api, "POST", "m/work", || {
         save(&folder, "src/options", r#"{"label": "2"}"#);
         until("the new build serves", || api.label("m") == "2");
@@ -52,7 +53,6 @@ fn a_save_swaps_the_mod_and_a_broken_one_leaves_the_last_good_build_serving() {
     api.post("m/print", json!({"text": "shown inline\n"}));
     says("shown inline");
     assert_eq!(api.ask("m", "settings.get", json!({"key": "kept"}))["result"], 1);
-    says("stamp changed during each of 3 builds");
 
     assert!(dev.end_with(Signal::SIGHUP).success());
     assert!(!Path::new(about["root"].as_str().unwrap()).exists());

@@ -19,6 +19,8 @@ use crate::error::{Code, Result};
 const QUIET: Duration = Duration::from_millis(80);
 /// For folders that cannot be watched, and mounts that tell of no change.
 const POLL: Duration = Duration::from_secs(2);
+/// A file that changes during this many builds in a row, and never between builds, is their output.
+pub const OUTPUT_STREAK: usize = 3;
 const NEVER_SOURCES: [&str; 4] = ["target", "node_modules", "__pycache__", "venv"];
 
 /// For each file, what changes when it is written, replaced or made executable.
@@ -33,6 +35,17 @@ pub struct Sources {
     seen: Stamps,
     /// Of the files that have changed at least once. `None` for one that is gone.
     contents: HashMap<PathBuf, Option<u64>>,
+    /// Files that have changed while no build ran, so that no build can be what writes them.
+    authored: BTreeSet<PathBuf>,
+    /// During how many builds in a row each other file has changed.
+    streaks: HashMap<PathBuf, usize>,
+}
+
+/// What changed while a build ran.
+pub struct DuringBuild {
+    pub has_saves: bool,
+    /// Files that from now on are taken for what the build writes.
+    pub new_output: Vec<PathBuf>,
 }
 
 impl Sources {
@@ -50,8 +63,9 @@ impl Sources {
                 .fix("raise fs.inotify.max_user_instances")
         })?;
         let folder = folder.canonicalize().unwrap_or(folder.into());
-        let (seen, contents) = Default::default();
-        let mut sources = Self { folder, root: root.into(), watcher, stirred, seen, contents };
+        let (seen, contents, authored, streaks) = Default::default();
+        let mut sources =
+            Self { folder, root: root.into(), watcher, stirred, seen, contents, authored, streaks };
         sources.seen = sources.scan();
         Ok(sources)
     }
@@ -64,17 +78,26 @@ impl Sources {
                 _ = timeout(POLL, async { while timeout(QUIET, self.stirred.notified()).await.is_ok() {} })
                     .await;
             }
-            if !self.take_changes().is_empty() {
-                return;
+            let changes = self.take_changes();
+            if !changes.is_empty() {
+                return self.authored.extend(changes);
             }
         }
     }
 
-    /// The files that changed while a build ran: saved by their author, or written by the build with new contents.
-    pub fn changed_during_build(&mut self) -> BTreeSet<PathBuf> {
+    /// `may_write` is false for Cargo, which writes only into `target`.
+    pub fn changed_during_build(&mut self, may_write: bool) -> DuringBuild {
         let mut changes = self.take_changes();
         changes.remove(&self.folder.join("Cargo.lock"));
-        changes
+        self.streaks.retain(|path, streak| *streak >= OUTPUT_STREAK || changes.contains(path));
+        let mut during = DuringBuild { has_saves: false, new_output: Vec::new() };
+        for path in changes {
+            let streak = self.streaks.entry(path.clone()).or_default();
+            *streak = if may_write && !self.authored.contains(&path) { *streak + 1 } else { 0 };
+            during.has_saves |= *streak < OUTPUT_STREAK;
+            during.new_output.extend((*streak == OUTPUT_STREAK).then_some(path));
+        }
+        during
     }
 
     fn take_changes(&mut self) -> BTreeSet<PathBuf> {

@@ -14,7 +14,10 @@ use super::{
     serve::{Served, Signals},
 };
 use crate::{
-    author::{sources::Sources, values::Given},
+    author::{
+        sources::{OUTPUT_STREAK, Sources},
+        values::Given,
+    },
     config::Config,
     error::{Code, Error, IoContext, Result},
     operator::{InstallOutcome, InstallRequest, Operator},
@@ -29,7 +32,8 @@ use crate::{
     supervisor::State,
 };
 
-const MAX_BUILDS_IN_A_ROW: usize = 3;
+/// For a build that writes a file of a new name each time.
+const MAX_BUILDS_IN_A_ROW: usize = 10;
 
 struct Session<'a> {
     served: &'a Served,
@@ -123,16 +127,20 @@ impl Session<'_> {
             }
             builds += 1;
             let manifest = build::read_manifest(self.source, &self.operator().base.config.limits);
-            // Cargo writes only into `target`.
-            let may_be_output =
-                builds >= MAX_BUILDS_IN_A_ROW && manifest.is_ok_and(|read| read.manifest.build.is_some());
-            match sources.changed_during_build().first() {
-                Some(_) if !may_be_output => continue,
-                Some(file) => output::warn(&format!(
-                    "{} changed during each of {builds} builds, so it is taken for their output; if it is not, save it again",
+            let may_write = manifest.is_ok_and(|read| read.manifest.build.is_some());
+            let during = sources.changed_during_build(may_write);
+            if let Some(file) = during.new_output.first() {
+                output::warn(&format!(
+                    "{} changed during each of {OUTPUT_STREAK} builds, so it is taken for their output; if it is not, save it again",
                     file.display()
+                ));
+            }
+            match during.has_saves {
+                true if !may_write || builds < MAX_BUILDS_IN_A_ROW => continue,
+                true => output::warn(&format!(
+                    "files changed during each of {builds} builds; save one to build again"
                 )),
-                None => {}
+                false => {}
             }
             return Ok(code == Some(Code::NeedsConfig));
         }

@@ -170,15 +170,16 @@ impl Life {
             }
         };
         ordered(orders, Order::Drain).await;
+        let drained = async {
+            seat.drain().await;
+            seat.streams_ended().await;
+        };
         tokio::select! {
-                   biased;
-                   () = async {
-        seat.drain().await;
-        seat.streams_ended().await;
-        } => true,
-                   () = must_stop => false,
-                   () = must_make_room => false,
-               }
+            biased;
+            () = drained => true,
+            () = must_stop => false,
+            () = must_make_room => false,
+        }
     }
 
     fn report(&self, report: Report) {
