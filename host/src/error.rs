@@ -2,6 +2,8 @@
 
 use std::{fmt, io, path::Path};
 
+use modhost_protocol::{contract::code::INVALID_PARAMS, peer::Fault};
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, and what to do about it. Over HTTP it is `{"error": {"code", "message", "hint"}}`.
@@ -12,6 +14,8 @@ pub struct Error {
     pub(crate) hint: Option<String>,
     /// With `method_not_allowed`: the methods that are.
     pub(crate) allowed_methods: Option<Box<str>>,
+    /// An MCP server's own error, for an MCP client to see as it is.
+    pub(crate) fault: Option<Box<Fault>>,
 }
 
 impl Error {
@@ -43,6 +47,22 @@ impl Error {
         Code::Unauthenticated
             .because("the request carries no valid token")
             .fix("send `Authorization: Bearer TOKEN`, with the token from operator.token in the host's root")
+    }
+
+    pub(crate) fn ungranted_route() -> Self {
+        Code::Forbidden
+            .because("a mod's routes are open only to an agent that is granted the whole mod")
+            .fix("the operator grants it with `modhost grant AGENT ID`")
+    }
+
+    /// `clean` masks the server's secrets.
+    pub(crate) fn of_mcp_server(fault: &Fault, clean: impl Fn(&str) -> String) -> Self {
+        let code = if fault.code() == INVALID_PARAMS { Code::ModRefused(400) } else { Code::ModError };
+        let data =
+            fault.data().and_then(|data| serde_json::value::RawValue::from_string(clean(data.get())).ok());
+        let fault = Fault::owned(fault.code(), clean(fault.message()), data);
+        let message = format!("the server answered with the error {}: {}", fault.code(), fault.message());
+        Self { fault: Some(Box::new(fault)), ..code.because(message) }
     }
 
     pub(crate) fn method_not_allowed(method: &str, path: &str, allowed: &str) -> Self {
@@ -80,6 +100,8 @@ pub(crate) enum Code {
     ModNotFound,
     RouteNotFound,
     ToolNotFound,
+    AgentNotFound,
+    SkillNotFound,
     MethodNotAllowed,
     RequestTimeout,
     Conflict,
@@ -100,7 +122,7 @@ pub(crate) enum Code {
 
 impl Code {
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None, allowed_methods: None }
+        Error { code: self, message: message.into(), hint: None, allowed_methods: None, fault: None }
     }
 
     pub fn name_and_status(self) -> (&'static str, u16) {
@@ -114,6 +136,8 @@ impl Code {
             Self::ModNotFound => ("mod_not_found", 404),
             Self::RouteNotFound => ("route_not_found", 404),
             Self::ToolNotFound => ("tool_not_found", 404),
+            Self::AgentNotFound => ("agent_not_found", 404),
+            Self::SkillNotFound => ("skill_not_found", 404),
             Self::MethodNotAllowed => ("method_not_allowed", 405),
             Self::RequestTimeout => ("request_timeout", 408),
             Self::Conflict => ("conflict", 409),

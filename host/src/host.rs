@@ -1,6 +1,6 @@
 //! Puts the rooms together: the library's public face.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc, time::Instant};
 
 use axum::Router;
 use bytes::Bytes;
@@ -10,11 +10,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::OnceCell;
 
 use crate::{
+    catalog::audit::{self, About},
     config::Config,
     dispatch::Request,
     error::{Code, Error, IoContext, Result},
-    http,
-    operator::{InstallRequest, Operator},
+    http, mcp,
+    operator::{InstallRequest, Operator, Status},
     process::Spawner,
     root::{Claim, Role, Root, RootLock},
     runtime::Runtime,
@@ -74,9 +75,10 @@ impl HostBuilder {
         let public_url =
             config.public_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
         let spawner = Spawner::start(&root, config.keeper.clone()).await?;
-        let runtime = Runtime::new(spawner, root.clone(), &config, public_url)?;
         let token = root.operator_token()?;
-        let operator = Operator::open(root, config).await?;
+        let operator = Operator::open(root.clone(), config).await?;
+        let runtime =
+            Runtime::new(spawner, root, operator.base.store.clone(), &operator.base.config, public_url)?;
         operator.base.store.record_key_home().await?;
         operator.base.store.unlock().await?;
         operator.prepare_start().await?;
@@ -96,9 +98,11 @@ impl Host {
         HostBuilder { config, url: None }
     }
 
-    /// Mods' routes, the operator API and the probes, to serve as they are or to nest in another router.
+    /// Mods' routes, MCP, the operator API and the probes, to serve as they are or to nest in another router.
     pub fn router(&self) -> Router {
-        http::router(self.operator().clone(), self.operator_token().into(), self.0.clone())
+        let Parts { operator, supervisor, token, .. } = self.parts();
+        let for_agents = mcp::router(operator.clone(), Arc::clone(supervisor), token.clone(), self.0.clone());
+        http::router(operator.clone(), token.clone(), self.0.clone()).merge(for_agents)
     }
 
     /// The bearer token that may call every route, and the whole operator API.
@@ -111,20 +115,21 @@ impl Host {
     /// A new mod is disabled. An upgrade that fails, or that asks for more permissions, changes nothing.
     pub async fn install(&self, source: impl AsRef<Path>) -> Result<String, Error> {
         let source = std::path::absolute(&source).cannot("resolve", source.as_ref())?;
+        let about = About { subject: Some(source.display().to_string()), ..About::default() };
         let request = InstallRequest { source, enable: false, allow_new_permissions: false };
-        Ok(self.to_the_end(async |operator| operator.install(request).await).await?.status.id)
+        self.change("install", about, async |operator| Ok(operator.install(request).await?.status)).await
     }
 
     /// Enables a mod, and returns once it has activated.
     pub async fn enable(&self, id: &str) -> Result<(), Error> {
-        let id = id.to_owned();
-        self.to_the_end(async move |operator| operator.enable(&id).await.map(drop)).await
+        let (about, id) = (About { mod_id: Some(id.into()), ..About::default() }, id.to_owned());
+        self.change("enable", about, async move |operator| operator.enable(&id).await).await.map(drop)
     }
 
     /// Disables a mod, and returns once its processes are gone.
     pub async fn disable(&self, id: &str) -> Result<(), Error> {
-        let id = id.to_owned();
-        self.to_the_end(async move |operator| operator.disable(&id).await.map(drop)).await
+        let (about, id) = (About { mod_id: Some(id.into()), ..About::default() }, id.to_owned());
+        self.change("disable", about, async move |operator| operator.disable(&id).await).await.map(drop)
     }
 
     /// Calls a tool as the operator. Dropping the future cancels the call.
@@ -136,10 +141,14 @@ impl Host {
     ) -> Result<ToolResult, Error> {
         let arguments =
             RawJson::from_value(&arguments).map_err(|why| Error::invalid_json("the arguments", &why))?;
-        let mut ticket = self.operator().admit(id).await?;
-        ticket.grow(arguments.as_str().len())?;
         let request = Request::new(Caller::new(CallerKind::Operator), None);
-        ticket.call_tool(&request, tool, arguments).await.map(ToolResult)
+        let entry = self.operator().catalog.audit.begin_call(&request, id, tool);
+        let call = async {
+            let mut ticket = self.operator().admit(id).await?;
+            ticket.grow(arguments.as_str().len())?;
+            ticket.call_tool(&request, tool, arguments).await
+        };
+        entry.end_call(call.await).map(ToolResult)
     }
 
     /// Lets calls in flight finish, deactivates every mod, and returns when no process is left and the root is free.
@@ -155,13 +164,33 @@ impl Host {
         &self.0.0
     }
 
-    /// A caller that stops waiting must not stop a verb halfway.
-    async fn to_the_end<T, F>(&self, verb: impl FnOnce(Operator) -> F) -> Result<T>
+    /// Runs a verb to its end, even if the caller stops waiting, and records it. Returns the mod's id.
+    async fn change<F>(
+        &self,
+        action: &'static str,
+        about: About,
+        verb: impl FnOnce(Operator) -> F,
+    ) -> Result<String>
     where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
+        F: Future<Output = Result<Status>> + Send + 'static,
     {
-        tokio::spawn(verb(self.operator().clone())).await?
+        let (catalog, began, changing) =
+            (Arc::clone(&self.operator().catalog), Instant::now(), verb(self.operator().clone()));
+        let recorded = tokio::spawn(async move {
+            let id = changing.await.map(|status| status.id);
+            let about = About { mod_id: id.as_ref().ok().cloned().or(about.mod_id), ..about };
+            catalog
+                .audit
+                .record_change(
+                    action,
+                    about,
+                    id.as_ref().map_or_else(Error::code, |_| audit::OK),
+                    began.elapsed(),
+                )
+                .await;
+            id
+        });
+        recorded.await?
     }
 }
 
@@ -195,7 +224,7 @@ impl Parts {
             // From here a command waits for the root instead of calling a host that is going.
             self.lock.lock().iter().for_each(RootLock::withdraw);
             self.supervisor.shut_down().await;
-            self.operator.base.store.close().await;
+            self.operator.close().await;
             self.lock.lock().take();
         };
         self.shut_down.get_or_init(steps).await;

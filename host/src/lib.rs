@@ -25,6 +25,7 @@
 #![warn(missing_docs)]
 
 mod author;
+mod catalog;
 mod cli;
 mod config;
 mod dispatch;
@@ -32,7 +33,9 @@ mod error;
 mod files;
 mod host;
 mod http;
-mod http_client;
+mod mcp;
+mod mcp_link;
+mod mcp_wire;
 mod operator;
 mod package;
 mod process;
@@ -45,6 +48,7 @@ mod services;
 mod shell;
 mod store;
 mod supervisor;
+mod web;
 
 /// The `modhost` binary's `main`. It is not part of the library's API.
 #[doc(hidden)]

@@ -4,6 +4,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use modhost_protocol::registrations::Tool;
 use tempfile::TempDir;
 
 use super::{
@@ -63,14 +64,16 @@ struct Bench {
 pub async fn check(source: &Path, given: &Given) -> Result<Vec<Check>> {
     let scratch = TempDir::with_prefix("modhost-check-").cannot("make a root in", &std::env::temp_dir())?;
     let (root, mut list) = (Root::open(scratch.path())?, Checklist::default());
-    let config = Config::new(root.path());
-    let runtime = Runtime::new(
-        Spawner::start(&root, None).await?,
-        root.clone(),
-        &config,
+    let (spawner, operator) =
+        (Spawner::start(&root, None).await?, Operator::open(root.clone(), Config::new(root.path())).await?);
+    let base = &operator.base;
+    let runtime = Arc::new(Runtime::new(
+        spawner,
+        root,
+        base.store.clone(),
+        &base.config,
         "http://host.invalid".into(),
-    )?;
-    let (runtime, operator) = (Arc::new(runtime), Operator::open(root, config).await?);
+    )?);
     let outcome = async {
         if let Some(blueprint) = prepare(&operator, source, given, &mut list).await? {
             Bench { operator: operator.clone(), runtime: Arc::clone(&runtime), blueprint }
@@ -81,7 +84,7 @@ pub async fn check(source: &Path, given: &Given) -> Result<Vec<Check>> {
     };
     let outcome = outcome.await;
     runtime.spawner.stop().await;
-    operator.base.store.close().await;
+    operator.close().await;
     outcome
 }
 
@@ -130,6 +133,7 @@ async fn prepare(
 impl Bench {
     async fn run(&self, list: &mut Checklist) {
         let first = match self.start().await {
+            Ok(first) if first.instance.server.is_some() => return self.run_server(first, list).await,
             Ok(first) => first,
             Err(Failure::Start(why)) => return list.add(ACTIVATION, (Verdict::Problem, why)),
             Err(Failure::Registrations(problems)) => return self.judge_offer(&problems, None, list),
@@ -183,18 +187,50 @@ impl Bench {
 
     async fn start(&self) -> Result<Running, Failure> {
         let (base, release) = (&self.operator.base, &self.blueprint.release);
-        let spawned = self.runtime.spawn(Arc::clone(&self.blueprint), base.logs.of(release.id())).await;
-        let mut running = spawned.map_err(|crash| Failure::Start(crash.account()))?;
-        match running
-            .activate(services::for_instance(base.values(release), Arc::clone(&running.instance)), None)
-            .await
-        {
-            Ok(()) => Ok(running),
-            Err(Cause::Misregistered(problems)) => {
-                running.abandon().await;
-                Err(Failure::Registrations(problems))
+        let mut spawned = self.runtime.spawn(Arc::clone(&self.blueprint), base.logs.of(release.id())).await;
+        loop {
+            let mut running = spawned.map_err(|crash| Failure::Start(crash.account()))?;
+            match running
+                .activate(services::for_instance(base.values(release), Arc::clone(&running.instance)), None)
+                .await
+            {
+                Ok(()) => return Ok(running),
+                Err(_) if running.has_second_try() => spawned = running.try_again().await,
+                Err(Cause::Misregistered(problems)) => {
+                    running.abandon().await;
+                    return Err(Failure::Registrations(problems));
+                }
+                Err(cause) => return Err(Failure::Start(running.kill(cause).await.account())),
             }
-            Err(cause) => Err(Failure::Start(running.kill(cause).await.account())),
+        }
+    }
+
+    /// An MCP server is not held to the rules of a protocol that it does not speak.
+    async fn run_server(&self, running: Running, list: &mut Checklist) {
+        let offer = running.instance.offer.load_full();
+        let tools = &offer.registrations.tools;
+        let unreadable =
+            |tool: &Tool| Some(format!("the tool `{}`: {}", tool.name, offer.tool(&tool.name)?.1.err()?));
+        list.add(ACTIVATION, (Verdict::Ok, "it answers as an MCP server".into()));
+        list.add(REGISTRATIONS, (Verdict::Ok, format!("{} tools", tools.len())));
+        list.add(
+            SCHEMAS,
+            listed(
+                Verdict::Problem,
+                &tools.iter().filter_map(unreadable).collect::<Vec<_>>(),
+                "each is a valid JSON Schema".into(),
+            ),
+        );
+        list.add(
+            CLEANUP,
+            listed(
+                Verdict::Problem,
+                &running.stop().await.problems,
+                "it exits, and leaves no process".into(),
+            ),
+        );
+        for name in [UI_FILES, PING, UNKNOWN_METHOD, BAD_ARGUMENTS, SECOND_ACTIVATION, SOCKET_CLOSE] {
+            list.add(name, (Verdict::Skipped, "it is an MCP server".into()));
         }
     }
 

@@ -20,9 +20,9 @@ use crate::{
     config::{Config, MasterKeySource},
     error::{Code, Error, Result, with_causes},
     http::{self, ErrorBody},
-    http_client,
     operator::Operator,
     root::{Claim, Role, Root, RootLock},
+    web,
 };
 
 /// How long a host may hold the root without saying where it listens: it may be starting or stopping.
@@ -144,7 +144,7 @@ impl<'a> Client<'a> {
 
     pub async fn close(self) {
         if let Some(Link { transport: Transport::InProcess { operator, .. }, .. }) = self.link.get() {
-            operator.base.store.close().await;
+            operator.close().await;
         }
     }
 
@@ -213,7 +213,7 @@ impl Link {
     }
 
     fn over_http(url: &str, token: String) -> Result<Self> {
-        let client = http_client::for_url(url).map_err(|error| error.during("cannot reach the host"))?;
+        let client = web::for_url(url).map_err(|error| error.during("cannot reach the host"))?;
         Ok(Self { token, transport: Transport::Http { client, url: url.trim_end_matches('/').into() } })
     }
 

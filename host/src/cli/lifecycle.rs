@@ -108,7 +108,7 @@ async fn change(client: &Client<'_>, done: &str, call: Call) -> Outcome<Status> 
     client.ask(call).await.inspect(|status| tell(done, status))
 }
 
-fn tell(done: &str, status: &Status) {
+pub fn tell(done: &str, status: &Status) {
     let now = match (status.state, status.pids.as_slice()) {
         (State::Disabled, _) => String::new(),
         (State::Stopped, _) => "; no host is running, so it starts with `modhost serve`".into(),
@@ -118,7 +118,7 @@ fn tell(done: &str, status: &Status) {
     output::note(&format!("{done} {}{now}.", show::title(status)));
 }
 
-fn tell_permissions(status: &Status) {
+pub fn tell_permissions(status: &Status) {
     output::note(&format!("It may {}.", output::one_line(&show::abilities(status).join("; "))));
     for gap in &status.sandbox.unenforced {
         output::warn(&format!("on this kernel it could also {gap}"));

@@ -1,16 +1,23 @@
 //! Arguments in, tables and hints out. Every command but `serve` and the author's is a client of the operator API.
 
+mod agents;
 mod args;
+mod audit;
 mod authoring;
+mod bridge;
 mod client;
 mod dev;
 mod inspect;
 mod introduction;
 mod lifecycle;
+mod login;
 mod logs;
 mod output;
+mod profile;
 mod serve;
+mod servers;
 mod show;
+mod skills;
 mod table;
 mod tools;
 mod values;
@@ -22,7 +29,7 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt};
 
 use self::{
-    args::{Cli, Command, Global},
+    args::{Cli, Command, ForAgents, Global},
     client::Client,
 };
 use crate::{error::Code, http::ErrorBody};
@@ -63,6 +70,18 @@ async fn run(global: &Global, command: Command) -> Outcome {
         Command::Secrets(verb) => values::secrets(&client, verb).await,
         Command::Tools => tools::list(&client).await,
         Command::Call { id, tool, arguments } => tools::call(&client, &id, &tool, arguments).await,
+        Command::ForAgents(verb) => match verb {
+            ForAgents::Agents(verb) => agents::run(&client, verb).await,
+            ForAgents::Grant(grant) => agents::regrant(&client, "grant", grant).await,
+            ForAgents::Revoke(grant) => agents::regrant(&client, "revoke", grant).await,
+            ForAgents::Mcp { menu, only } => bridge::run(global, menu, only).await,
+            ForAgents::Connect(server) => servers::connect(&client, server).await,
+            ForAgents::Import(file) => servers::import(&client, file).await,
+            ForAgents::Login(server) => login::run(&client, server).await,
+            ForAgents::Skills(verb) => skills::run(&client, verb).await,
+            ForAgents::Profile(verb) => profile::run(&client, verb).await,
+            ForAgents::Audit(filter) => audit::run(&client, filter).await,
+        },
     };
     client.close().await;
     outcome

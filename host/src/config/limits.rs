@@ -35,6 +35,8 @@ pub struct Limits {
     pub package_bytes: u64,
     /// Files, folders and links in a package.
     pub package_entries: usize,
+    /// Tool calls that the audit trail keeps, and as many changes beside them.
+    pub audit_entries: usize,
 }
 
 impl Default for Limits {
@@ -54,6 +56,7 @@ impl Default for Limits {
             log_bytes: 16 * MIB,
             package_bytes: 2048 * MIB as u64,
             package_entries: 200_000,
+            audit_entries: 100_000,
         }
     }
 }

@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     error::{Code, Error, Result},
+    mcp_wire::Fields,
     process::logs::ModLog,
     runtime::Offer,
 };
@@ -46,6 +47,11 @@ pub(super) trait Call {
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms>;
 
     fn params(&self) -> &Self::Params;
+
+    /// The method and parameters for an MCP server, which [`Call::aim`] has refused unless there are any.
+    fn as_mcp(&self) -> (&str, Fields) {
+        (Self::METHOD, Fields::default())
+    }
 
     /// For logs and crash records.
     fn describe(&self) -> String;
@@ -112,14 +118,15 @@ impl<C: Call> Delivery<'_, C> {
                 self.lane.metrics().replays.inc();
             }
             let sent_at = Instant::now();
-            let calling =
-                seat.instance.peer.numbered_call(C::METHOD, self.call.params(), Some(self.request.clone()));
             let log = &seat.instance.log.of_mod;
-            match timeout(terms.timeout, calling).await.map_err(|_| self.timed_out(terms, log))? {
+            match self.send(&seat, terms.timeout).await.ok_or_else(|| self.timed_out(terms, log))? {
                 Ok((id, result)) => {
                     let stream = || seat.instance.can_stream().then(|| Begun::new(&seat, id, terms.timeout));
                     return C::parse(result, stream)
                         .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log));
+                }
+                Err(CallError::Remote(fault)) if seat.instance.server.is_some() => {
+                    return Err(Error::of_mcp_server(&fault, |text| log.clean(text)));
                 }
                 Err(CallError::Remote(fault)) => return Err(self.answered_with(&fault, log)),
                 Err(error @ CallError::Malformed(_)) => return Err(self.failed(&error.to_string(), log)),
@@ -137,6 +144,20 @@ impl<C: Call> Delivery<'_, C> {
                 }
             }
         }
+    }
+
+    /// `None` if time ran out.
+    async fn send(&self, seat: &Seat, limit: Duration) -> Option<Result<(u64, Bytes), CallError>> {
+        let (instance, request) = (&seat.instance, self.request);
+        let Some(server) = &instance.server else {
+            let calling = instance.peer.numbered_call(C::METHOD, self.call.params(), Some(request.clone()));
+            return timeout(limit, calling).await.ok();
+        };
+        let (method, params) = self.call.as_mcp();
+        // Boxed, so that a call to any other mod does not carry its weight.
+        let answer =
+            Box::pin(server.call(method, params, &request.caller, request.dialogue.as_ref(), limit)).await;
+        answer.map(|answer| answer.map(|result| (0, result)))
     }
 
     fn least_loaded(&self) -> Option<Arc<Seat>> {

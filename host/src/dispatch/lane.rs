@@ -23,7 +23,8 @@ use super::{
 use crate::{
     config::Limits,
     error::{Code, Error, Result},
-    runtime::Offer,
+    release::Release,
+    runtime::{Offer, Offering},
 };
 
 pub struct Lane {
@@ -40,7 +41,7 @@ pub struct Lane {
     pub(super) replays_resumed: Mutex<Option<Instant>>,
     calls: AtomicUsize,
     bytes: AtomicUsize,
-    born: Instant,
+    pub born: Instant,
     /// Since `born`.
     last_call_ms: AtomicU64,
     all_metrics: Arc<Metrics>,
@@ -55,6 +56,8 @@ pub struct View {
     pub outlook: Outlook,
     pub timeouts: Timeouts,
     pub has_public_routes: bool,
+    pub release: Option<Arc<Release>>,
+    pub offering: Option<Offering>,
 }
 
 #[derive(Clone)]
@@ -82,6 +85,8 @@ impl Lane {
             outlook: Outlook::Closed,
             timeouts: Policy::default().timeouts,
             has_public_routes: false,
+            release: None,
+            offering: None,
         };
         Self {
             id,
@@ -108,6 +113,26 @@ impl Lane {
 
     pub fn has_public_routes(&self) -> bool {
         self.view.load().has_public_routes
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.load_full()
+    }
+
+    /// What the mod offers, or will again when its next instance is ready.
+    pub fn offer(&self) -> Option<Arc<Offer>> {
+        self.view.load().offering.as_ref().map(Offering::get)
+    }
+
+    /// Waits, until `deadline` at most, for a mod that is starting for the first time to say what it offers.
+    pub async fn first_offer(&self, deadline: Instant) {
+        loop {
+            let (changed, view) = (std::pin::pin!(self.changed.notified()), self.view());
+            let is_awaited = view.offering.is_none() && matches!(view.outlook, Outlook::Coming);
+            if !is_awaited || tokio::time::timeout_at(deadline, changed).await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Whether a call waits for an instance.

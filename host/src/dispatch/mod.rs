@@ -6,6 +6,7 @@
 mod delivery;
 mod lane;
 mod metrics;
+mod relay;
 mod request;
 mod route;
 mod seat;
@@ -44,6 +45,18 @@ impl Dispatcher {
     pub fn lane(&self, id: &str) -> Result<Arc<Lane>> {
         let lanes = self.lanes.load();
         lanes.get(id).filter(|lane| lane.is_open()).cloned().ok_or_else(|| not_enabled(id))
+    }
+
+    /// Whether the mod is installed, or has been since the host started.
+    pub fn knows(&self, id: &ModId) -> bool {
+        self.lanes.load().contains_key(id)
+    }
+
+    /// The lanes of all enabled mods, in the order of their ids.
+    pub fn lanes(&self) -> Vec<Arc<Lane>> {
+        let mut lanes: Vec<_> = self.lanes.load().values().filter(|lane| lane.is_open()).cloned().collect();
+        lanes.sort_by(|a, b| a.id.cmp(&b.id));
+        lanes
     }
 
     /// Adds closed lanes. The map is copied once for all of them.

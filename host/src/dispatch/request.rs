@@ -5,22 +5,32 @@ use std::sync::{
 
 use modhost_protocol::{Caller, messages::Progress, peer::CallContext};
 
-use crate::random;
+use crate::{
+    random,
+    runtime::mcp::{Aside, Dialogue},
+};
 
 const MAX_ID_BYTES: usize = 128;
-
-type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 
 /// Who makes a call, and the way back to them.
 pub struct Request {
     pub id: String,
     pub caller: Caller,
-    pub on_progress: Option<OnProgress>,
+    /// With an MCP client.
+    pub dialogue: Option<Arc<Dialogue>>,
 }
 
 impl Request {
     /// Keeps the caller's own id where it is fit for a header and a log.
     pub fn new(caller: Caller, proposed_id: Option<&str>) -> Arc<Self> {
+        Self::in_dialogue(caller, proposed_id, None)
+    }
+
+    pub fn in_dialogue(
+        caller: Caller,
+        proposed_id: Option<&str>,
+        dialogue: Option<Arc<Dialogue>>,
+    ) -> Arc<Self> {
         static HOST: LazyLock<String> = LazyLock::new(random::hex::<4>);
         static NEXT: AtomicU64 = AtomicU64::new(1);
 
@@ -30,7 +40,7 @@ impl Request {
         let id = proposed_id
             .filter(is_fit)
             .map_or_else(|| format!("{}-{:x}", *HOST, NEXT.fetch_add(1, Relaxed)), Into::into);
-        Arc::new(Self { id, caller, on_progress: None })
+        Arc::new(Self { id, caller, dialogue })
     }
 }
 
@@ -40,8 +50,8 @@ impl CallContext for Request {
     }
 
     fn progress(&self, progress: Progress) {
-        if let Some(on_progress) = &self.on_progress {
-            on_progress(progress);
+        if let Some(dialogue) = &self.dialogue {
+            _ = dialogue.asides.try_send(Aside::Progress(progress));
         }
     }
 }

@@ -33,6 +33,8 @@ pub struct RouteRequest {
     /// An `Authorization` header that holds none of the host's tokens. Only a public route gets it.
     pub foreign_authorization: Option<String>,
     pub body: Bytes,
+    /// Whether the caller, if an agent, is granted the whole mod.
+    pub is_granted: bool,
 }
 
 pub enum RouteBody {
@@ -47,7 +49,7 @@ impl Ticket {
         request: &Arc<Request>,
         route: RouteRequest,
     ) -> Result<Response<RouteBody>> {
-        let RouteRequest { method, path, query, headers, foreign_authorization, body } = route;
+        let RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted } = route;
         let params = RouteCall {
             method: String::new(),
             route: String::new(),
@@ -60,8 +62,9 @@ impl Ticket {
             request_id: request.id.clone(),
             body: Body::Empty,
         };
-        let (response, stream) =
-            self.deliver(request, RouteDelivery { params, method, foreign_authorization, body }).await?;
+        let (response, stream) = self
+            .deliver(request, RouteDelivery { params, method, foreign_authorization, body, is_granted })
+            .await?;
         let is_events = response
             .headers()
             .get(CONTENT_TYPE)
@@ -83,6 +86,7 @@ struct RouteDelivery {
     method: String,
     foreign_authorization: Option<String>,
     body: Bytes,
+    is_granted: bool,
 }
 
 impl Call for RouteDelivery {
@@ -93,7 +97,7 @@ impl Call for RouteDelivery {
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
         let found = offer.routes.find(&self.method, &self.params.path).map_err(|miss| self.missed(miss))?;
         let route = &offer.registrations.routes[found.index];
-        authorize(route, self.params.caller.kind)?;
+        authorize(route, self.params.caller.kind, self.is_granted)?;
         let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);
         let params = &mut self.params;
         params.method.clone_from(&route.method);
@@ -166,6 +170,7 @@ impl RouteDelivery {
         match miss {
             // Which private routes exist is not for strangers to learn.
             _ if self.params.caller.kind == CallerKind::Anonymous => Error::unauthenticated(),
+            _ if self.params.caller.kind == CallerKind::Agent && !self.is_granted => Error::ungranted_route(),
             Miss::NotFound => Code::RouteNotFound
                 .because(format!("the mod has no route {method} {path}"))
                 .fix("`modhost show ID` lists its routes"),
@@ -177,8 +182,9 @@ impl RouteDelivery {
     }
 }
 
-fn authorize(route: &Route, caller: CallerKind) -> Result<()> {
+fn authorize(route: &Route, caller: CallerKind, is_granted: bool) -> Result<()> {
     match caller {
+        CallerKind::Agent if !is_granted && route.access != Access::Public => Err(Error::ungranted_route()),
         _ if route.admits(caller) => Ok(()),
         CallerKind::Anonymous => Err(Error::unauthenticated()),
         _ => Err(Code::Forbidden

@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt};
 use modhost_protocol::{
     contract::method,
     messages::{Chunk, ReadStream},
@@ -86,6 +86,23 @@ async fn pump(peer: &Peer, id: u64, mut chunk: Chunk, sender: &mpsc::Sender<Chun
             return Ok(is_done);
         }
         chunk = peer.ask(method::READ_STREAM, &ReadStream { id }).await.map_err(|why| why.to_string())?;
+    }
+}
+
+impl Parts {
+    /// Ends in an error once `cut` resolves.
+    pub fn cut_when(
+        self,
+        cut: impl Future<Output = ()> + Send + 'static,
+    ) -> impl Stream<Item = io::Result<Bytes>> + Send {
+        futures_util::stream::unfold(Some((self, Box::pin(cut))), async |state| {
+            let (mut parts, mut cut) = state?;
+            tokio::select! {
+                biased;
+                () = &mut cut => Some((Err(io::ErrorKind::PermissionDenied.into()), None)),
+                part = parts.next() => Some((part?, Some((parts, cut)))),
+            }
+        })
     }
 }
 

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     error::{Code, Error, Result},
+    mcp_wire::{self, Fields},
     runtime::Offer,
     schema::Schema,
 };
@@ -49,10 +50,11 @@ impl Call for ToolCall {
         let check = move || {
             let (tool, schema) = offer.tool(&name).ok_or_else(|| no_such_tool(&name, &offer))?;
             let fits = |value: Value| {
-                if value.is_object() {
-                    schema?.check(&value)
-                } else {
-                    Err("they must be an object".to_owned())
+                match schema {
+                    _ if !value.is_object() => Err("they must be an object".to_owned()),
+                    // An MCP server is left to judge by a schema that the host cannot read.
+                    Err(_) if offer.inventory.is_some() => Ok(()),
+                    schema => schema?.check(&value),
                 }
             };
             arguments.parse().and_then(fits).map_err(|why| {
@@ -72,6 +74,13 @@ impl Call for ToolCall {
         self
     }
 
+    fn as_mcp(&self) -> (&str, Fields) {
+        (
+            mcp_wire::method::CALL_TOOL,
+            Fields::default().with("name", &self.name).with("arguments", &self.arguments),
+        )
+    }
+
     fn describe(&self) -> String {
         format!("tool {}", self.name)
     }
@@ -81,10 +90,12 @@ impl Call for ToolCall {
             .filter(|result| result.starts_with(b"{"))
             .map(|result| serde_json::from_slice(result));
         match reply.transpose().map_err(|why| why.to_string())? {
-            Some(ToolReply { json: None, content: None, structured_content: None, .. }) | None => {
+            Some(ToolReply { json: None, content: None, structured_content: None, .. }) | None
+                if !Fields::parse(&result).is_some_and(|fields| fields.requires_input()) =>
+            {
                 Err("it must be an object with `json`, `content` or `structuredContent`".into())
             }
-            Some(_) => Ok(result),
+            _ => Ok(result),
         }
     }
 }

@@ -1,5 +1,5 @@
 use axum::{
-    Json,
+    Extension, Json,
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -38,7 +38,7 @@ impl IntoResponse for Error {
             StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
             _ => allow.map(|methods| (header::ALLOW, methods)),
         };
-        let mut response = (status, Json(ErrorBody::from(self))).into_response();
+        let mut response = (status, Extension(self.code), Json(ErrorBody::from(self))).into_response();
         response.headers_mut().extend(extra);
         response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response

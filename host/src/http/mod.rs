@@ -9,6 +9,7 @@ mod mod_routes;
 
 use std::{any::Any, sync::Arc};
 
+pub use api::{AuditTrail, BrowserUrl, Profile, SkillChange};
 use axum::{
     Json, Router,
     extract::{Request, State},
@@ -37,7 +38,7 @@ struct Shared {
 /// The router keeps `owner` alive.
 pub fn router(operator: Operator, token: String, owner: Arc<dyn Any + Send + Sync>) -> Router {
     let app = Arc::new(Shared { operator, token, _owner: owner });
-    let for_operators = api::router()
+    let for_operators = api::router(&app)
         .route("/metrics", get(metrics))
         .method_not_allowed_fallback(wrong_method)
         .route_layer(middleware::from_fn_with_state(Arc::clone(&app), auth::require_operator));

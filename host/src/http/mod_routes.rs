@@ -1,6 +1,6 @@
 //! `/api/mods/<id>/…`: the hot path.
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
 use axum::{
     body::Body,
@@ -9,18 +9,19 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use modhost_protocol::{Caller, CallerKind};
 
-use super::{App, body::Unread, headers};
+use super::{App, auth::Bearer, body::Unread, headers};
 use crate::{
+    catalog::Agent,
     dispatch::{Request, RouteBody, RouteRequest, Ticket},
     error::{Error, Result},
 };
 
 pub(super) async fn call(State(app): State<App>, request: HttpRequest) -> Response {
     let (parts, body) = request.into_parts();
-    let request = Request::new(Caller::new(app.caller(&parts.headers)), headers::request_id(&parts.headers));
-    with_request_id(forward(&app, &request, &parts, body.into()).await, &request)
+    let bearer = app.bearer(&parts.headers);
+    let request = Request::new(bearer.caller(), headers::request_id(&parts.headers));
+    with_request_id(forward(&app, &bearer, &request, &parts, body.into()).await, &request)
 }
 
 pub(super) fn with_request_id(response: Result<Response>, request: &Request) -> Response {
@@ -39,14 +40,26 @@ pub(super) async fn read_body(app: &App, mut ticket: Ticket, body: Unread) -> Re
     }
 }
 
-async fn forward(app: &App, request: &Arc<Request>, parts: &Parts, body: Unread) -> Result<Response> {
+async fn forward(
+    app: &App,
+    bearer: &Bearer,
+    request: &Arc<Request>,
+    parts: &Parts,
+    body: Unread,
+) -> Result<Response> {
     let below_mods = parts.uri.path().strip_prefix("/api/mods/").unwrap_or_default();
     let (id, path) = below_mods.find('/').map_or((below_mods, "/"), |slash| below_mods.split_at(slash));
     let lane = app.operator.supervisor()?.dispatcher.lane(id);
-    let is_anonymous = request.caller.kind == CallerKind::Anonymous;
+    let (is_anonymous, granted) = match bearer {
+        Bearer::Agent(agent) => (false, Some(agent).filter(|agent| agent.has_whole(id))),
+        bearer => (matches!(bearer, Bearer::Stranger), None),
+    };
     // A stranger learns nothing of a mod without public routes, and takes no place among its calls.
-    if is_anonymous && !lane.as_ref().is_ok_and(|lane| lane.has_public_routes()) {
-        return Err(Error::unauthenticated());
+    if !matches!(bearer, Bearer::Operator)
+        && granted.is_none()
+        && !lane.as_ref().is_ok_and(|lane| lane.has_public_routes())
+    {
+        return Err(if is_anonymous { Error::unauthenticated() } else { Error::ungranted_route() });
     }
     let (ticket, body) = read_body(app, lane?.admit()?, body).await?;
     let route = RouteRequest {
@@ -56,14 +69,34 @@ async fn forward(app: &App, request: &Arc<Request>, parts: &Parts, body: Unread)
         headers: headers::for_mod(&parts.headers),
         foreign_authorization: is_anonymous.then(|| app.foreign_authorization(&parts.headers)).flatten(),
         body,
+        is_granted: granted.is_some(),
     };
-    let (mut head, body) = ticket.call_route(request, route).await?.into_parts();
+    let response = match granted {
+        None => ticket.call_route(request, route).await?,
+        Some(agent) => Box::pin(as_agent(app, agent, id, ticket.call_route(request, route))).await?,
+    };
+    let (mut head, body) = response.into_parts();
     headers::make_safe_for_caller(&mut head.headers, matches!(body, RouteBody::Stream(_)));
     Ok(Response::from_parts(
         head,
         match body {
             RouteBody::Whole(bytes) => Body::from(bytes),
-            RouteBody::Stream(parts) => Body::from_stream(parts),
+            RouteBody::Stream(parts) => match granted {
+                None => Body::from_stream(parts),
+                Some(agent) => {
+                    let (app, agent, id) = (App::clone(app), Arc::clone(agent), id.to_owned());
+                    Body::from_stream(
+                        parts.cut_when(async move { _ = as_agent::<()>(&app, &agent, &id, pending()).await }),
+                    )
+                }
+            },
         },
     ))
+}
+
+async fn as_agent<T>(app: &App, agent: &Agent, id: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
+    app.operator
+        .catalog
+        .while_allowed(agent, |agent| agent.has_whole(id), || format!("the whole of `{id}`"), call)
+        .await
 }

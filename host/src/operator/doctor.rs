@@ -2,7 +2,7 @@
 
 use std::{env, os::unix::fs::PermissionsExt};
 
-use modhost_protocol::manifest::{Network, Program};
+use modhost_protocol::manifest::Network;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -143,10 +143,7 @@ impl Operator {
     /// What would keep a mod from starting under a host that is started from here.
     async fn missing_program(&self, name: &str) -> Option<String> {
         let (_, release) = self.current(name).await.ok()?;
-        let name = match release.manifest.program.as_ref()? {
-            Program::Server(server) => format!("./{server}"),
-            Program::Command(words) => words.first()?.clone(),
-        };
+        let name = release.manifest.program.as_ref()?.words().into_iter().next()?;
         program::find(&name, &release.folder, &env::var_os("PATH")?)
             .and_then(|found| program::check(&found))
             .err()

@@ -117,7 +117,7 @@ impl Operator {
             supervisor.crashes_written(&id).await;
         }
         data::undo(&self.base, &id).await?;
-        self.settle(&id, store.uninstall(&id, purge).await?).await?;
+        self.settle(&id, self.catalog.edit(store.uninstall(&id, purge)).await?).await?;
         self.tidy(&id).await?;
         if purge {
             let (folders, log) = ([root.data(&id), root.snapshots(&id)], self.base.logs.of(&id));

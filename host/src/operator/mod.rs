@@ -1,16 +1,20 @@
 //! The operator's verbs. Each changes the store and, with a host running, waits until that has taken effect.
 
+mod agents;
 mod doctor;
 mod drop_ins;
 mod install;
 mod lifecycle;
 mod permissions;
+mod servers;
+mod skills;
 mod status;
 mod values;
 mod watch;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub use agents::{AgentStatus, Credential, GrantStatus, Regranted};
 pub use doctor::{Check, Verdict};
 pub use drop_ins::{DropInOutcome, Reloaded};
 pub use install::{InstallOutcome, InstallRequest, Installed};
@@ -21,11 +25,13 @@ use modhost_protocol::{
 };
 use parking_lot::Mutex;
 pub use permissions::Allowed;
+pub use servers::{ConnectRequest, Connected, LoginRequest};
 pub use status::{ListedTool, Status};
 use tokio::sync::OwnedMutexGuard;
 pub use values::SecretInfo;
 
 use crate::{
+    catalog::Catalog,
     config::{Config, MasterKeySource},
     dispatch::Ticket,
     error::{Code, Error, Result},
@@ -39,6 +45,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Operator {
     pub base: Base,
+    pub catalog: Arc<Catalog>,
+    logins: servers::Logins,
     /// Absent when a command works on the root with no host running.
     supervisor: Option<Arc<Supervisor>>,
     /// By mod; the empty name is the turn of `reload`.
@@ -58,6 +66,8 @@ impl Operator {
         store.drop_all_candidates().await?;
         let logs = Arc::new(Logs::new(root.clone(), config.limits.log_line_bytes, config.limits.log_bytes));
         Ok(Self {
+            catalog: Catalog::open(store.clone(), root.clone(), &config.limits).await?,
+            logins: Arc::default(),
             base: Base { root, config: Arc::new(config), store, logs },
             supervisor: None,
             turns: Arc::default(),
@@ -70,6 +80,12 @@ impl Operator {
             data::undo(&self.base, &record.id).await?;
         }
         Ok(())
+    }
+
+    /// Writes what the audit trail still holds, and closes the store.
+    pub async fn close(&self) {
+        self.catalog.audit.flush().await;
+        self.base.store.close().await;
     }
 
     pub fn with_supervisor(self, supervisor: Arc<Supervisor>) -> Self {

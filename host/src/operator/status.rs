@@ -15,6 +15,7 @@ use crate::{
     error::{Code, Result},
     process::confine::Kernel,
     release::Release,
+    runtime::Offer,
     store::ModRecord,
     supervisor::{LastExit, LastStop, Observed, State, plan},
 };
@@ -184,8 +185,18 @@ impl Operator {
             Err(error) if error.code == Code::NeedsConfig => (State::NeedsConfig, Some(error.to_string())),
             Err(error) => return Err(error),
         };
-        let stored = record.current.registrations.as_deref().and_then(|json| serde_json::from_str(json).ok());
+        let stored = self.stored_offer(record, release).map(|offer| offer.registrations);
         Ok((observed, stored.unwrap_or_default()))
+    }
+
+    /// What the release offered when it last ran.
+    pub(super) fn stored_offer(&self, record: &ModRecord, release: &Release) -> Option<Offer> {
+        let config = &self.base.config;
+        Offer::recall(
+            record.current.registrations.as_ref()?,
+            &config.policy_for(&record.id, &release.manifest.policy),
+            &config.limits,
+        )
     }
 }
 
@@ -216,5 +227,9 @@ impl Status {
 }
 
 fn kind(program: Option<&Program>) -> &'static str {
-    if program.is_some_and(Program::is_burrow) { "burrow" } else { "native" }
+    match program {
+        Some(Program::Mcp(_)) => "mcp",
+        Some(program) if program.is_burrow() => "burrow",
+        _ => "native",
+    }
 }

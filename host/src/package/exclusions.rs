@@ -124,8 +124,9 @@ fn named_files(manifest: &Manifest) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = manifest.ui.values().map(|path| path.as_ref().into()).collect();
     match &manifest.program {
         Some(Program::Server(server)) => files.push(server.as_ref().into()),
-        Some(Program::Command(words)) => files.extend(
-            words
+        Some(program) => files.extend(
+            program
+                .words()
                 .iter()
                 .map(|word| PathBuf::from(word.trim_start_matches("./")))
                 .filter(|path| !is_private(path)),

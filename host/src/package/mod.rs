@@ -5,6 +5,7 @@ pub mod build;
 mod exclusions;
 mod folder;
 mod manifest;
+pub mod servers;
 
 use std::{
     fs,
@@ -54,6 +55,15 @@ pub fn stage(source: &Path, root: &Root, limits: &Limits) -> Result<Staged> {
     })?;
     staged.inspected.warnings.iter_mut().for_each(|warning| *warning = as_named(warning));
     Ok(staged)
+}
+
+/// A package that is nothing but its manifest. It blocks.
+pub fn stage_manifest(manifest: &serde_json::Value, root: &Root, limits: &Limits) -> Result<Staged> {
+    let (folder, package) = Temporary::new(root)?;
+    package.write("mod.json", format!("{manifest:#}\n")).cannot("write in", &folder.0)?;
+    let place = format!("{}/", folder.0.display());
+    stage_folder(&folder.0, root, limits)
+        .map_err(|error| Error { message: error.message.replace(&place, ""), ..error })
 }
 
 fn stage_folder(source: &Path, root: &Root, limits: &Limits) -> Result<Staged> {

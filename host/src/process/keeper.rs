@@ -116,7 +116,7 @@ fn shed_other_threads() -> io::Result<()> {
 
 /// The descriptors of one request, or `None` once the host has gone.
 pub(super) fn receive(socket: RawFd) -> io::Result<Option<Vec<OwnedFd>>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 3]));
+    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 4]));
     let mut data = [IoSliceMut::new(&mut byte)];
     let message = match recvmsg::<()>(socket, &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC) {
         Ok(message) if message.bytes > 0 => message,
@@ -132,10 +132,10 @@ pub(super) fn receive(socket: RawFd) -> io::Result<Option<Vec<OwnedFd>>> {
 }
 
 fn fork_warden(descriptors: Vec<OwnedFd>) -> Option<Pid> {
-    let [control, stdout, stderr] = descriptors.try_into().ok()?;
+    let [control, standard @ ..]: [OwnedFd; 4] = descriptors.try_into().ok()?;
     // SAFETY: this process has one thread, so its child may do all that it could.
     match unsafe { fork() }.ok()? {
         ForkResult::Parent { child } => Some(child),
-        ForkResult::Child => process::exit(i32::from(warden::run(control.into(), stdout, stderr).is_err())),
+        ForkResult::Child => process::exit(i32::from(warden::run(control.into(), standard).is_err())),
     }
 }

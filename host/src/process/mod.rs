@@ -26,10 +26,10 @@ pub use group::run_as_group;
 pub use keeper::init;
 pub use launch::{Ended, Exit, Launch};
 pub use scratch::Scratch;
-pub use spawner::Spawner;
+pub use spawner::{Pipes, Spawner};
 pub use tree::memory_below;
 
-/// Each instance costs the host five descriptors, and the usual soft limit is 1,024.
+/// Each instance costs the host five or six descriptors, and the usual soft limit is 1,024.
 pub fn raise_descriptor_limit() {
     use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 

@@ -17,7 +17,7 @@ use nix::sys::{
 };
 use tokio::{
     io::{AsyncReadExt, Interest},
-    net::UnixStream,
+    net::{UnixStream, unix::pipe},
     process::Command,
     sync::Mutex,
     time::{Instant, sleep, timeout},
@@ -44,6 +44,12 @@ pub struct Spawner {
     pumps: Pumps,
 }
 
+/// The host's ends of a program's standard input and output.
+pub struct Pipes {
+    pub stdin: UnixStream,
+    pub stdout: pipe::Receiver,
+}
+
 struct Keeper {
     socket: UnixStream,
     process: tokio::process::Child,
@@ -67,12 +73,39 @@ impl Spawner {
         Ok(Self { program, lock, keeper: Mutex::new(Some(keeper)), pumps })
     }
 
+    /// For a program whose standard output is log text.
     pub async fn spawn(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<Child> {
-        let (control, wardens_end) = std::os::unix::net::UnixStream::pair()?;
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-        self.request_warden([wardens_end.into(), stdout_end.into(), stderr_end.into()]).await?;
+        let (stdout, stdout_end) = io::pipe()?;
+        self.spawn_with(launch, File::open("/dev/null")?.into(), stdout_end.into(), Some(stdout.into()), log)
+            .await
+    }
+
+    /// For a program that is spoken to on its standard input and output.
+    pub async fn spawn_piped(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<(Child, Pipes)> {
+        // A socket, as under Node's clients: its reset tells that the program died with input unread.
+        let ((stdin, stdin_end), (stdout, stdout_end)) =
+            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+        stdin.set_nonblocking(true)?;
+        let pipes = Pipes {
+            stdin: UnixStream::from_std(stdin)?,
+            stdout: pipe::Receiver::from_owned_fd(stdout.into())?,
+        };
+        Ok((self.spawn_with(launch, stdin_end.into(), stdout_end.into(), None, log).await?, pipes))
+    }
+
+    async fn spawn_with(
+        &self,
+        launch: &Launch,
+        stdin: OwnedFd,
+        stdout: OwnedFd,
+        logged_stdout: Option<OwnedFd>,
+        log: &Arc<InstanceLog>,
+    ) -> io::Result<Child> {
+        let ((control, wardens_end), (stderr, stderr_end)) =
+            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+        self.request_warden([wardens_end.into(), stdin, stdout, stderr_end.into()]).await?;
         control.set_nonblocking(true)?;
-        let output = self.pumps.pump(stdout.into(), stderr.into(), Arc::clone(log));
+        let output = self.pumps.pump(logged_stdout, stderr.into(), Arc::clone(log));
         Child::start(UnixStream::from_std(control)?, launch, output).await
     }
 
@@ -84,7 +117,7 @@ impl Spawner {
         }
     }
 
-    async fn request_warden(&self, descriptors: [OwnedFd; 3]) -> io::Result<()> {
+    async fn request_warden(&self, descriptors: [OwnedFd; 4]) -> io::Result<()> {
         let mut keeper = self.keeper.lock().await;
         let keeper = keeper.as_mut().ok_or_else(|| io::Error::other("the host has shut down"))?;
         if keeper.send(&descriptors).await.is_err() {
@@ -119,7 +152,7 @@ impl Keeper {
         Ok(keeper)
     }
 
-    async fn send(&self, descriptors: &[OwnedFd; 3]) -> io::Result<()> {
+    async fn send(&self, descriptors: &[OwnedFd; 4]) -> io::Result<()> {
         let raw = descriptors.each_ref().map(AsRawFd::as_raw_fd);
         let send = || {
             let (data, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&raw)]);

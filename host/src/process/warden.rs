@@ -8,7 +8,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
-    process::{self, Command, Stdio},
+    process::{self, Command},
     time::{Duration, Instant},
 };
 
@@ -34,7 +34,7 @@ use crate::files;
 /// How long the children of a mod that exits in order have to follow it before they count as left behind.
 const GRACE: Duration = Duration::from_millis(100);
 
-pub(super) fn run(host: UnixStream, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<()> {
+pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3]) -> io::Result<()> {
     // The host must see the keeper's socket close with the keeper.
     unistd::dup2_stdin(File::open("/dev/null")?)?;
     prctl::set_name(c"mod-warden")?;
@@ -44,7 +44,7 @@ pub(super) fn run(host: UnixStream, stdout: OwnedFd, stderr: OwnedFd) -> io::Res
     // No order is sent before the first report, so the buffer swallows none.
     BufReader::new(&host).read_line(&mut line)?;
     let launch: Launch = serde_json::from_str(&line)?;
-    let report = match spawn(&launch, stdout, stderr) {
+    let report = match spawn(&launch, standard) {
         Ok((pid, broker)) => {
             _ = send(&host, &Report::Started { pid: pid.as_raw().cast_unsigned(), warden: process::id() });
             Report::Ended(
@@ -65,10 +65,10 @@ fn send(mut host: &UnixStream, report: &Report) -> io::Result<()> {
     host.write_all(format!("{}\n", serde_json::to_string(report)?).as_bytes())
 }
 
-fn spawn(launch: &Launch, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<(Pid, Option<ModeBroker>)> {
+fn spawn(launch: &Launch, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<(Pid, Option<ModeBroker>)> {
     let mut command = Command::new(&launch.program);
     command.args(&launch.arguments).env_clear().envs(launch.environment.iter().cloned());
-    command.current_dir(&launch.folder).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+    command.current_dir(&launch.folder).stdin(stdin).stdout(stdout).stderr(stderr);
     let (mut walls, broker) = launch.confinement.as_ref().map(confine::prepare).transpose()?.unzip();
     let enter = move || {
         unistd::setsid()?;

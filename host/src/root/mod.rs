@@ -76,6 +76,11 @@ impl Root {
         self.0.join("logs").join(id.as_str())
     }
 
+    /// Skill folders: `global/skills/`, and `<agent>/skills/`.
+    pub fn workspace(&self) -> PathBuf {
+        self.0.join("workspace")
+    }
+
     /// Packages that are being copied in. Emptied by whoever takes the lock.
     pub fn staging(&self) -> PathBuf {
         self.0.join("staging")

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
 
 use modhost_protocol::{
     SOCKET_VARIABLE, TOKEN_VARIABLE,
-    manifest::{Network, Program},
+    manifest::{McpServer, Network, Program},
 };
 
 use super::Blueprint;
@@ -54,35 +54,43 @@ pub(super) fn prepare(blueprint: &Blueprint, root: &Root, token: &str) -> Result
         }
         environment.insert(name.clone(), value.as_str().into());
     }
-    environment.extend([
-        (SOCKET_VARIABLE.into(), scratch.socket.clone().into()),
-        (TOKEN_VARIABLE.into(), token.into()),
-        ("HOME".into(), data.clone().into()),
-        ("TMPDIR".into(), scratch.temporary.clone().into()),
-    ]);
-
-    let (name, arguments) = match &release.manifest.program {
-        Some(Program::Server(server)) => (format!("./{server}"), Vec::new()),
-        Some(Program::Command(words)) => (words[0].clone(), words[1..].to_vec()),
-        None => return Err("it has neither `server` nor `command`".into()),
+    environment
+        .extend([("HOME".into(), data.clone().into()), ("TMPDIR".into(), scratch.temporary.clone().into())]);
+    let (words, folder) = match &blueprint.server {
+        Some(McpServer::Command { words, env, cwd }) => {
+            // It knows nothing of data folders, so one that is given the real home is meant to find it there.
+            let home = env::home_dir().filter(|home| permissions.write.contains(home));
+            environment.extend(home.map(|home| ("HOME".into(), home.into())));
+            environment.extend(env.iter().map(|(name, value)| (name.into(), value.into())));
+            (words.clone(), cwd.as_ref().unwrap_or(&release.folder))
+        }
+        _ => {
+            environment.insert(SOCKET_VARIABLE.into(), scratch.socket.clone().into());
+            environment.insert(TOKEN_VARIABLE.into(), token.into());
+            (release.manifest.program.as_ref().map(Program::words).unwrap_or_default(), &release.folder)
+        }
     };
-    let program = program::find(&name, &release.folder, &search_path)?;
+    let (name, arguments) = words.split_first().ok_or("it has neither `server` nor `command`")?;
+    if !folder.is_dir() {
+        return Err(format!("its working folder {} does not exist", folder.display()));
+    }
+    let program = program::find(name, folder, &search_path)?;
     program::check(&program)?;
     let needs = Needs {
         permissions,
         release: &release.folder,
         own_folders: [&data, &scratch.temporary],
         socket: &scratch.socket,
-        programs: &program::with_interpreters(program.clone(), &release.folder, &search_path)?,
+        programs: &program::with_interpreters(program.clone(), folder, &search_path)?,
         search_path: &search_path,
         trust_stores,
         private: &root.private_paths(),
     };
     let launch = Launch {
         program,
-        arguments,
+        arguments: arguments.to_vec(),
         environment: environment.into_iter().collect(),
-        folder: release.folder.clone(),
+        folder: folder.clone(),
         confinement: (*sandbox != Sandbox::Off).then(|| needs.confinement()),
         scratch: scratch.folders.clone(),
     };

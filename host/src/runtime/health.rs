@@ -2,33 +2,43 @@
 
 use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
-use modhost_protocol::{contract::LifecycleClient, peer::Peer};
+use modhost_protocol::contract::LifecycleClient;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
+use super::Instance;
 use crate::process;
 
 const MEMORY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Resolves once the instance has sent nothing at all for `limit` after a ping.
 ///
-/// Any line counts as life, since a busy mod's answer may be queued behind many others.
-pub(super) async fn silence(peer: &Peer, limit: Duration) {
-    let mut last_ping = Instant::now();
+/// Any line counts as life, since a busy mod's answer may be queued behind many others. Many MCP servers read
+/// nothing while they work, so one is excused until the calls that it had when it fell silent have ended.
+pub(super) async fn silence(instance: &Instance, limit: Duration) {
+    let (peer, mut last_ping) = (&instance.peer, Instant::now());
     loop {
         sleep_until(last_ping + limit / 2).await;
         last_ping = Instant::now();
         let heard = peer.lines_received();
-        let mut ping = std::pin::pin!(peer.ping());
+        let mut ping = std::pin::pin!(async {
+            match &instance.server {
+                Some(server) => server.ping(limit).await,
+                None => drop(peer.ping().await),
+            }
+        });
         // In steps, so that a host that was itself frozen gives the mod time to be heard.
-        let mut steps = 0;
+        let (mut steps, mut excused_call) = (0, None);
         while peer.lines_received() == heard && timeout(limit / 4, &mut ping).await.is_err() {
             steps += 1;
             if steps == 4 && peer.lines_received() == heard {
-                return;
+                if !instance.server.as_ref().is_some_and(|server| server.is_busy(&mut excused_call)) {
+                    return;
+                }
+                steps = 0;
             }
         }
     }

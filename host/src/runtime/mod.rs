@@ -3,12 +3,16 @@
 mod connection;
 mod environment;
 mod health;
+mod link;
+pub mod mcp;
+mod mcp_start;
 mod offer;
 mod registrar;
 mod running;
 mod tree;
 
 use std::{
+    collections::HashMap,
     ffi::OsString,
     sync::{
         Arc, OnceLock,
@@ -19,21 +23,27 @@ use std::{
 use arc_swap::ArcSwap;
 pub use connection::Services;
 use modhost_protocol::{
-    manifest::Policy,
+    ModId,
+    manifest::{McpServer, Policy},
     peer::{self, Peer},
 };
-pub use offer::Offer;
+pub use offer::{Offer, Offering};
+use parking_lot::Mutex;
 pub use running::{Cause, Crash, Running, Stop};
 pub use tree::Attachment;
 use zeroize::Zeroizing;
 
-use self::health::MemoryWatch;
+use self::{
+    health::MemoryWatch,
+    mcp::{Bulletin, Era},
+};
 use crate::{
     config::{Config, Limits, Sandbox},
     error::{IoContext, Result},
     process::{Spawner, logs::InstanceLog},
     release::Release,
     root::Root,
+    store::Store,
 };
 
 /// What every instance on this host is started with.
@@ -45,6 +55,11 @@ pub struct Runtime {
     pub public_url: String,
     attachment: Option<Arc<Attachment>>,
     memory: MemoryWatch,
+    /// For the tokens of remote servers.
+    store: Store,
+    pub bulletin: Arc<Bulletin>,
+    /// The revision that each MCP server last opened in, and the digest of its release then.
+    eras: Mutex<HashMap<ModId, (String, Era)>>,
 }
 
 /// What one instance is started from.
@@ -57,6 +72,29 @@ pub struct Blueprint {
     pub is_attached: bool,
     /// Settings and secrets that the manifest hands over as variables.
     pub variables: Vec<(OsString, Zeroizing<String>)>,
+    /// The manifest's `mcp`, with the values that it refers to in place.
+    pub server: Option<McpServer>,
+    era: Option<Era>,
+}
+
+impl Blueprint {
+    /// `registrations` are those that the store has from the release's last run.
+    pub fn new(release: Arc<Release>, config: &Config, registrations: Option<&str>) -> Self {
+        let (id, server) = (release.id(), release.manifest.mcp_server().cloned());
+        Self {
+            policy: config.policy_for(id, &release.manifest.policy),
+            sandbox: config.sandbox_for(id),
+            is_attached: config.attached.as_ref() == Some(id),
+            variables: Vec::new(),
+            era: server
+                .as_ref()
+                .and(registrations)
+                .and_then(offer::stored_inventory)
+                .map(|inventory| inventory.era),
+            server,
+            release,
+        }
+    }
 }
 
 /// The side of an instance that calls use.
@@ -65,13 +103,21 @@ pub struct Instance {
     pub log: Arc<InstanceLog>,
     /// Empty until it has activated.
     pub offer: ArcSwap<Offer>,
+    /// Of an MCP server, which is called through this and not through `peer`.
+    pub server: Option<Arc<mcp::Server>>,
     /// Those that both sides have. Set by `hello`.
     features: OnceLock<Vec<String>>,
     is_active: AtomicBool,
 }
 
 impl Runtime {
-    pub fn new(spawner: Spawner, root: Root, config: &Config, public_url: String) -> Result<Self> {
+    pub fn new(
+        spawner: Spawner,
+        root: Root,
+        store: Store,
+        config: &Config,
+        public_url: String,
+    ) -> Result<Self> {
         let attachment = config.attached.as_ref().map(|_| Attachment::open(&root).map(Arc::new)).transpose();
         let attachment = attachment.cannot("make a socket in", &root.run())?;
         Ok(Self {
@@ -81,6 +127,9 @@ impl Runtime {
             public_url,
             attachment,
             memory: MemoryWatch::default(),
+            store,
+            bulletin: Arc::default(),
+            eras: Mutex::default(),
         })
     }
 
@@ -103,15 +152,21 @@ impl Instance {
         !self.is_active.load(Relaxed)
     }
 
-    fn new(log: Arc<InstanceLog>, limits: &Limits) -> Arc<Self> {
-        let peer = Peer::new(peer::Limits {
-            message_bytes: limits.message_bytes,
+    fn new(log: Arc<InstanceLog>, server_id: Option<&ModId>, runtime: &Runtime) -> Arc<Self> {
+        let Limits { message_bytes, calls, call_bytes, .. } = runtime.limits;
+        let limits = peer::Limits {
+            message_bytes,
             // Each call in flight may ask the host for a thing or two at once.
-            open_requests: limits.calls.saturating_mul(2).max(8192),
-            open_request_bytes: limits.call_bytes.max(limits.message_bytes),
-            running_requests: 64,
-        });
+            open_requests: calls.saturating_mul(2).max(8192),
+            open_request_bytes: call_bytes.max(message_bytes),
+            // A server's requests wait for people.
+            running_requests: if server_id.is_some() { usize::MAX } else { 64 },
+        };
+        let peer =
+            server_id.map_or_else(|| Peer::new(limits), |_| Peer::cancelling_by(mcp::CANCELLATION, limits));
+        let server = server_id
+            .map(|id| Arc::new(mcp::Server::new(id.clone(), peer.clone(), Arc::clone(&runtime.bulletin))));
         let (offer, features, is_active) = Default::default();
-        Arc::new(Self { peer, log, offer, features, is_active })
+        Arc::new(Self { peer, log, offer, server, features, is_active })
     }
 }

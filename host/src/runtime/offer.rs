@@ -1,6 +1,11 @@
 //! Registrations that have been checked whole, in the form that calls need.
 
-use std::{collections::HashMap, sync::OnceLock};
+use std::{
+    any::Any,
+    borrow::Cow,
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use modhost_protocol::{
     manifest::Policy,
@@ -9,7 +14,9 @@ use modhost_protocol::{
     text::excerpt,
 };
 
-use super::Blueprint;
+use serde::{Deserialize, Serialize};
+
+use super::{Blueprint, Instance, mcp::Inventory};
 use crate::{config::Limits, schema::Schema};
 
 /// The optional parts of the protocol that this host has.
@@ -19,8 +26,34 @@ pub const FEATURES: [&str; 1] = [modhost_protocol::STREAMS];
 pub struct Offer {
     pub registrations: Registrations,
     pub routes: RouteTable,
+    /// Of an MCP server.
+    pub inventory: Option<Inventory>,
     /// Each tool's position, and its input schema.
     tools: HashMap<String, (usize, OnceLock<Result<Schema, String>>)>,
+    derived: OnceLock<Arc<dyn Any + Send + Sync>>,
+}
+
+/// Where a mod's offer is to be had.
+#[derive(Clone)]
+pub enum Offering {
+    /// It may replace its registrations at any time.
+    Of(Arc<Instance>),
+    Recalled(Arc<Offer>),
+}
+
+/// The part of what is stored for an MCP server that a mod's registrations lack.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    mcp: Cow<'a, Inventory>,
+}
+
+impl Offering {
+    pub fn get(&self) -> Arc<Offer> {
+        match self {
+            Self::Of(instance) => instance.offer.load_full(),
+            Self::Recalled(offer) => Arc::clone(offer),
+        }
+    }
 }
 
 impl Offer {
@@ -57,9 +90,32 @@ impl Offer {
 
     /// Takes what was checked and stored earlier, unless the policy no longer allows it. Schemas compile on first use.
     pub fn recall(json: &str, policy: &Policy, limits: &Limits) -> Option<Self> {
+        if let Some(inventory) = stored_inventory(json) {
+            return Some(Self::of_server(inventory));
+        }
         let registrations = parse(json.as_bytes()).ok()?;
         let routes = registrations.check(&allowance(policy, limits)).ok()?;
         Some(Self::new(registrations, routes))
+    }
+
+    /// A server's names and schemas follow no rule of ours, so none is held against it.
+    pub(super) fn of_server(inventory: Inventory) -> Self {
+        let registrations = Registrations { tools: inventory.registered_tools(), ..Registrations::default() };
+        Self { inventory: Some(inventory), ..Self::new(registrations, RouteTable::default()) }
+    }
+
+    /// What [`Offer::recall`] takes.
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        match &self.inventory {
+            Some(inventory) => serde_json::to_string(&Stored { mcp: Cow::Borrowed(inventory) }),
+            None => serde_json::to_string(&self.registrations),
+        }
+    }
+
+    /// Lets a floor above keep one thing that it works out from the offer, for as long as the offer lives.
+    pub fn derived<T: Any + Send + Sync>(&self, derive: impl Fn(&Self) -> T) -> Arc<T> {
+        let kept = Arc::clone(self.derived.get_or_init(|| Arc::new(derive(self))));
+        kept.downcast().unwrap_or_else(|_| Arc::new(derive(self)))
     }
 
     pub fn tool(&self, name: &str) -> Option<(&Tool, Result<&Schema, &str>)> {
@@ -74,8 +130,12 @@ impl Offer {
     fn new(registrations: Registrations, routes: RouteTable) -> Self {
         let tools = registrations.tools.iter().enumerate();
         let tools = tools.map(|(index, tool)| (tool.name.clone(), (index, OnceLock::new()))).collect();
-        Self { registrations, routes, tools }
+        Self { registrations, routes, tools, inventory: None, derived: OnceLock::new() }
     }
+}
+
+pub(super) fn stored_inventory(json: &str) -> Option<Inventory> {
+    serde_json::from_str(json).ok().map(|Stored { mcp }| mcp.into_owned())
 }
 
 /// A mod with nothing to offer may answer `null`.

@@ -8,13 +8,12 @@ use std::sync::{
 use modhost_protocol::{messages::Progress, peer::CallContext};
 use parking_lot::Mutex;
 
-use super::{Blueprint, Instance, Offer};
-use crate::config::Limits;
+use super::{Blueprint, Instance, Offer, Runtime};
 
 pub(super) struct Registrar {
     pub instance: Arc<Instance>,
     blueprint: Arc<Blueprint>,
-    limits: Limits,
+    runtime: Arc<Runtime>,
     /// The peer drops it on reading the answer to `activate`, before it reads the next line.
     activation: Weak<Activation>,
     replacements: AtomicU64,
@@ -35,13 +34,13 @@ impl Registrar {
     pub fn new(
         instance: &Arc<Instance>,
         blueprint: &Arc<Blueprint>,
-        limits: Limits,
+        runtime: &Arc<Runtime>,
     ) -> (Arc<Self>, Arc<Activation>) {
         let activation = Arc::new(Activation);
         let registrar = Self {
             instance: Arc::clone(instance),
             blueprint: Arc::clone(blueprint),
-            limits,
+            runtime: Arc::clone(runtime),
             activation: Arc::downgrade(&activation),
             replacements: AtomicU64::new(1),
             in_force: Mutex::default(),
@@ -62,11 +61,12 @@ impl Registrar {
 
     async fn register(self: Arc<Self>, json: Vec<u8>, position: Position) -> Result<(), Vec<String>> {
         let check = move || {
-            let offer = Offer::check(&json, &self.blueprint, &self.limits)?;
+            let offer = Offer::check(&json, &self.blueprint, &self.runtime.limits)?;
             let mut in_force = self.in_force.lock();
             if position > *in_force {
                 *in_force = position;
                 self.instance.offer.store(Arc::new(offer));
+                self.runtime.bulletin.tell_of_change();
             }
             Ok(())
         };

@@ -9,20 +9,22 @@ use std::{
 use modhost_protocol::{
     PROTOCOL_VERSION,
     contract::{LifecycleClient, code, method},
+    manifest::McpServer,
     messages::{Activate, Welcome},
-    peer::{CallError, Closed},
-    text::shorten,
+    peer::CallError,
 };
 use tokio::{
     sync::oneshot,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, timeout_at},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Blueprint, Instance, Runtime, Services,
     connection::{Connection, Greeting, Handshake},
     environment, health,
+    link::Link,
+    mcp::{Era, Remote},
+    mcp_start::Channel,
     registrar::Registrar,
     tree::Tree,
 };
@@ -37,18 +39,24 @@ use crate::{
 
 /// A process that exits closes its socket a little before its status is known.
 const EXIT_AFTER_HANGUP: Duration = Duration::from_millis(250);
-/// The socket closes with the tree, unless a mod handed it to a process outside.
-const CLOSE_AFTER_EXIT: Duration = Duration::from_millis(500);
+/// Many MCP servers do not exit when their input closes, and the protocol has them sent `SIGTERM` then.
+const SERVER_EXIT: Duration = Duration::from_millis(500);
 const MIB: u64 = 1024 * 1024;
 
 pub struct Running {
     pub instance: Arc<Instance>,
-    runtime: Arc<Runtime>,
-    blueprint: Arc<Blueprint>,
-    tree: Tree,
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) blueprint: Arc<Blueprint>,
+    pub(super) tree: Tree,
     token: String,
-    activation_deadline: Instant,
-    link: Link,
+    pub(super) activation_deadline: Instant,
+    pub(super) link: Link,
+    /// Of an MCP server, until it is activated.
+    channel: Option<Channel>,
+    /// The revision that an MCP server is believed to speak, and the one to try if it does not.
+    pub(super) era: Option<Era>,
+    pub(super) next_era: Option<Era>,
+    is_second_try: bool,
 }
 
 /// Why an instance can serve no longer.
@@ -78,28 +86,6 @@ pub struct Stop {
     pub problems: Vec<String>,
 }
 
-/// The task that drives the connection, for as long as it runs.
-#[derive(Default)]
-struct Link(Option<AbortOnDropHandle<Closed>>);
-
-impl Link {
-    async fn closed(&mut self, log: &ModLog) -> Cause {
-        let Some(task) = &mut self.0 else { return pending().await };
-        let closed = task.await;
-        self.0 = None;
-        match closed {
-            Ok(Closed::Hangup) => Cause::Left,
-            Ok(Closed::NotJsonRpc { why, line }) => Cause::Broke(format!(
-                "it sent a line that is no JSON-RPC 2.0 message ({why}): {}",
-                shorten(&log.clean(line), 200)
-            )),
-            Ok(closed @ Closed::TooLong(_)) => Cause::Broke(format!("it {closed} (limits.message_bytes)")),
-            Ok(closed) => Cause::Broke(format!("it {closed}")),
-            Err(error) => Cause::Broke(format!("its connection failed in the host: {error}")),
-        }
-    }
-}
-
 impl Runtime {
     pub async fn spawn(
         self: &Arc<Self>,
@@ -107,42 +93,65 @@ impl Runtime {
         log: Arc<ModLog>,
     ) -> Result<Running, Crash> {
         let log = InstanceLog::new(log);
-        let (tree, token) = match self.attachment.clone().filter(|_| blueprint.is_attached) {
-            Some(attachment) => (Tree::Attached(Arc::clone(&attachment)), attachment.token.clone()),
+        let (tree, token, channel) = match self.attachment.clone().filter(|_| blueprint.is_attached) {
+            Some(attachment) => (Tree::Attached(Arc::clone(&attachment)), attachment.token.clone(), None),
             None => {
-                self.launch(&blueprint, &log).await.map_err(|reason| Crash { reason, ..Crash::default() })?
+                let launched = self.launch(&blueprint, &log).await;
+                launched.map_err(|reason| Crash { reason: log.of_mod.clean(reason), ..Crash::default() })?
             }
         };
+        let release = &blueprint.release;
+        let worked = self
+            .eras
+            .lock()
+            .get(release.id())
+            .filter(|(digest, _)| *digest == release.digest)
+            .map(|(_, era)| *era);
         Ok(Running {
-            instance: Instance::new(log, &self.limits),
+            instance: Instance::new(log, channel.as_ref().map(|_| release.id()), self),
             runtime: Arc::clone(self),
             activation_deadline: Instant::now() + blueprint.policy.timeouts.activate,
+            era: worked.or(blueprint.era),
+            next_era: None,
+            is_second_try: false,
             blueprint,
             tree,
             token,
+            channel,
             link: Link::default(),
         })
     }
 
-    /// Returns the tree and its token.
+    /// Returns the tree, its token, and for an MCP server the way to it.
     async fn launch(
         &self,
         blueprint: &Arc<Blueprint>,
         log: &Arc<InstanceLog>,
-    ) -> Result<(Tree, String), String> {
+    ) -> Result<(Tree, String, Option<Channel>), String> {
+        if let Some(McpServer::Remote { url, headers }) = &blueprint.server {
+            let (id, network) = (blueprint.release.id(), &blueprint.policy.permissions.network);
+            let remote = Remote::new(id, (url, headers), network, &self.store, &log.of_mod).await?;
+            return Ok((Tree::Remote, String::new(), Some(Channel::Remote(Box::new(remote)))));
+        }
         let token = random::hex::<24>();
         let prepare = {
             let (blueprint, root, token) = (Arc::clone(blueprint), self.root.clone(), token.clone());
             tokio::task::spawn_blocking(move || environment::prepare(&blueprint, &root, &token))
         };
-        let (launch, scratch) = prepare.await.map_err(|error| error.to_string())??;
-        let child = self
-            .spawner
-            .spawn(&launch, log)
-            .await
-            .map_err(|error| program::explain(&launch.program, &error))?;
+        let (launch, mut scratch) = prepare.await.map_err(|error| error.to_string())??;
+        let spawned = match blueprint.server {
+            Some(_) => {
+                scratch.stop_listening();
+                self.spawner
+                    .spawn_piped(&launch, log)
+                    .await
+                    .map(|(child, pipes)| (child, Some(Channel::Pipes(pipes))))
+            }
+            None => self.spawner.spawn(&launch, log).await.map(|child| (child, None)),
+        };
+        let (child, channel) = spawned.map_err(|error| program::explain(&launch.program, &error))?;
         _ = log.pid.set(child.pid);
-        Ok((Tree::Owned(Box::new(child), scratch), token))
+        Ok((Tree::Owned(Box::new(child), scratch), token, channel))
     }
 }
 
@@ -165,8 +174,35 @@ impl Running {
         Some(self.tree.child()?.warden)
     }
 
-    /// Takes the connection and its `hello`, then activates the instance.
     pub async fn activate(
+        &mut self,
+        services: Arc<dyn Services>,
+        previous_data_version: Option<u32>,
+    ) -> Result<(), Cause> {
+        match self.instance.server.clone().zip(self.channel.take()) {
+            Some((server, channel)) => self.activate_server(server, channel).await?,
+            None => self.activate_mod(services, previous_data_version).await?,
+        }
+        self.instance.is_active.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Whether an MCP server that has failed to activate may yet do so in another revision.
+    pub fn has_second_try(&self) -> bool {
+        self.next_era.is_some() && !self.is_second_try
+    }
+
+    /// Ends this process, and spawns another for that revision.
+    pub async fn try_again(self) -> Result<Self, Crash> {
+        let (runtime, blueprint, era) =
+            (Arc::clone(&self.runtime), Arc::clone(&self.blueprint), self.next_era);
+        let log = Arc::clone(&self.instance.log.of_mod);
+        self.finish().await;
+        Ok(Self { era, is_second_try: true, ..runtime.spawn(blueprint, log).await? })
+    }
+
+    /// Takes the connection and its `hello`, then sends `activate`.
+    async fn activate_mod(
         &mut self,
         services: Arc<dyn Services>,
         previous_data_version: Option<u32>,
@@ -175,7 +211,7 @@ impl Running {
             (self.activation_deadline, self.blueprint.policy.timeouts.activate.as_millis());
         let late =
             |step: &str| Cause::Broke(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
-        let (registrar, activation) = Registrar::new(&self.instance, &self.blueprint, self.runtime.limits);
+        let (registrar, activation) = Registrar::new(&self.instance, &self.blueprint, &self.runtime);
         let (connection, greeted) = self.connection(Arc::clone(&registrar), services);
         let stream = timeout_at(deadline, self.tree.accept())
             .await
@@ -183,8 +219,7 @@ impl Running {
             .ok_or(Cause::Left)?
             .map_err(|error| Cause::Broke(format!("its connection could not be accepted: {error}")))?;
         let peer = self.instance.peer.clone();
-        let driving = tokio::spawn(async move { peer.run(&stream, &stream, &connection).await });
-        self.link = Link(Some(AbortOnDropHandle::new(driving)));
+        self.link = Link::spawn(async move { Ok(peer.run(&stream, &stream, &connection).await) });
         let peer = &self.instance.peer;
         let steps = async {
             match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {
@@ -207,12 +242,10 @@ impl Running {
         };
         tokio::select! {
             biased;
-            outcome = steps => outcome?,
-            cause = self.link.closed(&self.instance.log.of_mod) => return Err(cause),
-            () = self.tree.ended() => return Err(Cause::Left),
+            outcome = steps => outcome,
+            cause = self.link.closed(&self.instance.log.of_mod) => Err(cause),
+            () = self.tree.ended() => Err(Cause::Left),
         }
-        self.instance.is_active.store(true, Relaxed);
-        Ok(())
     }
 
     /// Resolves when the instance can serve no longer. Safe to cancel.
@@ -223,7 +256,7 @@ impl Running {
             biased;
             cause = self.link.closed(&self.instance.log.of_mod) => cause,
             () = self.tree.ended() => Cause::Left,
-            () = health::silence(&self.instance.peer, ping) => {
+            () = health::silence(&self.instance, ping) => {
                 Cause::Broke(format!("it was silent for {} ms after a ping (timeouts.pingMs)", ping.as_millis()))
             }
             bytes = self.runtime.memory.excess(warden.zip(limit_mb.map(|mb| mb * MIB))) => Cause::Outgrew(format!(
@@ -255,18 +288,24 @@ impl Running {
     /// `deactivate`, then `SIGTERM`, then `SIGKILL`, all within `stopMs`.
     pub async fn stop(mut self) -> Stop {
         let limit = self.blueprint.policy.timeouts.stop;
-        let (term_at, kill_at) = (Instant::now() + limit * 3 / 4, Instant::now() + limit);
+        let (mut term_at, kill_at) = (Instant::now() + limit * 3 / 4, Instant::now() + limit);
         self.tree.expect_exit().await;
-        let mut problems = Vec::from_iter(self.deactivate(term_at).await.err());
-        if !self.tree.ends_within(term_at - Instant::now()).await {
+        let (is_server, mut problems) = (self.instance.server.is_some(), Vec::new());
+        if is_server {
+            (self.link, term_at) = (Link::default(), term_at.min(Instant::now() + SERVER_EXIT));
+        } else {
+            problems.extend(self.deactivate(term_at).await.err());
+        }
+        let exits = self.tree.ends_within(term_at - Instant::now()).await;
+        if !exits {
             self.tree.terminate().await;
-            let signal =
-                if self.tree.ends_within(kill_at - Instant::now()).await { "SIGTERM" } else { "SIGKILL" };
-            problems
-                .push(format!("it did not exit by itself, and was ended with {signal} (timeouts.stopMs)"));
+            let obeys = self.tree.ends_within(kill_at - Instant::now()).await;
+            let signal = if obeys { "SIGTERM" } else { "SIGKILL" };
+            let problem = format!("it did not exit by itself, and was ended with {signal} (timeouts.stopMs)");
+            problems.extend((!obeys || !is_server).then_some(problem));
         }
         let Ended { exit, leftovers } = self.finish().await;
-        if problems.is_empty() && exit.code != Some(0) && exit != Exit::default() {
+        if problems.is_empty() && exits && exit.code != Some(0) && exit != Exit::default() {
             problems.push(format!("it {exit}"));
         }
         problems.extend(
@@ -312,11 +351,12 @@ impl Running {
     }
 
     async fn finish(self) -> Ended {
+        let is_remote = matches!(self.tree, Tree::Remote);
         let ended = self.tree.finish().await;
-        // Answers that it sent before it ended are still read.
-        if let Some(task) = self.link.0 {
-            _ = timeout(CLOSE_AFTER_EXIT, task).await;
+        if !is_remote {
+            self.link.read_to_end().await;
         }
+        self.instance.server.iter().for_each(|server| server.note_disconnection());
         ended
     }
 

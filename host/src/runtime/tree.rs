@@ -20,6 +20,8 @@ pub(super) enum Tree {
     Owned(Box<Child>, Scratch),
     /// Not a descendant of the host, so it is never signalled: closing its socket is all that can be done.
     Attached(Arc<Attachment>),
+    /// An MCP server on the network.
+    Remote,
 }
 
 impl Attachment {
@@ -42,6 +44,7 @@ impl Tree {
         let (child, scratch) = match self {
             Self::Owned(child, scratch) => (child, scratch),
             Self::Attached(attachment) => return Some(attachment.scratch.accept().await),
+            Self::Remote => return None,
         };
         let accepted = tokio::select! {
             accepted = scratch.accept() => accepted,
@@ -54,13 +57,13 @@ impl Tree {
     pub async fn ended(&mut self) {
         match self {
             Self::Owned(child, _) => child.ended().await,
-            Self::Attached(_) => pending().await,
+            Self::Attached(_) | Self::Remote => pending().await,
         }
     }
 
     /// Whether nothing is left to wait for within `patience`.
     pub async fn ends_within(&mut self, patience: Duration) -> bool {
-        matches!(self, Self::Attached(_)) || tokio::time::timeout(patience, self.ended()).await.is_ok()
+        self.child().is_none() || tokio::time::timeout(patience, self.ended()).await.is_ok()
     }
 
     pub async fn expect_exit(&mut self) {
@@ -78,7 +81,7 @@ impl Tree {
     pub async fn finish(self) -> Ended {
         match self {
             Self::Owned(child, _scratch) => child.finish().await,
-            Self::Attached(_) => Ended { exit: Exit::default(), leftovers: Vec::new() },
+            Self::Attached(_) | Self::Remote => Ended { exit: Exit::default(), leftovers: Vec::new() },
         }
     }
 }

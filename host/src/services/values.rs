@@ -1,8 +1,16 @@
 //! The rules for one mod's settings and secrets. The mod and the operator both go through them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use modhost_protocol::{RawJson, manifest::check_key, messages::ValueKind, text::excerpt};
+use modhost_protocol::{
+    RawJson,
+    manifest::{McpServer, check_key},
+    messages::ValueKind,
+    text::excerpt,
+};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
@@ -11,6 +19,7 @@ use crate::{
     error::{Code, Error, Result},
     process::logs::ModLog,
     release::Release,
+    runtime::mcp::login,
     store::{Effect, Store, ValueWrite, Written},
 };
 
@@ -114,8 +123,33 @@ impl Values {
         declared.env.as_ref().map_or(Ok(()), |_| check_variable(key, &Self::as_variable(&value)))
     }
 
-    /// A setting as a process is handed it: a string bare, anything else as JSON.
-    pub fn as_variable(value: &Value) -> String {
+    /// A value as a process is handed it.
+    pub async fn as_text(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
+        if kind == ValueKind::Secret {
+            return self.secret(key).await;
+        }
+        let value = self.setting(key).await?.parse::<Value>().ok().filter(|value| !value.is_null());
+        Ok(value.map(|value| Self::as_variable(&value).into()))
+    }
+
+    /// The manifest's `mcp`, with the values that it refers to in place.
+    pub async fn filled_server(&self) -> Result<Option<McpServer>> {
+        let Some(server) = self.release.manifest.mcp_server() else { return Ok(None) };
+        let (id, mut referred) = (self.release.id(), HashMap::new());
+        for (kind, key) in server.references().collect::<Vec<_>>() {
+            referred.insert((kind, key.to_owned()), self.as_text(kind, key).await?);
+        }
+        let filled =
+            server.filled(|kind, key| referred.get(&(kind, key.into()))?.as_deref().map(String::as_str));
+        let unset = || {
+            Code::NeedsConfig
+                .because(format!("the program or URL of `{id}` refers to a value that is not set"))
+        };
+        filled.map(Some).ok_or_else(|| unset().fix(format!("see `modhost secrets list {id}`")))
+    }
+
+    /// A string bare, anything else as JSON.
+    fn as_variable(value: &Value) -> String {
         value.as_str().map_or_else(|| value.to_string(), Into::into)
     }
 
@@ -170,7 +204,11 @@ impl Values {
             }
         }
         .unwrap_or_default();
-        let effect = match (is_variable, is_required) {
+        let is_read_at_start = |server: &McpServer| {
+            server.references().any(|reference| reference == (kind, key))
+                || (kind, key) == (ValueKind::Secret, login::SECRET)
+        };
+        let effect = match (is_variable || manifest.mcp_server().is_some_and(is_read_at_start), is_required) {
             // A mod that writes one while it activates would otherwise restart for ever.
             (true, _) if author != Author::ActivatingMod => Effect::Restart,
             (false, false) => Effect::None,

@@ -1,7 +1,9 @@
-//! What should be: mods, releases, settings and secrets, in SQLite or PostgreSQL.
+//! What should be: mods, releases, values, agents and skills, in SQLite or PostgreSQL.
 //!
 //! Each query is written once and runs on both. A method returns only when its write is durable.
 
+mod agents;
+mod audit;
 mod crashes;
 mod master_key;
 mod mods;
@@ -9,6 +11,7 @@ mod open;
 mod releases;
 mod rotation;
 mod sealing;
+mod skills;
 mod snapshots;
 #[cfg(test)]
 mod tests;
@@ -16,6 +19,8 @@ mod values;
 
 use std::sync::Arc;
 
+pub use agents::{AgentRecord, Grant};
+pub use audit::{AuditFilter, AuditRow};
 pub use master_key::KeySource;
 use modhost_protocol::{ModId, messages::ConfigChanged};
 pub use mods::{Generation, ModRecord};

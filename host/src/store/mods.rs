@@ -56,6 +56,14 @@ impl Store {
         Ok(ids.fetch_all(&self.0.readers).await?)
     }
 
+    /// The id and current digest of each enabled mod.
+    pub async fn enabled_releases(&self) -> Result<Vec<(String, String)>> {
+        let select = sqlx::query_as(
+            "SELECT id, current_release FROM mods WHERE enabled = 1 AND current_release IS NOT NULL",
+        );
+        Ok(select.fetch_all(&self.0.readers).await?)
+    }
+
     /// Those whose migration was cut short.
     pub async fn mid_migration(&self) -> Result<Vec<ModRecord>> {
         let rows = sqlx::query(select_mods!("WHERE restore_pending = 1")).fetch_all(&self.0.readers).await?;
@@ -94,11 +102,12 @@ impl Store {
 
     /// Keeps the mod's values unless `purge` is set.
     pub async fn uninstall(&self, id: &ModId, purge: bool) -> Result<Generation> {
-        const ALWAYS: [&str; 3] = [
+        const ALWAYS: [&str; 4] = [
             "UPDATE mods SET enabled = 0, current_release = NULL, candidate_release = NULL, drop_in_release = NULL \
              WHERE id = $1",
             "DELETE FROM releases WHERE mod_id = $1",
             "DELETE FROM drop_in_problems WHERE folder = $1",
+            "DELETE FROM grants WHERE mod_id = $1",
         ];
         const PURGE: [&str; 3] = [
             "DELETE FROM mod_values WHERE mod_id = $1",

@@ -105,30 +105,36 @@ impl Member {
 impl Life {
     async fn live(&self, orders: watch::Receiver<Order>) -> Report {
         let (base, blueprint) = (&self.supervisor.base, &self.plan.blueprint);
-        let mut running =
-            match self.supervisor.runtime.spawn(Arc::clone(blueprint), base.logs.of(&self.lane.id)).await {
+        let mut spawned =
+            self.supervisor.runtime.spawn(Arc::clone(blueprint), base.logs.of(&self.lane.id)).await;
+        loop {
+            let mut running = match spawned {
                 Ok(running) => running,
                 Err(crash) => return Report::Crashed(crash, Vec::new()),
             };
-        let instance = Arc::clone(&running.instance);
-        self.report(Report::Spawned(Process {
-            pid: running.pid(),
-            warden: running.warden(),
-            instance: Arc::clone(&instance),
-        }));
-        let services = services::for_instance(base.values(&blueprint.release), Arc::clone(&instance));
-        let activated = tokio::select! {
-            activated = running.activate(services, self.previous_data_version) => Some(activated),
-            () = ordered(&orders, Order::Drain) => None,
-        };
-        match activated {
-            Some(Ok(())) => {
-                self.serve(running, &Seat::new(instance, blueprint.policy.timeouts.stop), &orders).await
-            }
-            Some(Err(cause)) => Report::Crashed(running.kill(cause).await, Vec::new()),
-            None => {
-                running.abandon().await;
-                Report::Stopped(None)
+            let instance = Arc::clone(&running.instance);
+            self.report(Report::Spawned(Process {
+                pid: running.pid(),
+                warden: running.warden(),
+                instance: Arc::clone(&instance),
+            }));
+            let services = services::for_instance(base.values(&blueprint.release), Arc::clone(&instance));
+            let activated = tokio::select! {
+                activated = running.activate(services, self.previous_data_version) => Some(activated),
+                () = ordered(&orders, Order::Drain) => None,
+            };
+            match activated {
+                Some(Ok(())) => {
+                    return self
+                        .serve(running, &Seat::new(instance, blueprint.policy.timeouts.stop), &orders)
+                        .await;
+                }
+                Some(Err(_)) if running.has_second_try() => spawned = running.try_again().await,
+                Some(Err(cause)) => return Report::Crashed(running.kill(cause).await, Vec::new()),
+                None => {
+                    running.abandon().await;
+                    return Report::Stopped(None);
+                }
             }
         }
     }

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::State;
 use crate::{
     error::{Result, with_causes},
-    http_client,
+    web,
 };
 
 const BACKLOG: usize = 1024;
@@ -36,9 +36,8 @@ pub(super) struct Notices {
 
 impl Notices {
     pub fn new(webhook_url: Option<&str>) -> Result<Self> {
-        let webhook = webhook_url
-            .map(|url| http_client::for_url(url).map(|client| (client, url.into())))
-            .transpose()?;
+        let webhook =
+            webhook_url.map(|url| web::for_url(url).map(|client| (client, url.into()))).transpose()?;
         Ok(Self { events: broadcast::Sender::new(BACKLOG), webhook })
     }
 

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::{
     dispatch::LostCall,
     error::Error,
-    runtime::{Instance, Offer},
+    runtime::{Instance, Offer, Offering},
     store::Generation,
 };
 
@@ -60,22 +60,6 @@ pub struct Observed {
     pub(super) failure: Option<(Generation, Error)>,
     /// Why changes cannot be acted on for now.
     pub(super) stalled: Option<Error>,
-}
-
-#[derive(Clone)]
-pub(super) enum Offering {
-    /// It may replace its registrations at any time.
-    Of(Arc<Instance>),
-    Recalled(Arc<Offer>),
-}
-
-impl Offering {
-    pub fn get(&self) -> Arc<Offer> {
-        match self {
-            Self::Of(instance) => instance.offer.load_full(),
-            Self::Recalled(offer) => Arc::clone(offer),
-        }
-    }
 }
 
 impl Observed {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use modhost_protocol::{ModId, messages::ValueKind};
-use serde_json::Value;
 
 use super::Base;
 use crate::{
@@ -144,26 +143,17 @@ pub async fn blueprint(base: &Base, id: &ModId, record: &ReleaseRecord) -> Resul
     let release = Arc::new(base.release(id, record)?);
     check_required(base, &release).await?;
     let (values, manifest) = (base.values(&release), &release.manifest);
+    let settings = manifest.settings.iter().map(|(key, setting)| (ValueKind::Setting, key, &setting.env));
+    let secrets = manifest.secrets.iter().map(|(key, secret)| (ValueKind::Secret, key, &secret.env));
     let mut variables = Vec::new();
-    for (key, setting) in &manifest.settings {
-        if let Some(name) = &setting.env {
-            let value = values.setting(key).await?.parse::<Value>().ok().filter(|value| !value.is_null());
-            variables.extend(value.map(|value| (name.into(), Values::as_variable(&value).into())));
+    for (kind, key, name) in settings.chain(secrets).collect::<Vec<_>>() {
+        if let Some(name) = name {
+            variables.extend(values.as_text(kind, key).await?.map(|value| (name.into(), value)));
         }
     }
-    for (key, secret) in &manifest.secrets {
-        if let Some(name) = &secret.env {
-            variables.extend(values.secret(key).await?.map(|value| (name.into(), value)));
-        }
-    }
-    let (policy, sandbox) = (base.config.policy_for(id, &manifest.policy), base.config.sandbox_for(id));
-    Ok(Blueprint {
-        release,
-        policy,
-        sandbox,
-        is_attached: base.config.attached.as_ref() == Some(id),
-        variables,
-    })
+    let mut blueprint = Blueprint::new(Arc::clone(&release), &base.config, record.registrations.as_deref());
+    (blueprint.variables, blueprint.server) = (variables, values.filled_server().await?);
+    Ok(blueprint)
 }
 
 impl Plan {

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     dispatch::{Outlook, View},
     error::Code,
+    runtime::Offering,
 };
 
 impl ModTask {
@@ -44,7 +45,16 @@ impl ModTask {
             outlook: self.outlook(),
             timeouts: policy.timeouts,
             has_public_routes: policy.permissions.public_routes,
+            release: plan.map(|plan| Arc::clone(&plan.blueprint.release)),
+            offering: self.offering(),
         });
+        self.supervisor.runtime.bulletin.tell_of_change();
+    }
+
+    fn offering(&self) -> Option<Offering> {
+        let serving =
+            self.serving.as_ref().filter(|_| !matches!(self.state(), State::Failed | State::Exited));
+        serving?.offering.clone()
     }
 
     fn outlook(&self) -> Outlook {
@@ -127,9 +137,7 @@ impl ModTask {
             last_stop: self.record.last_stop.clone(),
             releases_in_use: self.members.iter().map(|member| member.plan.key.digest.clone()).collect(),
             is_installed: self.desired.is_installed,
-            offering: serving
-                .filter(|_| !matches!(state, State::Failed | State::Exited))
-                .and_then(|s| s.offering.clone()),
+            offering: self.offering(),
             instances: processes().map(|process| Arc::clone(&process.instance)).collect(),
             settled: self.desired.generation,
             failure: self.record.failure.clone(),

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 use super::{
     CrashRecord, LastExit, LastStop,
     member::{Member, Order, Report},
-    observed::Offering,
     plan::Plan,
     policy::{self, Decision, Ending},
     task::{ModTask, Pause, Serving},
@@ -17,7 +16,7 @@ use crate::{
     dispatch::LostCall,
     error::{Code, Error, Result},
     process::Exit,
-    runtime::{Crash, Stop},
+    runtime::{Crash, Offering, Stop},
 };
 
 /// For a failure that takes no time, which with no delay set would otherwise never yield.
@@ -115,7 +114,7 @@ impl ModTask {
         let Some(Serving { offering: Some(offering), plan, registrations, .. }) = &mut self.serving else {
             return;
         };
-        let Ok(json) = serde_json::to_string(&offering.get().registrations) else { return };
+        let Ok(json) = offering.get().to_json() else { return };
         if registrations.as_ref() != Some(&json) {
             let saved =
                 self.supervisor.base.store.record_registrations(&self.lane.id, &plan.key.digest, &json).await;

@@ -12,11 +12,16 @@ use tokio::{
 use super::{
     Base, Handle, LastExit, LastStop, Supervisor,
     member::{Member, Report},
-    observed::Offering,
     plan::{Desired, Plan, PlanKey},
     policy::History,
 };
-use crate::{dispatch::Lane, error::Error, process::logs::ModLog, runtime::Offer, store::Generation};
+use crate::{
+    dispatch::Lane,
+    error::Error,
+    process::logs::ModLog,
+    runtime::{Offer, Offering},
+    store::Generation,
+};
 
 const RETRY_STORE_AFTER: Duration = Duration::from_secs(1);
 
@@ -113,17 +118,17 @@ impl ModTask {
         }
     }
 
-    /// At the host's start: opens the lane, and leaves a mod idle if what it offers is known.
+    /// At the host's start: opens the lane with what the mod offered before, and leaves it idle if it may be.
     pub fn begin_with(&mut self, desired: Desired) {
         self.serving =
             desired.current_plan().filter(|plan| desired.migrates_from(plan).is_none()).and_then(|plan| {
                 let policy = &plan.blueprint.policy;
-                let registrations = policy.timeouts.idle.and(plan.registrations.as_ref())?;
-                let offer = Offer::recall(registrations, policy, &self.base().config.limits)?;
-                let offering = Some(Offering::Recalled(Arc::new(offer)));
+                let offer = Offer::recall(plan.registrations.as_ref()?, policy, &self.base().config.limits)?;
+                let (offering, pause) =
+                    (Some(Offering::Recalled(Arc::new(offer))), policy.timeouts.idle.map(|_| Pause::Idle));
                 Some(Serving {
-                    pause: Some(Pause::Idle),
-                    is_awaited: false,
+                    pause,
+                    is_awaited: pause.is_none(),
                     offering,
                     ..Serving::new(Arc::clone(plan))
                 })

@@ -77,6 +77,12 @@ impl Payload {
         RawJson::from_slice(&self.bytes).map_err(|why| Error::invalid_json("the body", &why))
     }
 
+    /// The body as a text file, however it was saved.
+    pub fn document(&self) -> Result<String> {
+        modhost_protocol::text::decode(&self.bytes)
+            .map_err(|why| Code::InvalidArguments.because(why.to_string()).fix("save it as UTF-8"))
+    }
+
     /// The body, if it was sent as `text/plain`.
     pub fn text(&self) -> Result<Option<&str>> {
         let text = self.is_text.then(|| std::str::from_utf8(&self.bytes));

@@ -1,14 +1,20 @@
 //! `/api/v1`: the operator's verbs over HTTP. Each handler also describes itself for the OpenAPI document.
 
+mod agents;
+mod audit;
 mod extract;
 mod mod_document;
 mod mods;
+mod servers;
+mod skills;
 mod tools;
 mod values;
 mod watch;
 
 use std::sync::LazyLock;
 
+pub use agents::Profile;
+pub use audit::AuditTrail;
 use axum::{
     Json, Router,
     extract::Request,
@@ -16,6 +22,8 @@ use axum::{
     response::Response,
     routing::get,
 };
+pub use servers::BrowserUrl;
+pub use skills::SkillChange;
 use utoipa::{
     OpenApi,
     openapi::{
@@ -36,14 +44,17 @@ use crate::error::Result;
 )]
 struct Description;
 
-pub(super) fn router() -> Router<App> {
+pub(super) fn router(app: &App) -> Router<App> {
     static DOCUMENT: LazyLock<openapi::OpenApi> = LazyLock::new(document);
 
-    Router::from(described_routes()).route("/api/v1/openapi.json", get(async || Json(&*DOCUMENT)))
+    let changing = Router::from(changing_routes())
+        .route_layer(middleware::from_fn_with_state(App::clone(app), audit::record_change))
+        .route_layer(middleware::from_fn(run_to_the_end));
+    changing.merge(other_routes()).route("/api/v1/openapi.json", get(async || Json(&*DOCUMENT)))
 }
 
-fn described_routes() -> OpenApiRouter<App> {
-    OpenApiRouter::with_openapi(Description::openapi())
+fn changing_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
         .routes(routes!(mods::list, mods::install))
         .routes(routes!(mods::show, mods::uninstall))
         .routes(routes!(mods::enable))
@@ -56,7 +67,24 @@ fn described_routes() -> OpenApiRouter<App> {
         .routes(routes!(values::list_secrets))
         .routes(routes!(values::set_secret, values::clear_secret))
         .routes(routes!(values::rotate_key))
-        .route_layer(middleware::from_fn(run_to_the_end))
+        .routes(routes!(servers::connect))
+        .routes(routes!(servers::begin_login, servers::finish_login))
+        .routes(routes!(agents::list_agents, agents::add_agent))
+        .routes(routes!(agents::show_agent, agents::remove_agent))
+        .routes(routes!(agents::rotate_token))
+        .routes(routes!(agents::grant))
+        .routes(routes!(agents::revoke))
+        .routes(routes!(agents::set_profile_document))
+        .routes(routes!(skills::show_skill, skills::store_skill, skills::remove_skill))
+        .routes(routes!(skills::label_skill))
+        .routes(routes!(skills::assign_skill, skills::unassign_skill))
+}
+
+fn other_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(agents::profile))
+        .routes(routes!(skills::list_skills))
+        .routes(routes!(audit::audit))
         .routes(routes!(mod_document::mod_document))
         .routes(routes!(tools::list_tools))
         .routes(routes!(tools::call_tool))
@@ -72,7 +100,7 @@ async fn run_to_the_end(request: Request, next: Next) -> Result<Response> {
 }
 
 fn document() -> openapi::OpenApi {
-    let mut document = described_routes().into_openapi();
+    let mut document = other_routes().merge(changing_routes()).into_openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("operatorToken", bearer);
     let error = Content::new(Some(Ref::from_schema_name("ErrorBody")));

@@ -1,11 +1,12 @@
 //! Mods and their lifecycle.
 
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{OneMod, Path, Payload, Query};
 use crate::{
+    catalog::audit::About,
     error::Result,
     http::App,
     operator::{InstallRequest, Installed, Reloaded, Status, Uninstalled},
@@ -32,8 +33,15 @@ pub async fn show(State(app): State<App>, Path(OneMod { id }): Path<OneMod>) -> 
 /// Install a mod, or upgrade the one with the same id.
 #[utoipa::path(post, path = "/api/v1/mods", request_body = InstallRequest,
     responses((status = OK, description = "The release is current", body = Installed)))]
-pub async fn install(State(app): State<App>, body: Payload) -> Result<Json<Installed>> {
-    app.operator.install(body.object()?).await.map(Json)
+pub async fn install(
+    State(app): State<App>,
+    body: Payload,
+) -> Result<(Extension<About>, Result<Json<Installed>>)> {
+    let request: InstallRequest = body.object()?;
+    let subject = Some(request.source.display().to_string());
+    let installed = app.operator.install(request).await;
+    let mod_id = installed.as_ref().ok().map(|installed| installed.status.id.clone());
+    Ok((Extension(About { agent: None, mod_id, subject }), installed.map(Json)))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -49,13 +49,16 @@ pub async fn call_tool(
 ) -> Response {
     let request = Request::new(Caller::new(CallerKind::Operator), headers::request_id(&headers));
     let body = Unread::from(body);
-    let answer = async {
+    let entry = app.operator.catalog.audit.begin_call(&request, &tool.id, &tool.name);
+    let result = async {
         let (ticket, body) = mod_routes::read_body(&app, app.operator.admit(&tool.id).await?, body).await?;
-        let result = match object_or_empty(&body) {
-            Ok(arguments) => ticket.call_tool(&request, &tool.name, arguments).await?,
-            Err(error) => return Err(ticket.refuse(error)),
-        };
-        Ok(([(CONTENT_TYPE, "application/json")], result).into_response())
+        match object_or_empty(&body) {
+            Ok(arguments) => ticket.call_tool(&request, &tool.name, arguments).await,
+            Err(error) => Err(ticket.refuse(error)),
+        }
     };
-    mod_routes::with_request_id(answer.await, &request)
+    let answer = entry
+        .end_call(result.await)
+        .map(|result| ([(CONTENT_TYPE, "application/json")], result).into_response());
+    mod_routes::with_request_id(answer, &request)
 }

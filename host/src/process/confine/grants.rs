@@ -108,6 +108,10 @@ impl Needs<'_> {
     }
 }
 
+pub fn is_always_readable(path: &Path) -> bool {
+    SYSTEM.iter().chain(&["/dev/null"]).any(|system| path.starts_with(system))
+}
+
 /// Whether `path`, once its links are followed, is in one of the private paths.
 pub fn reaches_into(path: &Path, private: &[PathBuf]) -> bool {
     let real = path

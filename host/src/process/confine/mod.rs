@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use grants::{Needs, reaches_into};
+pub use grants::{Needs, is_always_readable, reaches_into};
 pub use kernel::Kernel;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, NetPort, Ruleset, RulesetAttr, RulesetCreated,

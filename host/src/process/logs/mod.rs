@@ -118,7 +118,7 @@ impl ModLog {
         }
     }
 
-    fn clean_json(&self, value: Value) -> Value {
+    pub fn clean_json(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.clean(text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.clean_json(item)).collect(),
@@ -152,6 +152,11 @@ impl InstanceLog {
                 Some(serde_json::json!({"cut": "the fields are longer than limits.log_line_bytes"}));
         }
         self.append(vec![entry]);
+    }
+
+    /// A line that stood among the messages on standard output.
+    pub fn record_stray(&self, line: &[u8]) {
+        self.append(vec![Entry::new(Origin::Stdout, self.of_mod.clean(line.trim_ascii_end()))]);
     }
 
     pub fn last_lines(&self) -> Vec<String> {

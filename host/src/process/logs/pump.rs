@@ -25,14 +25,15 @@ impl Pumps {
     }
 
     /// The task ends when both pipes have closed.
-    pub fn pump(&self, stdout: OwnedFd, stderr: OwnedFd, log: Arc<InstanceLog>) -> JoinHandle<()> {
+    pub fn pump(&self, stdout: Option<OwnedFd>, stderr: OwnedFd, log: Arc<InstanceLog>) -> JoinHandle<()> {
         self.runtime.spawn(async move {
-            _ = tokio::join!(drain(stdout, Origin::Stdout, &log), drain(stderr, Origin::Stderr, &log));
+            _ = tokio::join!(drain(stdout, Origin::Stdout, &log), drain(Some(stderr), Origin::Stderr, &log));
         })
     }
 }
 
-async fn drain(pipe: OwnedFd, origin: Origin, log: &InstanceLog) -> io::Result<()> {
+async fn drain(pipe: Option<OwnedFd>, origin: Origin, log: &InstanceLog) -> io::Result<()> {
+    let Some(pipe) = pipe else { return Ok(()) };
     let pipe = pipe::Receiver::from_owned_fd(pipe)?;
     let mut lines = Lines::default();
     let mut is_open = true;

@@ -49,6 +49,17 @@ pub fn check_key(key: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// Fails, with what is wrong, unless a mod can be handed a variable of this name.
+pub fn check_variable_name(name: &str) -> Result<(), &'static str> {
+    let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    match name {
+        _ if !is_name => Err("is not a variable's name"),
+        _ if RESERVED_VARIABLES.contains(&name) => Err("is set by the host"),
+        _ => Ok(()),
+    }
+}
+
 pub(super) fn read(
     top: &mut Object<'_>,
     inspector: &dyn Inspector,
@@ -111,16 +122,10 @@ fn read_secret(field: &Field<'_>, variables: &mut HashSet<String>) -> Option<Sec
 
 fn read_variable(field: &Field<'_>, taken: &mut HashSet<String>) -> Option<String> {
     let name = field.string()?;
-    let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let problem = if !is_name {
-        "is not a variable's name"
-    } else if RESERVED_VARIABLES.contains(&name.as_str()) {
-        "is set by the host"
-    } else if !taken.insert(name.clone()) {
-        "is already used by another setting or secret"
-    } else {
-        return Some(name);
+    let problem = match check_variable_name(&name) {
+        Ok(()) if taken.insert(name.clone()) => return Some(name),
+        Ok(()) => "is already used by another setting or secret",
+        Err(problem) => problem,
     };
     field.error(format!("{} {problem}", field.quoted()), "choose a name of its own, such as \"API_KEY\"");
     None

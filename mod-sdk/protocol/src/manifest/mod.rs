@@ -3,14 +3,16 @@
 mod declarations;
 mod diagnostic;
 mod fields;
+mod mcp;
 mod policy;
 mod schema;
 mod source;
 
 use std::collections::BTreeMap;
 
-pub use declarations::{SecretDeclaration, SettingDeclaration, check_key};
+pub use declarations::{SecretDeclaration, SettingDeclaration, check_key, check_variable_name};
 pub use diagnostic::{Diagnostic, Severity};
+pub use mcp::{McpServer, references};
 pub use policy::{Network, Permissions, Policy, Restart, RestartWhen, Timeouts};
 use schemars::JsonSchema;
 use serde_json::Value;
@@ -19,7 +21,7 @@ use self::{
     fields::{Field, Findings, Object},
     source::Source,
 };
-use crate::{ModId, PackagePath, registrations::Slot};
+use crate::{ModId, PackagePath, messages::ValueKind, registrations::Slot};
 
 /// The names that a manifest may have.
 pub const FILE_NAMES: [&str; 2] = ["mod.json", "burrow.mod.json"];
@@ -67,9 +69,19 @@ pub enum Program {
     Server(PackagePath),
     /// A program and its arguments; never empty.
     Command(Vec<String>),
+    Mcp(McpServer),
 }
 
 impl Program {
+    /// The program and its arguments, as they are written. Empty for a remote server.
+    pub fn words(&self) -> Vec<String> {
+        match self {
+            Self::Server(path) => vec![format!("./{path}")],
+            Self::Command(words) | Self::Mcp(McpServer::Command { words, .. }) => words.clone(),
+            Self::Mcp(McpServer::Remote { .. }) => Vec::new(),
+        }
+    }
+
     pub fn is_burrow(&self) -> bool {
         matches!(self, Self::Server(path) if path.as_str().ends_with(".mjs") || path.as_str().ends_with(".js"))
     }
@@ -121,6 +133,10 @@ impl Manifest {
         Reading { manifest: manifest.filter(|_| is_valid), diagnostics }
     }
 
+    pub fn mcp_server(&self) -> Option<&McpServer> {
+        if let Some(Program::Mcp(server)) = &self.program { Some(server) } else { None }
+    }
+
     fn from_fields(mut top: Object<'_>, inspector: &dyn Inspector) -> Option<Self> {
         let id = top.required("id", r#"add one, as in "id": "notes""#).and_then(|field| read_id(&field));
         let name =
@@ -131,9 +147,23 @@ impl Manifest {
         let build = top.get("build").and_then(|field| field.argument_list());
         let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
         let (settings, secrets) = declarations::read(&mut top, inspector);
-        // A BURROW mod was not written to run beside itself.
-        let mut policy =
-            Policy { exclusive: program.as_ref().is_some_and(Program::is_burrow), ..Policy::default() };
+        let mut policy = match &program {
+            Some(Program::Mcp(server)) => {
+                let is_declared = |(kind, key): &(ValueKind, &str)| match kind {
+                    ValueKind::Setting => settings.contains_key(*key),
+                    ValueKind::Secret => secrets.contains_key(*key),
+                };
+                for (kind, key) in server.references().filter(|reference| !is_declared(reference)) {
+                    let section = format!("{}s", kind.as_str());
+                    let (message, fix) =
+                        (format!("`${{{section}.{key}}}` is not declared"), format!("add it to `{section}`"));
+                    top.get("mcp").iter().for_each(|field| field.error(&message, &fix));
+                }
+                Policy::of_mcp_server(top.get("permissions").is_some())
+            }
+            // A BURROW mod was not written to run beside itself.
+            _ => Policy { exclusive: program.as_ref().is_some_and(Program::is_burrow), ..Policy::default() },
+        };
         policy.read(&mut top);
         top.allow(&ALLOWED_UNREAD);
         if let Some(field) = top.get("system").filter(|field| field.boolean() == Some(true)) {
@@ -190,7 +220,14 @@ fn is_date_version(text: &str) -> bool {
 }
 
 fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Program> {
-    match (top.get("server"), top.get("command")) {
+    let (server, command) = (top.get("server"), top.get("command"));
+    if let Some(mcp) = top.get("mcp") {
+        if server.is_some() || command.is_some() {
+            mcp.error("`mcp` takes the place of `server` and `command`", "keep one of them");
+        }
+        return McpServer::read(&mcp).map(Program::Mcp);
+    }
+    match (server, command) {
         (Some(_), Some(command)) => {
             command.error("`server` and `command` both say what to run", "keep one of them");
             None

@@ -143,6 +143,17 @@ impl Policy {
         idle: None,
     };
 
+    /// The defaults for a server that knows nothing of modhost, and may begin by downloading itself.
+    pub(super) fn of_mcp_server(states_permissions: bool) -> Self {
+        let network = if states_permissions { Network::None } else { Network::Any };
+        Self {
+            permissions: Permissions { network, ..Permissions::default() },
+            timeouts: Timeouts { activate: Duration::from_secs(120), ..Self::DEFAULT_TIMEOUTS },
+            exclusive: true,
+            ..Self::default()
+        }
+    }
+
     /// Lays an operator's table over this policy, field by field, and returns what is wrong with the table.
     pub fn apply(&mut self, file: &str, overrides: &Value) -> Vec<Diagnostic> {
         let findings = Findings::default();
@@ -222,7 +233,7 @@ fn read_network(field: &Field<'_>) -> Option<Network> {
     Some(if ports.is_empty() { Network::None } else { Network::Ports(ports) })
 }
 
-fn read_absolute_path(field: &Field<'_>) -> Option<PathBuf> {
+pub(super) fn read_absolute_path(field: &Field<'_>) -> Option<PathBuf> {
     let is_plain =
         |text: &String| text.starts_with('/') && !text.contains('\0') && !text.split('/').any(|s| s == "..");
     let path = Some(field.string()?).filter(is_plain).map(PathBuf::from);

@@ -48,9 +48,22 @@ written_as! {
             "command": {
                 "description": "In place of `server`: a program and its arguments.",
                 "type": "array", "items": {"type": "string"}, "minItems": 1
+            },
+            "mcp": {
+                "description": "In place of `server`: an MCP server, as a `command` or a `url`.",
+                "type": "object",
+                "properties": {
+                    "command": {"type": "array", "items": {"type": "string"}, "minItems": 1},
+                    "env": {"type": "object", "additionalProperties": {"type": "string"}},
+                    "cwd": {"type": "string", "pattern": "^/"},
+                    "url": {"type": "string"},
+                    "headers": {"type": "object", "additionalProperties": {"type": "string"}}
+                },
+                "additionalProperties": false,
+                "oneOf": [{"required": ["command"]}, {"required": ["url"]}]
             }
         },
-        "not": {"required": ["server", "command"]}
+        "not": {"anyOf": [{"required": ["server", "command"]}, {"required": ["server", "mcp"]}, {"required": ["command", "mcp"]}]}
     }
     SettingDeclaration(_) => {
         "description": "A JSON Schema for the value.",

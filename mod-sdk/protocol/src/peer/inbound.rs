@@ -9,7 +9,7 @@ use jsonrpsee::{
     types::{ErrorObjectOwned, Id, Params, TwoPointZero},
 };
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -30,6 +30,11 @@ pub trait Handler: Send + Sync + 'static {
     fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer>;
 
     fn notification(&self, method: &str, params: &str);
+
+    /// Is offered text that is no message. Unless it takes it, the connection ends.
+    fn takes_stray_text(&self, _text: &[u8]) -> bool {
+        false
+    }
 }
 
 /// The means to answer one request.
@@ -181,7 +186,18 @@ impl Peer {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        let envelope = Envelope::parse(line).map_err(|(why, line)| Closed::NotJsonRpc { why, line })?;
+        let envelope = match Envelope::parse(line) {
+            Ok(envelope) => envelope,
+            Err((why, quoted)) => {
+                // Text that was printed with no line break stands before the next message.
+                let is_message = |start: &usize| Envelope::parse(&line[*start..]).is_ok();
+                let end = memchr::memmem::find(line, b"{\"").filter(is_message).unwrap_or(line.len());
+                return match handler.takes_stray_text(&line[..end]) {
+                    true => self.receive(&line.slice(end..), handler),
+                    false => Err(Closed::NotJsonRpc { why, line: quoted }),
+                };
+            }
+        };
         let params = envelope.params.map_or("{}", RawValue::get);
         match (envelope.method.as_deref(), envelope.id.filter(|id| id.get() != "null")) {
             (Some(method), Some(id)) => return self.serve(id, method, params, handler),
@@ -196,21 +212,18 @@ impl Peer {
     }
 
     fn take_notice(&self, method: &str, params: &str, handler: &dyn Handler) {
-        #[derive(Deserialize)]
-        struct About<'a> {
-            #[serde(borrow)]
-            id: Id<'a>,
-        }
-
-        let about = || serde_json::from_str(params).ok().map(|About { id }| id.into_owned());
+        let about = |field: &str| {
+            let params: HashMap<&str, &RawValue> = serde_json::from_str(params).ok()?;
+            serde_json::from_str(params.get(field)?.get()).ok().map(Id::into_owned)
+        };
         match method {
-            method::CANCEL => {
-                let token =
-                    about().and_then(|id| self.0.inbound.serving.lock().cancellations.get(&id).cloned());
+            _ if method == self.0.cancellation.method => {
+                let id = about(self.0.cancellation.field);
+                let token = id.and_then(|id| self.0.inbound.serving.lock().cancellations.get(&id).cloned());
                 token.iter().for_each(CancellationToken::cancel);
             }
             method::PROGRESS => {
-                let context = about().and_then(|id| self.context_of(*id.as_number()?));
+                let context = about("id").and_then(|id| self.context_of(*id.as_number()?));
                 if let (Some(context), Ok(progress)) = (context, serde_json::from_str::<Progress>(params)) {
                     context.progress(progress);
                 }

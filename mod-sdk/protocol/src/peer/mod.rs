@@ -57,6 +57,14 @@ impl Limits {
     };
 }
 
+/// How a protocol says that a request is no longer wanted.
+#[derive(Clone, Copy, Debug)]
+pub struct Cancellation {
+    pub method: &'static str,
+    /// The parameter that holds the request's id.
+    pub field: &'static str,
+}
+
 /// The way back to whoever made a call.
 pub trait CallContext: Send + Sync {
     fn request_id(&self) -> &str;
@@ -98,6 +106,7 @@ pub enum Closed {
 }
 
 struct Shared {
+    cancellation: Cancellation,
     outbox: Outbox,
     inbound: Inbound,
     calls: Mutex<HashMap<u64, PendingCall>>,
@@ -117,7 +126,13 @@ struct PendingCall {
 
 impl Peer {
     pub fn new(limits: Limits) -> Self {
+        Self::cancelling_by(Cancellation { method: method::CANCEL, field: "id" }, limits)
+    }
+
+    /// For another protocol that is JSON-RPC, one message a line.
+    pub fn cancelling_by(cancellation: Cancellation, limits: Limits) -> Self {
         Self(Arc::new(Shared {
+            cancellation,
             outbox: Outbox::default(),
             inbound: Inbound::new(limits),
             calls: Mutex::default(),
@@ -194,7 +209,8 @@ impl Peer {
     /// Sends `$/cancel`, whether or not the request has been answered: the answer may have begun a stream.
     pub fn cancel(&self, id: u64) {
         self.0.calls.lock().remove(&id);
-        self.notify(method::CANCEL, &serde_json::json!({ "id": id }));
+        let Cancellation { method, field } = self.0.cancellation;
+        self.notify(method, &serde_json::json!({ field: id }));
     }
 
     /// [`Peer::call`], with the result parsed.

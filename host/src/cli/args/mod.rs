@@ -1,7 +1,12 @@
 //! The command line's grammar and its help.
 
+mod agents;
+
 use std::{net::SocketAddr, path::PathBuf};
 
+pub use agents::{
+    AgentVerb, AuditArgs, ConnectArgs, ForAgents, GrantArgs, ImportArgs, LoginArgs, ProfileVerb, SkillVerb,
+};
 use clap::{Args, Parser, Subcommand};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
@@ -73,6 +78,8 @@ pub enum Command {
         #[arg(value_name = "JSON", default_value = "{}")]
         arguments: String,
     },
+    #[command(flatten)]
+    ForAgents(ForAgents),
 }
 
 #[derive(Subcommand)]

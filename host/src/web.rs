@@ -1,4 +1,4 @@
-//! The HTTP client of the command line and the webhook.
+//! What the rooms that speak HTTP share: a client, and the reading of a token.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -29,4 +29,10 @@ pub fn for_url(url: &str) -> Result<reqwest::Client> {
     builder
         .build()
         .map_err(|error| Code::Internal.because(format!("cannot set up HTTP: {}", with_causes(&error))))
+}
+
+/// The token in an `Authorization: Bearer` header.
+pub fn bearer_token(headers: &http::HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

@@ -1,0 +1,277 @@
+//! The audit trail: who did what, and how it ended. It is never given an argument, a result or a secret.
+//!
+//! A call only queues its entry. One task writes them in batches.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use modhost_protocol::{CallerKind, text::shorten};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, mpsc, oneshot};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{
+    dispatch::Request,
+    error::Result,
+    store::{AuditFilter, AuditRow, Store},
+};
+
+pub const OK: &str = "ok";
+const QUEUE: usize = 65_536;
+const BATCH: usize = 4096;
+/// How long entries gather before a write, unless someone waits for it.
+const GATHERING: Duration = Duration::from_millis(200);
+const MAX_TEXT_BYTES: usize = 256;
+const DEFAULT_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 10_000;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    /// When it ended.
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    /// `operator` or `agent`; `host` for a gap in the trail.
+    pub actor: String,
+    /// `call` for a tool; else a change, such as `enable` or `secrets.set`.
+    pub action: String,
+    /// The agent that called, or that a change is about.
+    pub agent: Option<String>,
+    #[serde(rename = "mod")]
+    pub mod_id: Option<String>,
+    /// A tool, a key, a skill or a document.
+    pub subject: Option<String>,
+    /// `ok`, `tool_error`, `input_required`, `cancelled`, or an error's code.
+    pub outcome: String,
+    pub duration_ms: f64,
+    pub request_id: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AuditQuery {
+    agent: Option<String>,
+    #[serde(rename = "mod")]
+    mod_id: Option<String>,
+    action: Option<String>,
+    /// Only entries whose outcome is not `ok`.
+    #[serde(default)]
+    failed: bool,
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<Timestamp>,
+    /// For the next page: the time of the last entry.
+    #[param(value_type = Option<String>, format = DateTime)]
+    before: Option<Timestamp>,
+    /// 100 by default, and 10,000 at most.
+    limit: Option<u32>,
+}
+
+pub struct Audit {
+    store: Store,
+    queue: mpsc::Sender<Job>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    hurry: Notify,
+    /// Entries that found the queue full, or could not be written.
+    lost: AtomicUsize,
+}
+
+enum Job {
+    Write(Box<AuditRow>),
+    Flush(oneshot::Sender<()>),
+}
+
+/// Something that is under way. Dropped before its end, it is recorded as cancelled.
+pub struct OpenEntry<'a> {
+    audit: &'a Audit,
+    began: Instant,
+    row: Box<AuditRow>,
+}
+
+/// What a change is about.
+#[derive(Clone, Default)]
+pub struct About {
+    pub agent: Option<String>,
+    pub mod_id: Option<String>,
+    pub subject: Option<String>,
+}
+
+impl Audit {
+    pub(super) fn start(store: Store, kept: usize) -> Self {
+        let ((queue, jobs), shared) = (mpsc::channel(QUEUE), Arc::default());
+        tokio::spawn(write(store.clone(), jobs, Arc::clone(&shared), kept));
+        Self { store, queue, shared }
+    }
+
+    pub fn begin_call(&self, request: &Request, mod_id: &str, tool: &str) -> OpenEntry<'_> {
+        let actor = if request.caller.kind == CallerKind::Operator { "operator" } else { "agent" };
+        let row = AuditRow {
+            is_call: true,
+            actor: actor.into(),
+            action: "call".into(),
+            agent_id: request.caller.id.clone().unwrap_or_default(),
+            mod_id: shorten(mod_id, MAX_TEXT_BYTES),
+            subject: shorten(tool, MAX_TEXT_BYTES),
+            outcome: "cancelled".into(),
+            request_id: request.id.clone(),
+            ..AuditRow::default()
+        };
+        OpenEntry { audit: self, began: Instant::now(), row: Box::new(row) }
+    }
+
+    /// Returns once it is written, since a command's process may end next.
+    pub async fn record_change(&self, action: &str, about: About, outcome: &str, duration: Duration) {
+        let text = |text: Option<String>| shorten(&text.unwrap_or_default(), MAX_TEXT_BYTES);
+        let row = AuditRow {
+            actor: "operator".into(),
+            action: action.into(),
+            agent_id: text(about.agent),
+            mod_id: text(about.mod_id),
+            subject: text(about.subject),
+            outcome: outcome.into(),
+            ..AuditRow::default()
+        };
+        _ = self.queue.send(Job::Write(stamped(Box::new(row), duration))).await;
+        self.flush().await;
+    }
+
+    /// Returns once all that has been recorded so far is in the store.
+    pub async fn flush(&self) {
+        let (done, is_done) = oneshot::channel();
+        _ = self.queue.send(Job::Flush(done)).await;
+        self.shared.hurry.notify_one();
+        _ = is_done.await;
+    }
+
+    /// Newest first.
+    pub async fn read(&self, query: AuditQuery) -> Result<Vec<AuditEntry>> {
+        self.flush().await;
+        let micros = |time: Option<Timestamp>, otherwise| time.map_or(otherwise, Timestamp::as_microsecond);
+        let filter = AuditFilter {
+            agent_id: query.agent.unwrap_or_default(),
+            mod_id: query.mod_id.unwrap_or_default(),
+            action: query.action.unwrap_or_default(),
+            only_failures: query.failed,
+            micros: micros(query.since, i64::MIN)..micros(query.before, i64::MAX),
+            limit: query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT).into(),
+        };
+        let present = |text: String| Some(text).filter(|text| !text.is_empty());
+        let entry = |row: AuditRow| AuditEntry {
+            time: Timestamp::from_microsecond(row.at_micros).unwrap_or_default(),
+            actor: row.actor,
+            action: row.action,
+            agent: present(row.agent_id),
+            mod_id: present(row.mod_id),
+            subject: present(row.subject),
+            outcome: row.outcome,
+            duration_ms: row.duration_micros as f64 / 1000.0,
+            request_id: present(row.request_id),
+        };
+        Ok(self.store.audit_rows(&filter).await?.into_iter().map(entry).collect())
+    }
+}
+
+impl OpenEntry<'_> {
+    pub fn end(mut self, outcome: &str) {
+        outcome.clone_into(&mut self.row.outcome);
+    }
+
+    /// Passes the outcome on.
+    pub fn end_call(self, outcome: Result<Bytes>) -> Result<Bytes> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Verdict<'a> {
+            is_error: Option<bool>,
+            result_type: Option<&'a str>,
+        }
+
+        self.end(match outcome.as_ref().map(|result| serde_json::from_slice(result)) {
+            Ok(Ok(Verdict { is_error: Some(true), .. })) => "tool_error",
+            Ok(Ok(Verdict { result_type: Some(asks @ "input_required"), .. })) => asks,
+            Ok(_) => OK,
+            Err(error) => error.code(),
+        });
+        outcome
+    }
+}
+
+impl Drop for OpenEntry<'_> {
+    fn drop(&mut self) {
+        let row = stamped(std::mem::take(&mut self.row), self.began.elapsed());
+        if self.audit.queue.try_send(Job::Write(row)).is_err() {
+            self.audit.shared.lost.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+fn stamped(mut row: Box<AuditRow>, duration: Duration) -> Box<AuditRow> {
+    (row.at_micros, row.duration_micros) =
+        (Timestamp::now().as_microsecond(), duration.as_micros().try_into().unwrap_or(i64::MAX));
+    row
+}
+
+async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>, kept: usize) {
+    let (mut jobs, mut last_micros, mut untrimmed) = (Vec::new(), 0, kept);
+    while let Some(first) = queue.recv().await {
+        if queue.len() < BATCH {
+            _ = tokio::time::timeout(GATHERING, shared.hurry.notified()).await;
+        }
+        jobs.push(first);
+        jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
+        let (mut rows, mut waiting, lost) = (Vec::new(), Vec::new(), shared.lost.swap(0, Relaxed));
+        for job in jobs.drain(..).chain((lost > 0).then(|| gap(lost))) {
+            match job {
+                Job::Flush(done) => waiting.push(done),
+                Job::Write(row) => {
+                    // No two share a time, so that one marks a page's end.
+                    last_micros = row.at_micros.max(last_micros + 1);
+                    rows.push(AuditRow { at_micros: last_micros, ..*row });
+                }
+            }
+        }
+        for batch in rows.chunks(BATCH) {
+            if let Err(error) = store.add_audit_rows(batch).await {
+                tracing::warn!("{} audit entries were not written: {error}", batch.len());
+                shared.lost.fetch_add(
+                    batch.iter().map(|row| if row.actor == HOST { lost } else { 1 }).sum(),
+                    Relaxed,
+                );
+            }
+        }
+        // Trimming walks all that is kept, so it waits until there is a tenth too many.
+        untrimmed = untrimmed.saturating_add(rows.len());
+        if !rows.is_empty()
+            && untrimmed > kept / 10
+            && store.trim_audit(kept.try_into().unwrap_or(i64::MAX)).await.is_ok()
+        {
+            untrimmed = 0;
+        }
+        waiting.into_iter().for_each(|done| _ = done.send(()));
+        jobs.shrink_to(BATCH);
+    }
+}
+
+const HOST: &str = "host";
+
+fn gap(lost: usize) -> Job {
+    let subject = format!("{lost} entries were not recorded");
+    let row = AuditRow {
+        actor: HOST.into(),
+        action: "audit.gap".into(),
+        subject,
+        outcome: "overloaded".into(),
+        ..AuditRow::default()
+    };
+    Job::Write(stamped(Box::new(row), Duration::ZERO))
+}

@@ -1,0 +1,149 @@
+//! Who may see and call which tool or skill, and the record of what was done.
+//!
+//! A call reads a snapshot of the agents. A change is stored, and the snapshot replaced, before it is acknowledged.
+
+pub mod audit;
+mod calls;
+mod listing;
+pub mod profile;
+mod providers;
+mod search;
+pub mod skills;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use arc_swap::ArcSwap;
+pub use listing::{Listing, alias};
+pub use providers::Provider;
+pub use search::rank;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::{audit::Audit, skills::Shelf};
+use crate::{
+    config::Limits,
+    error::Result,
+    random,
+    root::Root,
+    store::{AgentRecord, Store},
+};
+
+const TOKEN_PREFIX: &str = "mha_";
+const TOKEN_BYTES: usize = 24;
+
+pub struct Catalog {
+    pub audit: Audit,
+    store: Store,
+    root: Root,
+    roster: ArcSwap<Roster>,
+    /// Changes take turns, since most read what they then write.
+    editing: tokio::sync::Mutex<()>,
+    changes: watch::Sender<()>,
+    shelf: Shelf,
+}
+
+#[derive(Default)]
+struct Roster {
+    by_token_hash: HashMap<String, Arc<Agent>>,
+    by_id: BTreeMap<String, Arc<Agent>>,
+    skills: skills::Stored,
+}
+
+/// An agent as it was when it was looked up.
+pub struct Agent {
+    pub record: AgentRecord,
+    /// Fires when its token stops being valid.
+    pub token_ended: CancellationToken,
+}
+
+impl Catalog {
+    pub async fn open(store: Store, root: Root, limits: &Limits) -> Result<Arc<Self>> {
+        let (roster, editing, changes, shelf) = Default::default();
+        let catalog = Self {
+            audit: Audit::start(store.clone(), limits.audit_entries),
+            store,
+            root,
+            roster,
+            editing,
+            changes,
+            shelf,
+        };
+        catalog.reload().await?;
+        Ok(Arc::new(catalog))
+    }
+
+    pub fn agent_with_token(&self, token: &str) -> Option<Arc<Agent>> {
+        self.agent_with_hash(&token.starts_with(TOKEN_PREFIX).then(|| hash(token))?)
+    }
+
+    /// Whether an agent's token stands anywhere in the text.
+    pub fn holds_token(&self, text: &str) -> bool {
+        let candidate = |(start, _)| text.get(start..start + TOKEN_PREFIX.len() + 2 * TOKEN_BYTES);
+        text.match_indices(TOKEN_PREFIX)
+            .filter_map(candidate)
+            .any(|token| self.agent_with_token(token).is_some())
+    }
+
+    /// The same agent as it is now, unless its token has ended.
+    pub fn agent_with_hash(&self, token_hash: &str) -> Option<Arc<Agent>> {
+        self.roster.load().by_token_hash.get(token_hash).cloned()
+    }
+
+    pub fn agent(&self, id: &str) -> Option<Arc<Agent>> {
+        self.roster.load().by_id.get(id).cloned()
+    }
+
+    /// In the order of their ids.
+    pub fn agents(&self) -> Vec<Arc<Agent>> {
+        self.roster.load().by_id.values().cloned().collect()
+    }
+
+    /// Is told of each change to agents, grants and skills.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Runs a change to the store, and returns once every call sees it.
+    pub async fn edit<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
+        let _turn = self.editing.lock().await;
+        let outcome = change.await;
+        // After a failure too: the write may have been made all the same.
+        self.reload().await.and(outcome)
+    }
+
+    async fn reload(&self) -> Result<()> {
+        let (before, mut roster) = (
+            self.roster.load_full(),
+            Roster { skills: skills::Stored::read(&self.store).await?, ..Roster::default() },
+        );
+        for record in self.store.agents().await? {
+            let token_ended =
+                before.by_token_hash.get(&record.token_hash).map(|agent| agent.token_ended.clone());
+            let agent = Arc::new(Agent { record, token_ended: token_ended.unwrap_or_default() });
+            roster.by_token_hash.insert(agent.record.token_hash.clone(), Arc::clone(&agent));
+            roster.by_id.insert(agent.record.id.clone(), agent);
+        }
+        let roster = Arc::new(roster);
+        self.roster.store(Arc::clone(&roster));
+        let ended = before.by_token_hash.iter().filter(|(hash, _)| !roster.by_token_hash.contains_key(*hash));
+        ended.for_each(|(_, agent)| agent.token_ended.cancel());
+        self.changes.send_replace(());
+        Ok(())
+    }
+}
+
+/// A token, and the hash that is stored in its place.
+pub fn new_token() -> (String, String) {
+    let token = format!("{TOKEN_PREFIX}{}", random::hex::<TOKEN_BYTES>());
+    let hash = hash(&token);
+    (token, hash)
+}
+
+/// A token is random and long, so a quick hash is as safe as a slow one.
+fn hash(token: &str) -> String {
+    hex::encode(Sha256::digest(token))
+}

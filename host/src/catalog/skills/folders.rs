@@ -1,0 +1,140 @@
+//! Skills as folders: finding them, and reading the files beside a `SKILL.md`. All of it blocks.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use cap_std::{ambient_authority, fs::Dir};
+use modhost_protocol::{PackagePath, text};
+
+use super::document::{self, Metadata};
+use crate::release::check_file;
+
+pub const FILE_NAME: &str = "SKILL.md";
+/// As much of a `SKILL.md` as a listing reads.
+pub const HEAD_BYTES: usize = 64 * 1024;
+pub const MAX_FILE_BYTES: usize = 4 * 1024 * 1024;
+const MAX_FOLDERS: usize = 20_000;
+const MAX_LISTED_FILES: usize = 1000;
+
+/// A `SKILL.md`, with its metadata or its fault.
+#[derive(Clone)]
+pub struct Found {
+    pub id: String,
+    pub file: PathBuf,
+    pub metadata: Result<Metadata, String>,
+}
+
+/// Those nearer the top come first. Links are followed, since people link skills in from their repositories.
+pub fn find(top: &Path) -> Vec<Found> {
+    let (mut found, mut seen, mut folders) =
+        (Vec::new(), HashSet::new(), VecDeque::from([top.to_path_buf()]));
+    while let Some(folder) = folders.pop_front() {
+        let id = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let mut fault =
+            |why: String| found.push(Found { id: id.clone(), file: folder.clone(), metadata: Err(why) });
+        if seen.len() >= MAX_FOLDERS {
+            fault(format!(
+                "the search ended here, after {MAX_FOLDERS} folders; keep other files out of the skills"
+            ));
+            break;
+        }
+        let listed =
+            folder.canonicalize().and_then(|real| seen.insert(real).then(|| entries(&folder)).transpose());
+        let paths = match listed {
+            Ok(paths) => paths.unwrap_or_default(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            Err(error) => {
+                fault(format!("it cannot be read: {error}"));
+                continue;
+            }
+        };
+        if let Some(file) = paths.iter().find(|path| is_skill_file(path)) {
+            let metadata = match folder == top {
+                true => Err("a skill has a folder of its own, whose name is its id; move it into one".into()),
+                false => read_text(file, HEAD_BYTES).and_then(|(head, _)| Ok(document::parse(&head)?.0)),
+            };
+            found.push(Found { id, file: file.clone(), metadata });
+        }
+        folders.extend(paths.into_iter().filter(|path| path.is_dir() && !is_litter(path)));
+    }
+    found
+}
+
+pub fn is_skill_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(FILE_NAME))
+}
+
+/// At most `max_bytes` of a file, and whether that is all of it.
+pub fn read_text(path: &Path, max_bytes: usize) -> Result<(String, bool), String> {
+    let mut bytes = Vec::new();
+    // Opening a pipe would otherwise wait for ever.
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
+    file.and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("it cannot be read: {error}"))?;
+    let is_whole = bytes.len() <= max_bytes;
+    // The cut may fall inside a character.
+    let mut ends = (bytes.len().saturating_sub(if is_whole { 0 } else { 4 })..=bytes.len()).rev();
+    match ends.find_map(|end| text::decode(&bytes[..end]).ok()) {
+        Some(text) => Ok((text, is_whole)),
+        None => Err(format!(
+            "{}; save it as UTF-8",
+            text::decode(&bytes).err().map(|why| why.to_string()).unwrap_or_default()
+        )),
+    }
+}
+
+/// The files beside a skill's `SKILL.md`, at any depth, as paths from its folder.
+pub fn files_beside(skill_file: &Path) -> Vec<String> {
+    let top = skill_file.parent().unwrap_or(skill_file);
+    let (mut files, mut folders) = (Vec::new(), VecDeque::from([top.to_path_buf()]));
+    while let Some(folder) = folders.pop_front().filter(|_| files.len() < MAX_LISTED_FILES) {
+        for path in entries(&folder)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|path| !is_litter(path) && path != skill_file)
+        {
+            if path.is_file() {
+                files.extend(path.strip_prefix(top).ok().and_then(Path::to_str).map(String::from));
+            } else if !path.is_symlink() {
+                folders.push_back(path);
+            }
+        }
+    }
+    files.truncate(MAX_LISTED_FILES);
+    files
+}
+
+/// An error completes "the file". No path or link leads out of the skill's folder, or to a hidden file.
+pub fn read_beside(skill_file: &Path, name: &str) -> Result<Vec<u8>, String> {
+    let absent = || "is not in the skill".to_owned();
+    let path: PackagePath = name.trim_start_matches("./").parse().map_err(|_| absent())?;
+    let folder = Dir::open_ambient_dir(skill_file.parent().unwrap_or(skill_file), ambient_authority())
+        .map_err(|_| absent())?;
+    let real = folder.canonicalize(&path).map_err(|_| absent())?;
+    if real.ancestors().any(is_litter) || check_file(&folder, &path).is_err() {
+        return Err(absent());
+    }
+    let mut bytes = Vec::new();
+    let read =
+        folder.open(&path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    match read.map_err(|error| format!("cannot be read: {error}"))? {
+        ..=MAX_FILE_BYTES => Ok(bytes),
+        _ => Err(format!("is larger than the limit of {MAX_FILE_BYTES} bytes")),
+    }
+}
+
+fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn is_litter(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with('.') || ["node_modules", "__pycache__", "__MACOSX"].contains(&&*name)
+}

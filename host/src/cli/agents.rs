@@ -1,0 +1,85 @@
+//! `modhost agents`, `grant` and `revoke`.
+
+use axum::http::Method;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+
+use super::{
+    Outcome,
+    args::{AgentVerb, GrantArgs},
+    client::{Call, Client},
+    output::{self, DIM},
+    table::{Cell, Table},
+};
+use crate::operator::{AgentStatus, Credential, GrantStatus, Regranted};
+
+#[derive(Deserialize)]
+struct AgentList {
+    agents: Vec<AgentStatus>,
+}
+
+pub async fn run(client: &Client<'_>, verb: AgentVerb) -> Outcome {
+    match verb {
+        AgentVerb::Add { name } => {
+            client.show(Call::post(&["agents"]).json(&json!({"id": name})), print_entry).await?;
+            output::note(&format!("It has no tools yet: grant it some with `modhost grant {name} ID`."));
+        }
+        AgentVerb::Rotate { name } => {
+            client.show(Call::post(&["agents", &name, "rotate"]), print_entry).await?;
+            output::note("The old token has ended.");
+        }
+        AgentVerb::Remove { name } => {
+            client.ask::<IgnoredAny>(Call::new(Method::DELETE, &["agents", &name])).await?;
+            output::note(&format!("Removed {name}, with its grants and its profile."));
+        }
+        AgentVerb::List => _ = client.show(Call::get(&["agents"]), print_agents).await?,
+    }
+    Ok(())
+}
+
+/// `verb` is `grant` or `revoke`.
+pub async fn regrant(client: &Client<'_>, verb: &str, GrantArgs { agent, id, tools }: GrantArgs) -> Outcome {
+    let grant = GrantStatus { mod_id: id.clone(), tools: Some(tools).filter(|tools| !tools.is_empty()) };
+    let Regranted { agent, warnings } =
+        client.ask(Call::post(&["agents", &agent, verb]).json(&json!(grant))).await?;
+    warnings.iter().for_each(|warning| output::warn(warning));
+    output::note(&match agent.grants.iter().find(|grant| grant.mod_id == id).map(|grant| &grant.tools) {
+        None => format!("{} is granted nothing of {id}.", agent.id),
+        Some(None) => format!("{} is granted the whole of {id}.", agent.id),
+        Some(Some(tools)) => {
+            format!("{} is granted these tools of {id}: {}.", agent.id, output::one_line(&tools.join(", ")))
+        }
+    });
+    Ok(())
+}
+
+fn print_entry(Credential { id, token, url }: &Credential) {
+    output::note(&format!(
+        "This is the entry for {id}, as Claude Code and Cursor take it. Its token is not shown again."
+    ));
+    let entry = json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}});
+    output::json(&format!("{:#}", json!({"mcpServers": {"modhost": entry}})));
+    output::note(
+        "A client that runs commands, such as Codex or Claude Desktop, runs `modhost mcp` with the token in MODHOST_TOKEN.",
+    );
+}
+
+fn print_agents(AgentList { agents }: &AgentList) {
+    if agents.is_empty() {
+        return output::note("There are no agents. Add one with `modhost agents add NAME`.");
+    }
+    let mut table = Table::with_header(&["AGENT", "MOD", "GRANTED"]);
+    for agent in agents {
+        if agent.grants.is_empty() {
+            table.row([(&agent.id).into(), "".into(), Cell::styled("nothing", DIM)]);
+        }
+        for GrantStatus { mod_id, tools } in &agent.grants {
+            table.row([
+                (&agent.id).into(),
+                mod_id.into(),
+                tools.as_ref().map_or("the whole mod".into(), |tools| tools.join(", ").into()),
+            ]);
+        }
+    }
+    table.print("");
+}

@@ -1,0 +1,140 @@
+//! `modhost skills`.
+
+use std::{fs, path::Path};
+
+use axum::http::Method;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{
+    Outcome,
+    args::SkillVerb,
+    client::{Call, Client},
+    output::{self, CAUTION, DIM},
+    show,
+    table::{Cell, Table},
+};
+use crate::{
+    catalog::skills::{LoadedSkill, Survey, folders},
+    error::{Code, IoContext},
+    http::SkillChange,
+    shell::quote,
+};
+
+const NAMED_FILES: usize = 20;
+
+pub async fn run(client: &Client<'_>, verb: SkillVerb) -> Outcome {
+    let (call, done) = match verb {
+        SkillVerb::List { agent } => {
+            return client.show(Call::get(&["skills"]).query("agent", agent), print_survey).await.map(drop);
+        }
+        SkillVerb::Show { id, agent } => {
+            return client
+                .show(Call::get(&["skills", &id]).query("agent", agent), print_skill)
+                .await
+                .map(drop);
+        }
+        SkillVerb::Import { path, assign, text_only } => {
+            return import(client, &path, &assign, text_only).await;
+        }
+        SkillVerb::Remove { id } => {
+            (Call::new(Method::DELETE, &["skills", &id]), format!("Removed {id} from the database."))
+        }
+        SkillVerb::Assign(to) => {
+            (assignment(Method::PUT, &to.agent, &to.id), format!("Assigned {} to {}.", to.id, to.agent))
+        }
+        SkillVerb::Unassign(to) => (
+            assignment(Method::DELETE, &to.agent, &to.id),
+            format!("{} is not assigned {}.", to.agent, to.id),
+        ),
+        SkillVerb::Label { id, label } => {
+            let call = Call::new(Method::PUT, &["skills", &id, "label"])
+                .json(&json!({"label": Some(&label).filter(|label| *label != "none")}));
+            (call, format!("The label of {id} is {label}."))
+        }
+    };
+    client.ask::<IgnoredAny>(call).await.map(|_| output::note(&done))
+}
+
+fn assignment(method: Method, agent: &str, id: &str) -> Call {
+    Call::new(method, &["agents", agent, "skills", id])
+}
+
+async fn import(client: &Client<'_>, path: &Path, agents: &[String], text_only: bool) -> Outcome {
+    let path = path.canonicalize().cannot("read", path)?;
+    let inside = fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let file = inside.chain([path.clone()]).find(|file| folders::is_skill_file(file));
+    let file = file.ok_or_else(|| {
+        Code::InvalidArguments
+            .because(format!("{} is no SKILL.md, and holds none", path.display()))
+            .fix("name a skill's folder")
+    })?;
+    let id = file.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let beside = folders::files_beside(&file);
+    if !beside.is_empty() {
+        let more = beside
+            .len()
+            .checked_sub(NAMED_FILES)
+            .filter(|more| *more > 0)
+            .map(|more| format!("and {more} more"));
+        let lost = beside.into_iter().take(NAMED_FILES).chain(more).collect::<Vec<_>>().join(", ");
+        if !text_only {
+            let fix =
+                "to keep them, put its folder in the root's workspace/global/skills/; or add --text-only";
+            return Err(Code::InvalidArguments
+                .because(format!("the database holds only a skill's text, so these would be lost: {lost}"))
+                .fix(fix)
+                .into());
+        }
+        output::warn(&format!("these are not stored: {lost}"));
+    }
+    for agent in agents {
+        client.ask_quietly::<IgnoredAny>(Call::get(&["agents", agent])).await?;
+    }
+    let call = Call::new(Method::PUT, &["skills", &id])
+        .body("text/markdown", fs::read(&file).cannot("read", &file)?);
+    let SkillChange { id, existed } = client.ask(call).await?;
+    for agent in agents {
+        client.ask_quietly::<IgnoredAny>(assignment(Method::PUT, agent, &id)).await?;
+    }
+    output::note(&match agents {
+        _ if existed && agents.is_empty() => format!("Replaced {id}."),
+        [] => format!("Stored {id}. An agent gets it with `modhost skills assign AGENT {}`.", quote(&id)),
+        agents => format!("Stored {id}, and assigned it to {}.", agents.join(", ")),
+    });
+    Ok(())
+}
+
+fn print_survey(Survey { skills, problems }: &Survey) {
+    let mut table = Table::with_header(&["ID", "FROM", "STATE", "DESCRIPTION"]);
+    for skill in skills {
+        let from = skill.mod_id.as_ref().map_or_else(|| show::word(&skill.source), |id| format!("mod {id}"));
+        let description =
+            modhost_protocol::text::shorten(skill.description.lines().next().unwrap_or_default(), 80);
+        table.row(match skill.shadowed {
+            true => [&*skill.id, &from, "shadowed", &description].map(|text| Cell::styled(text, DIM)),
+            false => [
+                (&skill.id).into(),
+                from.into(),
+                skill.label.map_or("in use".into(), |label| Cell::styled(show::word(&label), CAUTION)),
+                description.into(),
+            ],
+        });
+    }
+    if skills.is_empty() {
+        output::note(
+            "There are no skills. Put a folder with a SKILL.md in the root's workspace/global/skills/.",
+        );
+    } else {
+        table.print("");
+    }
+    problems.iter().for_each(|problem| output::warn(problem));
+}
+
+fn print_skill(skill: &LoadedSkill) {
+    output::note(&format!("{} ({})", output::one_line(&skill.name), skill.version));
+    output::print(output::plain(skill.body.trim_end()));
+    if !skill.files.is_empty() {
+        output::note(&format!("Files: {}", output::one_line(&skill.files.join(", "))));
+    }
+}

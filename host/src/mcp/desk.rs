@@ -1,0 +1,166 @@
+//! What one agent finds at one endpoint.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use modhost_protocol::{ModId, contract::code};
+use rmcp::{ErrorData, model::ErrorCode};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::conversation::Parked;
+use crate::{
+    catalog::{Agent, Provider, skills::Skill},
+    dispatch::Lane,
+    error::{Code, Error},
+    mcp_wire::Fields,
+    operator::Operator,
+    supervisor::Supervisor,
+};
+
+/// Some clients read a list only once, so it waits this long after the host's start for mods that have never run.
+const FIRST_OFFERS: Duration = Duration::from_secs(3);
+/// Many clients read only the first page.
+const PAGE: usize = 2000;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Scope {
+    /// Every mod, with its id in each name.
+    Granted,
+    Menu,
+    Mod(ModId),
+}
+
+pub(super) struct Desk {
+    pub operator: Operator,
+    pub supervisor: Arc<Supervisor>,
+    pub scope: Scope,
+    pub parked: Parked,
+    token_hash: String,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Granted => f.write_str("/mcp"),
+            Self::Menu => f.write_str("/mcp/menu"),
+            Self::Mod(id) => write!(f, "/mcp/mods/{id}"),
+        }
+    }
+}
+
+impl Desk {
+    pub fn new(operator: Operator, supervisor: Arc<Supervisor>, agent: &Agent, scope: Scope) -> Self {
+        Self {
+            operator,
+            supervisor,
+            scope,
+            parked: Parked::default(),
+            token_hash: agent.record.token_hash.clone(),
+        }
+    }
+
+    /// As it is now, unless its token has ended.
+    pub fn agent(&self) -> Option<Arc<Agent>> {
+        self.operator.catalog.agent_with_hash(&self.token_hash)
+    }
+
+    pub fn is_for_one_mod(&self) -> bool {
+        matches!(self.scope, Scope::Mod(_))
+    }
+
+    pub fn lanes(&self) -> Vec<Arc<Lane>> {
+        match &self.scope {
+            Scope::Mod(id) => self.supervisor.dispatcher.lane(id.as_str()).into_iter().collect(),
+            _ => self.supervisor.dispatcher.lanes(),
+        }
+    }
+
+    /// The mods whose tools, prompts and resources are listed. The menu lists none.
+    pub fn providers_now(&self, agent: &Agent) -> Vec<Provider> {
+        let lanes = if self.scope == Scope::Menu { Vec::new() } else { self.lanes() };
+        lanes.into_iter().filter_map(|lane| agent.provider(lane)).collect()
+    }
+
+    pub async fn providers(&self, agent: &Agent) -> Vec<Provider> {
+        self.await_first_offers(agent).await;
+        self.providers_now(agent)
+    }
+
+    pub async fn await_first_offers(&self, agent: &Agent) {
+        let is_awaited =
+            |lane: &Arc<Lane>| agent.record.grants.contains_key(&lane.id) && lane.offer().is_none();
+        let waits = self.lanes().into_iter().filter(is_awaited).map(|lane| async move {
+            let deadline = if self.is_for_one_mod() {
+                Instant::now() + lane.view().timeouts.hold
+            } else {
+                lane.born + FIRST_OFFERS
+            };
+            lane.first_offer(deadline).await;
+        });
+        join_all(waits).await;
+    }
+
+    /// Those that the agent has. An endpoint for one mod has none.
+    pub async fn skills(&self, agent: &Agent) -> Vec<Skill> {
+        if self.is_for_one_mod() {
+            return Vec::new();
+        }
+        self.operator.survey_skills(Some(agent)).await.map(|survey| survey.usable()).unwrap_or_default()
+    }
+
+    /// Its profile, then what the servers that it is granted say of themselves.
+    pub async fn instructions(&self, agent: &Agent) -> Result<Option<String>, Error> {
+        let profile = self.operator.catalog.profile(&agent.record.id).await?;
+        let mut parts: Vec<_> = profile.into_iter().map(|(_, markdown)| markdown.trim().to_owned()).collect();
+        for provider in self.providers(agent).await {
+            let said = provider
+                .inventory()
+                .and_then(|inventory| inventory.instructions.as_deref())
+                .filter(|said| !said.trim().is_empty());
+            parts.extend(said.map(|said| match self.scope {
+                Scope::Mod(_) => said.into(),
+                _ => format!(
+                    "# From the server `{0}`, whose tools are named `{0}__…`\n\n{said}",
+                    provider.lane.id
+                ),
+            }));
+        }
+        Ok(Some(parts.join("\n\n")).filter(|all| !all.is_empty()))
+    }
+}
+
+/// One page of a list, as the result that holds it in `field`.
+pub(super) fn page(
+    field: &str,
+    items: impl Iterator<Item = Fields>,
+    params: &Fields,
+) -> Result<Fields, ErrorData> {
+    let start = params
+        .text("cursor")
+        .filter(|cursor| !cursor.is_empty())
+        .map_or(Ok(0), |cursor| cursor.parse::<usize>());
+    let start = start.map_err(|_| {
+        ErrorData::invalid_params("the cursor is not one that this list gave; start again without one", None)
+    })?;
+    let mut rest = items.skip(start);
+    let result = Fields::default().with(field, &rest.by_ref().take(PAGE).collect::<Vec<_>>());
+    Ok(if rest.next().is_some() { result.with("nextCursor", &(start + PAGE).to_string()) } else { result })
+}
+
+/// A server's own error passes as it is.
+pub(super) fn protocol_error(error: Error) -> ErrorData {
+    if let Some(fault) = &error.fault {
+        let data = fault.data().and_then(|data| serde_json::from_str(data.get()).ok());
+        return ErrorData::new(ErrorCode(fault.code()), fault.message().to_owned(), data);
+    }
+    let number = match error.code {
+        Code::Forbidden
+        | Code::InvalidArguments
+        | Code::ModNotFound
+        | Code::SkillNotFound
+        | Code::ToolNotFound => code::INVALID_PARAMS,
+        _ => ErrorCode::INTERNAL_ERROR.0,
+    };
+    ErrorData::new(ErrorCode(number), error.to_string(), Some(json!({"code": error.code()})))
+}

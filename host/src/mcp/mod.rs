@@ -1,0 +1,178 @@
+//! The host's MCP face. `rmcp` speaks the protocol; the catalog decides what an agent may reach.
+
+mod admission;
+mod conversation;
+mod desk;
+mod handler;
+mod menu;
+mod prompts;
+mod resources;
+mod session_id;
+mod sessions;
+mod skills;
+mod tools;
+mod verbatim;
+mod watch;
+
+use std::{any::Any, collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode},
+    response::{IntoResponse, Response},
+    routing::any,
+};
+use http_body_util::Full;
+use modhost_protocol::text::excerpt;
+use parking_lot::RwLock;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::json;
+
+use self::{
+    desk::{Desk, Scope},
+    handler::Handler,
+    session_id::SessionIds,
+    sessions::Sessions,
+    verbatim::Exchange,
+    watch::Watch,
+};
+use crate::{
+    catalog::Agent,
+    error::{Code, Result},
+    mcp_wire::{Fields, STATELESS_REVISION, meta, method},
+    operator::Operator,
+    supervisor::Supervisor,
+};
+
+const SESSION_HEADER: &str = "mcp-session-id";
+const BODY_PATIENCE: Duration = Duration::from_secs(120);
+
+struct Gateway {
+    operator: Operator,
+    supervisor: Arc<Supervisor>,
+    operator_token: String,
+    /// By the hash of an agent's token. No session or request id means anything at another door.
+    doors: RwLock<HashMap<(String, Scope), Arc<Door>>>,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+/// One agent's way to one endpoint.
+struct Door {
+    service: StreamableHttpService<Handler, Sessions>,
+    desk: Arc<Desk>,
+    sessions: Arc<Sessions>,
+    ids: Arc<SessionIds>,
+    /// Requests that find their session gone bring it back once between them.
+    restoring: tokio::sync::Mutex<()>,
+}
+
+/// The router keeps `owner` alive.
+pub fn router(
+    operator: Operator,
+    supervisor: Arc<Supervisor>,
+    operator_token: String,
+    owner: Arc<dyn Any + Send + Sync>,
+) -> Router {
+    let gateway =
+        Arc::new(Gateway { operator, supervisor, operator_token, doors: RwLock::default(), _owner: owner });
+    let paths = ["/mcp", "/mcp/", "/mcp/menu", "/mcp/menu/", "/mcp/mods/{mod_id}", "/mcp/mods/{mod_id}/"];
+    paths.into_iter().fold(Router::new(), |router, path| router.route(path, any(serve))).with_state(gateway)
+}
+
+async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response> {
+    let (mut parts, body) = request.into_parts();
+    let agent = gateway.admit(&parts.headers)?;
+    let door = gateway.door(&agent, parts.uri.path())?;
+    let limit = gateway.operator.base.config.limits.body_bytes;
+    let body = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, limit)).await;
+    let body =
+        body.map_err(|_| Code::RequestTimeout.because("the body did not arrive in time"))?.map_err(|_| {
+            Code::TooLarge
+                .because(format!(
+                    "the body is cut short, or larger than the limit of {limit} bytes (limits.body_bytes)"
+                ))
+                .fix("send less")
+        })?;
+
+    let message = Fields::parse(&body).unwrap_or_default();
+    let (name, params) = (message.text("method").unwrap_or_default(), message.object("params"));
+    if name == method::INITIALIZE && params.object("_meta").get(meta::REVISION) == Some(STATELESS_REVISION) {
+        let error = json!({"code": -32601, "message": "this revision has no `initialize`"});
+        return Ok((
+            StatusCode::NOT_FOUND,
+            Json(json!({"jsonrpc": "2.0", "id": message.raw("id"), "error": error})),
+        )
+            .into_response());
+    }
+    // Before it is acknowledged, so that no change falls in between.
+    let watch = match name.as_str() {
+        method::LISTEN => Some(Watch::for_filter(&door.desk, &agent, &params.object("notifications")).await),
+        _ => None,
+    };
+    let session_id = parts.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok()).map(String::from);
+    let exchange =
+        Arc::new(Exchange::new(agent, params, session_id.as_deref().and_then(|id| door.ids.read(id)), watch));
+    parts.extensions.insert(Arc::clone(&exchange));
+    let turn = match session_id.filter(|id| !door.sessions.is_open(id)) {
+        Some(_) => Some(door.restoring.lock().await),
+        None => None,
+    };
+    let mut response = door.service.handle(Request::from_parts(parts, Full::new(body))).await.map(Body::new);
+    drop(turn);
+    if let Some(key) = response.headers_mut().get_mut(SESSION_HEADER) {
+        let id = door.ids.issue(key.to_str().unwrap_or_default(), &exchange.params);
+        *key = HeaderValue::try_from(id).map_err(|why| Code::Internal.because(why.to_string()))?;
+    }
+    Ok(exchange.restore_result(response).await)
+}
+
+impl Gateway {
+    fn door(&self, agent: &Agent, path: &str) -> Result<Arc<Door>> {
+        let scope = match path.trim_end_matches('/').strip_prefix("/mcp").unwrap_or_default() {
+            "" => Scope::Granted,
+            "/menu" => Scope::Menu,
+            rest => {
+                let name = rest.trim_start_matches("/mods/");
+                let id = name.parse().ok().filter(|id| self.supervisor.dispatcher.knows(id));
+                let unknown = || {
+                    Code::ModNotFound
+                        .because(format!("no mod is named `{}`", excerpt(name)))
+                        .fix("`modhost list` shows the mods")
+                };
+                Scope::Mod(id.ok_or_else(unknown)?)
+            }
+        };
+        let key = (agent.record.token_hash.clone(), scope);
+        if let Some(door) = self.doors.read().get(&key) {
+            return Ok(Arc::clone(door));
+        }
+        let mut doors = self.doors.write();
+        doors.retain(|_, door| !door.service.config.cancellation_token.is_cancelled());
+        Ok(Arc::clone(
+            doors.entry(key).or_insert_with_key(|(_, scope)| Arc::new(self.new_door(agent, scope.clone()))),
+        ))
+    }
+
+    fn new_door(&self, agent: &Agent, scope: Scope) -> Door {
+        let sessions = Arc::new(Sessions::new(self.supervisor.closing().clone()));
+        let ids = Arc::new(SessionIds::new(&agent.record.token_hash, &scope));
+        let desk = Arc::new(Desk::new(self.operator.clone(), Arc::clone(&self.supervisor), agent, scope));
+        // The host is checked on admission, where the error can say what to do.
+        let mut config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_json_response(true)
+            .with_sse_retry(None)
+            .with_max_request_body_bytes(usize::MAX)
+            .with_cancellation_token(agent.token_ended.child_token());
+        config.session_store = Some(Arc::clone(&ids) as _);
+        let for_handlers = Arc::clone(&desk);
+        let service = StreamableHttpService::new(
+            move || Ok(Handler::new(Arc::clone(&for_handlers))),
+            Arc::clone(&sessions),
+            config,
+        );
+        Door { service, desk, sessions, ids, restoring: Default::default() }
+    }
+}

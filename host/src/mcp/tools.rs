@@ -1,0 +1,220 @@
+//! Listing and calling tools.
+
+use std::sync::Arc;
+
+use modhost_protocol::{RawJson, text::excerpt};
+use rmcp::ErrorData;
+use serde::Serialize;
+use serde_json::{json, value::RawValue};
+use tokio::time::Instant;
+
+use super::{
+    conversation::Work,
+    desk::{Desk, Scope, page, protocol_error},
+    handler::Visit,
+    menu, skills,
+};
+use crate::{
+    catalog::{Agent, alias},
+    dispatch::{Lane, Request},
+    error::{Code, Error, Result},
+    mcp_wire::Fields,
+};
+
+/// The dialect that MCP assumes. Some clients refuse a schema that names it.
+const DEFAULT_DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
+
+impl Visit<'_> {
+    pub async fn list_tools(&self) -> Result<Fields, ErrorData> {
+        let (desk, mut own) = (self.desk, Vec::new());
+        own.extend(if desk.scope == Scope::Menu { menu::tools() } else { Vec::new() });
+        own.extend(if desk.skills(self.agent).await.is_empty() { Vec::new() } else { skills::tools() });
+        let providers = desk.providers(self.agent).await;
+        let of_mods = providers.iter().flat_map(|provider| {
+            provider.granted_tools().map(move |(position, _)| {
+                let (listing, is_native) = (provider.listing(), provider.offer.inventory.is_none());
+                let (alias, mut tool) = listing.tools[position].clone();
+                if !desk.is_for_one_mod() {
+                    tool.set("name", &alias);
+                }
+                self.fit_schemas(tool, is_native || !desk.is_for_one_mod())
+            })
+        });
+        page("tools", own.into_iter().chain(of_mods), self.params)
+    }
+
+    pub async fn call_tool(&self) -> Result<Fields, ErrorData> {
+        let (name, arguments) =
+            (self.params.text("name").unwrap_or_default(), self.params.object("arguments"));
+        let outcome = match (&self.desk.scope, name.as_str()) {
+            (Scope::Granted | Scope::Menu, skills::LIST | skills::LOAD) => {
+                self.call_skill_tool(&name, &arguments).await
+            }
+            (Scope::Menu, menu::PROVIDERS | menu::CAPABILITIES | menu::CALL) => {
+                self.call_menu_tool(&name, &arguments).await
+            }
+            _ => match self.desk.find_tool(self.agent, &name).await {
+                Some((lane, own_name)) => {
+                    self.call_mods_tool(lane, own_name, self.params.raw("arguments")).await
+                }
+                None => Err(self.refuse_unknown("", &name)),
+            },
+        };
+        outcome.or_else(|error| match error.code {
+            // The same for both, so that an agent learns nothing of what it is not granted.
+            Code::ToolNotFound | Code::Forbidden | Code::ModNotFound => {
+                let (name, agent) = (excerpt(&name), &self.agent.record.id);
+                Err(ErrorData::invalid_params(
+                    format!(
+                        "`{agent}` has no tool `{name}` here; list the tools to see those that it is granted"
+                    ),
+                    None,
+                ))
+            }
+            _ if error.fault.is_some()
+                || (error.code == Code::InvalidArguments && self.params.has("requestState")) =>
+            {
+                Err(protocol_error(error))
+            }
+            _ => Ok(failure(error.code(), &error)),
+        })
+    }
+
+    pub(super) async fn call_mods_tool(
+        &self,
+        lane: Arc<Lane>,
+        name: String,
+        arguments: Option<&RawValue>,
+    ) -> Result<Fields> {
+        let arguments = RawJson::from_slice(arguments.map_or("{}", RawValue::get).as_bytes());
+        let arguments = arguments.map_err(|why| Error::invalid_json("`arguments`", &why))?;
+        let mut result = self.converse(lane, Work::Tool { name, arguments }).await?;
+        if result.has("content") || result.requires_input() {
+            return Ok(result);
+        }
+        let value = result.raw("json").or(result.raw("structuredContent")).unwrap_or(RawValue::NULL);
+        let wrapped = of_json(value);
+        result.remove("json");
+        result.extend(wrapped);
+        Ok(result)
+    }
+
+    /// Records the attempt.
+    pub(super) fn refuse_unknown(&self, mod_id: &str, name: &str) -> Error {
+        let error = Code::ToolNotFound.because(format!("there is no tool `{}`", excerpt(name)));
+        self.desk
+            .operator
+            .catalog
+            .audit
+            .begin_call(&Request::new(self.caller(), None), mod_id, name)
+            .end(error.code());
+        error
+    }
+
+    pub(super) fn fit_schemas(&self, mut tool: Fields, drops_dialect: bool) -> Fields {
+        if !self.is_stateless && tool.object("outputSchema").get("type") != Some("object") {
+            tool.remove("outputSchema");
+        }
+        for field in ["inputSchema", "outputSchema"].into_iter().filter(|_| drops_dialect) {
+            if tool.raw(field).is_some_and(|schema| schema.get().contains("2020-12")) {
+                let mut schema = tool.object(field);
+                if schema
+                    .text("$schema")
+                    .is_some_and(|dialect| dialect.trim_end_matches('#') == DEFAULT_DIALECT)
+                {
+                    schema.remove("$schema");
+                    tool.set(field, &schema);
+                }
+            }
+        }
+        tool
+    }
+}
+
+impl Desk {
+    /// The mod, and the tool's own name. Whether the agent may call it is the catalog's to say.
+    async fn find_tool(&self, agent: &Agent, name: &str) -> Option<(Arc<Lane>, String)> {
+        let lane = self.lane_of(name)?;
+        if agent.record.grants.contains_key(&lane.id) && lane.offer().is_none() {
+            lane.first_offer(Instant::now() + lane.view().timeouts.hold).await;
+        }
+        let own_name = match agent.provider(Arc::clone(&lane)) {
+            _ if self.is_for_one_mod() => name.into(),
+            Some(provider) => {
+                provider.offer.registrations.tools[provider.listing().position_of(name)?].name.clone()
+            }
+            // The dispatcher says why the mod is away.
+            None => name.split_once("__")?.1.into(),
+        };
+        Some((lane, own_name))
+    }
+
+    /// The mod that a tool or prompt of this name would belong to.
+    pub fn lane_of(&self, name: &str) -> Option<Arc<Lane>> {
+        let dispatcher = &self.supervisor.dispatcher;
+        match (&self.scope, name.split_once("__")) {
+            (Scope::Mod(id), _) => dispatcher.lane(id.as_str()).ok(),
+            // An id has no underscore, unless it was shortened.
+            (Scope::Granted, Some((prefix, _))) if prefix.contains('_') => {
+                let start = prefix.split('_').next().unwrap_or_default();
+                dispatcher.lanes().into_iter().find(|lane| {
+                    lane.id.as_str().starts_with(start) && alias(&lane.id, " ").starts_with(prefix)
+                })
+            }
+            (Scope::Granted, Some((id, _))) => dispatcher.lane(id).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn tool_with_mirrored_arguments(&self, name: &str) -> Option<Fields> {
+        let provider = self.agent()?.provider(self.lane_of(name)?)?;
+        let (listing, tools) = (provider.listing(), &provider.offer.registrations.tools);
+        let position = if self.is_for_one_mod() {
+            tools.iter().position(|tool| tool.name == name)
+        } else {
+            listing.position_of(name)
+        };
+        let (_, tool) = &listing.tools[position.filter(|position| provider.is_granted(&tools[*position]))?];
+        tool.raw("inputSchema")?.get().contains("x-mcp-header").then(|| tool.clone())
+    }
+}
+
+/// A value as a tool's result: as text and, if it is an object, as `structuredContent`.
+pub(super) fn of_json(value: &RawValue) -> Fields {
+    let text = serde_json::from_str::<String>(value.get()).unwrap_or_else(|_| value.get().into());
+    let result = Fields::default().with("content", &json!([{"type": "text", "text": text}]));
+    if value.get().starts_with('{') { result.with("structuredContent", value) } else { result }
+}
+
+pub(super) fn of_value(value: &impl Serialize) -> Fields {
+    of_json(serde_json::value::to_raw_value(value).as_deref().unwrap_or(RawValue::NULL))
+}
+
+/// As a result and not a protocol error, so that the model reads it and can mend its call.
+pub(super) fn failure(code: &str, error: &Error) -> Fields {
+    Fields::default()
+        .with("content", &json!([{"type": "text", "text": format!("{code}: {error}")}]))
+        .with("isError", &true)
+}
+
+/// One of the gateway's own tools.
+pub(super) fn own_tool(
+    name: &str,
+    description: &str,
+    properties: serde_json::Value,
+    required: &[&str],
+) -> Fields {
+    let schema = json!({"type": "object", "properties": properties, "required": required});
+    Fields::default().with("name", name).with("description", description).with("inputSchema", &schema)
+}
+
+pub(super) fn read_only(tool: Fields) -> Fields {
+    tool.with("annotations", &json!({"readOnlyHint": true}))
+}
+
+pub(super) fn arguments_of<T: serde::de::DeserializeOwned>(tool: &str, arguments: &Fields) -> Result<T> {
+    let read = RawJson::from_value(arguments).map_err(|why| why.to_string()).and_then(|json| json.parse());
+    read.map_err(|why| {
+        Code::InvalidArguments.because(format!("the arguments do not fit the tool `{tool}`: {why}"))
+    })
+}

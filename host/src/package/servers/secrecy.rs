@@ -1,0 +1,230 @@
+//! Guesses which values are secret. A wrong yes costs little, so it leans that way.
+
+use std::collections::BTreeMap;
+
+use modhost_protocol::manifest::references;
+
+/// As whole words of a name.
+const SECRET_WORDS: [&str; 11] =
+    ["auth", "bearer", "dsn", "jwt", "key", "keys", "pass", "pat", "pwd", "sig", "webhook"];
+/// Anywhere in a name.
+const SECRET_PARTS: [&str; 9] = [
+    "accesskey",
+    "apikey",
+    "authorization",
+    "cookie",
+    "credential",
+    "passphrase",
+    "passw",
+    "secret",
+    "token",
+];
+/// How the keys of well-known services begin.
+const KEY_PREFIXES: [&str; 14] = [
+    "AIza",
+    "AKIA",
+    "eyJ",
+    "gho_",
+    "ghp_",
+    "github_pat_",
+    "glpat-",
+    "hf_",
+    "ntn_",
+    "sk-",
+    "sk_",
+    "tvly-",
+    "xoxb-",
+    "xoxp-",
+];
+const RANDOM_LENGTH: usize = 24;
+
+/// The secrets that have been taken out so far, by key.
+pub(super) struct Vault(pub BTreeMap<String, String>);
+
+pub(super) fn looks_secret(name: &str, value: &str) -> bool {
+    let is_path = ["/", "~/", "./", "../"].iter().any(|start| value.starts_with(start));
+    let is_count = value.len() <= 6
+        && value.bytes().all(|byte| byte.is_ascii_digit())
+        && !name.to_ascii_lowercase().contains("pass");
+    let is_flag = ["true", "false"].contains(&&*value.to_ascii_lowercase());
+    match () {
+        () if value.trim().is_empty() || is_count || is_flag => false,
+        // Base64 may begin with a slash too.
+        () if is_path => {
+            is_secret_name(name)
+                && !value.contains('.')
+                && !std::path::Path::new(value)
+                    .parent()
+                    .is_some_and(|above| above.is_dir() && above.parent().is_some())
+        }
+        () => is_secret_name(name) || holds_secret(value),
+    }
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let words: Vec<_> = name.split(|c: char| !c.is_ascii_alphanumeric()).collect();
+    words.iter().any(|word| SECRET_WORDS.contains(word))
+        || SECRET_PARTS.iter().any(|part| words.concat().contains(part))
+}
+
+fn holds_secret(value: &str) -> bool {
+    if let Ok(url) = reqwest::Url::parse(value)
+        && (url.password().is_some() || url.query_pairs().any(|(name, value)| looks_secret(&name, &value)))
+    {
+        return true;
+    }
+    // A commit's or an image's digest is random too.
+    let is_pinned = ["git+", "github:", "sha256:"].iter().any(|mark| value.contains(mark));
+    let is_random = |part: &str| {
+        let is_digit_then_letter = |pair: &[u8]| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic();
+        !is_pinned
+            && part.len() >= RANDOM_LENGTH
+            && part.as_bytes().windows(2).filter(|pair| is_digit_then_letter(pair)).count() >= 3
+    };
+    let has_prefix =
+        |part: &str| part.len() >= 12 && KEY_PREFIXES.iter().any(|prefix| part.starts_with(prefix));
+    let has_password = value.to_ascii_lowercase().contains("password=")
+        || value.contains("Bearer ")
+        || value.contains("PRIVATE KEY");
+    has_password
+        || value
+            .split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
+            .any(|part| has_prefix(part) || is_random(part))
+}
+
+impl Vault {
+    /// Returns its key: the name, unless another value has that.
+    pub fn keep(&mut self, name: &str, value: &str) -> String {
+        let name: String = name
+            .trim_matches(|c: char| !c.is_ascii_alphanumeric())
+            .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let name = if name.is_empty() { "argument".into() } else { name };
+        let mut keys = (1..).map(|n| if n == 1 { name.clone() } else { format!("{name}-{n}") });
+        let key = keys.find(|key| self.0.get(key).is_none_or(|kept| kept == value)).unwrap_or_default();
+        self.0.insert(key.clone(), value.into());
+        key
+    }
+
+    /// Returns the value, or a reference to it.
+    pub fn take_if_secret(&mut self, name: &str, value: &str) -> String {
+        match references(value).next().is_none() && looks_secret(name, value) {
+            true => format!("${{secrets.{}}}", self.keep(name, value)),
+            false => value.into(),
+        }
+    }
+
+    /// Knows `--key VALUE`, `--key=VALUE`, `KEY=VALUE` and `Key: VALUE`, also inside a line for a shell.
+    pub fn take_from_arguments(&mut self, words: &[String]) -> Vec<String> {
+        let (mut taken, mut before) = (Vec::from_iter(words.first().cloned()), "");
+        for word in words.iter().skip(1) {
+            // A whole program, or the whole value of a flag.
+            let pieces: Vec<_> = if word.contains('\n') || (before.starts_with('-') && is_secret_name(before))
+            {
+                vec![word.as_str()]
+            } else {
+                word.split(' ').collect()
+            };
+            let pieces = pieces.into_iter().map(|piece| match std::mem::replace(&mut before, piece) {
+                _ if piece.contains('\n') => piece.into(),
+                before => self.take_from_piece(before, piece),
+            });
+            taken.push(pieces.collect::<Vec<_>>().join(" "));
+        }
+        taken
+    }
+
+    fn take_from_piece(&mut self, before: &str, piece: &str) -> String {
+        let is_scheme = |word: &str| {
+            ["bearer", "basic"]
+                .iter()
+                .any(|scheme| word.to_ascii_lowercase().rsplit(':').next() == Some(scheme))
+        };
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let follows_name = (before.starts_with('-') && !before.contains('=') && !before.starts_with("--no-"))
+            || before.ends_with(':');
+        let (start, name, value) = match piece.find(['=', ':']).map(|at| piece.split_at(at + 1)) {
+            _ if is_scheme(piece) => return piece.into(),
+            _ if is_scheme(before) => ("", "token", piece),
+            _ if follows_name && is_secret_name(before) && !piece.starts_with('-') => ("", before, piece),
+            Some((start, value))
+                if is_name(&start[..start.len() - 1])
+                    && !value.starts_with("//")
+                    && !start.contains("sha256") =>
+            {
+                (start, start, value)
+            }
+            _ if piece.starts_with('-') => return piece.into(),
+            _ => ("", "", piece),
+        };
+        // A shell's quotes stay with the shell, and so do its variables.
+        let bare = value.trim_matches(['"', '\'']);
+        match bare.starts_with('$') {
+            true => piece.into(),
+            false => format!("{start}{}", value.replacen(bare, &self.take_if_secret(name, bare), 1)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_told_from_settings() {
+        let secret = [
+            ("GITHUB_PERSONAL_ACCESS_TOKEN", "x"),
+            ("apiKey", "abc"),
+            ("PGPASSWORD", "1234"),
+            ("AWS_SECRET_ACCESS_KEY", "/Jalr/K7MDENG+bPx"),
+            ("DATABASE_URL", "postgres://me:hunter2@db/app"),
+            ("ENDPOINT", "https://example.com/mcp?api_key=abc"),
+            ("ENDPOINT", "https://example.com/s/9f8a7b6c5d4e3f2a1b0c9d8e7f6a/mcp"),
+            ("HEADERS", r#"{"Authorization": "Bearer abc"}"#),
+            ("X", "ghp_abcdefghijklmnop"),
+        ];
+        let plain = [
+            ("MAX_TOKENS", "4096"),
+            ("USE_AUTH", "true"),
+            ("KEYBOARD", "de"),
+            ("AUTHOR", "me"),
+            ("GOOGLE_APPLICATION_CREDENTIALS", "/srv/key.json"),
+            ("DATABASE_URL", "postgres://db/app"),
+            ("MODEL", "text-embedding-3-large-2024-01-25"),
+            ("API_KEY", ""),
+        ];
+        secret.iter().for_each(|(name, value)| assert!(looks_secret(name, value), "{name}={value}"));
+        plain.iter().for_each(|(name, value)| assert!(!looks_secret(name, value), "{name}={value}"));
+    }
+
+    #[test]
+    fn secrets_are_taken_out_of_arguments() {
+        let cases = [
+            ("--api-key|one two|--verbose", "--api-key|${secrets.api-key}|--verbose", "one two"),
+            ("--token=abc|--port=80", "--token=${secrets.token}|--port=80", "abc"),
+            (
+                "-e|API_KEY=abc|-e|HOME_TOKEN|image",
+                "-e|API_KEY=${secrets.API_KEY}|-e|HOME_TOKEN|image",
+                "abc",
+            ),
+            ("--header|Authorization: Bearer abc", "--header|Authorization: Bearer ${secrets.token}", "abc"),
+            ("--header|X-Api-Key:abc", "--header|X-Api-Key:${secrets.X-Api-Key}", "abc"),
+            ("-c|KEY='abc' A_TOKEN=$B run", "-c|KEY='${secrets.KEY}' A_TOKEN=$B run", "abc"),
+            (
+                "-y|@a/server@2026.8.31|redis://:pw@db",
+                "-y|@a/server@2026.8.31|${secrets.argument}",
+                "redis://:pw@db",
+            ),
+        ];
+        for (written, kept, secret) in cases {
+            let (mut vault, words) = (
+                Vault(BTreeMap::new()),
+                format!("run|{written}").split('|').map(String::from).collect::<Vec<_>>(),
+            );
+            assert_eq!(vault.take_from_arguments(&words)[1..].join("|"), kept);
+            assert_eq!(vault.0.into_values().collect::<Vec<_>>(), [secret]);
+        }
+    }
+}

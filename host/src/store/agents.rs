@@ -1,0 +1,131 @@
+//! Agents, their grants and their profile documents.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use modhost_protocol::ModId;
+
+use super::{Store, storable};
+use crate::error::Result;
+
+#[derive(Clone, Debug)]
+pub struct AgentRecord {
+    pub id: String,
+    pub token_hash: String,
+    pub created: Timestamp,
+    pub grants: BTreeMap<ModId, Grant>,
+    /// The stored skills that it is assigned.
+    pub skills: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// Also the tools that the mod gains later, its prompts and resources, and its routes for agents.
+    Whole,
+    Tools(BTreeSet<String>),
+}
+
+impl Store {
+    /// In the order of their ids.
+    pub async fn agents(&self) -> Result<Vec<AgentRecord>> {
+        let readers = &self.0.readers;
+        let rows: Vec<(String, String, i64)> =
+            sqlx::query_as("SELECT id, token_hash, created_micros FROM agents").fetch_all(readers).await?;
+        let record = |(id, token_hash, created): (String, String, i64)| {
+            let (created, (grants, skills)) =
+                (Timestamp::from_microsecond(created).unwrap_or_default(), Default::default());
+            (id.clone(), AgentRecord { id, token_hash, created, grants, skills })
+        };
+        let mut agents: BTreeMap<_, _> = rows.into_iter().map(record).collect();
+        let grants: Vec<(String, String, Option<String>)> =
+            sqlx::query_as("SELECT agent_id, mod_id, tools FROM grants").fetch_all(readers).await?;
+        for (agent, id, tools) in grants {
+            let grant = tools
+                .map_or(Grant::Whole, |json| Grant::Tools(serde_json::from_str(&json).unwrap_or_default()));
+            if let (Some(agent), Ok(id)) = (agents.get_mut(&agent), id.parse()) {
+                agent.grants.insert(id, grant);
+            }
+        }
+        let assigned: Vec<(String, String)> =
+            sqlx::query_as("SELECT agent_id, skill_id FROM skill_assignments").fetch_all(readers).await?;
+        for (agent, skill) in assigned {
+            agents.entry(agent).and_modify(|agent| _ = agent.skills.insert(skill));
+        }
+        Ok(agents.into_values().collect())
+    }
+
+    /// False if the id is taken.
+    pub async fn add_agent(&self, id: &str, token_hash: &str) -> Result<bool> {
+        let insert = sqlx::query(
+            "INSERT INTO agents (id, token_hash, created_micros) VALUES ($1, $2, $3) ON CONFLICT (id) DO NOTHING",
+        );
+        let insert = insert.bind(id).bind(token_hash).bind(Timestamp::now().as_microsecond());
+        Ok(insert.execute(&self.0.writers).await?.rows_affected() > 0)
+    }
+
+    pub async fn replace_token(&self, id: &str, token_hash: &str) -> Result<()> {
+        let update = sqlx::query("UPDATE agents SET token_hash = $2 WHERE id = $1");
+        update.bind(id).bind(token_hash).execute(&self.0.writers).await?;
+        Ok(())
+    }
+
+    pub async fn remove_agent(&self, id: &str) -> Result<()> {
+        const STEPS: [&str; 4] = [
+            "DELETE FROM agents WHERE id = $1",
+            "DELETE FROM grants WHERE agent_id = $1",
+            "DELETE FROM skill_assignments WHERE agent_id = $1",
+            "DELETE FROM profile_documents WHERE agent_id = $1",
+        ];
+        let mut transaction = self.0.writers.begin().await?;
+        for step in STEPS {
+            sqlx::query(step).bind(id).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// A mod that has been uninstalled meanwhile is not granted, or its next install would be.
+    pub async fn set_grant(&self, agent: &str, id: &ModId, grant: Option<&Grant>) -> Result<()> {
+        let mut transaction = self.0.writers.begin().await?;
+        // An update, so that it locks the row against an uninstall.
+        let lock = sqlx::query(
+            "UPDATE mods SET key_count = key_count WHERE id = $1 AND current_release IS NOT NULL",
+        );
+        let is_installed = lock.bind(id.as_str()).execute(&mut *transaction).await?.rows_affected() > 0;
+        let delete = sqlx::query("DELETE FROM grants WHERE agent_id = $1 AND mod_id = $2");
+        delete.bind(agent).bind(id.as_str()).execute(&mut *transaction).await?;
+        if let Some(grant) = grant.filter(|_| is_installed) {
+            let tools = if let Grant::Tools(names) = grant {
+                serde_json::json!(names).to_string()
+            } else {
+                String::new()
+            };
+            let insert =
+                sqlx::query("INSERT INTO grants (agent_id, mod_id, tools) VALUES ($1, $2, NULLIF($3, ''))");
+            insert.bind(agent).bind(id.as_str()).bind(tools).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn profile(&self, agent: &str) -> Result<BTreeMap<String, String>> {
+        let select = sqlx::query_as("SELECT name, markdown FROM profile_documents WHERE agent_id = $1");
+        Ok(select.bind(agent).fetch_all(&self.0.readers).await?.into_iter().collect())
+    }
+
+    /// An empty document is deleted.
+    pub async fn set_profile_document(&self, agent: &str, name: &str, markdown: &str) -> Result<()> {
+        let statement = match markdown {
+            "" => sqlx::query("DELETE FROM profile_documents WHERE agent_id = $1 AND name = $2")
+                .bind(agent)
+                .bind(name),
+            _ => sqlx::query(
+                "INSERT INTO profile_documents (agent_id, name, markdown) VALUES ($1, $2, $3) \
+                 ON CONFLICT (agent_id, name) DO UPDATE SET markdown = excluded.markdown",
+            )
+            .bind(agent)
+            .bind(name)
+            .bind(storable(markdown)),
+        };
+        statement.execute(&self.0.writers).await?;
+        Ok(())
+    }
+}

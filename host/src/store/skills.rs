@@ -1,0 +1,75 @@
+//! Skills that are kept as text, who is assigned them, and the labels of all skills.
+
+use std::collections::BTreeMap;
+
+use super::{Store, storable};
+use crate::error::Result;
+
+pub struct StoredSkill {
+    pub id: String,
+    /// The start of its text.
+    pub head: String,
+}
+
+impl Store {
+    pub async fn skills(&self, head_characters: i32) -> Result<Vec<StoredSkill>> {
+        let select = sqlx::query_as("SELECT id, substr(markdown, 1, $1) FROM skills").bind(head_characters);
+        Ok(select
+            .fetch_all(&self.0.readers)
+            .await?
+            .into_iter()
+            .map(|(id, head)| StoredSkill { id, head })
+            .collect())
+    }
+
+    pub async fn skill(&self, id: &str) -> Result<Option<String>> {
+        let select = sqlx::query_scalar("SELECT markdown FROM skills WHERE id = $1").bind(storable(id));
+        Ok(select.fetch_optional(&self.0.readers).await?)
+    }
+
+    pub async fn put_skill(&self, id: &str, markdown: &str) -> Result<()> {
+        let upsert = sqlx::query(
+            "INSERT INTO skills (id, markdown) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET markdown = excluded.markdown",
+        );
+        upsert.bind(id).bind(storable(markdown)).execute(&self.0.writers).await?;
+        Ok(())
+    }
+
+    pub async fn remove_skill(&self, id: &str) -> Result<()> {
+        let mut transaction = self.0.writers.begin().await?;
+        for step in ["DELETE FROM skills WHERE id = $1", "DELETE FROM skill_assignments WHERE skill_id = $1"]
+        {
+            sqlx::query(step).bind(id).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn assign_skill(&self, agent: &str, id: &str, is_assigned: bool) -> Result<()> {
+        let statement = sqlx::query(match is_assigned {
+            true => {
+                "INSERT INTO skill_assignments (agent_id, skill_id) VALUES ($1, $2) ON CONFLICT (agent_id, skill_id) DO NOTHING"
+            }
+            false => "DELETE FROM skill_assignments WHERE agent_id = $1 AND skill_id = $2",
+        });
+        statement.bind(agent).bind(id).execute(&self.0.writers).await?;
+        Ok(())
+    }
+
+    pub async fn skill_labels(&self) -> Result<BTreeMap<String, String>> {
+        let select = sqlx::query_as("SELECT skill_id, label FROM skill_labels");
+        Ok(select.fetch_all(&self.0.readers).await?.into_iter().collect())
+    }
+
+    pub async fn label_skill(&self, id: &str, label: Option<&str>) -> Result<()> {
+        let statement = match label {
+            None => sqlx::query("DELETE FROM skill_labels WHERE skill_id = $1").bind(storable(id)),
+            Some(label) => {
+                sqlx::query("INSERT INTO skill_labels (skill_id, label) VALUES ($1, $2) ON CONFLICT (skill_id) DO UPDATE SET label = excluded.label")
+                    .bind(id)
+                    .bind(label)
+            }
+        };
+        statement.execute(&self.0.writers).await?;
+        Ok(())
+    }
+}
