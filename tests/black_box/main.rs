@@ -3,8 +3,10 @@
 // The harness is test code too, though clippy sees that only in `#[test]` functions.
 #![allow(clippy::unwrap_used)]
 
+mod agents;
 mod api;
 mod archives;
+mod audit;
 mod chaos;
 mod check;
 mod cleanup;
@@ -16,19 +18,26 @@ mod dev;
 mod drop_ins;
 mod embedding;
 mod examples;
+mod gateway;
 mod harness;
 mod health;
+mod import;
+mod interop;
 mod keys;
 mod lifecycle;
 mod logs;
 mod manifest_schema;
 mod migrations;
 mod packages;
+mod passthrough;
 mod protocol;
+mod remote;
 mod replay;
 mod routes;
 mod scaling;
 mod sdk;
+mod servers;
+mod skills;
 mod starts;
 mod streams;
 mod swaps;

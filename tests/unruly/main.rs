@@ -105,7 +105,13 @@ fn call_tool(call: &Value) -> Answer {
     if let Some(file) = OPTIONS["noteCallsIn"].as_str() {
         fs::write(file, call["name"].to_string())?;
     }
+    if !arguments["progress"].is_null() {
+        wire::send(
+            json!({"method": "$/progress", "params": {"id": call["rpcId"], "progress": arguments["progress"]}}),
+        );
+    }
     match call["name"].as_str() {
+        _ if arguments["describesCall"] == true => Ok(json!({"json": call})),
         Some("add") => Ok(
             json!({"json": {"sum": arguments["a"].as_i64().zip(arguments["b"].as_i64()).map(|(a, b)| a + b)}}),
         ),

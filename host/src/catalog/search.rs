@@ -14,6 +14,8 @@ const PREFIX_WEIGHT: f32 = 0.4;
 const SATURATION: f32 = 1.2;
 const LENGTH_PENALTY: f32 = 0.5;
 const USUAL_LENGTH: f32 = 30.0;
+const FILLER: [&str; 14] =
+    ["a", "an", "and", "for", "from", "i", "in", "is", "my", "of", "on", "the", "to", "with"];
 const MAX_QUERY_WORDS: usize = 32;
 const MAX_INDEXED_WORDS: usize = 500;
 
@@ -47,8 +49,9 @@ pub fn rank(providers: &[Provider], query: &str) -> Vec<(usize, usize)> {
     let (stemmer, listings) =
         (Stemmer::create(Algorithm::English), providers.iter().map(Provider::listing).collect::<Vec<_>>());
     let total = listings.iter().map(|listing| listing.tools.len()).sum::<usize>() as f32;
-    let mut scores = HashMap::<(usize, usize), f32>::new();
-    for word in words(query).take(MAX_QUERY_WORDS) {
+    // With how many of the words each has: one that has them all beats one that repeats the rarest.
+    let mut scores = HashMap::<(usize, usize), (f32, f32)>::new();
+    for word in words(query).filter(|word| !FILLER.contains(&word.as_str())).take(MAX_QUERY_WORDS) {
         let (stem, mut matches) = (stemmer.stem(&word).into_owned(), HashMap::<_, f32>::new());
         for (number, (provider, listing)) in providers.iter().zip(&listings).enumerate() {
             let Index(stems) =
@@ -62,16 +65,20 @@ pub fn rank(providers: &[Provider], query: &str) -> Vec<(usize, usize)> {
             }
         }
         let rarity = (1.0 + (total - matches.len() as f32 + 0.5) / (matches.len() as f32 + 0.5)).ln();
-        matches
-            .into_iter()
-            .for_each(|(tool, strength)| *scores.entry(tool).or_default() += rarity * strength);
+        for (tool, strength) in matches {
+            let (score, words_matched) = scores.entry(tool).or_default();
+            *score += rarity * strength;
+            *words_matched += 1.0;
+        }
     }
     let is_named = |(number, position): (usize, usize)| {
         providers[number].offer.registrations.tools[position].name.eq_ignore_ascii_case(query.trim())
     };
     let mut ranked: Vec<_> = scores
         .into_iter()
-        .map(|(tool, score)| (tool, if is_named(tool) { f32::MAX } else { score }))
+        .map(|(tool, (score, words_matched))| {
+            (tool, if is_named(tool) { f32::MAX } else { score * words_matched })
+        })
         .collect();
     ranked.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
     ranked.into_iter().map(|(tool, _)| tool).collect()

@@ -305,6 +305,10 @@ impl Running {
         self.child.id()
     }
 
+    pub fn stdin(&mut self) -> &mut impl Write {
+        self.child.stdin.as_mut().unwrap()
+    }
+
     pub fn stdout(&self) -> String {
         self.output[0].lock().unwrap().clone()
     }

@@ -33,6 +33,22 @@ impl Api {
         Self { url: url.into(), token: token.into(), agent: config.build().into() }
     }
 
+    /// With only the given headers. Returns once the response's have come.
+    pub fn begin(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        match method {
+            "POST" | "PUT" => self.agent.run(request.body(body)?),
+            _ => self.agent.run(request.body(())?),
+        }
+    }
+
     /// With only the given headers.
     pub fn try_send(
         &self,
@@ -41,13 +57,7 @@ impl Api {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Result<Reply, ureq::Error> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let response = match method {
-            "POST" | "PUT" => self.agent.run(request.body(body)?),
-            _ => self.agent.run(request.body(())?),
-        };
-        let (parts, body) = response?.into_parts();
+        let (parts, body) = self.begin(method, path, headers, body)?.into_parts();
         let mut reply = Reply { status: parts.status.as_u16(), headers: parts.headers, body: Vec::new() };
         body.into_reader().read_to_end(&mut reply.body)?;
         Ok(reply)

@@ -2,6 +2,7 @@ mod binaries;
 mod host;
 mod http;
 mod load;
+mod mcp;
 mod package;
 pub mod processes;
 
@@ -14,6 +15,7 @@ pub use binaries::{binary, repository};
 pub use host::{Done, Host, Running};
 pub use http::Api;
 pub use load::under_load;
+pub use mcp::{Mcp, STATELESS, json_of, mcp_file, text_of};
 pub use package::Package;
 pub use serde_json::{Value, json};
 

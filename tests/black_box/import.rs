@@ -1,0 +1,167 @@
+//! `modhost import`.
+
+use std::fs;
+
+use crate::harness::*;
+
+fn unruly(more: &[&str]) -> Value {
+    json!({"command": "python3", "args": ([&[&*mcp_file("unruly.py"), "{}"], more].concat())})
+}
+
+fn write(host: &Host, name: &str, contents: impl AsRef<[u8]>) -> String {
+    let path = host.outside(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, contents).unwrap();
+    path.into_os_string().into_string().unwrap()
+}
+
+fn described(host: &Host, id: &str) -> Value {
+    host.cli(&["enable", id]);
+    json_of(&host.cli_json(&["call", id, "describe"]))
+}
+
+#[test]
+fn claude_codes_file_is_imported_with_its_projects_variables_and_secrets() {
+    let mut host = Host::started();
+    host.set_env("MY_TOKEN", "from-the-shell");
+    host.set_env("MY_REGION", "eu");
+    let mut main = unruly(&["${MY_REGION}", "${UNSET_LEVEL:-info}", "${MY_TOKEN}"]);
+    main["env"] =
+        json!({"GITHUB_TOKEN": "written-out", "AUTH": "Bearer ${MY_TOKEN}", "PORT": 8080, "OFF": null});
+    let file = json!({
+        "numStartups": 7,
+        "mcpServers": {
+            "My Server": main,
+            "needy": {"command": "x", "env": {"KEY": "${NOT_SET_ANYWHERE}"}},
+            "tracker": {"type": "http", "url": "https://example.invalid/mcp", "headers": {"Authorization": "Bearer in-a-header"}},
+            "old": {"type": "sse", "url": "https://example.invalid/sse"},
+            "broken": {"command": "x", "args": "a b"},
+            "gateway": {"command": "/usr/bin/modhost", "args": ["mcp"]},
+        },
+        "projects": {"/work/one": {"mcpServers": {"db": unruly(&["1"])}}, "/work/same": {"mcpServers": {"db": unruly(&["1"])}},
+                     "/work/two": {"mcpServers": {"db": unruly(&["2"])}}, "/work/none": {}},
+    });
+    let (file, token) = (write(&host, ".claude.json", file.to_string()), host.agent("ada", &[]));
+    assert_has(&host.refused(&["import", &file, "--grant", "nobody"]), &["no agent is named `nobody`"]);
+    let plan = host.cli(&["import", &file, "--dry-run", "--grant", "ada"]).stdout;
+    assert_has(
+        &plan,
+        &[
+            "my-server (from \"My Server\"): would be imported",
+            "For the vault: GITHUB_TOKEN, MY_TOKEN.",
+            "older HTTP+SSE",
+            "`args` is not a list",
+            "modhost itself",
+        ],
+    );
+    assert_eq!(host.cli_json(&["list"])["mods"], json!([]));
+
+    let report = host.cli(&["import", &file, "--grant", "ada"]).stdout;
+    assert_has(&report, &["`modhost secrets set needy NOT_SET_ANYWHERE`", "In the vault: token."]);
+    let mods = host.cli_json(&["list"])["mods"].take();
+    let states: Vec<_> = mods
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|status| format!("{} {}", status["id"], status["state"]).replace('"', ""))
+        .collect();
+    assert_eq!(
+        states,
+        ["db disabled", "db-two disabled", "my-server disabled", "needy disabled", "tracker disabled"]
+    );
+    let on_disk = Done::of(
+        std::process::Command::new("grep")
+            .args(["-rahoE", "written-out|from-the-shell|in-a-header"])
+            .arg(&host.root),
+        b"",
+    );
+    assert_eq!((on_disk.code, &*on_disk.stdout), (Some(1), ""));
+    assert!(!(plan + &report).contains("written-out"));
+    let seen = described(&host, "my-server");
+    assert_eq!(seen["argv"], json!(["eu", "info", "from-the-shell"]));
+    assert_eq!(
+        [&seen["env"]["GITHUB_TOKEN"], &seen["env"]["AUTH"], &seen["env"]["PORT"]],
+        ["written-out", "Bearer from-the-shell", "8080"]
+    );
+    assert_eq!(Mcp::stateless(&host, &token, "/mcp").tools().len(), 9);
+    assert_has(&host.refused(&["enable", "needy"]), &["the secret `NOT_SET_ANYWHERE`"]);
+
+    assert_eq!(host.cli(&["import", &file]).stdout.matches("already there").count(), 5);
+    host.set_env("MY_REGION", "us");
+    assert_has(
+        &host.cli(&["import", &file]).stdout,
+        &["`my-server` is taken by a server that is set up differently"],
+    );
+}
+
+#[test]
+fn vs_codes_and_cursors_files_read_as_they_are_saved() {
+    let host = Host::started();
+    write(&host, "project/.env", "# keys\r\nexport FROM_FILE='a b'\r\n");
+    let script = write(&host, "project/tools/server.py", fs::read(mcp_file("unruly.py")).unwrap());
+    let vs_code = r#"{ // my servers
+        "inputs": [{"id": "api-key", "password": true}],
+        "servers": {"code": {"type": "stdio", "command": "python3", "args": ["tools/server.py", "{}", "${workspaceFolderBasename}",],
+                             "envFile": "${workspaceFolder}/.env", "env": {"KEY": "${input:api-key}"},},},}"#;
+    let utf16: Vec<_> = format!("\u{feff}{}", vs_code.replace('\n', "\r\n"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    host.cli(&["import", &write(&host, "project/.vscode/mcp.json", utf16)]);
+    host.set_secret("code", "api-key", "typed-in");
+    let seen = described(&host, "code");
+    assert_eq!(
+        [&seen["argv"][0], &seen["env"]["FROM_FILE"], &seen["env"]["KEY"]],
+        ["project", "a b", "typed-in"]
+    );
+
+    let cursor =
+        json!({"mcpServers": {"line": {"command": format!("cmd /c python3 '{script}' {{}} 'a b'")}}});
+    host.cli(&["import", &write(&host, "project/.cursor/mcp.json", cursor.to_string())]);
+    assert_eq!(described(&host, "line")["argv"], json!(["a b"]));
+    for (contents, fault) in [
+        ("{\n\"mcpServers\": {", "line 2"),
+        ("{}", "lists no MCP server"),
+        (r#"{"servers": []}"#, "not an object"),
+        (r#"{"servers": {"a": 1}}"#, "could be imported"),
+    ] {
+        assert_has(&host.refused(&["import", &write(&host, "bad.json", contents)]), &["bad.json", fault]);
+    }
+}
+
+#[test]
+fn what_a_server_will_lack_comes_with_the_setting_that_allows_it() {
+    let mut host = Host::new();
+    let (notes, home) = (
+        write(&host, "notes/a.txt", "from the notes").replace("/a.txt", ""),
+        write(&host, "home/.aws/config", "").replace("/.aws/config", ""),
+    );
+    host.set_env("HOME", &home);
+    host.start();
+    let reads = |path: &str| json!({"command": "sh", "args": ["-c", "cat \"$2/a.txt\" >&2 && exec python3 \"$1\" {}", "sh", mcp_file("unruly.py"), path]});
+    let mut cloud = unruly(&[]);
+    cloud["env"] = json!({"AWS_PROFILE": "work"});
+    let servers = json!({"files": reads(&notes), "cloud": cloud, "boxed": {"command": "docker", "args": ["run", "-i", "image"]}});
+    let report = host.cli_json(&[
+        "import",
+        &write(&host, "claude_desktop_config.json", json!({"mcpServers": servers}).to_string()),
+    ]);
+    let [boxed, cloud, files] = [0, 1, 2].map(|n| &report["servers"][n]);
+    assert_eq!(boxed["allowedBy"], "[mods.boxed]\npermissions.write = [\"/var/run/docker.sock\"]");
+    assert_has(
+        &format!("{}{}", cloud["lacks"], files["lacks"]),
+        &["the real home folder", &format!("the folder {notes}")],
+    );
+    assert_has(&host.refused(&["enable", "files"]), &["Permission denied"]);
+
+    host.configure([cloud, files].map(|server| server["allowedBy"].as_str().unwrap()).join("\n"));
+    host.restart();
+    assert_eq!(described(&host, "cloud")["env"]["HOME"], home);
+    host.until_state("files", "running");
+    host.cli(&[
+        "import",
+        &write(&host, "more.json", json!({"mcpServers": {"allowed": reads(&notes)}}).to_string()),
+        "--allow-paths",
+    ]);
+    host.cli(&["enable", "allowed"]);
+}

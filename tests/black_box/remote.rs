@@ -1,0 +1,204 @@
+//! MCP servers on the network, and signing in to them.
+
+use std::{io::Write, process::Command, thread};
+
+use crate::harness::*;
+
+struct Remote {
+    api: Api,
+    _process: Running,
+}
+
+impl Remote {
+    fn start(credential: &str) -> Self {
+        Self::at("0", credential)
+    }
+
+    fn at(port: &str, credential: &str) -> Self {
+        let process =
+            Running::spawn(Command::new("python3").args([&mcp_file("remote.py"), port, credential]));
+        let port = until_some("it listens", || process.stdout().lines().next().map(String::from));
+        Self { api: Api::new(&format!("http://127.0.0.1:{port}"), ""), _process: process }
+    }
+
+    fn url(&self) -> String {
+        format!("{}/mcp", self.api.url)
+    }
+
+    /// Has it forget some of `sessions`, `access` and `refresh`, and returns its counts.
+    fn forget(&self, what: &str) -> Value {
+        self.api.anonymously("GET", &format!("/control?forget={what}"), &[]).json()
+    }
+
+    /// As a user's browser would. Returns the address that it is sent on to.
+    fn consent(&self, login: &Running) -> String {
+        let url = until_some("it shows the address", || {
+            login.stderr().split_whitespace().find(|word| word.starts_with(&self.api.url)).map(String::from)
+        });
+        self.api.anonymously("GET", &url[self.api.url.len()..], &[]).header("location").unwrap().into()
+    }
+
+    fn sign_in(&self, host: &Host) {
+        let mut login = host.spawn(&["login", "r"]);
+        let back = self.consent(&login);
+        let (origin, path) = back.split_at(back.find("/callback").unwrap());
+        assert_has(&Api::new(origin, "").anonymously("GET", path, &[]).text(), &["You are signed in"]);
+        assert!(login.wait().success(), "{}", login.stderr());
+    }
+}
+
+fn headers_seen(client: &Mcp) -> Value {
+    let result = client.call("r__headers", json!({}));
+    result.get("structuredContent").unwrap_or_else(|| panic!("{result}")).clone()
+}
+
+#[test]
+fn a_bearer_secret_and_headers_are_sent_and_never_the_agents_token() {
+    let (host, remote) = (Host::started(), Remote::start("right-token"));
+    let refusal = host.refused(&[
+        "connect",
+        "r",
+        &remote.url(),
+        "--enable",
+        "--header",
+        "X-Team: blue",
+        "--header",
+        "X-Api-Key: second",
+    ]);
+    assert_has(&refusal, &["In the vault: X-Api-Key.", "modhost login r", "modhost secrets set r token"]);
+    assert_has(
+        &host.cli_with_input(&["secrets", "set", "r", "token"], b"wrong-token").stderr,
+        &["refused its credential"],
+    );
+    host.set_secret("r", "token", "right-token");
+    let seen = headers_seen(&Mcp::stateless(&host, &host.agent("ada", &["r"]), "/mcp"));
+    assert_eq!(
+        [&seen["authorization"], &seen["x-team"], &seen["x-api-key"], &seen["mcp-protocol-version"]],
+        ["Bearer right-token", "blue", "second", "2025-11-25"]
+    );
+    assert!(!seen.to_string().contains("mha_") && host.pids("r").is_empty());
+    host.cli(&["disable", "r"]);
+    until("its session is ended", || remote.forget("")["ended"] == 1);
+}
+
+#[test]
+fn a_forgotten_session_and_an_outage_go_unnoticed_and_a_lost_write_is_not_repeated() {
+    let (host, remote) = (
+        Host::configured("[mods.r]\ntimeouts.holdMs = 60000\nrestart.maxDelayMs = 100"),
+        Remote::start("none"),
+    );
+    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    let ada = Mcp::in_session(&host, &host.agent("ada", &["r"]), "/mcp");
+    remote.forget("sessions");
+    thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| headers_seen(&ada))));
+    assert!(text_of(&ada.call("r__hang_up", json!({}))).starts_with("outcome_unknown: "));
+    let counts = remote.forget("");
+    assert_eq!(
+        [&counts["sessions"], &counts["headers"], &counts["hang_up"], &host.status("r")["restarts"]],
+        [2, 8, 1, 0]
+    );
+
+    let port = remote.api.url.rsplit(':').next().unwrap().to_owned();
+    drop(remote);
+    let mut held = ada.begin_call(1, "r__headers", json!({}));
+    until("the outage is known", || {
+        host.status("r")["error"].as_str().is_some_and(|error| error.contains("cannot be reached"))
+    });
+    let _back = Remote::at(&port, "none");
+    assert!(held.answer()["result"]["structuredContent"].is_object());
+}
+
+#[test]
+fn two_agents_are_each_asked_their_own_question() {
+    let (host, remote) = (Host::started(), Remote::start("none"));
+    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    let asked = ["ada", "bob"].map(|name| {
+        let client = Mcp::in_session(&host, &host.agent(name, &["r"]), "/mcp");
+        let mut call = client.begin_call(1, "r__ask", json!({"message": name}));
+        (name, call.next().unwrap(), call, client)
+    });
+    for (name, question, mut call, client) in asked {
+        assert_eq!(question["params"]["message"], name);
+        client.tell(json!({"id": question["id"], "result": {"action": "accept", "content": {"by": name}}}));
+        assert_eq!(call.answer()["result"]["structuredContent"]["result"]["content"]["by"], name);
+    }
+}
+
+#[test]
+fn tokens_that_expire_under_concurrent_calls_are_refreshed_once_and_kept() {
+    let (mut host, remote) = (Host::new(), Remote::start("oauth"));
+    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    remote.sign_in(&host);
+    host.start();
+    let token = host.agent("ada", &["r"]);
+    let ada = Mcp::in_session(&host, &token, "/mcp");
+    headers_seen(&ada);
+    let refreshes = || remote.forget("")["refresh_token"].as_u64().unwrap_or(0);
+    for expires_early in [false, true] {
+        until("the token has expired", || {
+            remote.forget(if expires_early { "access" } else { "" })["live"] == 0
+        });
+        let (before, began) = (refreshes(), std::time::Instant::now());
+        thread::scope(|scope| (0..32).for_each(|_| _ = scope.spawn(|| headers_seen(&ada))));
+        // On a busy machine the new token may itself come due.
+        assert!((1..=1 + began.elapsed().as_secs()).contains(&(refreshes() - before)));
+    }
+    host.restart();
+    let ada = Mcp::in_session(&host, &token, "/mcp");
+    remote.forget("access");
+    let bearer = headers_seen(&ada)["authorization"].take();
+    let stored = std::fs::read(host.root.join("modhost.db")).unwrap();
+    assert!(
+        bearer.as_str().unwrap().starts_with("Bearer access-")
+            && !String::from_utf8_lossy(&stored).contains("refresh-")
+    );
+
+    remote.forget("access,refresh");
+    let _failing = ada.begin_call(1, "r__headers", json!({}));
+    until("it asks for a new sign-in", || {
+        host.status("r")["error"]
+            .as_str()
+            .is_some_and(|error| error.contains("has expired; run `modhost login r`"))
+    });
+    remote.sign_in(&host);
+    headers_seen(&ada);
+}
+
+#[test]
+fn a_sign_in_takes_a_pasted_address_and_is_for_one_url_alone() {
+    let (host, remote, other) = (Host::started(), Remote::start("oauth"), Remote::start("none"));
+    host.cli(&["connect", "r", &remote.url()]);
+    for is_forged in [true, false] {
+        let mut login = host.spawn(&["login", "r"]);
+        let back = remote.consent(&login).replace("state=", if is_forged { "state=x" } else { "state=" });
+        writeln!(login.stdin(), "{back}").unwrap();
+        assert_eq!(login.wait().success(), !is_forged, "{}", login.stderr());
+    }
+    host.cli(&["enable", "r"]);
+    host.cli(&["connect", "r", &other.url()]);
+    assert_eq!(host.cli_json(&["call", "r", "headers"])["structuredContent"].get("authorization"), None);
+}
+
+#[test]
+fn one_host_is_a_stateless_remote_server_to_another() {
+    let (inner, outer) = (Host::started(), Host::configured("[mods.shut]\npermissions.network = [443]"));
+    inner.connect("s", json!({"schema": {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}}), &[]);
+    let (url, header) = (
+        format!("{}/mcp/mods/s", inner.url),
+        format!("Authorization: Bearer {}", inner.agent("outer", &["s"])),
+    );
+    outer.cli(&["connect", "r", &url, "--header", &header, "--enable"]);
+    let ada = Mcp::in_session(&outer, &outer.agent("ada", &["r"]), "/mcp");
+    let mut changes = ada.listen(&[]);
+    assert_eq!(text_of(&ada.call("r__add_tool", json!({"name": "new", "region": "é"}))), "sadd_tool");
+    changes.until("notifications/tools/list_changed");
+    assert_eq!(text_of(&ada.call("r__new", json!({}))), "snew");
+    let mut call = ada.begin_call(1, "r__wait", json!({"until": "never"}));
+    call.until("notifications/progress");
+    drop(call);
+    inner.until_journaled("s", "cancelled never");
+    assert_has(
+        &outer.refused(&["connect", "shut", &url, "--enable"]),
+        &["`permissions.network` does not allow port"],
+    );
+}
