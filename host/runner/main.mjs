@@ -1,0 +1,39 @@
+// Runs a JavaScript mod: `node main.mjs SERVER`, in the mod's folder.
+
+import { pathToFileURL } from "node:url";
+import { Connection } from "./connection.mjs";
+import { describe } from "./logger.mjs";
+import { Mod } from "./mod.mjs";
+
+const [server] = process.argv.slice(2);
+const { MOD_SOCKET, MOD_TOKEN } = process.env;
+if (!server || !MOD_SOCKET || !MOD_TOKEN) {
+  console.error("a host starts this as `node main.mjs SERVER`, with MOD_SOCKET and MOD_TOKEN set");
+  process.exit(2);
+}
+
+// Left uncaught, because only Node's own report says where a syntax error is.
+const exported = await import(pathToFileURL(server).href);
+const activate = exported.activate ?? exported.default?.activate;
+if (typeof activate !== "function") {
+  console.error(`${server} exports no \`activate\`; add \`export function activate(context) {}\``);
+  process.exit(1);
+}
+
+// From here on, Node's report could print a protected value among an error's properties.
+process.on("uncaughtException", (error) => {
+  if (process.listenerCount("uncaughtException") > 1) return;
+  console.error(`uncaught: ${describe(error)}`);
+  process.exit(1);
+});
+
+// The mod's timers and servers must not keep the process alive without a host.
+const connection = new Connection(MOD_SOCKET, () => process.exit(0));
+const mod = new Mod(connection, activate, connection.greet(MOD_TOKEN));
+connection.serve({
+  activate: () => mod.activate(),
+  deactivate: () => mod.deactivate(),
+  ping: () => "null",
+  "route.call": (call, signal) => mod.routes.call(call, signal),
+  "tool.call": (call, signal) => mod.tools.call(call, signal),
+});

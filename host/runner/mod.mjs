@@ -1,0 +1,99 @@
+// A mod's life: its context, its activation and its cleanup.
+
+import { diagnosticRoutes } from "./diagnostics.mjs";
+import { createLogger } from "./logger.mjs";
+import { Routes } from "./routes.mjs";
+import { Tools } from "./tools.mjs";
+import { createSecrets, createSettings } from "./values.mjs";
+
+/** @import { Activate, AddRoute, Cleanup, Context } from "./modhost.js" */
+
+export class Mod {
+  routes;
+  tools = new Tools();
+  #connection;
+  #logger;
+  #activate;
+  #id;
+  #isRegistering = true;
+  /** @type {Promise<string> | undefined} */
+  #registrations;
+  /** @type {Cleanup | void} */
+  #cleanup = undefined;
+
+  /**
+   * @param {import("./connection.mjs").Connection} connection
+   * @param {Activate} activate
+   * @param {Promise<string>} id
+   */
+  constructor(connection, activate, id) {
+    this.#connection = connection;
+    this.#logger = createLogger(connection);
+    this.#activate = activate;
+    this.#id = id;
+    this.routes = new Routes(this.#logger);
+  }
+
+  /** The host may ask again, but the mod's `activate` runs once. */
+  activate() {
+    return (this.#registrations ??= this.#runActivate());
+  }
+
+  async deactivate() {
+    // What an unfinished activation opens must be closed too. One that failed was reported then.
+    await this.#registrations?.catch(() => {});
+    const cleanup = this.#cleanup;
+    this.#cleanup = undefined;
+    if (typeof cleanup === "function") await cleanup();
+    else if (typeof cleanup?.close === "function") await cleanup.close();
+    return "null";
+  }
+
+  async #runActivate() {
+    const activate = this.#activate;
+    try {
+      this.#cleanup = await activate(this.#context(await this.#id));
+    } finally {
+      this.#isRegistering = false;
+    }
+    return JSON.stringify({ routes: this.routes.registrations(), tools: this.tools.registrations() });
+  }
+
+  /**
+   * @param {string} id
+   * @returns {Context}
+   */
+  #context(id) {
+    const { freeze } = Object;
+    /** @type {(method: string) => AddRoute} */
+    const route = (method) => (path, handler, options) =>
+      this.#register(() => this.routes.add(method, path, handler, options));
+    /** @type {Context["tools"]} */
+    const tools = { register: (tool) => this.#register(() => this.tools.add(tool)) };
+    /** @type {Context["diagnostics"]} */
+    const diagnostics = {
+      register: (source) => this.#register(() => this.routes.addReserved(diagnosticRoutes(source))),
+    };
+    return freeze({
+      id,
+      logger: this.#logger,
+      settings: freeze(createSettings(this.#connection)),
+      secrets: freeze(createSecrets(this.#connection)),
+      api: freeze({
+        get: route("GET"),
+        post: route("POST"),
+        put: route("PUT"),
+        patch: route("PATCH"),
+        delete: route("DELETE"),
+      }),
+      tools: freeze(tools),
+      diagnostics: freeze(diagnostics),
+    });
+  }
+
+  /** @param {() => void} add */
+  #register(add) {
+    if (!this.#isRegistering) throw new Error("register routes, tools and diagnostics before `activate` ends");
+    add();
+  }
+}

@@ -1,0 +1,113 @@
+// The mod's routes. The host picks the most specific match and a mod expects the first, so calls are matched again.
+
+import { refusal, statusOf } from "./errors.mjs";
+import { answerFor, requestFor } from "./http.mjs";
+import { serialise } from "./json.mjs";
+import { Pattern, segmentsOf } from "./pattern.mjs";
+import { serialiseProtected } from "./protected.mjs";
+
+/** @import { Logger, RouteHandler, RouteOptions } from "./modhost.js" */
+/** @typedef {{method: string, pattern: Pattern, handler: RouteHandler, access: string}} Route */
+
+const RESERVED = "_diagnostics";
+
+export class Routes {
+  /** @type {Route[]} */
+  #routes = [];
+  /** @type {Set<string>} */
+  #names = new Set();
+  #logger;
+
+  /** @param {Logger} logger */
+  constructor(logger) {
+    this.#logger = logger;
+  }
+
+  /**
+   * @param {string} method
+   * @param {string} path
+   * @param {RouteHandler} handler
+   * @param {RouteOptions} [options]
+   */
+  add(method, path, handler, { access = "operator" } = {}) {
+    const pattern = new Pattern(path);
+    const name = `${method} ${pattern.path}`;
+    if (typeof handler !== "function") throw new TypeError(`${name} needs a handler function`);
+    if (pattern.segments[0] === RESERVED) throw new TypeError(`${name} is under /${RESERVED}, which is reserved`);
+    if (this.#names.has(name)) throw new TypeError(`${name} is already registered`);
+    this.#names.add(name);
+
+    const earlier = this.#routes.filter((route) => route.method === method);
+    const covering = earlier.find((route) => route.pattern.covers(pattern));
+    if (covering) return this.#logger.warn(`${name} is never called, because ${covering.pattern.path} comes first`);
+    // The host would admit a caller by this route's `access`, and the other's handler would run.
+    const rival = earlier.find((route) => route.access !== access && route.pattern.yieldsTo(pattern));
+    if (rival) {
+      throw new TypeError(`${name} overlaps ${rival.pattern.path}, whose \`access\` differs; register it before that`);
+    }
+    this.#routes.push({ method, pattern, handler, access });
+  }
+
+  /**
+   * The operator's own `GET` routes, which no route of the mod's can hide.
+   *
+   * @param {Record<string, RouteHandler>} handlers By path, below the reserved prefix.
+   */
+  addReserved(handlers) {
+    if (this.#routes[0]?.pattern.segments[0] === RESERVED) throw new TypeError("diagnostics are already registered");
+    for (const [path, handler] of Object.entries(handlers)) {
+      this.#routes.unshift({ method: "GET", pattern: new Pattern(`/${RESERVED}${path}`), handler, access: "operator" });
+    }
+  }
+
+  /** To the host, a path with a trailing slash is another path. */
+  registrations() {
+    return this.#routes.flatMap(({ method, pattern: { path }, access }) =>
+      (path === "/" ? [path] : [path, `${path}/`]).map((path) => ({ method, path, access })),
+    );
+  }
+
+  /**
+   * @param {import("./http.mjs").Call} call
+   * @param {AbortSignal} signal
+   */
+  async call(call, signal) {
+    const method = call.method === "HEAD" ? "GET" : call.method;
+    const segments = segmentsOf(call.path).map(decodeSegment);
+    const { handler, params } = this.#find(method, segments);
+    const request = requestFor(call, method, segments, params);
+    const caller = Object.freeze(call.caller);
+    try {
+      const result = await handler(request, Object.freeze({ signal, caller }));
+      return answerFor(result, caller.kind === "operator" ? serialise : serialiseProtected);
+    } catch (error) {
+      const status = statusOf(error);
+      if (status <= 500) throw error;
+      // The host would make 500 of an error with this status.
+      this.#logger.error(`${method} ${request.path} failed:`, error);
+      const body = { error: { code: "mod_error", message: "the mod failed", hint: "its log has the detail" } };
+      return answerFor({ status, body }, serialise);
+    }
+  }
+
+  /**
+   * @param {string} method
+   * @param {string[]} segments
+   */
+  #find(method, segments) {
+    for (const route of this.#routes) {
+      const params = route.method === method && route.pattern.match(segments);
+      if (params) return { handler: route.handler, params };
+    }
+    throw refusal(404, "no route matches this path");
+  }
+}
+
+/**
+ * As the host decodes it: a `%` that starts no escape stays.
+ *
+ * @param {string} segment
+ */
+function decodeSegment(segment) {
+  return segment.replace(/(?:%[0-9a-f]{2})+/gi, (escapes) => decodeURIComponent(escapes));
+}
