@@ -1,8 +1,10 @@
-const browser = { document: "readonly", URLSearchParams: "readonly" };
-const node = { console: "readonly", process: "readonly", URL: "readonly" };
+const readonly = (...names) => Object.fromEntries(names.map((name) => [name, "readonly"]));
+const browser = readonly("document", "URLSearchParams");
+const node = readonly("AbortController", "Buffer", "console", "process", "setInterval", "URL", "URLSearchParams");
 
 module.exports = [
   require("@eslint/js").configs.recommended,
-  { languageOptions: { globals: browser } },
-  { files: ["tests/mcp/**/*.mjs"], languageOptions: { globals: node } },
+  { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
+  { files: ["**/*.js"], languageOptions: { globals: browser } },
+  { files: ["**/*.mjs"], languageOptions: { globals: node } },
 ];
