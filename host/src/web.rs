@@ -36,3 +36,15 @@ pub fn bearer_token(headers: &http::HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
+
+/// Cuts each URL in a message down to its origin, since the rest may hold a key.
+pub fn with_origins_only(message: &str) -> String {
+    let cut = |word: &str| {
+        let (before, url) = word.split_at(word.find("http")?);
+        let after = &url[url.trim_end_matches([')', ':', ',', '"']).len()..];
+        let origin =
+            reqwest::Url::parse(url.strip_suffix(after)?).ok().filter(|url| url.has_host())?.origin();
+        Some(format!("{before}{}{after}", origin.ascii_serialization()))
+    };
+    message.split(' ').map(|word| cut(word).unwrap_or_else(|| word.into())).collect::<Vec<_>>().join(" ")
+}

@@ -86,7 +86,21 @@ fn claude_codes_file_is_imported_with_its_projects_variables_and_secrets() {
     assert_eq!(Mcp::stateless(&host, &token, "/mcp").tools().len(), 9);
     assert_has(&host.refused(&["enable", "needy"]), &["the secret `NOT_SET_ANYWHERE`"]);
 
+    host.set_secret("my-server", "GITHUB_TOKEN", "rotated");
+    host.cli(&["settings", "set", "my-server", "PORT", "9090"]);
     assert_eq!(host.cli(&["import", &file]).stdout.matches("already there").count(), 5);
+    host.refused(&[
+        "connect",
+        "my-server",
+        "--env",
+        "GITHUB_TOKEN=untried",
+        "--env",
+        "PORT=1",
+        "--",
+        "absent",
+    ]);
+    let seen = described(&host, "my-server");
+    assert_eq!([&seen["env"]["GITHUB_TOKEN"], &seen["env"]["PORT"]], ["rotated", "9090"]);
     host.set_env("MY_REGION", "us");
     assert_has(
         &host.cli(&["import", &file]).stdout,
@@ -164,4 +178,28 @@ fn what_a_server_will_lack_comes_with_the_setting_that_allows_it() {
         "--allow-paths",
     ]);
     host.cli(&["enable", "allowed"]);
+}
+
+#[test]
+fn what_is_not_carried_over_is_said_and_no_key_is_shown() {
+    let (host, mut entry) = (Host::started(), unruly(&["notes", "./new/data.db", "${config:a.b}"]));
+    write(&host, "project/notes/a.txt", "");
+    (entry["disabledTools"], entry["timeout"]) = (json!(["crash"]), json!(5));
+    let remote = json!({"url": format!("{}/absent?api_key=in-the-url", host.url)});
+    let file = json!({"mcpServers": {"picky": entry, "remote": remote}});
+    let (file, token) = (write(&host, "project/.mcp.json", file.to_string()), host.agent("ada", &[]));
+    let report = host.cli(&["import", &file, "--grant", "ada"]).stdout;
+    assert_has(
+        &report,
+        &["`disabledTools`", "`timeout`", "if `notes` means", "`${config:a.b}`", "project/new"],
+    );
+    assert_eq!(described(&host, "picky")["argv"][1], json!(host.outside("project/new/data.db")));
+    assert_eq!(
+        host.cli_json(&["agents", "list"])["agents"][0]["grants"],
+        json!([{"mod": "remote", "tools": null}])
+    );
+    let providers = Mcp::stateless(&host, &token, "/mcp/menu").call("mcp_providers", json!({})).to_string();
+    assert!(providers.contains("mod.picky") && !providers.contains("unruly.py"), "{providers}");
+    let refusal = host.refused(&["login", "remote"]);
+    assert!(!refusal.contains("in-the-url"), "{refusal}");
 }

@@ -64,6 +64,11 @@ pub async fn run(
         if global.root.is_some() { Config::load(root.path())? } else { Config::new(root.path()) };
     let source = &package::package_folder(source)?;
     let manifest = build::read_manifest(source, &config.limits)?.manifest;
+    if attaches && manifest.mcp_server().is_some() {
+        let error = Code::InvalidArguments
+            .because("an MCP server speaks on the pipes of whoever starts it, so it cannot attach");
+        return Err(error.fix("leave out --attach, or serve it over HTTP and name its `url`").into());
+    }
     (config.listen, config.attached) = (listen, attaches.then(|| manifest.id.clone()));
     let mut signals = Signals::with_hangup()?;
     let served = Served::start(config).await?;

@@ -117,7 +117,8 @@ pub async fn import(
             granted: Vec::new(),
         };
         if let Some(connected) = &mut imported.connected {
-            connected.warnings.extend(entry.is_disabled.then(|| "it is switched off in its client".into()));
+            connected.warnings.extend(entry.notes);
+            let grant = if entry.hides_tools { &[] } else { grant.as_slice() };
             for agent in grant.iter().filter(|_| !dry_run) {
                 client
                     .ask_quietly::<IgnoredAny>(
@@ -125,7 +126,7 @@ pub async fn import(
                     )
                     .await?;
             }
-            imported.granted.clone_from(&grant);
+            imported.granted = grant.to_vec();
         }
         if !client.global.json {
             print(&imported, dry_run);

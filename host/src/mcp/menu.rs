@@ -94,18 +94,13 @@ impl Visit<'_> {
                 .or(self.agent.record.grants.get(&lane.id).map(|_| (0, 0)))
                 .filter(|(all, _)| *all > 0 || provider.is_none())?;
             let manifest = view.release.as_ref().map(|release| &release.manifest);
-            let mut entry = json!({
+            Some(json!({
                 "id": format!("{PREFIX}{}", lane.id),
                 "name": manifest.map_or(lane.id.as_str(), |manifest| &manifest.name),
                 "catalogToolCount": all,
                 "grantedToolCount": granted,
                 "available": provider.is_some(),
-            });
-            manifest
-                .and_then(|manifest| manifest.description.as_ref())
-                .into_iter()
-                .for_each(|text| entry["description"] = json!(text));
-            Some(entry)
+            }))
         };
         of_value(
             &json!({"providers": self.desk.lanes().into_iter().filter_map(describe).collect::<Vec<_>>()}),

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Operator, Status, permissions};
 use crate::{
+    catalog::skills,
     error::{Code, IoContext, Result},
     files,
     package::{self, Staged},
@@ -106,9 +107,11 @@ impl Operator {
         }
         let arrival =
             if is_trial && self.can_run(old.as_ref()).await { Arrival::OnTrial } else { Arrival::AtOnce };
-        let warnings = [staged.inspected.warnings.clone(), self.warnings(&release).await?].concat();
+        let mut warnings = [staged.inspected.warnings.clone(), self.warnings(&release).await?].concat();
         let (root, limits) = (self.base.root.clone(), self.base.config.limits);
-        tokio::task::spawn_blocking(move || staged.publish(&root, &limits)).await??;
+        let publish =
+            move || staged.publish(&root, &limits).map(|()| skills::folders::faults_in(&release.folder));
+        warnings.extend(tokio::task::spawn_blocking(publish).await??);
         let generation = self.base.store.add_release(&id, &record, arrival).await?;
         self.conclude(&id, &record.digest, generation).await?;
         Ok((outcome, warnings))

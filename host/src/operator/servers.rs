@@ -18,10 +18,13 @@ use crate::{
     runtime::mcp::login::{Pending, Registration},
     services::Author,
     store::{Effect, Source},
+    web,
 };
 
 /// Sign-ins that wait for their users. A new one for a mod takes the place of the last.
 pub(super) type Logins = Arc<Mutex<HashMap<ModId, Arc<Pending>>>>;
+
+type StoredValue = (ValueKind, String, Option<RawJson>);
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -102,21 +105,35 @@ impl Operator {
         };
         let release = Arc::new(Release::load(&self.base.root, &id, &staged.digest, &staged.inspected.text)?);
         if !dry_run {
+            // A variable that is given anew takes the place of one that was set since, but a second import does not.
+            let renews = replace || old.is_none();
+            let mut given = Vec::new();
+            for (key, secret) in &secrets {
+                if renews || !self.base.store.has_value(&id, ValueKind::Secret, key).await? {
+                    let secret =
+                        RawJson::from_value(secret).map_err(|why| Error::invalid_json("a secret", &why))?;
+                    given.push((ValueKind::Secret, key.clone(), Some(secret)));
+                }
+            }
+            let settings = release.manifest.settings.keys().filter(|_| renews);
+            given.extend(settings.map(|key| (ValueKind::Setting, key.clone(), None)));
             // A running server's successor is tried with them, and a new one has no place for them yet.
-            if old.is_some() {
-                self.put_values(&release, &secrets).await?;
-            }
-            let (done, more) = self
-                .take_up(
-                    staged,
-                    Terms { source: Source::Folder, allows_new_permissions: true, is_host_starting: false },
-                )
-                .await?;
+            let earlier = if old.is_some() {
+                self.swap_values(&release, std::mem::take(&mut given)).await?
+            } else {
+                Vec::new()
+            };
+            let terms =
+                Terms { source: Source::Folder, allows_new_permissions: true, is_host_starting: false };
+            let taken = self.take_up(staged, terms).await;
+            self.swap_values(&release, if taken.is_ok() { given } else { earlier }).await?;
+            let settled = match self.base.store.generation(&id).await?.filter(|_| old.is_some()) {
+                Some(generation) => self.settle(&id, generation).await,
+                None => Ok(()),
+            };
+            let (done, more) = taken?;
+            settled?;
             (outcome, warnings) = (done, [warnings, more].concat());
-            self.put_values(&release, &secrets).await?;
-            if let Some(generation) = self.base.store.generation(&id).await?.filter(|_| old.is_some()) {
-                self.settle(&id, generation).await?;
-            }
         }
         let mut needed_secrets = Vec::new();
         for (key, _) in release
@@ -141,21 +158,22 @@ impl Operator {
         })
     }
 
-    /// A variable that is given anew takes the place of one that was set since.
-    async fn put_values(
-        &self,
-        release: &Arc<Release>,
-        secrets: &std::collections::BTreeMap<String, String>,
-    ) -> Result<()> {
-        let values = self.base.values(release);
-        for (key, secret) in secrets {
-            let secret = RawJson::from_value(secret).map_err(|why| Error::invalid_json("a secret", &why))?;
-            values.set(ValueKind::Secret, key, &secret, None, Author::Operator).await?;
+    /// Writes or deletes each value, and returns what was stored before.
+    async fn swap_values(&self, release: &Arc<Release>, new: Vec<StoredValue>) -> Result<Vec<StoredValue>> {
+        let (values, mut earlier) = (self.base.values(release), Vec::new());
+        for (kind, key, value) in new {
+            let stored = self.base.store.value(release.id(), kind, &key).await?;
+            match value {
+                Some(value) => values.set(kind, &key, &value, None, Author::Operator).await?,
+                None => values.delete(kind, &key, Author::Operator).await?,
+            };
+            let stored = stored.and_then(|text| match kind {
+                ValueKind::Secret => RawJson::from_value(text.as_str()).ok(),
+                ValueKind::Setting => RawJson::from_slice(text.as_bytes()).ok(),
+            });
+            earlier.push((kind, key, stored));
         }
-        for key in release.manifest.settings.keys() {
-            values.delete(ValueKind::Setting, key, Author::Operator).await?;
-        }
-        Ok(())
+        Ok(earlier)
     }
 
     /// Returns the URL at which the user signs in.
@@ -168,7 +186,10 @@ impl Operator {
         };
         let LoginRequest { redirect_uri, client_id, client_secret, scopes } = request;
         let registration = client_id.map(|client_id| Registration { client_id, client_secret });
-        let pending = Arc::new(Pending::begin(&url, &redirect_uri, registration, scopes).await?);
+        let pending = Pending::begin(&url, &redirect_uri, registration, scopes).await;
+        let pending = Arc::new(
+            pending.map_err(|error| Error { message: web::with_origins_only(&error.message), ..error })?,
+        );
         self.logins.lock().insert(record.id, Arc::clone(&pending));
         Ok(pending.authorization_url.clone())
     }

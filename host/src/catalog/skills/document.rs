@@ -32,11 +32,17 @@ pub fn parse(text: &str) -> Result<(Metadata, &str), String> {
     let fields =
         serde_saphyr::from_str::<Map<String, Value>>(front).unwrap_or_else(|_| field_by_field(front));
     let text = |key: &str, max_bytes| {
+        let written = || Some(as_written(&entries(front).into_iter().find(|(name, _)| *name == key)?.1));
         let text = match fields.get(key)? {
-            Value::String(text) => text.trim().to_owned(),
+            // YAML takes the rest of `Fixes issue #12` for a comment.
+            Value::String(text) => written()
+                .filter(|written| {
+                    written.strip_prefix(&format!("{text} #")).is_some_and(|rest| !rest.starts_with(' '))
+                })
+                .unwrap_or_else(|| text.trim().to_owned()),
             Value::Null => return None,
             // Such as `[beta]`, which YAML takes for a list.
-            _ => as_written(&entries(front).into_iter().find(|(name, _)| *name == key)?.1),
+            _ => written()?,
         };
         Some(shorten(&text, max_bytes)).filter(|text| !text.is_empty())
     };
@@ -101,6 +107,8 @@ mod tests {
             ),
             ("description: [beta]", "[beta]"),
             ("description: 2024", "2024"),
+            ("description: Fixes #12 in C#", "Fixes #12 in C#"),
+            ("description: Fixes # a comment", "Fixes"),
             ("description:no space", "no space"),
         ];
         for (front, description) in cases {

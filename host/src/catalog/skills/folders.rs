@@ -65,6 +65,14 @@ pub fn find(top: &Path) -> Vec<Found> {
     found
 }
 
+/// What is wrong with the skills that a package ships, each with its path in the package.
+pub fn faults_in(package: &Path) -> Vec<String> {
+    let fault = |Found { file, metadata, .. }| {
+        Some(format!("{}: {}", file.strip_prefix(package).ok()?.display(), metadata.err()?))
+    };
+    find(&package.join("skills")).into_iter().filter_map(fault).collect()
+}
+
 pub fn is_skill_file(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(FILE_NAME))
 }
@@ -91,6 +99,9 @@ pub fn read_text(path: &Path, max_bytes: usize) -> Result<(String, bool), String
 /// The files beside a skill's `SKILL.md`, at any depth, as paths from its folder.
 pub fn files_beside(skill_file: &Path) -> Vec<String> {
     let top = skill_file.parent().unwrap_or(skill_file);
+    let stays_inside = |link: &Path| {
+        link.canonicalize().is_ok_and(|real| top.canonicalize().is_ok_and(|top| real.starts_with(top)))
+    };
     let (mut files, mut folders) = (Vec::new(), VecDeque::from([top.to_path_buf()]));
     while let Some(folder) = folders.pop_front().filter(|_| files.len() < MAX_LISTED_FILES) {
         for path in entries(&folder)
@@ -98,7 +109,7 @@ pub fn files_beside(skill_file: &Path) -> Vec<String> {
             .into_iter()
             .filter(|path| !is_litter(path) && path != skill_file)
         {
-            if path.is_file() {
+            if path.is_file() && (!path.is_symlink() || stays_inside(&path)) {
                 files.extend(path.strip_prefix(top).ok().and_then(Path::to_str).map(String::from));
             } else if !path.is_symlink() {
                 folders.push_back(path);

@@ -238,8 +238,13 @@ impl Catalog {
 
     pub async fn read_skill_file(&self, skill: &Skill, name: &str) -> Result<Vec<u8>> {
         let (file, wanted) = (skill.path.clone(), name.to_owned());
-        let read =
-            move || folders::read_beside(&file.ok_or("is not in the skill, which is text only")?, &wanted);
+        let labels = &self.roster.load_full().skills.labels;
+        let is_hidden = name.rsplit('/').skip(1).any(|folder| labels.get(folder) == Some(&Label::Disabled));
+        let read = move || match file {
+            _ if is_hidden => Err("is in a skill that is disabled".into()),
+            Some(file) => folders::read_beside(&file, &wanted),
+            None => Err("is not in the skill, which is text only".into()),
+        };
         tokio::task::spawn_blocking(read).await?.map_err(|why| {
             Code::SkillNotFound
                 .because(format!("the file `{}` {why}", excerpt(name)))

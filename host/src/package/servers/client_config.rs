@@ -18,20 +18,32 @@ use crate::error::{Code, Result};
 
 const LISTS: [&str; 4] = ["/mcpServers", "/servers", "/mcp/servers", "/mcp.servers"];
 
+const TOOL_FILTERS: [&str; 3] = ["disabledTools", "excludeTools", "includeTools"];
+/// Fields that are not read, and what takes their place.
+const UNREAD: [(&str, &str); 4] = [
+    ("auth", "sign in with `modhost login`"),
+    ("oauth", "give its client to `modhost login`"),
+    ("headersHelper", "set the secret `token`"),
+    ("timeout", "set `timeouts.callMs` in modhost.toml"),
+];
+
 pub struct Entry {
     /// As the file has it.
     pub name: String,
     pub id: String,
     /// Or why it cannot be taken up.
     pub spec: Result<ServerSpec, String>,
-    /// It is switched off in its client.
-    pub is_disabled: bool,
+    /// What of it is not carried over.
+    pub notes: Vec<String>,
+    /// Some of its tools are switched off in its client, so a grant of the whole mod would give more than it had.
+    pub hides_tools: bool,
 }
 
 /// Reads one entry. Its variables come from this process's environment.
 struct Reader<'a> {
     project: &'a Path,
     vault: Vault,
+    notes: Vec<String>,
 }
 
 /// An entry that several projects share comes once. Those that only share a name get ids of their own.
@@ -75,10 +87,12 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
         for (name, written) in
             list.as_object().ok_or_else(not_a_list)?.iter().filter(|(name, _)| !name.starts_with("//"))
         {
-            let spec = Reader { project, vault: Vault(BTreeMap::new()) }.read(written);
+            let mut reader = Reader { project, vault: Vault(BTreeMap::new()), notes: notes_on(written) };
+            let spec = reader.read(written);
             if !entries.iter().any(|earlier| earlier.name == *name && earlier.spec == spec) {
-                let (id, is_disabled) = (free_id(name, project, &entries), written["disabled"] == true);
-                entries.push(Entry { name: name.clone(), id, spec, is_disabled });
+                let (id, hides_tools) =
+                    (free_id(name, project, &entries), TOOL_FILTERS.iter().any(|field| has(written, field)));
+                entries.push(Entry { name: name.clone(), id, spec, notes: reader.notes, hides_tools });
             }
         }
     }
@@ -88,6 +102,17 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
         }
         false => Ok(entries),
     }
+}
+
+fn has(entry: &Value, field: &str) -> bool {
+    !entry[field].is_null() && entry[field].as_array().is_none_or(|list| !list.is_empty())
+}
+
+fn notes_on(entry: &Value) -> Vec<String> {
+    let filters = TOOL_FILTERS.map(|field| (field, "it is granted to no agent, so grant its tools by name"));
+    let unread = UNREAD.into_iter().chain(filters).filter(|(field, _)| has(entry, field));
+    let notes = unread.map(|(field, instead)| format!("its `{field}` is not carried over; {instead}"));
+    notes.chain((entry["disabled"] == true).then(|| "it is switched off in its client".into())).collect()
 }
 
 fn free_id(name: &str, project: &Path, earlier: &[Entry]) -> String {
@@ -107,7 +132,7 @@ fn free_id(name: &str, project: &Path, earlier: &[Entry]) -> String {
 }
 
 impl Reader<'_> {
-    fn read(mut self, entry: &Value) -> Result<ServerSpec, String> {
+    fn read(&mut self, entry: &Value) -> Result<ServerSpec, String> {
         let url = ["url", "serverUrl", "httpUrl"].iter().find_map(|field| entry[field].as_str());
         let kind = entry["type"].as_str().or(entry["transport"].as_str());
         let mut spec = match (entry.get("command").filter(|command| !command.is_null()), url) {
@@ -124,7 +149,7 @@ impl Reader<'_> {
             },
             (None, None) => return Err("it has neither `command` nor `url`".into()),
         };
-        spec.secrets = self.vault.0;
+        spec.secrets = std::mem::take(&mut self.vault.0);
         let is_this_host =
             spec.command.first().is_some_and(|program| Path::new(program).ends_with("modhost"))
                 || spec.headers.values().chain(spec.secrets.values()).any(|value| value.contains("mha_"));
@@ -160,19 +185,22 @@ impl Reader<'_> {
                 .map_err(|why| why.to_string())
                 .and_then(|bytes| text::decode(&bytes).map_err(|why| why.to_string()))
                 .map_err(unreadable)?;
-            // The parser's own error would quote the line.
-            env = dotenvy::from_read_iter(text.as_bytes())
-                .collect::<Result<_, _>>()
-                .map_err(|_| unreadable("a line is not NAME=VALUE".into()))?;
+            env = super::env_file::parse(&text)
+                .map_err(|line| unreadable(format!("line {line} is not NAME=VALUE")))?;
         }
-        env.extend(self.texts(entry, "env")?.into_iter().map(|(name, value)| (name, anchored(&value, None))));
         let base = cwd.is_none().then_some(self.project);
-        Ok(ServerSpec {
-            command: words.iter().map(|word| anchored(&self.expand(word), base)).collect(),
-            env,
-            cwd,
-            ..ServerSpec::default()
-        })
+        let in_variable = |value: &str| anchored(value, base.filter(|_| value.starts_with('.')));
+        env.extend(self.texts(entry, "env")?.into_iter().map(|(name, value)| (name, in_variable(&value))));
+        let command: Vec<_> = words.iter().map(|word| anchored(&self.expand(word), base)).collect();
+        // A bare word may as well be a subcommand.
+        let is_in_project = |word: &&String| {
+            let exists = |name: &str| base.is_some_and(|base| base.join(name).exists());
+            word.starts_with(char::is_alphanumeric) && (exists(word) || exists(&format!("{word}.py")))
+        };
+        self.notes.extend(command.iter().skip(1).find(is_in_project).map(|word| {
+            format!("it does not run in its project; if `{word}` means the one there, give the entry a `cwd`")
+        }));
+        Ok(ServerSpec { command, env, cwd, ..ServerSpec::default() })
     }
 
     fn path(&mut self, written: &str) -> PathBuf {
@@ -211,6 +239,9 @@ impl Reader<'_> {
         }
         if let Some(input) = inside.strip_prefix("input:") {
             return Some(format!("${{secrets.{input}}}"));
+        }
+        if ["workspaceFolder:", "config:", "command:"].iter().any(|kind| inside.starts_with(kind)) {
+            self.notes.push(format!("only its editor knows `${{{inside}}}`, which stays as it is written"));
         }
         let variable = inside.strip_prefix("env:").unwrap_or(inside);
         let (name, default) =

@@ -1,6 +1,7 @@
 //! Turns an MCP server's command line or URL into a package, with what looks secret taken out of it.
 
 pub mod client_config;
+mod env_file;
 mod needs;
 mod secrecy;
 
@@ -115,7 +116,9 @@ impl ServerSpec {
                 Err(problem) => {
                     warnings.push(format!("the variable `{}` is left out: it {problem}", excerpt(name)))
                 }
-                Ok(()) if references(value).next().is_some() => _ = env.insert(name.clone(), value.clone()),
+                Ok(()) if references(value).next().is_some() => {
+                    _ = env.insert(name.clone(), vault.take_if_secret(name, value))
+                }
                 Ok(()) if secrecy::looks_secret(name, value) => {
                     manifest["secrets"][vault.keep(name, value)] = json!({"required": true, "env": name})
                 }

@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeSet,
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     path::{Component, Path, PathBuf},
 };
 
@@ -13,6 +15,7 @@ use super::ServerSpec;
 use crate::process::confine;
 
 const SCRIPT_EXTENSIONS: [&str; 10] = ["cjs", "jar", "js", "mjs", "mts", "php", "py", "rb", "sh", "ts"];
+const DATABASE_EXTENSIONS: [&str; 4] = ["db", "duckdb", "sqlite", "sqlite3"];
 const PROJECT_FILES: [&str; 5] =
     ["deno.json", "Gemfile", "package.json", "pyproject.toml", "requirements.txt"];
 /// Words in the names of servers that keep a sign-in or a browser in the home folder.
@@ -48,9 +51,10 @@ pub fn anchored(word: &str, base: Option<&Path>) -> String {
     let from_home = (word == "~" || word.starts_with("~/"))
         .then(|| Some(env::home_dir()?.join(word[1..].trim_start_matches('/'))))
         .flatten();
-    let from_base = base
-        .map(|base| base.join(word))
-        .filter(|path| word.contains(['/', '.']) && !word.starts_with('/') && path.exists());
+    let is_plainly_a_path = word.starts_with("./") || word.starts_with("../");
+    let from_base = base.map(|base| base.join(word)).filter(|path| {
+        is_plainly_a_path || (word.contains(['/', '.']) && !word.starts_with('/') && path.exists())
+    });
     from_home
         .or(from_base)
         .and_then(|path| tidy(&path).to_str().map(Into::into))
@@ -107,20 +111,30 @@ pub(super) fn of(spec: &ServerSpec, private: &[PathBuf]) -> Needs {
             .map(|(_, value)| value),
     );
     for path in values.flat_map(|value| named_paths(value)).filter(is_grantable) {
-        // A file that is not there yet is one that it will make.
-        let (path, writes) = match path.parent().filter(|_| !path.exists() && path.extension().is_some()) {
+        // A file that is not there yet is one that it will make, and a database keeps its journal beside it.
+        let is_written =
+            |extension: &OsStr| !path.exists() || DATABASE_EXTENSIONS.iter().any(|known| extension == *known);
+        let (path, writes) = match path.parent().filter(|_| path.extension().is_some_and(is_written)) {
             Some(folder) => (folder.to_path_buf(), true),
             None => (path.clone(), !path.is_file()),
         };
         match () {
-            () if needs.can_read(&path) => {}
+            () if needs.write.iter().any(|granted| path.starts_with(granted)) => {}
+            // What the operator named with `--read` is meant to be read only.
+            () if spec.read.iter().any(|granted| path.starts_with(tidy(granted))) => {}
+            () if !writes && needs.can_read(&path) => {}
             () if spec.allow_named_paths => {
                 _ = if writes { needs.write.insert(path) } else { needs.read.insert(path) }
             }
             () => needs.lack(
                 path.clone(),
                 writes,
-                &format!("the {} {}", if path.is_file() { "file" } else { "folder" }, path.display()),
+                &format!(
+                    "the {} {}{}",
+                    if path.is_file() { "file" } else { "folder" },
+                    path.display(),
+                    if needs.can_read(&path) { ", for writing" } else { "" }
+                ),
             ),
         }
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use modhost_protocol::manifest::references;
 
 /// As whole words of a name.
-const SECRET_WORDS: [&str; 11] =
-    ["auth", "bearer", "dsn", "jwt", "key", "keys", "pass", "pat", "pwd", "sig", "webhook"];
+const SECRET_WORDS: [&str; 12] =
+    ["auth", "bearer", "dsn", "jwt", "key", "keys", "pass", "pat", "pw", "pwd", "sig", "webhook"];
 /// Anywhere in a name.
 const SECRET_PARTS: [&str; 9] = [
     "accesskey",
@@ -37,6 +37,8 @@ const KEY_PREFIXES: [&str; 14] = [
     "xoxp-",
 ];
 const RANDOM_LENGTH: usize = 24;
+/// Too short to hold a name and its secret, and a nuisance to mask in a log.
+const SHORT_LITERAL: usize = 5;
 
 /// The secrets that have been taken out so far, by key.
 pub(super) struct Vault(pub BTreeMap<String, String>);
@@ -69,8 +71,18 @@ fn is_secret_name(name: &str) -> bool {
 }
 
 fn holds_secret(value: &str) -> bool {
-    if let Ok(url) = reqwest::Url::parse(value)
-        && (url.password().is_some() || url.query_pairs().any(|(name, value)| looks_secret(&name, &value)))
+    // As in a query, a connection string or JSON.
+    let names_one = |part: &str| {
+        let Some((name, value)) = part.split_once('=').or_else(|| part.split_once("\":")) else {
+            return false;
+        };
+        let value = value.trim_matches(['"', '\'', ' ']);
+        is_secret_name(name) && !["", "Bearer"].contains(&value) && looks_secret(name, value)
+    };
+    let login = value.split_once("://").map(|(_, rest)| rest).or(value.contains("@tcp(").then_some(value));
+    let password = login.and_then(|rest| rest.split('/').next()?.rsplit_once('@')?.0.split_once(':'));
+    if password.is_some_and(|(_, password)| !password.is_empty())
+        || value.split(['?', '&', ';', ',', '{', '}']).any(names_one)
     {
         return true;
     }
@@ -84,10 +96,10 @@ fn holds_secret(value: &str) -> bool {
     };
     let has_prefix =
         |part: &str| part.len() >= 12 && KEY_PREFIXES.iter().any(|prefix| part.starts_with(prefix));
-    let has_password = value.to_ascii_lowercase().contains("password=")
-        || value.contains("Bearer ")
-        || value.contains("PRIVATE KEY");
-    has_password
+    let has_bearer =
+        value.split_once("Bearer ").is_some_and(|(_, rest)| rest.starts_with(char::is_alphanumeric));
+    has_bearer
+        || value.contains("PRIVATE KEY")
         || value
             .split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
             .any(|part| has_prefix(part) || is_random(part))
@@ -106,18 +118,35 @@ impl Vault {
         key
     }
 
-    /// Returns the value, or a reference to it.
+    /// Returns the value, with references in place of what is secret.
     pub fn take_if_secret(&mut self, name: &str, value: &str) -> String {
-        match references(value).next().is_none() && looks_secret(name, value) {
-            true => format!("${{secrets.{}}}", self.keep(name, value)),
-            false => value.into(),
+        let places: Vec<_> = references(value).map(|(place, ..)| place).collect();
+        let starts = [0].into_iter().chain(places.iter().map(|place| place.end));
+        let ends = places.iter().map(|place| place.start).chain([value.len()]);
+        let literals: Vec<_> = starts.zip(ends).map(|(start, end)| &value[start..end]).collect();
+        // Beside a reference, the name says nothing of the rest.
+        if !looks_secret(if places.is_empty() { name } else { "" }, &literals.concat()) {
+            return value.into();
         }
+        let mut taken = String::new();
+        for (number, literal) in literals.into_iter().enumerate() {
+            taken += &match places.is_empty() || literal.len() > SHORT_LITERAL {
+                true => format!("${{secrets.{}}}", self.keep(name, literal)),
+                false => literal.into(),
+            };
+            taken.extend(places.get(number).map(|place| &value[place.clone()]));
+        }
+        taken
     }
 
     /// Knows `--key VALUE`, `--key=VALUE`, `KEY=VALUE` and `Key: VALUE`, also inside a line for a shell.
     pub fn take_from_arguments(&mut self, words: &[String]) -> Vec<String> {
         let (mut taken, mut before) = (Vec::from_iter(words.first().cloned()), "");
         for word in words.iter().skip(1) {
+            if word.starts_with('{') {
+                taken.push(self.take_if_secret(std::mem::replace(&mut before, word), word));
+                continue;
+            }
             // A whole program, or the whole value of a flag.
             let pieces: Vec<_> = if word.contains('\n') || (before.starts_with('-') && is_secret_name(before))
             {
@@ -152,6 +181,7 @@ impl Vault {
             Some((start, value))
                 if is_name(&start[..start.len() - 1])
                     && !value.starts_with("//")
+                    && !value.contains("@tcp(")
                     && !start.contains("sha256") =>
             {
                 (start, start, value)
@@ -161,7 +191,7 @@ impl Vault {
         };
         // A shell's quotes stay with the shell, and so do its variables.
         let bare = value.trim_matches(['"', '\'']);
-        match bare.starts_with('$') {
+        match bare.starts_with('$') && references(bare).next().is_none() {
             true => piece.into(),
             false => format!("{start}{}", value.replacen(bare, &self.take_if_secret(name, bare), 1)),
         }
@@ -184,6 +214,10 @@ mod tests {
             ("ENDPOINT", "https://example.com/s/9f8a7b6c5d4e3f2a1b0c9d8e7f6a/mcp"),
             ("HEADERS", r#"{"Authorization": "Bearer abc"}"#),
             ("X", "ghp_abcdefghijklmnop"),
+            ("CONFIG", r#"{"user":"me","password":"abc"}"#),
+            ("DB", "Server=db;Uid=sa;Pwd=abc;"),
+            ("DB", "root:abc@tcp(db:3306)/app"),
+            ("DB_PW", "abc"),
         ];
         let plain = [
             ("MAX_TOKENS", "4096"),
@@ -203,6 +237,9 @@ mod tests {
     fn secrets_are_taken_out_of_arguments() {
         let cases = [
             ("--api-key|one two|--verbose", "--api-key|${secrets.api-key}|--verbose", "one two"),
+            (r#"--config|{"braveApiKey": "abc"}"#, "--config|${secrets.config}", r#"{"braveApiKey": "abc"}"#),
+            ("pg://me:abc@${secrets.h}/app", "${secrets.argument}${secrets.h}/app", "pg://me:abc@"),
+            ("--key|abc|pg://me:${secrets.p}@db", "--key|${secrets.key}|pg://me:${secrets.p}@db", "abc"),
             ("--token=abc|--port=80", "--token=${secrets.token}|--port=80", "abc"),
             (
                 "-e|API_KEY=abc|-e|HOME_TOKEN|image",
