@@ -1,6 +1,6 @@
-//! Embeds the SDK's sources, so that `modhost new` needs neither a registry nor a checkout.
+//! Embeds the Node runner, and the SDK's sources, so that `modhost new` needs neither a registry nor a checkout.
 //!
-//! They are reached through the links in `embedded/`, which `cargo package` follows.
+//! The SDK's are reached through the links in `embedded/`, which `cargo package` follows.
 
 use std::{env, fmt::Write, fs, io, path::Path};
 
@@ -20,7 +20,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-changed=embedded/{link}");
         list(&links.join(link), Path::new(place), &mut entries)?;
     }
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("sdk.rs"), format!("&[{entries}]"))?)
+    let (out, mut runner) = (env::var("OUT_DIR")?, String::new());
+    println!("cargo::rerun-if-changed=runner");
+    list(&links.with_file_name("runner"), Path::new(""), &mut runner)?;
+    fs::write(Path::new(&out).join("runner.rs"), format!("&[{runner}]"))?;
+    Ok(fs::write(Path::new(&out).join("sdk.rs"), format!("&[{entries}]"))?)
 }
 
 fn list(source: &Path, place: &Path, entries: &mut String) -> io::Result<()> {

@@ -108,6 +108,7 @@ pub(crate) enum Code {
     NeedsConfig,
     NewPermissions,
     StartFailed,
+    SourceUnavailable,
     TooLarge,
     /// A mod's own answer, with its status.
     ModRefused(u16),
@@ -144,6 +145,7 @@ impl Code {
             Self::NeedsConfig => ("needs_config", 409),
             Self::NewPermissions => ("new_permissions", 409),
             Self::StartFailed => ("start_failed", 409),
+            Self::SourceUnavailable => ("source_unavailable", 502),
             Self::TooLarge => ("too_large", 413),
             Self::ModRefused(status) => ("mod_refused", status),
             Self::ModError => ("mod_error", 500),

@@ -110,13 +110,13 @@ impl Host {
         &self.parts().token
     }
 
-    /// Installs the mod in a folder or a ZIP file, or upgrades the one with its id, and returns that id.
+    /// Installs the mod in a folder or an archive, or upgrades the one with its id, and returns that id.
     ///
     /// A new mod is disabled. An upgrade that fails, or that asks for more permissions, changes nothing.
     pub async fn install(&self, source: impl AsRef<Path>) -> Result<String, Error> {
         let source = std::path::absolute(&source).cannot("resolve", source.as_ref())?;
         let about = About { subject: Some(source.display().to_string()), ..About::default() };
-        let request = InstallRequest { source, enable: false, allow_new_permissions: false };
+        let request = InstallRequest { source: source.to_string_lossy().into(), ..InstallRequest::default() };
         self.change("install", about, async |operator| Ok(operator.install(request).await?.status)).await
     }
 

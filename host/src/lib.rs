@@ -48,6 +48,7 @@ mod services;
 mod shell;
 mod store;
 mod supervisor;
+mod turns;
 mod web;
 
 /// The `modhost` binary's `main`. It is not part of the library's API.

@@ -3,10 +3,13 @@
 use std::{collections::BTreeMap, io::ErrorKind, path::PathBuf, sync::OnceLock};
 
 use cap_std::{ambient_authority, fs::Dir};
+use jiff::civil::Date;
 use modhost_protocol::{
     ModId, PackagePath,
     manifest::{Manifest, Trusting},
 };
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{
     error::{Code, Result},
@@ -18,19 +21,41 @@ pub struct Release {
     pub digest: String,
     pub manifest: Manifest,
     pub folder: PathBuf,
+    pub provenance: Provenance,
     setting_schemas: OnceLock<BTreeMap<String, Schema>>,
 }
 
+/// Where a release came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Provenance {
+    /// A path, an `https://` URL or a `git+` URL, with no credentials in it.
+    pub location: Option<String>,
+    /// The git tag, branch or commit.
+    pub revision: Option<String>,
+    /// The trusted key that its archive was signed with.
+    pub signed_by: Option<String>,
+    /// Of its newest file.
+    #[schema(value_type = Option<String>, format = Date)]
+    pub date: Option<Date>,
+}
+
 impl Release {
-    pub fn load(root: &Root, id: &ModId, digest: &str, manifest: &str) -> Result<Self> {
+    pub fn load(
+        root: &Root,
+        id: &ModId,
+        digest: &str,
+        manifest: &str,
+        provenance: Provenance,
+    ) -> Result<Self> {
         let manifest =
-            Manifest::read("mod.json", manifest.as_bytes(), &Trusting).manifest.ok_or_else(|| {
+            Manifest::read_foreign("mod.json", manifest.as_bytes(), &Trusting).manifest.ok_or_else(|| {
                 Code::Internal
                     .because(format!("the stored manifest of `{id}` is damaged"))
                     .fix("install the mod again")
             })?;
         let folder = root.releases(id).join(digest);
-        Ok(Self { digest: digest.into(), manifest, folder, setting_schemas: OnceLock::new() })
+        Ok(Self { digest: digest.into(), manifest, folder, provenance, setting_schemas: OnceLock::new() })
     }
 
     pub fn id(&self) -> &ModId {

@@ -4,6 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use crate::error::{Code, Result, with_causes};
 
+/// It follows no redirect.
 pub fn for_url(url: &str) -> Result<reqwest::Client> {
     let url = reqwest::Url::parse(url)
         .ok()
@@ -17,8 +18,7 @@ pub fn for_url(url: &str) -> Result<reqwest::Client> {
         .user_agent(concat!("modhost/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(10))
         .redirect(reqwest::redirect::Policy::none());
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+    if is_loopback(&url) {
         // A proxy would be handed the token, and could not reach this machine's loopback anyway.
         builder = builder.no_proxy();
     }
@@ -29,6 +29,11 @@ pub fn for_url(url: &str) -> Result<reqwest::Client> {
     builder
         .build()
         .map_err(|error| Code::Internal.because(format!("cannot set up HTTP: {}", with_causes(&error))))
+}
+
+pub fn is_loopback(url: &reqwest::Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 /// The token in an `Authorization: Bearer` header.

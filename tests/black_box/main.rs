@@ -7,6 +7,7 @@ mod agents;
 mod api;
 mod archives;
 mod audit;
+mod burrow;
 mod chaos;
 mod check;
 mod cleanup;

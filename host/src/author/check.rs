@@ -8,18 +8,20 @@ use modhost_protocol::registrations::Tool;
 use tempfile::TempDir;
 
 use super::{
-    probes,
+    probes, python,
     values::{self, Given},
 };
 use crate::{
+    catalog::skills,
     config::Config,
     error::{Code, Error, IoContext, Result},
-    operator::{Check, InstallRequest, Operator, Verdict},
-    package::build::{self, Profile},
-    process::Spawner,
+    operator::{Check, Operator, StartFailure, Verdict},
+    package::{
+        build::{self, Profile},
+        source::Parcel,
+    },
     root::Root,
-    runtime::{Blueprint, Cause, Running, Runtime, Stop},
-    services,
+    runtime::{Blueprint, Dependencies, Running, Stop},
     supervisor::plan,
 };
 
@@ -34,8 +36,16 @@ const BAD_ARGUMENTS: &str = "bad arguments";
 const SECOND_ACTIVATION: &str = "second activation";
 const SOCKET_CLOSE: &str = "socket close";
 const CLEANUP: &str = "cleanup";
-const ALL: [&str; 11] = [
+const SKILLS: &str = "skills";
+const LOCK_FILE: &str = "lock file";
+const WHEELS: &str = "wheels";
+/// Listed only for a package that has such a thing.
+const OPTIONAL: [&str; 3] = [SKILLS, LOCK_FILE, WHEELS];
+const ALL: [&str; 14] = [
     MANIFEST,
+    SKILLS,
+    LOCK_FILE,
+    WHEELS,
     ACTIVATION,
     REGISTRATIONS,
     SCHEMAS,
@@ -56,7 +66,6 @@ struct Checklist(Vec<Check>);
 
 struct Bench {
     operator: Operator,
-    runtime: Arc<Runtime>,
     blueprint: Arc<Blueprint>,
 }
 
@@ -64,26 +73,14 @@ struct Bench {
 pub async fn check(source: &Path, given: &Given) -> Result<Vec<Check>> {
     let scratch = TempDir::with_prefix("modhost-check-").cannot("make a root in", &std::env::temp_dir())?;
     let (root, mut list) = (Root::open(scratch.path())?, Checklist::default());
-    let (spawner, operator) =
-        (Spawner::start(&root, None).await?, Operator::open(root.clone(), Config::new(root.path())).await?);
-    let base = &operator.base;
-    let runtime = Arc::new(Runtime::new(
-        spawner,
-        root,
-        base.store.clone(),
-        &base.config,
-        "http://host.invalid".into(),
-    )?);
+    let operator = Operator::open(root.clone(), Config::new(root.path())).await?;
     let outcome = async {
         if let Some(blueprint) = prepare(&operator, source, given, &mut list).await? {
-            Bench { operator: operator.clone(), runtime: Arc::clone(&runtime), blueprint }
-                .run(&mut list)
-                .await;
+            Bench { operator: operator.clone(), blueprint }.run(&mut list).await;
         }
         Ok(list.complete())
     };
     let outcome = outcome.await;
-    runtime.spawner.stop().await;
     operator.close().await;
     outcome
 }
@@ -95,20 +92,34 @@ async fn prepare(
     given: &Given,
     list: &mut Checklist,
 ) -> Result<Option<Arc<Blueprint>>> {
+    let (root, config) = (&operator.base.root, &operator.base.config);
     let install = async {
-        let built = build::build(source, Profile::Debug, None, &operator.base.config.limits).await?;
-        let request =
-            InstallRequest { source: built.path().into(), enable: false, allow_new_permissions: false };
-        let installed = operator.install(request).await?;
-        let warnings: Vec<_> = installed.warnings.iter().map(|warning| built.as_authored(warning)).collect();
-        Ok::<_, Error>((installed.status.id, warnings))
+        let built = build::build(source, Profile::Debug, None, &config.limits).await?;
+        let (id, lapses, warnings) = operator.install_untried(Parcel::at(built.path())?).await?;
+        let as_authored =
+            |texts: Vec<String>| texts.iter().map(|text| built.as_authored(text)).collect::<Vec<_>>();
+        Ok::<_, Error>((id.to_string(), as_authored(lapses), as_authored(warnings)))
     };
-    let (id, mut warnings) = match install.await {
+    let (id, lapses, mut warnings) = match install.await {
         Ok(installed) => installed,
         Err(error) => return Ok(list.fail(MANIFEST, &error)),
     };
     given.apply(operator, &id).await?;
     let (record, release) = operator.current(&id).await?;
+    let broken_skills = skills::folders::faults_in(&release.folder);
+    warnings.retain(|warning| !broken_skills.contains(warning) && !lapses.contains(warning));
+    if release.folder.join("skills").exists() {
+        list.add(SKILLS, listed(Verdict::Problem, &broken_skills, "each has its front matter".into()));
+    }
+    if release.manifest.dependencies.is_some() {
+        let [lock, wheels] = python::examine(operator, &release, &root.staging().join("python")).await?;
+        list.add(LOCK_FILE, lock);
+        list.add(WHEELS, wheels);
+        let stray = source.join(".venv");
+        warnings.extend(stray.exists().then(|| {
+            format!("{} must stay out of the package; `modhost pack` leaves it out", stray.display())
+        }));
+    }
     let made_up = values::make_up_required(operator, &release).await?;
     if !made_up.is_empty() {
         warnings.push(format!(
@@ -116,7 +127,8 @@ async fn prepare(
             made_up.join(", ")
         ));
     }
-    list.add(MANIFEST, listed(Verdict::Warning, &warnings, format!("{id} {}", release.label())));
+    let verdict = if lapses.is_empty() { Verdict::Warning } else { Verdict::Problem };
+    list.add(MANIFEST, listed(verdict, &[lapses, warnings].concat(), format!("{id} {}", release.label())));
     if release.manifest.program.is_none() {
         list.add(UI_FILES, (Verdict::Ok, format!("{} named, and all are there", release.manifest.ui.len())));
         return Ok(None);
@@ -135,8 +147,8 @@ impl Bench {
         let first = match self.start().await {
             Ok(first) if first.instance.server.is_some() => return self.run_server(first, list).await,
             Ok(first) => first,
-            Err(Failure::Start(why)) => return list.add(ACTIVATION, (Verdict::Problem, why)),
-            Err(Failure::Registrations(problems)) => return self.judge_offer(&problems, None, list),
+            Err(StartFailure::Crashed(why)) => return list.add(ACTIVATION, (Verdict::Problem, why)),
+            Err(StartFailure::Misregistered(problems)) => return self.judge_offer(&problems, None, list),
         };
         self.judge_offer(&[], Some(&first), list);
         let patience = self.blueprint.policy.timeouts.ping;
@@ -185,24 +197,8 @@ impl Bench {
         }
     }
 
-    async fn start(&self) -> Result<Running, Failure> {
-        let (base, release) = (&self.operator.base, &self.blueprint.release);
-        let mut spawned = self.runtime.spawn(Arc::clone(&self.blueprint), base.logs.of(release.id())).await;
-        loop {
-            let mut running = spawned.map_err(|crash| Failure::Start(crash.account()))?;
-            match running
-                .activate(services::for_instance(base.values(release), Arc::clone(&running.instance)), None)
-                .await
-            {
-                Ok(()) => return Ok(running),
-                Err(_) if running.has_second_try() => spawned = running.try_again().await,
-                Err(Cause::Misregistered(problems)) => {
-                    running.abandon().await;
-                    return Err(Failure::Registrations(problems));
-                }
-                Err(cause) => return Err(Failure::Start(running.kill(cause).await.account())),
-            }
-        }
+    async fn start(&self) -> Result<Running, StartFailure> {
+        self.operator.start_aside(&self.blueprint).await
     }
 
     /// An MCP server is not held to the rules of a protocol that it does not speak.
@@ -211,7 +207,19 @@ impl Bench {
         let tools = &offer.registrations.tools;
         let unreadable =
             |tool: &Tool| Some(format!("the tool `{}`: {}", tool.name, offer.tool(&tool.name)?.1.err()?));
-        list.add(ACTIVATION, (Verdict::Ok, "it answers as an MCP server".into()));
+        let installed = Dependencies::of(&self.blueprint.release, &self.operator.base.root);
+        list.add(
+            ACTIVATION,
+            match installed.and_then(|installed| installed.as_of) {
+                Some(date) => (
+                    Verdict::Problem,
+                    format!(
+                        "it starts on the dependencies of {date}, and not on today's; bound or lock them"
+                    ),
+                ),
+                None => (Verdict::Ok, "it answers as an MCP server".into()),
+            },
+        );
         list.add(REGISTRATIONS, (Verdict::Ok, format!("{} tools", tools.len())));
         list.add(
             SCHEMAS,
@@ -268,20 +276,6 @@ impl Bench {
     }
 }
 
-enum Failure {
-    Start(String),
-    Registrations(Vec<String>),
-}
-
-impl Failure {
-    fn explain(self) -> String {
-        match self {
-            Self::Start(why) => why,
-            Self::Registrations(problems) => problems.join("\n"),
-        }
-    }
-}
-
 fn cleanup(stop: &Stop) -> Finding {
     listed(Verdict::Problem, &stop.problems, "it answers `deactivate`, exits, and leaves no process".into())
 }
@@ -319,9 +313,9 @@ impl Checklist {
         let why = if has_failed { "not reached" } else { "the mod has no program" };
         let take = |name: &str| {
             let position = self.0.iter().position(|check| check.name == name);
-            position
-                .map_or_else(|| Verdict::Skipped.on(name, why, None), |position| self.0.swap_remove(position))
+            let skipped = || (!OPTIONAL.contains(&name)).then(|| Verdict::Skipped.on(name, why, None));
+            position.map(|position| self.0.swap_remove(position)).or_else(skipped)
         };
-        ALL.map(take).into()
+        ALL.into_iter().filter_map(take).collect()
     }
 }

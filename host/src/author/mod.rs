@@ -2,6 +2,7 @@
 
 pub mod check;
 mod probes;
+mod python;
 pub mod scaffold;
 pub mod sources;
 pub mod values;

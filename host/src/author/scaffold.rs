@@ -1,4 +1,4 @@
-//! Writes a new Rust mod, with its own copy of the SDK.
+//! Writes a new mod: in Rust with its own copy of the SDK, or in JavaScript with the runner's types.
 
 use std::{fs, path::Path};
 
@@ -16,14 +16,37 @@ const TEMPLATE: [(&str, &str); 7] = [
     ("src/main.rs", include_str!("../../template/src/main.rs")),
     ("ui/control.js", include_str!("../../template/ui/control.js")),
 ];
+const NODE_TEMPLATE: [(&str, &str); 9] = [
+    ("mod.json", include_str!("../../template-node/mod.json")),
+    ("README.md", include_str!("../../template-node/README.md")),
+    (".gitignore", include_str!("../../template-node/gitignore")),
+    (".modignore", include_str!("../../template-node/modignore")),
+    ("jsconfig.json", include_str!("../../template-node/jsconfig.json")),
+    ("server.mjs", include_str!("../../template-node/server.mjs")),
+    ("server.test.mjs", include_str!("../../template-node/server.test.mjs")),
+    ("ui/control.js", include_str!("../../template-node/ui/control.js")),
+    ("modhost.d.ts", include_str!("../../runner/modhost.d.ts")),
+];
 const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 const WORKSPACE: &str = include_str!("../../embedded/workspace.toml");
 /// The first build then takes the versions that this release was tested with, and drops the rest.
 const LOCK: &str = include_str!("../../embedded/workspace.lock");
 const VENDOR: &str = "vendor/modhost";
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Language {
+    Rust,
+    Node,
+}
+
+impl Language {
+    pub fn main_file(self) -> &'static str {
+        if self == Self::Rust { "src/main.rs" } else { "server.mjs" }
+    }
+}
+
 /// The folder's name gives the mod its name and its id. The folder may exist, if none of the files do.
-pub fn create(folder: &Path) -> Result<ModId> {
+pub fn create(folder: &Path, language: Language) -> Result<ModId> {
     let folder = &folder.canonicalize().or_else(|_| std::path::absolute(folder)).cannot("resolve", folder)?;
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let id = ModId::from_name(&name).ok_or_else(|| {
@@ -33,7 +56,7 @@ pub fn create(folder: &Path) -> Result<ModId> {
             ModId::RESERVED
         ))
     })?;
-    let files = files(&id, &name);
+    let files = files(&id, &name, language);
     if let Some((taken, _)) = files.iter().find(|(path, _)| folder.join(path).symlink_metadata().is_ok()) {
         let message = format!("{} already exists, so nothing was written", folder.join(taken).display());
         return Err(Code::Conflict.because(message).fix("choose another name"));
@@ -47,10 +70,13 @@ pub fn create(folder: &Path) -> Result<ModId> {
     Ok(id)
 }
 
-fn files(id: &ModId, name: &str) -> Vec<(String, String)> {
+fn files(id: &ModId, name: &str, language: Language) -> Vec<(String, String)> {
     // The name goes in last and as JSON, so that nothing in it is read as part of the template.
     let fill =
         |text: &str| text.replace("MOD_ID", id.as_str()).replace(r#""MOD_NAME""#, &json!(name).to_string());
+    if language == Language::Node {
+        return NODE_TEMPLATE.iter().map(|(path, text)| (path.to_string(), fill(text))).collect();
+    }
     let own = TEMPLATE.iter().map(|(path, text)| (path.to_string(), fill(text)));
     // The SDK's manifests inherit from these tables.
     let inherited =

@@ -22,10 +22,13 @@ pub struct Given {
 
 impl Given {
     pub async fn apply(&self, operator: &Operator, id: &str) -> Result<()> {
+        // That it does not start with a value is for its real start to tell.
+        let set = async |kind, key, value| match operator.set_value(id, kind, key, &value).await {
+            Err(error) if error.code == Code::StartFailed => Ok(()),
+            other => other,
+        };
         for (key, typed) in &self.settings {
-            operator
-                .set_value(id, ValueKind::Setting, key, &operator.interpret_setting(id, key, typed).await?)
-                .await?;
+            set(ValueKind::Setting, key, operator.interpret_setting(id, key, typed).await?).await?;
         }
         for (key, variable) in &self.secrets {
             // The name is not quoted: it may be the secret itself, given by mistake.
@@ -34,9 +37,7 @@ impl Given {
                     Code::InvalidArguments.because(format!("the variable for the secret `{key}` is not set"));
                 error.fix("--secret takes KEY=VARIABLE, the name of a variable that holds the value")
             };
-            operator
-                .set_value(id, ValueKind::Secret, key, &raw(&env::var(variable).map_err(unset)?.into())?)
-                .await?;
+            set(ValueKind::Secret, key, raw(&env::var(variable).map_err(unset)?.into())?).await?;
         }
         Ok(())
     }

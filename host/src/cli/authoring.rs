@@ -1,7 +1,12 @@
 //! `new`, `check`, `pack` and `schema`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env, fs,
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
 
+use minisign::SecretKey;
 use modhost_protocol::manifest::Manifest;
 use serde_json::json;
 
@@ -12,24 +17,34 @@ use super::{
     serve::Signals,
 };
 use crate::{
-    author::{check, scaffold, values::Given},
+    author::{
+        check,
+        scaffold::{self, Language},
+        values::Given,
+    },
     config::Limits,
     error::{Code, IoContext},
     operator::Verdict,
-    package::build::{self, Profile},
+    package::{
+        build::{self, Profile},
+        signature,
+    },
     shell::quote,
 };
 
 pub async fn run(global: &Global, verb: Authoring) -> Outcome {
     match verb {
-        Authoring::New { name } => new(&name, global.json),
+        Authoring::New { name, lang } => new(&name, lang, global.json),
         Authoring::Dev { dir, listen, attach, values } => {
             dev::run(global, &dir, listen, attach, &values.into()).await
         }
         Authoring::Check { path, values } => {
             until_interrupted(check(&path, &values.into(), global.json)).await
         }
-        Authoring::Pack { dir, output } => until_interrupted(pack(&dir, output, global.json)).await,
+        Authoring::Pack { dir, output, sign } => {
+            let key = sign.map(read_key).transpose()?;
+            until_interrupted(pack(&dir, output, key, global.json)).await
+        }
         Authoring::Schema => {
             output::print(format_args!("{:#}", Manifest::json_schema()));
             Ok(())
@@ -46,14 +61,15 @@ pub async fn until_interrupted(work: impl Future<Output = Outcome>) -> Outcome {
     }
 }
 
-fn new(folder: &Path, as_json: bool) -> Outcome {
-    let id = scaffold::create(folder)?;
+fn new(folder: &Path, language: Language, as_json: bool) -> Outcome {
+    let id = scaffold::create(folder, language)?;
     let shown = folder.to_string_lossy();
     if as_json {
         output::json(&json!({"id": id, "path": shown}).to_string());
     }
     output::note(&format!(
-        "Made the mod `{id}`. Run it, and edit src/main.rs while it runs:\n\n  cd {}\n  modhost dev .",
+        "Made the mod `{id}`. Run it, and edit {} while it runs:\n\n  cd {}\n  modhost dev .",
+        language.main_file(),
         quote(&shown)
     ));
     Ok(())
@@ -72,24 +88,52 @@ async fn check(path: &Path, given: &Given, as_json: bool) -> Outcome {
     inspect::conclude(&checks)
 }
 
-async fn pack(source: &Path, output: Option<PathBuf>, as_json: bool) -> Outcome {
+fn read_key(file: Option<PathBuf>) -> Outcome<SecretKey> {
+    let file = file.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".minisign/minisign.key"));
+    let password = || match io::stdin().is_terminal() {
+        true => rpassword::prompt_password("The key's password: "),
+        false => io::stdin().lines().next().unwrap_or(Ok(String::new())),
+    };
+    Ok(signature::read_key(&file, || password().cannot("read the password of", &file))?)
+}
+
+async fn pack(source: &Path, output: Option<PathBuf>, key: Option<SecretKey>, as_json: bool) -> Outcome {
     let limits = Limits::default();
     let inspected = build::read_manifest(source, &limits)?;
     inspected.warnings.iter().for_each(|warning| output::warn(warning));
-    let Manifest { id, version, .. } = inspected.manifest;
-    let name = version.as_ref().map_or_else(|| format!("{id}.zip"), |version| format!("{id}-{version}.zip"));
+    if !inspected.lapses.is_empty() {
+        return Err(Code::InvalidPackage
+            .because(format!("the manifest is incomplete\n{}", inspected.lapses.join("\n")))
+            .into());
+    }
+    let (Manifest { id, version, .. }, extension) = (inspected.manifest, inspected.format.extension());
+    // Another format's version may be any text.
+    let suffix = version.iter().map(|version| {
+        format!("-{}", version.replace(|c: char| !c.is_ascii_alphanumeric() && !".+-".contains(c), "-"))
+    });
+    let name = format!("{id}{}.{extension}", suffix.collect::<String>());
     let shown =
         output.map_or(PathBuf::from(&name), |path| if path.is_dir() { path.join(&name) } else { path });
     let file = std::path::absolute(&shown).cannot("resolve", &shown)?;
     let sha256 = build::build(source, Profile::Release, Some(&file), &limits).await?.pack(&file, &limits)?;
+    let public_key = key.map(|key| signature::sign(&file, &key)).transpose()?;
+    if public_key.is_none() && fs::remove_file(signature::path_beside(&file)).is_ok() {
+        output::warn("the signature of the file that this one replaces was removed");
+    }
     let (bytes, shown) = (file.metadata().cannot("read", &file)?.len(), shown.to_string_lossy());
     output::note(&format!(
         "Packed {id}: {bytes} bytes, SHA-256 {sha256}. Install it with `modhost install {}`.",
         quote(&shown)
     ));
+    public_key.iter().for_each(|key| {
+        output::note(&format!(
+            "Publish {shown}{} beside it. Operators add \"{key}\" to `trusted_keys`.",
+            signature::EXTENSION
+        ))
+    });
     if as_json {
         output::json(
-            &json!({"id": id, "version": version, "path": shown, "bytes": bytes, "sha256": sha256})
+            &json!({"id": id, "publicKey": public_key, "version": version, "path": shown, "bytes": bytes, "sha256": sha256})
                 .to_string(),
         );
     } else {

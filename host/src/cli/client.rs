@@ -1,6 +1,6 @@
 //! Reaches the operator API: of a remote host, of the root's host, or mounted in this process when none runs.
 
-use std::{env, sync::Arc, time::Duration};
+use std::{env, fs::File, io::Seek, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -8,17 +8,20 @@ use axum::{
     http::{Method, Request, Response, header},
 };
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
+use indicatif::ProgressBar;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{sync::OnceCell, time::Instant};
+use tokio_util::io::ReaderStream;
 use tower::ServiceExt;
 
 use super::{Outcome, args::Global, output};
 use crate::{
     config::{Config, MasterKeySource},
-    error::{Code, Error, Result, with_causes},
+    error::{Code, Error, IoContext, Result, with_causes},
     http::{self, ErrorBody},
     operator::Operator,
     root::{Claim, Role, Root, RootLock},
@@ -27,6 +30,7 @@ use crate::{
 
 /// How long a host may hold the root without saying where it listens: it may be starting or stopping.
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(60);
+const EVENTS: &str = "text/event-stream";
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 pub struct Client<'a> {
@@ -50,6 +54,7 @@ pub struct Call {
     method: Method,
     path: String,
     body: Option<(&'static str, Bytes)>,
+    upload: Option<(File, ProgressBar)>,
 }
 
 impl Call {
@@ -64,6 +69,7 @@ impl Call {
             method,
             path: format!("/api/v1/{}", segments.iter().map(encode).collect::<Vec<_>>().join("/")),
             body: None,
+            upload: None,
         }
     }
 
@@ -86,6 +92,10 @@ impl Call {
 
     pub fn json(self, body: &Value) -> Self {
         self.body("application/json", body.to_string())
+    }
+
+    pub fn upload(self, file: File, progress: ProgressBar) -> Self {
+        Self { upload: Some((file, progress)), ..self.body("application/octet-stream", Bytes::new()) }
     }
 
     pub fn body(self, content_type: &'static str, body: impl Into<Bytes>) -> Self {
@@ -118,7 +128,7 @@ impl<'a> Client<'a> {
 
     /// Passes on the data of each server-sent event, until the host ends the stream.
     pub async fn follow(&self, call: Call, mut show: impl FnMut(&str)) -> Outcome {
-        let (mut body, mut unread, mut is_gap) = (self.open(call).await?, Vec::new(), false);
+        let (mut body, mut unread, mut is_gap) = (self.open(call).await?.into_body(), Vec::new(), false);
         while let Some(frame) = body.frame().await {
             unread.extend(frame.map_err(|error| lost(&error))?.into_data().unwrap_or_default());
             let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
@@ -149,7 +159,11 @@ impl<'a> Client<'a> {
     }
 
     async fn fetch<T: DeserializeOwned>(&self, call: Call, prints: bool) -> Outcome<T> {
-        let body = self.open(call).await?.collect().await.map_err(|error| lost(&error))?.to_bytes();
+        let response = self.open(call).await?;
+        let body = match response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == EVENTS) {
+            true => self.watch(response.into_body()).await?,
+            false => response.collect().await.map_err(|error| lost(&error))?.to_bytes(),
+        };
         let mut reader = serde_json::Deserializer::from_slice(&body);
         if self.global.host.is_none() {
             // A value as deep as the limit allows is a few levels deeper inside an answer.
@@ -162,11 +176,31 @@ impl<'a> Client<'a> {
         Ok(answer)
     }
 
-    async fn open(&self, call: Call) -> Outcome<Body> {
+    /// Shows what a slow change says as it works, and returns its answer.
+    async fn watch(&self, body: Body) -> Outcome<Bytes> {
+        let mut events = sse_stream::SseStream::new(body);
+        while let Some(event) = events.next().await {
+            let event = event.map_err(|error| lost(&error))?;
+            match (event.event.as_deref(), event.data.unwrap_or_default()) {
+                (Some("result"), data) => return Ok(data.into()),
+                (Some("error"), data) => {
+                    return Err(serde_json::from_str(&data).map_err(|why| not_a_host(&why.to_string()))?);
+                }
+                (Some("output"), data) if !self.global.json => {
+                    let line: String = serde_json::from_str(&data).unwrap_or_default();
+                    output::aside(output::paint(output::DIM, format_args!("  {}", output::plain(&line))));
+                }
+                _ => {}
+            }
+        }
+        Err(lost(&std::io::Error::from(std::io::ErrorKind::UnexpectedEof)).into())
+    }
+
+    async fn open(&self, call: Call) -> Outcome<Response<Body>> {
         let response = self.link().await?.send(call).await?;
         let status = response.status();
         if status.is_success() {
-            return Ok(response.into_body());
+            return Ok(response);
         }
         let body = response.into_body().collect().await.map_err(|error| lost(&error))?.to_bytes();
         let mut error: ErrorBody =
@@ -232,10 +266,12 @@ impl Link {
         Ok(Self { token, transport: Transport::InProcess { router, operator } })
     }
 
-    async fn send(&self, Call { method, path, body }: Call) -> Result<Response<Body>> {
+    async fn send(&self, Call { method, path, body, upload }: Call) -> Result<Response<Body>> {
         let base = if let Transport::Http { url, .. } = &self.transport { url.as_str() } else { "" };
         let (content_type, body) = body.unwrap_or(("application/json", Bytes::new()));
+        let body = upload.map_or(Ok(body.into()), |(file, progress)| streamed(file, progress))?;
         let request = Request::builder()
+            .header(header::ACCEPT, format!("application/json, {EVENTS}"))
             .method(method)
             .uri(format!("{base}{path}"))
             .header(header::AUTHORIZATION, format!("Bearer {}", self.token))
@@ -244,7 +280,7 @@ impl Link {
             .map_err(|why| Code::InvalidArguments.because(format!("the request cannot be sent: {why}")))?;
         match &self.transport {
             Transport::InProcess { router, .. } => {
-                let Ok(response) = router.clone().oneshot(request.map(Body::from)).await;
+                let Ok(response) = router.clone().oneshot(request.map(Body::new)).await;
                 Ok(response)
             }
             Transport::Http { client, url } => {
@@ -261,6 +297,13 @@ impl Link {
             }
         }
     }
+}
+
+fn streamed(mut file: File, progress: ProgressBar) -> Result<reqwest::Body> {
+    let length = file.rewind().and_then(|()| file.metadata()).cannot("read", "the package".as_ref())?.len();
+    progress.set_length(length);
+    let parts = ReaderStream::with_capacity(tokio::fs::File::from(file), 256 * 1024);
+    Ok(reqwest::Body::wrap_stream(parts.inspect_ok(move |part| progress.inc(part.len() as u64))))
 }
 
 fn lost(error: &(dyn std::error::Error + 'static)) -> Error {

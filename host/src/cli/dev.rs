@@ -70,6 +70,7 @@ pub async fn run(
         return Err(error.fix("leave out --attach, or serve it over HTTP and name its `url`").into());
     }
     (config.listen, config.attached) = (listen, attaches.then(|| manifest.id.clone()));
+    config.require_signatures = false;
     let mut signals = Signals::with_hangup()?;
     let served = Served::start(config).await?;
     let mut session =
@@ -165,8 +166,11 @@ impl Session<'_> {
             // A kept root may hold an instance from before, which an upgrade would wait for.
             _ = operator.disable(id.as_str()).await;
         }
-        let request =
-            InstallRequest { source: built.path().into(), enable: false, allow_new_permissions: true };
+        let request = InstallRequest {
+            source: built.path().to_string_lossy().into(),
+            allow_new_permissions: true,
+            ..InstallRequest::default()
+        };
         let installed = operator
             .install(request)
             .await

@@ -12,7 +12,11 @@ use super::{
     output::{self, BOLD, paint},
     serve::Served,
 };
-use crate::{operator::Status, runtime::Attachment, shell::quote};
+use crate::{
+    operator::Status,
+    runtime::{Attachment, runner},
+    shell::quote,
+};
 
 /// Its routes and tools, one on each line.
 pub fn offered(status: &Status) -> String {
@@ -53,6 +57,14 @@ pub fn invite(served: &Served, manifest: &Manifest, attachment: &Attachment, as_
             // The SDK learns its data folder from `hello`, and Cargo needs the real home.
             variables.push(("HOME", &data));
             words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+        }
+        Some(program) if program.is_burrow() => {
+            variables.extend([
+                ("HOME", &*data),
+                ("BURROW_RUNTIME_ROOT", root.path().to_str().unwrap_or_default()),
+            ]);
+            let runner = runner::write_in(&root.run().join("runner")).unwrap_or_default();
+            runner.iter().chain(&program.words()).map(|word| quote(word)).collect::<Vec<_>>().join(" ")
         }
         Some(Program::Server(server)) if manifest.build.is_some() => format!("./{}", quote(server.as_str())),
         _ => "cargo run".into(),

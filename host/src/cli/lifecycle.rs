@@ -1,6 +1,4 @@
-//! `install`, `enable`, `disable`, `restart`, `rollback`, `uninstall` and `reload`.
-
-use std::path::Path;
+//! `enable`, `disable`, `restart`, `rollback`, `uninstall` and `reload`.
 
 use axum::http::Method;
 use serde::Deserialize;
@@ -9,25 +7,26 @@ use serde_json::json;
 use super::{
     Outcome,
     args::{Lifecycle, OneMod},
+    authoring::until_interrupted,
     client::{Call, Client},
+    install,
     output::{self, BAD, DIM, GOOD},
     show,
     table::{Cell, Table},
+    updates,
 };
 use crate::{
-    config::Config,
     error::Code,
-    operator::{DropInOutcome, InstallOutcome, Installed, Reloaded, Status, Uninstalled},
-    package::build,
-    root::Root,
+    operator::{DropInOutcome, Reloaded, Status, Uninstalled},
     supervisor::State,
 };
 
 pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
     match verb {
-        Lifecycle::Install { source, enable, build, allow_new_permissions } => {
-            let installing = install(client, &source, build, enable, allow_new_permissions);
-            if build { super::authoring::until_interrupted(installing).await } else { installing.await }
+        Lifecycle::Install(arguments) => until_interrupted(install::run(client, arguments)).await,
+        Lifecycle::Outdated => updates::outdated(client).await,
+        Lifecycle::Update { id, allow_new_permissions } => {
+            until_interrupted(updates::update(client, id.as_deref(), allow_new_permissions)).await
         }
         Lifecycle::Enable(OneMod { id }) => change(client, "Enabled", Call::post(&["mods", &id, "enable"]))
             .await
@@ -50,60 +49,6 @@ pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
     }
 }
 
-async fn install(
-    client: &Client<'_>,
-    source: &Path,
-    builds: bool,
-    enable: bool,
-    allows_more: bool,
-) -> Outcome {
-    let built = match (builds, &client.global.host) {
-        (false, _) => build::Built::as_it_is(source)?,
-        (true, Some(_)) => super::usage_error(
-            "--build builds on this machine, and --host installs from the host's; build there",
-        ),
-        (true, None) => {
-            let root = Root::open(&client.global.root()?)?;
-            build::build(
-                source,
-                build::Profile::Release,
-                Some(root.path()),
-                &Config::load(root.path())?.limits,
-            )
-            .await?
-        }
-    };
-    let not_text = || {
-        Code::InvalidArguments.because(format!("{} is not UTF-8", source.display())).fix("rename the folder")
-    };
-    let source = built.path().to_str().ok_or_else(not_text)?;
-    let call = Call::post(&["mods"]).json(&json!({"source": source, "allowNewPermissions": allows_more}));
-    // Enabling is a second request, so that the install is reported even if the start fails.
-    let Installed { mut status, outcome, warnings } = client.ask_quietly(call).await?;
-    warnings.iter().for_each(|warning| output::warn(&built.as_authored(warning)));
-    let done = match outcome {
-        InstallOutcome::Installed => "Installed",
-        InstallOutcome::Upgraded => "Upgraded to",
-        InstallOutcome::Unchanged => "Already installed:",
-    };
-    let is_enabling = enable && (!status.enabled || !matches!(status.state, State::Running | State::Idle));
-    if is_enabling {
-        output::note(&format!("{done} {}.", show::title(&status)));
-        status = client.ask_quietly(Call::post(&["mods", &status.id, "enable"])).await?;
-    }
-    tell(if is_enabling { "Enabled" } else { done }, &status);
-    if is_enabling || allows_more || !status.enabled {
-        tell_permissions(&status);
-    }
-    if !status.enabled {
-        output::note(&format!("Start it with `modhost enable {}`.", status.id));
-    }
-    if client.global.json {
-        output::json(&json!(Installed { status, outcome, warnings }).to_string());
-    }
-    Ok(())
-}
-
 async fn change(client: &Client<'_>, done: &str, call: Call) -> Outcome<Status> {
     client.ask(call).await.inspect(|status| tell(done, status))
 }
@@ -116,6 +61,7 @@ pub fn tell(done: &str, status: &Status) {
         (state, pids) => format!(": {}, pid {}", state.name(), show::joined(pids)),
     };
     output::note(&format!("{done} {}{now}.", show::title(status)));
+    show::dependencies(status).iter().filter(|_| done != "Disabled").for_each(|note| output::warn(note));
 }
 
 pub fn tell_permissions(status: &Status) {

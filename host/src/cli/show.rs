@@ -38,6 +38,12 @@ pub fn abilities(status: &Status) -> Vec<String> {
     [vec![first.into()], status.permissions.in_words()].concat()
 }
 
+pub fn dependencies(status: &Status) -> Option<String> {
+    status.dependencies_as_of.map(|date| {
+        format!("it runs on its dependencies as of {date}, its own date, since it does not start on today's")
+    })
+}
+
 pub fn joined(pids: &[u32]) -> String {
     pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
 }
@@ -69,6 +75,14 @@ fn facts(status: &Status) -> Table {
         plain,
         status.release.iter().map(|digest| format!("{digest:.12} ({})", status.kind)).collect(),
     );
+    let revision = status.source.revision.as_ref().map(|revision| format!("#{revision}")).unwrap_or_default();
+    fact(
+        "Source",
+        plain,
+        status.source.location.iter().map(|location| one_line(&format!("{location}{revision}"))).collect(),
+    );
+    fact("Signed by", plain, status.source.signed_by.iter().cloned().collect());
+    fact("Note", CAUTION, dependencies(status).into_iter().collect());
     if let Some(exit) = &status.last_exit {
         let how = exit
             .reason

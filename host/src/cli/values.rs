@@ -26,7 +26,7 @@ use crate::{
     operator::SecretInfo,
 };
 
-const TEXT: &str = "text/plain; charset=utf-8";
+pub const TEXT: &str = "text/plain; charset=utf-8";
 
 #[derive(Deserialize)]
 struct SettingList {

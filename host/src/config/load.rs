@@ -26,14 +26,16 @@ use crate::{
 };
 
 const PREFIX: &str = "MODHOST_";
-const SCALAR_KEYS: [&str; 8] = [
+const SCALAR_KEYS: [&str; 10] = [
     "database_url",
     "keeper",
     "listen",
     "log_level",
     "master_key_source",
     "public_url",
+    "require_signatures",
     "sandbox",
+    "trusted_keys",
     "webhook_url",
 ];
 
@@ -53,6 +55,8 @@ impl Config {
         config.sandbox = reader.get("sandbox", SANDBOX_CHOICES).unwrap_or_default();
         config.master_key_source =
             reader.get("master_key_source", r#""file" or "keyring""#).unwrap_or_default();
+        config.trusted_keys = reader.trusted_keys();
+        config.require_signatures = reader.get("require_signatures", "true or false").unwrap_or_default();
         config.limits = reader.limits();
         config.mods = reader.mods();
         config.warnings = misspelt_variables();
@@ -121,6 +125,27 @@ impl Reader {
         };
         let refuse = |expected| self.refuse(key, "this value is not allowed", &format!("write {expected}"));
         parse(text.trim()).map_err(refuse).ok()
+    }
+
+    /// Each may be the whole of a `minisign.pub`.
+    fn trusted_keys(&mut self) -> Vec<String> {
+        let written = match self.get("trusted_keys", "a list of keys") {
+            Some(Value::Array(keys)) => keys,
+            one => Vec::from_iter(one),
+        };
+        let mut read = |written: &Value| {
+            let key = written.as_str().and_then(|text| text.trim().lines().last()).map(str::trim);
+            let key = key.filter(|key| minisign::PublicKey::from_base64(key).is_ok());
+            if key.is_none() {
+                self.refuse(
+                    "trusted_keys",
+                    "one is not a public key",
+                    "write the line of minisign.pub that starts with RW",
+                );
+            }
+            key.map(String::from)
+        };
+        written.iter().filter_map(&mut read).collect()
     }
 
     fn limits(&mut self) -> Limits {

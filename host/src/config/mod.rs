@@ -43,6 +43,10 @@ pub struct Config {
     pub keeper: Option<PathBuf>,
     /// Bounds on what callers and mods may send.
     pub limits: Limits,
+    /// Minisign public keys, in base64. A package that is signed with one must match its signature.
+    pub trusted_keys: Vec<String>,
+    /// Refuses every package that is not signed with a trusted key.
+    pub require_signatures: bool,
     pub(crate) listen: SocketAddr,
     pub(crate) log_level: tracing::Level,
     /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
@@ -99,6 +103,8 @@ impl Config {
             webhook_url: None,
             keeper: None,
             limits: Limits::default(),
+            trusted_keys: Vec::new(),
+            require_signatures: false,
             listen: DEFAULT_LISTEN,
             log_level: tracing::Level::INFO,
             master_key: None,

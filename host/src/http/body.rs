@@ -54,7 +54,7 @@ impl Unread {
         Ok(if joined.is_empty() { first } else { joined.freeze() })
     }
 
-    async fn next_part(&mut self) -> Result<Option<Bytes>> {
+    pub async fn next_part(&mut self) -> Result<Option<Bytes>> {
         if self.0.is_end_stream() {
             return Ok(None);
         }

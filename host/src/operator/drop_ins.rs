@@ -10,7 +10,8 @@ use utoipa::ToSchema;
 use super::{InstallOutcome, Operator, install::Terms};
 use crate::{
     error::{Code, IoContext, Result},
-    files, package,
+    files,
+    package::{self, source::Parcel},
     store::Source,
 };
 
@@ -57,7 +58,7 @@ impl Operator {
             };
             // A store that knows nothing of the mod may be the wrong one, and must not cost the right one its files.
             let Some(count) = known.remove(id.as_str()) else { continue };
-            if fs::read_dir(entry.path()).map_or(0, Iterator::count) > count {
+            if count == 0 || fs::read_dir(entry.path()).map_or(0, Iterator::count) > count {
                 self.tidy(&id).await?;
             }
         }
@@ -68,7 +69,8 @@ impl Operator {
         let _turn = self.turn("").await;
         let folders = self.drop_in_folders()?;
         let each = folders.clone().into_iter().map(|(name, folder)| async move {
-            let terms = Terms { source: Source::DropIn, allows_new_permissions, is_host_starting };
+            let terms =
+                Terms { source: Source::DropIn, allows_new_permissions, is_about_to_start: is_host_starting };
             report(name.clone(), self.take_up_drop_in(&name, folder, terms).await)
         });
         let mut reloaded: Vec<_> = stream::iter(each).buffer_unordered(AT_ONCE).collect().await;
@@ -120,7 +122,7 @@ impl Operator {
                 return Ok((DropInOutcome::Unchanged, Vec::new()));
             }
         }
-        let staged = self.stage(folder.clone()).await?;
+        let staged = self.stage(Parcel::at(&folder)?, None).await?;
         let id = &staged.inspected.manifest.id;
         if id.as_str() != name {
             return Err(Code::InvalidPackage

@@ -1,34 +1,22 @@
 //! Installing and upgrading.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{fs, sync::Arc};
 
 use modhost_protocol::{ModId, manifest::Manifest, messages::ValueKind};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Operator, Status, permissions};
+use super::{InstallRequest, Operator, Status, UnsetValue, permissions};
 use crate::{
     catalog::skills,
     error::{Code, IoContext, Result},
     files,
-    package::{self, Staged},
+    package::{self, Inspected, Staged, source::Parcel},
     process::confine,
     release::Release,
     store::{Arrival, Generation, ModRecord, ReleaseRecord, Source},
     supervisor::{data, plan},
 };
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct InstallRequest {
-    /// The absolute path of a package's folder or ZIP file, on the host's machine.
-    #[schema(value_type = String)]
-    pub source: PathBuf,
-    #[serde(default)]
-    pub enable: bool,
-    #[serde(default)]
-    pub allow_new_permissions: bool,
-}
 
 /// The mod's status, and what the install did.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -37,6 +25,8 @@ pub struct Installed {
     pub status: Status,
     pub outcome: InstallOutcome,
     pub warnings: Vec<String>,
+    /// The declared settings and secrets that have no stored value.
+    pub unset: Vec<UnsetValue>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -50,34 +40,41 @@ pub enum InstallOutcome {
 pub(super) struct Terms {
     pub source: Source,
     pub allows_new_permissions: bool,
-    /// The supervisor is about to start, and will run the trial.
-    pub is_host_starting: bool,
+    /// A host that is starting, or `check`, is about to run it, and installs its dependencies then.
+    pub is_about_to_start: bool,
 }
 
 impl Operator {
-    pub async fn install(&self, request: InstallRequest) -> Result<Installed> {
-        if !request.source.is_absolute() {
-            let message = format!("the source {} is not an absolute path", request.source.display());
-            return Err(Code::InvalidArguments
-                .because(message)
-                .fix("write it in full, as the host's machine has it"));
-        }
-        let staged = self.stage(request.source).await?;
+    pub(super) async fn install_parcel(&self, parcel: Parcel, request: InstallRequest) -> Result<Installed> {
+        let (name, staged) = (parcel.name.clone(), self.stage(parcel, request.sha256).await?);
         let id = staged.inspected.manifest.id.clone();
+        if let Some(expected) = request.id.filter(|expected| expected != id.as_str()) {
+            let error =
+                Code::InvalidPackage.because(format!("{name} holds the mod `{id}`, and not `{expected}`"));
+            return Err(error.fix("if you want that one, install it by itself"));
+        }
         let terms = Terms {
             source: Source::Folder,
             allows_new_permissions: request.allow_new_permissions,
-            is_host_starting: false,
+            is_about_to_start: false,
         };
         let (outcome, warnings) = self.take_up(staged, terms).await?;
         let status =
             if request.enable { self.enable(id.as_str()).await? } else { self.status(id.as_str()).await? };
-        Ok(Installed { status, outcome, warnings })
+        Ok(Installed { status, outcome, warnings, unset: self.unset_values(id.as_str()).await? })
     }
 
-    pub(super) async fn stage(&self, source: PathBuf) -> Result<Staged> {
-        let (root, limits) = (self.base.root.clone(), self.base.config.limits);
-        tokio::task::spawn_blocking(move || package::stage(&source, &root, &limits)).await?
+    /// For `check`, which starts the mod by itself. Returns its id, its lapses, and all warnings.
+    pub async fn install_untried(&self, parcel: Parcel) -> Result<(ModId, Vec<String>, Vec<String>)> {
+        let staged = self.stage(parcel, None).await?;
+        let (id, lapses) = (staged.inspected.manifest.id.clone(), staged.inspected.lapses.clone());
+        let terms = Terms { source: Source::Folder, allows_new_permissions: true, is_about_to_start: true };
+        Ok((id, lapses, self.take_up(staged, terms).await?.1))
+    }
+
+    pub(super) async fn stage(&self, parcel: Parcel, sha256: Option<String>) -> Result<Staged> {
+        let (root, config) = (self.base.root.clone(), Arc::clone(&self.base.config));
+        tokio::task::spawn_blocking(move || package::stage(parcel, sha256.as_deref(), &root, &config)).await?
     }
 
     /// Returns what it did, and warnings.
@@ -90,36 +87,58 @@ impl Operator {
         let _turn = self.turn(id.as_str()).await;
         let old = self.base.store.installed(&id).await?;
         let (manifest, digest) = (staged.inspected.text.clone(), staged.digest.clone());
+        let (source, provenance) = (terms.source, staged.provenance.clone());
         let record =
-            ReleaseRecord { digest, manifest, source: terms.source, activated: false, registrations: None };
+            ReleaseRecord { digest, manifest, source, provenance, activated: false, registrations: None };
         let release = Arc::new(self.base.release(&id, &record)?);
         let outcome = match &old {
             None => InstallOutcome::Installed,
             Some(old) if old.current.digest == record.digest => InstallOutcome::Unchanged,
             Some(_) => InstallOutcome::Upgraded,
         };
-        let is_running = self.supervisor.is_some() || terms.is_host_starting;
-        let is_trial =
-            outcome == InstallOutcome::Upgraded && is_running && old.as_ref().is_some_and(|old| old.enabled);
+        let is_running = self.supervisor.is_some() || terms.is_about_to_start;
+        let is_supervised = is_running && old.as_ref().is_some_and(|old| old.enabled);
+        let is_trial = outcome == InstallOutcome::Upgraded && is_supervised;
         self.check_release(&release.manifest).await?;
         if let Some(old) = old.as_ref().filter(|_| !terms.allows_new_permissions) {
-            self.check_permissions(old, &release.manifest)?;
+            self.check_permissions(old, &release).await?;
         }
         let arrival =
             if is_trial && self.can_run(old.as_ref()).await { Arrival::OnTrial } else { Arrival::AtOnce };
-        let mut warnings = [staged.inspected.warnings.clone(), self.warnings(&release).await?].concat();
-        let (root, limits) = (self.base.root.clone(), self.base.config.limits);
-        let publish =
-            move || staged.publish(&root, &limits).map(|()| skills::folders::faults_in(&release.folder));
-        warnings.extend(tokio::task::spawn_blocking(publish).await??);
+        let Inspected { warnings, lapses, .. } = &staged.inspected;
+        let mut warnings =
+            [warnings.clone(), lapses.clone(), self.warnings(&release, old.as_ref()).await?].concat();
+        let (root, limits, folder) =
+            (self.base.root.clone(), self.base.config.limits, release.folder.clone());
+        let publish = move || staged.publish(&root, &limits).map(|()| skills::folders::faults_in(&folder));
+        let prepare = async {
+            self.base.store.introduce(&id).await?;
+            warnings.extend(tokio::task::spawn_blocking(publish).await??);
+            if terms.is_about_to_start {
+                return Ok(Ok(()));
+            }
+            self.install_dependencies(&release).await?;
+            let proof = if is_supervised { Ok(()) } else { self.prove(&release, &record).await };
+            // A new mod stays, since the fault may be in a value that can only then be set.
+            if outcome == InstallOutcome::Upgraded { proof.map(Ok) } else { Ok(proof) }
+        };
+        let proof = match prepare.await {
+            Ok(proof) => proof,
+            Err(error) => {
+                _ = self.tidy(&id).await;
+                return Err(if old.is_some() { error.during("the installed release stays") } else { error });
+            }
+        };
         let generation = self.base.store.add_release(&id, &record, arrival).await?;
-        self.conclude(&id, &record.digest, generation).await?;
+        self.conclude(&release, generation).await?;
+        proof.map_err(|error: crate::Error| error.during("it is installed, but"))?;
         Ok((outcome, warnings))
     }
 
     /// Waits until the release is current, or is known not to be, and then clears away what is no longer needed.
-    pub(super) async fn conclude(&self, id: &ModId, digest: &str, generation: Generation) -> Result<()> {
-        let settled = self.settle(id, generation).await;
+    pub(super) async fn conclude(&self, release: &Release, generation: Generation) -> Result<()> {
+        let (id, digest) = (release.id(), release.digest.as_str());
+        let settled = self.settle_start(release, generation).await;
         if let Err(error) = self.tidy(id).await {
             tracing::warn!("{id}: its old releases were not removed: {error}");
         }
@@ -157,15 +176,18 @@ impl Operator {
             .unwrap_or_default()
             .releases_in_use;
         let kept: Vec<_> = releases.iter().map(|release| release.digest.clone()).chain(in_use).collect();
-        let folder = self.base.root.releases(id);
+        // In this order, since a start looks for litter among the releases.
+        let folders = [self.base.root.environments(id), self.base.root.releases(id)];
         let sweep = move || {
-            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-                if !kept.iter().any(|digest| entry.file_name() == digest.as_str()) {
-                    files::remove_tree(&entry.path()).cannot("remove", &entry.path())?;
+            for folder in folders {
+                for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+                    if !kept.iter().any(|digest| entry.file_name() == digest.as_str()) {
+                        files::remove_tree(&entry.path()).cannot("remove", &entry.path())?;
+                    }
                 }
+                // It goes only if it is empty.
+                _ = fs::remove_dir(&folder);
             }
-            // It goes only if it is empty.
-            _ = fs::remove_dir(&folder);
             Ok::<_, crate::Error>(())
         };
         tokio::task::spawn_blocking(sweep).await??;
@@ -201,11 +223,12 @@ impl Operator {
         }
     }
 
-    fn check_permissions(&self, old: &ModRecord, new: &Manifest) -> Result<()> {
-        let effective =
-            |manifest: &Manifest| self.base.config.policy_for(&old.id, &manifest.policy).permissions;
-        let had = self.current_release(old).map(|release| effective(&release.manifest)).unwrap_or_default();
-        match permissions::gained(&had, &effective(new)).as_slice() {
+    async fn check_permissions(&self, old: &ModRecord, new: &Arc<Release>) -> Result<()> {
+        let had = match self.current_release(old) {
+            Ok(release) => self.base.permissions(&release).await?,
+            Err(_) => Default::default(),
+        };
+        match permissions::gained(&had, &self.base.permissions(new).await?).as_slice() {
             [] => Ok(()),
             gained => Err(Code::NewPermissions
                 .because(format!(
@@ -217,7 +240,7 @@ impl Operator {
         }
     }
 
-    async fn warnings(&self, release: &Arc<Release>) -> Result<Vec<String>> {
+    async fn warnings(&self, release: &Arc<Release>, old: Option<&ModRecord>) -> Result<Vec<String>> {
         let (id, manifest, values) = (release.id(), &release.manifest, self.base.values(release));
         let mut warnings = Vec::new();
         for key in manifest.settings.keys() {
@@ -236,7 +259,12 @@ impl Operator {
                 Some(format!("mod.json: settings.{key}.{word} is ignored; did you mean `{near}`?"))
             }));
         }
-        let permissions = &manifest.policy.permissions;
+        if old.is_some_and(|old| old.current.provenance.signed_by.is_some())
+            && release.provenance.signed_by.is_none()
+        {
+            warnings.push("the release before was signed with a trusted key, and this one is not".into());
+        }
+        let permissions = self.base.permissions(release).await?;
         let missing = permissions.read.iter().chain(&permissions.write).filter(|path| !path.exists());
         warnings.extend(missing.map(|path| {
             format!("{} does not exist; it is granted from the first start after it does", path.display())

@@ -29,7 +29,7 @@ impl Operator {
         // Whoever enables a mod that is down wants it up.
         let is_down = record.enabled && observed.is_some_and(|observed| observed.is_held_back);
         let generation = if is_down { store.restart(id).await? } else { store.enable(id).await? };
-        self.settle(id, generation).await?;
+        self.settle_start(&*self.current_release(&record)?, generation).await?;
         self.started(&record).await
     }
 
@@ -96,7 +96,7 @@ impl Operator {
             base.store.roll_back_with_data(id, &earlier.digest, to).await?;
         } else {
             let generation = base.store.roll_back(id, &earlier.digest, arrival).await?;
-            self.conclude(id, &earlier.digest, generation).await?;
+            self.conclude(&earlier, generation).await?;
         }
         self.status(name).await
     }

@@ -6,29 +6,33 @@ mod drop_ins;
 mod install;
 mod lifecycle;
 mod permissions;
+pub mod progress;
+mod proof;
 mod servers;
 mod skills;
+mod sources;
 mod status;
 mod values;
 mod watch;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 pub use agents::{AgentStatus, Credential, GrantStatus, Regranted};
 pub use doctor::{Check, Verdict};
 pub use drop_ins::{DropInOutcome, Reloaded};
-pub use install::{InstallOutcome, InstallRequest, Installed};
+pub use install::{InstallOutcome, Installed};
 pub use lifecycle::Uninstalled;
 use modhost_protocol::{
     ModId,
     text::{excerpt, nearest},
 };
-use parking_lot::Mutex;
 pub use permissions::Allowed;
+pub use proof::StartFailure;
 pub use servers::{ConnectRequest, Connected, LoginRequest};
+pub use sources::{InstallRequest, Latest, Upload};
 pub use status::{ListedTool, Status};
-use tokio::sync::OwnedMutexGuard;
-pub use values::SecretInfo;
+use tokio::sync::{OnceCell, OwnedMutexGuard};
+pub use values::{SecretInfo, UnsetValue};
 
 use crate::{
     catalog::Catalog,
@@ -38,8 +42,10 @@ use crate::{
     process::logs::Logs,
     release::Release,
     root::Root,
+    runtime::Runtime,
     store::{Generation, KeySource, ModRecord, Store},
     supervisor::{Base, Supervisor, data},
+    turns::Turns,
 };
 
 #[derive(Clone)]
@@ -50,7 +56,8 @@ pub struct Operator {
     /// Absent when a command works on the root with no host running.
     supervisor: Option<Arc<Supervisor>>,
     /// By mod; the empty name is the turn of `reload`.
-    turns: Arc<Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>>,
+    turns: Arc<Turns>,
+    own_runtime: Arc<OnceCell<Arc<Runtime>>>,
 }
 
 impl Operator {
@@ -71,6 +78,7 @@ impl Operator {
             base: Base { root, config: Arc::new(config), store, logs },
             supervisor: None,
             turns: Arc::default(),
+            own_runtime: Arc::default(),
         })
     }
 
@@ -84,6 +92,9 @@ impl Operator {
 
     /// Writes what the audit trail still holds, and closes the store.
     pub async fn close(&self) {
+        if let Some(runtime) = self.own_runtime.get() {
+            runtime.spawner.stop().await;
+        }
         self.catalog.audit.flush().await;
         self.base.store.close().await;
     }
@@ -120,12 +131,7 @@ impl Operator {
 
     /// Verbs that change which release runs take turns. `disable` takes none, so it overtakes them.
     async fn turn(&self, name: &str) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
-            Arc::clone(turns.entry(name.into()).or_default())
-        };
-        turn.lock_owned().await
+        self.turns.take(name).await
     }
 
     async fn settle(&self, id: &ModId, generation: Generation) -> Result<()> {
@@ -133,6 +139,12 @@ impl Operator {
             Some(supervisor) => supervisor.settle(id, generation).await,
             None => Ok(()),
         }
+    }
+
+    /// For a change that starts a release. One whose dependencies may yet be installed again shows its log meanwhile.
+    async fn settle_start(&self, release: &Release, generation: Generation) -> Result<()> {
+        let (log, settling) = (self.base.logs.of(release.id()), self.settle(release.id(), generation));
+        if self.awaits_proof(release) { progress::showing(&log, settling).await } else { settling.await }
     }
 
     async fn find(&self, name: &str) -> Result<ModRecord> {

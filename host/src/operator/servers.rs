@@ -103,7 +103,13 @@ impl Operator {
             }
             Some(_) => InstallOutcome::Upgraded,
         };
-        let release = Arc::new(Release::load(&self.base.root, &id, &staged.digest, &staged.inspected.text)?);
+        let release = Arc::new(Release::load(
+            &self.base.root,
+            &id,
+            &staged.digest,
+            &staged.inspected.text,
+            Default::default(),
+        )?);
         if !dry_run {
             // A variable that is given anew takes the place of one that was set since, but a second import does not.
             let renews = replace || old.is_none();
@@ -124,7 +130,7 @@ impl Operator {
                 Vec::new()
             };
             let terms =
-                Terms { source: Source::Folder, allows_new_permissions: true, is_host_starting: false };
+                Terms { source: Source::Folder, allows_new_permissions: true, is_about_to_start: false };
             let taken = self.take_up(staged, terms).await;
             self.swap_values(&release, if taken.is_ok() { given } else { earlier }).await?;
             let settled = match self.base.store.generation(&id).await?.filter(|_| old.is_some()) {

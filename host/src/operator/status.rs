@@ -1,6 +1,6 @@
 //! A mod as operators see it: the store's record joined with what this host has observed.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 use modhost_protocol::{
     manifest::{Permissions, Program},
     registrations::{Registrations, Route, Tool, UiEntry},
@@ -14,8 +14,8 @@ use crate::{
     config::Sandbox,
     error::{Code, Result},
     process::confine::Kernel,
-    release::Release,
-    runtime::Offer,
+    release::{Provenance, Release},
+    runtime::{Dependencies, Offer},
     store::ModRecord,
     supervisor::{LastExit, LastStop, Observed, State, plan},
 };
@@ -31,6 +31,10 @@ pub struct Status {
     pub kind: String,
     /// The digest of the current release.
     pub release: Option<String>,
+    pub source: Provenance,
+    /// Its dependencies are those of this day, since it does not start on today's.
+    #[schema(value_type = Option<String>, format = Date)]
+    pub dependencies_as_of: Option<Date>,
     pub enabled: bool,
     pub state: State,
     /// The mod's own live processes.
@@ -141,7 +145,7 @@ impl Operator {
             }
         }
         ui.sort_by_key(|entry| entry.slot);
-        let permissions = self.base.config.policy_for(&record.id, &manifest.policy).permissions;
+        let permissions = self.base.permissions(&release).await?;
         let mode = self.base.config.sandbox_for(&record.id);
         let unenforced =
             if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps(&permissions.network) };
@@ -153,6 +157,9 @@ impl Operator {
             description: manifest.description.clone(),
             kind: kind(manifest.program.as_ref()).into(),
             release: Some(release.digest.clone()),
+            source: release.provenance.clone(),
+            dependencies_as_of: Dependencies::of(&release, &self.base.root)
+                .and_then(|installed| installed.as_of),
             enabled: record.enabled,
             state,
             pids,
@@ -209,6 +216,8 @@ impl Status {
             description: None,
             kind: kind(None).into(),
             release: None,
+            source: Provenance::default(),
+            dependencies_as_of: None,
             enabled: false,
             state: State::Invalid,
             pids: Vec::new(),

@@ -1,6 +1,6 @@
 //! Settings and secrets, from the operator's side. A secret goes in and never comes out.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use modhost_protocol::{RawJson, manifest::check_key, messages::ValueKind};
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::Operator;
 use crate::{
     error::{Code, Result},
+    process::confine,
     services::{Author, Values},
     shell,
     store::{Effect, ValueWrite, Written},
@@ -24,7 +25,47 @@ pub struct SecretInfo {
     pub description: Option<String>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct UnsetValue {
+    /// `setting` or `secret`.
+    pub kind: String,
+    pub key: String,
+    /// The mod does not start without it.
+    pub required: bool,
+    pub description: Option<String>,
+    /// The variable that the mod gets it in.
+    pub variable: Option<String>,
+}
+
 impl Operator {
+    pub(super) async fn unset_values(&self, name: &str) -> Result<Vec<UnsetValue>> {
+        let (release, mut unset) = (self.values(name).await?.release, Vec::new());
+        let manifest = &release.manifest;
+        let settings = manifest.settings.iter().map(|(key, setting)| {
+            let description = setting.schema["description"].as_str().or(setting.schema["title"].as_str());
+            (
+                ValueKind::Setting,
+                key,
+                setting.required && setting.default_value().is_none(),
+                description,
+                &setting.env,
+            )
+        });
+        let secrets = manifest.secrets.iter().map(|(key, secret)| {
+            (ValueKind::Secret, key, secret.required, secret.description.as_deref(), &secret.env)
+        });
+        for (kind, key, required, description, env) in settings.chain(secrets).collect::<Vec<_>>() {
+            if !self.base.store.has_value(release.id(), kind, key).await? {
+                let variable =
+                    env.as_deref().or_else(|| manifest.mcp_server()?.variable_of(kind, key)).map(Into::into);
+                let (kind, key, description) =
+                    (kind.as_str().into(), key.clone(), description.map(Into::into));
+                unset.push(UnsetValue { kind, key, required, description, variable });
+            }
+        }
+        Ok(unset)
+    }
+
     /// The values with their defaults, and the schemas of those that the manifest declares.
     pub async fn settings(&self, name: &str) -> Result<(BTreeMap<String, RawJson>, BTreeMap<String, Value>)> {
         let values = self.values(name).await?;
@@ -46,7 +87,9 @@ impl Operator {
         let json = RawJson::from_slice(typed.as_bytes()).ok().filter(|_| !is_string);
         // Such as `8080` for a choice among strings.
         let fits = |value: &RawJson| values.check_setting(key, value).is_ok();
-        Ok(json.filter(|json| fits(json) || !fits(&text)).unwrap_or(text))
+        let as_list =
+            RawJson::from_value(&[typed]).ok().filter(|list| json.is_none() && !fits(&text) && fits(list));
+        Ok(json.filter(|json| fits(json) || !fits(&text)).or(as_list).unwrap_or(text))
     }
 
     pub async fn set_value(&self, name: &str, kind: ValueKind, key: &str, value: &RawJson) -> Result<()> {
@@ -65,10 +108,33 @@ impl Operator {
                     .because("the secret is empty")
                     .fix("to delete a secret, clear it"));
             }
+            ValueKind::Setting if values.grants_paths(key) => self.check_paths(value)?,
             _ => {}
         }
         let written = values.set(kind, key, value, None, Author::Operator).await?;
-        self.applied(&values, &written).await
+        self.applied(&values, &written).await?;
+        if self.awaits_proof(&values.release) {
+            self.prove_current(name).await.map_err(|error| error.during("the value is stored, but"))?;
+        }
+        Ok(())
+    }
+
+    fn check_paths(&self, value: &RawJson) -> Result<()> {
+        let paths = value
+            .parse::<Vec<PathBuf>>()
+            .or_else(|_| value.parse().map(|path| vec![path]))
+            .unwrap_or_default();
+        for path in paths.iter().filter(|path| !path.as_os_str().is_empty()) {
+            let (fault, fix) = match path.is_absolute() {
+                false => ("is not an absolute path", "write it in full from `/`, without `~`"),
+                true if confine::reaches_into(path, &self.base.root.private_paths()) => {
+                    ("is in the host's root", "name a place outside it")
+                }
+                true => continue,
+            };
+            return Err(Code::InvalidArguments.because(format!("{} {fault}", path.display())).fix(fix));
+        }
+        Ok(())
     }
 
     /// Returns whether it had a value.
@@ -133,7 +199,7 @@ impl Operator {
 
     async fn applied(&self, values: &Values, written: &Written) -> Result<()> {
         let Some(generation) = written.generation else { return Ok(()) };
-        self.settle(values.release.id(), generation)
+        self.settle_start(&values.release, generation)
             .await
             .map_err(|error| error.during("the value is stored, but"))
     }

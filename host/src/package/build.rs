@@ -21,6 +21,7 @@ use super::{
     exclusions::Purpose,
     folder::{self, Folder},
     manifest::{self, Inspected},
+    source::{Contents, Parcel, spool_in},
 };
 use crate::{
     config::Limits,
@@ -57,9 +58,22 @@ impl Built {
         message.replace(&*self.path().to_string_lossy(), &self.source.to_string_lossy())
     }
 
+    /// As one file, for a host that may not see this machine's folders.
+    pub fn into_parcel(self, limits: &Limits) -> Result<Parcel> {
+        let parcel = Parcel::at(&self.source)?;
+        if matches!(parcel.contents, Contents::Archive(_)) {
+            return Ok(parcel);
+        }
+        manifest::inspect(&folder::open_source(self.path())?, &self.source, limits, true)?;
+        let (package, file) =
+            (Folder::open(self.path(), Purpose::Install, &[], limits)?, spool_in(&std::env::temp_dir())?);
+        archive::write::tar(&package, &file).cannot("pack", &self.source)?;
+        Ok(Parcel { contents: Contents::Archive(file), ..parcel })
+    }
+
     /// Writes the ZIP file, and returns its SHA-256.
     pub fn pack(&self, output: &Path, limits: &Limits) -> Result<String> {
-        archive::write(&Folder::open(self.path(), Purpose::Install, &[], limits)?, output)
+        archive::write::zip(&Folder::open(self.path(), Purpose::Install, &[], limits)?, output)
     }
 }
 
@@ -98,7 +112,10 @@ async fn compile<'a>(
     profile: Profile,
 ) -> Result<Option<(&'a PackagePath, PathBuf)>> {
     match (manifest.build.as_deref(), &manifest.program) {
-        (_, Some(Program::Server(server))) if profile == Profile::Without => {
+        (None, Some(program)) if program.is_burrow() => Ok(None),
+        (_, Some(program @ Program::Server(server)))
+            if profile == Profile::Without && !program.is_burrow() =>
+        {
             Ok(Some((server, "/dev/null".into())))
         }
         (Some([program, arguments @ ..]), _) if profile != Profile::Without => {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::Dir;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use modhost_protocol::{
-    manifest::{FILE_NAMES, Manifest, Program},
+    manifest::{Manifest, PACKAGE, Program},
     text,
 };
 
-use super::manifest;
+use super::{Format, manifest};
 use crate::{
     config::Limits,
     error::{Code, Result},
@@ -58,28 +58,38 @@ impl Exclusions {
         paths: Vec<PathBuf>,
         limits: &Limits,
     ) -> Result<Self> {
-        let manifest =
-            manifest::inspect(folder, shown, limits, false).ok().map(|inspected| inspected.manifest);
+        let inspected = manifest::inspect(folder, shown, limits, false).ok();
+        let format = inspected.as_ref().map_or(Format::Mod, |inspected| inspected.format);
+        let manifest = inspected.map(|inspected| inspected.manifest);
+        let is_bundle =
+            format == Format::Bundle && purpose == Purpose::Distribute && !folder.exists(IGNORE_FILE);
+        let ignore_file = if is_bundle { ".mcpbignore" } else { IGNORE_FILE };
         let mut usual = vec!["/.git".to_owned(), format!("/{IGNORE_FILE}")];
         usual.extend(folder.is_file("Cargo.toml").then(|| "/target".into()));
+        // The host makes its own.
+        usual.extend(manifest.as_ref().and_then(|manifest| manifest.dependencies).map(|_| "/.venv".into()));
         if purpose == Purpose::Distribute {
             usual.extend(NOT_FOR_OTHERS.map(String::from));
             // An earlier pack would otherwise be in the next.
-            usual.extend(
-                manifest
-                    .iter()
-                    .flat_map(|Manifest { id, .. }| [format!("/{id}.zip"), format!("{id}-[0-9]*.zip")]),
-            );
+            let extension = format.extension();
+            let packs = |Manifest { id, .. }: &Manifest| {
+                [
+                    format!("/{id}.{extension}"),
+                    format!("{id}-[0-9]*.{extension}"),
+                    format!("*.{extension}.minisig"),
+                ]
+            };
+            usual.extend(manifest.iter().flat_map(packs));
         }
         let refuse = |why: String| {
             Code::InvalidPackage
-                .because(format!("{}{why}", shown.join(IGNORE_FILE).display()))
+                .because(format!("{}{why}", shown.join(ignore_file).display()))
                 .fix("write it as a .gitignore")
         };
         let bytes = folder
-            .symlink_metadata(IGNORE_FILE)
+            .symlink_metadata(ignore_file)
             .is_ok()
-            .then(|| manifest::read(folder, IGNORE_FILE, limits.manifest_bytes));
+            .then(|| manifest::read(folder, ignore_file, limits.manifest_bytes));
         let bytes = bytes.transpose().map_err(|why| refuse(format!(" {why}")))?.unwrap_or_default();
         let own = text::decode(&bytes).map_err(|why| refuse(format!(": {why}")))?;
         let mut builder = GitignoreBuilder::new("");
@@ -87,8 +97,11 @@ impl Exclusions {
             builder.add_line(None, &as_pattern(line)).map_err(|why| refuse(format!(":{number}: {why}")))?;
         }
         let patterns = builder.build().map_err(|why| refuse(format!(": {why}")))?;
-        let named =
-            FILE_NAMES.map(PathBuf::from).into_iter().chain(manifest.iter().flat_map(named_files)).collect();
+        let named = manifest::names_in(folder)
+            .into_iter()
+            .map(PathBuf::from)
+            .chain(manifest.iter().flat_map(named_files))
+            .collect();
         Ok(Self { patterns, paths, named, leaves_out_caches: purpose == Purpose::Distribute })
     }
 
@@ -128,7 +141,13 @@ fn named_files(manifest: &Manifest) -> Vec<PathBuf> {
             program
                 .words()
                 .iter()
-                .map(|word| PathBuf::from(word.trim_start_matches("./")))
+                .map(|word| {
+                    PathBuf::from(
+                        word.strip_prefix(PACKAGE)
+                            .map_or(&**word, |rest| rest.trim_start_matches('/'))
+                            .trim_start_matches("./"),
+                    )
+                })
                 .filter(|path| !is_private(path)),
         ),
         None => {}

@@ -10,6 +10,7 @@ use cap_std::{
     ambient_authority,
     fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt},
 };
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use sha2::{Digest, Sha256};
 
 use super::exclusions::{Exclusions, Purpose, is_private};
@@ -18,14 +19,17 @@ use crate::{
     error::{Code, Error, IoContext, Result},
 };
 
-pub(super) struct Folder {
+/// When MCP was published.
+const FIRST_REAL_YEAR: i16 = 2024;
+
+pub struct Folder {
     pub dir: Dir,
     shown: PathBuf,
     /// Parents come before their children, and siblings in the order of their names.
     pub entries: Vec<(PathBuf, Kind)>,
 }
 
-pub(super) enum Kind {
+pub enum Kind {
     Folder,
     File { length: u64, executable: bool },
     Link(PathBuf),
@@ -99,6 +103,14 @@ impl Folder {
             done.cannot("copy", &self.shown.join(path))?;
         }
         Ok(hex::encode(hasher.finalize()))
+    }
+
+    /// Of its newest file. `None` where an archiver has wiped the dates.
+    pub fn date(&self) -> Option<Date> {
+        let files = self.entries.iter().filter(|(_, kind)| matches!(kind, Kind::File { .. }));
+        let newest = files.filter_map(|(path, _)| Some(self.dir.metadata(path).ok()?.mtime())).max()?;
+        let date = Timestamp::from_second(newest).ok()?.to_zoned_datetime(TimeZone::UTC).date();
+        (date.year() >= FIRST_REAL_YEAR).then_some(date)
     }
 
     fn pass_through(

@@ -1,32 +1,52 @@
-//! Turns a folder or a ZIP file into the files of a release.
+//! Turns any source into the files of a release, with one manifest.
 
 mod archive;
 pub mod build;
 mod exclusions;
 mod folder;
+mod foreign;
 mod manifest;
 pub mod servers;
+pub mod signature;
+pub mod source;
 
 use std::{
-    fs,
+    fs::{self, File},
+    io::{self, Seek},
     path::{Path, PathBuf},
 };
 
 use cap_std::{ambient_authority, fs::Dir};
 pub use manifest::Inspected;
+use modhost_protocol::text::excerpt;
 
-use self::{exclusions::Purpose, folder::Folder};
+use self::{
+    exclusions::Purpose,
+    folder::Folder,
+    signature::Signer,
+    source::{Contents, Parcel},
+};
 use crate::{
-    config::Limits,
-    error::{Error, IoContext, Result},
+    config::{Config, Limits},
+    error::{Code, Error, IoContext, Result},
     files, random,
+    release::Provenance,
     root::Root,
 };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// Ours, which is BURROW's too.
+    Mod,
+    Biorouter,
+    Bundle,
+}
 
 /// A checked copy of a package, not yet installed. Dropping it removes the copy.
 pub struct Staged {
     pub inspected: Inspected,
     pub digest: String,
+    pub provenance: Provenance,
     folder: Temporary,
 }
 
@@ -38,22 +58,86 @@ pub fn digest_of(source: &Path, root: &Root, limits: &Limits) -> Result<String> 
     Folder::open(source, Purpose::Install, &[root.path()], limits)?.digest(None)
 }
 
-/// Copies a folder or a ZIP file and checks the copy, so that what was checked is what runs. It blocks.
-pub fn stage(source: &Path, root: &Root, limits: &Limits) -> Result<Staged> {
-    let source = &package_folder(source)?;
-    if !source.is_file() {
-        return stage_folder(source, root, limits);
+/// Copies a package and checks the copy, so that what was checked is what runs. It blocks.
+pub fn stage(parcel: Parcel, sha256: Option<&str>, root: &Root, config: &Config) -> Result<Staged> {
+    let Parcel { mut contents, name, provenance, signature } = parcel;
+    let mut signer = Signer::Nobody;
+    match &mut contents {
+        Contents::Archive(file) if sha256.is_some() || signature.is_some() => {
+            let mut copy = source::spool_in(&root.staging())?;
+            file.rewind().and_then(|()| io::copy(file, &mut copy)).cannot("copy", name.as_ref())?;
+            sha256.into_iter().try_for_each(|expected| check_sha256(&copy, &name, expected))?;
+            signer = signature
+                .map_or(Ok(signer), |signature| signature::verify(&copy, &name, &signature, config))?;
+            *file = copy;
+        }
+        Contents::Folder(_) if sha256.is_some() => return Err(has_no_checksum(&name)),
+        _ => {}
     }
+    let mut warnings = Vec::from_iter(signer.admit(&name, config)?);
+    let mut staged = match contents {
+        Contents::Folder(folder) => stage_folder(&folder, root, &config.limits)?,
+        Contents::Archive(file) => stage_archive(&file, &name, root, &config.limits)?,
+    };
+    for requirement in &staged.inspected.requirements {
+        warnings.extend(requirement.check(&name)?);
+    }
+    warnings.extend(check_tag(&staged.inspected, &name, &provenance)?);
+    staged.inspected.warnings.extend(warnings);
+    let signed_by = if let Signer::Trusted(key) = signer { Some(key) } else { None };
+    Ok(Staged { provenance: Provenance { signed_by, date: staged.provenance.date, ..provenance }, ..staged })
+}
+
+pub fn has_no_checksum(name: &str) -> Error {
+    Code::InvalidArguments
+        .because(format!("{name} is no file, so it has no SHA-256"))
+        .fix("leave out --sha256")
+}
+
+fn check_sha256(file: &File, name: &str, written: &str) -> Result<()> {
+    // As `sha256sum` prints it, too.
+    let expected =
+        written.split_whitespace().next().unwrap_or_default().trim_start_matches("sha256:").to_lowercase();
+    if expected.len() != 64 || hex::decode(&expected).is_err() {
+        return Err(Code::InvalidArguments
+            .because(format!("`{}` is not a SHA-256", excerpt(written)))
+            .fix("give its 64 hex digits"));
+    }
+    match source::sha256_of(file).cannot("read", name.as_ref())? {
+        found if found == expected => Ok(()),
+        found => Err(Code::InvalidPackage
+            .because(format!("the SHA-256 of {name} is {found}, and not {expected}"))
+            .fix("it is another file than the one that you meant; check both")),
+    }
+}
+
+/// Returns a warning, for a format that has no such rule of its own.
+fn check_tag(inspected: &Inspected, name: &str, provenance: &Provenance) -> Result<Option<String>> {
+    let tagged = provenance.revision.as_deref().and_then(source::git::version_in);
+    let differing =
+        inspected.manifest.version.as_deref().zip(tagged).filter(|(stated, tagged)| stated != tagged);
+    let fault = differing
+        .map(|(stated, _)| format!("the manifest in {name} has the version {stated}, unlike its tag"));
+    match fault {
+        Some(fault) if inspected.format == Format::Mod => {
+            Err(Code::InvalidPackage.because(fault).fix("make the two equal, and tag that"))
+        }
+        warning => Ok(warning),
+    }
+}
+
+fn stage_archive(file: &File, name: &str, root: &Root, limits: &Limits) -> Result<Staged> {
     let (unpacked, folder) = Temporary::new(root)?;
-    let package = unpacked.0.join(archive::unpack(source, &folder, limits)?);
-    let package: PathBuf = package.components().collect();
-    let as_named = |message: &str| message.replace(&*package.to_string_lossy(), &source.to_string_lossy());
+    let package: PathBuf =
+        unpacked.0.join(archive::unpack(file, name, &folder, limits)?).components().collect();
+    let as_named = |message: &str| message.replace(&*package.to_string_lossy(), name);
     let mut staged = stage_folder(&package, root, limits).map_err(|error| Error {
         message: as_named(&error.message),
         hint: error.hint.as_deref().map(as_named),
         ..error
     })?;
-    staged.inspected.warnings.iter_mut().for_each(|warning| *warning = as_named(warning));
+    let Inspected { warnings, lapses, .. } = &mut staged.inspected;
+    warnings.iter_mut().chain(lapses).for_each(|warning| *warning = as_named(warning));
     Ok(staged)
 }
 
@@ -63,6 +147,7 @@ pub fn stage_manifest(manifest: &serde_json::Value, root: &Root, limits: &Limits
     package.write("mod.json", format!("{manifest:#}\n")).cannot("write in", &folder.0)?;
     let place = format!("{}/", folder.0.display());
     stage_folder(&folder.0, root, limits)
+        .map(|staged| Staged { provenance: Provenance::default(), ..staged })
         .map_err(|error| Error { message: error.message.replace(&place, ""), ..error })
 }
 
@@ -70,15 +155,41 @@ fn stage_folder(source: &Path, root: &Root, limits: &Limits) -> Result<Staged> {
     // Before the copy too, so that naming the wrong folder costs nothing.
     manifest::inspect(&folder::open_source(source)?, source, limits, true)?;
     let (folder, copy) = Temporary::new(root)?;
-    let digest = Folder::open(source, Purpose::Install, &[root.path()], limits)?.digest(Some(&copy))?;
-    Ok(Staged { inspected: manifest::inspect(&copy, source, limits, true)?, digest, folder })
+    let package = Folder::open(source, Purpose::Install, &[root.path()], limits)?;
+    let digest = package.digest(Some(&copy))?;
+    let mut inspected = manifest::inspect(&copy, source, limits, true)?;
+    if inspected.manifest.dependencies.is_some() && package.dir.exists(".venv") {
+        inspected
+            .lapses
+            .push(format!("{} is left out, since each host makes its own", source.join(".venv").display()));
+    }
+    Ok(Staged {
+        inspected,
+        digest,
+        provenance: Provenance { date: package.date(), ..Provenance::default() },
+        folder,
+    })
 }
 
 /// A manifest stands for the folder that it is in.
 pub fn package_folder(source: &Path) -> Result<PathBuf> {
     let source = std::path::absolute(source).cannot("resolve", source)?;
-    let is_manifest = modhost_protocol::manifest::FILE_NAMES.iter().any(|name| source.ends_with(name));
+    let is_manifest = modhost_protocol::manifest::FILE_NAMES
+        .iter()
+        .chain(&[foreign::FILE_NAME])
+        .any(|name| source.ends_with(name));
     Ok(source.parent().filter(|_| is_manifest && source.is_file()).unwrap_or(&source).components().collect())
+}
+
+impl Format {
+    /// Of its archives.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Mod => "zip",
+            Self::Biorouter => "brxt",
+            Self::Bundle => "mcpb",
+        }
+    }
 }
 
 impl Staged {

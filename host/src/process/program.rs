@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, Read},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
@@ -29,10 +29,24 @@ pub fn find(name: &str, folder: &Path, search_path: &OsStr) -> Result<PathBuf, S
         let fix = if folder.join(name).is_file() {
             format!("write ./{name} for the file in the package")
         } else {
-            "install it, or start the host with its folder on PATH".into()
+            format!("{}, or start the host with its folder on PATH", how_to_get(name))
         };
         format!("the program `{name}` is not on PATH ({}); {fix}", search_path.display())
     })
+}
+
+pub fn how_to_get(name: &str) -> &'static str {
+    match name {
+        "uv" | "uvx" => "install uv with `pip install uv` or from https://docs.astral.sh/uv",
+        "node" | "npx" => "install Node.js 20 or later with your package manager or from https://nodejs.org",
+        "git" => "install it with your package manager, as in `apt install git`",
+        _ => "install it",
+    }
+}
+
+/// The host's own, which its mods inherit.
+pub fn search_path() -> OsString {
+    env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
 }
 
 /// The program, then the interpreters that its `#!` line leads to.

@@ -72,6 +72,11 @@ impl Root {
         self.all_releases().join(id.as_str())
     }
 
+    /// Installed dependencies, one folder for each release that has any.
+    pub fn environments(&self, id: &ModId) -> PathBuf {
+        self.0.join("envs").join(id.as_str())
+    }
+
     pub fn logs(&self, id: &ModId) -> PathBuf {
         self.0.join("logs").join(id.as_str())
     }

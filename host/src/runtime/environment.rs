@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
 
 use modhost_protocol::{
     SOCKET_VARIABLE, TOKEN_VARIABLE,
-    manifest::{McpServer, Network, Program},
+    manifest::{McpServer, Network, Permissions, Program},
 };
 
-use super::Blueprint;
+use super::{Blueprint, Dependencies, runner, uv};
 use crate::{
     config::Sandbox,
     files,
@@ -19,23 +19,21 @@ use crate::{
     root::Root,
 };
 
-const DEFAULTS: [(&str, &str); 2] = [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("LANG", "C.UTF-8")];
-const INHERITED: [&str; 3] = ["PATH", "LANG", "TZ"];
+const INHERITED: [&str; 2] = ["LANG", "TZ"];
 const PROXIES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 const TRUST_STORES: [&str; 4] =
     ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"];
 
 /// Makes the instance's folders and socket. An error is the likely cause, for people. It blocks.
-pub(super) fn prepare(blueprint: &Blueprint, root: &Root, token: &str) -> Result<(Launch, Scratch), String> {
+pub(super) fn prepare(
+    blueprint: &Blueprint,
+    dependencies: Option<&Dependencies>,
+    root: &Root,
+    token: &str,
+) -> Result<(Launch, Scratch), String> {
     let Blueprint { release, policy, sandbox, .. } = blueprint;
     let permissions = &policy.permissions;
-    let gaps = Kernel::running().gaps(&permissions.network);
-    if *sandbox == Sandbox::Required && !gaps.is_empty() {
-        return Err(format!(
-            "`sandbox` is \"required\", and on this kernel a mod could {}",
-            gaps.join("; and ")
-        ));
-    }
+    check_sandbox(*sandbox, permissions)?;
     if !release.folder.is_dir() {
         return Err(format!("its files are missing from {}; install it again", release.folder.display()));
     }
@@ -44,10 +42,9 @@ pub(super) fn prepare(blueprint: &Blueprint, root: &Root, token: &str) -> Result
     let scratch = Scratch::create(root).map_err(|error| format!("cannot make its socket: {error}"))?;
 
     let mut environment = inherited(permissions.network != Network::None);
-    let trust_stores = TRUST_STORES.iter().filter_map(|name| environment.get(&OsString::from(name)));
-    let trust_stores: Vec<PathBuf> = trust_stores.flat_map(env::split_paths).collect();
+    let trust_stores = trust_stores(&environment);
     // The operator's own, not one that a setting hands over: it decides which installations are granted.
-    let search_path = environment.get(&OsString::from("PATH")).cloned().unwrap_or_default();
+    let search_path = program::search_path();
     for (name, value) in &blueprint.variables {
         if value.contains('\0') {
             return Err(format!("the value for the variable {} holds a NUL character", name.display()));
@@ -56,6 +53,7 @@ pub(super) fn prepare(blueprint: &Blueprint, root: &Root, token: &str) -> Result
     }
     environment
         .extend([("HOME".into(), data.clone().into()), ("TMPDIR".into(), scratch.temporary.clone().into())]);
+    let mut prepared = Vec::new();
     let (words, folder) = match &blueprint.server {
         Some(McpServer::Command { words, env, cwd }) => {
             // It knows nothing of data folders, so one that is given the real home is meant to find it there.
@@ -67,21 +65,42 @@ pub(super) fn prepare(blueprint: &Blueprint, root: &Root, token: &str) -> Result
         _ => {
             environment.insert(SOCKET_VARIABLE.into(), scratch.socket.clone().into());
             environment.insert(TOKEN_VARIABLE.into(), token.into());
-            (release.manifest.program.as_ref().map(Program::words).unwrap_or_default(), &release.folder)
+            let program = release.manifest.program.as_ref();
+            let mut words = program.map(Program::words).unwrap_or_default();
+            if program.is_some_and(Program::is_burrow) {
+                let place = scratch.temporary.with_file_name("runner");
+                words.splice(
+                    ..0,
+                    runner::write_in(&place).map_err(|error| format!("cannot write its runner: {error}"))?,
+                );
+                prepared.push(place);
+                // BURROW's mods find their data folder from there.
+                environment.insert("BURROW_RUNTIME_ROOT".into(), root.path().into());
+            }
+            (words, &release.folder)
         }
     };
     let (name, arguments) = words.split_first().ok_or("it has neither `server` nor `command`")?;
     if !folder.is_dir() {
         return Err(format!("its working folder {} does not exist", folder.display()));
     }
-    let program = program::find(name, folder, &search_path)?;
+    let (mut own_search_path, mut programs) = (search_path.clone(), Vec::new());
+    if let Some(installed) = dependencies.map(Dependencies::folder) {
+        uv::activate(&installed, &mut environment);
+        own_search_path = uv::search_path(&installed, &search_path);
+        programs = uv::pythons(&search_path);
+        prepared.push(installed);
+    }
+    let program = program::find(name, folder, &own_search_path)?;
     program::check(&program)?;
+    programs.extend(program::with_interpreters(program.clone(), folder, &own_search_path)?);
     let needs = Needs {
         permissions,
         release: &release.folder,
+        prepared,
         own_folders: [&data, &scratch.temporary],
         socket: &scratch.socket,
-        programs: &program::with_interpreters(program.clone(), folder, &search_path)?,
+        programs: &programs,
         search_path: &search_path,
         trust_stores,
         private: &root.private_paths(),
@@ -97,12 +116,31 @@ pub(super) fn prepare(blueprint: &Blueprint, root: &Root, token: &str) -> Result
     Ok((launch, scratch))
 }
 
-fn inherited(has_network: bool) -> BTreeMap<OsString, OsString> {
+pub(super) fn check_sandbox(sandbox: Sandbox, permissions: &Permissions) -> Result<(), String> {
+    let gaps = Kernel::running().gaps(&permissions.network);
+    if sandbox == Sandbox::Required && !gaps.is_empty() {
+        return Err(format!(
+            "`sandbox` is \"required\", and on this kernel a mod could {}",
+            gaps.join("; and ")
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn trust_stores(environment: &BTreeMap<OsString, OsString>) -> Vec<PathBuf> {
+    let named = TRUST_STORES.iter().filter_map(|name| environment.get(&OsString::from(name)));
+    named.flat_map(env::split_paths).collect()
+}
+
+pub(super) fn inherited(has_network: bool) -> BTreeMap<OsString, OsString> {
     let for_network = PROXIES.iter().chain(&TRUST_STORES).filter(|_| has_network);
     // Proxies are as often set in lowercase.
     let read = |name: &str| {
         env::var_os(name).or_else(|| env::var_os(name.to_lowercase()).filter(|_| PROXIES.contains(&name)))
     };
     let found = INHERITED.iter().chain(for_network).filter_map(|name| Some((name.into(), read(name)?)));
-    DEFAULTS.map(|(name, value)| (name.into(), value.into())).into_iter().chain(found).collect()
+    [("PATH".into(), program::search_path()), ("LANG".into(), "C.UTF-8".into())]
+        .into_iter()
+        .chain(found)
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! One running instance of a mod: its start, its connection, its health and its end.
 
 mod connection;
+mod dependencies;
 mod environment;
 mod health;
 mod link;
@@ -8,8 +9,11 @@ pub mod mcp;
 mod mcp_start;
 mod offer;
 mod registrar;
+pub mod runner;
 mod running;
+mod spawn;
 mod tree;
+pub mod uv;
 
 use std::{
     collections::HashMap,
@@ -22,6 +26,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 pub use connection::Services;
+pub use dependencies::Dependencies;
 use modhost_protocol::{
     ModId,
     manifest::{McpServer, Policy},
@@ -44,6 +49,7 @@ use crate::{
     release::Release,
     root::Root,
     store::Store,
+    turns::Turns,
 };
 
 /// What every instance on this host is started with.
@@ -60,6 +66,8 @@ pub struct Runtime {
     pub bulletin: Arc<Bulletin>,
     /// The revision that each MCP server last opened in, and the digest of its release then.
     eras: Mutex<HashMap<ModId, (String, Era)>>,
+    /// By the folder of a release's dependencies.
+    installing: Turns,
 }
 
 /// What one instance is started from.
@@ -130,6 +138,7 @@ impl Runtime {
             store,
             bulletin: Arc::default(),
             eras: Mutex::default(),
+            installing: Turns::default(),
         })
     }
 

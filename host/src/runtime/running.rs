@@ -9,7 +9,6 @@ use std::{
 use modhost_protocol::{
     PROTOCOL_VERSION,
     contract::{LifecycleClient, code, method},
-    manifest::McpServer,
     messages::{Activate, Welcome},
     peer::CallError,
 };
@@ -19,23 +18,16 @@ use tokio::{
 };
 
 use super::{
-    Blueprint, Instance, Runtime, Services,
+    Blueprint, Dependencies, Instance, Runtime, Services,
     connection::{Connection, Greeting, Handshake},
-    environment, health,
+    health,
     link::Link,
-    mcp::{Era, Remote},
+    mcp::Era,
     mcp_start::Channel,
     registrar::Registrar,
     tree::Tree,
 };
-use crate::{
-    process::{
-        Ended, Exit,
-        logs::{InstanceLog, ModLog},
-        program,
-    },
-    random,
-};
+use crate::process::{Ended, Exit};
 
 /// A process that exits closes its socket a little before its status is known.
 const EXIT_AFTER_HANGUP: Duration = Duration::from_millis(250);
@@ -48,15 +40,16 @@ pub struct Running {
     pub(super) runtime: Arc<Runtime>,
     pub(super) blueprint: Arc<Blueprint>,
     pub(super) tree: Tree,
-    token: String,
+    pub(super) token: String,
     pub(super) activation_deadline: Instant,
     pub(super) link: Link,
     /// Of an MCP server, until it is activated.
-    channel: Option<Channel>,
+    pub(super) channel: Option<Channel>,
     /// The revision that an MCP server is believed to speak, and the one to try if it does not.
     pub(super) era: Option<Era>,
     pub(super) next_era: Option<Era>,
-    is_second_try: bool,
+    pub(super) is_second_try: bool,
+    pub(super) dependencies: Option<Dependencies>,
 }
 
 /// Why an instance can serve no longer.
@@ -84,75 +77,6 @@ pub struct Crash {
 pub struct Stop {
     pub exit: Exit,
     pub problems: Vec<String>,
-}
-
-impl Runtime {
-    pub async fn spawn(
-        self: &Arc<Self>,
-        blueprint: Arc<Blueprint>,
-        log: Arc<ModLog>,
-    ) -> Result<Running, Crash> {
-        let log = InstanceLog::new(log);
-        let (tree, token, channel) = match self.attachment.clone().filter(|_| blueprint.is_attached) {
-            Some(attachment) => (Tree::Attached(Arc::clone(&attachment)), attachment.token.clone(), None),
-            None => {
-                let launched = self.launch(&blueprint, &log).await;
-                launched.map_err(|reason| Crash { reason: log.of_mod.clean(reason), ..Crash::default() })?
-            }
-        };
-        let release = &blueprint.release;
-        let worked = self
-            .eras
-            .lock()
-            .get(release.id())
-            .filter(|(digest, _)| *digest == release.digest)
-            .map(|(_, era)| *era);
-        Ok(Running {
-            instance: Instance::new(log, channel.as_ref().map(|_| release.id()), self),
-            runtime: Arc::clone(self),
-            activation_deadline: Instant::now() + blueprint.policy.timeouts.activate,
-            era: worked.or(blueprint.era),
-            next_era: None,
-            is_second_try: false,
-            blueprint,
-            tree,
-            token,
-            channel,
-            link: Link::default(),
-        })
-    }
-
-    /// Returns the tree, its token, and for an MCP server the way to it.
-    async fn launch(
-        &self,
-        blueprint: &Arc<Blueprint>,
-        log: &Arc<InstanceLog>,
-    ) -> Result<(Tree, String, Option<Channel>), String> {
-        if let Some(McpServer::Remote { url, headers }) = &blueprint.server {
-            let (id, network) = (blueprint.release.id(), &blueprint.policy.permissions.network);
-            let remote = Remote::new(id, (url, headers), network, &self.store, &log.of_mod).await?;
-            return Ok((Tree::Remote, String::new(), Some(Channel::Remote(Box::new(remote)))));
-        }
-        let token = random::hex::<24>();
-        let prepare = {
-            let (blueprint, root, token) = (Arc::clone(blueprint), self.root.clone(), token.clone());
-            tokio::task::spawn_blocking(move || environment::prepare(&blueprint, &root, &token))
-        };
-        let (launch, mut scratch) = prepare.await.map_err(|error| error.to_string())??;
-        let spawned = match blueprint.server {
-            Some(_) => {
-                scratch.stop_listening();
-                self.spawner
-                    .spawn_piped(&launch, log)
-                    .await
-                    .map(|(child, pipes)| (child, Some(Channel::Pipes(pipes))))
-            }
-            None => self.spawner.spawn(&launch, log).await.map(|child| (child, None)),
-        };
-        let (child, channel) = spawned.map_err(|error| program::explain(&launch.program, &error))?;
-        _ = log.pid.set(child.pid);
-        Ok((Tree::Owned(Box::new(child), scratch), token, channel))
-    }
 }
 
 impl Crash {
@@ -183,22 +107,13 @@ impl Running {
             Some((server, channel)) => self.activate_server(server, channel).await?,
             None => self.activate_mod(services, previous_data_version).await?,
         }
+        if let Some(proven) = self.dependencies.as_ref().filter(|dependencies| !dependencies.is_proven)
+            && let Err(error) = self.runtime.settle_on(proven).await
+        {
+            self.instance.log.of_mod.note("warn", &error.to_string(), None);
+        }
         self.instance.is_active.store(true, Relaxed);
         Ok(())
-    }
-
-    /// Whether an MCP server that has failed to activate may yet do so in another revision.
-    pub fn has_second_try(&self) -> bool {
-        self.next_era.is_some() && !self.is_second_try
-    }
-
-    /// Ends this process, and spawns another for that revision.
-    pub async fn try_again(self) -> Result<Self, Crash> {
-        let (runtime, blueprint, era) =
-            (Arc::clone(&self.runtime), Arc::clone(&self.blueprint), self.next_era);
-        let log = Arc::clone(&self.instance.log.of_mod);
-        self.finish().await;
-        Ok(Self { era, is_second_try: true, ..runtime.spawn(blueprint, log).await? })
     }
 
     /// Takes the connection and its `hello`, then sends `activate`.
@@ -271,8 +186,13 @@ impl Running {
     pub async fn kill(mut self, cause: Cause) -> Crash {
         let exited = matches!(cause, Cause::Left) && self.tree.ends_within(EXIT_AFTER_HANGUP).await;
         let (log, was_active) = (Arc::clone(&self.instance.log), !self.instance.is_activating());
+        let tried = self
+            .dependencies
+            .as_ref()
+            .filter(|tried| !tried.is_proven && !was_active)
+            .and_then(|tried| tried.as_of);
         let Ended { exit, .. } = self.finish().await;
-        let reason = match cause {
+        let mut reason = match cause {
             Cause::Left if exited && was_active => format!("it {exit}"),
             Cause::Left if exited => format!("it {exit} before it had activated"),
             Cause::Left => "it closed its socket".into(),
@@ -281,6 +201,7 @@ impl Running {
             }
             Cause::Outgrew(reason) | Cause::Broke(reason) => log.of_mod.clean(reason),
         };
+        reason.extend(tried.map(|date| format!(", on today's dependencies and on those of {date}")));
         let is_success = exited && was_active && exit.code == Some(0);
         Crash { reason, exit: Some(exit), is_success, last_lines: log.last_lines() }
     }
@@ -350,7 +271,7 @@ impl Running {
         outcome
     }
 
-    async fn finish(self) -> Ended {
+    pub(super) async fn finish(self) -> Ended {
         let is_remote = matches!(self.tree, Tree::Remote);
         let ended = self.tree.finish().await;
         if !is_remote {

@@ -7,7 +7,7 @@ use std::{
 
 use modhost_protocol::{
     RawJson,
-    manifest::{McpServer, check_key},
+    manifest::{McpServer, PACKAGE, check_key},
     messages::ValueKind,
     text::excerpt,
 };
@@ -79,6 +79,11 @@ impl Values {
         expect: Option<&RawJson>,
         author: Author,
     ) -> Result<Written> {
+        if kind == ValueKind::Setting && author != Author::Operator && self.grants_paths(key) {
+            let error = Code::Forbidden
+                .because(format!("the setting `{key}` grants a path, so only the operator sets it"));
+            return Err(error.fix("keep the mod's own state under another key"));
+        }
         let text = match kind {
             ValueKind::Setting => {
                 self.check_setting(checked(key)?, value).map(|()| value.as_str().to_owned().into())?
@@ -126,26 +131,51 @@ impl Values {
     /// A value as a process is handed it.
     pub async fn as_text(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
         if kind == ValueKind::Secret {
-            return self.secret(key).await;
+            let default = self.release.manifest.secrets.get(key).and_then(|secret| secret.default.clone());
+            return Ok(self.secret(key).await?.or(default.map(Into::into)));
         }
         let value = self.setting(key).await?.parse::<Value>().ok().filter(|value| !value.is_null());
         Ok(value.map(|value| Self::as_variable(&value).into()))
+    }
+
+    /// A value, or a list's items, less those that are blank.
+    pub async fn as_texts(&self, kind: ValueKind, key: &str) -> Result<Vec<String>> {
+        let texts = match kind {
+            ValueKind::Secret => {
+                Vec::from_iter(self.as_text(kind, key).await?.map(|secret| secret.to_string()))
+            }
+            ValueKind::Setting => match self.setting(key).await?.parse().unwrap_or_default() {
+                Value::Null => Vec::new(),
+                Value::Array(items) => items.iter().map(Self::as_variable).collect(),
+                value => vec![Self::as_variable(&value)],
+            },
+        };
+        Ok(texts.into_iter().filter(|text| !text.is_empty()).collect())
     }
 
     /// The manifest's `mcp`, with the values that it refers to in place.
     pub async fn filled_server(&self) -> Result<Option<McpServer>> {
         let Some(server) = self.release.manifest.mcp_server() else { return Ok(None) };
         let (id, mut referred) = (self.release.id(), HashMap::new());
+        let package = self.release.folder.to_string_lossy();
         for (kind, key) in server.references().collect::<Vec<_>>() {
-            referred.insert((kind, key.to_owned()), self.as_text(kind, key).await?);
+            let texts = self.as_texts(kind, key).await?.into_iter();
+            // A default may be a file of the package.
+            let texts = texts
+                .map(|text| if kind == ValueKind::Setting { text.replace(PACKAGE, &package) } else { text });
+            referred.insert((kind, key.to_owned()), texts.collect::<Vec<_>>());
         }
         let filled =
-            server.filled(|kind, key| referred.get(&(kind, key.into()))?.as_deref().map(String::as_str));
+            server.filled(&package, |kind, key| referred.get(&(kind, key.into())).map_or(&[], Vec::as_slice));
         let unset = || {
             Code::NeedsConfig
                 .because(format!("the program or URL of `{id}` refers to a value that is not set"))
         };
         filled.map(Some).ok_or_else(|| unset().fix(format!("see `modhost secrets list {id}`")))
+    }
+
+    pub fn grants_paths(&self, key: &str) -> bool {
+        self.release.manifest.settings.get(key).is_some_and(|declared| declared.grants.is_some())
     }
 
     /// A string bare, anything else as JSON.
@@ -196,9 +226,10 @@ impl Values {
     fn write<'a>(&'a self, kind: ValueKind, key: &'a str, author: Author) -> ValueWrite<'a> {
         let manifest = &self.release.manifest;
         let (is_variable, is_required) = match kind {
-            ValueKind::Setting => {
-                manifest.settings.get(key).map(|declared| (declared.env.is_some(), declared.required))
-            }
+            ValueKind::Setting => manifest
+                .settings
+                .get(key)
+                .map(|declared| (declared.env.is_some() || declared.grants.is_some(), declared.required)),
             ValueKind::Secret => {
                 manifest.secrets.get(key).map(|declared| (declared.env.is_some(), declared.required))
             }

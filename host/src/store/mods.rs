@@ -29,7 +29,7 @@ macro_rules! select_mods {
     ($filter:literal) => {
         concat!(
             "SELECT id, enabled, generation, epoch, candidate_release, drop_in_release, data_version, restore_pending, ",
-            "digest, manifest, source, activated, registrations ",
+            "digest, manifest, source, provenance, activated, registrations ",
             "FROM mods JOIN releases ON mod_id = id AND digest = current_release ",
             $filter
         )

@@ -17,9 +17,10 @@ use crate::{
 };
 
 /// Released migrations never change: their checksums are in users' stores.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("agents", include_str!("migrations/0002_agents.sql")),
+    ("provenance", include_str!("migrations/0003_provenance.sql")),
 ];
 /// `synchronous = FULL` is what makes an acknowledged write survive a power cut.
 const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";

@@ -6,7 +6,7 @@ use modhost_protocol::ModId;
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
 use super::{Generation, Store, mods::flag, storable};
-use crate::error::Result;
+use crate::{error::Result, release::Provenance};
 
 /// Besides the current one.
 const EARLIER_RELEASES_KEPT: i64 = 2;
@@ -16,6 +16,7 @@ pub struct ReleaseRecord {
     pub digest: String,
     pub manifest: String,
     pub source: Source,
+    pub provenance: Provenance,
     /// It has served, so a rollback may return to it.
     pub activated: bool,
     /// As JSON, from its last instance.
@@ -53,6 +54,7 @@ impl ReleaseRecord {
             digest: row.try_get("digest")?,
             manifest: row.try_get("manifest")?,
             source: if is_drop_in { Source::DropIn } else { Source::Folder },
+            provenance: serde_json::from_str(&row.try_get::<String, _>("provenance")?).unwrap_or_default(),
             activated: flag(row, "activated")?,
             registrations: row.try_get("registrations")?,
         })
@@ -76,7 +78,14 @@ impl Store {
         Ok(rows.into_iter().map(|(id, count)| (id, count.try_into().unwrap_or_default())).collect())
     }
 
-    /// Installs a mod, disabled, or upgrades one.
+    /// Comes before a mod's first files, so that those of an install that is killed are known to be litter.
+    pub async fn introduce(&self, id: &ModId) -> Result<()> {
+        let insert = sqlx::query("INSERT INTO mods (id) VALUES ($1) ON CONFLICT (id) DO NOTHING");
+        insert.bind(id.as_str()).execute(&self.0.writers).await?;
+        Ok(())
+    }
+
+    /// Installs a mod that has been introduced, disabled, or upgrades one.
     pub async fn add_release(
         &self,
         id: &ModId,
@@ -84,18 +93,15 @@ impl Store {
         arrival: Arrival,
     ) -> Result<Generation> {
         let mut transaction = self.0.writers.begin().await?;
-        sqlx::query("INSERT INTO mods (id) VALUES ($1) ON CONFLICT (id) DO NOTHING")
-            .bind(id.as_str())
-            .execute(&mut *transaction)
-            .await?;
         sqlx::query(
-            "INSERT INTO releases (mod_id, digest, manifest, source) VALUES ($1, $2, $3, $4) \
-             ON CONFLICT (mod_id, digest) DO UPDATE SET source = excluded.source",
+            "INSERT INTO releases (mod_id, digest, manifest, source, provenance) VALUES ($1, $2, $3, $4, $5) \
+             ON CONFLICT (mod_id, digest) DO UPDATE SET source = excluded.source, provenance = excluded.provenance",
         )
         .bind(id.as_str())
         .bind(release.digest.as_str())
         .bind(storable(&release.manifest))
         .bind(release.source.as_str())
+        .bind(serde_json::json!(release.provenance).to_string())
         .execute(&mut *transaction)
         .await?;
         propose(&mut transaction, id, &release.digest, false, arrival).await?;

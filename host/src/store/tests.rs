@@ -81,8 +81,15 @@ impl Fixture {
 
     async fn add(&self, digest: &str, arrival: Arrival) -> Generation {
         let (digest, manifest) = (digest.into(), "{} // \0".into());
-        let release =
-            ReleaseRecord { digest, manifest, source: Source::Folder, activated: false, registrations: None };
+        let release = ReleaseRecord {
+            digest,
+            manifest,
+            source: Source::Folder,
+            provenance: Default::default(),
+            activated: false,
+            registrations: None,
+        };
+        self.store.introduce(&self.id).await.unwrap();
         self.store.add_release(&self.id, &release, arrival).await.unwrap()
     }
 

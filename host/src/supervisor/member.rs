@@ -105,12 +105,13 @@ impl Member {
 impl Life {
     async fn live(&self, orders: watch::Receiver<Order>) -> Report {
         let (base, blueprint) = (&self.supervisor.base, &self.plan.blueprint);
-        let mut spawned =
-            self.supervisor.runtime.spawn(Arc::clone(blueprint), base.logs.of(&self.lane.id)).await;
+        let spawning = self.supervisor.runtime.spawn(Arc::clone(blueprint), base.logs.of(&self.lane.id));
+        let mut spawned = self.unless_dismissed(spawning, &orders).await;
         loop {
             let mut running = match spawned {
-                Ok(running) => running,
-                Err(crash) => return Report::Crashed(crash, Vec::new()),
+                Some(Ok(running)) => running,
+                Some(Err(crash)) => return Report::Crashed(crash, Vec::new()),
+                None => return Report::Stopped(None),
             };
             let instance = Arc::clone(&running.instance);
             self.report(Report::Spawned(Process {
@@ -129,13 +130,28 @@ impl Life {
                         .serve(running, &Seat::new(instance, blueprint.policy.timeouts.stop), &orders)
                         .await;
                 }
-                Some(Err(_)) if running.has_second_try() => spawned = running.try_again().await,
+                Some(Err(cause)) if running.has_another_try() => {
+                    spawned = self.unless_dismissed(running.try_again(cause), &orders).await
+                }
                 Some(Err(cause)) => return Report::Crashed(running.kill(cause).await, Vec::new()),
                 None => {
                     running.abandon().await;
                     return Report::Stopped(None);
                 }
             }
+        }
+    }
+
+    /// Installing dependencies can take minutes, which a stop does not wait for.
+    async fn unless_dismissed<T>(
+        &self,
+        spawning: impl Future<Output = T>,
+        orders: &watch::Receiver<Order>,
+    ) -> Option<T> {
+        let may_install = self.plan.blueprint.release.manifest.dependencies.is_some();
+        tokio::select! {
+            spawned = Box::pin(spawning) => Some(spawned),
+            () = ordered(orders, Order::Drain), if may_install => None,
         }
     }
 

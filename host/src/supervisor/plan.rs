@@ -1,8 +1,12 @@
 //! What the store says should run.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-use modhost_protocol::{ModId, messages::ValueKind};
+use modhost_protocol::{
+    ModId,
+    manifest::{PathAccess, Permissions},
+    messages::ValueKind,
+};
 
 use super::Base;
 use crate::{
@@ -69,12 +73,7 @@ impl Desired {
         if !record.enabled {
             return Ok(desired);
         }
-        let log = base.logs.of(&record.id);
-        base.store
-            .secrets(&record.id)
-            .await?
-            .iter()
-            .for_each(|(key, secret)| log.masks.hold(key, Some(secret)));
+        mask_secrets(base, &record.id).await?;
         desired.current = Some(plan(base, &record, &record.current).await?);
         if let Some(digest) = &record.candidate
             && let Some(release) =
@@ -98,6 +97,13 @@ impl Desired {
         self.data_version
             .filter(|&version| plan.instances() > 0 && version != plan.blueprint.policy.data_version)
     }
+}
+
+/// Before any process of the mod can print one.
+pub async fn mask_secrets(base: &Base, id: &ModId) -> Result<()> {
+    let log = base.logs.of(id);
+    base.store.secrets(id).await?.iter().for_each(|(key, secret)| log.masks.hold(key, Some(secret)));
+    Ok(())
 }
 
 /// Fails, naming the keys, if a required setting or secret has no value.
@@ -153,6 +159,7 @@ pub async fn blueprint(base: &Base, id: &ModId, record: &ReleaseRecord) -> Resul
     }
     let mut blueprint = Blueprint::new(Arc::clone(&release), &base.config, record.registrations.as_deref());
     (blueprint.variables, blueprint.server) = (variables, values.filled_server().await?);
+    blueprint.policy.permissions = base.permissions(&release).await?;
     Ok(blueprint)
 }
 
@@ -169,7 +176,22 @@ impl Plan {
 
 impl Base {
     pub fn release(&self, id: &ModId, record: &ReleaseRecord) -> Result<Release> {
-        Release::load(&self.root, id, &record.digest, &record.manifest)
+        Release::load(&self.root, id, &record.digest, &record.manifest, record.provenance.clone())
+    }
+
+    /// With the operator's overrides, and the paths that its settings grant.
+    pub async fn permissions(&self, release: &Arc<Release>) -> Result<Permissions> {
+        let mut permissions = self.config.policy_for(release.id(), &release.manifest.policy).permissions;
+        for (key, setting) in &release.manifest.settings {
+            let granted = match setting.grants {
+                Some(PathAccess::Read) => &mut permissions.read,
+                Some(PathAccess::Write) => &mut permissions.write,
+                None => continue,
+            };
+            let paths = self.values(release).as_texts(ValueKind::Setting, key).await?;
+            granted.extend(paths.into_iter().map(PathBuf::from).filter(|path| path.is_absolute()));
+        }
+        Ok(permissions)
     }
 
     pub fn values(&self, release: &Arc<Release>) -> Values {

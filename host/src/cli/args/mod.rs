@@ -10,7 +10,10 @@ pub use agents::{
 use clap::{Args, Parser, Subcommand};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
-use crate::{author::values::Given, config::Config};
+use crate::{
+    author::{scaffold::Language, values::Given},
+    config::Config,
+};
 
 /// Runs mods as supervised processes that serve HTTP routes, agent tools and UI.
 ///
@@ -84,11 +87,14 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum Authoring {
-    /// Write a new Rust mod, with a route, a tool, a setting, a panel and tests
-    #[command(after_help = examples(&["modhost new weather"]))]
+    /// Write a new mod, with a route, a tool, a setting, a panel and tests
+    #[command(after_help = examples(&["modhost new weather", "modhost new weather --lang node"]))]
     New {
         /// Its folder, whose name becomes its id
         name: PathBuf,
+        /// Its language
+        #[arg(long, value_enum, default_value_t = Language::Rust)]
+        lang: Language,
     },
     /// Run a mod in a scratch host, and swap in a new build on every save
     #[command(after_help = examples(&["modhost dev .", "modhost dev . --attach", "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
@@ -108,21 +114,24 @@ pub enum Authoring {
     /// Hold a mod in any language to the protocol
     #[command(after_help = examples(&["modhost check .", "modhost check weather-1.0.0.zip --json --secret apiKey=WEATHER_KEY"]))]
     Check {
-        /// Its folder, or its ZIP file
+        /// Its folder, or its archive
         #[arg(default_value = ".")]
         path: PathBuf,
         #[command(flatten)]
         values: GivenValues,
     },
     /// Build a mod for release, and make a ZIP file of it
-    #[command(after_help = examples(&["modhost pack .", "modhost pack . --output dist/weather.zip"]))]
+    #[command(after_help = examples(&["modhost pack .", "modhost pack . --output dist/weather.zip --sign"]))]
     Pack {
         /// The folder that holds mod.json
         #[arg(default_value = ".")]
         dir: PathBuf,
-        /// The file to write [default: ID-VERSION.zip]
+        /// The file to write [default: ID-VERSION.zip, .brxt or .mcpb]
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Sign it with this minisign key [default: ~/.minisign/minisign.key]; a password is asked for or piped in
+        #[arg(long, value_name = "KEY")]
+        sign: Option<Option<PathBuf>>,
     },
     /// Print the JSON Schema of mod.json, for editors
     #[command(after_help = examples(&["modhost schema > mod.schema.json"]))]
@@ -151,20 +160,45 @@ pub struct OneMod {
     pub id: String,
 }
 
+#[derive(Args, Default)]
+pub struct InstallArgs {
+    /// A folder, an archive, its https:// URL, or `git+URL[#TAG]`
+    pub source: String,
+    /// Enable it too
+    #[arg(long)]
+    pub enable: bool,
+    /// First run the manifest's `build`, or Cargo
+    #[arg(long)]
+    pub build: bool,
+    /// Refuse the archive unless it has this checksum
+    #[arg(long, value_name = "HEX")]
+    pub sha256: Option<String>,
+    /// Take its unset values from the variables that it gets them in
+    #[arg(long)]
+    pub from_env: bool,
+    /// Accept an upgrade that may do more than the installed release
+    #[arg(long)]
+    pub allow_new_permissions: bool,
+}
+
 #[derive(Subcommand)]
 pub enum Lifecycle {
-    /// Install a mod from a folder or a ZIP file, or upgrade the one with the same id
-    #[command(after_help = examples(&["modhost install ./notes --build --enable"]))]
-    Install {
-        /// The folder that holds mod.json, or a file from `modhost pack`
-        source: PathBuf,
-        /// Enable it too
-        #[arg(long)]
-        enable: bool,
-        /// First run the manifest's `build`, or Cargo
-        #[arg(long)]
-        build: bool,
-        /// Accept an upgrade that may do more than the installed release
+    /// Install a mod, an MCP bundle or a Biorouter extension, or upgrade the one with the same id
+    #[command(after_help = examples(&[
+        "modhost install ./notes --build --enable",
+        "modhost install https://example.com/files.mcpb --sha256 9f86d0…",
+        "modhost install git+https://example.com/notes.git#v1.2.0",
+    ]))]
+    Install(InstallArgs),
+    /// List the mods whose git source has a higher tag
+    #[command(after_help = examples(&["modhost outdated"]))]
+    Outdated,
+    /// Upgrade mods that came from git to their highest tags
+    #[command(after_help = examples(&["modhost update", "modhost update notes"]))]
+    Update {
+        /// The mod's id [default: all that are outdated]
+        id: Option<String>,
+        /// Accept releases that may do more than the installed ones
         #[arg(long)]
         allow_new_permissions: bool,
     },

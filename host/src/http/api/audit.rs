@@ -19,8 +19,9 @@ use crate::{
 };
 
 /// By method, and path below `/api/v1/`. Each is named as its command is.
-const ACTIONS: [(&str, &str); 26] = [
+const ACTIONS: [(&str, &str); 27] = [
     ("POST mods", "install"),
+    ("POST packages", "install"),
     ("DELETE mods/{id}", "uninstall"),
     ("POST mods/{id}/enable", "enable"),
     ("POST mods/{id}/disable", "disable"),

@@ -5,6 +5,8 @@ mod audit;
 mod extract;
 mod mod_document;
 mod mods;
+mod packages;
+mod progress;
 mod servers;
 mod skills;
 mod tools;
@@ -15,13 +17,7 @@ use std::sync::LazyLock;
 
 pub use agents::Profile;
 pub use audit::AuditTrail;
-use axum::{
-    Json, Router,
-    extract::Request,
-    middleware::{self, Next},
-    response::Response,
-    routing::get,
-};
+use axum::{Json, Router, middleware, routing::get};
 pub use servers::BrowserUrl;
 pub use skills::SkillChange;
 use utoipa::{
@@ -34,7 +30,6 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{App, ErrorBody};
-use crate::error::Result;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -49,13 +44,14 @@ pub(super) fn router(app: &App) -> Router<App> {
 
     let changing = Router::from(changing_routes())
         .route_layer(middleware::from_fn_with_state(App::clone(app), audit::record_change))
-        .route_layer(middleware::from_fn(run_to_the_end));
+        .route_layer(middleware::from_fn(progress::run_to_the_end));
     changing.merge(other_routes()).route("/api/v1/openapi.json", get(async || Json(&*DOCUMENT)))
 }
 
 fn changing_routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
-        .routes(routes!(mods::list, mods::install))
+        .routes(routes!(mods::list, packages::install))
+        .routes(routes!(packages::upload))
         .routes(routes!(mods::show, mods::uninstall))
         .routes(routes!(mods::enable))
         .routes(routes!(mods::disable))
@@ -82,6 +78,7 @@ fn changing_routes() -> OpenApiRouter<App> {
 
 fn other_routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(packages::latest))
         .routes(routes!(agents::profile))
         .routes(routes!(skills::list_skills))
         .routes(routes!(audit::audit))
@@ -92,11 +89,6 @@ fn other_routes() -> OpenApiRouter<App> {
         .routes(routes!(watch::crashes))
         .routes(routes!(watch::events))
         .routes(routes!(watch::doctor))
-}
-
-/// A client that leaves must not stop a verb halfway.
-async fn run_to_the_end(request: Request, next: Next) -> Result<Response> {
-    Ok(tokio::spawn(next.run(request)).await?)
 }
 
 fn document() -> openapi::OpenApi {

@@ -1,15 +1,14 @@
 //! Mods and their lifecycle.
 
-use axum::{Extension, Json, extract::State};
+use axum::{Json, extract::State};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{OneMod, Path, Payload, Query};
 use crate::{
-    catalog::audit::About,
     error::Result,
     http::App,
-    operator::{InstallRequest, Installed, Reloaded, Status, Uninstalled},
+    operator::{Reloaded, Status, Uninstalled},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -28,20 +27,6 @@ pub async fn list(State(app): State<App>) -> Result<Json<ModList>> {
     responses((status = OK, description = "Its status", body = Status)))]
 pub async fn show(State(app): State<App>, Path(OneMod { id }): Path<OneMod>) -> Result<Json<Status>> {
     app.operator.status(&id).await.map(Json)
-}
-
-/// Install a mod, or upgrade the one with the same id.
-#[utoipa::path(post, path = "/api/v1/mods", request_body = InstallRequest,
-    responses((status = OK, description = "The release is current", body = Installed)))]
-pub async fn install(
-    State(app): State<App>,
-    body: Payload,
-) -> Result<(Extension<About>, Result<Json<Installed>>)> {
-    let request: InstallRequest = body.object()?;
-    let subject = Some(request.source.display().to_string());
-    let installed = app.operator.install(request).await;
-    let mod_id = installed.as_ref().ok().map(|installed| installed.status.id.clone());
-    Ok((Extension(About { agent: None, mod_id, subject }), installed.map(Json)))
 }
 
 #[derive(Deserialize, IntoParams)]

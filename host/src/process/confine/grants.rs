@@ -40,6 +40,8 @@ const INTERPRETERS: [&str; 4] = ["python3", "python", "node", "uv"];
 pub struct Needs<'a> {
     pub permissions: &'a Permissions,
     pub release: &'a Path,
+    /// What the host has made for it to read and run, such as its installed dependencies.
+    pub prepared: Vec<PathBuf>,
     /// Its data and temporary folders.
     pub own_folders: [&'a Path; 2],
     pub socket: &'a Path,
@@ -56,7 +58,8 @@ impl Needs<'_> {
     pub fn confinement(&self) -> Confinement {
         let own_folders = self.own_folders.map(|folder| folder.canonicalize().unwrap_or(folder.into()));
         let writable = self.permissions.write.iter().filter_map(|path| path.canonicalize().ok());
-        let controlled: Vec<_> = writable.chain(own_folders.clone()).chain([self.release.into()]).collect();
+        let own_code = self.prepared.iter().cloned().chain([self.release.into()]);
+        let controlled: Vec<_> = writable.chain(own_folders.clone()).chain(own_code.clone()).collect();
         // The mod decides where such a path leads and what it holds, so it may grant nothing: and it needs no grant.
         let is_fixed = |path: &PathBuf| {
             let mut above = path.ancestors().skip(1).filter_map(|above| above.canonicalize().ok());
@@ -70,7 +73,7 @@ impl Needs<'_> {
             self.around_private(system.chain(programs.flat_map(|path| installation(&path))).chain(declared));
         let mut write =
             self.around_private(self.permissions.write.iter().filter(|path| is_fixed(path)).cloned());
-        read.push(self.release.into());
+        read.extend(own_code);
         write.extend(own_folders);
         let network = match &self.permissions.network {
             manifest::Network::None => Network::None,
@@ -170,6 +173,7 @@ mod tests {
         let needs = Needs {
             permissions: &Permissions::default(),
             release: &top,
+            prepared: Vec::new(),
             own_folders: [&top, &top],
             socket: &top,
             programs: &[],

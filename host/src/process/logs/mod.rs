@@ -92,11 +92,14 @@ impl ModLog {
     pub fn read(&self, selection: Selection) -> io::Result<(Vec<Entry>, broadcast::Receiver<Arc<Entry>>)> {
         let (snapshot, later) = {
             let mut sink = self.sink.lock();
-            let later =
-                sink.followers.get_or_insert_with(|| broadcast::Sender::new(FOLLOWER_BACKLOG)).subscribe();
-            (sink.file.snapshot()?, later)
+            (sink.file.snapshot()?, sink.follow())
         };
         Ok((snapshot.select(selection)?, later))
+    }
+
+    /// The entries from now on.
+    pub fn follow(&self) -> broadcast::Receiver<Arc<Entry>> {
+        self.sink.lock().follow()
     }
 
     pub fn erase(&self) -> io::Result<()> {
@@ -131,6 +134,12 @@ impl ModLog {
                 _ => other,
             },
         }
+    }
+}
+
+impl Sink {
+    fn follow(&mut self) -> broadcast::Receiver<Arc<Entry>> {
+        self.followers.get_or_insert_with(|| broadcast::Sender::new(FOLLOWER_BACKLOG)).subscribe()
     }
 }
 

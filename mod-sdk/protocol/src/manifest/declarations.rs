@@ -16,10 +16,18 @@ const RESERVED_VARIABLES: [&str; 4] = [crate::SOCKET_VARIABLE, crate::TOKEN_VARI
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SettingDeclaration {
-    /// Plain JSON Schema: `env` and a boolean `required` are taken out.
+    /// Plain JSON Schema: `env`, `grants` and a boolean `required` are taken out.
     pub schema: Value,
     pub required: bool,
     pub env: Option<String>,
+    /// Its value is a path, or a list of them, that the mod may use in this way.
+    pub grants: Option<PathAccess>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PathAccess {
+    Read,
+    Write,
 }
 
 impl SettingDeclaration {
@@ -37,6 +45,8 @@ pub struct SecretDeclaration {
     pub required: bool,
     /// Also hands the value over as this variable.
     pub env: Option<String>,
+    /// What `env` and `mcp` hand over while it has no value. It is not secret.
+    pub default: Option<String>,
 }
 
 /// Fails, with the rule, unless `key` can name a setting or secret in a URL and in either database.
@@ -90,7 +100,10 @@ fn read_setting(
     let fix = r#"write a schema such as {"type": "string", "default": "Hello"}"#;
     let mut schema = field.expect(field.value().as_object(), "a JSON Schema", fix)?.clone();
     let env = field.object()?.get("env").and_then(|env| read_variable(&env, variables));
+    let access = [("read", PathAccess::Read), ("write", PathAccess::Write)];
+    let grants = field.object()?.get("grants").and_then(|grants| grants.choice(&access));
     schema.remove("env");
+    schema.remove("grants");
     // As a list, `required` is JSON Schema's own keyword.
     let required = schema.get("required").and_then(Value::as_bool);
     if required.is_some() {
@@ -98,7 +111,7 @@ fn read_setting(
     }
     let schema = Value::Object(schema);
     inspector.schema(&schema).map_err(|why| field.error(why, fix)).ok()?;
-    Some(SettingDeclaration { schema, required: required.unwrap_or(false), env })
+    Some(SettingDeclaration { schema, required: required.unwrap_or(false), env, grants })
 }
 
 fn read_secret(field: &Field<'_>, variables: &mut HashSet<String>) -> Option<SecretDeclaration> {
@@ -115,6 +128,7 @@ fn read_secret(field: &Field<'_>, variables: &mut HashSet<String>) -> Option<Sec
     object.update("required", &mut secret.required, Field::boolean);
     object.update("description", &mut secret.description, |field| field.string().map(Some));
     object.update("env", &mut secret.env, |field| read_variable(field, variables).map(Some));
+    object.update("default", &mut secret.default, |field| field.string().map(Some));
     object.allow(&["title"]);
     object.finish();
     Some(secret)

@@ -9,6 +9,9 @@ use super::{
 };
 use crate::messages::ValueKind;
 
+/// Stands for the release's folder.
+pub const PACKAGE: &str = "${package}";
+
 /// In its texts, `${settings.KEY}` and `${secrets.KEY}` stand for the mod's values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum McpServer {
@@ -28,17 +31,40 @@ impl McpServer {
         list.iter().chain(map.values()).flat_map(|text| references(text)).map(|(_, kind, key)| (kind, key))
     }
 
-    /// With the values in place. An argument, variable or header that refers to one that is unset is left out.
+    /// The variable that holds this value and nothing else.
+    pub fn variable_of(&self, kind: ValueKind, key: &str) -> Option<&str> {
+        let Self::Command { env, .. } = self else { return None };
+        env.iter().find(|(_, text)| sole_reference(text) == Some((kind, key))).map(|(name, _)| name.as_str())
+    }
+
+    /// With the values in place. Each is a list: of one text, of a setting's items, or empty if it is unset.
     ///
-    /// `None` if that leaves no program or URL.
-    pub fn filled<'v>(&self, value_of: impl Fn(ValueKind, &str) -> Option<&'v str>) -> Option<Self> {
+    /// An argument, variable or header that refers to an unset one is left out. `None` if that leaves no program or URL.
+    pub fn filled<'v>(
+        &self,
+        package: &str,
+        value_of: impl Fn(ValueKind, &str) -> &'v [String],
+    ) -> Option<Self> {
         let fill = |text: &String| {
             let (mut filled, mut copied) = (String::new(), 0);
             for (place, kind, key) in references(text) {
-                filled.extend([&text[copied..place.start], value_of(kind, key)?]);
+                let value = Some(value_of(kind, key)).filter(|items| !items.is_empty())?;
+                filled.extend([text[copied..place.start].replace(PACKAGE, package), value.join(",")]);
                 copied = place.end;
             }
-            Some(filled + &text[copied..])
+            Some(filled + &text[copied..].replace(PACKAGE, package))
+        };
+        let fill_word = |(index, word): (usize, &String), words: &[String]| {
+            let lost_value = words.get(index + 1).and_then(|next| sole_reference(next));
+            match sole_reference(word) {
+                Some((kind, key)) => value_of(kind, key).to_vec(),
+                None if lost_value
+                    .is_some_and(|(kind, key)| value_of(kind, key).is_empty() && is_flag_of(word, key)) =>
+                {
+                    Vec::new()
+                }
+                None => Vec::from_iter(fill(word)),
+            }
         };
         let fill_each = |map: &BTreeMap<String, String>| {
             map.iter().filter_map(|(name, text)| Some((name.clone(), fill(text)?))).collect()
@@ -47,7 +73,7 @@ impl McpServer {
             Self::Command { words, env, cwd } => {
                 fill(words.first()?)?;
                 Self::Command {
-                    words: words.iter().filter_map(fill).collect(),
+                    words: words.iter().enumerate().flat_map(|word| fill_word(word, words)).collect(),
                     env: fill_each(env),
                     cwd: cwd.clone(),
                 }
@@ -98,6 +124,18 @@ pub fn references(text: &str) -> impl Iterator<Item = (Range<usize>, ValueKind, 
     })
 }
 
+fn sole_reference(word: &str) -> Option<(ValueKind, &str)> {
+    references(word).find(|(place, ..)| place.len() == word.len()).map(|(_, kind, key)| (kind, key))
+}
+
+/// As `--database` is of `database_path`, and `-d` too. Left without its value, it would take the next word for it.
+fn is_flag_of(word: &str, key: &str) -> bool {
+    let (name, key) = (word.trim_start_matches('-').to_lowercase(), key.to_lowercase());
+    let is_named_alike =
+        key.starts_with(&name) || name.split(['-', '_']).any(|part| part.len() > 1 && key.contains(part));
+    word.starts_with('-') && !name.is_empty() && !name.contains('=') && is_named_alike
+}
+
 fn read_texts(
     object: &mut Object<'_>,
     name: &'static str,
@@ -131,8 +169,28 @@ mod tests {
         };
         let written =
             command(&["sh", "${HOME}${${secrets.a}:${secrets.a}", "--b=${settings.b}", "${secrets.a"]);
-        let filled = written.filled(|_, key| (key == "a").then_some("${settings.b}"));
-        assert_eq!(filled, Some(command(&["sh", "${HOME}${${settings.b}:${settings.b}", "${secrets.a"])));
-        assert_eq!(command(&["${settings.b}", "x"]).filled(|_, _| None), None);
+        let (a, list) = (["${settings.b}".to_owned()], ["x".to_owned(), "y z".to_owned()]);
+        let fill = |server: McpServer| {
+            server.filled("/p", |_, key| match key {
+                "a" => &a,
+                "list" => &list,
+                _ => &[],
+            })
+        };
+        assert_eq!(
+            fill(written),
+            Some(command(&["sh", "${HOME}${${settings.b}:${settings.b}", "${secrets.a"]))
+        );
+        assert_eq!(fill(command(&["${settings.b}", "x"])), None);
+        let written = [
+            "${package}/s",
+            "--db",
+            "${settings.db_path}",
+            "--safe",
+            "${settings.b}",
+            "${settings.list}",
+            "-l=${settings.list}",
+        ];
+        assert_eq!(fill(command(&written)), Some(command(&["/p/s", "--safe", "x", "y z", "-l=x,y z"])));
     }
 }

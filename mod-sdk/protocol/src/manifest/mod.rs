@@ -7,20 +7,20 @@ mod mcp;
 mod policy;
 mod schema;
 mod source;
+mod version;
 
 use std::collections::BTreeMap;
 
-pub use declarations::{SecretDeclaration, SettingDeclaration, check_key, check_variable_name};
+pub use declarations::{PathAccess, SecretDeclaration, SettingDeclaration, check_key, check_variable_name};
 pub use diagnostic::{Diagnostic, Severity};
-pub use mcp::{McpServer, references};
+pub use mcp::{McpServer, PACKAGE, references};
 pub use policy::{Network, Permissions, Policy, Restart, RestartWhen, Timeouts};
 use schemars::JsonSchema;
 use serde_json::Value;
+pub use source::Source;
+pub use version::version_order;
 
-use self::{
-    fields::{Field, Findings, Object},
-    source::Source,
-};
+use self::fields::{Field, Findings, Object};
 use crate::{ModId, PackagePath, messages::ValueKind, registrations::Slot};
 
 /// The names that a manifest may have.
@@ -50,6 +50,8 @@ pub struct Manifest {
     /// A program and its arguments, which `dev`, `check`, `pack` and `install --build` run first.
     #[schemars(length(min = 1))]
     pub build: Option<Vec<String>>,
+    /// What installs its dependencies on each host.
+    pub dependencies: Option<Installer>,
     /// A browser module for each slot that it fills.
     #[schemars(default, schema_with = "schema::ui")]
     pub ui: BTreeMap<Slot, PackagePath>,
@@ -61,6 +63,13 @@ pub struct Manifest {
     pub secrets: BTreeMap<String, SecretDeclaration>,
     #[schemars(flatten)]
     pub policy: Policy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "lowercase")]
+pub enum Installer {
+    /// `uv sync`, from its pyproject.toml.
+    Uv,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,16 +127,33 @@ pub struct Reading {
     pub diagnostics: Vec<Diagnostic>,
 }
 
+type VersionReader = fn(&Field<'_>) -> Option<String>;
+
 impl Manifest {
     /// Reads a manifest as people save it. `file` is the name that diagnostics give it.
     pub fn read(file: &str, bytes: &[u8], inspector: &dyn Inspector) -> Reading {
+        Self::read_with(file, bytes, inspector, read_version)
+    }
+
+    /// For a manifest that may have come from another host's format, whose version is kept as it is written.
+    pub fn read_foreign(file: &str, bytes: &[u8], inspector: &dyn Inspector) -> Reading {
+        Self::read_with(file, bytes, inspector, |field| field.non_blank())
+    }
+
+    fn read_with(
+        file: &str,
+        bytes: &[u8],
+        inspector: &dyn Inspector,
+        read_version: VersionReader,
+    ) -> Reading {
         let source = match Source::parse(file, bytes) {
             Ok(source) => source,
             Err(diagnostic) => return Reading { manifest: None, diagnostics: vec![*diagnostic] },
         };
         let findings = Findings::default();
-        let manifest =
-            Field::top(source.value(), &findings).object().and_then(|top| Self::from_fields(top, inspector));
+        let manifest = Field::top(source.value(), &findings)
+            .object()
+            .and_then(|top| Self::from_fields(top, inspector, read_version));
         let diagnostics = source.locate(findings);
         let is_valid = diagnostics.iter().all(|diagnostic| diagnostic.severity == Severity::Warning);
         Reading { manifest: manifest.filter(|_| is_valid), diagnostics }
@@ -137,7 +163,11 @@ impl Manifest {
         if let Some(Program::Mcp(server)) = &self.program { Some(server) } else { None }
     }
 
-    fn from_fields(mut top: Object<'_>, inspector: &dyn Inspector) -> Option<Self> {
+    fn from_fields(
+        mut top: Object<'_>,
+        inspector: &dyn Inspector,
+        read_version: VersionReader,
+    ) -> Option<Self> {
         let id = top.required("id", r#"add one, as in "id": "notes""#).and_then(|field| read_id(&field));
         let name =
             top.required("name", r#"add one, as in "name": "Notes""#).and_then(|field| field.non_blank());
@@ -145,6 +175,7 @@ impl Manifest {
         let description = top.get("description").and_then(|field| field.string());
         let program = read_program(&mut top, inspector);
         let build = top.get("build").and_then(|field| field.argument_list());
+        let dependencies = top.get("dependencies").and_then(|field| read_installer(&field, inspector));
         let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
         let (settings, secrets) = declarations::read(&mut top, inspector);
         let mut policy = match &program {
@@ -180,6 +211,7 @@ impl Manifest {
             description,
             program,
             build,
+            dependencies,
             ui,
             settings,
             secrets,
@@ -197,8 +229,7 @@ fn read_id(field: &Field<'_>) -> Option<ModId> {
 }
 
 fn read_version(field: &Field<'_>) -> Option<String> {
-    let version =
-        field.value().as_str().filter(|text| semver::Version::parse(text).is_ok() || is_date_version(text));
+    let version = field.value().as_str().filter(|text| version_order(text).is_some());
     if version.is_none() {
         field.error(
             format!("{} is not a version", field.quoted()),
@@ -208,15 +239,10 @@ fn read_version(field: &Field<'_>) -> Option<String> {
     version.map(Into::into)
 }
 
-/// `YYYY.MM.DD[.N]`
-fn is_date_version(text: &str) -> bool {
-    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    let parts: Vec<_> = text.split('.').collect();
-    let ([year, month, day] | [year, month, day, _]) = parts[..] else { return false };
-    parts.iter().all(|part| is_number(part))
-        && (year.len(), month.len(), day.len()) == (4, 2, 2)
-        && ("01"..="12").contains(&month)
-        && ("01"..="31").contains(&day)
+fn read_installer(field: &Field<'_>, inspector: &dyn Inspector) -> Option<Installer> {
+    let installer = field.choice(&[("uv", Installer::Uv)])?;
+    let missing = |why| field.error(format!("pyproject.toml {why}"), "add it, with the mod's dependencies");
+    inspector.file(&"pyproject.toml".parse().ok()?).map(|()| installer).map_err(missing).ok()
 }
 
 fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Program> {

@@ -44,7 +44,7 @@ written_as! {
     Program(_) => {
         "type": "object",
         "properties": {
-            "server": described(PackagePath::json_schema(&mut SchemaGenerator::default()), "An executable file in the package."),
+            "server": described(PackagePath::json_schema(&mut SchemaGenerator::default()), "An executable file, or a JavaScript module, in the package."),
             "command": {
                 "description": "In place of `server`: a program and its arguments.",
                 "type": "array", "items": {"type": "string"}, "minItems": 1
@@ -71,6 +71,7 @@ written_as! {
         "properties": {
             "type": {}, "default": {}, "title": {"type": "string"}, "description": {"type": "string"},
             "required": {"description": "If true, the mod does not start without a value.", "type": ["boolean", "array"]},
+            "grants": {"description": "The value is a path, or a list of them, that it may use so.", "enum": ["read", "write"]},
             "env": {"description": "Also hands the value over as this variable.", "type": "string"}
         }
     }

@@ -28,7 +28,8 @@ const SYNTAX: ParseOptions = ParseOptions {
 /// Deeper fields belong to a setting's schema, and are reported at the setting.
 const LOCATED_DEPTH: usize = 3;
 
-pub(super) struct Source {
+/// A JSON file as people save it.
+pub struct Source {
     file: String,
     text: String,
     value: Value,
@@ -79,15 +80,26 @@ impl Source {
         &self.value
     }
 
+    /// About the value at a JSON pointer, such as `/env_vars/0/key`.
+    pub fn diagnostic(&self, severity: Severity, pointer: &str, message: String, fix: String) -> Diagnostic {
+        let step =
+            |place: Place, name: &str| name.parse().map_or_else(|_| place.field(name), |n| place.item(n));
+        let place = pointer.split('/').skip(1).fold(Place::default(), step);
+        let (file, position, field) = (self.file.clone(), self.position_of(&place), place.to_string());
+        Diagnostic { severity, file, position, field, message, fix }
+    }
+
+    fn position_of(&self, place: &Place) -> Option<(usize, usize)> {
+        let offset = place.and_enclosing().find_map(|place| self.offsets.get(&place))?;
+        Some(position(&self.text, *offset))
+    }
+
     /// Gives each finding the position of its field, or of the nearest one that encloses it.
-    pub fn locate(&self, findings: Findings) -> Vec<Diagnostic> {
+    pub(super) fn locate(&self, findings: Findings) -> Vec<Diagnostic> {
         for place in &self.repeated {
             findings.add(Severity::Error, place, "it is given twice".into(), "keep one of them".into());
         }
-        let mut diagnostics = findings.into_diagnostics(&self.file, |place| {
-            let offset = place.and_enclosing().find_map(|place| self.offsets.get(&place))?;
-            Some(position(&self.text, *offset))
-        });
+        let mut diagnostics = findings.into_diagnostics(&self.file, |place| self.position_of(place));
         diagnostics.sort_by_key(|diagnostic| diagnostic.position);
         diagnostics
     }

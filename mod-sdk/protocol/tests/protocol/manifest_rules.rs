@@ -116,9 +116,9 @@ fn a_setting_is_a_schema_with_required_and_env_taken_out() {
 fn a_secret_is_optional_unless_required() {
     let declared = json!({"a": {}, "b": {"required": true, "description": "Key", "env": "KEY"}});
     let secrets = valid(json!({"secrets": declared})).secrets;
-    assert_eq!(secrets["a"], SecretDeclaration { description: None, required: false, env: None });
+    assert_eq!(secrets["a"], SecretDeclaration::default());
     let (description, env) = (Some("Key".into()), Some("KEY".into()));
-    assert_eq!(secrets["b"], SecretDeclaration { description, required: true, env });
+    assert_eq!(secrets["b"], SecretDeclaration { description, required: true, env, default: None });
 }
 
 #[test]

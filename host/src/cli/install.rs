@@ -1,0 +1,137 @@
+//! `modhost install`. Downloads and git run here and not in the host, so that they have the operator's credentials.
+
+use std::env;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
+
+use super::{
+    Outcome,
+    args::InstallArgs,
+    client::{Call, Client},
+    lifecycle::{tell, tell_permissions},
+    output, prompts, show,
+};
+use crate::{
+    config::{Config, Limits},
+    error::{Code, Result},
+    operator::{InstallOutcome, Installed},
+    package::{
+        self,
+        build::{self, Built, Profile},
+        source::{Contents, Fetching, Parcel, Source},
+    },
+    root::Root,
+    supervisor::State,
+};
+
+pub async fn run(client: &Client<'_>, arguments: InstallArgs) -> Outcome {
+    // Enabling is a later request, so that the install is reported even if the start fails.
+    let Installed { mut status, outcome, warnings, mut unset } = send(client, &arguments, None).await?;
+    let done = match outcome {
+        InstallOutcome::Installed => "Installed",
+        InstallOutcome::Upgraded => "Upgraded to",
+        InstallOutcome::Unchanged => "Already installed:",
+    };
+    tell(done, &status);
+    let is_enabling =
+        arguments.enable && (!status.enabled || !matches!(status.state, State::Running | State::Idle));
+    if is_enabling || arguments.allow_new_permissions || !status.enabled {
+        tell_permissions(&status);
+    }
+    let (unset_before, as_of_before) = (unset.len(), status.dependencies_as_of);
+    unset = prompts::fill(client, &status.id, unset, arguments.from_env).await?;
+    if is_enabling {
+        status = client.ask_quietly(Call::post(&["mods", &status.id, "enable"])).await?;
+        tell("Enabled", &status);
+    } else if unset.len() < unset_before {
+        status = client.ask_quietly(Call::get(&["mods", &status.id])).await?;
+        if as_of_before != status.dependencies_as_of {
+            show::dependencies(&status).iter().for_each(|note| output::warn(note));
+        }
+    }
+    prompts::tell_needed(&status.id, &unset);
+    if !status.enabled {
+        output::note(&format!("Start it with `modhost enable {}`.", status.id));
+    }
+    if client.global.json {
+        output::json(&json!(Installed { status, outcome, warnings, unset }).to_string());
+    }
+    Ok(())
+}
+
+/// `id` is what the package's must be.
+pub async fn send(client: &Client<'_>, arguments: &InstallArgs, id: Option<&str>) -> Outcome<Installed> {
+    let InstallArgs { source, sha256, build, allow_new_permissions, .. } = arguments;
+    let (source, is_remote) = (Source::parse(source)?, client.global.host.is_some());
+    let root = if is_remote { None } else { Some(Root::open(&client.global.root()?)?) };
+    let limits = root
+        .as_ref()
+        .map_or(Ok(Limits::default()), |root| Config::load(root.path()).map(|config| config.limits))?;
+    let call = match &source {
+        Source::Path(path) if !build && !is_remote => {
+            let source = package::package_folder(path)?;
+            let source = source.to_str().ok_or_else(|| {
+                Code::InvalidArguments
+                    .because(format!("{} is not UTF-8", source.display()))
+                    .fix("rename the folder")
+            })?;
+            Call::post(&["mods"]).json(&json!({"source": source, "sha256": sha256, "id": id, "allowNewPermissions": allow_new_permissions}))
+        }
+        _ => {
+            let Parcel { contents, provenance, signature, name } =
+                fetch(&source, arguments, root.as_ref(), &limits).await?;
+            let Contents::Archive(archive) = contents else {
+                return Err(package::has_no_checksum(&name).into());
+            };
+            Call::post(&["packages"])
+                .query("location", provenance.location)
+                .query("revision", provenance.revision)
+                .query("signature", signature)
+                .query("sha256", sha256.as_ref())
+                .query("id", id)
+                .query("allowNewPermissions", Some(allow_new_permissions))
+                .upload(archive, if is_remote { progress_bar("Uploading") } else { ProgressBar::hidden() })
+        }
+    };
+    let installed: Installed = client.ask_quietly(call).await?;
+    installed.warnings.iter().for_each(|warning| output::warn(warning));
+    Ok(installed)
+}
+
+async fn fetch(
+    source: &Source,
+    arguments: &InstallArgs,
+    root: Option<&Root>,
+    limits: &Limits,
+) -> Result<Parcel> {
+    let is_file = matches!(source, Source::Url(_)) || matches!(source, Source::Path(path) if path.is_file());
+    match source {
+        _ if arguments.sha256.is_some() && !is_file => Err(package::has_no_checksum(&source.location())),
+        Source::Path(path) if arguments.build => {
+            build::build(path, Profile::Release, root.map(Root::path), limits).await?.into_parcel(limits)
+        }
+        Source::Path(path) => Built::as_it_is(path)?.into_parcel(limits),
+        _ if arguments.build => {
+            super::usage_error("--build takes a folder; clone or unpack the source, and name that")
+        }
+        _ => {
+            let (bar, folder) = (progress_bar("Downloading"), env::temp_dir());
+            let on_progress = |received, total: Option<u64>| {
+                bar.set_length(total.unwrap_or(received));
+                bar.set_position(received);
+            };
+            let (may_ask, is_pinned) = (prompts::has_terminal(), arguments.sha256.is_some());
+            source
+                .fetch(&Fetching { folder: &folder, limits, may_ask, is_pinned, on_progress: &on_progress })
+                .await
+        }
+    }
+}
+
+/// It shows only on a terminal, and only once it moves.
+fn progress_bar(activity: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}");
+    let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.with_message(activity).with_finish(ProgressFinish::AndClear)
+}

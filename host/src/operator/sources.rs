@@ -1,0 +1,149 @@
+//! Getting a package from its source, and finding a newer one there.
+
+use std::fs::File;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Installed, Operator};
+use crate::{
+    error::{Code, Result},
+    package::{
+        self,
+        source::{Contents, Fetching, Parcel, Source, git},
+    },
+    release::Provenance,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct InstallRequest {
+    /// An `https://` URL, `git+URL[#TAG]`, or the absolute path of a folder or an archive on the host's machine.
+    pub source: String,
+    /// What the archive's SHA-256 must be.
+    pub sha256: Option<String>,
+    /// What the package's id must be.
+    pub id: Option<String>,
+    #[serde(default)]
+    pub enable: bool,
+    #[serde(default)]
+    pub allow_new_permissions: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Upload {
+    /// Where the archive came from, as a `source` is written.
+    location: Option<String>,
+    /// The git tag that it was made of.
+    revision: Option<String>,
+    /// The text of its `.minisig` file.
+    signature: Option<String>,
+    /// What its SHA-256 must be.
+    sha256: Option<String>,
+    /// What the package's id must be.
+    id: Option<String>,
+    #[serde(default)]
+    enable: bool,
+    #[serde(default)]
+    allow_new_permissions: bool,
+}
+
+/// What a mod's git source has.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Latest {
+    /// The tag that is installed.
+    pub current: String,
+    /// The highest tag.
+    pub latest: String,
+    pub outdated: bool,
+    /// What to install, to have that.
+    pub source: String,
+}
+
+impl InstallRequest {
+    /// For the audit trail.
+    pub fn location(&self) -> Option<String> {
+        Source::parse(&self.source).ok().map(|source| source.location())
+    }
+}
+
+impl Upload {
+    pub fn location(&self) -> Option<String> {
+        Source::parse(self.location.as_ref()?).ok().map(|source| source.location())
+    }
+}
+
+impl Latest {
+    /// `None` for a mod that did not come from a version's tag.
+    pub async fn of(provenance: &Provenance, may_ask: bool) -> Option<Result<Self>> {
+        let current = provenance.revision.clone().filter(|tag| git::version_in(tag).is_some())?;
+        let Source::Git { repository, .. } = Source::parse(provenance.location.as_ref()?).ok()? else {
+            return None;
+        };
+        Some(repository.highest_tag(may_ask).await.map(|latest| Self {
+            outdated: git::is_higher(&latest, &current),
+            source: format!("{}#{latest}", repository.location()),
+            current,
+            latest,
+        }))
+    }
+
+    pub fn has_no_tags(id: &str, provenance: &Provenance) -> crate::Error {
+        let error = Code::Conflict.because(format!("`{id}` was not installed from a version's git tag"));
+        let revision =
+            provenance.revision.as_ref().map(|revision| format!("#{revision}")).unwrap_or_default();
+        match provenance.location.as_ref().map(|location| format!("{location}{revision}")) {
+            Some(source) => error.fix(format!(
+                "to get what is there now, run `modhost install {}`",
+                crate::shell::quote(&source)
+            )),
+            None => error.fix("install or connect its new release in its place"),
+        }
+    }
+}
+
+impl Operator {
+    pub async fn install(&self, request: InstallRequest) -> Result<Installed> {
+        let source = Source::parse(&request.source)?;
+        match &source {
+            Source::Path(path) if !path.is_absolute() => {
+                let message = format!("the source {} is not an absolute path", path.display());
+                return Err(Code::InvalidArguments
+                    .because(message)
+                    .fix("write it in full, as the host's machine has it"));
+            }
+            Source::Git { .. } if request.sha256.is_some() => {
+                return Err(package::has_no_checksum(&source.location()));
+            }
+            _ => {}
+        }
+        let (folder, limits, is_pinned) =
+            (self.base.root.staging(), &self.base.config.limits, request.sha256.is_some());
+        let how = Fetching { folder: &folder, limits, may_ask: false, is_pinned, on_progress: &|_, _| () };
+        self.install_parcel(source.fetch(&how).await?, request).await
+    }
+
+    pub async fn install_upload(&self, archive: File, upload: Upload) -> Result<Installed> {
+        let location = upload.location();
+        let Upload { revision, signature, sha256, id, enable, allow_new_permissions, .. } = upload;
+        let name = match (&location, &revision) {
+            (Some(location), Some(revision)) => format!("{location}#{revision}"),
+            (location, _) => location.clone().unwrap_or("the upload".into()),
+        };
+        let provenance = Provenance { location, revision, ..Provenance::default() };
+        let parcel = Parcel { contents: Contents::Archive(archive), name, provenance, signature };
+        self.install_parcel(
+            parcel,
+            InstallRequest { source: String::new(), sha256, id, enable, allow_new_permissions },
+        )
+        .await
+    }
+
+    /// Asked with the git credentials of the host's user.
+    pub async fn latest(&self, name: &str) -> Result<Latest> {
+        let provenance = self.find(name).await?.current.provenance;
+        Latest::of(&provenance, false).await.unwrap_or_else(|| Err(Latest::has_no_tags(name, &provenance)))
+    }
+}

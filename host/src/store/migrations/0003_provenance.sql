@@ -1,0 +1,2 @@
+-- Where a release came from, as JSON.
+ALTER TABLE releases ADD COLUMN provenance TEXT NOT NULL DEFAULT '{}';
