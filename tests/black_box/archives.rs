@@ -177,3 +177,46 @@ fn a_bad_zip_is_refused_and_writes_nothing_outside() {
     assert_has(&host.refused(&["install", &whole]), &["not a ZIP file"]);
     assert!(!escaped.exists() && host.names_in("staging").is_empty() && host.names_in("releases").is_empty());
 }
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
+fn a_tar_file_installs_as_its_folder_does_and_a_bad_one_is_refused_by_name() {
+    let host = Host::new();
+    host.configure("[limits]\npackage_bytes = 100000\npackage_entries = 50");
+    let folder = host.write(Package::bare().file("bin/run", "x", 0o755));
+    host.sh(&format!("cp -r '{folder}' m; ln m/bin/run m/hard; ln -s bin/run m/soft; tar czf wrapped.zip m; tar cf flat -C m ."));
+    let path = |name: &str| host.outside(name).into_os_string().into_string().unwrap();
+    host.cli(&["install", &path("m")]);
+    assert!(
+        ["wrapped.zip", "flat"]
+            .iter()
+            .all(|name| host.cli_json(&["install", &path(name)])["outcome"] == "unchanged")
+    );
+
+    let python = |lines: &str| format!("python3 -W ignore -c \"import tarfile, zipfile; {lines}\"");
+    let zip_with = |lines: &str| python(&format!("z = zipfile.ZipFile('bad', 'w'); {lines}; z.close()"));
+    let cases = [
+        ("mkfifo pipe; tar cf bad m pipe".into(), "\"pipe\": it is a socket, a pipe or a device"),
+        ("cp flat bad; tar rf bad -C m ./mod.json".into(), "\"./mod.json\": another entry has its name"),
+        ("tar cPf bad m/../m/mod.json".into(), "`..` segment"),
+        ("head -c 1024 flat >bad".into(), "cut short"),
+        ("head -c -4 wrapped.zip >bad".into(), "not a tar file that can be read"),
+        ("truncate -s 1T sparse; tar cSzf bad sparse".into(), "limits.package_bytes"),
+        (
+            python("t = tarfile.open('bad', 'w:gz'); t.addfile(tarfile.TarInfo('n' * 9_000_000)); t.close()"),
+            "header is too long",
+        ),
+        (python("t = tarfile.open('bad', 'w:xz'); t.add('m'); t.close()"), "compressed with xz"),
+        (zip_with("z.writestr('a/b', ''); z.writestr('a/b', '')"), "\"a/b\": another entry has its name"),
+        (
+            zip_with("i = zipfile.ZipInfo('tty'); i.external_attr = 0o20644 << 16; z.writestr(i, '')"),
+            "\"tty\": it is a socket",
+        ),
+        (zip_with("z.writestr('d/' * 60 + 'f', '')"), "limits.package_entries"),
+    ];
+    for (making, fault) in cases {
+        host.sh(&making);
+        assert_has(&host.refused(&["install", &path("bad")]), &[fault]);
+    }
+    assert_eq!((host.names_in("staging").len(), host.names_in("releases/m").len()), (0, 1));
+}

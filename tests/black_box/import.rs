@@ -17,7 +17,7 @@ fn write(host: &Host, name: &str, contents: impl AsRef<[u8]>) -> String {
 
 fn described(host: &Host, id: &str) -> Value {
     host.cli(&["enable", id]);
-    json_of(&host.cli_json(&["call", id, "describe"]))
+    host.described(id)
 }
 
 #[test]

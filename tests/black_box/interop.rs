@@ -1,6 +1,6 @@
 //! The official clients, real servers and the official conformance suite, through modhost.
 
-use std::{fs, io::Write, path::PathBuf, process::Command};
+use std::{fs, io::Write, process::Command};
 
 use nix::sys::signal::Signal;
 
@@ -10,10 +10,6 @@ use crate::harness::*;
 struct Client {
     process: Running,
     lines_read: usize,
-}
-
-fn peers() -> PathBuf {
-    repository().join("target/mcp-peers")
 }
 
 impl Client {
@@ -65,11 +61,7 @@ impl Client {
 #[test]
 #[ignore = "needs the programs that tests/run installs"]
 fn the_official_clients_reach_real_servers_across_a_kill() {
-    let mut host = Host::new();
-    host.set_env(
-        "PATH",
-        &format!("{}:{}", std::env::var("PATH").unwrap(), peers().join("python/bin").display()),
-    );
+    let mut host = Host::with_uv();
     host.configure(
         ["everything", "files", "time"]
             .map(|id| format!("mods.{id}.timeouts = {{ activateMs = 600000, pingMs = 60000 }}\n"))

@@ -1,4 +1,5 @@
 mod binaries;
+mod foreign;
 mod host;
 mod http;
 mod load;
@@ -12,6 +13,7 @@ use std::{
 };
 
 pub use binaries::{binary, repository};
+pub use foreign::peers;
 pub use host::{Done, Host, Running};
 pub use http::Api;
 pub use load::under_load;
