@@ -60,11 +60,8 @@ export class Routes {
     }
   }
 
-  /** To the host, a path with a trailing slash is another path. */
   registrations() {
-    return this.#routes.flatMap(({ method, pattern: { path }, access }) =>
-      (path === "/" ? [path] : [path, `${path}/`]).map((path) => ({ method, path, access })),
-    );
+    return this.#routes.map(({ method, pattern: { path }, access }) => ({ method, path, access }));
   }
 
   /**

@@ -57,6 +57,8 @@ fn a_pack_leaves_out_what_is_not_for_others_and_installs() {
         ".git/HEAD",
         ".env",
         "sub/.env.local",
+        ".npmrc",
+        "Icon\r",
         "target/debug/junk",
         "sub/__pycache__/a.pyc",
         "cache/CACHEDIR.TAG",
@@ -142,7 +144,12 @@ fn a_zip_as_other_archivers_make_it_installs_and_runs() {
         (br#"{"id": "m", "name": "M", "server": "bin/server"}"#, fs::read(binary("unruly")).unwrap());
     let file = zip_of(
         &host,
-        &[("m\\mod.json", manifest), ("m\\bin\\server", &server), ("__MACOSX/m/._mod.json", b"")],
+        &[
+            ("m\\mod.json", manifest),
+            ("m\\bin\\server", &server),
+            ("__MACOSX/m/._mod.json", b""),
+            ("m/Icon\r", b""),
+        ],
     );
     fs::File::options()
         .append(true)
@@ -185,10 +192,11 @@ fn a_tar_file_installs_as_its_folder_does_and_a_bad_one_is_refused_by_name() {
     host.configure("[limits]\npackage_bytes = 100000\npackage_entries = 50");
     let folder = host.write(Package::bare().file("bin/run", "x", 0o755));
     host.sh(&format!("cp -r '{folder}' m; ln m/bin/run m/hard; ln -s bin/run m/soft; tar czf wrapped.zip m; tar cf flat -C m ."));
+    host.sh("(head -c 999 flat | gzip; tail -c +1000 flat | gzip; head -c 99 /dev/zero) >padded; tar cf old --format=v7 m");
     let path = |name: &str| host.outside(name).into_os_string().into_string().unwrap();
     host.cli(&["install", &path("m")]);
     assert!(
-        ["wrapped.zip", "flat"]
+        ["wrapped.zip", "flat", "padded", "old"]
             .iter()
             .all(|name| host.cli_json(&["install", &path(name)])["outcome"] == "unchanged")
     );
@@ -199,6 +207,7 @@ fn a_tar_file_installs_as_its_folder_does_and_a_bad_one_is_refused_by_name() {
         ("mkfifo pipe; tar cf bad m pipe".into(), "\"pipe\": it is a socket, a pipe or a device"),
         ("cp flat bad; tar rf bad -C m ./mod.json".into(), "\"./mod.json\": another entry has its name"),
         ("tar cPf bad m/../m/mod.json".into(), "`..` segment"),
+        ("truncate -s 50K hole; tar cSf bad --format=posix hole".into(), "hole\": it is a sparse file"),
         ("head -c 1024 flat >bad".into(), "cut short"),
         ("head -c -4 wrapped.zip >bad".into(), "not a tar file that can be read"),
         ("truncate -s 1T sparse; tar cSzf bad sparse".into(), "limits.package_bytes"),

@@ -20,6 +20,10 @@ fn a_changed_byte_is_refused_and_so_on_request_is_all_that_is_unsigned() {
     assert_eq!(pack(&locked, b"pw\n").code, Some(0));
     host.sh("minisign -V -p locked.pub -m m.zip");
 
+    host.sh(&format!("cp locked.key '{folder}/any-name'"));
+    assert_eq!(pack(&format!("{folder}/any-name"), b"pw").code, Some(0));
+    assert!(!host.sh("python3 -m zipfile -l m.zip").contains("any-name"));
+
     let trusted = fs::read_to_string(host.outside("plain.pub")).unwrap();
     host.configure(format!("trusted_keys = [{trusted:?}]"));
     assert_has(&host.cli(&["install", &file]).stderr, &["not in `trusted_keys`"]);

@@ -14,6 +14,8 @@ class Handler(SimpleHTTPRequestHandler):
             self.answer(302, "Location", self.path.removeprefix("/moved"))
         elif self.path.startswith("/downgraded/"):
             self.answer(302, "Location", "http://elsewhere.invalid/")
+        elif self.path.endswith("flaky.zip.minisig"):
+            self.answer(503, "Retry-After", "1")
         elif self.path.startswith("/cut/"):
             self.answer(200, "Content-Length", "1000")
         elif self.path.startswith("/private") and self.headers["Authorization"] != CREDENTIAL:

@@ -220,7 +220,7 @@ impl Bench {
                 None => (Verdict::Ok, "it answers as an MCP server".into()),
             },
         );
-        list.add(REGISTRATIONS, (Verdict::Ok, format!("{} tools", tools.len())));
+        list.add(REGISTRATIONS, (Verdict::Ok, format!("its tools are listed: {}", tools.len())));
         list.add(
             SCHEMAS,
             listed(

@@ -24,7 +24,7 @@ const NODE_TEMPLATE: [(&str, &str); 9] = [
     ("jsconfig.json", include_str!("../../template-node/jsconfig.json")),
     ("server.mjs", include_str!("../../template-node/server.mjs")),
     ("server.test.mjs", include_str!("../../template-node/server.test.mjs")),
-    ("ui/control.js", include_str!("../../template-node/ui/control.js")),
+    ("ui/control.js", include_str!("../../template/ui/control.js")),
     ("modhost.d.ts", include_str!("../../runner/modhost.d.ts")),
 ];
 const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));

@@ -79,8 +79,9 @@ pub async fn send(client: &Client<'_>, arguments: &InstallArgs, id: Option<&str>
             Call::post(&["mods"]).json(&json!({"source": source, "sha256": sha256, "id": id, "allowNewPermissions": allow_new_permissions}))
         }
         _ => {
-            let Parcel { contents, provenance, signature, name } =
+            let Parcel { contents, provenance, signature, name, warning } =
                 fetch(&source, arguments, root.as_ref(), &limits).await?;
+            warning.iter().for_each(|warning| output::warn(warning));
             let Contents::Archive(archive) = contents else {
                 return Err(package::has_no_checksum(&name).into());
             };

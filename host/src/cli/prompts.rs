@@ -14,7 +14,7 @@ use super::{
     output::{self, one_line},
     values::TEXT,
 };
-use crate::{operator::UnsetValue, shell::quote};
+use crate::{error::Code, operator::UnsetValue, package::servers::anchored, shell::quote};
 
 pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
@@ -36,22 +36,29 @@ pub async fn fill(
             .as_ref()
             .and_then(|name| env::var(name).ok())
             .filter(|text| !text.trim().is_empty());
-        let given = match inherited {
-            Some(text) if from_env => Some(text),
-            inherited if value.required && has_terminal() && !client.global.json => {
-                // Aside, so that Ctrl-C is heard.
-                let value = value.clone();
-                tokio::task::spawn_blocking(move || ask(&value, inherited)).await.unwrap_or_default()
+        let is_asked =
+            value.required && has_terminal() && !client.global.json && !(from_env && inherited.is_some());
+        let mut inherited = inherited.filter(|_| from_env || is_asked);
+        loop {
+            let (about, offered) = (value.clone(), inherited.take());
+            // Aside, so that Ctrl-C is heard.
+            let given = if is_asked {
+                tokio::task::spawn_blocking(move || ask(&about, offered)).await.unwrap_or_default()
+            } else {
+                offered
+            };
+            let Some(text) = given else { break left.push(value) };
+            let call = Call::new(Method::PUT, &["mods", id, &format!("{}s", value.kind), &value.key]);
+            match client.ask_quietly::<IgnoredAny>(call.body(TEXT, text)).await {
+                Ok(_) => break output::note(&format!("Set the {} {}.", value.kind, one_line(&value.key))),
+                Err(refusal)
+                    if is_asked && refusal.error.code == Code::InvalidArguments.name_and_status().0 =>
+                {
+                    _ = output::report(&refusal, false)
+                }
+                Err(refusal) => return Err(refusal),
             }
-            _ => None,
-        };
-        let Some(text) = given else {
-            left.push(value);
-            continue;
-        };
-        let call = Call::new(Method::PUT, &["mods", id, &format!("{}s", value.kind), &value.key]);
-        client.ask_quietly::<IgnoredAny>(call.body(TEXT, text)).await?;
-        output::note(&format!("Set the {} {}.", value.kind, one_line(&value.key)));
+        }
     }
     Ok(left)
 }
@@ -77,7 +84,8 @@ fn ask(value: &UnsetValue, inherited: Option<String>) -> Option<String> {
     }
     let typed = match value.kind.as_str() {
         "secret" => rpassword::prompt_password("Value (hidden; blank for later): ").ok(),
-        _ => read_line("Value (blank for later): "),
+        // No shell is there to expand `~`.
+        _ => read_line("Value (blank for later): ").map(|typed| anchored(&typed, None)),
     };
     typed.filter(|text| !text.trim().is_empty())
 }

@@ -95,7 +95,12 @@ impl Call for RouteDelivery {
     type Reply = (Response<Body>, Option<Begun>);
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
-        let found = offer.routes.find(&self.method, &self.params.path).map_err(|miss| self.missed(miss))?;
+        let path = self.params.path.as_str();
+        let path = path
+            .strip_suffix('/')
+            .filter(|rest| offer.ignores_trailing_slash && !rest.is_empty())
+            .unwrap_or(path);
+        let found = offer.routes.find(&self.method, path).map_err(|miss| self.missed(miss))?;
         let route = &offer.registrations.routes[found.index];
         authorize(route, self.params.caller.kind, self.is_granted)?;
         let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);

@@ -3,6 +3,7 @@
 use std::{env, os::unix::fs::PermissionsExt};
 
 use modhost_protocol::manifest::Network;
+use modhost_protocol::manifest::{PACKAGE, references};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -143,7 +144,15 @@ impl Operator {
     /// What would keep a mod from starting under a host that is started from here.
     async fn missing_program(&self, name: &str) -> Option<String> {
         let (_, release) = self.current(name).await.ok()?;
-        let name = release.manifest.program.as_ref()?.words().into_iter().next()?;
+        let name = match release.manifest.program.as_ref()? {
+            program if program.is_burrow() => "node".into(),
+            // Its program may be among its dependencies, which only uv can put there.
+            _ if release.manifest.dependencies.is_some() => "uv".into(),
+            program => program.words().first()?.replace(PACKAGE, "."),
+        };
+        if references(&name).next().is_some() {
+            return None;
+        }
         program::find(&name, &release.folder, &env::var_os("PATH")?)
             .and_then(|found| program::check(&found))
             .err()

@@ -105,6 +105,12 @@ impl Operator {
         }
         let arrival =
             if is_trial && self.can_run(old.as_ref()).await { Arrival::OnTrial } else { Arrival::AtOnce };
+        if arrival == Arrival::OnTrial && release.manifest.dependencies.is_some() {
+            // Its trial would find the same, after minutes of installing.
+            plan::check_required(&self.base, &release)
+                .await
+                .map_err(|error| error.during("the installed release stays"))?;
+        }
         let Inspected { warnings, lapses, .. } = &staged.inspected;
         let mut warnings =
             [warnings.clone(), lapses.clone(), self.warnings(&release, old.as_ref()).await?].concat();

@@ -83,12 +83,12 @@ impl Operator {
             Ok(())
         };
         progress::showing(&log, proof).await.map_err(|failure: StartFailure| {
-            let error = Code::StartFailed.because(format!(
-                "{id} {} does not start: {}",
-                release.label(),
-                failure.explain()
-            ));
-            error.fix("correct its settings and secrets, or send its author this output")
+            let why = failure.explain();
+            let fix = match why.contains("Permission denied") {
+                true => format!("it is confined, and its own folder is read-only; allow other paths under [mods.{id}] in modhost.toml"),
+                false => "correct its settings and secrets, or send its author this output".into(),
+            };
+            Code::StartFailed.because(format!("{id} {} does not start: {why}", release.label())).fix(fix)
         })
     }
 

@@ -133,7 +133,8 @@ impl Operator {
             (location, _) => location.clone().unwrap_or("the upload".into()),
         };
         let provenance = Provenance { location, revision, ..Provenance::default() };
-        let parcel = Parcel { contents: Contents::Archive(archive), name, provenance, signature };
+        let parcel =
+            Parcel { contents: Contents::Archive(archive), name, provenance, signature, warning: None };
         self.install_parcel(
             parcel,
             InstallRequest { source: String::new(), sha256, id, enable, allow_new_permissions },

@@ -9,7 +9,7 @@ use modhost_protocol::{
     text,
 };
 
-use super::{Format, manifest};
+use super::{Format, manifest, signature};
 use crate::{
     config::Limits,
     error::{Code, Result},
@@ -17,14 +17,20 @@ use crate::{
 };
 
 const IGNORE_FILE: &str = ".modignore";
-const NOT_FOR_OTHERS: [&str; 13] = [
+const NOT_FOR_OTHERS: [&str; 19] = [
     ".git",
     ".hg",
     ".jj",
     ".env",
     ".env.*",
     ".envrc",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".yarnrc",
+    "/.mcpbignore",
     ".DS_Store",
+    "Icon[!.-z]",
     "/target",
     ".venv/",
     "__pycache__/",
@@ -47,7 +53,7 @@ pub(super) struct Exclusions {
     paths: Vec<PathBuf>,
     /// What the manifest names stays, whatever the patterns say.
     named: Vec<PathBuf>,
-    leaves_out_caches: bool,
+    is_for_others: bool,
 }
 
 impl Exclusions {
@@ -79,7 +85,12 @@ impl Exclusions {
                     format!("*.{extension}.minisig"),
                 ]
             };
-            usual.extend(manifest.iter().flat_map(packs));
+            usual.extend(
+                manifest
+                    .iter()
+                    .flat_map(packs)
+                    .chain((format != Format::Mod).then(|| format!("*.{extension}"))),
+            );
         }
         let refuse = |why: String| {
             Code::InvalidPackage
@@ -102,16 +113,17 @@ impl Exclusions {
             .map(PathBuf::from)
             .chain(manifest.iter().flat_map(named_files))
             .collect();
-        Ok(Self { patterns, paths, named, leaves_out_caches: purpose == Purpose::Distribute })
+        Ok(Self { patterns, paths, named, is_for_others: purpose == Purpose::Distribute })
     }
 
     pub fn leaves_out(&self, folder: &Dir, path: &Path) -> bool {
         let is_folder = folder.symlink_metadata(path).is_ok_and(|found| found.is_dir());
         let holds = |marker: &str| is_folder && folder.is_file(path.join(marker));
-        let is_cache = || self.leaves_out_caches && (holds("CACHEDIR.TAG") || holds("pyvenv.cfg"));
+        let is_cache = || self.is_for_others && (holds("CACHEDIR.TAG") || holds("pyvenv.cfg"));
         let verdict = self.patterns.matched_path_or_any_parents(path, is_folder);
         // A host's root, such as one from `dev --root`, holds its keys.
         holds(LOCK_FILE)
+            || (self.is_for_others && signature::is_secret_key(folder, path))
             || self.paths.iter().any(|left_out| path.starts_with(left_out))
             || ((verdict.is_ignore() || (verdict.is_none() && is_cache()))
                 && !self.named.iter().any(|file| file.starts_with(path)))

@@ -70,6 +70,14 @@ pub(super) fn inspect(package: &Dir, shown: &Path, limits: &Limits, needs_files:
     inspected
         .warnings
         .extend(names.get(1).map(|other| format!("{other} is ignored, since there is a {name}")));
+    inspected.requirements.extend(
+        inspected
+            .manifest
+            .program
+            .iter()
+            .filter(|program| program.is_burrow())
+            .map(|_| Requirement::of_runner()),
+    );
     Ok(inspected)
 }
 

@@ -60,7 +60,7 @@ pub fn digest_of(source: &Path, root: &Root, limits: &Limits) -> Result<String> 
 
 /// Copies a package and checks the copy, so that what was checked is what runs. It blocks.
 pub fn stage(parcel: Parcel, sha256: Option<&str>, root: &Root, config: &Config) -> Result<Staged> {
-    let Parcel { mut contents, name, provenance, signature } = parcel;
+    let Parcel { mut contents, name, provenance, signature, warning } = parcel;
     let mut signer = Signer::Nobody;
     match &mut contents {
         Contents::Archive(file) if sha256.is_some() || signature.is_some() => {
@@ -74,7 +74,8 @@ pub fn stage(parcel: Parcel, sha256: Option<&str>, root: &Root, config: &Config)
         Contents::Folder(_) if sha256.is_some() => return Err(has_no_checksum(&name)),
         _ => {}
     }
-    let mut warnings = Vec::from_iter(signer.admit(&name, config)?);
+    let admitted = signer.admit(&name, config).map_err(|error| warning.iter().fold(error, Error::during));
+    let mut warnings = Vec::from_iter(admitted?.into_iter().chain(warning));
     let mut staged = match contents {
         Contents::Folder(folder) => stage_folder(&folder, root, &config.limits)?,
         Contents::Archive(file) => stage_archive(&file, &name, root, &config.limits)?,

@@ -6,6 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use cap_std::fs::Dir;
 use minisign::{PublicKey, SecretKey, SecretKeyBox, SignatureBox};
 use modhost_protocol::text;
 
@@ -16,6 +18,7 @@ use crate::{
 
 pub const EXTENSION: &str = ".minisig";
 pub const MAX_BYTES: usize = 16 * 1024;
+const KEY_FILE_BYTES: std::ops::Range<u64> = 200..1024;
 
 pub enum Signer {
     Trusted(String),
@@ -32,11 +35,11 @@ pub fn path_beside(archive: &Path) -> PathBuf {
 pub fn read_key(file: &Path, password: impl FnOnce() -> Result<String>) -> Result<SecretKey> {
     let refuse =
         |why: String| Code::InvalidArguments.because(format!("cannot sign with {}: {why}", file.display()));
-    let bytes = fs::read(file).map_err(|why| refuse(why.to_string()).fix("make a key with `minisign -G`"))?;
+    let bytes = fs::read(file).map_err(|why| {
+        refuse(why.to_string()).fix("--sign takes the key's file, which `minisign -G` makes")
+    })?;
     let written = text::decode(&bytes).unwrap_or_default();
-    let encoded = written.trim().lines().last().unwrap_or_default().trim();
-    let decoded = base64::Engine::decode(&base64::prelude::BASE64_STANDARD, encoded).unwrap_or_default();
-    let key = SecretKey::from_bytes(&decoded).map_err(|_| {
+    let (encoded, key) = secret_key_in(&written).ok_or_else(|| {
         refuse("it is no minisign secret key".into()).fix("name minisign.key, not minisign.pub")
     })?;
     // The `minisign` program gives a key without a password no checksum, which the crate would insist on.
@@ -45,6 +48,24 @@ pub fn read_key(file: &Path, password: impl FnOnce() -> Result<String>) -> Resul
     }
     let key = SecretKeyBox::from(format!("\n{encoded}")).into_secret_key(Some(password()?));
     key.map_err(|why| refuse(why.to_string()).fix("check the password"))
+}
+
+/// Whatever its name, and through any link.
+pub(super) fn is_secret_key(folder: &Dir, path: &Path) -> bool {
+    let is_small =
+        folder.metadata(path).is_ok_and(|found| found.is_file() && KEY_FILE_BYTES.contains(&found.len()));
+    is_small
+        && folder
+            .read(path)
+            .ok()
+            .and_then(|bytes| text::decode(&bytes).ok())
+            .is_some_and(|text| secret_key_in(&text).is_some())
+}
+
+/// With the line that holds it.
+fn secret_key_in(written: &str) -> Option<(&str, SecretKey)> {
+    let encoded = written.trim().lines().last().map(str::trim).filter(|line| line.starts_with("RW"))?;
+    Some((encoded, SecretKey::from_bytes(&BASE64_STANDARD.decode(encoded).ok()?).ok()?))
 }
 
 /// Writes the signature beside the archive, and returns the public key that checks it.

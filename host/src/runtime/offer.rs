@@ -26,6 +26,8 @@ pub const FEATURES: [&str; 1] = [modhost_protocol::STREAMS];
 pub struct Offer {
     pub registrations: Registrations,
     pub routes: RouteTable,
+    /// As BURROW does.
+    pub ignores_trailing_slash: bool,
     /// Of an MCP server.
     pub inventory: Option<Inventory>,
     /// Each tool's position, and its input schema.
@@ -67,7 +69,9 @@ impl Offer {
         }
         let mut problems = Vec::new();
         let routes = registrations.check(&allowance(policy, limits)).map_err(|found| problems = found);
-        let offer = Self::new(registrations, routes.unwrap_or_default());
+        let ignores_trailing_slash =
+            release.manifest.program.as_ref().is_some_and(|program| program.is_burrow());
+        let offer = Self { ignores_trailing_slash, ..Self::new(registrations, routes.unwrap_or_default()) };
         for (index, tool) in offer.registrations.tools.iter().enumerate().take(limits.tools) {
             let input = offer.tool(&tool.name).and_then(|(_, schema)| schema.err().map(String::from));
             let output = tool.output_schema.as_ref().and_then(|schema| Schema::compile(schema).err());
@@ -130,7 +134,14 @@ impl Offer {
     fn new(registrations: Registrations, routes: RouteTable) -> Self {
         let tools = registrations.tools.iter().enumerate();
         let tools = tools.map(|(index, tool)| (tool.name.clone(), (index, OnceLock::new()))).collect();
-        Self { registrations, routes, tools, inventory: None, derived: OnceLock::new() }
+        Self {
+            registrations,
+            routes,
+            ignores_trailing_slash: false,
+            tools,
+            inventory: None,
+            derived: OnceLock::new(),
+        }
     }
 }
 

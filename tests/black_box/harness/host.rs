@@ -321,7 +321,12 @@ impl Running {
     #[track_caller]
     pub fn until_it_says(&mut self, text: &str, times: usize) {
         while (self.stdout() + &self.stderr()).matches(text).count() < times {
-            assert!(!self.has_ended(), "it ended without saying {text:?}: {}", self.stderr());
+            assert!(
+                !self.has_ended(),
+                "it ended without saying {text:?}: {}{}",
+                self.stdout(),
+                self.stderr()
+            );
             thread::sleep(std::time::Duration::from_millis(20));
         }
     }

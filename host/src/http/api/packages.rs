@@ -28,11 +28,11 @@ pub async fn install(State(app): State<App>, body: Payload) -> Answer {
     responses((status = OK, description = "The release is current", body = Installed)))]
 pub async fn upload(State(app): State<App>, Query(upload): Query<Upload>, body: Body) -> Answer {
     let (base, mut body, mut length) = (&app.operator.base, Unread::from(body), 0);
-    let folder = base.root.staging();
+    let (folder, name) = (base.root.staging(), upload.location().unwrap_or("the upload".into()));
     let mut archive = tokio::fs::File::from(source::spool_in(&folder)?);
     while let Some(part) = body.next_part().await? {
         length += part.len() as u64;
-        source::check_length("the upload", length, &base.config.limits)?;
+        source::check_length(&name, length, &base.config.limits)?;
         archive.write_all(&part).await.cannot("write in", &folder)?;
     }
     archive.flush().await.cannot("write in", &folder)?;

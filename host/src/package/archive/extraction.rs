@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What file managers add by themselves.
-const LITTER: [&str; 4] = ["__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"];
+const LITTER: [&str; 5] = ["__MACOSX", "Icon\r", ".DS_Store", "Thumbs.db", "desktop.ini"];
 const MAX_DEPTH: usize = 100;
 /// Of all the links together, which wait in memory.
 const MAX_LINK_BYTES: usize = 16 * 1024 * 1024;
@@ -44,11 +44,25 @@ pub(super) struct Extraction<'a> {
     entries: usize,
     links: Vec<(PackagePath, PathBuf)>,
     link_bytes: usize,
+    only_counts: bool,
 }
 
 impl<'a> Extraction<'a> {
     pub fn new(archive: &'a str, into: &'a Dir, limits: &'a Limits) -> Self {
-        Self { archive, into, limits, bytes: 0, entries: 0, links: Vec::new(), link_bytes: 0 }
+        Self {
+            archive,
+            into,
+            limits,
+            bytes: 0,
+            entries: 0,
+            links: Vec::new(),
+            link_bytes: 0,
+            only_counts: false,
+        }
+    }
+
+    pub fn rehearsal(archive: &'a str, into: &'a Dir, limits: &'a Limits) -> Self {
+        Self { only_counts: true, ..Self::new(archive, into, limits) }
     }
 
     pub fn add(&mut self, name: &str, entry: Entry<'_>) -> Result<()> {
@@ -59,10 +73,10 @@ impl<'a> Extraction<'a> {
         let is_litter =
             trimmed.split('/').any(|segment| LITTER.contains(&segment) || segment.starts_with("._"));
         let written = match entry {
-            Entry::File { contents, .. } if is_litter => self.copy(contents, io::sink()),
+            Entry::File { contents, .. } if is_litter || self.only_counts => self.copy(contents, io::sink()),
             Entry::Nothing => Ok(()),
             Entry::Folder if matches!(trimmed, "" | ".") => Ok(()),
-            _ if is_litter => Ok(()),
+            _ if is_litter || self.only_counts => Ok(()),
             entry => trimmed.parse().map_err(io::Error::other).and_then(|path| self.write(path, entry)),
         };
         written.map_err(|why| self.refuse_entry(name, explained(&why)))?;

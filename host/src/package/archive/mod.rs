@@ -1,10 +1,10 @@
 //! Packages as files: ZIP, and tar with or without gzip. Which one it is shows in its contents.
 
 mod extraction;
+mod tarball;
 pub(super) mod write;
 
 use std::{
-    cell::Cell,
     fs::File,
     io::{self, BufReader, Read, Seek},
     path::PathBuf,
@@ -12,10 +12,8 @@ use std::{
 };
 
 use cap_std::fs::Dir;
-use flate2::read::MultiGzDecoder;
 use jiff::{civil::Date, tz::TimeZone};
 use nix::libc::{S_IFDIR, S_IFMT, S_IFREG};
-use tar::EntryType;
 use zip::{ZipReadOptions, unstable::read::ZipIterable};
 
 use self::extraction::{Entry, Extraction};
@@ -23,8 +21,6 @@ use super::manifest::names_in;
 use crate::{config::Limits, error::Result};
 
 const MAX_LINK_BYTES: u64 = 4096;
-/// Between two entries of a tar file. Its reader keeps a long name whole in memory.
-const MAX_HEADER_BYTES: u64 = 1024 * 1024;
 /// How other files begin.
 const OTHER_KINDS: [(&[u8], &str); 7] = [
     (b"\xFD7zXZ", "is compressed with xz"),
@@ -41,10 +37,10 @@ pub(super) fn unpack(mut file: &File, name: &str, into: &Dir, limits: &Limits) -
     let (mut out, mut head) = (Extraction::new(name, into, limits), Vec::new());
     let read = file.rewind().and_then(|()| file.take(512).read_to_end(&mut head)).and_then(|_| file.rewind());
     read.map_err(|why| out.refuse(why))?;
-    if head.starts_with(b"\x1F\x8B") {
-        read_tar(MultiGzDecoder::new(file), &mut out)?;
-    } else if head.get(257..262) == Some(b"ustar") {
-        read_tar(BufReader::new(file), &mut out)?;
+    if tarball::begins(&head) {
+        // A tar file has no index, so it is read once for its size before anything is written.
+        tarball::read(file, &head, &mut Extraction::rehearsal(name, into, limits))?;
+        tarball::read(file, &head, &mut out)?;
     } else if let Some((_, kind)) =
         OTHER_KINDS.iter().find(|(start, _)| head.trim_ascii_start().starts_with(start))
     {
@@ -100,65 +96,14 @@ fn read_zip(file: &File, out: &mut Extraction<'_>) -> Result<()> {
     Ok(())
 }
 
-fn read_tar(reader: impl Read, out: &mut Extraction<'_>) -> Result<()> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed { reader, allowance: &allowance });
-    let unreadable = |why: io::Error| format!("it is not a tar file that can be read ({why})");
-    for entry in archive.entries().map_err(|why| out.refuse(unreadable(why)))? {
-        let mut entry = entry.map_err(|why| out.refuse(unreadable(why)))?;
-        let name = String::from_utf8(entry.path_bytes().into_owned()).map_err(|why| {
-            out.refuse_entry(&String::from_utf8_lossy(why.as_bytes()), "its name is not UTF-8")
-        })?;
-        let (header, size) = (entry.header().clone(), entry.size());
-        let target =
-            entry.link_name().map_err(|why| out.refuse_entry(&name, why))?.unwrap_or_default().into_owned();
-        let modified = header.mtime().ok().and_then(since_1970);
-        let entry = match header.entry_type() {
-            EntryType::XGlobalHeader => Entry::Nothing,
-            EntryType::Directory => Entry::Folder,
-            EntryType::Symlink => Entry::Link(target),
-            EntryType::Link => Entry::SameAs(target),
-            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                out.check_size(size, 0)?;
-                allowance.set(u64::MAX);
-                Entry::File { contents: &mut entry, mode: header.mode().unwrap_or_default(), modified }
-            }
-            _ => Entry::Device,
-        };
-        out.add(&name, entry)?;
-        allowance.set(MAX_HEADER_BYTES);
-    }
-    // Gzip's checksum comes last.
-    let rest = io::copy(&mut archive.into_inner().reader.take(MAX_HEADER_BYTES), &mut io::sink());
-    rest.map(drop).map_err(|why| out.refuse(unreadable(why)))
-}
-
-fn since_1970(seconds: u64) -> Option<SystemTime> {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
-}
-
-/// Fails where a tar file's reader would go on without bound, or take a cut for the end.
-struct Rationed<'a, R> {
-    reader: R,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.reader.read(buffer)?;
-        if count == 0 && !buffer.is_empty() {
-            return Err(io::Error::other("it is cut short"));
-        }
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is too long"))?);
-        Ok(count)
-    }
-}
-
 /// People pack the mod's folder as often as its contents.
 fn package_in(unpacked: &Dir) -> Option<PathBuf> {
     let entries: Vec<_> = unpacked.entries().ok()?.flatten().take(2).collect();
     let [only] = entries.as_slice() else { return None };
     (only.file_type().ok()?.is_dir() && !names_in(&only.open_dir().ok()?).is_empty())
         .then(|| only.file_name().into())
+}
+
+fn since_1970(seconds: u64) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
 }

@@ -44,13 +44,20 @@ fn check_entry_point(c: &mut Conversion<'_>, name: &str) {
     let Some(package) = c.package.filter(|_| !c.lacks("pyproject.toml")) else { return };
     let written = manifest::read(package, "pyproject.toml", MAX_PROJECT_BYTES)
         .and_then(|bytes| text::decode(&bytes).map_err(|why| why.to_string()));
-    let project = match written.and_then(|text| toml::from_str::<Value>(&text).map_err(|why| why.to_string()))
-    {
-        Ok(top) => top["project"].clone(),
+    let top = match written.and_then(|text| toml::from_str::<Value>(&text).map_err(|why| why.to_string())) {
+        Ok(top) => top,
         Err(why) => {
             return c.error("", format!("pyproject.toml: {}", why.trim_end()), "correct the TOML there");
         }
     };
+    if top["build-system"].is_null() && top["tool"]["uv"]["package"] != true {
+        c.error(
+            "/entry_point",
+            "pyproject.toml has no [build-system], so uv would install none of its scripts",
+            "add one, as `uv init --package` writes it",
+        );
+    }
+    let project = &top["project"];
     // The build tells what they are.
     let is_dynamic = project["dynamic"].as_array().is_some_and(|fields| fields.contains(&"scripts".into()));
     if project["scripts"].get(name).is_none() && !is_dynamic {
@@ -69,7 +76,13 @@ fn check_entry_point(c: &mut Conversion<'_>, name: &str) {
 }
 
 fn declare(c: &mut Conversion<'_>, at: &str, env: &mut Map<String, Value>) {
-    let Some(key) = c.required_text(&format!("{at}/key")) else { return };
+    let Some(key) = c.text(&format!("{at}/key")) else {
+        return c.lapse(
+            &format!("{at}/key"),
+            "it is missing, so this entry is left out",
+            "name the variable",
+        );
+    };
     if let Some(problem) =
         check_variable_name(key).err().or(env.contains_key(key).then_some("is given twice"))
     {

@@ -13,8 +13,10 @@ use modhost_protocol::{
 use serde_json::{Map, Value, json};
 
 use super::{Conversion, compact, compatibility, scalar};
+use crate::{process::program, schema::Schema};
 
 const CONFIG: &str = "/server/mcp_config";
+const UNREAD_UV_FLAGS: [&str; 4] = ["--all-extras", "--all-groups", "--extra", "--group"];
 const USER_FOLDERS: [(&str, &str); 4] =
     [("HOME", ""), ("DESKTOP", "/Desktop"), ("DOCUMENTS", "/Documents"), ("DOWNLOADS", "/Downloads")];
 
@@ -42,6 +44,15 @@ pub(super) fn convert(c: &mut Conversion<'_>) {
             "/server/type",
             "there is no pyproject.toml beside it",
             "add one, with the server's dependencies",
+        );
+    }
+    if let Some(flag) =
+        command.iter().find(|word| uses_uv && UNREAD_UV_FLAGS.iter().any(|flag| word.starts_with(flag)))
+    {
+        c.warn(
+            CONFIG,
+            format!("what `{flag}` names is not installed"),
+            "list it under `dependencies` in pyproject.toml",
         );
     }
     compatibility::check(c, uses_uv);
@@ -131,7 +142,15 @@ fn effective(c: &Conversion<'_>, field: &str) -> String {
 
 /// Into our references. A path that it names in the user's folders is added to `named_paths`.
 fn translate(c: &mut Conversion<'_>, at: &str, written: &str, named_paths: &mut BTreeSet<String>) -> String {
-    let mut text = with_folders(written);
+    let mut text = with_folders(written).replace("${PATH}", &program::search_path().to_string_lossy());
+    let mut names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    if let Some(name) = names.find(|name| *name != "package" && !name.starts_with("user_config.")) {
+        c.warn(
+            at,
+            format!("`${{{}}}` is no variable of a bundle, so it stays as it is written", excerpt(name)),
+            "make it an option in `user_config`",
+        );
+    }
     let in_user_folder =
         USER_FOLDERS.iter().filter_map(|(name, _)| written.find(&format!("${{{name}}}"))).min();
     let path = in_user_folder
@@ -186,11 +205,14 @@ fn declare(c: &mut Conversion<'_>, key: &str) {
         .filter(|text| !text.is_empty())
         .map(|text| with_folders(&text))
         .collect();
+    let names_user_folder = written
+        .iter()
+        .filter_map(Value::as_str)
+        .any(|default| USER_FOLDERS.iter().any(|(name, _)| default.starts_with(&format!("${{{name}}}"))));
     let (title, description) = (c.text(&field("title")), c.text(&field("description")));
     if c.flag(&field("sensitive")) && !is_path {
         let required = is_required && defaults.is_empty();
-        let secret =
-            json!({"required": required, "default": defaults.first(), "description": description.or(title)});
+        let secret = json!({"required": required, "default": (!defaults.is_empty()).then(|| defaults.join(",")), "description": description.or(title)});
         return c.manifest["secrets"][key] = compact(secret);
     }
     let bound = |name: &str| option[name].as_number().filter(|_| kind == "number");
@@ -208,8 +230,7 @@ fn declare(c: &mut Conversion<'_>, key: &str) {
         .into_iter()
         .map(|text| typed(if is_path { anchored(text) } else { text }).unwrap_or_default())
         .collect();
-    if crate::schema::Schema::compile(&one)
-        .is_ok_and(|schema| defaults.iter().any(|default| schema.check(default).is_err()))
+    if Schema::compile(&one).is_ok_and(|schema| defaults.iter().any(|default| schema.check(default).is_err()))
     {
         c.warn(&field("default"), "it does not fit the option, so it is left out", "correct it");
         defaults.clear();
@@ -222,7 +243,8 @@ fn declare(c: &mut Conversion<'_>, key: &str) {
     setting["default"] =
         if is_list && !defaults.is_empty() { defaults.into() } else { json!(defaults.first()) };
     (setting["title"], setting["description"]) = (json!(title), json!(description));
-    (setting["required"], setting["grants"]) = (is_required.into(), json!(is_path.then_some("write")));
+    (setting["required"], setting["grants"]) =
+        (is_required.into(), json!((is_path || names_user_folder).then_some("write")));
     c.manifest["settings"][key] = compact(setting);
 }
 

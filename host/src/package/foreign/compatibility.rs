@@ -11,6 +11,7 @@ use crate::{
     process::program,
 };
 
+const RUNNER_NODE: &str = ">=20";
 pub(super) const PLATFORM: &str = "linux";
 
 /// What a package asks of the machine that it is installed on.
@@ -67,6 +68,14 @@ fn range(written: &str) -> Option<VersionReq> {
 }
 
 impl Requirement {
+    pub fn of_runner() -> Self {
+        Self::Interpreter {
+            program: "node",
+            written: RUNNER_NODE.into(),
+            any_of: Vec::from_iter(range(RUNNER_NODE)),
+        }
+    }
+
     /// Returns a warning, for an interpreter that may yet be installed. It blocks.
     pub fn check(&self, package: &str) -> Result<Option<String>> {
         let unmet =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use modhost_protocol::text;
-use reqwest::{Response, Url, header::LOCATION};
+use reqwest::{Response, StatusCode, Url, header::LOCATION};
 use tokio::{io::AsyncWriteExt, time::timeout};
 
 use super::{Contents, Fetching, Parcel, check_length, spool_in, without_credentials};
@@ -16,6 +16,7 @@ use crate::{
 
 const MAX_REDIRECTS: usize = 10;
 const STALL: Duration = Duration::from_secs(60);
+const SIGNATURE_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) async fn fetch(url: &Url, how: &Fetching<'_>) -> Result<Parcel> {
     let name = without_credentials(url);
@@ -33,10 +34,15 @@ pub(super) async fn fetch(url: &Url, how: &Fetching<'_>) -> Result<Parcel> {
         (how.on_progress)(received, total);
     }
     file.flush().await.cannot("write in", how.folder)?;
+    let signature = timeout(SIGNATURE_PATIENCE, signature_of(url, how)).await;
+    let signature = signature.unwrap_or_else(|_| Err(failed(url, "no answer came")));
     Ok(Parcel {
+        warning: signature.as_ref().err().map(|error| {
+            format!("it is taken as unsigned, since its signature could not be sought: {}", error.message)
+        }),
         contents: Contents::Archive(file.into_std().await),
         provenance: Provenance { location: Some(name.clone()), ..Provenance::default() },
-        signature: signature_of(url, how).await?,
+        signature: signature.unwrap_or_default(),
         name,
     })
 }
@@ -44,10 +50,14 @@ pub(super) async fn fetch(url: &Url, how: &Fetching<'_>) -> Result<Parcel> {
 async fn signature_of(archive: &Url, how: &Fetching<'_>) -> Result<Option<String>> {
     let (mut url, mut bytes) = (archive.clone(), Vec::new());
     url.set_path(&format!("{}{}", archive.path(), signature::EXTENSION));
-    let Some(mut response) = get(&url, how).await.ok().filter(|response| response.status().is_success())
-    else {
-        return Ok(None);
-    };
+    let mut response = get(&url, how).await?;
+    match response.status() {
+        status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+            return Err(failed(&url, &format!("the server answered {status}")));
+        }
+        status if !status.is_success() => return Ok(None),
+        _ => {}
+    }
     while bytes.len() < signature::MAX_BYTES
         && let Some(part) = patiently(&url, response.chunk()).await?
     {
@@ -72,7 +82,12 @@ async fn get(first: &Url, how: &Fetching<'_>) -> Result<Response> {
         let response = patiently(first, web::for_url(url.as_str())?.get(url.clone()).send()).await?;
         let next = response.headers().get(LOCATION).and_then(|next| url.join(next.to_str().ok()?).ok());
         match next.filter(|_| response.status().is_redirection()) {
-            Some(next) => url = next,
+            Some(mut next) => {
+                if next.origin() == url.origin() {
+                    _ = next.set_username(url.username()).and(next.set_password(url.password()));
+                }
+                url = next;
+            }
             None => return Ok(response),
         }
     }

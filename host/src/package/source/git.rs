@@ -12,6 +12,7 @@ use tokio::{process::Command, time::timeout};
 use super::{Contents, Fetching, Parcel, spool_in, without_credentials};
 use crate::{
     error::{Code, Error, IoContext, Result},
+    files,
     process::program,
     release::Provenance,
 };
@@ -50,8 +51,15 @@ impl Repository {
     }
 
     pub fn location(&self) -> String {
-        let over_http = Url::parse(&self.0).ok().filter(|url| url.scheme().starts_with("http"));
-        format!("git+{}", over_http.as_ref().map_or_else(|| self.0.clone(), without_credentials))
+        match Url::parse(&self.0) {
+            Ok(url) if url.scheme().starts_with("http") => format!("git+{}", without_credentials(&url)),
+            // SSH needs its user.
+            Ok(mut url) if url.password().is_some() => {
+                _ = url.set_password(None);
+                format!("git+{url}")
+            }
+            _ => format!("git+{}", self.0),
+        }
     }
 
     pub async fn highest_tag(&self, may_ask: bool) -> Result<String> {
@@ -97,6 +105,11 @@ impl Repository {
         match self.run(&mut fetch(&["--depth=1"])).await {
             // A repository that is served as plain files.
             Err(error) if error.message.contains("shallow") => self.run(&mut fetch(&[])).await?,
+            Err(error) if error.message.contains("mismatched algorithms") => {
+                files::remove_tree(store.path()).cannot("clear", store.path())?;
+                self.run(in_store().args(["init", "--bare", "--quiet", "--object-format=sha256"])).await?;
+                self.run(&mut fetch(&["--depth=1"])).await?
+            }
             fetched => fetched?,
         };
         let into = archive.try_clone().cannot("write in", how.folder)?;
@@ -111,6 +124,7 @@ impl Repository {
                 ..Provenance::default()
             },
             signature: None,
+            warning: None,
         })
     }
 
@@ -133,7 +147,9 @@ impl Repository {
         } else {
             "check that `git ls-remote` reaches it, with a credential helper or an SSH key if it is private"
         };
-        Err(self.failed(&shorten(said.trim(), 2000)).fix(fix))
+        let said: Vec<_> =
+            said.lines().filter(|line| !line.contains("askpass response from 'false'")).collect();
+        Err(self.failed(&shorten(said.join("\n").trim(), 2000)).fix(fix))
     }
 
     fn failed(&self, why: &str) -> Error {

@@ -35,6 +35,7 @@ pub struct Parcel {
     pub name: String,
     pub provenance: Provenance,
     pub signature: Option<String>,
+    pub warning: Option<String>,
 }
 
 pub enum Contents {
@@ -61,7 +62,9 @@ impl Source {
         if let Some(rest) = written.strip_prefix("git+") {
             let (url, revision) =
                 rest.split_once('#').map_or((rest, None), |(url, revision)| (url, Some(revision)));
-            let revision = revision.filter(|revision| !revision.is_empty()).map(Into::into);
+            let revision = revision
+                .filter(|revision| !revision.is_empty())
+                .map(|named| named.trim_start_matches("refs/tags/").into());
             return Ok(Self::Git { repository: Repository::at(url)?, revision });
         }
         let is_repository =
@@ -108,7 +111,13 @@ impl Parcel {
         let name = path.display().to_string();
         let provenance = Provenance { location: Some(name.clone()), ..Provenance::default() };
         if !path.is_file() {
-            return Ok(Self { contents: Contents::Folder(path), name, provenance, signature: None });
+            return Ok(Self {
+                contents: Contents::Folder(path),
+                name,
+                provenance,
+                signature: None,
+                warning: None,
+            });
         }
         let (beside, mut bytes) = (signature::path_beside(&path), Vec::new());
         // Opening a pipe would otherwise wait for ever.
@@ -122,6 +131,7 @@ impl Parcel {
             name,
             provenance,
             signature,
+            warning: None,
         })
     }
 }

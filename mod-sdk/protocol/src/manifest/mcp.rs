@@ -59,7 +59,7 @@ impl McpServer {
             match sole_reference(word) {
                 Some((kind, key)) => value_of(kind, key).to_vec(),
                 None if lost_value
-                    .is_some_and(|(kind, key)| value_of(kind, key).is_empty() && is_flag_of(word, key)) =>
+                    .is_some_and(|(kind, key)| value_of(kind, key).is_empty() && takes_a_value(word)) =>
                 {
                     Vec::new()
                 }
@@ -128,12 +128,16 @@ fn sole_reference(word: &str) -> Option<(ValueKind, &str)> {
     references(word).find(|(place, ..)| place.len() == word.len()).map(|(_, kind, key)| (kind, key))
 }
 
-/// As `--database` is of `database_path`, and `-d` too. Left without its value, it would take the next word for it.
-fn is_flag_of(word: &str, key: &str) -> bool {
-    let (name, key) = (word.trim_start_matches('-').to_lowercase(), key.to_lowercase());
-    let is_named_alike =
-        key.starts_with(&name) || name.split(['-', '_']).any(|part| part.len() > 1 && key.contains(part));
-    word.starts_with('-') && !name.is_empty() && !name.contains('=') && is_named_alike
+/// Left without its value, a flag would take the next word for it. So each is taken for one, but for the usual switches.
+fn takes_a_value(word: &str) -> bool {
+    const SWITCHES: [&str; 17] = [
+        "", "allow", "debug", "disable", "dry", "enable", "no", "only", "q", "quiet", "readonly", "safe",
+        "stdio", "strict", "v", "verbose", "y",
+    ];
+    let name = word.trim_start_matches('-').to_lowercase();
+    word.starts_with('-')
+        && !name.contains('=')
+        && !name.split(['-', '_']).any(|part| SWITCHES.contains(&part))
 }
 
 fn read_texts(
@@ -185,7 +189,7 @@ mod tests {
         let written = [
             "${package}/s",
             "--db",
-            "${settings.db_path}",
+            "${settings.path}",
             "--safe",
             "${settings.b}",
             "${settings.list}",
