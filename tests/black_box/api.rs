@@ -16,7 +16,12 @@ fn every_described_operation_exists_and_needs_the_token() {
                 "{path}"
             );
             if path.contains("/id") {
-                let reply = host.send(&method, &path, &[], b"{}");
+                let body = match (&*method, path.ends_with("/login")) {
+                    ("POST", true) => json!({"redirectUri": host.url}),
+                    (_, true) => json!({"url": host.url}),
+                    _ => json!({}),
+                };
+                let reply = host.send(&method, &path, &[], body.to_string().as_bytes());
                 reply.assert_error(404, "mod_not_found");
             }
             count += 1;

@@ -152,10 +152,7 @@ fn a_build_is_confined_and_one_that_fails_or_is_killed_leaves_nothing() {
     host.set_env("UV_OFFLINE", "1");
     host.start();
     until("the build has ended", || !builders.iter().any(|pid| processes::is_live(*pid)));
-    assert_eq!(
-        [host.names_in("envs"), host.names_in("releases"), host.names_in("staging")].concat(),
-        [""; 0]
-    );
+    assert_eq!(["envs", "releases", "staging", "logs"].map(|folder| host.names_in(folder)).concat(), [""; 0]);
     assert_has(&host.refused(&["install", &extension(&host, "own", "", "")]), &["index cannot be reached"]);
 }
 

@@ -222,7 +222,7 @@ fn a_package_can_be_an_mcp_server() {
         &host.refused_to_run(package("${secrets.absent}")),
         &["mcp", "`${secrets.absent}` is not declared", "add it to `secrets`"],
     );
-    assert_has(&host.cli(&["check", &host.write(package("x"))]).stdout, &["9 tools"]);
+    assert_has(&host.cli(&["check", &host.write(package("x"))]).stdout, &["listed: 9"]);
     assert_has(&host.run(package("--mode=${settings.mode}")).stderr, &["use the network"]);
     assert_eq!(described(&host, "m")["argv"], json!(["--mode=3"]));
 }

@@ -197,6 +197,10 @@ impl Operator {
             Ok::<_, crate::Error>(())
         };
         tokio::task::spawn_blocking(sweep).await??;
+        // Of a first install that did not come through.
+        if store.generation(id).await? == Some(0) {
+            self.base.logs.of(id).erase().cannot("remove", &self.base.root.logs(id))?;
+        }
         let loaded = releases.iter().filter_map(|release| self.base.release(id, release).ok());
         let mut needed: Vec<_> = loaded.map(|release| self.data_version_of(&release.manifest)).collect();
         needed.extend(store.data_version(id).await?);

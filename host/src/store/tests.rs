@@ -37,6 +37,7 @@ on_both![
     a_secret_that_is_moved_does_not_open,
     a_rotation_cut_short_at_any_step_loses_nothing,
     the_newest_crashes_are_kept,
+    audit_rows_are_written_in_batches,
     a_store_from_a_newer_version_is_refused,
 ];
 
@@ -286,6 +287,15 @@ async fn the_newest_crashes_are_kept(f: Fixture) {
         f.store.crashes(&f.id).await.unwrap(),
         (5..105).rev().map(|n| n.to_string()).collect::<Vec<_>>()
     );
+}
+
+async fn audit_rows_are_written_in_batches(f: Fixture) {
+    let rows: Vec<_> = (1..=123).map(|at_micros| AuditRow { at_micros, ..AuditRow::default() }).collect();
+    f.store.add_audit_rows(&rows).await.unwrap();
+    let (agent_id, mod_id, action, only_failures) = Default::default();
+    let all = AuditFilter { agent_id, mod_id, action, only_failures, micros: 0..999, limit: 999 };
+    let read = f.store.audit_rows(&all).await.unwrap();
+    assert!(read.iter().map(|row| row.at_micros).eq((1..=123).rev()));
 }
 
 async fn a_store_from_a_newer_version_is_refused(mut f: Fixture) {

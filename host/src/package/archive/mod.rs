@@ -45,8 +45,11 @@ pub(super) fn unpack(mut file: &File, name: &str, into: &Dir, limits: &Limits) -
         OTHER_KINDS.iter().find(|(start, _)| head.trim_ascii_start().starts_with(start))
     {
         return Err(out.refuse(format!("it {kind}, and not a ZIP or tar.gz file")));
-    } else {
+    } else if head.starts_with(b"PK") {
         read_zip(file, &mut out)?;
+    } else {
+        let error = out.refuse("it is not a folder, and not a ZIP file or a tar.gz file");
+        return Err(error.fix("name a package's folder, or its archive"));
     }
     out.finish()?;
     Ok(package_in(into).unwrap_or_default())

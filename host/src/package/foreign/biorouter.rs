@@ -98,6 +98,7 @@ fn declare(c: &mut Conversion<'_>, at: &str, env: &mut Map<String, Value>) {
     c.manifest[section][key] = compact(json!({
         "type": (!is_secret).then_some("string"),
         "required": is_required && default.is_none(),
+        "minLength": (is_required && !is_secret).then_some(1),
         "default": default,
         "description": c.text(&format!("{at}/description")),
     }));
