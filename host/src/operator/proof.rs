@@ -56,7 +56,12 @@ impl Operator {
         let Some(wanted) = Dependencies::of(release, &self.base.root) else { return Ok(()) };
         let (log, sandbox) = (self.base.logs.of(release.id()), self.base.config.sandbox_for(release.id()));
         let installing = self.runtime().await?.install_dependencies(&wanted, release, sandbox, &log);
-        progress::showing(&log, installing).await
+        let closing =
+            self.supervisor.as_ref().map(|supervisor| supervisor.closing().clone()).unwrap_or_default();
+        let installed = closing.run_until_cancelled(progress::showing(&log, installing)).await;
+        installed.unwrap_or_else(|| {
+            Err(Code::ModUnavailable.because("the host is shutting down").fix("install it again later"))
+        })
     }
 
     /// Only an MCP server is started so, since a mod's activation may migrate its data. Call it in the mod's turn, while

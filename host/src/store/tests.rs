@@ -290,7 +290,9 @@ async fn the_newest_crashes_are_kept(f: Fixture) {
 }
 
 async fn audit_rows_are_written_in_batches(f: Fixture) {
-    let rows: Vec<_> = (1..=123).map(|at_micros| AuditRow { at_micros, ..AuditRow::default() }).collect();
+    let rows: Vec<_> = (1..=123)
+        .map(|at_micros| AuditRow { at_micros, outcome: "ok".into(), ..AuditRow::default() })
+        .collect();
     f.store.add_audit_rows(&rows).await.unwrap();
     let (agent_id, mod_id, action, only_failures) = Default::default();
     let all = AuditFilter { agent_id, mod_id, action, only_failures, micros: 0..999, limit: 999 };
