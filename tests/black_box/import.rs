@@ -38,8 +38,8 @@ fn claude_codes_file_is_imported_with_its_projects_variables_and_secrets() {
             "broken": {"command": "x", "args": "a b"},
             "gateway": {"command": "/usr/bin/modhost", "args": ["mcp"]},
         },
-        "projects": {"/work/one": {"mcpServers": {"db": unruly(&["1"])}}, "/work/same": {"mcpServers": {"db": unruly(&["1"])}},
-                     "/work/two": {"mcpServers": {"db": unruly(&["2"])}}, "/work/none": {}},
+        "projects": {"/srv/one": {"mcpServers": {"db": unruly(&["1"])}}, "/srv/same": {"mcpServers": {"db": unruly(&["1"])}},
+                     "/srv/two": {"mcpServers": {"db": unruly(&["2"])}}, "/srv/none": {}},
     });
     let (file, token) = (write(&host, ".claude.json", file.to_string()), host.agent("ada", &[]));
     assert_has(&host.refused(&["import", &file, "--grant", "nobody"]), &["no agent is named `nobody`"]);
