@@ -191,20 +191,9 @@ fn the_bridge_answers_what_is_piped_in_and_explains_a_bad_token() {
 #[test]
 #[ignore = "needs the programs that tests/run installs"]
 fn every_required_conformance_scenario_passes() {
-    let (host, fixture) = (Host::started(), mcp_file("fixture"));
+    let host = Host::started();
     for revision in ["2025-11-25", STATELESS] {
-        host.cli(&[
-            "connect",
-            revision,
-            "--enable",
-            "--read",
-            &fixture,
-            "--",
-            "python3",
-            &format!("{fixture}/server.py"),
-            "--revision",
-            revision,
-        ]);
+        host.connect_fixture(revision, revision);
     }
     let token = host.agent("suite", &["2025-11-25", STATELESS]);
     for (suite, server, required) in

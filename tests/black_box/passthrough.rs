@@ -58,19 +58,8 @@ fn prompts_resources_and_completion_come_with_the_whole_mod() {
 fn an_update_reaches_a_stateless_client_from_either_kind_of_server() {
     let host = Host::started();
     for revision in ["2025-11-25", STATELESS] {
-        let (id, fixture) = (format!("f{revision}"), mcp_file("fixture"));
-        host.cli(&[
-            "connect",
-            &id,
-            "--enable",
-            "--read",
-            &fixture,
-            "--",
-            "python3",
-            &format!("{fixture}/server.py"),
-            "--revision",
-            revision,
-        ]);
+        let id = format!("f{revision}");
+        host.connect_fixture(&id, revision);
         for client in Mcp::of_both_kinds(&host, &host.agent(&id, &[&id]), &format!("/mcp/mods/{id}")) {
             let mut stream = client.listen(&["test://watched-resource"]);
             client.call("test_trigger_resource_update", json!({}));

@@ -27,6 +27,23 @@ pub struct Messages {
 }
 
 impl Host {
+    /// Runs `tests/mcp/fixture` in one revision.
+    pub fn connect_fixture(&self, id: &str, revision: &str) {
+        let (folder, server) = (mcp_file("fixture"), mcp_file("fixture/server.py"));
+        self.cli(&[
+            "connect",
+            id,
+            "--enable",
+            "--read",
+            &folder,
+            "--",
+            "python3",
+            &server,
+            "--revision",
+            revision,
+        ]);
+    }
+
     /// Adds an agent that is granted these mods, and returns its token.
     #[track_caller]
     pub fn agent(&self, name: &str, granted: &[&str]) -> String {

@@ -34,7 +34,7 @@ pub fn parse(text: &str) -> Result<(Metadata, &str), String> {
     let text = |key: &str, max_bytes| {
         let written = || Some(as_written(&entries(front).into_iter().find(|(name, _)| *name == key)?.1));
         let text = match fields.get(key)? {
-            // YAML takes the rest of `Fixes issue #12` for a comment.
+            // YAML takes the rest of `Use the #general channel` for a comment.
             Value::String(text) => written()
                 .filter(|written| {
                     written.strip_prefix(&format!("{text} #")).is_some_and(|rest| !rest.starts_with(' '))

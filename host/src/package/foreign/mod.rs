@@ -13,7 +13,10 @@ use modhost_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::Format;
+use super::{
+    Format,
+    servers::{blank_manifest, scalar},
+};
 
 pub(super) const FILE_NAME: &str = "manifest.json";
 
@@ -32,9 +35,7 @@ pub(super) struct Conversion<'a> {
 /// `None` if it is neither kind: many things have a manifest.json.
 pub(super) fn convert<'a>(source: &'a Source, package: Option<&'a Dir>) -> Option<(Format, Conversion<'a>)> {
     let has_any = |fields: &[&str]| fields.iter().any(|field| source.value().get(field).is_some());
-    // Such servers start and work slower than a mod that was written for a host.
-    let timeouts = json!({"callMs": 120_000, "holdMs": 60_000});
-    let manifest = json!({"settings": {}, "secrets": {}, "timeouts": timeouts});
+    let manifest = blank_manifest();
     let (diagnostics, lapses, requirements) = Default::default();
     let mut conversion = Conversion { source, package, manifest, diagnostics, lapses, requirements };
     if has_any(&["server", "dxt_version", "user_config"]) || source.value()["manifest_version"].is_string() {
@@ -125,14 +126,6 @@ impl<'a> Conversion<'a> {
 
     fn lapse(&mut self, pointer: &str, message: &str, fix: &str) {
         self.lapses.push(self.source.diagnostic(Severity::Warning, pointer, message.into(), fix.into()));
-    }
-}
-
-fn scalar(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
     }
 }
 

@@ -11,7 +11,7 @@ use modhost_protocol::{ModId, manifest::check_variable_name, text};
 use serde_json::Value;
 
 use super::{
-    ServerSpec, anchored,
+    ServerSpec, anchored, scalar,
     secrecy::{Vault, looks_secret},
 };
 use crate::error::{Code, Result};
@@ -264,12 +264,4 @@ fn list(value: &Value, field: &str) -> Result<Vec<String>, String> {
         value.as_array().and_then(|items| items.iter().map(scalar).collect())
     };
     items.ok_or_else(|| format!("its `{field}` is not a list of texts"))
-}
-
-fn scalar(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
 }

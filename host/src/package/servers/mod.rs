@@ -58,12 +58,24 @@ pub struct Definition {
     pub warnings: Vec<String>,
 }
 
+/// For a server that was not written for a host, and so starts and works slower than a mod.
+pub(super) fn blank_manifest() -> Value {
+    json!({"settings": {}, "secrets": {}, "timeouts": {"callMs": 120_000, "holdMs": 60_000}})
+}
+
+pub(super) fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
 impl ServerSpec {
     /// `private` are the paths that no mod is granted. It blocks.
     pub fn define(self, id: &ModId, private: &[PathBuf]) -> Result<Definition> {
-        // Such servers start and work slower than a mod that was written for a host.
-        let timeouts = json!({"callMs": 120_000, "holdMs": 60_000});
-        let manifest = json!({"id": id, "name": id, "settings": {}, "secrets": {}, "timeouts": timeouts});
+        let mut manifest = blank_manifest();
+        (manifest["id"], manifest["name"]) = (json!(id), json!(id));
         let (secrets, lacks, allowed_by, warnings) = Default::default();
         let (mut definition, mut vault) =
             (Definition { manifest, secrets, lacks, allowed_by, warnings }, Vault(self.secrets.clone()));
