@@ -1,10 +1,20 @@
-const readonly = (...names) => Object.fromEntries(names.map((name) => [name, "readonly"]));
-const browser = readonly("document", "URLSearchParams");
-const node = readonly("AbortController", "Buffer", "console", "process", "setInterval", "URL", "URLSearchParams");
+const globals = require("globals");
 
 module.exports = [
   require("@eslint/js").configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
-  { files: ["**/*.js"], languageOptions: { globals: browser } },
-  { files: ["**/*.mjs"], languageOptions: { globals: node } },
+  { files: ["**/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["**/*.mjs"], languageOptions: { globals: globals.nodeBuiltin } },
+  // Parts of these run in the page that they drive.
+  { files: ["tests/console/*.mjs"], languageOptions: { globals: globals.browser } },
+  // Text stays text: nothing in the console may parse markup.
+  {
+    files: ["host/console/**/*.js"],
+    rules: {
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML", "srcdoc"].map((property) => ({ property })),
+      ],
+    },
+  },
 ];

@@ -1,4 +1,4 @@
-//! Embeds the Node runner, and the SDK's sources, so that `modhost new` needs neither a registry nor a checkout.
+//! Embeds the Node runner and the console; and the SDK's sources, so that `modhost new` needs no registry or checkout.
 //!
 //! The SDK's are reached through the links in `embedded/`, which `cargo package` follows.
 
@@ -20,10 +20,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-changed=embedded/{link}");
         list(&links.join(link), Path::new(place), &mut entries)?;
     }
-    let (out, mut runner) = (env::var("OUT_DIR")?, String::new());
-    println!("cargo::rerun-if-changed=runner");
-    list(&links.with_file_name("runner"), Path::new(""), &mut runner)?;
-    fs::write(Path::new(&out).join("runner.rs"), format!("&[{runner}]"))?;
+    let out = env::var("OUT_DIR")?;
+    for folder in ["runner", "console"] {
+        let mut files = String::new();
+        println!("cargo::rerun-if-changed={folder}");
+        list(&links.with_file_name(folder), Path::new(""), &mut files)?;
+        fs::write(Path::new(&out).join(format!("{folder}.rs")), format!("&[{files}]"))?;
+    }
     Ok(fs::write(Path::new(&out).join("sdk.rs"), format!("&[{entries}]"))?)
 }
 

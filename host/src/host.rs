@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 use crate::{
     catalog::audit::{self, About},
     config::Config,
+    console,
     dispatch::Request,
     error::{Code, Error, IoContext, Result},
     http, mcp,
@@ -98,11 +99,13 @@ impl Host {
         HostBuilder { config, url: None }
     }
 
-    /// Mods' routes, MCP, the operator API and the probes, to serve as they are or to nest in another router.
+    /// Mods' routes, MCP, the operator API, the console and the probes, to serve as they are or to nest in another router.
     pub fn router(&self) -> Router {
         let Parts { operator, supervisor, token, .. } = self.parts();
         let for_agents = mcp::router(operator.clone(), Arc::clone(supervisor), token.clone(), self.0.clone());
-        http::router(operator.clone(), token.clone(), self.0.clone()).merge(for_agents)
+        http::router(operator.clone(), token.clone(), self.0.clone())
+            .merge(for_agents)
+            .merge(console::router(operator.clone()))
     }
 
     /// The bearer token that may call every route, and the whole operator API.

@@ -15,6 +15,7 @@ mod cleanup;
 mod cli;
 mod config;
 mod confinement;
+mod console;
 mod crashes;
 mod dev;
 mod drop_ins;

@@ -1,13 +1,13 @@
-//! Notes: routes, a tool, a setting, a secret, data on disk, a background task and cleanup.
+//! Notes: routes, a tool, a setting, a secret, data on disk, a background task, cleanup, and three pages.
 
 mod notebook;
 
 use std::time::Duration;
 
-use mod_sdk::{Access, Call, Error, Host, Mod, Path, Query, Response, Result, Route, State, Tool};
+use mod_sdk::{Access, Call, Error, Host, Mod, Path, Query, Response, Result, Route, Secret, State, Tool};
 use notebook::{Note, Notebook};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 fn main() {
     Mod::with_state(open)
@@ -15,6 +15,9 @@ fn main() {
         .post("/notes", add)
         .get("/notes/{id}", read)
         .delete("/notes/{id}", remove)
+        .get("/sharing", sharing)
+        .put("/sharing", share)
+        .delete("/sharing", stop_sharing)
         .register(Route::get("/shared", shared).access(Access::Public))
         .register(Tool::new("find", find).read_only())
         .task(tidy_hourly)
@@ -64,6 +67,30 @@ async fn shared(host: Host, call: Call, notebook: State<Notebook>) -> Result<Vec
         (Some(key), Some(shown)) if key.matches(shown) => Ok(notebook.newest_first().await?),
         _ => Err(Error::forbidden("send the share key as X-Share-Key")),
     }
+}
+
+#[derive(Serialize)]
+struct Sharing {
+    shared: bool,
+}
+
+async fn sharing(host: Host) -> Result<Sharing> {
+    Ok(Sharing { shared: host.secrets().has("shareKey").await? })
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Share {
+    key: String,
+}
+
+async fn share(host: Host, Share { key }: Share) -> Result<Sharing> {
+    host.secrets().set("shareKey", &Secret::new(key)).await?;
+    sharing(host).await
+}
+
+async fn stop_sharing(host: Host) -> Result<Sharing> {
+    host.secrets().clear("shareKey").await?;
+    sharing(host).await
 }
 
 /// Finds the notes that contain a text, newest first.

@@ -16,6 +16,8 @@ const STALE: Duration = Duration::from_secs(60);
 pub struct Note {
     pub id: u64,
     pub text: String,
+    /// Seconds since 1970.
+    pub written: u64,
 }
 
 pub struct Notebook {
@@ -47,11 +49,16 @@ impl Notebook {
             id += 1;
         }
         fs::remove_file(draft).await?;
-        Ok(Note { id, text })
+        Ok(Note { id, text, written: now.as_secs() })
     }
 
     pub async fn get(&self, id: u64) -> io::Result<Option<Note>> {
-        Ok(unless_missing(fs::read_to_string(self.path(id)).await)?.map(|text| Note { id, text }))
+        let read = async {
+            let modified = fs::metadata(self.path(id)).await?.modified()?;
+            let written = modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+            Ok(Note { id, text: fs::read_to_string(self.path(id)).await?, written })
+        };
+        unless_missing(read.await)
     }
 
     pub async fn remove(&self, id: u64) -> io::Result<()> {

@@ -54,7 +54,7 @@ pub struct AuditEntry {
     pub request_id: Option<String>,
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct AuditQuery {
@@ -65,6 +65,9 @@ pub struct AuditQuery {
     /// Only entries whose outcome is not `ok`.
     #[serde(default)]
     failed: bool,
+    /// Only changes, and no calls.
+    #[serde(default)]
+    changes: bool,
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<Timestamp>,
     /// For the next page: the time of the last entry.
@@ -72,6 +75,12 @@ pub struct AuditQuery {
     before: Option<Timestamp>,
     /// 100 by default, and 10,000 at most.
     limit: Option<u32>,
+}
+
+impl AuditQuery {
+    pub fn changes_to(mod_id: &str) -> Self {
+        Self { mod_id: Some(mod_id.into()), changes: true, ..Self::default() }
+    }
 }
 
 pub struct Audit {
@@ -163,6 +172,7 @@ impl Audit {
             mod_id: query.mod_id.unwrap_or_default(),
             action: query.action.unwrap_or_default(),
             only_failures: query.failed,
+            only_changes: query.changes,
             micros: micros(query.since, i64::MIN)..micros(query.before, i64::MAX),
             limit: query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT).into(),
         };

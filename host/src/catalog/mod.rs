@@ -8,6 +8,7 @@ mod listing;
 pub mod profile;
 mod providers;
 mod search;
+mod sign_ins;
 pub mod skills;
 
 use std::{
@@ -51,6 +52,8 @@ struct Roster {
     by_token_hash: HashMap<String, Arc<Agent>>,
     by_id: BTreeMap<String, Arc<Agent>>,
     skills: skills::Stored,
+    /// When each of the console's sessions expires, by the hash of its token.
+    sessions: HashMap<String, jiff::Timestamp>,
 }
 
 /// An agent as it was when it was looked up.
@@ -80,12 +83,14 @@ impl Catalog {
         self.agent_with_hash(&token.starts_with(TOKEN_PREFIX).then(|| hash(token))?)
     }
 
-    /// Whether an agent's token stands anywhere in the text.
+    /// Whether an agent's or a session's token stands anywhere in the text.
     pub fn holds_token(&self, text: &str) -> bool {
-        let candidate = |(start, _)| text.get(start..start + TOKEN_PREFIX.len() + 2 * TOKEN_BYTES);
-        text.match_indices(TOKEN_PREFIX)
-            .filter_map(candidate)
-            .any(|token| self.agent_with_token(token).is_some())
+        let candidates = |prefix: &'static str| {
+            let token = move |(start, _)| text.get(start..start + prefix.len() + 2 * TOKEN_BYTES);
+            text.match_indices(prefix).filter_map(token)
+        };
+        candidates(TOKEN_PREFIX).any(|token| self.agent_with_token(token).is_some())
+            || candidates(sign_ins::SESSION_PREFIX).any(|token| self.is_session(token))
     }
 
     /// The same agent as it is now, unless its token has ended.
@@ -116,10 +121,9 @@ impl Catalog {
     }
 
     async fn reload(&self) -> Result<()> {
-        let (before, mut roster) = (
-            self.roster.load_full(),
-            Roster { skills: skills::Stored::read(&self.store).await?, ..Roster::default() },
-        );
+        let (skills, sessions) = (skills::Stored::read(&self.store).await?, self.store.sessions().await?);
+        let (before, mut roster) =
+            (self.roster.load_full(), Roster { skills, sessions, ..Roster::default() });
         for record in self.store.agents().await? {
             let token_ended =
                 before.by_token_hash.get(&record.token_hash).map(|agent| agent.token_ended.clone());
@@ -138,7 +142,11 @@ impl Catalog {
 
 /// A token, and the hash that is stored in its place.
 pub fn new_token() -> (String, String) {
-    let token = format!("{TOKEN_PREFIX}{}", random::hex::<TOKEN_BYTES>());
+    token_with(TOKEN_PREFIX)
+}
+
+fn token_with(prefix: &str) -> (String, String) {
+    let token = format!("{prefix}{}", random::hex::<TOKEN_BYTES>());
     let hash = hash(&token);
     (token, hash)
 }

@@ -192,7 +192,7 @@ impl Session<'_> {
         let Ok(status) = self.operator().status(id.as_str()).await else { return };
         let offered = introduction::offered(&status);
         if status.state == State::Running && self.introduced.as_ref() != Some(&offered) {
-            introduction::introduce(self.served, &status, self.as_json);
+            introduction::introduce(self.served, &status, self.as_json).await;
             self.introduced = Some(offered);
         }
     }

@@ -24,18 +24,22 @@ pub fn offered(status: &Status) -> String {
     routes.chain(status.tools.iter().map(|tool| format!("  tool {}\n", tool.name))).collect()
 }
 
-pub fn introduce(served: &Served, status: &Status, as_json: bool) {
+pub async fn introduce(served: &Served, status: &Status, as_json: bool) {
     let (root, curl) = (served.host.operator().base.root.path().to_string_lossy(), curl_line(served, status));
+    let link = served.host.operator().console_link().await.ok();
+    let console = link.map(|link| format!("{}/mods/{}", link.url, status.id));
     if as_json {
         let token = served.host.operator_token();
         return output::json(
-            &json!({"url": served.url, "root": root, "token": token, "curl": curl, "mod": status})
+            &json!({"url": served.url, "root": root, "token": token, "curl": curl, "console": console, "mod": status})
                 .to_string(),
         );
     }
     let pids: String = status.pids.iter().map(|pid| format!(", pid {pid}")).collect();
+    let console =
+        console.map(|url| format!("Its console, by a link that works once: {url}\n")).unwrap_or_default();
     output::note(&format!(
-        "\n{id} is running at {}/api/mods/{id}{pids}\n{}Operate it with `modhost --root {} …`. Ctrl-C stops it. Try:\n",
+        "\n{id} is running at {}/api/mods/{id}{pids}\n{}{console}Operate it with `modhost --root {} …`. Ctrl-C stops it. Try:\n",
         served.url,
         offered(status),
         quote(&root),

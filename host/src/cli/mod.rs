@@ -6,6 +6,7 @@ mod audit;
 mod authoring;
 mod bridge;
 mod client;
+mod console;
 mod dev;
 mod inspect;
 mod install;
@@ -66,6 +67,7 @@ async fn run(global: &Global, command: Command) -> Outcome {
     let client = Client::new(global);
     let outcome = match command {
         Command::Serve { listen } => serve::run(global, listen).await,
+        Command::Console { sign_out } => console::run(&client, sign_out).await,
         Command::Authoring(verb) => authoring::run(global, verb).await,
         Command::Lifecycle(verb) => lifecycle::run(&client, verb).await,
         Command::Inspect(verb) => inspect::run(&client, verb).await,

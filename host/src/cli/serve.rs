@@ -1,6 +1,7 @@
 //! `modhost serve`: a host on a listener, until it is told to stop.
 
 use std::{
+    io::IsTerminal,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     time::Duration,
 };
@@ -42,6 +43,13 @@ pub async fn run(global: &Global, listen: Option<SocketAddr>) -> Outcome {
         served.url,
         served.host.operator().base.root.path().display()
     );
+    // Never into a file or a journal, where others could read it.
+    if std::io::stderr().is_terminal() {
+        match served.host.operator().console_link().await {
+            Ok(link) => output::note(&format!("The console, by a link that works once: {}", link.url)),
+            Err(error) => tracing::warn!("there is no link to the console: {error}"),
+        }
+    }
     signals.next().await;
     tracing::info!("shutting down");
     served.stop(&mut signals).await

@@ -166,6 +166,10 @@ impl Lane {
         !matches!(self.view.load().outlook, Outlook::Closed)
     }
 
+    pub(super) fn metrics_if_called(&self) -> Option<&LaneMetrics> {
+        self.metrics.get()
+    }
+
     pub(super) fn metrics(&self) -> &LaneMetrics {
         self.metrics.get_or_init(|| self.all_metrics.for_mod(&self.id))
     }

@@ -1,14 +1,20 @@
 //! Counts of calls, by mod.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use modhost_protocol::ModId;
+use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text::encode_registry,
     metrics::{counter::Counter, family::Family, histogram::Histogram},
     registry::{Registry, Unit},
 };
 
+use super::activity::{History, Totals, Traffic};
 use crate::error::{Code, Error};
 
 const SECONDS: [f64; 14] =
@@ -30,6 +36,8 @@ pub(super) struct LaneMetrics {
     latency: Histogram,
     pub holds: Counter,
     pub replays: Counter,
+    micros: AtomicU64,
+    history: Mutex<History>,
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +113,8 @@ impl Metrics {
             latency: self.latency.get_or_create_owned(&[by_mod()]),
             holds: self.holds.get_or_create_owned(&[by_mod()]),
             replays: self.replays.get_or_create_owned(&[by_mod()]),
+            micros: AtomicU64::new(0),
+            history: Mutex::default(),
         }
     }
 }
@@ -113,5 +123,22 @@ impl LaneMetrics {
     pub fn count_call(&self, outcome: Outcome, duration: Duration) {
         self.calls[outcome as usize].inc();
         self.latency.observe(duration.as_secs_f64());
+        self.micros.fetch_add(duration.as_micros().try_into().unwrap_or_default(), Relaxed);
+    }
+
+    pub fn begin_period(&self) {
+        self.history.lock().begin_period(self.totals());
+    }
+
+    pub fn traffic(&self) -> Option<Traffic> {
+        self.history.lock().until(self.totals())
+    }
+
+    fn totals(&self) -> Totals {
+        use Outcome::{ModError, Overloaded, Timeout, Unavailable, Unknown};
+        let errors =
+            [ModError, Unknown, Unavailable, Overloaded, Timeout].map(|kind| self.calls[kind as usize].get());
+        let calls = self.calls.iter().map(Counter::get).sum();
+        Totals { calls, errors: errors.iter().sum(), micros: self.micros.load(Relaxed) }
     }
 }

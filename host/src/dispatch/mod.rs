@@ -3,6 +3,7 @@
 //! A call reads the snapshot that the supervisor last published and goes to the socket. It touches no database,
 //! no lock that another mod's calls take, and not the supervisor's task.
 
+pub mod activity;
 mod delivery;
 mod lane;
 mod metrics;
@@ -24,6 +25,7 @@ pub use request::Request;
 pub use route::{RouteBody, RouteRequest};
 pub use seat::{LostCall, Seat};
 
+use self::metrics::LaneMetrics;
 use crate::{
     config::Limits,
     error::{Code, Error, Result},
@@ -57,6 +59,19 @@ impl Dispatcher {
         let mut lanes: Vec<_> = self.lanes.load().values().filter(|lane| lane.is_open()).cloned().collect();
         lanes.sort_by(|a, b| a.id.cmp(&b.id));
         lanes
+    }
+
+    /// Call it once every [`activity::PERIOD`].
+    pub fn begin_period(&self) {
+        self.lanes
+            .load()
+            .values()
+            .filter_map(|lane| lane.metrics_if_called())
+            .for_each(LaneMetrics::begin_period);
+    }
+
+    pub fn traffic(&self, id: &ModId) -> Option<activity::Traffic> {
+        self.lanes.load().get(id)?.metrics_if_called()?.traffic()
     }
 
     /// Adds closed lanes. The map is copied once for all of them.

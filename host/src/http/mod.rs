@@ -9,7 +9,7 @@ mod mod_routes;
 
 use std::{any::Any, sync::Arc};
 
-pub use api::{AuditTrail, BrowserUrl, Profile, SkillChange};
+pub use api::{AuditTrail, BrowserUrl, Profile, SignedOut, SkillChange};
 use axum::{
     Json, Router,
     extract::{Request, State},
@@ -46,6 +46,7 @@ pub fn router(operator: Operator, token: String, owner: Arc<dyn Any + Send + Syn
         .route("/api/mods/{*rest}", any(mod_routes::call))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
+        .merge(api::open_routes())
         .method_not_allowed_fallback(wrong_method)
         .merge(for_operators)
         .fallback(unknown_path)

@@ -54,8 +54,11 @@ async fn forward(
         Bearer::Agent(agent) => (false, Some(agent).filter(|agent| agent.has_whole(id))),
         bearer => (matches!(bearer, Bearer::Stranger), None),
     };
+    if matches!(bearer, Bearer::Console) {
+        app.operator.site.check_own_page(&parts.headers)?;
+    }
     // A stranger learns nothing of a mod without public routes, and takes no place among its calls.
-    if !matches!(bearer, Bearer::Operator)
+    if !matches!(bearer, Bearer::Operator | Bearer::Console)
         && granted.is_none()
         && !lane.as_ref().is_ok_and(|lane| lane.has_public_routes())
     {

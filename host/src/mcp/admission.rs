@@ -1,9 +1,8 @@
 //! Who may come in: an agent, by its token alone, and never a web page of another site.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
-use axum::http::{HeaderMap, Uri, header};
-use modhost_protocol::text::excerpt;
+use axum::http::HeaderMap;
 use subtle::ConstantTimeEq;
 
 use super::Gateway;
@@ -15,7 +14,7 @@ use crate::{
 
 impl Gateway {
     pub(super) fn admit(&self, headers: &HeaderMap) -> Result<Arc<Agent>> {
-        self.check_site(headers)?;
+        self.operator.site.check_local_page(headers)?;
         if self.supervisor.closing().is_cancelled() {
             return Err(Code::ModUnavailable.because("the host is shutting down").fix("try again shortly"));
         }
@@ -31,30 +30,5 @@ impl Gateway {
                 false => Code::Unauthenticated.because("the request carries no valid token").fix(fix),
             }
         })
-    }
-
-    /// A page can point a name of its own at this machine. It cannot do so with an address, or with `localhost`.
-    fn check_site(&self, headers: &HeaderMap) -> Result<()> {
-        let host_of = |text: &str| {
-            Some(text.parse::<Uri>().ok()?.host()?.trim_matches(['[', ']']).to_ascii_lowercase())
-        };
-        let is_reached_by_any_name = !self.operator.base.config.listen.ip().is_loopback();
-        for name in [header::HOST, header::ORIGIN] {
-            let Some(value) = headers.get(&name).map(|value| String::from_utf8_lossy(value.as_bytes()))
-            else {
-                continue;
-            };
-            let is_known = host_of(&value).is_some_and(|host| match host.parse::<IpAddr>() {
-                Ok(address) if address.is_loopback() || name == header::HOST => true,
-                _ => host == "localhost" || Some(host) == host_of(&self.supervisor.runtime.public_url),
-            });
-            let is_excused = name == header::HOST && is_reached_by_any_name;
-            if !is_known && !is_excused {
-                let error =
-                    Code::Forbidden.because(format!("the {name} `{}` is not this host's", excerpt(&value)));
-                return Err(error.fix("if clients reach it by that name, set `public_url` in modhost.toml"));
-            }
-        }
-        Ok(())
     }
 }

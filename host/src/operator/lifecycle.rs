@@ -8,6 +8,7 @@ use super::{Operator, Status};
 use crate::{
     error::{Code, IoContext, Result},
     files,
+    release::Release,
     store::{Arrival, ModRecord},
     supervisor::{State, data, plan},
 };
@@ -57,17 +58,7 @@ impl Operator {
         let _turn = self.turn(name).await;
         let record = self.find(name).await?;
         let (base, id) = (&self.base, &record.id);
-        let releases = base.store.releases(id).await?;
-        let earlier =
-            releases.iter().find(|release| release.activated && release.digest != record.current.digest);
-        let earlier = base.release(
-            id,
-            earlier.ok_or_else(|| {
-                Code::Conflict
-                    .because(format!("no earlier release of `{id}` that has run is kept"))
-                    .fix("install the one that you want")
-            })?,
-        )?;
+        let earlier = self.earlier_release(&record).await?;
         let to = self.data_version_of(&earlier.manifest);
         let from = record.data_version.filter(|&from| from > to && earlier.manifest.program.is_some());
         if let Some(from) = from {
@@ -99,6 +90,18 @@ impl Operator {
             self.conclude(&earlier, generation).await?;
         }
         self.status(name).await
+    }
+
+    /// The one that a rollback returns to.
+    pub(super) async fn earlier_release(&self, ModRecord { id, current, .. }: &ModRecord) -> Result<Release> {
+        let releases = self.base.store.releases(id).await?;
+        let earlier = releases.iter().find(|release| release.activated && release.digest != current.digest);
+        let earlier = earlier.ok_or_else(|| {
+            Code::Conflict
+                .because(format!("no earlier release of `{id}` that has run is kept"))
+                .fix("install the one that you want")
+        })?;
+        self.base.release(id, earlier)
     }
 
     /// With `purge`, it also clears what an earlier uninstall kept.

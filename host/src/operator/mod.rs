@@ -9,9 +9,12 @@ mod permissions;
 pub mod progress;
 mod proof;
 mod servers;
+mod sign_in;
 mod skills;
+mod slots;
 mod sources;
 mod status;
+mod timeline;
 mod values;
 mod watch;
 
@@ -29,10 +32,14 @@ use modhost_protocol::{
 pub use permissions::Allowed;
 pub use proof::StartFailure;
 pub use servers::{ConnectRequest, Connected, LoginRequest};
+pub use sign_in::ConsoleLink;
+pub use slots::Pages;
 pub use sources::{InstallRequest, Latest, Upload};
 pub use status::{ListedTool, Status};
+pub use timeline::Timeline;
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 pub use values::{SecretInfo, UnsetValue};
+pub use watch::Activity;
 
 use crate::{
     catalog::Catalog,
@@ -43,6 +50,7 @@ use crate::{
     release::Release,
     root::Root,
     runtime::Runtime,
+    site::Site,
     store::{Generation, KeySource, ModRecord, Store},
     supervisor::{Base, Supervisor, data},
     turns::Turns,
@@ -52,7 +60,9 @@ use crate::{
 pub struct Operator {
     pub base: Base,
     pub catalog: Arc<Catalog>,
+    pub site: Site,
     logins: servers::Logins,
+    surveys: slots::Surveys,
     /// Absent when a command works on the root with no host running.
     supervisor: Option<Arc<Supervisor>>,
     /// By mod; the empty name is the turn of `reload`.
@@ -74,7 +84,9 @@ impl Operator {
         let logs = Arc::new(Logs::new(root.clone(), config.limits.log_line_bytes, config.limits.log_bytes));
         Ok(Self {
             catalog: Catalog::open(store.clone(), root.clone(), &config.limits).await?,
+            site: Site::default(),
             logins: Arc::default(),
+            surveys: Arc::default(),
             base: Base { root, config: Arc::new(config), store, logs },
             supervisor: None,
             turns: Arc::default(),
@@ -100,7 +112,9 @@ impl Operator {
     }
 
     pub fn with_supervisor(self, supervisor: Arc<Supervisor>) -> Self {
-        Self { supervisor: Some(supervisor), ..self }
+        let is_reached_by_any_name = !self.base.config.listen.ip().is_loopback();
+        let site = Site { url: supervisor.runtime.public_url.clone(), is_reached_by_any_name };
+        Self { supervisor: Some(supervisor), site, ..self }
     }
 
     pub fn supervisor(&self) -> Result<&Arc<Supervisor>> {

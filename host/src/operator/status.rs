@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Allowed, Operator};
+use super::{Allowed, Operator, slots};
 use crate::{
     config::Sandbox,
     error::{Code, Result},
@@ -137,14 +137,8 @@ impl Operator {
             }
         };
         let (observed, registrations) = self.observe(record, &release).await?;
-        let Registrations { routes, tools, mut ui, .. } = registrations;
-        let manifest = &release.manifest;
-        for (&slot, entry) in manifest.ui.iter().filter(|_| record.enabled) {
-            if !ui.iter().any(|registered| registered.slot == slot) {
-                ui.push(UiEntry { slot, entry: entry.to_string(), title: None });
-            }
-        }
-        ui.sort_by_key(|entry| entry.slot);
+        let Registrations { routes, tools, ui, .. } = registrations;
+        let (manifest, ui) = (&release.manifest, slots::slots_of(record, &release, ui));
         let permissions = self.base.permissions(&release).await?;
         let mode = self.base.config.sandbox_for(&record.id);
         let unenforced =
@@ -177,7 +171,11 @@ impl Operator {
         })
     }
 
-    async fn observe(&self, record: &ModRecord, release: &Release) -> Result<(Observed, Registrations)> {
+    pub(super) async fn observe(
+        &self,
+        record: &ModRecord,
+        release: &Release,
+    ) -> Result<(Observed, Registrations)> {
         let mut observed = Observed::default();
         if let Some(supervisor) = &self.supervisor {
             observed = supervisor.observe(&record.id).unwrap_or(observed);

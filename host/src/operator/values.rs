@@ -66,6 +66,13 @@ impl Operator {
         Ok(unset)
     }
 
+    /// The keys of the settings without which the mod does not start.
+    pub async fn required_settings(&self, name: &str) -> Result<Vec<String>> {
+        let (_, release) = self.current(name).await?;
+        let required = release.manifest.settings.iter().filter(|(_, setting)| setting.required);
+        Ok(required.map(|(key, _)| key.clone()).collect())
+    }
+
     /// The values with their defaults, and the schemas of those that the manifest declares.
     pub async fn settings(&self, name: &str) -> Result<(BTreeMap<String, RawJson>, BTreeMap<String, Value>)> {
         let values = self.values(name).await?;

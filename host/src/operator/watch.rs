@@ -1,25 +1,47 @@
 //! Looking at mods: logs, crashes and metrics.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicU64},
+};
 
+use modhost_protocol::ModId;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::{Registry, Unit},
 };
+use serde::Serialize;
 use tokio::sync::broadcast;
+use utoipa::ToSchema;
 
 use super::Operator;
 use crate::{
+    dispatch::activity::{self, Traffic},
     error::{Code, IoContext, Result},
     process::{
         self,
         logs::{Entry, Selection},
     },
-    supervisor::{CrashRecord, State},
+    supervisor::{CrashRecord, Observed, State},
 };
 
 type ByMod<M> = Family<[(&'static str, String); 1], M>;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Activity {
+    period_seconds: u64,
+    /// By id, those that run or have lately been called.
+    mods: BTreeMap<String, ModActivity>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ModActivity {
+    memory_bytes: u64,
+    traffic: Option<Traffic>,
+}
 
 impl Operator {
     /// The selected entries, and all that come after them.
@@ -49,22 +71,30 @@ impl Operator {
             .collect())
     }
 
+    pub async fn activity(&self) -> Result<Activity> {
+        let supervisor = self.supervisor()?;
+        let of_mod = |(id, _, memory_bytes): (ModId, _, u64)| {
+            let traffic = supervisor.dispatcher.traffic(&id);
+            (memory_bytes > 0 || traffic.is_some())
+                .then(|| (id.into(), ModActivity { memory_bytes, traffic }))
+        };
+        let mods =
+            with_memory(supervisor.observe_installed()).await?.into_iter().filter_map(of_mod).collect();
+        Ok(Activity { period_seconds: activity::PERIOD.as_secs(), mods })
+    }
+
     /// In the OpenMetrics text format.
     pub async fn metrics(&self) -> Result<String> {
         let supervisor = self.supervisor()?;
-        let mods = supervisor.observe_installed();
-        let wardens: Vec<_> = mods.iter().flat_map(|(_, observed)| observed.wardens.clone()).collect();
-        let mut readings =
-            tokio::task::spawn_blocking(move || process::memory_below(&wardens)).await?.into_iter();
         let (up, instances, restarts) =
             (ByMod::<Gauge>::default(), ByMod::<Gauge>::default(), ByMod::<Counter>::default());
         let memory = ByMod::<Gauge<u64, AtomicU64>>::default();
-        for (id, observed) in mods {
+        for (id, observed, bytes) in with_memory(supervisor.observe_installed()).await? {
             let labels = [("mod", id.to_string())];
             up.get_or_create(&labels).set(matches!(observed.state, State::Running | State::Idle).into());
             instances.get_or_create(&labels).set(observed.pids.len().try_into().unwrap_or(i64::MAX));
             restarts.get_or_create(&labels).inc_by(observed.restarts);
-            memory.get_or_create(&labels).set(readings.by_ref().take(observed.wardens.len()).sum());
+            memory.get_or_create(&labels).set(bytes);
         }
         let mut registry = Registry::with_prefix("modhost");
         registry.register("up", "1 if the mod is running or idle", up);
@@ -76,4 +106,16 @@ impl Operator {
             supervisor.dispatcher.metrics.write_to(&mut text).and_then(|()| encode(&mut text, &registry));
         written.map(|()| text).map_err(|_| Code::Internal.because("the metrics could not be written"))
     }
+}
+
+/// Adds the bytes that each mod's process trees hold.
+async fn with_memory(mods: Vec<(ModId, Observed)>) -> Result<Vec<(ModId, Observed, u64)>> {
+    let wardens: Vec<_> = mods.iter().flat_map(|(_, observed)| observed.wardens.clone()).collect();
+    let mut readings =
+        tokio::task::spawn_blocking(move || process::memory_below(&wardens)).await?.into_iter();
+    let with_bytes = |(id, observed): (ModId, Observed)| {
+        let bytes = readings.by_ref().take(observed.wardens.len()).sum();
+        (id, observed, bytes)
+    };
+    Ok(mods.into_iter().map(with_bytes).collect())
 }

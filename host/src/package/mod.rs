@@ -9,6 +9,7 @@ mod manifest;
 pub mod servers;
 pub mod signature;
 pub mod source;
+pub mod ui;
 
 use std::{
     fs::{self, File},

@@ -66,7 +66,7 @@ impl Registrar {
             if position > *in_force {
                 *in_force = position;
                 self.instance.offer.store(Arc::new(offer));
-                self.runtime.bulletin.tell_of_change();
+                self.runtime.bulletin.tell_of_change(self.blueprint.release.id());
             }
             Ok(())
         };

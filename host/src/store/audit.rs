@@ -30,6 +30,7 @@ pub struct AuditFilter {
     pub mod_id: String,
     pub action: String,
     pub only_failures: bool,
+    pub only_changes: bool,
     pub micros: std::ops::Range<i64>,
     pub limit: i64,
 }
@@ -74,7 +75,7 @@ impl Store {
     /// Newest first.
     pub async fn audit_rows(&self, filter: &AuditFilter) -> Result<Vec<AuditRow>> {
         let mut rows = Vec::new();
-        for is_call in [0_i64, 1] {
+        for is_call in 0..=i64::from(!filter.only_changes) {
             let select = sqlx::query(
                 "SELECT * FROM audit WHERE is_call = $1 AND at_micros >= $2 AND at_micros < $3 \
                  AND $4 IN ('', agent_id) AND $5 IN ('', mod_id) AND $6 IN ('', action) AND outcome <> $7 \

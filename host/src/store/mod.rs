@@ -5,12 +5,14 @@
 mod agents;
 mod audit;
 mod crashes;
+mod history;
 mod master_key;
 mod mods;
 mod open;
 mod releases;
 mod rotation;
 mod sealing;
+mod sign_ins;
 mod skills;
 mod snapshots;
 #[cfg(test)]
@@ -53,12 +55,18 @@ struct Shared {
     /// Loaded on first need. Held for reading across each use, so that a rotation sees no secret in transit.
     key: tokio::sync::RwLock<Option<MasterKey>>,
     listeners: Mutex<Vec<Listener>>,
+    url_salt: String,
 }
 
 impl Store {
     /// The listener runs before the write is acknowledged, so it may not block.
     pub fn on_change(&self, listener: impl Fn(&Change) + Send + Sync + 'static) {
         self.0.listeners.lock().push(Box::new(listener));
+    }
+
+    /// Makes URLs that cannot be guessed, and that are the same on every host of this store.
+    pub fn url_salt(&self) -> &str {
+        &self.0.url_salt
     }
 
     pub async fn close(&self) {

@@ -109,7 +109,8 @@ impl Store {
             "DELETE FROM drop_in_problems WHERE folder = $1",
             "DELETE FROM grants WHERE mod_id = $1",
         ];
-        const PURGE: [&str; 3] = [
+        const PURGE: [&str; 4] = [
+            "DELETE FROM release_history WHERE mod_id = $1",
             "DELETE FROM mod_values WHERE mod_id = $1",
             "DELETE FROM crashes WHERE mod_id = $1",
             "UPDATE mods SET data_version = NULL, restore_pending = 0, key_count = 0 WHERE id = $1",

@@ -17,10 +17,11 @@ use crate::{
 };
 
 /// Released migrations never change: their checksums are in users' stores.
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("agents", include_str!("migrations/0002_agents.sql")),
     ("provenance", include_str!("migrations/0003_provenance.sql")),
+    ("console", include_str!("migrations/0004_console.sql")),
 ];
 /// `synchronous = FULL` is what makes an acknowledged write survive a power cut.
 const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
@@ -34,9 +35,11 @@ impl Store {
             None => sqlite(root).await?,
         };
         migrate(&writers).await?;
-        let key_home = KeyHome::new(root, key_source, &identity(&writers).await?);
-        let (key, listeners) = Default::default();
-        Ok(Self(Arc::new(Shared { readers, writers, key_home, key, listeners })))
+        // It names this store's key in a keyring, wherever the root is moved.
+        let identity = made_once(&writers, "id", random::hex::<8>()).await?;
+        let (key_home, (key, listeners)) = (KeyHome::new(root, key_source, &identity), Default::default());
+        let url_salt = made_once(&writers, "url_salt", random::hex::<32>()).await?;
+        Ok(Self(Arc::new(Shared { readers, writers, key_home, key, listeners, url_salt })))
     }
 }
 
@@ -91,11 +94,9 @@ async fn migrate(pool: &AnyPool) -> Result<()> {
     })
 }
 
-/// Names this store's key in a keyring, wherever the root is moved.
-async fn identity(pool: &AnyPool) -> Result<String> {
-    sqlx::query("INSERT INTO meta (name, value) VALUES ('id', $1) ON CONFLICT (name) DO NOTHING")
-        .bind(random::hex::<8>())
-        .execute(pool)
-        .await?;
-    Ok(sqlx::query_scalar("SELECT value FROM meta WHERE name = 'id'").fetch_one(pool).await?)
+/// The value that the store has had since it was first asked for it.
+async fn made_once(pool: &AnyPool, name: &str, first: String) -> Result<String> {
+    let insert = sqlx::query("INSERT INTO meta (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING");
+    insert.bind(name).bind(first).execute(pool).await?;
+    Ok(sqlx::query_scalar("SELECT value FROM meta WHERE name = $1").bind(name).fetch_one(pool).await?)
 }

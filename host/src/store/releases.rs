@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use modhost_protocol::ModId;
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
-use super::{Generation, Store, mods::flag, storable};
+use super::{Generation, Store, history, mods::flag, storable};
 use crate::{error::Result, release::Provenance};
 
 /// Besides the current one.
@@ -215,6 +215,7 @@ async fn promote(connection: &mut AnyConnection, id: &ModId, digest: &str) -> Re
          AND EXISTS (SELECT 1 FROM releases WHERE mod_id = $1 AND digest = $2 AND source = 'drop-in')",
         "UPDATE mods SET current_release = $2, candidate_release = NULL WHERE id = $1 AND candidate_release = $2",
     ];
+    history::record(connection, id, digest).await?;
     for step in STEPS {
         sqlx::query(step).bind(id.as_str()).bind(digest).execute(&mut *connection).await?;
     }

@@ -294,8 +294,9 @@ async fn audit_rows_are_written_in_batches(f: Fixture) {
         .map(|at_micros| AuditRow { at_micros, outcome: "ok".into(), ..AuditRow::default() })
         .collect();
     f.store.add_audit_rows(&rows).await.unwrap();
-    let (agent_id, mod_id, action, only_failures) = Default::default();
-    let all = AuditFilter { agent_id, mod_id, action, only_failures, micros: 0..999, limit: 999 };
+    let (agent_id, mod_id, action, only_failures, only_changes) = Default::default();
+    let all =
+        AuditFilter { agent_id, mod_id, action, only_failures, only_changes, micros: 0..999, limit: 999 };
     let read = f.store.audit_rows(&all).await.unwrap();
     assert!(read.iter().map(|row| row.at_micros).eq((1..=123).rev()));
 }

@@ -29,7 +29,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::{notices::Notices, task::ModTask};
 use crate::{
     config::Config,
-    dispatch::{Dispatcher, Lane},
+    dispatch::{Dispatcher, Lane, activity},
     error::{Code, Result},
     process::logs::Logs,
     root::Root,
@@ -88,6 +88,7 @@ impl Supervisor {
         let listener = Arc::downgrade(&supervisor);
         supervisor.base.store.on_change(move |change| Self::on_change(&listener, change));
         starting.into_iter().for_each(|task| drop(supervisor.tasks.spawn(task.run())));
+        supervisor.tasks.spawn(Arc::clone(&supervisor).count_periods());
         Ok(supervisor)
     }
 
@@ -137,6 +138,13 @@ impl Supervisor {
         self.tasks.close();
         self.tasks.wait().await;
         self.runtime.spawner.stop().await;
+    }
+
+    async fn count_periods(self: Arc<Self>) {
+        let mut periods = tokio::time::interval(activity::PERIOD);
+        while self.closing.run_until_cancelled(periods.tick()).await.is_some() {
+            self.dispatcher.begin_period();
+        }
     }
 
     fn handle(&self, id: &ModId) -> Option<Arc<Handle>> {

@@ -28,6 +28,7 @@ impl ModTask {
         }
         let Observed { state, version, restarts, error, .. } = observed.clone();
         self.handle.observed.send_replace(observed);
+        self.supervisor.runtime.bulletin.tell_of_status(self.id());
         if (state, &version, restarts) != (before.state, &before.version, before.restarts) {
             let event =
                 Event { time: Timestamp::now(), id: self.id().to_string(), state, version, restarts, error };
@@ -48,7 +49,7 @@ impl ModTask {
             release: plan.map(|plan| Arc::clone(&plan.blueprint.release)),
             offering: self.offering(),
         });
-        self.supervisor.runtime.bulletin.tell_of_change();
+        self.supervisor.runtime.bulletin.tell_of_change(self.id());
     }
 
     fn offering(&self) -> Option<Offering> {

@@ -55,6 +55,13 @@ pub enum Command {
         #[arg(long, value_name = "ADDR", value_parser = Config::parse_listen)]
         listen: Option<SocketAddr>,
     },
+    /// Print a one-time link that signs a browser in to the console
+    #[command(after_help = examples(&["modhost console", r#"xdg-open "$(modhost console)""#]))]
+    Console {
+        /// Sign every browser out instead
+        #[arg(long)]
+        sign_out: bool,
+    },
     #[command(flatten)]
     Authoring(Authoring),
     #[command(flatten)]

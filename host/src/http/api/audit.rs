@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// By method, and path below `/api/v1/`. Each is named as its command is.
-const ACTIONS: [(&str, &str); 27] = [
+const ACTIONS: &[(&str, &str)] = &[
     ("POST mods", "install"),
     ("POST packages", "install"),
     ("DELETE mods/{id}", "uninstall"),
@@ -47,6 +47,9 @@ const ACTIONS: [(&str, &str); 27] = [
     ("PUT skills/{skill}/label", "skills.label"),
     ("PUT agents/{agent}/skills/{skill}", "skills.assign"),
     ("DELETE agents/{agent}/skills/{skill}", "skills.unassign"),
+    ("POST console/links", "console.link"),
+    ("POST console/sign-out", "console.sign-out"),
+    ("DELETE console/sessions", "console.sign-out"),
 ];
 
 /// Marks the response to a request that only looked.
@@ -96,7 +99,7 @@ fn action_of(method: &str, path: &str) -> Option<(&'static str, &'static str)> {
         route.split('/').count() == request.split('/').count()
             && pairs.all(|(part, given)| part == given || part.starts_with('{'))
     };
-    ACTIONS.into_iter().find(|(route, _)| fits(route))
+    ACTIONS.iter().copied().find(|(route, _)| fits(route))
 }
 
 #[cfg(test)]

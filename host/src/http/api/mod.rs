@@ -2,6 +2,7 @@
 
 mod agents;
 mod audit;
+mod console;
 mod extract;
 mod mod_document;
 mod mods;
@@ -18,6 +19,7 @@ use std::sync::LazyLock;
 pub use agents::Profile;
 pub use audit::AuditTrail;
 use axum::{Json, Router, middleware, routing::get};
+pub use console::SignedOut;
 pub use servers::BrowserUrl;
 pub use skills::SkillChange;
 use utoipa::{
@@ -33,7 +35,7 @@ use super::{App, ErrorBody};
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "modhost operator API", description = "All that the modhost command line can do."),
+    info(title = "modhost operator API", description = "All that the modhost command line and console can do."),
     components(schemas(ErrorBody, crate::supervisor::Event)),
     security(("operatorToken" = []))
 )]
@@ -46,6 +48,11 @@ pub(super) fn router(app: &App) -> Router<App> {
         .route_layer(middleware::from_fn_with_state(App::clone(app), audit::record_change))
         .route_layer(middleware::from_fn(progress::run_to_the_end));
     changing.merge(other_routes()).route("/api/v1/openapi.json", get(async || Json(&*DOCUMENT)))
+}
+
+/// Those that check a credential of their own.
+pub(super) fn open_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(console::sign_in))
 }
 
 fn changing_routes() -> OpenApiRouter<App> {
@@ -74,6 +81,9 @@ fn changing_routes() -> OpenApiRouter<App> {
         .routes(routes!(skills::show_skill, skills::store_skill, skills::remove_skill))
         .routes(routes!(skills::label_skill))
         .routes(routes!(skills::assign_skill, skills::unassign_skill))
+        .routes(routes!(console::new_link))
+        .routes(routes!(console::sign_out))
+        .routes(routes!(console::sign_all_out))
 }
 
 fn other_routes() -> OpenApiRouter<App> {
@@ -87,12 +97,16 @@ fn other_routes() -> OpenApiRouter<App> {
         .routes(routes!(tools::call_tool))
         .routes(routes!(watch::logs))
         .routes(routes!(watch::crashes))
+        .routes(routes!(watch::timeline))
+        .routes(routes!(watch::activity))
         .routes(routes!(watch::events))
+        .routes(routes!(watch::changes))
+        .routes(routes!(console::pages))
         .routes(routes!(watch::doctor))
 }
 
 fn document() -> openapi::OpenApi {
-    let mut document = other_routes().merge(changing_routes()).into_openapi();
+    let mut document = other_routes().merge(changing_routes()).merge(open_routes()).into_openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("operatorToken", bearer);
     let error = Content::new(Some(Ref::from_schema_name("ErrorBody")));

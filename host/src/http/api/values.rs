@@ -31,6 +31,8 @@ pub struct SettingList {
     /// The JSON Schema of each declared key.
     #[schema(value_type = Object)]
     schemas: BTreeMap<String, Value>,
+    /// The keys without which the mod does not start.
+    required: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,7 +49,7 @@ pub async fn list_settings(
     Path(OneMod { id }): Path<OneMod>,
 ) -> Result<Json<SettingList>> {
     let (settings, schemas) = app.operator.settings(&id).await?;
-    Ok(Json(SettingList { settings, schemas }))
+    Ok(Json(SettingList { settings, schemas, required: app.operator.required_settings(&id).await? }))
 }
 
 /// Get a setting.

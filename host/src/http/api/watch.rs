@@ -20,7 +20,7 @@ use super::extract::{OneMod, Path, Query};
 use crate::{
     error::Result,
     http::App,
-    operator::Check,
+    operator::{Activity, Check, Timeline},
     process::logs::{Entry, Selection},
     supervisor::CrashRecord,
 };
@@ -80,6 +80,32 @@ pub async fn crashes(State(app): State<App>, Path(OneMod { id }): Path<OneMod>) 
     responses((status = OK, description = "One in each event", body = crate::supervisor::Event, content_type = "text/event-stream")))]
 pub async fn events(State(app): State<App>) -> Result<Response> {
     until_closing(&app, subscription(app.operator.supervisor()?.events(), |change| event(&change)))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Changed {
+    id: String,
+}
+
+/// Hear whenever a mod's status may have changed, as server-sent events. After a `skipped` event, any may have.
+#[utoipa::path(get, path = "/api/v1/changes",
+    responses((status = OK, description = "One in each event", body = Changed, content_type = "text/event-stream")))]
+pub async fn changes(State(app): State<App>) -> Result<Response> {
+    let ids = app.operator.supervisor()?.runtime.bulletin.statuses();
+    until_closing(&app, subscription(ids, |id| event(&Changed { id: id.into() })))
+}
+
+/// List a mod's releases, crashes and restarts.
+#[utoipa::path(get, path = "/api/v1/mods/{id}/timeline", params(OneMod),
+    responses((status = OK, description = "The last 100", body = Timeline)))]
+pub async fn timeline(State(app): State<App>, Path(OneMod { id }): Path<OneMod>) -> Result<Json<Timeline>> {
+    app.operator.timeline(&id).await.map(Json)
+}
+
+/// Read each mod's memory, and its calls of the last ten minutes.
+#[utoipa::path(get, path = "/api/v1/activity", responses((status = OK, description = "On this host", body = Activity)))]
+pub async fn activity(State(app): State<App>) -> Result<Json<Activity>> {
+    app.operator.activity().await.map(Json)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,4 +1,4 @@
-//! News from mods for connected agents, and their subscriptions, which outlive any one instance.
+//! News from mods for connected agents and consoles, and agents' subscriptions, which outlive any one instance.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,6 +13,7 @@ type Resource = (ModId, String);
 
 pub struct Bulletin {
     changes: watch::Sender<()>,
+    statuses: broadcast::Sender<ModId>,
     updates: broadcast::Sender<Resource>,
     ended: broadcast::Sender<Resource>,
     subscribers: Mutex<HashMap<Resource, usize>>,
@@ -29,6 +30,7 @@ impl Default for Bulletin {
         let (changes, subscribers) = Default::default();
         Self {
             changes,
+            statuses: broadcast::Sender::new(BACKLOG),
             updates: broadcast::Sender::new(BACKLOG),
             ended: broadcast::Sender::new(BACKLOG),
             subscribers,
@@ -37,9 +39,19 @@ impl Default for Bulletin {
 }
 
 impl Bulletin {
-    /// What some mod offers may have changed.
-    pub fn tell_of_change(&self) {
+    /// What the mod offers may have changed.
+    pub fn tell_of_change(&self, id: &ModId) {
         self.changes.send_replace(());
+        self.tell_of_status(id);
+    }
+
+    /// Anything in the mod's status may have changed.
+    pub fn tell_of_status(&self, id: &ModId) {
+        _ = self.statuses.send(id.clone());
+    }
+
+    pub fn statuses(&self) -> broadcast::Receiver<ModId> {
+        self.statuses.subscribe()
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {

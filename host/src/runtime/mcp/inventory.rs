@@ -122,7 +122,7 @@ impl Server {
             Ok(()) if serde_json::to_vec(&inventory).ok() == serde_json::to_vec(&before).ok() => {}
             Ok(()) => {
                 instance.offer.store(Arc::new(Offer::of_server(inventory)));
-                self.bulletin.tell_of_change();
+                self.bulletin.tell_of_change(&self.id);
             }
             Err(error) => report(instance, list, &error),
         }

@@ -1,5 +1,6 @@
 //! `mod.json`: what a package says about itself.
 
+mod contributions;
 mod declarations;
 mod diagnostic;
 mod fields;
@@ -11,6 +12,7 @@ mod version;
 
 use std::collections::BTreeMap;
 
+pub use contributions::{Capability, Heading, SettingsContribution};
 pub use declarations::{PathAccess, SecretDeclaration, SettingDeclaration, check_key, check_variable_name};
 pub use diagnostic::{Diagnostic, Severity};
 pub use mcp::{McpServer, PACKAGE, references};
@@ -26,8 +28,8 @@ use crate::{ModId, PackagePath, messages::ValueKind, registrations::Slot};
 /// The names that a manifest may have.
 pub const FILE_NAMES: [&str; 2] = ["mod.json", "burrow.mod.json"];
 
-/// For editors, catalogues and BURROW's console.
-const ALLOWED_UNREAD: [&str; 6] = ["$schema", "author", "contributions", "homepage", "license", "repository"];
+/// For editors and catalogues.
+const ALLOWED_UNREAD: [&str; 5] = ["$schema", "author", "homepage", "license", "repository"];
 const SLOTS: [(&str, Slot); 3] =
     [("control", Slot::Control), ("settings", Slot::Settings), ("archive", Slot::Archive)];
 
@@ -55,6 +57,9 @@ pub struct Manifest {
     /// A browser module for each slot that it fills.
     #[schemars(default, schema_with = "schema::ui")]
     pub ui: BTreeMap<Slot, PackagePath>,
+    /// Titles for its settings slot, as BURROW takes them.
+    #[schemars(default, schema_with = "schema::contributions")]
+    pub contributions: Vec<SettingsContribution>,
     /// Its settings, by key.
     #[schemars(default)]
     pub settings: BTreeMap<String, SettingDeclaration>,
@@ -103,6 +108,11 @@ pub trait Inspector {
 
     /// Fails, with the cause, unless `schema` is a JSON Schema that its own `default` satisfies.
     fn schema(&self, schema: &Value) -> Result<(), String>;
+
+    /// Whether the manifest is installed already, so that a rule that came later must not shut it out.
+    fn is_installed(&self) -> bool {
+        false
+    }
 }
 
 /// Passes everything: for a manifest that was inspected when it was installed.
@@ -115,6 +125,10 @@ impl Inspector for Trusting {
 
     fn schema(&self, _: &Value) -> Result<(), String> {
         Ok(())
+    }
+
+    fn is_installed(&self) -> bool {
+        true
     }
 }
 
@@ -177,6 +191,12 @@ impl Manifest {
         let build = top.get("build").and_then(|field| field.argument_list());
         let dependencies = top.get("dependencies").and_then(|field| read_installer(&field, inspector));
         let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
+        let has_settings_ui = top.get("ui").is_some_and(|ui| !ui.value()["settings"].is_null());
+        let contributions = top.get("contributions").and_then(|field| {
+            let unheeded = Findings::default();
+            let field = if inspector.is_installed() { Field::top(field.value(), &unheeded) } else { field };
+            contributions::read(&field, id.as_ref(), has_settings_ui)
+        });
         let (settings, secrets) = declarations::read(&mut top, inspector);
         let mut policy = match &program {
             Some(Program::Mcp(server)) => {
@@ -213,6 +233,7 @@ impl Manifest {
             build,
             dependencies,
             ui,
+            contributions: contributions.unwrap_or_default(),
             settings,
             secrets,
             policy,

@@ -101,6 +101,35 @@ pub(super) fn ui(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "properties": serde_json::Map::from_iter(slots), "additionalProperties": false})
 }
 
+pub(super) fn contributions(_: &mut SchemaGenerator) -> Schema {
+    let title = json!({"type": "string", "pattern": r"\S", "maxLength": 240});
+    let pane = json!({
+        "type": "object", "required": ["title", "capability"], "additionalProperties": false,
+        "properties": {
+            "title": title, "description": {"type": "string", "maxLength": 1200},
+            "capability": {"enum": ["settingsUi", "apiTargets"]}
+        }
+    });
+    let entry = json!({
+        "type": "object", "required": ["id", "navigation", "primary"], "additionalProperties": false,
+        "properties": {
+            "id": {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*$"},
+            "navigation": {
+                "type": "object", "required": ["title"], "additionalProperties": false,
+                "properties": {"title": title, "description": {"type": "string", "maxLength": 600}}
+            },
+            "primary": pane, "inventory": pane
+        }
+    });
+    json_schema!({
+        "type": "object", "additionalProperties": false,
+        "properties": {
+            "settings": {"type": "array", "items": entry, "minItems": 1, "maxItems": 12},
+            "apiTargets": {"type": "string", "pattern": "^/api/mods/"}
+        }
+    })
+}
+
 fn described(mut schema: Schema, description: &str) -> Schema {
     schema.insert("description".into(), description.into());
     schema

@@ -1,0 +1,59 @@
+// The page's place is in the URL's fragment, so the host serves one document at whatever prefix it has.
+
+import { confirm } from "./dialogs.js";
+
+/** @type {Set<() => boolean>} */
+const drafts = new Set();
+
+/** @returns {{segments: string[], query: URLSearchParams}} */
+export function place() {
+  const [route, query] = location.hash.slice(1).split(/\?(.*)/);
+  /** @type {(segment: string) => string} */
+  const decode = (segment) => {
+    try {
+      return decodeURIComponent(segment);
+    } catch {
+      return segment;
+    }
+  };
+  return { segments: route.split("/").filter(Boolean).map(decode), query: new URLSearchParams(query) };
+}
+
+/** @type {(...segments: string[]) => string} */
+export const link = (...segments) => `#/${segments.map(encodeURIComponent).join("/")}`;
+
+/** @type {(...segments: string[]) => void} */
+export const go = (...segments) => void (location.hash = link(...segments));
+
+/**
+ * Asks before the page is left with changes that are not saved.
+ *
+ * @param {AbortSignal} signal
+ * @param {() => boolean} isDirty
+ */
+export function guardDraft(signal, isDirty) {
+  if (signal.aborted) return;
+  drafts.add(isDirty);
+  signal.addEventListener("abort", () => drafts.delete(isDirty));
+}
+
+/** @returns {Promise<boolean>} */
+export const mayDiscard = () =>
+  confirm({
+    title: "Discard your changes?",
+    content: "They have not been saved.",
+    yes: "Discard",
+    no: "Keep editing",
+    isDangerous: true,
+  });
+
+const hasDraft = () => [...drafts].some((isDirty) => isDirty());
+
+/** @param {() => void} show */
+export function onNavigation(show) {
+  addEventListener("beforeunload", (event) => void (hasDraft() && event.preventDefault()));
+  addEventListener("hashchange", async ({ oldURL }) => {
+    if (!hasDraft() || (await mayDiscard())) show();
+    else history.pushState(null, "", oldURL);
+  });
+}

@@ -1,0 +1,139 @@
+// The grid of grants: a row for each mod and tool, and a column for each agent.
+
+import { ask, path } from "../../lib/api.js";
+import { report, toast } from "../../lib/dialogs.js";
+import { h, redrawing } from "../../lib/dom.js";
+import { counted } from "../../lib/format.js";
+import { live, watch } from "../../lib/live.js";
+import { link } from "../../lib/router.js";
+import { empty, matches, muted, search, table } from "../../lib/widgets.js";
+
+/** @import {Agent, Child, Status} from "../../types.js" */
+
+/** @typedef {{id: string, name: string, tools: string[], isOpen: boolean}} Line */
+
+const PAGE = 50;
+
+/**
+ * @param {Agent[]} agents They are kept up to date.
+ * @param {AbortSignal} signal
+ * @param {() => void} [onChange]
+ * @returns {HTMLElement}
+ */
+export function grantGrid(agents, signal, onChange) {
+  /** @type {Set<string>} */
+  const opened = new Set();
+  let [most, pending, turn] = [PAGE, 0, Promise.resolve()];
+  let settled = 0;
+  const [grid, text] = [h("div", { class: "stack" }), search("Filter by mod or tool", draw)];
+
+  /** @type {(agent: Agent, mod: string) => string[] | null | undefined} `null` is the whole mod. */
+  const grantOf = (agent, mod) => agent.grants.find((grant) => grant.mod === mod)?.tools;
+
+  /** @type {(agent: Agent, verb: string, mod: string, tool?: string) => void} */
+  const regrant = (agent, verb, mod, tool) => {
+    const send = async () => {
+      const { warnings, ...changed } = await ask("POST", path`agents/${agent.id}/${verb}`, {
+        json: { mod, tools: tool && [tool] },
+      });
+      Object.assign(agent, changed);
+      warnings.forEach((/** @type {string} */ warning) => toast(warning.replaceAll("`", "")));
+    };
+    pending++;
+    // In the order of the clicks. The grid is drawn after the last, so that no box flips back meanwhile.
+    turn = turn
+      .then(send)
+      .catch((error) => report("The grant was not changed", error))
+      .then(() => {
+        [pending, settled] = [pending - 1, settled + 1];
+        draw();
+        onChange?.();
+      });
+  };
+
+  /** @type {(agent: Agent, mod: string, tool?: string) => HTMLElement} */
+  const cell = (agent, mod, tool) => {
+    const granted = grantOf(agent, mod);
+    const box = h("input", {
+      type: "checkbox",
+      ariaLabel: `Grant ${agent.id} ${tool ? `the tool ${tool} of` : "the whole of"} ${mod}`,
+      checked: granted === null || Boolean(tool && granted?.includes(tool)),
+      indeterminate: !tool && Boolean(granted),
+      onchange: () => regrant(agent, box.checked ? "grant" : "revoke", mod, tool),
+    });
+    return h("td", {}, box);
+  };
+
+  /** @type {(line: Line) => Child} */
+  const rows = ({ id, name, tools, isOpen }) => {
+    const onclick = () => (opened.delete(id) || opened.add(id), draw());
+    const toggle = h(
+      "button",
+      { class: "quiet small", ariaExpanded: String(isOpen), ariaLabel: `Tools of ${id}`, onclick },
+      `${isOpen ? "▾" : "▸"} ${counted(tools.length, "tool")}`,
+    );
+    const title = h(
+      "div",
+      { class: "row" },
+      h("a", { class: "name", href: link("mods", id), title: id, "data-place": id }, name),
+      tools.length > 0 && toggle,
+    );
+    return [
+      h(
+        "tr",
+        {},
+        h("th", { scope: "row" }, title),
+        agents.map((agent) => cell(agent, id)),
+      ),
+      isOpen &&
+        tools.map((tool) =>
+          h(
+            "tr",
+            { class: "tool" },
+            h("th", { scope: "row", class: "mono" }, tool),
+            agents.map((agent) => cell(agent, id, tool)),
+          ),
+        ),
+    ];
+  };
+
+  const drawGrid = redrawing(grid, (/** @type {{lines: Line[], left: number, settled: number}} */ { lines, left }) => {
+    if (!lines.length) return empty(live.mods.size ? "No mod matches" : "There is no mod to grant yet");
+    const whole = table("Grants", ["Mod", ...agents.map(({ id }) => id)], h("tbody", {}, lines.map(rows)));
+    whole.classList.add("grants");
+    return [
+      whole,
+      left > 0 &&
+        h("button", { "data-place": "more", onclick: () => ((most += PAGE), draw()) }, `Show more (${left} left)`),
+    ];
+  });
+
+  /** @type {(mod: Status) => Line[]} */
+  const linesOf = ({ id, name, release, tools: offered }) => {
+    // A mod that is down offers nothing, and what was granted of it must still be seen.
+    const tools = [
+      ...new Set([...offered.map((tool) => tool.name), ...agents.flatMap((agent) => grantOf(agent, id) ?? [])]),
+    ];
+    if (matches(text, id, name)) return release ? [{ id, name, tools, isOpen: opened.has(id) }] : [];
+    const found = tools.filter((tool) => matches(text, tool));
+    return found.length ? [{ id, name, tools: found, isOpen: true }] : [];
+  };
+
+  function draw() {
+    if (pending) return;
+    const lines = [...live.mods.values()].sort((a, b) => (a.id < b.id ? -1 : 1)).flatMap(linesOf);
+    drawGrid({ lines: lines.slice(0, most), left: lines.length - most, settled });
+  }
+
+  watch(signal, draw);
+  const about = muted(
+    "A whole mod also covers the tools that it gains later, and its prompts, resources and routes for agents.",
+  );
+  return h(
+    "section",
+    { class: "stack" },
+    h("div", {}, h("h2", {}, "Grants"), about),
+    h("div", { class: "row toolbar" }, text),
+    grid,
+  );
+}

@@ -1,0 +1,37 @@
+import { h, redrawing } from "../../lib/dom.js";
+import { live, watch } from "../../lib/live.js";
+import { BASE } from "../../lib/session.js";
+import { badge, empty, muted, table } from "../../lib/widgets.js";
+
+/** @import {Status, View} from "../../types.js" */
+
+/** @type {Record<string, string>} */
+const ACCESS = { operator: "Operator", agent: "Agents", user: "Users", public: "Anyone" };
+
+/** @type {(id: string) => View} */
+export const routesTab = (id) => (signal) => {
+  const node = h("div", { class: "stack" });
+  const draw = redrawing(node, (/** @type {Pick<Status, "routes" | "enabled">} */ { routes, enabled }) => {
+    if (!routes.length)
+      return empty("No routes", muted(enabled ? "It has registered none." : "A mod registers them when it starts."));
+    const rows = routes.map(({ method, path, access, summary }) =>
+      h(
+        "tr",
+        {},
+        h("td", { class: "mono whole" }, method),
+        h("td", { class: "mono" }, path),
+        h("td", {}, badge(ACCESS[access] ?? access, access === "public" ? "caution" : "")),
+        h("td", { class: "muted roomy" }, summary),
+      ),
+    );
+    return [
+      muted(["They are served under ", h("code", {}, `${BASE.href}api/mods/${id}`), "."]),
+      table("Routes", ["Method", "Path", "Open to", ["Summary", "roomy"]], h("tbody", {}, rows)),
+    ];
+  });
+  watch(signal, () => {
+    const { routes = [], enabled = false } = live.mods.get(id) ?? {};
+    draw({ routes, enabled });
+  });
+  return node;
+};

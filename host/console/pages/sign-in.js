@@ -1,0 +1,45 @@
+import { ask } from "../lib/api.js";
+import { field, h } from "../lib/dom.js";
+import { keepToken } from "../lib/session.js";
+import { form, muted, problem, prose } from "../lib/widgets.js";
+
+/**
+ * Trades a link's code, or the operator's token, for a session. Only that is stored.
+ *
+ * @param {string} secret
+ */
+export async function signIn(secret) {
+  // What a header cannot carry is in no token, and the host's answer says what to do.
+  const bearer = secret.replace(/[^!-~]/g, "") || "none";
+  keepToken((await ask("POST", "console/session", { bearer })).token);
+}
+
+/** @returns {HTMLElement} */
+export const brand = () =>
+  h(
+    "a",
+    { class: "brand", href: "#/mods" },
+    h("img", { src: "console/assets/icon.svg", alt: "", width: 22, height: 22 }),
+    "modhost",
+  );
+
+/**
+ * @param {unknown} linkFailure
+ * @returns {HTMLElement}
+ */
+export function signInPage(linkFailure) {
+  document.title = "Sign in · modhost";
+  const secret = h("input", { type: "password", required: true, autocomplete: "off", autofocus: true });
+  const submit = () => signIn(secret.value.match(/#\/sign-in\/([^/]+)/)?.[1] ?? secret.value);
+  const content = [
+    h("h1", {}, "Sign in"),
+    Boolean(linkFailure) && problem(linkFailure),
+    muted(prose("Run `modhost console` on the host's machine, and open the link that it prints.")),
+    form(
+      submit,
+      field("Or use the operator's token", secret, prose("It is in `operator.token`, in the host's root.")),
+      h("button", { class: "primary" }, "Sign in"),
+    ),
+  ];
+  return h("main", { class: "sign-in stack" }, brand(), h("div", { class: "card stack" }, content));
+}

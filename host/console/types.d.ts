@@ -1,0 +1,137 @@
+// What the operator API answers, as far as the console reads it. /api/v1/openapi.json has the whole.
+
+export type Schema = Record<string, any>;
+export type SlotName = "control" | "settings" | "archive";
+export type Child = Node | string | null | undefined | false | Child[];
+/** The signal fires when the page is left. */
+export type View = (signal: AbortSignal) => Node | Promise<Node>;
+
+export interface Status {
+  id: string;
+  name: string;
+  version: string | null;
+  description: string | null;
+  kind: string;
+  release: string | null;
+  source: { location: string | null; revision: string | null; signedBy: string | null };
+  enabled: boolean;
+  state: string;
+  pids: number[];
+  startedAt: string | null;
+  restarts: number;
+  error: string | null;
+  lastStop: { clean: boolean; problems: string[] } | null;
+  permissions: {
+    network: boolean | number[];
+    read: string[];
+    write: string[];
+    services: string[];
+    publicRoutes: boolean;
+    ungrantedTools: boolean;
+  };
+  sandbox: { mode: string; unenforced: string[] };
+  routes: { method: string; path: string; access: string; summary?: string; idempotent?: boolean }[];
+  tools: Tool[];
+  ui: { slot: SlotName; entry: string; title?: string }[];
+}
+
+export interface Tool {
+  name: string;
+  description: string;
+  inputSchema: Schema;
+  annotations?: Record<string, unknown>;
+  availability: string;
+}
+
+export interface Installed extends Status {
+  outcome: "installed" | "upgraded" | "unchanged";
+  warnings: string[];
+  unset: { kind: string; key: string; required: boolean }[];
+}
+
+export interface Traffic {
+  calls: number[];
+  errors: number[];
+  latencyMs: (number | null)[];
+}
+
+export interface Activity {
+  memoryBytes: number;
+  traffic: Traffic | null;
+}
+
+export interface Crash {
+  time: string;
+  reason: string;
+  version: string | null;
+  callsInFlight: { call: string }[];
+  lastLines: string[];
+}
+
+export interface Timeline {
+  events: { time: string; kind: string; version: string | null; detail: string | null }[];
+  rollbackTo: string | null;
+}
+
+export interface LogEntry {
+  time: string;
+  source: string;
+  level?: string;
+  message: string;
+  requestId?: string;
+  fields?: Record<string, unknown>;
+}
+
+export interface Secret {
+  key: string;
+  set: boolean;
+  required: boolean;
+  description: string | null;
+}
+
+export interface Contribution {
+  title: string;
+  description: string | null;
+  panes: { title: string; description: string | null; capability: string }[];
+}
+
+export interface Agent {
+  id: string;
+  createdAt: string;
+  grants: { mod: string; tools: string[] | null }[];
+  skills: string[];
+}
+
+export interface Skill {
+  id: string;
+  description: string;
+  source: string;
+  mod: string | null;
+  label: string | null;
+  shadowed: boolean;
+}
+
+export interface AuditEntry {
+  time: string;
+  actor: string;
+  action: string;
+  agent: string | null;
+  mod: string | null;
+  subject: string | null;
+  outcome: string;
+  durationMs: number;
+}
+
+/** The first message to a slot's frame. It comes with the port that all others use. */
+export interface SlotStart {
+  modId: string;
+  slot: SlotName;
+  /** The URL of its module. */
+  entry: string;
+  /** The URL of its routes, with a final slash. */
+  routes: string;
+  runtimeScope: string;
+  theme: string;
+  date: string;
+  agents: { id: string; name: string; enabled: boolean }[];
+}

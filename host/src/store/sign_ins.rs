@@ -1,0 +1,44 @@
+//! The console's one-time links and sessions, by the hashes of their tokens.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::Store;
+use crate::error::Result;
+
+impl Store {
+    /// Forgets those that have expired.
+    pub async fn add_sign_in(&self, token_hash: &str, is_link: bool, expires: Timestamp) -> Result<()> {
+        let mut transaction = self.0.writers.begin().await?;
+        let sweep = sqlx::query("DELETE FROM sign_ins WHERE expires_micros <= $1");
+        sweep.bind(Timestamp::now().as_microsecond()).execute(&mut *transaction).await?;
+        let insert =
+            sqlx::query("INSERT INTO sign_ins (token_hash, is_link, expires_micros) VALUES ($1, $2, $3)");
+        let insert = insert.bind(token_hash).bind(i64::from(is_link)).bind(expires.as_microsecond());
+        insert.execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// True for one caller at most, and only in time.
+    pub async fn use_up_link(&self, token_hash: &str) -> Result<bool> {
+        let delete =
+            sqlx::query("DELETE FROM sign_ins WHERE token_hash = $1 AND is_link = 1 AND expires_micros > $2");
+        let delete = delete.bind(token_hash).bind(Timestamp::now().as_microsecond());
+        Ok(delete.execute(&self.0.writers).await?.rows_affected() > 0)
+    }
+
+    /// When each session expires.
+    pub async fn sessions(&self) -> Result<HashMap<String, Timestamp>> {
+        let select = sqlx::query_as("SELECT token_hash, expires_micros FROM sign_ins WHERE is_link = 0");
+        let rows: Vec<(String, i64)> = select.fetch_all(&self.0.readers).await?;
+        let expiry = |micros| Timestamp::from_microsecond(micros).unwrap_or_default();
+        Ok(rows.into_iter().map(|(hash, micros)| (hash, expiry(micros))).collect())
+    }
+
+    /// With no hash, every session and link. Returns how many ended.
+    pub async fn end_sign_ins(&self, token_hash: Option<&str>) -> Result<u64> {
+        let delete = sqlx::query("DELETE FROM sign_ins WHERE $1 IN ('', token_hash)");
+        Ok(delete.bind(token_hash.unwrap_or_default()).execute(&self.0.writers).await?.rows_affected())
+    }
+}

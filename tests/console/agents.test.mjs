@@ -1,0 +1,110 @@
+import assert from "node:assert/strict";
+
+import { inBrowser, press, sees, until, visit } from "./harness.mjs";
+
+async function callAs({ url, headers }, name) {
+  const meta = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+  };
+  const protocol = { "mcp-protocol-version": "2026-07-28", "mcp-method": "tools/call", "mcp-name": name };
+  const response = await fetch(url, {
+    method: "POST",
+    headers: {
+      ...headers,
+      ...protocol,
+      "content-type": "application/json",
+      accept: "application/json, text/event-stream",
+    },
+    body: JSON.stringify({
+      jsonrpc: "2.0",
+      id: 1,
+      method: "tools/call",
+      params: { name, arguments: { text: "hi" }, _meta: meta },
+    }),
+  });
+  return response.text();
+}
+
+inBrowser(
+  "an agent's copied entry reaches just the tools that the grid grants",
+  async ({ host, page, context, dialog, open }) => {
+    await host.run("panels");
+    await context.grantPermissions(["clipboard-read", "clipboard-write"]);
+    await open("agents");
+    await press(page, "New agent");
+    await dialog.getByLabel("Name").fill("My Agent");
+    await press(dialog, "Create");
+    await sees(dialog, "my-agent");
+    await dialog.getByLabel("Name").fill("claude");
+    await press(dialog, "Create");
+    await press(dialog, "Copy the entry");
+    await sees(dialog, "Copied");
+    const entry = JSON.parse(await page.evaluate(() => navigator.clipboard.readText())).mcpServers.modhost;
+    await press(dialog, "Done");
+
+    const grants = (expected) =>
+      until(
+        `it has ${expected}`,
+        async () => JSON.stringify((await host.cli("agents", "list")).agents[0].grants) === expected,
+      );
+    await press(page, "Tools of panels");
+    await page.getByLabel("Grant claude the tool repeat of panels").check();
+    await grants('[{"mod":"panels","tools":["repeat"]}]');
+    assert.match(await callAs(entry, "panels__repeat"), /"given":\{"text":"hi"\}/);
+    assert.doesNotMatch(await callAs(entry, "panels__forget"), /structuredContent/);
+    const whole = page.getByLabel("Grant claude the whole of panels");
+    await until("it shows a part", () => whole.evaluate((box) => box.indeterminate));
+    await whole.click();
+    await grants('[{"mod":"panels","tools":null}]');
+    await whole.uncheck();
+    await grants("[]");
+
+    await visit(page, "See what it has called");
+    await page.getByLabel("action").fill("call");
+    await until(
+      "only calls are left",
+      async () => (await page.locator("tbody tr", { hasText: "grant" }).count()) === 0,
+    );
+    await sees(page.getByRole("row").filter({ hasText: "ok" }), "repeat");
+    await page.getByLabel("mod", { exact: true }).fill("another");
+    await sees(page, "No entry matches");
+    await page.reload();
+    assert.equal(await page.getByLabel("mod", { exact: true }).inputValue(), "another");
+  },
+);
+
+inBrowser(
+  "an agent is given a skill and a profile, a new token, and is removed",
+  async ({ host, page, dialog, open }) => {
+    const { token } = await host.cli("agents", "add", "claude");
+    await open("agents/claude");
+    await press(page, "Add a skill");
+    await dialog.getByLabel("Id", { exact: true }).fill("review");
+    await dialog.getByLabel("SKILL.md").fill("---\nname: review\ndescription: Reviews code.\n---\nRead it twice.");
+    await press(dialog, "Store and assign");
+    await press(page, "Read review");
+    await sees(dialog, "Read it twice.");
+    await press(dialog, "Close");
+    assert.deepEqual((await host.cli("agents", "list")).agents[0].skills, ["review"]);
+    await press(page, "Take away review");
+    await sees(page, "Not assigned");
+
+    await page.getByText("RULES").click();
+    await page.getByLabel("RULES").fill("Be brief.");
+    await press(page, "Save the profile");
+    await sees(page, "Saved the profile.");
+    assert.deepEqual((await host.call("GET", "api/v1/agents/claude/profile")).body.documents, [
+      { name: "RULES", markdown: "Be brief." },
+    ]);
+
+    await press(page, "New token");
+    await press(dialog, "Replace the token");
+    await sees(dialog, "mha_");
+    assert.equal((await host.call("GET", "api/v1/mods", undefined, token)).status, 401);
+    await press(dialog, "Done");
+    await press(page, "Remove");
+    await press(dialog, "Remove");
+    await sees(page, "No agents yet");
+  },
+);
