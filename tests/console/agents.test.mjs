@@ -48,7 +48,7 @@ inBrowser(
         `it has ${expected}`,
         async () => JSON.stringify((await host.cli("agents", "list")).agents[0].grants) === expected,
       );
-    await press(page, "Tools of panels");
+    await press(page, "2 tools of panels");
     await page.getByLabel("Grant claude the tool repeat of panels").check();
     await grants('[{"mod":"panels","tools":["repeat"]}]');
     assert.match(await callAs(entry, "panels__repeat"), /"given":\{"text":"hi"\}/);

@@ -23,7 +23,7 @@ const TOUR = [
   ["mods/notes/control", "Control"],
   ["mods/notes/archive", "All days"],
   ["mods/weather/settings", "Required"],
-  ["agents", "forget", "Tools of panels"],
+  ["agents", "forget", "2 tools of panels"],
   ["agents/claude", "ORIENTATION"],
   ["audit", "agents.add"],
 ];
@@ -55,6 +55,8 @@ inBrowser(
       for (const [look, { colorScheme, width, height }] of Object.entries(LOOKS)) {
         await page.emulateMedia({ colorScheme });
         await page.setViewportSize({ width, height });
+        const tall = await page.evaluate(() => document.documentElement.scrollHeight);
+        if (process.env.SCREENSHOTS) await page.setViewportSize({ width, height: tall });
         await page.evaluate(`void (window.axe || (() => { ${driver("axe-core").source} })())`);
         const { violations } = await page.evaluate(() =>
           window.axe.run({ iframes: false, resultTypes: ["violations"] }),
@@ -63,7 +65,7 @@ inBrowser(
         if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth))
           faults.push(`${name}, ${look}: too wide`);
         if (process.env.SCREENSHOTS)
-          await page.screenshot({ path: join(process.env.SCREENSHOTS, `${look}-${name}.png`), fullPage: true });
+          await page.screenshot({ path: join(process.env.SCREENSHOTS, `${look}-${name}.png`) });
       }
     };
     await page.goto(host.url);

@@ -120,12 +120,12 @@ inBrowser("settings are edited in forms from their schemas", async ({ host, page
   await host.run("panels");
   await open("mods/panels/settings");
   await page.getByLabel("Greeting", { exact: true }).fill("Ahoy");
-  await page.getByLabel("Shout").check();
+  await page.getByLabel("Shout", { exact: true }).check();
   await page.getByLabel("Mode", { exact: true }).selectOption("careful");
-  await page.getByLabel("Serial number").fill("9007199254740993");
-  await page.getByLabel("Tags").fill("a b\nc\n");
-  await page.getByLabel("Daily").fill("7");
-  await page.getByLabel("Code").fill("UPPER");
+  await page.getByLabel("Serial number", { exact: true }).fill("9007199254740993");
+  await page.getByLabel("Tags", { exact: true }).fill("a b\nc\n");
+  await page.getByLabel("Daily", { exact: true }).fill("7");
+  await page.getByLabel("Code", { exact: true }).fill("UPPER");
   await press(page, "Save settings");
   await sees(page.getByRole("alert"), "does not match");
   const { serial, ...others } = (await host.cli("settings", "list", "panels")).settings;
@@ -134,10 +134,10 @@ inBrowser("settings are edited in forms from their schemas", async ({ host, page
 
   await visit(page, "Logs");
   await press(dialog, "Keep editing");
-  assert.equal(await page.getByLabel("Code").inputValue(), "UPPER");
-  await page.getByLabel("Code").fill("");
+  assert.equal(await page.getByLabel("Code", { exact: true }).inputValue(), "UPPER");
+  await page.getByLabel("Code", { exact: true }).fill("");
   await page.reload();
-  assert.equal(await page.getByLabel("Serial number").inputValue(), "9007199254740993");
+  assert.equal(await page.getByLabel("Serial number", { exact: true }).inputValue(), "9007199254740993");
   await press(page, "Use the default for greeting");
   await until("it is unset", async () => (await host.cli("settings", "get", "panels", "greeting")) === "Hello");
 });

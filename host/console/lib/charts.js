@@ -8,14 +8,19 @@ const HEIGHT = 100;
 
 /**
  * @param {Traffic | null | undefined} traffic
+ * @param {number} [periodsABar]
  * @returns {{name: string, figure: string, chart: SVGElement}[]} For calls, errors and latency.
  */
-export function trafficCharts(traffic) {
-  const { calls, errors, latencyMs } = traffic ?? { calls: [], errors: [], latencyMs: [] };
+export function trafficCharts(traffic, periodsABar = 1) {
   /** @type {(values: number[]) => number} */
   const sum = (values) => values.reduce((total, value) => total + value, 0);
-  const latencies = latencyMs.map((mean) => mean ?? 0);
-  const mean = sum(calls) ? sum(latencies.map((each, period) => each * calls[period])) / sum(calls) : null;
+  /** @type {(values?: number[]) => number[]} */
+  const gather = (values = []) =>
+    values.flatMap((_, at) => (at % periodsABar ? [] : sum(values.slice(at, at + periodsABar))));
+  const [calls, errors] = [gather(traffic?.calls), gather(traffic?.errors)];
+  const spent = gather(traffic?.latencyMs.map((mean, period) => (mean ?? 0) * traffic.calls[period]));
+  const latencies = spent.map((total, bar) => total / calls[bar] || 0);
+  const mean = sum(calls) ? sum(spent) / sum(calls) : null;
   /** @type {[string, string, number[]][]} */
   const series = [
     ["Calls", sum(calls).toLocaleString(), calls],

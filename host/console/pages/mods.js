@@ -106,7 +106,7 @@ function row(id) {
     redrawing(cell, (/** @type {string} */ text) => (index ? text : h("span", { class: "name version" }, text))),
   );
   const drawCharts = charts.map((cell, index) =>
-    redrawing(cell, (/** @type {Traffic | null} */ traffic) => trafficCharts(traffic)[index].chart),
+    redrawing(cell, (/** @type {Traffic | null} */ traffic) => trafficCharts(traffic, 4)[index].chart),
   );
   const drawAction = redrawing(action, (/** @type {string} */ verb) => {
     const act = () => (verb === "Enable" ? enable(id) : disable(id));

@@ -42,11 +42,7 @@ export function slot(id, name, signal, toolbar) {
       date: () => date,
       agents: agents.map((agent) => ({ id: agent.id, name: agent.id, enabled: true })),
     });
-    fill(
-      content,
-      name === "settings" && introduction(contributions, title ?? `${mod.name}'s own settings`),
-      frame.node,
-    );
+    fill(content, name === "settings" && introduction(contributions, title ?? mod.name), frame.node);
   };
 
   const follow = (isForced = false) => {

@@ -69,7 +69,12 @@ export function grantGrid(agents, signal, onChange) {
     const onclick = () => (opened.delete(id) || opened.add(id), draw());
     const toggle = h(
       "button",
-      { class: "quiet small", ariaExpanded: String(isOpen), ariaLabel: `Tools of ${id}`, onclick },
+      {
+        class: "quiet small",
+        ariaExpanded: String(isOpen),
+        ariaLabel: `${counted(tools.length, "tool")} of ${id}`,
+        onclick,
+      },
       `${isOpen ? "▾" : "▸"} ${counted(tools.length, "tool")}`,
     );
     const title = h(

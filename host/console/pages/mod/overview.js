@@ -31,7 +31,7 @@ export const overviewTab = (id) => async (signal) => {
     pairs.map(([name, value]) => figure(name, value)),
   );
   const drawCharts = redrawing(charts, (/** @type {Traffic | null} */ traffic) =>
-    trafficCharts(traffic).map(({ name, figure: value, chart }) => figure(`${name}, 10 min`, value, chart)),
+    trafficCharts(traffic).map(({ name, figure: value, chart }) => figure(`${name}, 10\u00a0min`, value, chart)),
   );
   const drawAbout = redrawing(about, (/** @type {Status} */ mod) => [
     card("Details", details(mod)),
