@@ -15,14 +15,14 @@ use nix::{
 
 use crate::harness::*;
 
-/// An example's own manifest, with its binary where `--build` would put it.
+/// An example's own manifest and pages, with its binary where `--build` would put it.
 pub fn example(name: &str) -> Package {
-    let manifest = fs::read(repository().join(format!("examples/{name}/mod.json"))).unwrap();
-    Package::bare().file("mod.json", manifest, 0o644).file(
-        &format!("bin/{name}"),
-        fs::read(binary(name)).unwrap(),
-        0o755,
-    )
+    let folder = repository().join("examples").join(name);
+    let pages = fs::read_dir(folder.join("ui")).into_iter().flatten();
+    let pages = pages.map(|page| format!("ui/{}", page.unwrap().file_name().to_str().unwrap()));
+    let package = Package::bare().file(&format!("bin/{name}"), fs::read(binary(name)).unwrap(), 0o755);
+    let copy = |package: Package, file: String| package.file(&file, fs::read(folder.join(&file)).unwrap(), 0o644);
+    pages.chain(["mod.json".into()]).fold(package, copy)
 }
 
 #[test]
