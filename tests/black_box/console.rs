@@ -70,11 +70,11 @@ fn another_sites_page_or_name_is_refused() {
     host.run(Package::unruly().public());
     let browser = session(&host);
     let status = |path: &str, header: (&str, &str)| browser.send("GET", path, &[header], b"").status;
-    for path in ["/", "/console/assets/main.js", "/api/v1/mods", "/api/mods/m/label"] {
+    for path in ["/", "/console/assets/main.js", "/api/v1/mods", "/api/mods/m/whoami"] {
         assert_eq!(status(path, ("host", "rebound.example")), 403, "{path}");
         assert_eq!(status(path, ("host", "mods.example")), 200, "{path}");
     }
-    for path in ["/api/v1/mods", "/api/mods/m/label"] {
+    for path in ["/api/v1/mods", "/api/mods/m/whoami"] {
         for origin in ["null", "http://127.0.0.1:1", "https://mods.example.evil.example"] {
             assert_eq!(status(path, ("origin", origin)), 403, "{path} {origin}");
         }
@@ -99,18 +99,20 @@ fn a_slot_gets_its_ui_files_and_none_of_the_servers() {
         ("ui/panel.js", ""),
         ("ui/lazy/page.js", ""),
         ("ui/words.json", ""),
-        ("server.mjs", "import './db.js'; import './lib/shared.js'; import './ui/queries.js'"),
+        ("lib/ui.js", ""),
+        ("server.mjs", "import './db.js'; import './lib/shared.js'; import './ui/queries.js'; import(`./lib/${db}`)"),
         ("db.js", ""),
         ("unused.js", ""),
         ("config.json", ""),
-        ("lib/private.js", ""),
+        ("lib/db.mjs", ""),
+        ("lib/keys.json", ""),
         ("ui/queries.js", ""),
         ("ui/tool.py", ""),
         ("ui/page.html", ""),
         ("ui/.hidden.js", ""),
     ];
     let package = Package::bare().with("command", json!(["true", "server.mjs"])).with("restart", json!({"policy": "never"}));
-    let package = package.with("ui", json!({"control": "top.js", "archive": "ui/panel.js"}));
+    let package = package.with("ui", json!({"control": "top.js", "archive": "ui/panel.js", "settings": "lib/ui.js"}));
     let package = files.iter().fold(package, |package, (name, text)| package.file(name, *text, 0o644));
     let folder = host.write(package.clone());
     symlink("../db.js", format!("{folder}/ui/link.js")).unwrap();
@@ -121,7 +123,7 @@ fn a_slot_gets_its_ui_files_and_none_of_the_servers() {
     let (first, others) = (key(), ["mod.json", "ui/link.js", "ui/%2e%2e/db.js", "ui%2f..%2fdb.js", "ui"]);
     let names = files.iter().map(|(name, _)| *name).chain(others);
     let served: Vec<_> = names.filter(|name| get(&first, name).status == 200).collect();
-    assert_eq!(served, files[..7].iter().map(|(name, _)| *name).collect::<Vec<_>>());
+    assert_eq!(served, files[..8].iter().map(|(name, _)| *name).collect::<Vec<_>>());
     assert_eq!(get(&first, "logo.png").header("content-security-policy"), Some("sandbox"));
     get(&"0".repeat(32), "top.js").assert_error(404, "route_not_found");
 
@@ -169,7 +171,7 @@ fn the_timeline_and_sessions_work_on_postgres() {
     host.cli(&["rollback", "m"]);
     let events = timeline()["events"].as_array().unwrap().clone();
     let told: Vec<_> = events.iter().map(|event| json!([event["kind"], event["version"]])).collect();
-    let expected = json!([["rolled-back", "1.0.0"], ["restarted", null], ["upgraded", "2.0.0"], ["installed", "1.0.0"]]);
+    let expected = json!([["rolled-back", "1.0.0"], ["restarted", null], ["upgraded", "2.0.0"], ["enabled", null], ["installed", "1.0.0"]]);
     assert_eq!(json!(told), expected);
     assert_eq!(host.cli_json(&["console", "--sign-out"]), json!({"ended": 2}));
 }

@@ -1,7 +1,7 @@
 //! Which of a release's files a browser may have: its UI, and never its server's code.
 //!
-//! A folder that holds a UI entry and no part of the program is all UI. Where the two share a folder, as at the top
-//! of a package, a script is UI only if an entry imports it, directly or not.
+//! A server can load a file by a name that it computes, so no search finds all of its code. A script is therefore UI
+//! only if an entry imports it, directly or not, or if the author has said so by naming its folder `ui`.
 
 use std::{
     collections::HashSet,
@@ -18,6 +18,7 @@ use modhost_protocol::{
 use crate::release::Release;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
+const UI_FOLDER: &str = "ui";
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 /// What may be a part of the server as well as of the UI.
 const CODE: [(&str, &str); 5] = [
@@ -96,7 +97,8 @@ impl UiFiles {
     }
 
     fn is_all_ui(&self, folder: &Path) -> bool {
-        folder != Path::new("") && !self.program.iter().any(|own| own.starts_with(folder))
+        let holds_program = |folder: &Path| self.program.iter().any(|own| own.starts_with(folder));
+        folder.ancestors().any(|above| above.ends_with(UI_FOLDER) && !holds_program(above))
     }
 }
 
