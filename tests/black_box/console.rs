@@ -100,7 +100,10 @@ fn a_slot_gets_its_ui_files_and_none_of_the_servers() {
         ("ui/lazy/page.js", ""),
         ("ui/words.json", ""),
         ("lib/ui.js", ""),
-        ("server.mjs", "import './db.js'; import './lib/shared.js'; import './ui/queries.js'; import(`./lib/${db}`)"),
+        (
+            "server.mjs",
+            "import './db.js'; import './lib/shared.js'; import './ui/queries.js'; import(`./lib/${db}`)",
+        ),
         ("db.js", ""),
         ("unused.js", ""),
         ("config.json", ""),
@@ -111,8 +114,11 @@ fn a_slot_gets_its_ui_files_and_none_of_the_servers() {
         ("ui/page.html", ""),
         ("ui/.hidden.js", ""),
     ];
-    let package = Package::bare().with("command", json!(["true", "server.mjs"])).with("restart", json!({"policy": "never"}));
-    let package = package.with("ui", json!({"control": "top.js", "archive": "ui/panel.js", "settings": "lib/ui.js"}));
+    let package = Package::bare()
+        .with("command", json!(["true", "server.mjs"]))
+        .with("restart", json!({"policy": "never"}));
+    let package =
+        package.with("ui", json!({"control": "top.js", "archive": "ui/panel.js", "settings": "lib/ui.js"}));
     let package = files.iter().fold(package, |package, (name, text)| package.file(name, *text, 0o644));
     let folder = host.write(package.clone());
     symlink("../db.js", format!("{folder}/ui/link.js")).unwrap();
@@ -147,13 +153,25 @@ fn settings_contributions_are_validated() {
         entry("Two", "T", "magic"),
         json!({"id": "bare"}),
     ];
-    let places = ["[0].navigation.title", "[1].id", "241 characters", "contributions.apiTargets", "kebab", "[2].primary.capability", "[3].primary"];
+    let places = [
+        "[0].navigation.title",
+        "[1].id",
+        "241 characters",
+        "contributions.apiTargets",
+        "kebab",
+        "[2].primary.capability",
+        "[3].primary",
+    ];
     assert_has(&host.refused(&["install", &package(json!({"settings": faulty}))]), &places);
     let many: Vec<_> = (0..13).map(|n| entry(&format!("e{n}"), "T", "settingsUi")).collect();
     assert_has(&host.refused(&["install", &package(json!({"settings": many}))]), &["1 to 12"]);
-    assert_has(&host.refused(&["install", &package(json!({"apiTargets": "/api/mods/other/x"}))]), &["/api/mods/m/"]);
+    assert_has(
+        &host.refused(&["install", &package(json!({"apiTargets": "/api/mods/other/x"}))]),
+        &["/api/mods/m/"],
+    );
     let sound = [entry("one", &"é".repeat(240), "settingsUi"), entry("two", "T", "apiTargets")];
-    let done = host.cli(&["install", &package(json!({"settings": sound, "apiTargets": "/api/mods/m/targets"}))]);
+    let done =
+        host.cli(&["install", &package(json!({"settings": sound, "apiTargets": "/api/mods/m/targets"}))]);
     assert!(!done.stderr.contains("warning"), "{}", done.stderr);
 }
 
@@ -171,7 +189,13 @@ fn the_timeline_and_sessions_work_on_postgres() {
     host.cli(&["rollback", "m"]);
     let events = timeline()["events"].as_array().unwrap().clone();
     let told: Vec<_> = events.iter().map(|event| json!([event["kind"], event["version"]])).collect();
-    let expected = json!([["rolled-back", "1.0.0"], ["restarted", null], ["upgraded", "2.0.0"], ["enabled", null], ["installed", "1.0.0"]]);
+    let expected = json!([
+        ["rolled-back", "1.0.0"],
+        ["restarted", null],
+        ["upgraded", "2.0.0"],
+        ["enabled", null],
+        ["installed", "1.0.0"]
+    ]);
     assert_eq!(json!(told), expected);
     assert_eq!(host.cli_json(&["console", "--sign-out"]), json!({"ended": 2}));
 }

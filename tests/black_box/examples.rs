@@ -21,7 +21,8 @@ pub fn example(name: &str) -> Package {
     let pages = fs::read_dir(folder.join("ui")).into_iter().flatten();
     let pages = pages.map(|page| format!("ui/{}", page.unwrap().file_name().to_str().unwrap()));
     let package = Package::bare().file(&format!("bin/{name}"), fs::read(binary(name)).unwrap(), 0o755);
-    let copy = |package: Package, file: String| package.file(&file, fs::read(folder.join(&file)).unwrap(), 0o644);
+    let copy =
+        |package: Package, file: String| package.file(&file, fs::read(folder.join(&file)).unwrap(), 0o644);
     pages.chain(["mod.json".into()]).fold(package, copy)
 }
 
