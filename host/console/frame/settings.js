@@ -4,7 +4,7 @@ import { fill, h, redrawing, select } from "../lib/dom.js";
 import { declaredSection, hasContent } from "./declarative.js";
 import { mount, showError } from "./mount.js";
 
-/** @import {Section} from "./declarative.js" */
+/** @import {Progress, Section} from "./declarative.js" */
 /** @import {Link} from "./link.js" */
 
 /** @typedef {{dirty?: boolean, busy?: boolean, save?: () => unknown, discard?: () => unknown}} Draft */
@@ -96,8 +96,11 @@ export async function runSettings(module, context, root, link) {
     if (hadFocus) chooser.focus();
   }
 
-  /** @param {string} id */
-  async function show(id) {
+  /**
+   * @param {string} id
+   * @param {Progress} [progress]
+   */
+  async function show(id, progress) {
     const [section, thisVisit, leaving] = [sections.find((each) => each.id === id) ?? sections[0], ++visit, leave];
     leave = () => {};
     await leaving();
@@ -115,20 +118,21 @@ export async function runSettings(module, context, root, link) {
       const act = async (action, values) => {
         if (!module.handleSettingsAction) throw new Error("The mod's module exports no function handleSettingsAction.");
         await module.handleSettingsAction(action, values);
+      };
+      /** @param {() => Progress} progress */
+      const conclude = async (progress) => {
         // What it saved may have changed its lists.
         if (module.createSettingsContribution) sections = await readSections(module, context);
         if (visit !== thisVisit) return;
-        if (module.createSettingsContribution) await show(section.id);
-        setDraft(null);
+        if (module.createSettingsContribution) await show(section.id, progress());
         feedback.textContent = "Done.";
       };
-      return declaredSection(section, {
-        primary,
-        overflow,
-        act,
-        confirm: link.confirm,
-        onEdit: () => setDraft({ dirty: true }),
+      const onDraft = whileCurrent((/** @type {boolean} */ dirty) => {
+        setDraft({ dirty });
+        if (dirty) feedback.textContent = "";
       });
+      const place = { primary, overflow, act, conclude, confirm: link.confirm, onDraft };
+      return declaredSection(section, place, section.id === id ? progress : undefined);
     }
     const mounted = await mount(module, "mountSettings", {
       ...context,
