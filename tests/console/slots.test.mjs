@@ -218,9 +218,61 @@ inBrowser(
     await saved({ action: "drop", values: { host: "relay.test", port: "25", tls: true, speed: "f" } });
     await sees(slot, "Done.");
 
+    // The item's button has not saved the section's own form.
     await visit(page, "Archive");
+    await press(dialog, "Discard");
     await sees(slot, "Day [] after 0 unmounts");
     await page.getByLabel("Day").fill("2026-01-31");
     await sees(slot, "Day [2026-01-31] after 1 unmounts");
   },
 );
+
+inBrowser("a slot that fills its frame scrolls, and one's own dialog fits", async ({ host, page, slot, open }) => {
+  const drawing = (markup) => control(`export const mountControl = ({ root }) => void (root.innerHTML = '${markup}');`);
+  await host.run("panels", {}, drawing(`<div style="height: 100vh">Tall</div><p>Footer</p>`));
+  await open("mods/panels/control");
+  await slot.locator("html.scrolls").waitFor();
+  await until("the frame is a windowful", async () => (await page.locator("iframe").boundingBox()).height === 440);
+  await slot.getByText("Tall").hover();
+  await page.mouse.wheel(0, 100);
+  await until("it has scrolled", () => inside(slot, () => scrollY > 0));
+  assert.equal((await page.locator("iframe").boundingBox()).height, 440);
+
+  await host.run("panels", {}, drawing(`Short<dialog><div style="height: 300px">Asking</div></dialog>`));
+  await sees(slot, "Short");
+  const own = slot.locator("dialog");
+  await own.evaluate((dialog) => dialog.showModal());
+  await until("it is whole", () => own.evaluate((dialog) => dialog.clientHeight === 348 && innerHeight > 350));
+  await own.evaluate((dialog) => dialog.close());
+  await until("the frame has shrunk", async () => (await page.locator("iframe").boundingBox()).height < 50);
+});
+
+inBrowser("a slot that never mounts says so, and can be loaded again", async ({ host, page, slot, open }) => {
+  await host.run(
+    "panels",
+    {},
+    control(`export const mountControl = ({ root }) => new Promise(() => (window.root = root));`),
+  );
+  await open("mods/panels/control");
+  await sees(page, "Loading…");
+  const first = await page.locator("iframe").elementHandle();
+  await press(page, "Load it again");
+  assert.equal(await first.evaluate((frame) => frame.isConnected), false);
+  await until("it is mounting", () => inside(slot, () => Boolean(window.root)));
+  await inside(slot, () => window.root.append("At last"));
+  await page.getByText("Loading…").waitFor({ state: "detached" });
+});
+
+inBrowser("a slot cannot load server code that lies beside its entry", async ({ host, slot, open }) => {
+  const files = {
+    "server.mjs": 'export const activate = async () => void (await import(`./lib/${"db"}.mjs`));',
+    "lib/db.mjs": `export const word = "private";`,
+    "lib/words.js": `export const word = "public";`,
+    "lib/ui.js": `import { word } from "./words.js";
+      const other = await import(import.meta.url.replace(/ui.js$/, "db.mjs")).catch(() => ({ word: "refused" }));
+      export const mountControl = ({ root }) => root.append("Got " + word + " and " + other.word);`,
+  };
+  await host.run("nosy", { ui: { control: "lib/ui.js" } }, files);
+  await open("mods/nosy/control");
+  assert.equal(await slot.getByText("Got").textContent(), "Got public and refused");
+});

@@ -5,6 +5,7 @@ import { adaptBrowser } from "./browser.js";
 import { connect } from "./link.js";
 import { mount, showError } from "./mount.js";
 import { runSettings } from "./settings.js";
+import { watchSize } from "./size.js";
 
 /** @import {SlotStart} from "../types.js" */
 
@@ -13,7 +14,7 @@ addEventListener("unhandledrejection", ({ reason }) => reason?.name === "AbortEr
 addEventListener("message", function begin({ source, data, ports: [port] }) {
   if (source !== parent || !port) return;
   removeEventListener("message", begin);
-  void run(data, port);
+  void run(data, port).finally(() => port.postMessage({ type: "ready" }));
 });
 
 /**
@@ -33,11 +34,11 @@ async function run(start, port) {
     ({ date } = data);
     showDate();
   };
-  const tellHeight = () =>
-    port.postMessage({ type: "size", height: Math.max(document.body.offsetHeight, document.body.scrollHeight) });
-  new ResizeObserver(tellHeight).observe(document.body);
-  // A frame that is out of sight is not drawn, and then no size is observed.
-  new MutationObserver(tellHeight).observe(document.body, { childList: true, subtree: true });
+  watchSize((height) => {
+    port.postMessage({ type: "size", height });
+    // A mount may draw, and then go on for as long as its page is open.
+    if ((root.querySelector(":scope > .panes") ?? root).clientHeight) port.postMessage({ type: "ready" });
+  });
   adaptBrowser(link, start);
 
   const module = await import(start.entry).catch((cause) => {
@@ -60,4 +61,5 @@ async function run(start, port) {
   let turn = Promise.resolve();
   showDate = () => void (turn = turn.then(showArchive).catch(showError));
   showDate();
+  await turn;
 }

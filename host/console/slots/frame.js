@@ -9,6 +9,8 @@ import { relay } from "./relay.js";
 /** @import {Child, SlotStart} from "../types.js" */
 
 const MAX_HEIGHT = 50_000;
+/** For a page that fills whatever it is given. */
+const WINDOWFUL = "max(24rem, 100vh - 20rem)";
 const MAX_TEXT = 2000;
 /** After this many refusals in a row, a dialog also offers to end the page that keeps asking. */
 const PATIENCE = 2;
@@ -18,9 +20,10 @@ const PATIENCE = 2;
  * @param {string} title
  * @param {AbortSignal} signal
  * @param {Omit<SlotStart, "theme" | "date"> & {date: () => string}} start
+ * @param {() => void} onReady Hears that the frame has something to show, or has ended.
  * @returns {{node: HTMLElement, isDirty: () => boolean, tell: (message: object) => void}}
  */
-export function openFrame(url, title, signal, start) {
+export function openFrame(url, title, signal, start, onReady) {
   // Without `allow-same-origin` it has an origin of its own, and so none of this page's storage or elements.
   const sandbox = "allow-scripts allow-forms allow-modals allow-downloads";
   const node = h("iframe", { class: "slot", title, sandbox, allow: "clipboard-write *", src: url.href });
@@ -31,6 +34,7 @@ export function openFrame(url, title, signal, start) {
   /** @param {string} why */
   const end = (why) => {
     ending.abort();
+    onReady();
     node.replaceWith(notice(why));
   };
   /** @type {(title: string, content: Child, yes: HTMLElement) => Promise<boolean>} */
@@ -49,8 +53,12 @@ export function openFrame(url, title, signal, start) {
 
   port.onmessage = async ({ data, ports: [reply] }) => {
     switch (data?.type) {
-      case "size":
-        return void (node.style.height = `${Math.min(Number(data.height) || 0, MAX_HEIGHT)}px`);
+      case "size": {
+        const height = `${Math.min(Number(data.height) || 0, MAX_HEIGHT)}px`;
+        return void (node.style.height = data.height === null ? WINDOWFUL : height);
+      }
+      case "ready":
+        return onReady();
       case "draft":
         return void (isDirty = data.isDirty === true);
       case "fetch":

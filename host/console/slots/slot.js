@@ -10,6 +10,9 @@ import { openFrame } from "./frame.js";
 
 /** @import {Agent, Child, Contribution, SlotName, Status} from "../types.js" */
 
+/** After this long, a page that shows nothing can be loaded again. */
+const PATIENCE_MS = 3000;
+
 /**
  * @param {string} id
  * @param {SlotName} name
@@ -18,8 +21,9 @@ import { openFrame } from "./frame.js";
  * @returns {{node: HTMLElement, setDate: (date: string) => void}} The node is hidden while the slot is empty.
  */
 export function slot(id, name, signal, toolbar) {
-  const [news, content] = [h("div", { class: "outcome" }), h("div", { class: "stack" })];
-  const node = h("section", { class: "card stack", hidden: true }, toolbar, news, content);
+  const [news, content] = [h("div", { class: "outcome" }), h("div", { class: "stack outcome" })];
+  const waiting = h("div", { class: "row outcome" });
+  const node = h("section", { class: "card stack", hidden: true }, toolbar, news, content, waiting);
   /** @type {ReturnType<typeof openFrame> | null} */
   let frame = null;
   let [shown, date, showing] = ["", "", new AbortController()];
@@ -33,7 +37,7 @@ export function slot(id, name, signal, toolbar) {
     ]);
     if (until.aborted) return;
     const file = entry.split("/").map(encodeURIComponent).join("/");
-    frame = openFrame(new URL(path`console/frames/${id}/${key}`, BASE), `${mod.name}: ${title ?? name}`, until, {
+    const start = {
       modId: id,
       slot: name,
       entry: new URL(path`console/files/${id}/${key}/` + file, BASE).href,
@@ -41,7 +45,9 @@ export function slot(id, name, signal, toolbar) {
       runtimeScope: BASE.href,
       date: () => date,
       agents: agents.map((agent) => ({ id: agent.id, name: agent.id, enabled: true })),
-    });
+    };
+    const url = new URL(path`console/frames/${id}/${key}`, BASE);
+    frame = openFrame(url, `${mod.name}: ${title ?? name}`, until, start, () => fill(waiting));
     fill(content, name === "settings" && introduction(contributions, title ?? mod.name), frame.node);
   };
 
@@ -63,9 +69,17 @@ export function slot(id, name, signal, toolbar) {
     [shown, frame, showing, node.hidden] = [wanted, null, new AbortController(), !wanted];
     fill(news);
     fill(content);
+    if (!mod || !entry) return;
     const until = AbortSignal.any([signal, showing.signal]);
-    const retry = h("div", {}, h("button", { onclick: () => ((shown = ""), follow()) }, "Try again"));
-    if (mod && entry) show(mod, entry, until).catch((error) => until.aborted || fill(content, problem(error), retry));
+    const reload = h("button", { hidden: true, onclick: () => ((shown = ""), follow()) }, "Load it again");
+    fill(waiting, muted("Loading…"), reload);
+    setTimeout(() => (reload.hidden = false), PATIENCE_MS);
+    show(mod, entry, until).catch((error) => {
+      if (until.aborted) return;
+      reload.hidden = false;
+      fill(content, problem(error));
+      fill(waiting, reload);
+    });
   };
 
   guardDraft(signal, () => frame?.isDirty() ?? false);
