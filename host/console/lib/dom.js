@@ -56,6 +56,17 @@ export function redrawing(parent, draw) {
   };
 }
 
+/**
+ * Gives `parent` these children. Those that stay are not moved, which would take the keyboard's place away.
+ *
+ * @param {Element} parent
+ * @param {Element[]} nodes
+ */
+export function arrange(parent, nodes) {
+  for (const old of [...parent.children]) if (!nodes.includes(old)) old.remove();
+  nodes.forEach((node, at) => parent.children[at] === node || parent.insertBefore(node, parent.children[at] ?? null));
+}
+
 let lastId = 0;
 
 /**

@@ -53,12 +53,15 @@ export function objectEditor(declared, { value, root = declared, depth = 0, isOp
     const own = value && Object.hasOwn(value, name) ? value[name] : undefined;
     return { name, ...editor(property, { name, value: own, isRequired, root, depth }) };
   });
-  const json = () => {
+  const written = () => {
     const filled = members
       .map(({ name, json }) => [JSON.stringify(name), json()])
       .filter(([, text]) => text !== undefined);
     return isOptional && !filled.length ? undefined : `{${filled.map((pair) => pair.join(":")).join(",")}}`;
   };
+  // Its members' defaults alone must not bring an optional object into being.
+  const untouched = isOptional && (value === undefined || value === null) ? written() : undefined;
+  const json = () => (written() === untouched ? undefined : written());
   return {
     node: h(
       "div",

@@ -3,7 +3,7 @@
 import { ask } from "../lib/api.js";
 import { trafficCharts } from "../lib/charts.js";
 import { button, buttons, closer, openDialog, toast } from "../lib/dialogs.js";
-import { facts, h, redrawing, select } from "../lib/dom.js";
+import { arrange, facts, h, redrawing, select } from "../lib/dom.js";
 import { NOTHING, bytes, counted, since } from "../lib/format.js";
 import { live, refresh, watch } from "../lib/live.js";
 import { link } from "../lib/router.js";
@@ -51,9 +51,7 @@ export function modsPage(signal) {
       drawn.update(mod);
       return drawn.node;
     });
-    // Rows that stay are not moved, which would take the keyboard's place away.
-    for (const old of [...body.rows]) if (!nodes.includes(old)) old.remove();
-    nodes.forEach((node, index) => body.rows[index] === node || body.insertBefore(node, body.rows[index] ?? null));
+    arrange(body, nodes);
     const [running, troubled] = [
       all.filter((mod) => mod.state === "running").length,
       all.filter(needsAttention).length,

@@ -4,7 +4,7 @@ import { button } from "../../lib/dialogs.js";
 import { fill, h, redrawing } from "../../lib/dom.js";
 import { live, watch } from "../../lib/live.js";
 import { link } from "../../lib/router.js";
-import { empty, heading, notice, problem, stateBadge } from "../../lib/widgets.js";
+import { block, empty, heading, notice, problem, stateBadge } from "../../lib/widgets.js";
 import { update } from "../install.js";
 import { disable, enable, restart, rollBack, uninstall } from "../verbs.js";
 import { logsTab } from "./logs.js";
@@ -14,7 +14,7 @@ import { settingsTab } from "./settings.js";
 import { archiveTab, controlTab } from "./slot-tabs.js";
 import { toolsTab } from "./tools.js";
 
-/** @import {SlotName, Status, View} from "../../types.js" */
+/** @import {Child, SlotName, Status, View} from "../../types.js" */
 
 /**
  * @typedef {object} Tab
@@ -59,7 +59,7 @@ export const modPage = (id, tab) => async (signal) => {
     ),
   ]);
   const drawState = redrawing(state, stateBadge);
-  const drawTrouble = redrawing(trouble, (/** @type {string | null} */ error) => error && notice(error, "bad"));
+  const drawTrouble = redrawing(trouble, errorNotice);
   const drawTabs = redrawing(tabs, (/** @type {string[][]} */ offered) =>
     offered.map(([name, title]) =>
       h("a", { href: link("mods", id, name), ariaCurrent: name === current.name ? "page" : null }, title),
@@ -80,13 +80,27 @@ export const modPage = (id, tab) => async (signal) => {
       (name !== "settings" && mod.ui.find(({ slot }) => slot === name)?.title) || title;
     drawTop({ name, description, enabled, release });
     drawState(mod.state);
-    drawTrouble(mod.error);
+    drawTrouble({ error: mod.error, release });
     drawTabs(release ? offered.map((each) => [each.name, titleOf(each)]) : []);
     if (release) filling ??= fillTab().catch((error) => fill(content, problem(error)));
   });
   await filling;
   return h("div", {}, whole, missing);
 };
+
+/**
+ * An error may go on for a screenful, which would push the tabs out of sight. A mod with no release has no tabs.
+ *
+ * @type {(mod: Pick<Status, "error" | "release">) => Child}
+ */
+function errorNotice({ error, release }) {
+  if (!error) return null;
+  const [first, ...rest] = release ? error.trim().split("\n") : [error];
+  const node = notice(first, "bad");
+  if (rest.length)
+    node.append(h("details", {}, h("summary", {}, "More"), block(rest.join("\n"), "The rest of the error")));
+  return node;
+}
 
 /** @type {(id: string, isEnabled: boolean) => HTMLElement[]} */
 const verbs = (id, isEnabled) => [

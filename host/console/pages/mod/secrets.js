@@ -2,25 +2,39 @@
 
 import { ask, path } from "../../lib/api.js";
 import { button, confirm, toast } from "../../lib/dialogs.js";
-import { fill, h } from "../../lib/dom.js";
-import { badge, card, form, muted } from "../../lib/widgets.js";
+import { arrange, h, redrawing } from "../../lib/dom.js";
+import { badge, card, form } from "../../lib/widgets.js";
 
 /** @import {Secret} from "../../types.js" */
+/** @import {Card} from "./settings.js" */
 
-/** @type {(id: string) => Promise<HTMLElement>} */
-export async function secretsCard(id) {
-  /** @type {{secrets: Secret[]}} */
-  const { secrets } = await ask("GET", path`mods/${id}/secrets`);
-  const about = secrets.length ? "They are encrypted, and cannot be shown again." : "It has none.";
-  return card(
-    "Secrets",
-    muted(about),
-    secrets.map((secret) => secretRow(id, secret)),
-  );
+/** @typedef {{node: HTMLElement, isEdited: () => boolean, follow: (secret: Secret, askedAt: number) => void}} Row */
+
+/** @type {(id: string) => Card} */
+export function secretsCard(id) {
+  /** @type {Map<string, Row>} */
+  let rows = new Map();
+  const [about, list] = [h("p", { class: "muted" }), h("div", { class: "stack outcome" })];
+  const load = async () => {
+    const askedAt = performance.now();
+    /** @type {{secrets: Secret[]}} */
+    const { secrets } = await ask("GET", path`mods/${id}/secrets`);
+    const before = rows;
+    rows = new Map(secrets.map((secret) => [secret.key, before.get(secret.key) ?? secretRow(id, secret)]));
+    for (const secret of secrets) before.get(secret.key)?.follow(secret, askedAt);
+    for (const [key, old] of before) if (old.isEdited()) rows.set(key, old);
+    about.textContent = rows.size ? "They are encrypted, and cannot be shown again." : "It has none.";
+    arrange(
+      list,
+      [...rows.values()].map((row) => row.node),
+    );
+  };
+  return { node: card("Secrets", about, list), isEdited: () => [...rows.values()].some((row) => row.isEdited()), load };
 }
 
-/** @type {(id: string, secret: Secret) => HTMLElement} */
-function secretRow(id, { key, set, required, description }) {
+/** @type {(id: string, secret: Secret) => Row} */
+function secretRow(id, secret) {
+  const { key } = secret;
   const [route, state] = [path`mods/${id}/secrets/${key}`, h("span")];
   const input = h("input", {
     type: "password",
@@ -34,35 +48,50 @@ function secretRow(id, { key, set, required, description }) {
     void (pasted = (clipboardData?.getData("text") ?? "").replaceAll("\r\n", "\n"));
   /** @type {(text: string) => string} */
   const unspaced = (text) => text.replace(/\s/g, "");
-  /** @param {boolean} isSet */
-  const draw = (isSet) => {
-    fill(state, isSet ? badge("Set", "good") : required ? badge("Required", "caution") : badge("Not set"));
-    [input.value, input.placeholder, clear.hidden] = ["", isSet ? "Replace the value" : "Value", !isSet];
-    pasted = "";
+  const help = h("p", { class: "settings-help outcome" });
+  const drawState = redrawing(state, (/** @type {Secret} */ { set, required }) =>
+    set ? badge("Set", "good") : required ? badge("Required", "caution") : badge("Not set"),
+  );
+  const draw = () => {
+    drawState(secret);
+    [input.placeholder, clear.hidden] = [secret.set ? "Replace the value" : "Value", !secret.set];
+    help.textContent = secret.description;
+  };
+  let writtenAt = 0;
+  /** @param {boolean} set */
+  const noteWrite = (set) => {
+    [secret, writtenAt, input.value, pasted] = [{ ...secret, set }, performance.now(), "", ""];
+    draw();
+  };
+  /** @type {Row["follow"]} */
+  const follow = (latest, askedAt) => {
+    if (askedAt > writtenAt) secret = latest;
+    draw();
   };
   const save = async () => {
     const isPasted = pasted.trim().includes("\n") && unspaced(pasted) === unspaced(input.value);
     await ask("PUT", route, { json: isPasted ? pasted : input.value });
-    draw(true);
+    noteWrite(true);
     toast(`Saved ${key}.`);
   };
   const erase = async () => {
-    const content = required ? "The mod cannot start without it." : "The value cannot be brought back.";
+    const content = secret.required ? "The mod cannot start without it." : "The value cannot be brought back.";
     if (!(await confirm({ title: `Clear ${key}?`, content, yes: "Clear", isDangerous: true }))) return;
     await ask("DELETE", route);
-    draw(false);
+    noteWrite(false);
     input.focus();
   };
   const clear = button("Clear", erase, { class: "danger", ariaLabel: `Clear ${key}` });
-  draw(set);
-  return form(
+  draw();
+  const node = form(
     save,
     h(
       "div",
       { class: "field" },
       h("div", { class: "row" }, h("strong", { class: "mono" }, key), state),
       h("div", { class: "row setting-row" }, input, h("button", { ariaLabel: `Save ${key}` }, "Save"), clear),
-      description && h("p", { class: "settings-help" }, description),
+      help,
     ),
   );
+  return { node, isEdited: () => input.value !== "", follow };
 }

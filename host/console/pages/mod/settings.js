@@ -1,9 +1,8 @@
 // A mod's settings, from its manifest's schemas; its secrets; and its own settings page.
 
-import { Refusal, ask, path } from "../../lib/api.js";
+import { Refusal, ask, path, pause } from "../../lib/api.js";
 import { button, toast } from "../../lib/dialogs.js";
-import { fill, h } from "../../lib/dom.js";
-import { live, watch } from "../../lib/live.js";
+import { arrange, fill, h } from "../../lib/dom.js";
 import { guardDraft } from "../../lib/router.js";
 import { editor } from "../../lib/schema-form.js";
 import { block, card, form, muted, problem } from "../../lib/widgets.js";
@@ -14,120 +13,163 @@ import { secretsCard } from "./secrets.js";
 
 /** A mod may keep a hundred thousand values of its own. */
 const MOST_UNDECLARED = 100;
+const POLL_MS = 2000;
+
+/**
+ * @typedef {object} Card
+ * @property {HTMLElement} node
+ * @property {() => boolean} isEdited
+ * @property {() => Promise<void>} load Brings what is not being edited up to date.
+ */
 
 /** @type {(id: string) => View} */
 export const settingsTab = (id) => async (signal) => {
-  const values = h("div", { class: "columns" });
-  /** @type {() => boolean} */
-  let isDirty = () => false;
-  let release = live.mods.get(id)?.release;
-  const load = async () => {
-    const [settings, secrets] = await Promise.all([settingsCard(id), secretsCard(id)]);
-    isDirty = settings.isDirty;
-    fill(values, settings.node, secrets);
-  };
+  const cards = [settingsCard(id), secretsCard(id)];
+  const load = () => Promise.all(cards.map((each) => each.load()));
   await load();
-  guardDraft(signal, () => isDirty());
-  watch(signal, () => {
-    const next = live.mods.get(id)?.release;
-    if (!next || next === release || isDirty()) return;
-    release = next;
-    load().catch((error) => fill(values, problem(error)));
-  });
+  guardDraft(signal, () => cards.some((each) => each.isEdited()));
+  void poll(load, signal);
+  const values = h(
+    "div",
+    { class: "columns" },
+    cards.map((each) => each.node),
+  );
   return h("div", { class: "stack page" }, slot(id, "settings", signal).node, values);
 };
 
 /**
- * @param {string} id
- * @returns {Promise<{node: HTMLElement, isDirty: () => boolean}>}
+ * The mod, its own page and the CLI change values too. The longer a reading takes, the rarer it is.
+ *
+ * @type {(load: () => Promise<unknown>, signal: AbortSignal) => Promise<void>}
  */
-async function settingsCard(id) {
-  /** @type {{settings: Record<string, unknown>, schemas: Record<string, Schema>, required: string[]}} */
-  const { settings, schemas, required } = await ask("GET", path`mods/${id}/settings`);
-  const rows = Object.entries(schemas).map(([key, schema]) =>
-    settingRow(id, key, schema, required.includes(key), Object.hasOwn(settings, key) ? settings[key] : undefined),
-  );
+async function poll(load, signal) {
+  await pause(POLL_MS, signal);
+  while (!signal.aborted) {
+    const began = performance.now();
+    // The page already says so when the host or the mod is gone.
+    if (!document.hidden) await load().catch(() => {});
+    await pause(Math.max(POLL_MS, 20 * Math.min(performance.now() - began, POLL_MS)), signal);
+  }
+}
+
+/** @type {(id: string) => Card} */
+function settingsCard(id) {
+  /** @type {Map<string, ReturnType<typeof settingRow> & {declaration: string}>} */
+  let rows = new Map();
   const save = async () => {
-    const [changed, problems] = [rows.filter((row) => row.isDirty()), /** @type {Child[]} */ ([])];
+    const [changed, problems] = [[...rows.values()].filter((row) => row.needsSaving()), /** @type {Child[]} */ ([])];
     // One that is refused keeps what was typed, and does not hold the others back.
     for (const row of changed) await row.save().catch((error) => problems.push(problem(error)));
     if (!problems.length) toast(changed.length ? "Saved the settings." : "Nothing has changed.");
     return problems;
   };
-  const others = Object.entries(settings).filter(([key]) => !Object.hasOwn(schemas, key));
-  const listed = JSON.stringify(Object.fromEntries(others.slice(0, MOST_UNDECLARED)), null, 2);
-  const node = card(
-    "Settings",
-    rows.length
-      ? form(
-          save,
-          rows.map((row) => row.node),
-          h("div", {}, h("button", { class: "primary" }, "Save settings")),
-        )
-      : muted("Its manifest declares none."),
-    others.length > 0 &&
-      h(
-        "details",
-        {},
-        h("summary", { class: "muted" }, `Other values that it keeps (${others.length})`),
-        block(listed, "Other values"),
-      ),
-  );
-  return { node, isDirty: () => rows.some((row) => row.isDirty()) };
+  const [list, none] = [h("div", { class: "stack" }), muted("Its manifest declares none.")];
+  const declared = form(save, list, h("div", {}, h("button", { class: "primary" }, "Save settings")));
+  const [count, listed] = [h("summary", { class: "muted" }), block("", "Other values")];
+  const undeclared = h("details", {}, count, listed);
+
+  const load = async () => {
+    const askedAt = performance.now();
+    /** @type {{settings: Record<string, unknown>, schemas: Record<string, Schema>, required: string[]}} */
+    const { settings, schemas, required } = await ask("GET", path`mods/${id}/settings`);
+    const before = rows;
+    rows = new Map();
+    for (const [key, schema] of Object.entries(schemas)) {
+      const [isRequired, stored] = [required.includes(key), Object.hasOwn(settings, key) ? settings[key] : undefined];
+      const [declaration, old] = [JSON.stringify([schema, isRequired]), before.get(key)];
+      const stays = old && (old.declaration === declaration || old.isEdited());
+      if (stays) old.follow(stored, askedAt);
+      rows.set(key, stays ? old : { declaration, ...settingRow(id, key, schema, isRequired, stored) });
+    }
+    for (const [key, old] of before) if (!rows.has(key) && old.isEdited()) rows.set(key, old);
+    arrange(
+      list,
+      [...rows.values()].map((row) => row.node),
+    );
+    const others = Object.entries(settings).filter(([key]) => !Object.hasOwn(schemas, key));
+    const text = JSON.stringify(Object.fromEntries(others.slice(0, MOST_UNDECLARED)), null, 2);
+    // Writing the same text again would end a selection in it.
+    if (listed.textContent !== text) listed.textContent = text;
+    count.textContent = `Other values that it keeps (${others.length})`;
+    [declared.hidden, none.hidden, undeclared.hidden] = [!rows.size, rows.size > 0, !others.length];
+  };
+  const isEdited = () => [...rows.values()].some((row) => row.isEdited());
+  return { node: card("Settings", declared, none, undeclared), isEdited, load };
 }
 
 /**
- * @param {string} id
- * @param {string} key
- * @param {Schema} schema
- * @param {boolean} isRequired
- * @param {unknown} stored
- * @returns {{node: HTMLElement, isDirty: () => boolean, save: () => Promise<void>}}
+ * @typedef {object} Row
+ * @property {HTMLElement} node
+ * @property {() => boolean} isEdited
+ * @property {() => boolean} needsSaving
+ * @property {() => Promise<void>} save
+ * @property {(value: unknown, askedAt: number) => void} follow
  */
+
+/** @type {(id: string, key: string, schema: Schema, isRequired: boolean, stored: unknown) => Row} */
 function settingRow(id, key, schema, isRequired, stored) {
   const [node, route, standard] = [
     h("div", { class: "stack setting" }),
     path`mods/${id}/settings/${key}`,
     JSON.stringify(schema.default),
   ];
-  /** @type {(value: unknown) => ReturnType<typeof editor>} */
-  const editorOf = (value) => editor(schema, { name: key, value, isRequired });
-  let inputs = editorOf(stored);
-  // A required switch shows "off" before it has any value, and that must be savable.
-  let saved = isRequired && stored === undefined && schema.type === "boolean" ? undefined : inputs.json();
-  const unset = async () => {
-    await ask("DELETE", route);
-    inputs = editorOf(undefined);
-    saved = inputs.json();
-    draw(true);
+  /** @type {ReturnType<typeof editor>} */
+  let inputs;
+  /** @type {string | undefined} What the controls held when they were drawn, or last saved. */
+  let saved;
+  let writtenAt = 0;
+
+  /** @type {(method: string, body?: string) => Promise<unknown>} */
+  const write = (method, body) => {
+    writtenAt = Infinity;
+    return ask(method, route, { body }).finally(() => (writtenAt = performance.now()));
   };
+  const unset = () => write("DELETE").then(() => draw(schema.default));
   const reset = button("Use the default", unset, {
     class: "quiet small",
     title: standard,
     ariaLabel: `Use the default for ${key}`,
   });
-  /** @param {boolean} isStandard */
-  const draw = (isStandard) => {
-    if (node.firstChild !== inputs.node) fill(node, inputs.node, reset);
-    reset.hidden = isStandard || standard === undefined;
+  /** @param {unknown} value */
+  const note = (value) => {
+    stored = value;
+    reset.hidden = standard === undefined || JSON.stringify(value) === standard;
   };
-  const isDirty = () => {
+  const controls = () => /** @type {HTMLElement[]} */ ([...node.querySelectorAll("input, select, textarea")]);
+  /** @param {unknown} value */
+  const draw = (value) => {
+    const hadFocus = node.contains(document.activeElement);
+    const place = controls().findIndex((control) => control === document.activeElement);
+    inputs = editor(schema, { name: key, value, isRequired });
+    saved = inputs.json();
+    fill(node, inputs.node, reset);
+    note(value);
+    if (hadFocus) (controls()[place] ?? controls()[0])?.focus({ preventScroll: true });
+  };
+  const isEdited = () => {
     try {
       return inputs.json() !== saved;
     } catch {
       return true;
     }
   };
+  // A required switch shows "off" before it has any value, and that must be savable.
+  const needsSaving = () => isEdited() || (isRequired && stored === undefined && schema.type === "boolean");
   const save = async () => {
     const body = inputs.json();
     if (body === undefined && isRequired && standard === undefined) {
       throw new Refusal({ code: "invalid_arguments", message: `\`${key}\` is required`, hint: "fill it in" });
     }
     if (body === undefined) return unset();
-    const value = await ask("PUT", route, { body });
+    note(await write("PUT", body));
     saved = body;
-    draw(JSON.stringify(value) === standard);
+    // A group that was drawn for no value would take its defaults to mean none.
+    if (inputs.node instanceof HTMLFieldSetElement && !isEdited()) draw(stored);
   };
-  draw(JSON.stringify(stored) === standard);
-  return { node, isDirty, save };
+  /** @type {Row["follow"]} */
+  const follow = (value, askedAt) => {
+    if (askedAt > writtenAt && !isEdited() && JSON.stringify(value) !== JSON.stringify(stored)) draw(value);
+  };
+  draw(stored);
+  return { node, isEdited, needsSaving, save, follow };
 }

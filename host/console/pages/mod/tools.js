@@ -5,9 +5,10 @@ import { field, fill, h } from "../../lib/dom.js";
 import { milliseconds } from "../../lib/format.js";
 import { live, watch } from "../../lib/live.js";
 import { jsonControl, objectEditor } from "../../lib/schema-form.js";
-import { badge, block, empty, form, matches, muted, search } from "../../lib/widgets.js";
+import { badge, block, empty, form, matches, muted, problem, search } from "../../lib/widgets.js";
 
 /** @import {Child, Tool, View} from "../../types.js" */
+/** @import {Editor} from "../../lib/schema-form.js" */
 
 const FEW = 5;
 
@@ -65,18 +66,21 @@ function trial(id, { name, inputSchema }) {
   let current = objectEditor(inputSchema);
   const show = () => fill(inputs, current.node.firstChild ? current.node : muted("It declares no arguments."));
   const asJson = h("input", { type: "checkbox" });
+  const refusal = h("div", { class: "outcome" });
   asJson.onchange = () => {
-    let value = {};
     try {
-      value = parseJson(current.json() ?? "{}");
-    } catch {
-      // What cannot be read is not carried over.
+      const value = parseJson(current.json() ?? "{}");
+      current = asJson.checked ? textEditor(value) : formEditor(inputSchema, value);
+      fill(refusal);
+      show();
+    } catch (error) {
+      // Switching would lose what was typed.
+      asJson.checked = !asJson.checked;
+      fill(refusal, problem(error));
     }
-    const { control, json } = jsonControl("The arguments", value);
-    current = asJson.checked ? { node: field("Arguments", control), json } : objectEditor(inputSchema, { value });
-    show();
   };
   const call = async () => {
+    fill(refusal);
     const [body, began] = [current.json(), performance.now()];
     const result = await ask("POST", path`mods/${id}/tools/${name}`, { body });
     const verdict = result.isError ? badge("The tool reports an error", "bad") : badge("Done", "good");
@@ -91,7 +95,24 @@ function trial(id, { name, inputSchema }) {
     call,
     inputs,
     h("div", { class: "row" }, run, h("label", { class: "check muted" }, asJson, "Edit as JSON")),
+    refusal,
   );
+}
+
+/** @type {(value: unknown) => Editor} */
+function textEditor(value) {
+  const { control, json } = jsonControl("The text", value);
+  return { node: field("Arguments", control), json };
+}
+
+/** @type {(schema: Tool["inputSchema"], value: unknown) => Editor} It throws if the form cannot hold all of the value. */
+function formEditor(schema, value) {
+  if (!value || typeof value !== "object" || Array.isArray(value)) throw new Error("the arguments must be an object");
+  const made = objectEditor(schema, { value });
+  const held = JSON.parse(made.json() ?? "{}");
+  const lost = Object.keys(value).find((name) => !Object.hasOwn(held, name));
+  if (lost !== undefined) throw new Error(`the form cannot hold \`${lost}\` as it is; remove it, or go on in JSON`);
+  return made;
 }
 
 /** @type {(result: Record<string, any>) => Child} */
