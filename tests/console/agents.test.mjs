@@ -108,3 +108,18 @@ inBrowser(
     await sees(page, "No agents yet");
   },
 );
+
+inBrowser("a wide grid of grants keeps its place, and its mods' names in sight", async ({ host, page, open }) => {
+  await host.run("nosy");
+  for (const letter of "abcdefghijkl") await host.cli("agents", "add", `an-agent-with-a-long-name-${letter}`);
+  await open("agents");
+  const box = page.getByLabel("Grant an-agent-with-a-long-name-h the whole of nosy");
+  await box.evaluate((element) => element.scrollIntoView({ inline: "end", block: "center" }));
+  const { x } = await box.boundingBox();
+  await box.check();
+  await page.getByRole("cell", { name: "1 mod" }).waitFor();
+  assert.equal((await box.boundingBox()).x, x);
+  assert.ok((await page.getByRole("link", { name: "Nosy" }).boundingBox()).x > 0);
+  await page.goto(`${host.url}/console#/agents/nobody`);
+  await page.getByRole("heading", { name: "No agent is named nobody" }).waitFor();
+});

@@ -126,6 +126,8 @@ export function form(submit, ...content) {
     void whileBusy(element.querySelector("button.primary") ?? event.submitter, async () => {
       fill(outcome);
       fill(outcome, (await submit().catch(problem)) ?? null);
+      // A dialog may be too short to show what is below its buttons.
+      if (outcome.closest("dialog")) outcome.scrollIntoView({ block: "nearest" });
     });
   });
   return element;

@@ -67,7 +67,7 @@ export async function auditPage(signal) {
     hours,
     h("label", { class: "check" }, failed, "Only failures"),
   );
-  const [body, outcome] = [h("tbody"), h("div", { class: "outcome" })];
+  const [body, outcome] = [h("tbody", { class: "trail" }), h("div", { class: "outcome" })];
   const grid = table(
     "Audit trail",
     ["Time", "Action", ["By", "roomy"], "Mod", ["Subject", "roomy"], "Outcome", ["Took", "number wide"]],
@@ -124,7 +124,7 @@ function row({ time, actor, action, agent, mod, subject, outcome, durationMs }) 
     h("td", { class: "roomy" }, actor === "agent" ? agent : actor),
     h("td", {}, h("span", { class: "name" }, mod ?? NOTHING)),
     h("td", { class: "roomy" }, h("span", { class: "name", title: about }, about || NOTHING)),
-    h("td", {}, badge(outcome, outcome === "ok" ? "good" : "bad")),
+    h("td", {}, badge(outcome.replaceAll("_", " "), outcome === "ok" ? "good" : "bad")),
     h("td", { class: "number muted wide" }, milliseconds(durationMs)),
   );
 }

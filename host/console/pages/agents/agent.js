@@ -1,11 +1,11 @@
 // One agent: its grants, its skills and its profile.
 
-import { ask, path } from "../../lib/api.js";
+import { ask, isRefusal, path } from "../../lib/api.js";
 import { button, confirm, toast } from "../../lib/dialogs.js";
 import { h } from "../../lib/dom.js";
 import { dateAndTime } from "../../lib/format.js";
 import { go, link } from "../../lib/router.js";
-import { heading } from "../../lib/widgets.js";
+import { empty, heading } from "../../lib/widgets.js";
 import { showCredential } from "./credential.js";
 import { grantGrid } from "./grants.js";
 import { profileCard } from "./profile.js";
@@ -15,8 +15,11 @@ import { skillsCard } from "./skills.js";
 
 /** @type {(id: string) => View} */
 export const agentPage = (id) => async (signal) => {
-  /** @type {Agent} */
-  const agent = await ask("GET", path`agents/${id}`, { signal });
+  /** @type {Agent | null} */
+  const agent = await ask("GET", path`agents/${id}`, { signal }).catch((error) =>
+    isRefusal(error, "agent_not_found") ? null : Promise.reject(error),
+  );
+  if (!agent) return empty(`No agent is named ${id}`, h("a", { href: link("agents") }, "Go to the agents"));
   const [skills, profile] = await Promise.all([skillsCard(id), profileCard(id, signal)]);
   const actions = [button("New token", () => rotate(id)), button("Remove", () => remove(id), { class: "danger" })];
   const about = [

@@ -127,7 +127,10 @@ export function grantGrid(agents, signal, onChange) {
   function draw() {
     if (pending) return;
     const lines = [...live.mods.values()].sort((a, b) => (a.id < b.id ? -1 : 1)).flatMap(linesOf);
+    const [old, scrolled] = [grid.firstElementChild, grid.firstElementChild?.scrollLeft ?? 0];
     drawGrid({ lines: lines.slice(0, most), left: lines.length - most, settled });
+    // With many agents, the next click would otherwise land in another's column.
+    if (grid.firstElementChild !== old) grid.firstElementChild?.scrollTo({ left: scrolled });
   }
 
   watch(signal, draw);

@@ -10,6 +10,8 @@ import { matches, search } from "../../lib/widgets.js";
 const KEPT = 2000;
 /** A mod can write faster than a page can draw, so lines are drawn in batches. */
 const BATCH_MS = 100;
+/** A batch that was slow to draw is followed by a rest this many times as long, in which the page answers. */
+const REST = 4;
 
 /** @type {Record<string, (kind: string) => boolean>} */
 const LEVELS = {
@@ -29,7 +31,7 @@ export const logsTab = (id) => (signal) => {
   const pause = h("button", { onclick: togglePause }, "Pause");
   /** @type {LogEntry[]} */
   let waiting = [];
-  let [isPaused, replaces, timer] = [false, false, 0];
+  let [isPaused, replaces, timer, cost] = [false, false, 0, 0];
 
   /** @type {(line: HTMLElement) => void} */
   const judge = (line) =>
@@ -55,6 +57,7 @@ export const logsTab = (id) => (signal) => {
   function flush() {
     timer = 0;
     if (isPaused || !waiting.length) return;
+    const began = performance.now();
     const wasAtEnd = replaces || lines.scrollHeight - lines.scrollTop - lines.clientHeight < 40;
     const fresh = waiting.slice(-KEPT).map(line);
     fresh.forEach(judge);
@@ -64,6 +67,7 @@ export const logsTab = (id) => (signal) => {
     while (lines.childElementCount > KEPT) lines.firstChild?.remove();
     if (wasAtEnd) lines.scrollTop = lines.scrollHeight;
     tally();
+    cost = performance.now() - began;
   }
 
   tally();
@@ -79,7 +83,7 @@ export const logsTab = (id) => (signal) => {
         message: `${data} lines came too fast to be shown`,
       };
       if (waiting.push(name === "skipped" ? gap : JSON.parse(data)) > 2 * KEPT) waiting = waiting.slice(-KEPT);
-      timer ||= setTimeout(flush, BATCH_MS);
+      timer ||= setTimeout(flush, Math.max(BATCH_MS, REST * cost));
     },
   });
   return h("div", { class: "stack" }, h("div", { class: "row toolbar" }, text, level, pause, count), lines);

@@ -80,7 +80,7 @@ export const modPage = (id, tab) => async (signal) => {
       (name !== "settings" && mod.ui.find(({ slot }) => slot === name)?.title) || title;
     drawTop({ name, description, enabled, release });
     drawState(mod.state);
-    drawTrouble({ error: mod.error, release });
+    drawTrouble({ error: mod.error, state: mod.state });
     drawTabs(release ? offered.map((each) => [each.name, titleOf(each)]) : []);
     if (release) filling ??= fillTab().catch((error) => fill(content, problem(error)));
   });
@@ -89,14 +89,15 @@ export const modPage = (id, tab) => async (signal) => {
 };
 
 /**
- * An error may go on for a screenful, which would push the tabs out of sight. A mod with no release has no tabs.
+ * An error may go on for a screenful, which would push the tabs out of sight. An invalid drop-in has none.
  *
- * @type {(mod: Pick<Status, "error" | "release">) => Child}
+ * @type {(mod: Pick<Status, "error" | "state">) => Child}
  */
-function errorNotice({ error, release }) {
+function errorNotice({ error, state }) {
   if (!error) return null;
-  const [first, ...rest] = release ? error.trim().split("\n") : [error];
+  const [first, ...rest] = state === "invalid" ? [error] : error.trim().split("\n");
   const node = notice(first, "bad");
+  if (state === "invalid") node.append(h("p", {}, "Mend its folder, then choose Reload drop-ins in the list of mods."));
   if (rest.length)
     node.append(h("details", {}, h("summary", {}, "More"), block(rest.join("\n"), "The rest of the error")));
   return node;
