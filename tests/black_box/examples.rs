@@ -38,14 +38,12 @@ fn hello_echoes_its_body() {
 #[test]
 fn notes_keeps_notes_under_its_setting_and_its_secret() {
     let mut host = Host::running(example("notes"));
-    assert_eq!(host.post("notes/notes", json!({"text": "Buy milk"})).json()["id"], 1);
+    let note = host.post("notes/notes", json!({"text": "Buy milk"})).json();
+    assert_eq!((&note["id"], &note["text"]), (&json!(1), &json!("Buy milk")));
     host.cli(&["settings", "set", "notes", "maxLength", "3"]);
     host.post("notes/notes", json!({"text": "Too long"})).assert_error(422, "mod_refused");
     host.restart();
-    assert_eq!(
-        host.cli_json(&["call", "notes", "find", r#"{"text": "MILK"}"#]),
-        json!({"json": [{"id": 1, "text": "Buy milk"}]})
-    );
+    assert_eq!(host.cli_json(&["call", "notes", "find", r#"{"text": "MILK"}"#]), json!({"json": [note]}));
     host.set_secret("notes", "shareKey", "open sesame");
     let shared = |key| host.anonymously("GET", "/api/mods/notes/shared", &[("x-share-key", key)]).status;
     assert_eq!([shared("open sesame"), shared("guess")], [200, 403]);
