@@ -1,33 +1,41 @@
 // JSON-RPC with the host, one message a line.
 
+import { AsyncLocalStorage } from "node:async_hooks";
+import { setMaxListeners } from "node:events";
 import { connect } from "node:net";
-import { statusOf } from "./errors.mjs";
+import { HostError, UNKNOWN_METHOD, statusOf } from "./errors.mjs";
 import { describe } from "./logger.mjs";
 import { withoutProtected } from "./protected.mjs";
 
 const NEWLINE = 10;
-const UNKNOWN_METHOD = -32601;
 const FAILED = -32000;
 const MAX_ERROR_LENGTH = 16 * 1024;
 /** The host refuses a mod that has too many requests unanswered, so the rest wait here. */
 const MAX_UNANSWERED = 32;
 
 /** @typedef {(params: any, signal: AbortSignal) => string | Promise<string>} Method Gives its result as JSON text. */
+/** @typedef {{id: number, signal: AbortSignal}} Call One of the host's requests. */
 
 export class Connection {
   #socket;
   #maxMessageBytes = Infinity;
   /** @type {Map<string, Method>} */
   #methods = new Map();
+  /** @type {Map<string, (params: any) => void>} */
+  #notifications = new Map();
+  /** @type {AsyncLocalStorage<Call>} */
+  #call = new AsyncLocalStorage();
   /** @type {Buffer[]} */
   #partialLine = [];
   /** @type {Map<unknown, AbortController>} */
   #serving = new Map();
-  /** @type {Map<number, {line: string, resolve: (result: any) => void, reject: (error: Error) => void}>} */
+  /** @type {Map<number, {resolve: (result: any) => void, reject: (error: Error) => void}>} */
   #requests = new Map();
+  /** @type {Map<number, string>} The lines of those that wait for their turn. */
+  #unsent = new Map();
+  /** @type {Set<number>} Those that have a turn. */
+  #unanswered = new Set();
   #lastId = 0;
-  #lastSentId = 0;
-  #unanswered = 0;
 
   /**
    * @param {string} path
@@ -39,9 +47,19 @@ export class Connection {
     this.#socket.once("connect", () => this.#socket.on("error", onClose).on("end", onClose));
   }
 
-  /** @param {Record<string, Method>} methods */
-  serve(methods) {
+  /**
+   * @param {Record<string, Method>} methods
+   * @param {Record<string, (params: any) => void>} notifications
+   */
+  serve(methods, notifications) {
     this.#methods = new Map(Object.entries(methods));
+    this.#notifications = new Map(Object.entries(notifications));
+  }
+
+  /** The call whose handler began the running code. One that ended uncancelled has no more hold on what it began. */
+  currentCall() {
+    const call = this.#call.getStore();
+    return call && (call.signal.aborted || this.#serving.has(call.id)) ? call : undefined;
   }
 
   /**
@@ -55,18 +73,32 @@ export class Connection {
   }
 
   /**
+   * Any of `signals` cancels it. A slow one takes no turn, or a few would hold up all the rest.
+   *
    * @param {string} method
    * @param {object} params
+   * @param {{signals?: AbortSignal[], isSlow?: boolean}} [options]
    * @returns {Promise<any>}
    */
-  request(method, params) {
-    return new Promise((resolve, reject) => {
-      const id = this.#lastId + 1;
-      const line = this.#bounded(JSON.stringify({ jsonrpc: "2.0", id, method, params }));
-      this.#lastId = id;
-      this.#requests.set(id, { line, resolve, reject });
-      this.#sendRequests();
-    });
+  async request(method, params, { signals = [], isSlow = false } = {}) {
+    signals.forEach((signal) => signal.throwIfAborted());
+    const id = (this.#lastId += 1);
+    const line = this.#bounded(JSON.stringify({ jsonrpc: "2.0", id, method, params }));
+    const answer = new Promise((resolve, reject) => this.#requests.set(id, { resolve, reject }));
+    const cancel = () => this.#cancel(id);
+    for (const signal of signals) {
+      // Node would take many requests under one signal for a leak.
+      setMaxListeners(0, signal);
+      signal.addEventListener("abort", cancel);
+    }
+    if (isSlow) this.#write(line);
+    else this.#unsent.set(id, line);
+    this.#sendRequests();
+    try {
+      return await answer;
+    } finally {
+      signals.forEach((signal) => signal.removeEventListener("abort", cancel));
+    }
   }
 
   /**
@@ -78,13 +110,31 @@ export class Connection {
   }
 
   #sendRequests() {
-    while (this.#unanswered < MAX_UNANSWERED) {
-      const next = this.#requests.get(this.#lastSentId + 1);
-      if (!next) return;
-      this.#lastSentId += 1;
-      this.#unanswered += 1;
-      this.#write(next.line);
+    for (const [id, line] of this.#unsent) {
+      if (this.#unanswered.size >= MAX_UNANSWERED) return;
+      this.#unsent.delete(id);
+      this.#unanswered.add(id);
+      this.#write(line);
     }
+  }
+
+  /** @param {number} id */
+  #cancel(id) {
+    if (this.#requests.has(id) && !this.#unsent.delete(id)) this.notify("$/cancel", { id });
+    this.#take(id)?.reject(new Error("the request was cancelled"));
+  }
+
+  /**
+   * Ends a request, and gives its turn to the next.
+   *
+   * @param {number} id
+   */
+  #take(id) {
+    const request = this.#requests.get(id);
+    this.#requests.delete(id);
+    this.#unanswered.delete(id);
+    this.#sendRequests();
+    return request;
   }
 
   /** @param {string} line */
@@ -117,20 +167,17 @@ export class Connection {
     if (start < chunk.length) this.#partialLine.push(chunk.subarray(start));
   }
 
-  /** @param {{id?: number, method?: string, params?: any, result?: unknown, error?: {message: string}}} message */
+  /** @param {{id?: number, method?: string, params?: any, result?: unknown, error?: any}} message */
   #receive({ id, method, params, result, error }) {
     if (id === undefined) {
       if (method === "$/cancel") this.#serving.get(params?.id)?.abort();
+      else this.#notifications.get(method ?? "")?.(params);
     } else if (method !== undefined) {
       void this.#answer(id, method, params ?? {});
+    } else if (error) {
+      this.#take(id)?.reject(new HostError(error));
     } else {
-      const request = this.#requests.get(id);
-      if (!request) return;
-      this.#requests.delete(id);
-      this.#unanswered -= 1;
-      if (error) request.reject(new Error(error.message));
-      else request.resolve(result);
-      this.#sendRequests();
+      this.#take(id)?.resolve(result);
     }
   }
 
@@ -148,7 +195,8 @@ export class Connection {
     const cancellation = new AbortController();
     this.#serving.set(id, cancellation);
     try {
-      const result = await method(params, cancellation.signal);
+      const { signal } = cancellation;
+      const result = await this.#call.run({ id, signal }, method, params, signal);
       this.#write(this.#bounded(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${result}}`));
     } catch (error) {
       fail(this.#errorFor(error));

@@ -1,4 +1,6 @@
-// The HTTP status that an error carries.
+// What an error carries: an HTTP status, or the host's code.
+
+export const UNKNOWN_METHOD = -32601;
 
 /**
  * @param {number} statusCode
@@ -12,4 +14,13 @@ export function refusal(statusCode, message) {
 export function statusOf(error) {
   const status = Number(error?.statusCode);
   return Number.isInteger(status) && status >= 400 && status <= 599 ? status : 500;
+}
+
+/** The host's answer to a request that it did not carry out. */
+export class HostError extends Error {
+  /** @param {{code: number, message: string, data?: {code?: string}}} error */
+  constructor({ code, message, data }) {
+    super(message);
+    this.code = data?.code ?? (code === UNKNOWN_METHOD ? "method_not_found" : "failed");
+  }
 }

@@ -30,10 +30,16 @@ process.on("uncaughtException", (error) => {
 // The mod's timers and servers must not keep the process alive without a host.
 const connection = new Connection(MOD_SOCKET, () => process.exit(0));
 const mod = new Mod(connection, activate, connection.greet(MOD_TOKEN));
-connection.serve({
+/** @type {Record<string, import("./connection.mjs").Method>} */
+const methods = {
   activate: () => mod.activate(),
   deactivate: () => mod.deactivate(),
   ping: () => "null",
   "route.call": (call, signal) => mod.routes.call(call, signal),
   "tool.call": (call, signal) => mod.tools.call(call, signal),
-});
+  "job.run": (call, signal) => mod.jobs.call(call, signal),
+  "event.deliver": (call, signal) => mod.events.call(call, signal),
+  "hook.before": (call, signal) => mod.hooks.call("before", call, signal),
+  "hook.after": (call, signal) => mod.hooks.call("after", call, signal),
+};
+connection.serve(methods, { "models.delta": (piece) => mod.deltas.passOn(piece) });

@@ -1,8 +1,13 @@
 // A mod's life: its context, its activation and its cleanup.
 
+import { createAgents, createConversations, createOperator } from "./conversations.mjs";
 import { diagnosticRoutes } from "./diagnostics.mjs";
+import { Hooks, Listeners } from "./listeners.mjs";
 import { createLogger } from "./logger.mjs";
+import { Deltas, createModels } from "./models.mjs";
 import { Routes } from "./routes.mjs";
+import { createJobs, createScheduler } from "./scheduler.mjs";
+import { Services } from "./services.mjs";
 import { Tools } from "./tools.mjs";
 import { createSecrets, createSettings } from "./values.mjs";
 
@@ -11,6 +16,10 @@ import { createSecrets, createSettings } from "./values.mjs";
 export class Mod {
   routes;
   tools = new Tools();
+  jobs = new Listeners("job");
+  events = new Listeners("event");
+  hooks = new Hooks();
+  deltas = new Deltas();
   #connection;
   #logger;
   #activate;
@@ -56,7 +65,12 @@ export class Mod {
     } finally {
       this.#isRegistering = false;
     }
-    return JSON.stringify({ routes: this.routes.registrations(), tools: this.tools.registrations() });
+    const [jobs, events, hooks] = [this.jobs.registrations(), this.events.registrations(), this.hooks.registrations()];
+    const requires = Object.entries({ scheduler: jobs, events, hooks })
+      .filter(([, registered]) => Object.keys(registered).length > 0)
+      .map(([service]) => service);
+    const [routes, tools] = [this.routes.registrations(), this.tools.registrations()];
+    return JSON.stringify({ routes, tools, jobs, events, hooks, requires });
   }
 
   /**
@@ -88,12 +102,38 @@ export class Mod {
       }),
       tools: freeze(tools),
       diagnostics: freeze(diagnostics),
+      ...this.#services(id),
     });
+  }
+
+  /** @param {string} id */
+  #services(id) {
+    const services = new Services(this.#connection, this.#logger);
+    const jobs = createJobs(services);
+    /** @type {import("./modhost.js").HostServices} */
+    const all = {
+      agents: createAgents(services),
+      operator: createOperator(services),
+      conversations: createConversations(services),
+      models: createModels(services, this.deltas),
+      scheduler: createScheduler(jobs, id),
+      jobs: { ...jobs, handle: (...listener) => this.#register(() => this.jobs.add(...listener)) },
+      events: { on: (...listener) => this.#register(() => this.events.add(...listener)) },
+      hooks: {
+        beforeTool: (...hook) => this.#register(() => this.hooks.add("before", ...hook)),
+        afterTool: (...hook) => this.#register(() => this.hooks.add("after", ...hook)),
+      },
+      services: {
+        call: (name, verb, input, options) => services.ask(`${name}.${verb}`, { input: input ?? null }, options, true),
+      },
+    };
+    Object.values(all).forEach(Object.freeze);
+    return all;
   }
 
   /** @param {() => void} add */
   #register(add) {
-    if (!this.#isRegistering) throw new Error("register routes, tools and diagnostics before `activate` ends");
+    if (!this.#isRegistering) throw new Error("register every handler before `activate` ends");
     add();
   }
 }

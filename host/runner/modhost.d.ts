@@ -6,8 +6,8 @@ export type Activate = (context: Context) => Cleanup | void | Promise<Cleanup | 
 /** Awaited when the mod stops. It may still use settings, secrets and the logger. */
 export type Cleanup = (() => unknown) | { close(): unknown };
 
-/** Every method works when destructured. Register routes, tools and diagnostics before `activate` ends. */
-export interface Context {
+/** Every method works when destructured. Register every handler before `activate` ends. */
+export interface Context extends HostServices {
   readonly id: string;
   readonly logger: Logger;
   readonly settings: Settings;
@@ -66,9 +66,11 @@ export interface RouteRequest {
 export interface RouteCall {
   /** Aborts when the call times out or its caller leaves. */
   readonly signal: AbortSignal;
-  /** `kind` is `operator`, `agent`, `user`, `scheduler` or `anonymous`. Treat any other as unprivileged. */
-  readonly caller: Readonly<{ kind: string; id?: string }>;
+  readonly caller: Caller;
 }
+
+/** `kind` is `operator`, `agent`, `user`, `scheduler` or `anonymous`. Treat any other as unprivileged. */
+export type Caller = Readonly<{ kind: string; id?: string; session?: string; claims?: Record<string, unknown> }>;
 
 /** Any returned object with one of these keys, unless its `status` is no integer. */
 export interface Envelope {
@@ -150,3 +152,219 @@ export interface JobProgress {
   modelCalls?: number;
   accountsProduced?: number;
 }
+
+/** Each needs its name in `permissions.services`; `jobs` needs `scheduler`. A refusal is a {@link ServiceError}. */
+export interface HostServices {
+  readonly agents: { list(options?: CallOptions): Promise<{ id: string; name: string; enabled: boolean }[]> };
+  readonly operator: {
+    displayIdentity(options?: CallOptions): Promise<{ id: string; name: string | null }>;
+    timezone(options?: CallOptions): Promise<{ timezone: string }>;
+  };
+  readonly conversations: Conversations;
+  readonly models: Models;
+  readonly scheduler: Scheduler;
+  readonly jobs: Jobs;
+  /** A last `*` in `name` stands for any rest. The first subscription that matches gets the event. */
+  readonly events: { on<Payload = any>(name: string, handler: Listener<Payload>, options?: ListenerOptions): void };
+  /** One of each, for every agent's call to any mod's tool. */
+  readonly hooks: {
+    beforeTool(handler: Hook<ToolUse>, options?: HookOptions): void;
+    afterTool(handler: Hook<ToolUse & ToolOutcome>, options?: ListenerOptions): void;
+  };
+  /** The embedding application's own, each under the permission of its name. */
+  readonly services: {
+    call<Output = any>(name: string, verb: string, input?: unknown, options?: CallOptions): Promise<Output>;
+  };
+}
+
+/** Its message is its code, and its `cause` says more. The message of `permission_denied` also names the permission. */
+export type ServiceError = Error & { code: string };
+/** A request also stops with the call whose handler made it. Either way it rejects with `mod_capability_cancelled`. */
+export type CallOptions = { signal?: AbortSignal };
+/** A page holds 50 by default, and 100 at most. */
+export type Paging = { limit?: number; cursor?: string | null };
+export type Page<Item> = { items: Item[]; nextCursor: string | null };
+/** A filtered page may be short or empty, and still have more after it. */
+export type More = { hasMore: boolean; nextCursor: string | null };
+
+export interface Conversations {
+  /** The latest first. */
+  list(
+    which?: { agentId?: string; since?: string } & Paging,
+    options?: CallOptions,
+  ): Promise<{ conversations: Conversation[] } & More>;
+  /** The newest first, at most 256,000 bytes a page. `before` is the last page's `nextCursor`. */
+  read(
+    which: { agentId: string; sessionId: string; limit?: number; before?: string | null; from?: string; to?: string },
+    options?: CallOptions,
+  ): Promise<{ turns: Turn[]; gaps: never[]; historyStatus: "complete"; historyWarnings: never[] } & More>;
+}
+
+/** `id` is the session's. */
+export type Conversation = {
+  id: string;
+  agentId: string;
+  archiveTitle: string | null;
+  updatedAt: string;
+  archived: boolean;
+  archiveId: null;
+};
+export type Turn = { id: string; role: string; content: string; timestamp: string };
+
+export interface Models {
+  list(
+    options?: CallOptions,
+  ): Promise<{ connectionId: string; model: string; provider: string; contextWindow?: number }[]>;
+  /** Rejects with the code of a provider's failure. */
+  generateText(request: TextRequest, options?: CallOptions): Promise<{ text: string; incomplete?: string }>;
+  /** These outlive the call that submits them. A key that was submitted before begins nothing new. */
+  generations: {
+    submit(
+      request: TextRequest & { idempotencyKey: string },
+      options?: CallOptions,
+    ): Promise<{ job: GenerationJob; replayed: boolean }>;
+    read(id: string, options?: CallOptions): Promise<GenerationJob>;
+  };
+  /** A provider's failure does not reject: it is in `error`. */
+  generate(request: ModelRequest, options?: CallOptions): Promise<Generation>;
+  /** `generate`, which calls `onDelta` with each piece as it is written. */
+  stream(request: ModelRequest, onDelta: (delta: Delta) => void, options?: CallOptions): Promise<Generation>;
+  /** What the request would send and cost, without sending it. */
+  inspect(request: ModelRequest, options?: CallOptions): Promise<Inspection>;
+}
+
+export type Effort = "low" | "medium" | "high";
+/** Without a connection or a model, the host chooses. */
+export type ModelChoice = { connectionId?: string; model?: string; maxTokens?: number; temperature?: number };
+export type TextRequest = ModelChoice & { prompt: string; effort?: Effort | "off"; reasoningEffort?: Effort | "off" };
+export type GenerationJob = { id: string; status: RunStatus; text: string | null; error: string | null };
+export type Delta = { text: string; thoughts: string };
+export type Artifact = { mediaType: string; base64: string };
+export type ModelToolCall = { id: string; name: string; arguments: any };
+
+export interface ModelRequest extends ModelChoice {
+  messages?: ModelMessage[];
+  /** A last turn of the user's. */
+  prompt?: string;
+  tools?: { name: string; description?: string; inputSchema: object }[];
+  effort?: Effort;
+}
+
+/** To go on after tool calls, add the answer's `text`, `toolCalls` and `native` as `assistant`, then a `tool` turn for each. */
+export interface ModelMessage {
+  role: "system" | "user" | "assistant" | "tool";
+  text?: string;
+  images?: Artifact[];
+  toolCalls?: ModelToolCall[];
+  native?: unknown;
+  toolCallId?: string;
+  isError?: boolean;
+}
+
+export interface Generation extends Delta {
+  connection: string;
+  model: string;
+  toolCalls: ModelToolCall[];
+  artifacts: Artifact[];
+  usage: Record<"inputTokens" | "outputTokens" | "cachedTokens" | "thoughtTokens", number> & { isEstimate: boolean };
+  /** Why it is not whole: `max-tokens`, `refused`, `error` or `other`. */
+  incomplete: string | null;
+  error: { code: string; message: string; status: number | null; retryAfterMs: number | null } | null;
+  native: unknown;
+}
+
+export interface Inspection {
+  model: { connection: string; model: string; adapter: string; contextTokens: number | null };
+  body: unknown;
+  inputTokens: number;
+  messageTokens: number[];
+  toolTokens: number;
+  fits: boolean | null;
+  budgetLeft: number | null;
+}
+
+/** BURROW's jobs: prompts for agents. A run is `waiting` until the embedding application has dealt with it. */
+export interface Scheduler {
+  create(job: PromptJobInput, options?: CallOptions): Promise<PromptJob>;
+  read(id: string, options?: CallOptions): Promise<PromptJob>;
+  update(id: string, patch: Partial<PromptJobInput>, options?: CallOptions): Promise<PromptJob>;
+  delete(id: string, options?: CallOptions): Promise<PromptJob>;
+  trigger(id: string, options?: CallOptions): Promise<Run>;
+  list(which?: { enabled?: boolean } & Paging, options?: CallOptions): Promise<{ jobs: PromptJob[] } & More>;
+  runs(id: string, paging?: Paging, options?: CallOptions): Promise<{ runs: Run[] } & More>;
+}
+
+/** It has `cron`, in the operator's time zone, or `runAt`. `enabled` is false by default. */
+export interface PromptJobInput extends Partial<Record<PromptJobText, string | null>> {
+  agentId: string;
+  prompt: string;
+  scheduleKind?: "cron" | "once";
+  enabled?: boolean;
+}
+
+export type PromptJobText = "name" | "cron" | "runAt" | "sessionId" | "modelConnectionId" | "model";
+export interface PromptJob
+  extends Record<PromptJobText | "agentId" | "prompt" | "nextRunAt" | "lastRunAt", string | null> {
+  id: string;
+  ownerModId: string;
+  scheduleKind: "cron" | "once";
+  enabled: boolean;
+}
+
+/** The host's own jobs, which can call a handler of the mod's. */
+export interface Jobs {
+  /** What `handler` returns is kept with the run. */
+  handle<Payload = any>(name: string, handler: Listener<Payload>, options?: ListenerOptions): void;
+  /** Makes or replaces it. An unchanged schedule keeps its next run. */
+  set(job: JobSpec, options?: CallOptions): Promise<ScheduledJob>;
+  get(id: string, options?: CallOptions): Promise<ScheduledJob>;
+  list(paging?: Paging, options?: CallOptions): Promise<Page<ScheduledJob>>;
+  delete(id: string, options?: CallOptions): Promise<boolean>;
+  trigger(id: string, options?: CallOptions): Promise<Run>;
+  runs(id: string, paging?: Paging, options?: CallOptions): Promise<Page<Run>>;
+}
+
+/** It has one of `cron`, `everyMs` and `at`. Its `handler` is by default its `id`. */
+export interface JobSpec
+  extends Partial<Record<"name" | "cron" | "timezone" | "at" | "handler" | "agentId" | "prompt", string | null>> {
+  id: string;
+  everyMs?: number | null;
+  payload?: any;
+  enabled?: boolean;
+  retries?: number;
+  retryDelayMs?: number;
+  missed?: "run-once" | "skip";
+}
+
+export type ScheduledJob = Required<JobSpec> & { paused: boolean; nextRunAt: string | null; lastRun: Run | null };
+export type RunStatus = "queued" | "running" | "waiting" | "succeeded" | "failed" | "interrupted" | "skipped";
+export interface Run extends Record<"startedAt" | "endedAt" | "error", string | null> {
+  id: string;
+  jobId: string;
+  status: RunStatus;
+  manual: boolean;
+  attempts: number;
+  scheduledAt: string;
+  result: any;
+}
+
+/** An error fails the attempt. The same run or event can come again, with the same `id`. */
+export type Listener<Payload = any> = (payload: Payload, delivery: Delivery & { signal: AbortSignal }) => unknown;
+/** `name` is the job's id or the event's name, and `time` is when it was due or emitted. */
+export type Delivery = Readonly<{ id: string; name: string; attempt: number; time: string }>;
+export type ListenerOptions = { timeoutMs?: number };
+
+/** To return nothing passes. After the call, `block` counts as `warn`. */
+export type Hook<Use> = (use: Use, call: { signal: AbortSignal }) => Verdict | void | Promise<Verdict | void>;
+export type Verdict = { decision: "pass" } | { decision: "warn" | "block"; message: string };
+/** `timeoutMs` is 1000 by default, and 5000 at most. By default a hook that fails or is late passes the call. */
+export type HookOptions = ListenerOptions & { onFailure?: "pass" | "block" };
+export type ToolUse = Readonly<{
+  mod: string;
+  tool: string;
+  arguments: any;
+  agentId: string | null;
+  sessionId: string | null;
+}>;
+/** `outcome` is `{json}`, an MCP result or `{error: {code, message}}`, and `text` is its text. */
+export type ToolOutcome = Readonly<{ failed: boolean; text: string; outcome: any }>;

@@ -49,6 +49,10 @@ impl Error {
             .fix("send `Authorization: Bearer TOKEN`, with the token from operator.token in the host's root")
     }
 
+    pub(crate) fn cancelled() -> Self {
+        Code::Cancelled.because("the call was cancelled")
+    }
+
     pub(crate) fn ungranted_route() -> Self {
         Code::Forbidden
             .because("a mod's routes are open only to an agent that is granted the whole mod")
@@ -102,6 +106,11 @@ pub(crate) enum Code {
     ToolNotFound,
     AgentNotFound,
     SkillNotFound,
+    /// Of a service's, with the whole code.
+    NotFound(&'static str),
+    Blocked,
+    BudgetExceeded,
+    Cancelled,
     MethodNotAllowed,
     RequestTimeout,
     Conflict,
@@ -139,6 +148,10 @@ impl Code {
             Self::ToolNotFound => ("tool_not_found", 404),
             Self::AgentNotFound => ("agent_not_found", 404),
             Self::SkillNotFound => ("skill_not_found", 404),
+            Self::NotFound(name) => (name, 404),
+            Self::Blocked => ("blocked", 403),
+            Self::BudgetExceeded => ("budget_exceeded", 429),
+            Self::Cancelled => ("cancelled", 409),
             Self::MethodNotAllowed => ("method_not_allowed", 405),
             Self::RequestTimeout => ("request_timeout", 408),
             Self::Conflict => ("conflict", 409),

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, sync::Arc, time::Instant};
 
-use axum::Router;
+use axum::{Router, http::request};
 use bytes::Bytes;
 use modhost_protocol::{Caller, CallerKind, RawJson, messages::ToolReply};
 use parking_lot::Mutex;
@@ -15,11 +15,15 @@ use crate::{
     console,
     dispatch::Request,
     error::{Code, Error, IoContext, Result},
-    http, mcp,
+    http::{self, Authenticator, User},
+    mcp,
+    models::ModelAdapter,
     operator::{InstallRequest, Operator, Status},
     process::Spawner,
+    random,
     root::{Claim, Role, Root, RootLock},
     runtime::Runtime,
+    services::{Event, Extensions, Prompts, Service},
     supervisor::Supervisor,
 };
 
@@ -31,11 +35,12 @@ use crate::{
 pub struct Host(Arc<Owner>);
 
 /// Sets up a [`Host`]. [`Host::builder`] makes one.
-#[derive(Debug)]
 #[must_use]
 pub struct HostBuilder {
     config: Config,
     url: Option<String>,
+    extensions: Extensions,
+    authenticator: Option<Authenticator>,
 }
 
 /// What a tool answered.
@@ -49,6 +54,7 @@ struct Parts {
     operator: Operator,
     supervisor: Arc<Supervisor>,
     token: String,
+    authenticator: Option<Authenticator>,
     lock: Mutex<Option<RootLock>>,
     shut_down: OnceCell<()>,
 }
@@ -61,6 +67,29 @@ impl HostBuilder {
         Self { url: Some(url.into()), ..self }
     }
 
+    /// Lets the application's own users call mods' routes that have `access: "user"`.
+    ///
+    /// It is given the head of each request for a mod's route that holds no token of the host's, with whatever
+    /// extensions the application's middleware has added. `None` leaves the request anonymous.
+    pub fn authenticator<F>(self, authenticate: impl Fn(request::Parts) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<User>> + Send + 'static,
+    {
+        Self { authenticator: Some(Arc::new(move |request| Box::pin(authenticate(request)))), ..self }
+    }
+
+    /// Offers mods a service of the application's. A name that is not valid, or is taken, fails the start.
+    pub fn service(mut self, service: Service) -> Self {
+        self.extensions.services.push(service);
+        self
+    }
+
+    /// Adds a way to reach models, which the operator's connections can name. It replaces one of the same name.
+    pub fn model_adapter(mut self, name: impl Into<String>, adapter: impl ModelAdapter) -> Self {
+        self.extensions.adapters.push((name.into(), Arc::new(adapter)));
+        self
+    }
+
     /// Opens the root and starts its enabled mods. It does not wait for them: calls are held until they are ready.
     ///
     /// It fails if another host has the root, if stored secrets cannot be opened, or if the program has neither
@@ -71,13 +100,13 @@ impl HostBuilder {
     }
 
     pub(crate) async fn start_in(self, root: Root, lock: RootLock) -> Result<Host> {
-        let Self { config, url } = self;
+        let Self { config, url, extensions, authenticator } = self;
         let url = url.as_deref().map(|url| url.trim_end_matches('/'));
         let public_url =
             config.public_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
         let spawner = Spawner::start(&root, config.keeper.clone()).await?;
         let token = root.operator_token()?;
-        let operator = Operator::open(root.clone(), config).await?;
+        let operator = Operator::open(root.clone(), config, extensions).await?;
         let runtime =
             Runtime::new(spawner, root, operator.base.store.clone(), &operator.base.config, public_url)?;
         operator.base.store.record_key_home().await?;
@@ -86,8 +115,14 @@ impl HostBuilder {
         let supervisor = Supervisor::start(operator.base.clone(), runtime).await?;
         let operator = operator.with_supervisor(Arc::clone(&supervisor));
         let announced = url.map_or(Ok(()), |url| lock.announce(url));
-        let parts =
-            Parts { operator, supervisor, token, lock: Some(lock).into(), shut_down: OnceCell::new() };
+        let parts = Parts {
+            operator,
+            supervisor,
+            token,
+            authenticator,
+            lock: Some(lock).into(),
+            shut_down: OnceCell::new(),
+        };
         let host = Host(Arc::new(Owner(Arc::new(parts))));
         announced.map(|()| host)
     }
@@ -96,14 +131,14 @@ impl HostBuilder {
 impl Host {
     /// Begins setting up a host.
     pub fn builder(config: Config) -> HostBuilder {
-        HostBuilder { config, url: None }
+        HostBuilder { config, url: None, extensions: Extensions::default(), authenticator: None }
     }
 
     /// Mods' routes, MCP, the operator API, the console and the probes, to serve as they are or to nest in another router.
     pub fn router(&self) -> Router {
-        let Parts { operator, supervisor, token, .. } = self.parts();
+        let Parts { operator, supervisor, token, authenticator, .. } = self.parts();
         let for_agents = mcp::router(operator.clone(), Arc::clone(supervisor), token.clone(), self.0.clone());
-        http::router(operator.clone(), token.clone(), self.0.clone())
+        http::router(operator.clone(), token.clone(), authenticator.clone(), self.0.clone())
             .merge(for_agents)
             .merge(console::router(operator.clone()))
     }
@@ -152,6 +187,33 @@ impl Host {
             ticket.call_tool(&request, tool, arguments).await
         };
         entry.end_call(call.await).map(ToolResult)
+    }
+
+    /// Emits an event, and returns its id once it is stored for every enabled mod that subscribes to it.
+    pub async fn emit(&self, name: &str, payload: impl Serialize) -> Result<String, Error> {
+        let id = random::hex::<12>();
+        self.emit_with_id(&id, name, payload).await.map(|()| id)
+    }
+
+    /// [`Host::emit`] with an id of the application's. For a week, emitting that id again does nothing.
+    pub async fn emit_with_id(&self, id: &str, name: &str, payload: impl Serialize) -> Result<(), Error> {
+        let payload =
+            RawJson::from_value(&payload).map_err(|why| Error::invalid_json("the payload", &why))?;
+        self.operator().emit(Event { name: name.into(), payload, id: Some(id.into()) }).await.map(drop)
+    }
+
+    /// The work that mods have scheduled for agents. Each reader gets all of it, so keep one.
+    pub fn prompts(&self) -> Prompts {
+        Prompts::new(Arc::clone(&self.operator().base.hub))
+    }
+
+    /// Ends a prompt's run with a result, or fails its attempt with a reason.
+    pub async fn acknowledge(
+        &self,
+        id: &str,
+        outcome: Result<serde_json::Value, String>,
+    ) -> Result<(), Error> {
+        self.operator().base.hub.acknowledge(id, outcome).await
     }
 
     /// Lets calls in flight finish, deactivates every mod, and returns when no process is left and the root is free.
@@ -241,6 +303,15 @@ impl Drop for Owner {
             let parts = Arc::clone(&self.0);
             runtime.spawn(async move { parts.shut_down().await });
         }
+    }
+}
+
+impl fmt::Debug for HostBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostBuilder")
+            .field("config", &self.config)
+            .field("url", &self.url)
+            .finish_non_exhaustive()
     }
 }
 

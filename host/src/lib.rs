@@ -37,6 +37,7 @@ mod http;
 mod mcp;
 mod mcp_link;
 mod mcp_wire;
+mod models;
 mod operator;
 mod package;
 mod process;
@@ -59,4 +60,17 @@ pub use cli::main as command_line_main;
 pub use config::{Config, Limits, MasterKeySource, Sandbox};
 pub use error::Error;
 pub use host::{Host, HostBuilder, ToolResult};
+pub use http::User;
+pub use modhost_protocol::services::ServiceError;
 pub use process::init;
+pub use services::{Prompt, Prompts, Service, ServiceCall};
+
+/// What an application needs to add a way to reach models, with [`HostBuilder::model_adapter`].
+pub mod model {
+    pub use modhost_protocol::services::{
+        Artifact, Delta, Effort, Generation, Incomplete, ModelError, ModelMessage, ModelRequest, ModelTool,
+        ModelToolCall, Role, Usage,
+    };
+
+    pub use crate::models::{ModelAdapter, ModelExchange, ModelFuture};
+}

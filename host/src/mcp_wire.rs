@@ -126,6 +126,25 @@ impl Fields {
         self.get("resultType") == Some("input_required")
     }
 
+    /// A value as a tool's result: as text and, if it is an object, as `structuredContent`.
+    pub fn of_json(value: &RawValue) -> Self {
+        let text = serde_json::from_str::<String>(value.get()).unwrap_or_else(|_| value.get().into());
+        let result = Self::default().with("content", &serde_json::json!([{"type": "text", "text": text}]));
+        if value.get().starts_with('{') { result.with("structuredContent", value) } else { result }
+    }
+
+    /// A mod's tool result, as MCP has it.
+    #[must_use]
+    pub fn with_content(mut self) -> Self {
+        if !self.has("content") && !self.requires_input() {
+            let wrapped =
+                Self::of_json(self.raw("json").or(self.raw("structuredContent")).unwrap_or(RawValue::NULL));
+            self.remove("json");
+            self.extend(wrapped);
+        }
+        self
+    }
+
     /// On one line.
     pub fn to_bytes(&self) -> Bytes {
         one_line(serde_json::to_vec(self).unwrap_or_default())

@@ -1,16 +1,21 @@
 use std::future::Future;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use modhost_protocol::registrations::{Registrations, UiEntry};
+use modhost_protocol::{
+    listeners::Hooks,
+    registrations::{Registrations, UiEntry},
+};
 use serde::Serialize;
 
 use crate::{
-    Handler, Host, IntoResponse, Result, Route, Slot, Tool,
+    Handler, Hook, Host, IntoResponse, Listener, Result, Route, Slot, Tool, Verdict,
     handler::{Erased, Needs, erase},
+    hook::Moment,
+    listener::Source,
     server,
 };
 
-/// A mod: name its routes, tools, UI, background tasks and cleanup, then [`run`](Self::run) it.
+/// A mod: name its routes, tools, jobs, events, hooks, UI, background tasks and cleanup, then [`run`](Self::run) it.
 ///
 /// ```
 /// # use mod_sdk::{testing::TestHost, *};
@@ -50,6 +55,8 @@ pub(crate) type Start<S> = Box<dyn FnOnce(Host) -> BoxFuture<'static, Result<S>>
 pub(crate) struct Parts<S> {
     pub routes: Vec<Route<S>>,
     pub tools: Vec<Tool<S>>,
+    pub listeners: Vec<Listener<S>>,
+    hooks: Vec<Hook<S>>,
     pub tasks: Vec<Erased<S, ()>>,
     pub cleanups: Vec<Erased<S, ()>>,
     ui: Vec<UiEntry>,
@@ -90,6 +97,8 @@ impl<S: Send + Sync + 'static> Mod<S> {
         let parts = Parts {
             routes: vec![],
             tools: vec![],
+            listeners: vec![],
+            hooks: vec![],
             tasks: vec![],
             cleanups: vec![],
             ui: vec![],
@@ -105,11 +114,38 @@ impl<S: Send + Sync + 'static> Mod<S> {
         self.register(Tool::new(name, handler))
     }
 
-    /// Adds a [`Route`], a [`Tool`] or a [`Ui`].
+    /// Adds a handler for the [jobs](crate::services::Scheduler) that name it. [`Listener`] has the options.
+    pub fn job<P>(self, name: &str, handler: impl Handler<S, P, Output: Serialize>) -> Self {
+        self.register(Listener::job(name, handler))
+    }
+
+    /// Subscribes to the embedding application's events of this name. [`Listener`] has the options.
+    pub fn on_event<P>(self, name: &str, handler: impl Handler<S, P, Output: Serialize>) -> Self {
+        self.register(Listener::event(name, handler))
+    }
+
+    /// Has `handler` judge each agent's tool call before it is made. [`Hook`] has the options.
+    pub fn before_tool<P>(self, handler: impl Handler<S, P, Output = Verdict>) -> Self {
+        self.register(Hook::before_tool(handler))
+    }
+
+    /// Tells `handler` how each agent's tool call ended. [`Hook`] has the options.
+    pub fn after_tool<P>(self, handler: impl Handler<S, P, Output: Into<Verdict>>) -> Self {
+        self.register(Hook::after_tool(handler))
+    }
+
+    /// Adds a [`Route`], a [`Tool`], a [`Listener`], a [`Hook`] or a [`Ui`].
     pub fn register(mut self, registration: impl Into<Registration<S>>) -> Self {
         match registration.into().0 {
             Kind::Route(route) => self.parts.routes.push(route),
             Kind::Tool(tool) => self.parts.tools.push(tool),
+            Kind::Listener(listener) => self.parts.listeners.push(listener),
+            Kind::Hook(hook) if self.parts.hook(hook.moment).is_some() => {
+                self.parts
+                    .mistakes
+                    .push(format!("{}: a mod has one such hook; call the others from it", hook.name()));
+            }
+            Kind::Hook(hook) => self.parts.hooks.push(hook),
             Kind::Ui(ui) => self.parts.ui.push(ui),
         }
         self
@@ -162,21 +198,37 @@ impl<S: Send + Sync + 'static> Parts<S> {
         let mistakes: Vec<_> = (self.mistakes.iter().cloned())
             .chain(self.routes.iter().filter_map(Route::mistake))
             .chain(self.tools.iter().filter_map(Tool::mistake))
+            .chain(self.listeners.iter().filter_map(Listener::mistake))
+            .chain(self.hooks.iter().filter_map(Hook::mistake))
             .collect();
         if !mistakes.is_empty() {
             return Err(mistakes.join("\n").into());
         }
-        Ok(Registrations {
+        let listeners = |source| {
+            self.listeners.iter().filter(|each| each.source == source).map(|each| each.wire.clone()).collect()
+        };
+        let hook = |moment| self.hook(moment).map(|hook| hook.wire);
+        let mut registrations = Registrations {
             routes: self.routes.iter().map(|route| route.wire.clone()).collect(),
             tools: self.tools.iter().map(|tool| tool.wire.clone()).collect(),
             ui: self.ui.clone(),
+            jobs: listeners(Source::Job),
+            events: listeners(Source::Event),
+            hooks: Hooks { before: hook(Moment::Before), after: hook(Moment::After) },
             requires: Vec::new(),
-        })
+        };
+        // An older host would ignore these, and never call them.
+        registrations.requires = registrations.services().map(|(_, service)| service.into()).collect();
+        Ok(registrations)
+    }
+
+    pub fn hook(&self, moment: Moment) -> Option<&Hook<S>> {
+        self.hooks.iter().find(|hook| hook.moment == moment)
     }
 
     fn outside_calls<P>(&mut self, place: &str, handler: impl Handler<S, P, Output = ()>) -> Erased<S, ()> {
         let needs = Needs::of(&handler);
-        if needs.call || needs.http() || !needs.inputs.is_empty() {
+        if needs.call || needs.tool_use || needs.http() || !needs.inputs.is_empty() {
             self.mistakes
                 .push(format!("{place}: its handler serves no call, so it can take only `Host` and `State`"));
         }
@@ -218,6 +270,8 @@ pub struct Registration<S = ()>(Kind<S>);
 enum Kind<S> {
     Route(Route<S>),
     Tool(Tool<S>),
+    Listener(Listener<S>),
+    Hook(Hook<S>),
     Ui(UiEntry),
 }
 
@@ -230,6 +284,18 @@ impl<S> From<Route<S>> for Registration<S> {
 impl<S> From<Tool<S>> for Registration<S> {
     fn from(tool: Tool<S>) -> Self {
         Self(Kind::Tool(tool))
+    }
+}
+
+impl<S> From<Listener<S>> for Registration<S> {
+    fn from(listener: Listener<S>) -> Self {
+        Self(Kind::Listener(listener))
+    }
+}
+
+impl<S> From<Hook<S>> for Registration<S> {
+    fn from(hook: Hook<S>) -> Self {
+        Self(Kind::Hook(hook))
     }
 }
 

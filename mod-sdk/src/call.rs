@@ -11,7 +11,7 @@ use std::{
 use modhost_protocol::peer::{Peer, Responder};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Caller, Progress};
+use crate::{Caller, Delivery, Progress, ToolUse};
 
 /// The call that a handler is serving: who made it, its headers, and the way to report on it.
 ///
@@ -50,12 +50,20 @@ struct Details {
     stops_by_itself: AtomicBool,
 }
 
-/// What a route's call and a tool's have in common, and the rest of a route's.
+/// What all calls have in common, and the rest of each kind's.
 pub(crate) struct Request {
     pub caller: Caller,
     pub id: String,
     pub timeout_ms: u64,
     pub http: HttpParts,
+    pub delivery: Option<Box<Delivery>>,
+    pub tool_use: Option<ToolUse>,
+}
+
+impl Request {
+    pub fn new(caller: Caller, id: String, timeout_ms: u64) -> Self {
+        Self { caller, id, timeout_ms, http: HttpParts::default(), delivery: None, tool_use: None }
+    }
 }
 
 #[derive(Default)]
@@ -87,6 +95,11 @@ impl Call {
     /// The id that the caller got as `X-Request-Id`. It stays the same when a call is delivered again.
     pub fn request_id(&self) -> &str {
         &self.0.request.id
+    }
+
+    /// The job's run or the event that is being served. Other calls have none.
+    pub fn delivery(&self) -> Option<&Delivery> {
+        self.0.request.delivery.as_deref()
     }
 
     /// When the host stops waiting for the answer.
@@ -143,6 +156,14 @@ impl Call {
 
     pub(crate) fn cancellation(&self) -> &CancellationToken {
         &self.0.cancellation
+    }
+
+    pub(crate) fn wire_id(&self) -> Option<u64> {
+        self.0.wire_id
+    }
+
+    pub(crate) fn tool_use(&self) -> Option<&ToolUse> {
+        self.0.request.tool_use.as_ref()
     }
 
     pub(crate) fn http(&self) -> &HttpParts {

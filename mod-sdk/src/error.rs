@@ -4,6 +4,7 @@ use modhost_protocol::{
     contract::{code, fault},
     messages::ErrorData,
     peer::Fault,
+    services::{ModelError, ServiceError},
 };
 
 /// What a handler returns.
@@ -61,6 +62,15 @@ impl Error {
     /// The status that the error was made with.
     pub fn status_code(&self) -> Option<u16> {
         self.status
+    }
+
+    /// The stable name of a [service](crate::services)'s refusal, such as `permission_denied`, or of a model's
+    /// failure, such as `rate_limited`. Other errors have none.
+    pub fn code(&self) -> Option<&str> {
+        let refusal = self.cause.downcast_ref::<ServiceError>().map(|error| &error.code);
+        refusal
+            .or_else(|| self.cause.downcast_ref::<ModelError>().map(|error| &error.code))
+            .map(String::as_str)
     }
 
     /// The error underneath, to downcast or to hand to code that wants a standard error.

@@ -13,8 +13,8 @@
 //! ```
 //!
 //! Put a `mod.json` beside `Cargo.toml` and run `modhost dev .`. Start with [`Mod`]; [`Handler`] lists what a
-//! handler can take and return. `tracing` events and whatever the mod prints reach the host's log. [`testing`] runs a
-//! mod in a test, with no host process.
+//! handler can take and return. `tracing` events and whatever the mod prints reach the host's log. [`services`] has
+//! the scheduler, models and conversations. [`testing`] runs a mod in a test, with no host process.
 
 #![warn(missing_docs)]
 
@@ -23,12 +23,15 @@ mod builder;
 mod call;
 mod error;
 mod handler;
+mod hook;
 mod host;
+mod listener;
 mod logging;
 mod response;
 mod route;
 mod secret;
 mod server;
+pub mod services;
 mod stream;
 pub mod testing;
 mod tool;
@@ -40,11 +43,15 @@ pub use bytes::Bytes;
 pub use call::Call;
 pub use error::{Error, Result};
 pub use handler::{Argument, Handler};
+pub use hook::{Hook, ToolUse};
 pub use host::Host;
+pub use jiff::Timestamp;
+pub use listener::Listener;
 pub use modhost_protocol::{
     Caller, CallerKind,
     messages::Progress,
     registrations::{Access, Slot},
+    services::wire::{Delivery, Verdict},
 };
 pub use response::{IntoResponse, Response};
 pub use route::Route;

@@ -99,6 +99,8 @@ impl<S: Send + Sync + 'static> Route<S> {
         let registrations::Route { method, path, .. } = &self.wire;
         let mistake = if self.needs.inputs.len() > 1 {
             "its handler has two input parameters; wrap those from the URL in `Path<T>` or `Query<T>`".into()
+        } else if self.needs.tool_use {
+            "its handler takes `ToolUse`, which only hooks have".into()
         } else if !self.needs.inputs.is_empty() && matches!(method.as_str(), "GET" | "HEAD") {
             "its handler takes a JSON body, which this method does not have; take `Path<T>` or `Query<T>`"
                 .into()

@@ -10,11 +10,12 @@ use futures_util::{FutureExt, future::BoxFuture};
 use interprocess::local_socket::{GenericFilePath, ToFsName, tokio::Stream, traits::tokio::Stream as _};
 use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
 use modhost_protocol::{
-    Body, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE,
+    Body, FEATURES, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE,
     contract::{LifecycleServer, code, fault, method},
     messages::{Hello, RouteCall, ToolCall, ToolReply, Welcome},
     peer::{self, Answer, Closed, Limits, Peer, Responder},
     registrations::Registrations,
+    services::wire::{self, HookCall, ListenerCall},
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -24,10 +25,12 @@ use tokio::{
 };
 
 use crate::{
-    Call, Error, Host, Mod, Response, Result,
+    Call, Error, Host, Mod, Response, Result, ToolUse,
     builder::{Parts, Start},
     call::{HttpParts, Request},
     handler::{Erased, Sources, without_panics},
+    hook::Moment,
+    listener::Source,
     logging::{self, CURRENT_CALL},
     stream::Streams,
 };
@@ -60,7 +63,8 @@ pub(crate) async fn serve<S: Send + Sync + 'static>(
     let lifecycle = Stages(Arc::clone(&instance)).into_rpc().into();
     let connection = Connection { instance: Arc::clone(&instance), lifecycle };
     let live = async {
-        let hello = Hello { protocol: PROTOCOL_VERSION, token, features: Some(vec![STREAMS.into()]) };
+        let hello =
+            Hello { protocol: PROTOCOL_VERSION, token, features: Some(FEATURES.map(Into::into).into()) };
         let welcome: Welcome =
             peer.ask(method::HELLO, &hello).await.map_err(|why| format!("hello failed: {why}"))?;
         peer.limit_outgoing(welcome.max_message_bytes.unwrap_or(usize::MAX));
@@ -132,7 +136,8 @@ impl<S: Send + Sync + 'static> Instance<S> {
             self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
         let handler = same_path.find(|route| route.wire.method == method).map(|route| &route.handler);
         let http = HttpParts { route, path, params, query, headers };
-        let (request, streams) = (Request { caller, id: request_id, timeout_ms, http }, self.streams.clone());
+        let (request, streams) =
+            (Request { http, ..Request::new(caller, request_id, timeout_ms) }, self.streams.clone());
         let can_stream =
             self.host.get().is_some_and(|host| host.0.welcome.features.iter().any(|name| name == STREAMS));
         self.call(handler, request, body, responder, move |Response(head, producer), call, responder| match (
@@ -152,9 +157,40 @@ impl<S: Send + Sync + 'static> Instance<S> {
     fn call_tool(&self, call: ToolCall, responder: Responder) -> BoxFuture<'static, Answer> {
         let ToolCall { name, arguments, caller, timeout_ms, request_id } = call;
         let handler = self.tools.get(&name).map(|&index| &self.parts.tools[index].handler);
-        let request = Request { caller, id: request_id, timeout_ms, http: HttpParts::default() };
+        let request = Request::new(caller, request_id, timeout_ms);
         self.call(handler, request, Body::Json(arguments), responder, |json, _, responder| {
             responder.answer(Ok(ToolReply { json: Some(json), ..ToolReply::default() }))
+        })
+    }
+
+    fn call_listener(
+        &self,
+        source: Source,
+        call: ListenerCall,
+        responder: Responder,
+    ) -> BoxFuture<'static, Answer> {
+        let ListenerCall { handler, delivery, payload, caller, timeout_ms, request_id } = call;
+        let listener =
+            self.parts.listeners.iter().find(|each| each.source == source && each.wire.name == handler);
+        let request =
+            Request { delivery: Some(delivery.into()), ..Request::new(caller, request_id, timeout_ms) };
+        // With no payload, an input whose fields are all optional is still made.
+        let body = if payload.as_str() == "null" { Body::Empty } else { Body::Json(payload) };
+        self.call(
+            listener.map(|listener| &listener.handler),
+            request,
+            body,
+            responder,
+            |json, _, responder| responder.answer(Ok(json)),
+        )
+    }
+
+    fn call_hook(&self, moment: Moment, call: HookCall, responder: Responder) -> BoxFuture<'static, Answer> {
+        let mut request = Request::new(call.caller.clone(), call.request_id.clone(), call.timeout_ms);
+        request.tool_use = Some(ToolUse(Arc::new(call)));
+        let handler = self.parts.hook(moment).map(|hook| &hook.handler);
+        self.call(handler, request, Body::Empty, responder, |verdict, _, responder| {
+            responder.answer(Ok(verdict))
         })
     }
 
@@ -167,7 +203,7 @@ impl<S: Send + Sync + 'static> Instance<S> {
         reply: impl FnOnce(T, Call, Responder) -> Answer + Send + 'static,
     ) -> BoxFuture<'static, Answer> {
         let (Some(handler), Some(mut sources)) = (handler, self.sources(None, body)) else {
-            return responder.refuse(fault(code::INVALID_PARAMS, "no such route or tool is active"));
+            return responder.refuse(fault(code::INVALID_PARAMS, "no such handler is active"));
         };
         let call = sources.call.insert(Call::new(request, sources.host.0.peer.clone(), &responder)).clone();
         let running = CURRENT_CALL.scope(call.clone(), handler(sources));
@@ -235,6 +271,14 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
                 with_params(params, responder, |call, to| self.instance.call_route(call, to))
             }
             method::TOOL_CALL => with_params(params, responder, |call, to| self.instance.call_tool(call, to)),
+            wire::RUN_JOB | wire::DELIVER_EVENT => {
+                let source = if method == wire::RUN_JOB { Source::Job } else { Source::Event };
+                with_params(params, responder, |call, to| self.instance.call_listener(source, call, to))
+            }
+            wire::BEFORE_TOOL | wire::AFTER_TOOL => {
+                let moment = if method == wire::BEFORE_TOOL { Moment::Before } else { Moment::After };
+                with_params(params, responder, |call, to| self.instance.call_hook(moment, call, to))
+            }
             method::READ_STREAM => {
                 with_params(params, responder, |read, to| self.instance.streams.read(&read, to))
             }
@@ -248,10 +292,13 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
     }
 
     fn notification(&self, method: &str, params: &str) {
-        if let (method::CONFIG_CHANGED, Some(host)) = (method, self.instance.host.get())
-            && let Ok(subject) = serde_json::from_str(params)
-        {
-            host.0.notices.announce(&subject);
+        let Some(Host(link)) = self.instance.host.get() else { return };
+        match method {
+            method::CONFIG_CHANGED => {
+                _ = serde_json::from_str(params).map(|subject| link.notices.announce(&subject))
+            }
+            wire::DELTA => _ = serde_json::from_str(params).map(|piece| link.deltas.pass_on(piece)),
+            _ => {}
         }
     }
 }

@@ -123,6 +123,8 @@ impl<S: Send + Sync + 'static> Tool<S> {
     pub(crate) fn mistake(&self) -> Option<String> {
         let mistake = if self.needs.http() {
             "its handler takes `Path`, `Query` or `Body`, which only routes have; take the arguments as a struct"
+        } else if self.needs.tool_use {
+            "its handler takes `ToolUse`, which only hooks have"
         } else if self.needs.inputs.len() > 1 || self.wire.input_schema["type"] != "object" {
             "a tool's arguments are named; take them as the fields of one struct"
         } else {

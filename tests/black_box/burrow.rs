@@ -179,8 +179,9 @@ fn settings_and_secrets_answer_as_burrows_do() {
     host.until_logged("m", r#"several {"parts":1} 2"#);
     host.post("m/late", json!({})).assert_error(500, "mod_error");
     host.until_logged("m", "before `activate` ends");
-    let services = json!(["api", "diagnostics", "id", "logger", "secrets", "settings", "tools"]);
-    assert_eq!(host.get("m/services").json(), services);
+    let services = "agents api conversations diagnostics events hooks id jobs logger models operator scheduler \
+        secrets services settings tools";
+    assert_eq!(host.get("m/services").json(), json!(services.split(' ').collect::<Vec<_>>()));
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The library, in this process and in `examples/embed`.
 
-use modhost::Config;
+use modhost::{
+    Config, Service, ServiceError,
+    model::{Generation, ModelAdapter, ModelExchange, ModelFuture},
+};
 use tokio::runtime::Runtime;
 
 use crate::{examples::example, harness::*};
@@ -72,4 +75,90 @@ fn a_mod_outlives_the_thread_that_started_it() {
     assert_eq!(place.journaled("m", "activate"), 1);
     runtime.block_on(async { drop(host) });
     place.until_journaled("m", "deactivate");
+}
+
+#[test]
+fn the_examples_customers_get_receipts_through_its_authenticator_service_and_events() {
+    let mut host = Host::new();
+    host.adopt(Running::spawn(host.command("embed").arg(&host.root).arg("127.0.0.1:0")));
+    host.run(example("receipts"));
+    let shop = host.url.strip_suffix("/plugins").unwrap();
+    let [buyer, other] =
+        [(); 2].map(|()| Api::new(shop, "").anonymously("POST", "/customers", &[]).json()["token"].take());
+    let [buyer, other] = [&buyer, &other].map(|token| token.as_str().unwrap());
+    Api::new(shop, buyer)
+        .send("POST", "/orders", &[("content-type", "application/json")], br#"{"item": "tea"}"#)
+        .json();
+    let receipts = |token| Api::new(&host.url, token).get("receipts/mine");
+    until("the receipt is written", || receipts(buyer).json() == json!(["One tea. Thank you!"]));
+    assert_eq!(receipts(other).json(), json!([]));
+    receipts("forged").assert_error(401, "unauthenticated");
+
+    let routes =
+        json!([{"method": "GET", "path": "/", "access": "user"}, {"method": "POST", "path": "/host"}]);
+    host.run(Package::unruly().services(&["shop"]).option("registrations", json!({"routes": routes})));
+    host.run(Package::unruly().id("closed"));
+    let customer = Api::new(&host.url, buyer);
+    let call = customer.get("m").json();
+    assert_eq!(call["caller"], json!({"kind": "user", "id": "customer-1", "claims": {"language": "en"}}));
+    assert!(!call.to_string().contains(buyer));
+    customer.post("m/host", Value::Null).assert_error(403, "forbidden");
+    customer.get("closed/whoami").assert_error(403, "forbidden");
+    customer.v1("GET", "mods", Value::Null).assert_error(401, "unauthenticated");
+
+    host.denied("m", "shop.order", json!({"input": "none"}), "order_not_found");
+    host.denied("m", "shop.order", json!({"input": 7}), "invalid_arguments");
+    assert_eq!(host.ask("m", "shop.refund", json!({}))["error"]["code"], -32601);
+    assert_has(
+        &host.denied("closed", "shop.order", json!({}), "permission_denied"),
+        &["the permission `shop`"],
+    );
+}
+
+struct Parrot;
+
+impl ModelAdapter for Parrot {
+    fn generate<'a>(&'a self, exchange: &'a ModelExchange) -> ModelFuture<'a> {
+        Box::pin(async { Ok(Generation::of_text(&exchange.request().messages[0].text)) })
+    }
+}
+
+#[test]
+fn an_application_adds_a_model_adapter_and_takes_up_prompts() {
+    let (place, runtime) = (Host::new(), Runtime::new().unwrap());
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let panics = Service::new("app")
+        .method("panic", async |_, (): ()| -> Result<(), ServiceError> { panic!("on purpose") });
+    let builder = modhost::Host::builder(config(&place))
+        .served_at(&url)
+        .model_adapter("parrot", Parrot)
+        .service(panics);
+    let host = runtime.block_on(builder.start()).unwrap();
+    runtime.spawn(axum::serve(listener, host.router()).into_future());
+    let api = Api::new(&url, host.operator_token());
+    place.run(Package::unruly().services(&["models", "scheduler", "app"]));
+
+    place.cli(&["models", "set", "own", "--adapter", "parrot", "--model", "any"]);
+    assert_eq!(api.served("m", "models.generate", json!({"prompt": "Polly"}))["text"], "Polly");
+    assert_eq!(api.ask("m", "app.panic", json!({}))["error"]["message"], "the handler panicked");
+
+    place.cli(&["agents", "add", "a"]);
+    let mut prompts = host.prompts();
+    let taken = ["one", "two"].map(|id| {
+        api.served(
+            "m",
+            "scheduler.set",
+            json!({"id": id, "at": "2020-01-01T00:00:00Z", "agentId": "a", "prompt": id}),
+        );
+        runtime.block_on(prompts.next()).unwrap().unwrap()
+    });
+    assert_eq!(taken.each_ref().map(|each| each.prompt.as_str()), ["one", "two"]);
+    runtime.block_on(host.acknowledge(&taken[0].id, Ok(json!("done")))).unwrap();
+    assert_eq!(api.served("m", "scheduler.get", json!({"id": "one"}))["lastRun"]["result"], "done");
+    runtime.block_on(host.shutdown());
+    assert!(runtime.block_on(prompts.next()).unwrap().is_none());
+
+    let taken = modhost::Host::builder(config(&place)).service(Service::new("models"));
+    assert_has(&runtime.block_on(taken.start()).unwrap_err().to_string(), &["`models` cannot be added"]);
 }

@@ -170,7 +170,7 @@ fn the_python_mod_is_short_passes_check_and_serves() {
 #[test]
 fn every_rust_example_passes_check() {
     let host = Host::new();
-    for name in ["hello", "notes", "webhook", "oauth", "feed"] {
+    for name in ["hello", "notes", "webhook", "oauth", "feed", "digest", "receipts"] {
         assert_eq!(host.cli_json(&["check", &host.write(example(name))])["ok"], true);
     }
 }

@@ -3,6 +3,7 @@
 //! `unruly.json`, in its package, chooses how it starts and stops; its routes do the rest.
 
 mod attempts;
+mod listeners;
 mod routes;
 mod wire;
 
@@ -56,6 +57,10 @@ fn handle(method: &str, params: &Value) -> Answer {
         "activate" => activate(params),
         "route.call" => routes::call(params),
         "tool.call" => call_tool(params),
+        "job.run" => listeners::deliver("job", params),
+        "event.deliver" => listeners::deliver("event", params),
+        "hook.before" => listeners::hook("before", params),
+        "hook.after" => listeners::hook("after", params),
         "ping" if option("fault") != "no-ping" => Ok(Value::Null),
         "stream.read" => Ok(OPTIONS["part"].clone()),
         "deactivate" => deactivate(),
@@ -96,14 +101,23 @@ fn activate(params: &Value) -> Answer {
     let tools = json!([{"name": "add", "description": "Adds two numbers.", "inputSchema": sum},
                        {"name": "reply", "inputSchema": {"type": "object"}},
                        {"name": "crash", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": true}}]);
-    let usual = || json!({"routes": routes::all(OPTIONS["public"] == true), "tools": tools});
-    Ok(OPTIONS.get("registrations").cloned().unwrap_or_else(usual))
+    let mut usual = json!({"routes": routes::all(OPTIONS["public"] == true), "tools": tools});
+    OPTIONS["listens"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(name, value)| usual[name] = value.clone());
+    Ok(OPTIONS.get("registrations").cloned().unwrap_or(usual))
 }
 
 fn call_tool(call: &Value) -> Answer {
     let arguments = &call["arguments"];
     if let Some(file) = OPTIONS["noteCallsIn"].as_str() {
         fs::write(file, call["name"].to_string())?;
+    }
+    if let Some(tag) = arguments["tag"].as_str() {
+        journal(tag);
+        wait_for_file(routes::text(&arguments["until"]));
     }
     if !arguments["progress"].is_null() {
         wire::send(

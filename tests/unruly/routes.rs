@@ -62,6 +62,13 @@ pub fn call(call: &Value) -> Answer {
             sleep(LIFETIME);
             Value::Null
         }
+        "/host" if input["isChild"] == true => {
+            let mut params = input["params"].clone();
+            params["parent"] = call["requestId"].clone();
+            let reply = wire::ask(text(&input["method"]), &params);
+            journal(&format!("child {}", text(&reply["result"]["error"]["code"])));
+            reply
+        }
         "/host" => wire::ask(text(&input["method"]), &input["params"]),
         "/notifications" => wire::notifications(),
         "/env" => json!(env::vars().collect::<BTreeMap<_, _>>()),

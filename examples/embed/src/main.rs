@@ -1,25 +1,41 @@
-//! An application with a host inside: it serves the host under `/plugins`, and answers its own `/search` with a
-//! mod's tool.
+//! A small shop with a host inside, served under `/plugins`. Its customers reach mods' routes, mods look up its
+//! orders, and it tells them of each new one. `examples/receipts` is a mod that uses all three.
 //!
 //! ```text
 //! cargo run -p embed -- /tmp/embedded 127.0.0.1:3000
-//! cargo run -- --root /tmp/embedded install examples/notes --build --enable
-//! curl 'http://127.0.0.1:3000/search?text=milk'
+//! cargo run -- --root /tmp/embedded install examples/receipts --build --enable
+//! auth="Authorization: Bearer $(curl -sX POST 127.0.0.1:3000/customers | jq -r .token)"
+//! curl -H "$auth" 127.0.0.1:3000/orders --json '{"item": "tea"}'
+//! curl -H "$auth" 127.0.0.1:3000/plugins/api/mods/receipts/mine
 //! ```
+//!
+//! With `examples/notes` installed, it also answers `/search?text=milk` with that mod's tool.
 
-use std::{env, error::Error};
+mod shop;
+
+use std::{env, error::Error, future::ready};
 
 use axum::{
     Json, Router,
     extract::{Query, State},
-    routing::get,
+    http::{HeaderMap, StatusCode},
+    response::{self, IntoResponse},
+    routing::{get, post},
 };
-use modhost::{Config, Host};
+use modhost::{Config, Host, HostBuilder, Service, ServiceError, User};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
+use shop::{Order, Shop};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
+
+#[derive(Clone)]
+struct App {
+    shop: Shop,
+    host: Host,
+}
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -31,11 +47,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = TcpListener::bind(address).await?;
     let url = format!("http://{}", listener.local_addr()?);
-    let host = Host::builder(Config::load(root)?).served_at(format!("{url}/plugins")).start().await?;
+    let shop = Shop::default();
+    let host = host_for(&shop, Config::load(root)?).served_at(format!("{url}/plugins")).start().await?;
     println!("listening on {url}");
 
-    let app =
-        Router::new().route("/search", get(search)).with_state(host.clone()).nest("/plugins", host.router());
+    let app = Router::new()
+        .route("/customers", post(sign_up))
+        .route("/orders", post(place_order))
+        .route("/search", get(search))
+        .with_state(App { shop, host: host.clone() })
+        .nest("/plugins", host.router());
     // The host goes first: it lets calls in flight finish, and ends the streams that would keep the server open.
     let stop = async move {
         tokio::select! {
@@ -45,6 +66,39 @@ async fn main() -> Result<(), Box<dyn Error>> {
         host.shutdown().await;
     };
     Ok(axum::serve(listener, app).with_graceful_shutdown(stop).await?)
+}
+
+fn host_for(shop: &Shop, config: Config) -> HostBuilder {
+    let (customers, orders) = (shop.clone(), shop.clone());
+    let unknown = || ServiceError::new("order_not_found", "the shop has no such order");
+    Host::builder(config)
+        .authenticator(move |request| {
+            ready(customers.customer(&request.headers).map(|id| User::new(id).claim("language", "en")))
+        })
+        .service(
+            Service::new("shop")
+                .method("order", move |_, id: String| ready(orders.order(&id).ok_or_else(unknown))),
+        )
+}
+
+async fn sign_up(State(App { shop, .. }): State<App>) -> impl IntoResponse {
+    let (id, token) = shop.sign_up();
+    Json(json!({"id": id, "token": token}))
+}
+
+#[derive(Deserialize)]
+struct Wanted {
+    item: String,
+}
+
+async fn place_order(
+    State(App { shop, host }): State<App>,
+    headers: HeaderMap,
+    Json(wanted): Json<Wanted>,
+) -> response::Result<Json<Order>> {
+    let order = shop.place(shop.customer(&headers).ok_or(StatusCode::UNAUTHORIZED)?, wanted.item);
+    host.emit("order.placed", &order.id).await?;
+    Ok(Json(order))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +112,7 @@ struct Note {
 }
 
 async fn search(
-    State(host): State<Host>,
+    State(App { host, .. }): State<App>,
     Query(search): Query<Search>,
 ) -> Result<Json<Vec<String>>, modhost::Error> {
     let notes: Vec<Note> = host.call_tool("notes", "find", search).await?.parse()?;

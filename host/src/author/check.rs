@@ -22,6 +22,7 @@ use crate::{
     },
     root::Root,
     runtime::{Blueprint, Dependencies, Running, Stop},
+    services::Extensions,
     supervisor::plan,
 };
 
@@ -73,7 +74,7 @@ struct Bench {
 pub async fn check(source: &Path, given: &Given) -> Result<Vec<Check>> {
     let scratch = TempDir::with_prefix("modhost-check-").cannot("make a root in", &std::env::temp_dir())?;
     let (root, mut list) = (Root::open(scratch.path())?, Checklist::default());
-    let operator = Operator::open(root.clone(), Config::new(root.path())).await?;
+    let operator = Operator::open(root.clone(), Config::new(root.path()), Extensions::default()).await?;
     let outcome = async {
         if let Some(blueprint) = prepare(&operator, source, given, &mut list).await? {
             Bench { operator: operator.clone(), blueprint }.run(&mut list).await;

@@ -3,11 +3,12 @@
 use std::{pin::pin, sync::Arc};
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use modhost_protocol::{RawJson, text::excerpt};
 
 use super::{Agent, Catalog};
 use crate::{
-    dispatch::{Lane, Request},
+    dispatch::{Dispatcher, Lane, Request},
     error::{Code, Result},
     mcp_wire::Fields,
 };
@@ -16,6 +17,7 @@ impl Catalog {
     /// Returns the result as the mod sent it.
     pub async fn call_tool(
         &self,
+        dispatcher: &Dispatcher,
         agent: &Agent,
         lane: Arc<Lane>,
         request: &Arc<Request>,
@@ -23,10 +25,17 @@ impl Catalog {
         arguments: RawJson,
     ) -> Result<Bytes> {
         let entry = self.audit.begin_call(request, lane.id.as_str(), name);
+        let hearing =
+            dispatcher.hooking().and_then(|lanes| self.hearing(&lanes, request, &lane.id, name, &arguments));
         let call = async {
             let mut ticket = Arc::clone(&lane).admit()?;
             ticket.grow(arguments.as_str().len())?;
             ticket.call_tool(request, name, arguments).await
+        };
+        let call = match hearing {
+            None => Either::Left(call),
+            // Boxed, so that a call with no hooks does not carry their weight.
+            Some(hearing) => Either::Right(Box::pin(hearing.around(call))),
         };
         let what = || format!("the tool `{}` of `{}`", excerpt(name), lane.id);
         entry.end_call(self.while_allowed(agent, |agent| agent.may_call(&lane, name), what, call).await)

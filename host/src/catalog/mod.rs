@@ -4,6 +4,7 @@
 
 pub mod audit;
 mod calls;
+mod hooks;
 mod listing;
 pub mod profile;
 mod providers;
@@ -12,11 +13,12 @@ mod sign_ins;
 pub mod skills;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
 use arc_swap::ArcSwap;
+pub use hooks::Tally;
 pub use listing::{Listing, alias};
 pub use providers::Provider;
 pub use search::rank;
@@ -45,6 +47,7 @@ pub struct Catalog {
     editing: tokio::sync::Mutex<()>,
     changes: watch::Sender<()>,
     shelf: Shelf,
+    tallies: hooks::Tallies,
 }
 
 #[derive(Default)]
@@ -54,6 +57,7 @@ struct Roster {
     skills: skills::Stored,
     /// When each of the console's sessions expires, by the hash of its token.
     sessions: HashMap<String, jiff::Timestamp>,
+    paused_hooks: HashSet<String>,
 }
 
 /// An agent as it was when it was looked up.
@@ -65,7 +69,7 @@ pub struct Agent {
 
 impl Catalog {
     pub async fn open(store: Store, root: Root, limits: &Limits) -> Result<Arc<Self>> {
-        let (roster, editing, changes, shelf) = Default::default();
+        let (roster, editing, changes, shelf, tallies) = Default::default();
         let catalog = Self {
             audit: Audit::start(store.clone(), limits.audit_entries),
             store,
@@ -74,6 +78,7 @@ impl Catalog {
             editing,
             changes,
             shelf,
+            tallies,
         };
         catalog.reload().await?;
         Ok(Arc::new(catalog))
@@ -122,8 +127,9 @@ impl Catalog {
 
     async fn reload(&self) -> Result<()> {
         let (skills, sessions) = (skills::Stored::read(&self.store).await?, self.store.sessions().await?);
+        let paused_hooks = self.store.paused_hooks().await?;
         let (before, mut roster) =
-            (self.roster.load_full(), Roster { skills, sessions, ..Roster::default() });
+            (self.roster.load_full(), Roster { skills, sessions, paused_hooks, ..Roster::default() });
         for record in self.store.agents().await? {
             let token_ended =
                 before.by_token_hash.get(&record.token_hash).map(|agent| agent.token_ended.clone());

@@ -25,6 +25,7 @@ use crate::{
     http::{self, ErrorBody},
     operator::Operator,
     root::{Claim, Role, Root, RootLock},
+    services::Extensions,
     web,
 };
 
@@ -254,7 +255,7 @@ impl Link {
     async fn in_process(root: Root, lock: RootLock) -> Result<Self> {
         let (config, token) = (Config::load(root.path())?, root.operator_token()?);
         let has_key_file = config.master_key_source == MasterKeySource::File;
-        let operator = Operator::open(root, config).await?;
+        let operator = Operator::open(root, config, Extensions::default()).await?;
         if let Err(error) = operator.undo_migrations().await {
             output::warn(&error.to_string());
         }
@@ -262,7 +263,7 @@ impl Link {
             // Made on first use. Trouble with it is for the commands that need it to report.
             _ = operator.base.store.unlock().await;
         }
-        let router = http::router(operator.clone(), token.clone(), Arc::new(lock));
+        let router = http::router(operator.clone(), token.clone(), None, Arc::new(lock));
         Ok(Self { token, transport: Transport::InProcess { router, operator } })
     }
 

@@ -19,6 +19,7 @@ mod profile;
 mod prompts;
 mod serve;
 mod servers;
+mod services;
 mod show;
 mod skills;
 mod table;
@@ -75,6 +76,7 @@ async fn run(global: &Global, command: Command) -> Outcome {
         Command::Secrets(verb) => values::secrets(&client, verb).await,
         Command::Tools => tools::list(&client).await,
         Command::Call { id, tool, arguments } => tools::call(&client, &id, &tool, arguments).await,
+        Command::ForServices(verb) => services::run(&client, verb).await,
         Command::ForAgents(verb) => match verb {
             ForAgents::Agents(verb) => agents::run(&client, verb).await,
             ForAgents::Grant(grant) => agents::regrant(&client, "grant", grant).await,

@@ -38,13 +38,18 @@ pub async fn list(client: &Client<'_>) -> Outcome {
     client.show(Call::get(&["tools"]), print).await.map(drop)
 }
 
-pub async fn call(client: &Client<'_>, id: &str, tool: &str, mut arguments: String) -> Outcome {
-    if arguments == "-" {
-        let mut bytes = Vec::new();
-        io::stdin().read_to_end(&mut bytes).map_err(|why| Error::invalid_json("standard input", &why))?;
-        arguments = text::decode(&bytes).map_err(|why| Error::invalid_json("standard input", &why))?;
+/// `-` stands for standard input.
+pub fn json_argument(argument: String) -> Outcome<String> {
+    if argument != "-" {
+        return Ok(argument);
     }
-    let call = Call::post(&["mods", id, "tools", tool]).body("application/json", arguments);
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).map_err(|why| Error::invalid_json("standard input", &why))?;
+    Ok(text::decode(&bytes).map_err(|why| Error::invalid_json("standard input", &why))?)
+}
+
+pub async fn call(client: &Client<'_>, id: &str, tool: &str, arguments: String) -> Outcome {
+    let call = Call::post(&["mods", id, "tools", tool]).body("application/json", json_argument(arguments)?);
     let reply: ToolReply = client.show(call, print_reply).await?;
     if reply.is_error == Some(true) {
         return Err(Code::ModError.because(format!("the tool `{tool}` reported an error")).into());

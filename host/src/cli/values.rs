@@ -134,7 +134,7 @@ fn warn_of_misspelling(key: &str, declared: Vec<&str>) {
     }
 }
 
-fn read_secret(key: &str) -> Result<String> {
+pub fn read_secret(key: &str) -> Result<String> {
     let refuse = |why: String| Code::InvalidArguments.because(format!("the secret was not set: {why}"));
     let secret = if io::stdin().is_terminal() {
         rpassword::prompt_password(format!("Value for {} (hidden): ", output::one_line(key)))

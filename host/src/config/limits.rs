@@ -37,6 +37,20 @@ pub struct Limits {
     pub package_entries: usize,
     /// Tool calls that the audit trail keeps, and as many changes beside them.
     pub audit_entries: usize,
+    /// Jobs, for each mod.
+    pub jobs: usize,
+    /// Events that wait for a mod, or have failed, for each mod.
+    pub events: usize,
+    /// One event's payload.
+    pub event_bytes: usize,
+    /// How often an event is tried before it is listed as failed.
+    pub event_attempts: usize,
+    /// Requests to models in flight, for each mod. More wait their turn.
+    pub model_calls: usize,
+    /// One reply of a model's provider.
+    pub model_bytes: usize,
+    /// How long one request to a model may take, in milliseconds.
+    pub model_ms: u64,
 }
 
 impl Default for Limits {
@@ -57,6 +71,13 @@ impl Default for Limits {
             package_bytes: 2048 * MIB as u64,
             package_entries: 200_000,
             audit_entries: 100_000,
+            jobs: 1000,
+            events: 100_000,
+            event_bytes: 256 * KIB,
+            event_attempts: 10,
+            model_calls: 16,
+            model_bytes: 24 * MIB,
+            model_ms: 600_000,
         }
     }
 }

@@ -40,6 +40,8 @@ const MAX_STAGGER: Duration = Duration::from_secs(1);
 /// A kind of call.
 pub(super) trait Call {
     const METHOD: &str;
+    /// Whether only the operator and the mod will read why it failed.
+    const TELLS_CAUSE: bool = false;
     type Params: Serialize + Sync;
     type Reply;
 
@@ -286,6 +288,9 @@ impl<C: Call> Delivery<'_, C> {
     fn failed(&self, detail: &str, log: &ModLog) -> Error {
         let (id, request_id) = (&self.lane.id, &self.request.id);
         log.note("error", &format!("{} failed: {detail}", self.call.describe()), Some(request_id));
+        if C::TELLS_CAUSE {
+            return Code::ModError.because(log.clean(detail));
+        }
         Code::ModError
             .because(format!("`{id}` failed to handle the call"))
             .fix(format!("`modhost logs {id}` has the cause, under request {request_id}"))

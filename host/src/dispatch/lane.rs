@@ -58,6 +58,9 @@ pub struct View {
     pub has_public_routes: bool,
     pub release: Option<Arc<Release>>,
     pub offering: Option<Offering>,
+    /// What it last offered, even if it is down: its hooks and subscriptions stand until it is disabled.
+    pub standing: Option<Offering>,
+    pub services: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -87,6 +90,8 @@ impl Lane {
             has_public_routes: false,
             release: None,
             offering: None,
+            standing: None,
+            services: Vec::new(),
         };
         Self {
             id,
@@ -122,6 +127,10 @@ impl Lane {
     /// What the mod offers, or will again when its next instance is ready.
     pub fn offer(&self) -> Option<Arc<Offer>> {
         self.view.load().offering.as_ref().map(Offering::get)
+    }
+
+    pub fn standing_offer(&self) -> Option<Arc<Offer>> {
+        self.view.load().standing.as_ref().map(Offering::get)
     }
 
     /// Waits, until `deadline` at most, for a mod that is starting for the first time to say what it offers.

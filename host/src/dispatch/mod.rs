@@ -6,6 +6,7 @@
 pub mod activity;
 mod delivery;
 mod lane;
+mod listeners;
 mod metrics;
 mod relay;
 mod request;
@@ -33,6 +34,8 @@ use crate::{
 
 pub struct Dispatcher {
     lanes: ArcSwap<HashMap<ModId, Arc<Lane>>>,
+    /// Those that may have hooks, so that a tool call need not look through all.
+    hooking: ArcSwap<Vec<Arc<Lane>>>,
     adding: Mutex<()>,
     limits: Limits,
     pub metrics: Arc<Metrics>,
@@ -40,7 +43,8 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(limits: Limits) -> Self {
-        Self { lanes: ArcSwap::default(), adding: Mutex::default(), limits, metrics: Arc::default() }
+        let (lanes, hooking, adding, metrics) = Default::default();
+        Self { lanes, hooking, adding, limits, metrics }
     }
 
     /// The lane of an enabled mod.
@@ -59,6 +63,24 @@ impl Dispatcher {
         let mut lanes: Vec<_> = self.lanes.load().values().filter(|lane| lane.is_open()).cloned().collect();
         lanes.sort_by(|a, b| a.id.cmp(&b.id));
         lanes
+    }
+
+    /// The lanes of the enabled mods that may have hooks, in the order of their ids. `None` if there are none.
+    pub fn hooking(&self) -> Option<Arc<Vec<Arc<Lane>>>> {
+        let lanes = self.hooking.load();
+        (!lanes.is_empty()).then(|| Arc::clone(&lanes))
+    }
+
+    pub fn set_hooking(&self, lane: &Arc<Lane>, may_hook: bool) {
+        if self.hooking.load().iter().any(|known| known.id == lane.id) == may_hook {
+            return;
+        }
+        self.hooking.rcu(|lanes| {
+            let others = lanes.iter().filter(|known| known.id != lane.id);
+            let mut lanes: Vec<_> = others.chain(may_hook.then_some(lane)).cloned().collect();
+            lanes.sort_by(|a, b| a.id.cmp(&b.id));
+            lanes
+        });
     }
 
     /// Call it once every [`activity::PERIOD`].

@@ -16,7 +16,7 @@ use futures_util::StreamExt;
 use modhost_protocol::{Caller, CallerKind};
 use subtle::ConstantTimeEq;
 
-use super::{App, Shared, body};
+use super::{App, Shared, User, body};
 use crate::{
     catalog::Agent,
     error::{Code, Error},
@@ -28,6 +28,7 @@ pub(super) enum Bearer {
     /// The operator, in a browser.
     Console,
     Agent(Arc<Agent>),
+    User(User),
     Stranger,
 }
 
@@ -36,6 +37,7 @@ impl Bearer {
         match self {
             Self::Operator | Self::Console => Caller::new(CallerKind::Operator),
             Self::Agent(agent) => Caller::new(CallerKind::Agent).with_id(&agent.record.id),
+            Self::User(user) => user.caller(),
             Self::Stranger => Caller::new(CallerKind::Anonymous),
         }
     }
@@ -77,7 +79,7 @@ pub(super) async fn require_operator(State(app): State<App>, request: Request, n
         (_, Bearer::Agent(_)) => Code::Forbidden
             .because("this is an agent's token, and this is for the operator alone")
             .fix("an agent uses /mcp"),
-        (_, Bearer::Stranger) => Error::unauthenticated(),
+        (_, Bearer::User(_) | Bearer::Stranger) => Error::unauthenticated(),
     };
     drop(body::Unread::from(request.into_body()));
     refusal.into_response()

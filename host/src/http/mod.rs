@@ -6,10 +6,11 @@ mod body;
 mod errors;
 mod headers;
 mod mod_routes;
+mod users;
 
 use std::{any::Any, sync::Arc};
 
-pub use api::{AuditTrail, BrowserUrl, Profile, SignedOut, SkillChange};
+pub use api::{AuditTrail, BrowserUrl, Connections, ListedJob, Profile, SignedOut, SkillChange};
 use axum::{
     Json, Router,
     extract::{Request, State},
@@ -21,6 +22,7 @@ use axum::{
 pub use errors::ErrorBody;
 use modhost_protocol::text::excerpt;
 use serde_json::json;
+pub use users::{Authenticator, User};
 
 use crate::{
     error::{Code, Error, Result},
@@ -32,12 +34,18 @@ type App = Arc<Shared>;
 struct Shared {
     operator: Operator,
     token: String,
+    authenticator: Option<Authenticator>,
     _owner: Arc<dyn Any + Send + Sync>,
 }
 
 /// The router keeps `owner` alive.
-pub fn router(operator: Operator, token: String, owner: Arc<dyn Any + Send + Sync>) -> Router {
-    let app = Arc::new(Shared { operator, token, _owner: owner });
+pub fn router(
+    operator: Operator,
+    token: String,
+    authenticator: Option<Authenticator>,
+    owner: Arc<dyn Any + Send + Sync>,
+) -> Router {
+    let app = Arc::new(Shared { operator, token, authenticator, _owner: owner });
     let for_operators = api::router(&app)
         .route("/metrics", get(metrics))
         .method_not_allowed_fallback(wrong_method)

@@ -9,17 +9,23 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use modhost_protocol::CallerKind;
 
 use super::{App, auth::Bearer, body::Unread, headers};
 use crate::{
     catalog::Agent,
-    dispatch::{Request, RouteBody, RouteRequest, Ticket},
-    error::{Error, Result},
+    dispatch::{Lane, Request, RouteBody, RouteRequest, Ticket},
+    error::{Code, Error, Result},
 };
 
 pub(super) async fn call(State(app): State<App>, request: HttpRequest) -> Response {
     let (parts, body) = request.into_parts();
-    let bearer = app.bearer(&parts.headers);
+    let bearer = match (app.bearer(&parts.headers), &app.authenticator) {
+        (Bearer::Stranger, Some(authenticate)) => {
+            authenticate(parts.clone()).await.map_or(Bearer::Stranger, Bearer::User)
+        }
+        (bearer, _) => bearer,
+    };
     let request = Request::new(bearer.caller(), headers::request_id(&parts.headers));
     with_request_id(forward(&app, &bearer, &request, &parts, body.into()).await, &request)
 }
@@ -58,11 +64,17 @@ async fn forward(
         app.operator.site.check_own_page(&parts.headers)?;
     }
     // A stranger learns nothing of a mod without public routes, and takes no place among its calls.
-    if !matches!(bearer, Bearer::Operator | Bearer::Console)
-        && granted.is_none()
-        && !lane.as_ref().is_ok_and(|lane| lane.has_public_routes())
-    {
-        return Err(if is_anonymous { Error::unauthenticated() } else { Error::ungranted_route() });
+    if granted.is_none() && !lane.as_ref().is_ok_and(|lane| lane.has_public_routes()) {
+        match bearer {
+            Bearer::Stranger => return Err(Error::unauthenticated()),
+            Bearer::Agent(_) => return Err(Error::ungranted_route()),
+            Bearer::User(_) if lane.as_deref().is_ok_and(is_closed_to_users) => {
+                return Err(Code::Forbidden
+                    .because("this mod has no route for users")
+                    .fix("use the operator's token"));
+            }
+            _ => {}
+        }
     }
     let (ticket, body) = read_body(app, lane?.admit()?, body).await?;
     let route = RouteRequest {
@@ -95,6 +107,11 @@ async fn forward(
             },
         },
     ))
+}
+
+fn is_closed_to_users(lane: &Lane) -> bool {
+    lane.offer()
+        .is_some_and(|offer| !offer.registrations.routes.iter().any(|route| route.admits(CallerKind::User)))
 }
 
 async fn as_agent<T>(app: &App, agent: &Agent, id: &str, call: impl Future<Output = Result<T>>) -> Result<T> {

@@ -128,10 +128,11 @@ impl Visit<'_> {
         let request = Request::in_dialogue(self.caller(), None, Some(Arc::clone(&dialogue)));
         let (catalog, agent, lane) =
             (Arc::clone(&self.desk.operator.catalog), Arc::clone(self.agent), Arc::clone(lane));
+        let dispatcher = Arc::clone(&self.desk.supervisor.dispatcher);
         let call = tokio::spawn(async move {
             match work {
                 Work::Tool { name, arguments } => {
-                    catalog.call_tool(&agent, lane, &request, &name, arguments).await
+                    catalog.call_tool(&dispatcher, &agent, lane, &request, &name, arguments).await
                 }
                 Work::Relay { method, params } => catalog.relay(&agent, lane, &request, method, params).await,
             }

@@ -88,15 +88,7 @@ impl Visit<'_> {
     ) -> Result<Fields> {
         let arguments = RawJson::from_slice(arguments.map_or("{}", RawValue::get).as_bytes());
         let arguments = arguments.map_err(|why| Error::invalid_json("`arguments`", &why))?;
-        let mut result = self.converse(lane, Work::Tool { name, arguments }).await?;
-        if result.has("content") || result.requires_input() {
-            return Ok(result);
-        }
-        let value = result.raw("json").or(result.raw("structuredContent")).unwrap_or(RawValue::NULL);
-        let wrapped = of_json(value);
-        result.remove("json");
-        result.extend(wrapped);
-        Ok(result)
+        self.converse(lane, Work::Tool { name, arguments }).await.map(Fields::with_content)
     }
 
     /// Records the attempt.
@@ -179,15 +171,8 @@ impl Desk {
     }
 }
 
-/// A value as a tool's result: as text and, if it is an object, as `structuredContent`.
-pub(super) fn of_json(value: &RawValue) -> Fields {
-    let text = serde_json::from_str::<String>(value.get()).unwrap_or_else(|_| value.get().into());
-    let result = Fields::default().with("content", &json!([{"type": "text", "text": text}]));
-    if value.get().starts_with('{') { result.with("structuredContent", value) } else { result }
-}
-
 pub(super) fn of_value(value: &impl Serialize) -> Fields {
-    of_json(serde_json::value::to_raw_value(value).as_deref().unwrap_or(RawValue::NULL))
+    Fields::of_json(serde_json::value::to_raw_value(value).as_deref().unwrap_or(RawValue::NULL))
 }
 
 /// As a result and not a protocol error, so that the model reads it and can mend its call.

@@ -252,7 +252,7 @@ impl Operator {
 
     async fn warnings(&self, release: &Arc<Release>, old: Option<&ModRecord>) -> Result<Vec<String>> {
         let (id, manifest, values) = (release.id(), &release.manifest, self.base.values(release));
-        let mut warnings = Vec::new();
+        let mut warnings = self.unknown_services(release);
         for key in manifest.settings.keys() {
             if self.base.store.has_value(id, ValueKind::Setting, key).await?
                 && let Err(error) = values.check_setting(key, &values.setting(key).await?)

@@ -9,6 +9,7 @@ mod permissions;
 pub mod progress;
 mod proof;
 mod servers;
+mod services;
 mod sign_in;
 mod skills;
 mod slots;
@@ -32,6 +33,7 @@ use modhost_protocol::{
 pub use permissions::Allowed;
 pub use proof::StartFailure;
 pub use servers::{ConnectRequest, Connected, LoginRequest};
+pub use services::{HookStatus, ModelUsage, ServiceStatus, Subscriber};
 pub use sign_in::ConsoleLink;
 pub use slots::Pages;
 pub use sources::{InstallRequest, Latest, Upload};
@@ -50,6 +52,7 @@ use crate::{
     release::Release,
     root::Root,
     runtime::Runtime,
+    services::{Extensions, Hub},
     site::Site,
     store::{Generation, KeySource, ModRecord, Store},
     supervisor::{Base, Supervisor, data},
@@ -72,7 +75,7 @@ pub struct Operator {
 
 impl Operator {
     /// The caller holds the root's lock, so no trial that the store knows of is still running.
-    pub async fn open(root: Root, config: Config) -> Result<Self> {
+    pub async fn open(root: Root, config: Config, extensions: Extensions) -> Result<Self> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let key_source = match (config.master_key.clone(), config.master_key_source) {
             (Some(key), _) => KeySource::Variable(key),
@@ -82,12 +85,13 @@ impl Operator {
         let store = Store::open(&root, config.database_url.as_deref(), key_source).await?;
         store.drop_all_candidates().await?;
         let logs = Arc::new(Logs::new(root.clone(), config.limits.log_line_bytes, config.limits.log_bytes));
+        let hub = Hub::new(store.clone(), config.limits, extensions)?;
         Ok(Self {
             catalog: Catalog::open(store.clone(), root.clone(), &config.limits).await?,
             site: Site::default(),
             logins: Arc::default(),
             surveys: Arc::default(),
-            base: Base { root, config: Arc::new(config), store, logs },
+            base: Base { root, config: Arc::new(config), store, logs, hub },
             supervisor: None,
             turns: Arc::default(),
             own_runtime: Arc::default(),

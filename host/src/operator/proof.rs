@@ -39,7 +39,12 @@ impl Operator {
         let mut spawned = runtime.spawn(Arc::clone(blueprint), base.logs.of(release.id())).await;
         loop {
             let mut running = spawned.map_err(|crash| StartFailure::Crashed(crash.account()))?;
-            let services = services::for_instance(base.values(release), Arc::clone(&running.instance));
+            let services = services::for_instance(
+                &base.hub,
+                blueprint,
+                base.values(release),
+                Arc::clone(&running.instance),
+            );
             match running.activate(services, None).await {
                 Ok(()) => return Ok(running),
                 Err(cause) if running.has_another_try() => spawned = running.try_again(cause).await,

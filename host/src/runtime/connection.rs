@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    PROTOCOL_VERSION,
+    FEATURES, PROTOCOL_VERSION,
     contract::{code, fault, method},
     messages::{Hello, Log, Welcome},
     peer::{Answer, Handler, Responder},
@@ -14,12 +14,15 @@ use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tokio::sync::oneshot;
 
-use super::{offer::FEATURES, registrar::Registrar};
+use super::registrar::Registrar;
 
 /// The methods that one instance may call on its host.
 pub trait Services: Send + Sync {
     /// It runs on the connection's reader, so it may not block.
     fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer>;
+
+    /// Whether the method waits for something outside the host.
+    fn is_slow(&self, method: &str) -> bool;
 }
 
 pub(super) struct Connection {
@@ -59,6 +62,10 @@ impl Handler for Connection {
             }
             _ => self.services.request(method, params, responder),
         }
+    }
+
+    fn is_slow(&self, method: &str) -> bool {
+        self.services.is_slow(method)
     }
 
     fn notification(&self, method: &str, params: &str) {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use modhost_protocol::{
+    FEATURES,
     manifest::Policy,
     registrations::{Allowance, Registrations, Tool},
     routes::RouteTable,
@@ -18,9 +19,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Blueprint, Instance, mcp::Inventory};
 use crate::{config::Limits, schema::Schema};
-
-/// The optional parts of the protocol that this host has.
-pub const FEATURES: [&str; 1] = [modhost_protocol::STREAMS];
 
 #[derive(Default)]
 pub struct Offer {
@@ -66,6 +64,11 @@ impl Offer {
         if blueprint.is_attached {
             registrations.routes.iter_mut().for_each(|route| route.timeout_ms = None);
             registrations.tools.iter_mut().for_each(|tool| tool.timeout_ms = None);
+            registrations
+                .jobs
+                .iter_mut()
+                .chain(&mut registrations.events)
+                .for_each(|each| each.timeout_ms = None);
         }
         let mut problems = Vec::new();
         let routes = registrations.check(&allowance(policy, limits)).map_err(|found| problems = found);
@@ -158,12 +161,13 @@ fn parse(json: &[u8]) -> Result<Registrations, String> {
     Ok(json.parse::<Option<Registrations>>()?.unwrap_or_default())
 }
 
-fn allowance(policy: &Policy, limits: &Limits) -> Allowance<'static> {
+fn allowance<'a>(policy: &'a Policy, limits: &Limits) -> Allowance<'a> {
     Allowance {
         max_routes: limits.routes,
         max_tools: limits.tools,
         public_routes: policy.permissions.public_routes,
         ungranted_tools: policy.permissions.ungranted_tools,
+        services: &policy.permissions.services,
         features: &FEATURES,
     }
 }

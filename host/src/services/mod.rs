@@ -1,101 +1,96 @@
-//! What a mod may ask of its host. The connection decides which mod asks: no parameter can name another.
+//! What a mod may ask of its host, and what the host does for it meanwhile.
 
+mod application;
+mod connections;
+mod conversations;
+mod deliveries;
+mod events;
+mod generations;
+mod jobs;
+mod own_values;
+mod people;
+mod prompts;
+mod runs;
+mod schedule;
+mod submissions;
+mod table;
 mod values;
+mod worker;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
-use futures_util::{FutureExt, future::BoxFuture};
-use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
-use modhost_protocol::{
-    RawJson,
-    contract::{ValuesServer, code, fault, method},
-    messages::{SetValue, ValueKind},
-    peer::{Answer, Fault, Responder},
-};
+pub use application::{Extensions, Service, ServiceCall};
+pub use connections::ConnectionChange;
+pub use conversations::Appended;
+pub use events::{Emitted, Event};
+use modhost_protocol::ModId;
+use parking_lot::Mutex;
+pub use prompts::{Prompt, Prompts};
+pub use table::for_instance;
+use tokio::sync::Notify;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use values::{Author, Values};
 
-use crate::{
-    error::{Code, Error},
-    runtime::{Instance, Services},
-};
+use crate::{config::Limits, dispatch::Dispatcher, error::Result, models::Adapters, store::Store};
 
-/// The services of one instance.
-pub fn for_instance(values: Values, instance: Arc<Instance>) -> Arc<dyn Services> {
-    let own = OwnValues { values, instance };
-    Arc::new(Table { methods: own.clone().into_rpc().into(), own })
+/// The services, for all mods. It works on the store alone until it is [started](Hub::start).
+pub struct Hub {
+    store: Store,
+    limits: Limits,
+    pub adapters: Adapters,
+    pub own: Vec<Service>,
+    jobs_changed: Notify,
+    events_changed: Notify,
+    prompts_changed: Notify,
+    model_shares: Mutex<HashMap<ModId, Arc<generations::Share>>>,
+    /// Nothing new is claimed.
+    closing: CancellationToken,
+    /// The mods are gone, so nothing is worth waiting for.
+    abandoned: CancellationToken,
+    tasks: TaskTracker,
 }
 
-struct Table {
-    methods: Methods,
-    own: OwnValues,
-}
-
-#[derive(Clone)]
-struct OwnValues {
-    values: Values,
-    instance: Arc<Instance>,
-}
-
-impl Services for Table {
-    fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer> {
-        let kind = match method {
-            method::SET_SETTING => ValueKind::Setting,
-            method::SET_SECRET => ValueKind::Secret,
-            _ => return responder.dispatch(&self.methods, method, params),
-        };
-        let (own, set) = (self.own.clone(), serde_json::from_str(params));
-        async move { responder.answer(own.set(kind, set).await) }.boxed()
-    }
-}
-
-impl OwnValues {
-    fn author(&self) -> Author {
-        if self.instance.is_activating() { Author::ActivatingMod } else { Author::Mod }
+impl Hub {
+    pub fn new(store: Store, limits: Limits, extensions: Extensions) -> Result<Arc<Self>> {
+        extensions.check()?;
+        let (jobs_changed, events_changed, prompts_changed, model_shares) = Default::default();
+        let (closing, abandoned, tasks) = Default::default();
+        let (adapters, own) = (Adapters::new(extensions.adapters), extensions.services);
+        Ok(Arc::new(Self {
+            store,
+            limits,
+            adapters,
+            own,
+            jobs_changed,
+            events_changed,
+            prompts_changed,
+            model_shares,
+            closing,
+            abandoned,
+            tasks,
+        }))
     }
 
-    async fn set(&self, kind: ValueKind, set: serde_json::Result<SetValue>) -> RpcResult<()> {
-        let malformed = |why| fault(code::INVALID_PARAMS, format!("it takes {{key, value, expect?}}: {why}"));
-        let SetValue { key, value, expect } = set.map_err(malformed)?;
-        self.values.set(kind, &key, &value, expect.as_ref(), self.author()).await?;
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl ValuesServer for OwnValues {
-    async fn get_setting(&self, key: String) -> RpcResult<RawJson> {
-        Ok(self.values.setting(&key).await?)
+    /// Begins to run jobs and deliver events.
+    pub fn start(self: &Arc<Self>, dispatcher: &Arc<Dispatcher>) {
+        self.tasks.spawn(worker::work(Arc::clone(self), runs::Runner::new(self, dispatcher)));
+        self.tasks.spawn(worker::work(Arc::clone(self), deliveries::Courier::new(self, dispatcher)));
     }
 
-    async fn delete_setting(&self, key: String) -> RpcResult<bool> {
-        Ok(self.values.delete(ValueKind::Setting, &key, self.author()).await?.existed)
+    /// Something may have fallen due, such as the jobs of a mod that has been enabled.
+    pub fn wake(&self) {
+        self.jobs_changed.notify_one();
+        self.events_changed.notify_one();
     }
 
-    async fn list_settings(&self) -> RpcResult<BTreeMap<String, RawJson>> {
-        Ok(self.values.settings().await?)
+    pub fn close(&self) {
+        self.closing.cancel();
     }
 
-    async fn get_secret(&self, key: String) -> RpcResult<Option<String>> {
-        Ok(self.values.secret(&key).await?.as_deref().cloned())
-    }
-
-    async fn has_secret(&self, key: String) -> RpcResult<bool> {
-        Ok(self.values.has_secret(&key).await?)
-    }
-
-    async fn clear_secret(&self, key: String) -> RpcResult<bool> {
-        Ok(self.values.delete(ValueKind::Secret, &key, self.author()).await?.existed)
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        let code = match error.code {
-            Code::InvalidArguments | Code::InvalidJson => code::INVALID_PARAMS,
-            Code::Conflict => code::CONFLICT,
-            Code::TooLarge => code::TOO_LARGE,
-            _ => code::FAILED,
-        };
-        fault(code, error.to_string())
+    /// Call it once the mods have stopped. It returns when what was under way has been recorded.
+    pub async fn closed(&self) {
+        self.abandoned.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 }

@@ -205,7 +205,10 @@ impl Store {
         let secrets: Vec<(String, String)> = select.fetch_all(&self.0.readers).await?;
         let commands: String = secrets
             .iter()
-            .map(|(id, key)| format!("\n  modhost secrets clear {id} {}", shell::quote(key)))
+            .map(|(id, key)| match id.as_str() {
+                super::connections::OWNER => format!("\n  modhost models remove {key}"),
+                _ => format!("\n  modhost secrets clear {id} {}", shell::quote(key)),
+            })
             .collect();
         Ok(Code::InvalidConfig.because(format!("secrets are stored, but the master key {fault}")).fix(
             format!(

@@ -1,34 +1,51 @@
-//! What should be: mods, releases, values, agents and skills, in SQLite or PostgreSQL.
+//! What should be: mods, releases, values, agents, skills, and what the services keep, in SQLite or PostgreSQL.
 //!
 //! Each query is written once and runs on both. A method returns only when its write is durable.
 
 mod agents;
 mod audit;
+mod columns;
+mod connections;
+mod conversations;
 mod crashes;
+mod events;
 mod history;
+mod jobs;
 mod master_key;
 mod mods;
 mod open;
+mod preferences;
 mod releases;
 mod rotation;
+mod runs;
 mod sealing;
 mod sign_ins;
 mod skills;
 mod snapshots;
+mod submissions;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod values;
 
 use std::sync::Arc;
 
 pub use agents::{AgentRecord, Grant};
 pub use audit::{AuditFilter, AuditRow};
+pub use columns::{after as after_cursor, cursor};
+pub use connections::ConnectionRecord;
+pub use conversations::PAGE_BYTES;
+pub use events::PendingEvent;
+pub use jobs::OwnedJob;
 pub use master_key::KeySource;
 use modhost_protocol::{ModId, messages::ConfigChanged};
 pub use mods::{Generation, ModRecord};
 use parking_lot::Mutex;
+pub use preferences::Preference;
 pub use releases::{Arrival, ReleaseRecord, Source};
+pub use runs::{Advance, OpenRun};
 use sqlx::AnyPool;
+pub use usage::{Account, Spending};
 pub use values::{Effect, ValueWrite, Written};
 
 use self::{master_key::KeyHome, sealing::MasterKey};

@@ -102,14 +102,22 @@ impl Store {
 
     /// Keeps the mod's values unless `purge` is set.
     pub async fn uninstall(&self, id: &ModId, purge: bool) -> Result<Generation> {
-        const ALWAYS: [&str; 4] = [
+        const ALWAYS: [&str; 7] = [
+            "DELETE FROM deliveries WHERE mod_id = $1",
+            "DELETE FROM paused_hooks WHERE mod_id = $1",
+            "DELETE FROM job_runs WHERE mod_id = $1 AND is_open = 1",
             "UPDATE mods SET enabled = 0, current_release = NULL, candidate_release = NULL, drop_in_release = NULL \
              WHERE id = $1",
             "DELETE FROM releases WHERE mod_id = $1",
             "DELETE FROM drop_in_problems WHERE folder = $1",
             "DELETE FROM grants WHERE mod_id = $1",
         ];
-        const PURGE: [&str; 4] = [
+        const PURGE: [&str; 9] = [
+            "DELETE FROM jobs WHERE mod_id = $1",
+            "DELETE FROM job_runs WHERE mod_id = $1",
+            "DELETE FROM submissions WHERE mod_id = $1",
+            "DELETE FROM model_budgets WHERE mod_id = $1",
+            "DELETE FROM model_usage WHERE mod_id = $1",
             "DELETE FROM release_history WHERE mod_id = $1",
             "DELETE FROM mod_values WHERE mod_id = $1",
             "DELETE FROM crashes WHERE mod_id = $1",

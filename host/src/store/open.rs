@@ -17,11 +17,12 @@ use crate::{
 };
 
 /// Released migrations never change: their checksums are in users' stores.
-const MIGRATIONS: [(&str, &str); 4] = [
+const MIGRATIONS: [(&str, &str); 5] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("agents", include_str!("migrations/0002_agents.sql")),
     ("provenance", include_str!("migrations/0003_provenance.sql")),
     ("console", include_str!("migrations/0004_console.sql")),
+    ("services", include_str!("migrations/0005_services.sql")),
 ];
 /// `synchronous = FULL` is what makes an acknowledged write survive a power cut.
 const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";

@@ -3,8 +3,6 @@
 //! The new key is saved beside the old, the secrets move in one transaction, and then the new key replaces the
 //! old. Wherever that is cut short, one of the two opens every secret, and the next start keeps that one.
 
-use modhost_protocol::ModId;
-
 use super::{MasterKey, Store};
 use crate::error::{Code, Result};
 
@@ -54,14 +52,13 @@ impl Store {
             sqlx::query_as("SELECT mod_id, snapshot, name, value FROM mod_values WHERE kind = 'secret'");
         let rows: Vec<(String, i64, String, String)> = select.fetch_all(&mut *transaction).await?;
         for (id, snapshot, name, sealed) in &rows {
-            let id: ModId = id.parse().map_err(|why| sqlx::Error::Decode(Box::new(why)))?;
             sqlx::query(
                 "UPDATE mod_values SET value = $4 WHERE mod_id = $1 AND snapshot = $2 AND kind = 'secret' AND name = $3",
             )
             .bind(id.as_str())
             .bind(snapshot)
             .bind(name.as_str())
-            .bind(new.seal(&id, name, &old.open(&id, name, sealed)?))
+            .bind(new.seal(id, name, &old.open(id, name, sealed)?))
             .execute(&mut *transaction)
             .await?;
         }

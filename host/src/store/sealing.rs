@@ -8,7 +8,6 @@ use chacha20poly1305::{
     XChaCha20Poly1305,
     aead::{Aead, KeyInit, Payload},
 };
-use modhost_protocol::ModId;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
@@ -49,7 +48,7 @@ impl MasterKey {
         sealed.starts_with(&self.prefix)
     }
 
-    pub fn seal(&self, id: &ModId, name: &str, secret: &str) -> String {
+    pub fn seal(&self, id: &str, name: &str, secret: &str) -> String {
         let nonce = random::bytes::<NONCE_BYTES>();
         let payload = Payload { msg: secret.as_bytes(), aad: &owner(id, name) };
         let ciphertext =
@@ -57,7 +56,7 @@ impl MasterKey {
         format!("{}{}", self.prefix, STANDARD.encode([&nonce[..], &ciphertext].concat()))
     }
 
-    pub fn open(&self, id: &ModId, name: &str, sealed: &str) -> Result<Zeroizing<String>> {
+    pub fn open(&self, id: &str, name: &str, sealed: &str) -> Result<Zeroizing<String>> {
         let opened = || {
             let bytes = STANDARD.decode(sealed.strip_prefix(&self.prefix)?).ok()?;
             let (nonce, msg) = bytes.split_first_chunk::<NONCE_BYTES>()?;
@@ -70,7 +69,12 @@ impl MasterKey {
                 .because(format!(
                     "the stored secret `{name}` of `{id}` does not decrypt: it was altered or moved"
                 ))
-                .fix(format!("set it again with `modhost secrets set {id}`"))
+                .fix(match id {
+                    super::connections::OWNER => {
+                        format!("set it again with `modhost models set {name} --key`")
+                    }
+                    _ => format!("set it again with `modhost secrets set {id}`"),
+                })
         })
     }
 
@@ -80,7 +84,7 @@ impl MasterKey {
 }
 
 /// An id holds no `/`, so no two pairs give the same bytes.
-fn owner(id: &ModId, name: &str) -> Vec<u8> {
+fn owner(id: &str, name: &str) -> Vec<u8> {
     format!("{id}/{name}").into_bytes()
 }
 
@@ -90,13 +94,13 @@ mod tests {
 
     #[test]
     fn a_secret_opens_only_under_its_own_key_mod_and_name() {
-        let (key, one, two) = (MasterKey::generate(), "one".parse().unwrap(), "two".parse().unwrap());
-        let sealed = key.seal(&one, "token", "hunter2");
-        assert_eq!(*key.open(&one, "token", &sealed).unwrap(), "hunter2");
-        assert!(key.open(&two, "token", &sealed).is_err());
-        assert!(key.open(&one, "other", &sealed).is_err());
-        assert!(key.open(&one, "token", &sealed[..sealed.len() - 4]).is_err());
-        assert!(MasterKey::generate().open(&one, "token", &sealed).is_err());
-        assert_ne!(sealed, key.seal(&one, "token", "hunter2"));
+        let (key, one, two) = (MasterKey::generate(), "one", "two");
+        let sealed = key.seal(one, "token", "hunter2");
+        assert_eq!(*key.open(one, "token", &sealed).unwrap(), "hunter2");
+        assert!(key.open(two, "token", &sealed).is_err());
+        assert!(key.open(one, "other", &sealed).is_err());
+        assert!(key.open(one, "token", &sealed[..sealed.len() - 4]).is_err());
+        assert!(MasterKey::generate().open(one, "token", &sealed).is_err());
+        assert_ne!(sealed, key.seal(one, "token", "hunter2"));
     }
 }

@@ -56,7 +56,7 @@ impl Store {
         let master_key = self.master_key().await?;
         stored(&self.0.readers, id, kind, key)
             .await?
-            .map(|sealed| master_key.open(id, key, &sealed))
+            .map(|sealed| master_key.open(id.as_str(), key, &sealed))
             .transpose()
     }
 
@@ -101,7 +101,9 @@ impl Store {
         let rows: Vec<(String, String)> = select.bind(id.as_str()).fetch_all(&self.0.readers).await?;
         Ok(rows
             .into_iter()
-            .filter_map(|(key, sealed)| master_key.open(id, &key, &sealed).ok().map(|secret| (key, secret)))
+            .filter_map(|(key, sealed)| {
+                master_key.open(id.as_str(), &key, &sealed).ok().map(|secret| (key, secret))
+            })
             .collect())
     }
 
@@ -130,7 +132,7 @@ impl Store {
         let existed = old.is_some();
         let old = old.map(|old| match &master_key {
             // A secret that no longer opens can still be replaced.
-            Some(master_key) => master_key.open(id, key, &old).unwrap_or(old.into()),
+            Some(master_key) => master_key.open(id.as_str(), key, &old).unwrap_or(old.into()),
             None => old.into(),
         });
         let old = old.as_deref().map(String::as_str);
@@ -146,8 +148,9 @@ impl Store {
                 .fix("delete some, or keep bulk data in the mod's data folder"));
         }
         let is_change = old != value;
-        let text =
-            value.map(|value| master_key.as_ref().map_or(value.into(), |sealer| sealer.seal(id, key, value)));
+        let text = value.map(|value| {
+            master_key.as_ref().map_or(value.into(), |sealer| sealer.seal(id.as_str(), key, value))
+        });
         let fallback = data_version.filter(|_| restore_pending != 0 && write.outlasts_migration);
         for snapshot in is_change.then_some(LIVE).into_iter().chain(fallback) {
             put(&mut transaction, &write, snapshot, text.as_deref()).await?;

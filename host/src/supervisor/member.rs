@@ -119,7 +119,12 @@ impl Life {
                 warden: running.warden(),
                 instance: Arc::clone(&instance),
             }));
-            let services = services::for_instance(base.values(&blueprint.release), Arc::clone(&instance));
+            let services = services::for_instance(
+                &base.hub,
+                blueprint,
+                base.values(&blueprint.release),
+                Arc::clone(&instance),
+            );
             let activated = tokio::select! {
                 activated = running.activate(services, self.previous_data_version) => Some(activated),
                 () = ordered(&orders, Order::Drain) => None,

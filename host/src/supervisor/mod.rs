@@ -34,6 +34,7 @@ use crate::{
     process::logs::Logs,
     root::Root,
     runtime::Runtime,
+    services::Hub,
     store::{Change, Generation, Store},
 };
 
@@ -44,10 +45,11 @@ pub struct Base {
     pub config: Arc<Config>,
     pub store: Store,
     pub logs: Arc<Logs>,
+    pub hub: Arc<Hub>,
 }
 
 pub struct Supervisor {
-    pub dispatcher: Dispatcher,
+    pub dispatcher: Arc<Dispatcher>,
     base: Base,
     pub runtime: Arc<Runtime>,
     notices: Notices,
@@ -68,7 +70,7 @@ impl Supervisor {
     /// Returns once calls to every enabled mod are held or served. The mods start meanwhile.
     pub async fn start(base: Base, runtime: Runtime) -> Result<Arc<Self>> {
         let supervisor = Arc::new(Self {
-            dispatcher: Dispatcher::new(base.config.limits),
+            dispatcher: Arc::new(Dispatcher::new(base.config.limits)),
             notices: Notices::new(base.config.webhook_url.as_deref())?,
             runtime: Arc::new(runtime),
             handles: Mutex::default(),
@@ -76,6 +78,9 @@ impl Supervisor {
             tasks: TaskTracker::new(),
             base,
         });
+        if supervisor.base.config.database_url.is_none() {
+            supervisor.base.store.end_leases().await?;
+        }
         let records = supervisor.base.store.all_installed().await?;
         let lanes = supervisor.dispatcher.add_lanes(records.iter().map(|record| record.id.clone()));
         let mut starting = Vec::new();
@@ -88,6 +93,7 @@ impl Supervisor {
         let listener = Arc::downgrade(&supervisor);
         supervisor.base.store.on_change(move |change| Self::on_change(&listener, change));
         starting.into_iter().for_each(|task| drop(supervisor.tasks.spawn(task.run())));
+        supervisor.base.hub.start(&supervisor.dispatcher);
         supervisor.tasks.spawn(Arc::clone(&supervisor).count_periods());
         Ok(supervisor)
     }
@@ -135,8 +141,10 @@ impl Supervisor {
     /// Drains and stops every mod, and returns when no process is left.
     pub async fn shut_down(&self) {
         self.closing.cancel();
+        self.base.hub.close();
         self.tasks.close();
         self.tasks.wait().await;
+        self.base.hub.closed().await;
         self.runtime.spawner.stop().await;
     }
 
@@ -169,6 +177,7 @@ impl Supervisor {
                     }
                 }
                 handles[id].store_changed.notify_one();
+                this.base.hub.wake();
             }
             // From here and not from the task, so that the notice is ahead of any call that follows the write.
             Change::Value(id, subject) => {

@@ -12,7 +12,7 @@ use super::Base;
 use crate::{
     error::{Code, Error, Result},
     release::Release,
-    runtime::Blueprint,
+    runtime::{Blueprint, Offer},
     services::Values,
     store::{Generation, ModRecord, ReleaseRecord},
 };
@@ -46,6 +46,8 @@ pub(super) struct Desired {
     pub candidate: Option<(String, Planned)>,
     pub data_version: Option<u32>,
     pub restore_pending: bool,
+    /// What the current release last registered, if that has hooks or subscriptions.
+    pub recalled: Option<Arc<Offer>>,
 }
 
 impl Desired {
@@ -74,6 +76,7 @@ impl Desired {
             return Ok(desired);
         }
         mask_secrets(base, &record.id).await?;
+        desired.recalled = base.standing_offer(&record).map(Arc::new);
         desired.current = Some(plan(base, &record, &record.current).await?);
         if let Some(digest) = &record.candidate
             && let Some(release) =
@@ -175,6 +178,17 @@ impl Plan {
 }
 
 impl Base {
+    /// What the mod's current release last registered, if that has hooks or subscriptions.
+    pub fn standing_offer(&self, ModRecord { id, current, .. }: &ModRecord) -> Option<Offer> {
+        // Most have neither, and are not parsed for it.
+        let json = current
+            .registrations
+            .as_ref()
+            .filter(|json| json.contains("\"hooks\":") || json.contains("\"events\":"))?;
+        let policy = self.config.policy_for(id, &self.release(id, current).ok()?.manifest.policy);
+        Offer::recall(json, &policy, &self.config.limits)
+    }
+
     pub fn release(&self, id: &ModId, record: &ReleaseRecord) -> Result<Release> {
         Release::load(&self.root, id, &record.digest, &record.manifest, record.provenance.clone())
     }

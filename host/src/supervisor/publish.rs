@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use modhost_protocol::manifest::Policy;
+use modhost_protocol::{manifest::Policy, services::HOOKS};
 use tokio::time::Instant;
 
 use super::{
@@ -41,6 +41,14 @@ impl ModTask {
         let default = Policy::default();
         let policy = plan.map_or(&default, |plan| &plan.blueprint.policy);
         let serving = self.serving.iter().flat_map(|serving| self.members_of(&serving.plan));
+        let last = self.serving.as_ref().and_then(|serving| serving.offering.clone());
+        let standing = last
+            .or(self.desired.recalled.clone().map(Offering::Recalled))
+            .filter(|_| self.desired.current.is_some());
+        let may_hook = standing.as_ref().is_some_and(|offering| {
+            policy.permissions.services.iter().any(|name| name == HOOKS)
+                || !offering.get().registrations.hooks.is_empty()
+        });
         self.lane.publish(View {
             seats: serving.filter_map(Member::ready_seat).cloned().collect(),
             outlook: self.outlook(),
@@ -48,7 +56,10 @@ impl ModTask {
             has_public_routes: policy.permissions.public_routes,
             release: plan.map(|plan| Arc::clone(&plan.blueprint.release)),
             offering: self.offering(),
+            standing,
+            services: policy.permissions.services.clone(),
         });
+        self.supervisor.dispatcher.set_hooking(&self.lane, may_hook);
         self.supervisor.runtime.bulletin.tell_of_change(self.id());
     }
 

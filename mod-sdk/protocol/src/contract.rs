@@ -75,6 +75,8 @@ pub mod code {
     pub const TOO_LARGE: i32 = -32002;
     /// Too many requests are unanswered.
     pub const OVERLOADED: i32 = -32003;
+    /// The method's service is not in `permissions.services`.
+    pub const NOT_PERMITTED: i32 = -32004;
 }
 
 /// An error with no `data`.

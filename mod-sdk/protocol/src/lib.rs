@@ -8,6 +8,7 @@ mod caller;
 pub mod contract;
 mod id;
 mod json;
+pub mod listeners;
 #[cfg(feature = "manifest")]
 pub mod manifest;
 pub mod messages;
@@ -15,6 +16,7 @@ mod package_path;
 pub mod peer;
 pub mod registrations;
 pub mod routes;
+pub mod services;
 pub mod text;
 
 pub use body::Body;
@@ -28,6 +30,9 @@ pub const PROTOCOL_VERSION: u32 = 1;
 
 /// The feature that lets a route answer with a stream.
 pub const STREAMS: &str = "streams";
+
+/// The optional parts of the protocol that this version has.
+pub const FEATURES: [&str; 4] = [STREAMS, services::SCHEDULER, services::EVENTS, services::HOOKS];
 
 /// The variable that holds the path of the host's socket.
 pub const SOCKET_VARIABLE: &str = "MOD_SOCKET";

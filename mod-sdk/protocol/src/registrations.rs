@@ -5,7 +5,12 @@ use std::collections::HashSet;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallerKind, PackagePath, routes::RouteTable, text::excerpt};
+use crate::{
+    CallerKind, PackagePath,
+    listeners::{Hooks, Listener},
+    routes::RouteTable,
+    text::excerpt,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, expecting = "an object with `routes`, `tools` and `ui`")]
@@ -16,6 +21,12 @@ pub struct Registrations {
     pub tools: Vec<Tool>,
     #[serde(deserialize_with = "null_as_default")]
     pub ui: Vec<UiEntry>,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<Listener>,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Listener>,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
     /// Protocol features without which the mod cannot work.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<String>,
@@ -141,6 +152,7 @@ pub struct Allowance<'a> {
     pub max_tools: usize,
     pub public_routes: bool,
     pub ungranted_tools: bool,
+    pub services: &'a [String],
     pub features: &'a [&'a str],
 }
 
@@ -164,6 +176,7 @@ impl Registrations {
         let table = self.check_routes(allowance, &mut problems);
         self.check_tools(allowance, &mut problems);
         self.check_ui(&mut problems);
+        self.check_listeners(allowance.services, &mut problems);
         for feature in self.requires.iter().filter(|feature| !allowance.features.contains(&feature.as_str()))
         {
             problems.push(format!(
@@ -235,7 +248,7 @@ impl Registrations {
     }
 }
 
-fn bad_timeout(timeout_ms: Option<u64>) -> Option<String> {
+pub(crate) fn bad_timeout(timeout_ms: Option<u64>) -> Option<String> {
     timeout_ms
         .filter(|ms| !(1..=MAX_MILLISECONDS).contains(ms))
         .map(|_| format!("`timeoutMs` must be from 1 to {MAX_MILLISECONDS}"))
@@ -259,6 +272,7 @@ mod tests {
         max_tools: 3,
         public_routes: false,
         ungranted_tools: false,
+        services: &[],
         features: &[],
     };
 

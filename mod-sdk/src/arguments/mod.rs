@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Argument, Call, Error, Host, Result,
+    Argument, Call, Error, Host, Result, ToolUse,
     handler::{Needs, Sources},
 };
 
@@ -140,6 +140,16 @@ impl<S> Argument<S> for Call {
     }
 }
 
+impl<S> Argument<S> for ToolUse {
+    fn describe(needs: &mut Needs) {
+        needs.tool_use = true;
+    }
+
+    fn extract(sources: &mut Sources<S>) -> Result<Self> {
+        Ok(call(sources)?.tool_use().ok_or("this handler is no hook")?.clone())
+    }
+}
+
 impl<S, T: DeserializeOwned + JsonSchema> Argument<S> for Path<T> {
     fn describe(needs: &mut Needs) {
         needs.path = Some(schema_of::<T>);
@@ -192,7 +202,14 @@ impl<S, T: DeserializeOwned + JsonSchema> Argument<S> for T {
         let bytes = sources.body.clone().into_bytes();
         if bytes.is_empty() {
             let absent = serde_json::from_str("null").or_else(|_| serde_json::from_str("{}"));
-            return absent.map_err(|_| Error::bad_request("this route needs a JSON body"));
+            return absent.map_err(|_| {
+                let is_payload = sources.call.as_ref().is_some_and(|call| call.delivery().is_some());
+                Error::bad_request(if is_payload {
+                    "this handler needs a payload"
+                } else {
+                    "this route needs a JSON body"
+                })
+            });
         }
         let json = RawJson::from_slice(&bytes)
             .map_err(|why| Error::bad_request(format!("the body is not JSON: {why}")))?;

@@ -8,19 +8,23 @@ use std::{
 };
 
 use modhost_protocol::{
-    PROTOCOL_VERSION, RawJson, STREAMS,
+    FEATURES, PROTOCOL_VERSION, RawJson,
     contract::method,
     manifest::{FILE_NAMES, Manifest, Trusting},
     messages::{Activate, ValueKind, Welcome},
     peer::{Limits, Peer},
     registrations::{Allowance, Registrations},
+    services::BUILT_IN,
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::DuplexStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, TestHost, values::Memory};
-use crate::{Mod, Result, logging, server};
+use super::{Link, TestHost, services::Services, values::Memory};
+use crate::{
+    Mod, Result, Timestamp, logging, server,
+    services::{Generation, ServiceError},
+};
 
 /// A real host's defaults.
 const MESSAGE_BYTES: usize = 32 * 1024 * 1024;
@@ -33,6 +37,7 @@ pub struct TestHostBuilder {
     values: Vec<(ValueKind, String, Result<RawJson, modhost_protocol::JsonError>)>,
     files: Vec<(PathBuf, Vec<u8>)>,
     previous_data_version: Option<u32>,
+    services: Services,
 }
 
 impl TestHostBuilder {
@@ -59,6 +64,52 @@ impl TestHostBuilder {
         Self { previous_data_version: Some(version), ..self }
     }
 
+    /// Adds an agent.
+    pub fn agent(mut self, id: &str) -> Self {
+        self.services.agents.insert(id.into());
+        self
+    }
+
+    /// Names the operator and their time zone, in place of `Operator` and `UTC`.
+    pub fn operator(mut self, name: &str, timezone: &str) -> Self {
+        self.services.operator = Some((name.into(), timezone.into()));
+        self
+    }
+
+    /// Appends a message to a conversation, and adds that and its agent if they are new.
+    pub fn message(mut self, agent: &str, session: &str, role: &str, content: &str, time: Timestamp) -> Self {
+        self.services.conversations.append(agent, session, role, content, time);
+        self.agent(agent)
+    }
+
+    /// Offers a model. With none, there is one: `test`, of the connection `test`.
+    pub fn model(mut self, connection: &str, model: &str) -> Self {
+        self.services.models.offered.push((connection.into(), model.into()));
+        self
+    }
+
+    /// Queues an answer of text. Each request to any model takes the next one, and fails if none is left.
+    pub fn model_says(self, text: &str) -> Self {
+        self.model_answers(Ok(Generation::of_text(text)))
+    }
+
+    /// Queues any answer, or a refusal of the host's.
+    pub fn model_answers(mut self, answer: Result<Generation, ServiceError>) -> Self {
+        self.services.models.answers.push_back(answer);
+        self
+    }
+
+    /// Supplies a method of one of the embedding application's services.
+    pub fn service<I: DeserializeOwned, O: Serialize>(
+        mut self,
+        name: &str,
+        verb: &str,
+        serve: impl FnMut(I) -> Result<O, ServiceError> + Send + Sync + 'static,
+    ) -> Self {
+        self.services.add_own(name, verb, serve);
+        self
+    }
+
     /// Activates the mod.
     pub async fn start<S: Send + Sync + 'static>(self, definition: Mod<S>) -> Result<TestHost> {
         let (manifest, data) = (manifest()?, tempfile::tempdir()?);
@@ -68,7 +119,12 @@ impl TestHostBuilder {
             fs::write(path, contents)?;
         }
         let peer = Peer::new(Limits { message_bytes: MESSAGE_BYTES, ..Limits::NONE });
-        let memory = Memory::new(peer.clone(), welcome(manifest.as_ref(), data.path()), manifest.as_ref());
+        let memory = Memory::new(
+            peer.clone(),
+            welcome(manifest.as_ref(), data.path()),
+            manifest.as_ref(),
+            self.services,
+        );
         for (kind, key, value) in self.values {
             memory.write(kind, &key, Some(value?));
         }
@@ -83,12 +139,14 @@ impl TestHostBuilder {
         let activate = Activate { previous_data_version: self.previous_data_version };
         let registrations: Registrations = peer.ask(method::ACTIVATE, &activate).await?;
         let permissions = manifest.as_ref().map(|manifest| &manifest.policy.permissions);
+        let every_service = BUILT_IN.map(String::from);
         let allowance = Allowance {
             max_routes: MAX_REGISTRATIONS,
             max_tools: MAX_REGISTRATIONS,
             public_routes: permissions.is_none_or(|permissions| permissions.public_routes),
             ungranted_tools: permissions.is_none_or(|permissions| permissions.ungranted_tools),
-            features: &[STREAMS],
+            services: permissions.map_or(&every_service, |permissions| &permissions.services),
+            features: &FEATURES,
         };
         let routes = registrations.check(&allowance).map_err(|problems| problems.join("\n"))?;
         Ok(TestHost {
@@ -139,7 +197,7 @@ fn welcome(manifest: Option<&Manifest>, data: &std::path::Path) -> Welcome {
         version: manifest.and_then(|manifest| manifest.version.clone()),
         data_dir: data.to_string_lossy().into(),
         base_url: format!("http://host.test/api/mods/{id}"),
-        features: vec![STREAMS.into()],
+        features: FEATURES.map(Into::into).into(),
         max_message_bytes: Some(MESSAGE_BYTES),
     }
 }

@@ -24,11 +24,14 @@
 //! id, its settings' defaults and its permissions apply.
 //!
 //! Unlike a real host, this one confines nothing, sets no `env` variables, enforces no deadline, treats every agent
-//! as granted, and leaves JSON Schemas to the handlers' own types. `modhost check` runs a mod under a real one.
+//! as granted, and leaves JSON Schemas to the handlers' own types. It has no clock: a job runs when the test says, and
+//! its cron pattern and time zone are not read. `modhost check` runs a mod under a real one.
 
 mod builder;
+mod listeners;
 mod reply;
 mod request;
+mod services;
 mod values;
 
 use std::{
@@ -54,7 +57,7 @@ use serde_json::{Map, Value};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{request::Target, values::Memory};
-use crate::{Mod, Result};
+use crate::{Mod, Result, services::ModelRequest};
 
 const LOG_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -100,7 +103,7 @@ impl TestHost {
         Self::builder().start(definition).await
     }
 
-    /// For a mod that needs settings, secrets or files before it starts.
+    /// For a mod that needs settings, secrets, files or services before it starts.
     pub fn builder() -> TestHostBuilder {
         TestHostBuilder::default()
     }
@@ -146,6 +149,11 @@ impl TestHost {
     /// A secret, such as one that the mod has stored.
     pub fn secret(&self, key: &str) -> Option<String> {
         self.memory.read(ValueKind::Secret, key).parse().ok()
+    }
+
+    /// What the mod has asked of models so far, oldest first.
+    pub fn model_requests(&self) -> Vec<ModelRequest> {
+        self.memory.services.lock().models.requests.clone()
     }
 
     /// What the mod has logged so far. All that a handler logs is here once its call has returned.

@@ -1,6 +1,13 @@
 //! A call that a test makes.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -15,13 +22,13 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, OpenReply, Reply};
-use crate::{Caller, CallerKind, Progress, Result};
+use super::{Link, OpenReply, Reply, listeners::Listened};
+use crate::{Caller, CallerKind, Delivery, Progress, Result, Timestamp, Verdict};
 
-const REQUEST_ID: &str = "test";
-const TIMEOUT_MS: u64 = 30_000;
+pub(super) const REQUEST_ID: &str = "test";
+pub(super) const TIMEOUT_MS: u64 = 30_000;
 
-/// A call to a route or a tool. `.await` it for the whole [`Reply`].
+/// A call to one of the mod's handlers. `.await` it for the whole [`Reply`].
 ///
 /// The result is an error only if the call could not be made; a refusal or a handler's failure is a reply with
 /// its status.
@@ -32,12 +39,14 @@ pub struct TestCall {
     caller: Caller,
     headers: BTreeMap<String, String>,
     body: Result<Bytes>,
+    delivery: Option<Delivery>,
 }
 
 #[derive(Debug)]
 pub(super) enum Target {
     Route { method: String, path: String },
     Tool(String),
+    Listened(Listened),
 }
 
 /// A call that is under way. `.await` it for its reply.
@@ -70,12 +79,19 @@ pub struct PendingCall {
 struct Listener(mpsc::UnboundedSender<Progress>);
 
 /// What the host answers by itself.
-type Refusal = (u16, String);
+pub(super) type Refusal = (u16, String);
 
 impl TestCall {
     pub(super) fn new(link: &Arc<Link>, target: Target) -> Self {
         let caller = CallerKind::Operator.into();
-        Self { link: Arc::clone(link), target, caller, headers: BTreeMap::new(), body: Ok(Bytes::new()) }
+        Self {
+            link: Arc::clone(link),
+            target,
+            caller,
+            headers: BTreeMap::new(),
+            body: Ok(Bytes::new()),
+            delivery: None,
+        }
     }
 
     /// Makes the call as someone else: a [`CallerKind`], or a whole [`Caller`].
@@ -92,6 +108,11 @@ impl TestCall {
     /// Sets the body, byte for byte.
     pub fn body(self, content_type: &str, bytes: impl Into<Bytes>) -> Self {
         Self { body: Ok(bytes.into()), ..self.header("content-type", content_type) }
+    }
+
+    /// Sets the [`Delivery`] of a job's run or an event. By default it has a new id, and is a first attempt, now.
+    pub fn delivery(self, id: &str, attempt: u32, time: Timestamp) -> Self {
+        Self { delivery: Some(Delivery::new(id.into(), String::new(), attempt, time)), ..self }
     }
 
     /// Sends the call without waiting for its reply, so that the test can watch or cancel it.
@@ -126,6 +147,13 @@ impl TestCall {
                 Ok(call) => peer.numbered_call(method::TOOL_CALL, &call, Some(listener)).await,
                 Err((status, message)) => return Ok(OpenReply::failed(status, message)),
             },
+            Target::Listened(what) => {
+                let delivery = self.delivery.take().unwrap_or_else(first_delivery);
+                match what.call(&self.link.registrations, delivery, self.caller.clone(), &body) {
+                    Ok((method, call)) => peer.numbered_call(method, &call, Some(listener)).await,
+                    Err((status, message)) => return Ok(OpenReply::failed(status, message)),
+                }
+            }
         };
         let (id, result) = match answer {
             Err(CallError::Remote(fault)) => {
@@ -140,6 +168,13 @@ impl TestCall {
             Target::Tool(_) => {
                 let value = serde_json::from_slice::<ToolReply>(&result)?.json;
                 RouteReply { body: value.map_or(Body::Empty, Body::Json), ..RouteReply::default() }
+            }
+            Target::Listened(what) => {
+                let value = match what {
+                    Listened::Hook { .. } if result == "null" => RawJson::from_value(&Verdict::Pass)?,
+                    _ => RawJson::from_slice(&result)?,
+                };
+                RouteReply { body: Body::Json(value), ..RouteReply::default() }
             }
         };
         Ok(OpenReply::new(head, peer, id))
@@ -194,6 +229,12 @@ impl TestCall {
             "it is not open to this caller".into(),
         )
     }
+}
+
+fn first_delivery() -> Delivery {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+
+    Delivery::new(format!("delivery-{}", NEXT.fetch_add(1, Relaxed)), String::new(), 1, Timestamp::now())
 }
 
 impl PendingCall {

@@ -1,4 +1,4 @@
-//! The test host's end of the connection: values in memory, and the log.
+//! The test host's end of the connection: values and services in memory, and the log.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,13 +19,14 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{LogLine, announce};
+use super::{LogLine, announce, services::Services};
 
 #[derive(Clone)]
 pub(super) struct Memory(Arc<Contents>);
 
 pub(super) struct Contents {
     pub logs: watch::Sender<Vec<LogLine>>,
+    pub services: Mutex<Services>,
     peer: Peer,
     welcome: Welcome,
     defaults: BTreeMap<String, RawJson>,
@@ -41,13 +42,21 @@ impl Deref for Memory {
 }
 
 impl Memory {
-    pub fn new(peer: Peer, welcome: Welcome, manifest: Option<&Manifest>) -> Self {
+    pub fn new(peer: Peer, welcome: Welcome, manifest: Option<&Manifest>, mut services: Services) -> Self {
+        services.permitted = manifest.map(|manifest| manifest.policy.permissions.services.clone());
         let settings = manifest.into_iter().flat_map(|manifest| &manifest.settings);
         let defaults = settings.filter_map(|(key, setting)| {
             Some((key.clone(), RawJson::from_value(setting.default_value()?).ok()?))
         });
         let (logs, stored) = Default::default();
-        Self(Arc::new(Contents { logs, peer, welcome, defaults: defaults.collect(), stored }))
+        Self(Arc::new(Contents {
+            logs,
+            services: Mutex::new(services),
+            peer,
+            welcome,
+            defaults: defaults.collect(),
+            stored,
+        }))
     }
 
     pub fn read(&self, kind: ValueKind, key: &str) -> RawJson {
@@ -88,7 +97,10 @@ impl Handler for Memory {
             method::HELLO => responder.answer(Ok(&self.welcome)),
             method::SET_SETTING => responder.answer(self.set(ValueKind::Setting, params)),
             method::SET_SECRET => responder.answer(self.set(ValueKind::Secret, params)),
-            _ => return responder.dispatch(&self.clone().into_rpc(), method, params),
+            _ => match self.services.lock().serve(method, params, &self.peer) {
+                Some(served) => responder.answer(served),
+                None => return responder.dispatch(&self.clone().into_rpc(), method, params),
+            },
         };
         std::future::ready(answer).boxed()
     }

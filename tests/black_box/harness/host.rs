@@ -77,6 +77,21 @@ impl Host {
         self.set_env("MODHOST_DATABASE_URL", &format!("postgres://postgres@localhost/{name}?host={folder}"));
     }
 
+    /// Takes up another host's database, with a copy of its key and its releases.
+    pub fn share_database_of(&mut self, other: &Self) {
+        self.env.clone_from(&other.env);
+        fs::create_dir_all(&self.root).unwrap();
+        let shared = ["master.key", "releases"].map(|name| other.root.join(name));
+        assert!(Command::new("cp").arg("-a").args(shared).arg(&self.root).status().unwrap().success());
+    }
+
+    /// Puts the operator in a time zone where no day ends during the test.
+    pub fn at_noon(self) -> Self {
+        let hour = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 3600 % 24;
+        self.cli(&["operator", "--timezone", &format!("Etc/GMT{:+}", hour as i64 - 12)]);
+        self
+    }
+
     pub fn configure(&self, toml: impl AsRef<[u8]>) {
         if !toml.as_ref().is_empty() {
             fs::create_dir_all(&self.root).unwrap();

@@ -107,6 +107,22 @@ impl Api {
         self.post(&format!("{id}/host"), json!({"method": method, "params": params})).json()
     }
 
+    /// The result of [`Api::ask`], which must have one.
+    #[track_caller]
+    pub fn served(&self, id: &str, method: &str, params: Value) -> Value {
+        let mut reply = self.ask(id, method, params);
+        assert!(reply["error"].is_null(), "{method}: {reply}");
+        reply["result"].take()
+    }
+
+    /// The message with which the host refuses [`Api::ask`], under this code.
+    #[track_caller]
+    pub fn denied(&self, id: &str, method: &str, params: Value, code: &str) -> String {
+        let reply = self.ask(id, method, params);
+        assert_eq!(reply["error"]["data"]["code"], code, "{method}: {reply}");
+        reply["error"]["message"].as_str().unwrap().into()
+    }
+
     #[track_caller]
     pub fn label(&self, id: &str) -> Value {
         self.get(&format!("{id}/whoami")).json()["label"].take()

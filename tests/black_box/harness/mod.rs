@@ -6,6 +6,7 @@ mod load;
 mod mcp;
 mod package;
 pub mod processes;
+mod provider;
 
 use std::{
     thread::sleep,
@@ -19,6 +20,7 @@ pub use http::Api;
 pub use load::under_load;
 pub use mcp::{Mcp, STATELESS, json_of, mcp_file, text_of};
 pub use package::Package;
+pub use provider::Provider;
 pub use serde_json::{Value, json};
 
 /// Only a failing test ever waits this long.

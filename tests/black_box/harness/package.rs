@@ -60,6 +60,10 @@ impl Package {
         self.option("public", true).with("permissions", json!({"publicRoutes": true}))
     }
 
+    pub fn services(self, names: &[&str]) -> Self {
+        self.with("permissions", json!({"services": names}))
+    }
+
     pub fn file(mut self, path: &str, contents: impl Into<Vec<u8>>, mode: u32) -> Self {
         self.files.push((path.into(), contents.into(), mode));
         self

@@ -1,6 +1,7 @@
 //! The command line's grammar and its help.
 
 mod agents;
+pub mod services;
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -90,6 +91,8 @@ pub enum Command {
     },
     #[command(flatten)]
     ForAgents(ForAgents),
+    #[command(flatten)]
+    ForServices(services::ForServices),
 }
 
 #[derive(Subcommand)]

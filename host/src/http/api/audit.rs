@@ -50,6 +50,20 @@ const ACTIONS: &[(&str, &str)] = &[
     ("POST console/links", "console.link"),
     ("POST console/sign-out", "console.sign-out"),
     ("DELETE console/sessions", "console.sign-out"),
+    ("POST mods/{id}/jobs/{job}/run", "jobs.run"),
+    ("POST mods/{id}/jobs/{job}/pause", "jobs.pause"),
+    ("POST mods/{id}/jobs/{job}/resume", "jobs.resume"),
+    ("DELETE mods/{id}/jobs/{job}", "jobs.remove"),
+    ("POST mods/{id}/deliveries/retry", "deliveries.retry"),
+    ("POST mods/{id}/deliveries/discard", "deliveries.discard"),
+    ("PUT models/connections/{connection}", "models.set"),
+    ("DELETE models/connections/{connection}", "models.remove"),
+    ("PUT mods/{id}/budget", "models.budget"),
+    ("DELETE mods/{id}/budget", "models.budget"),
+    ("DELETE conversations/{agent}/{session}", "conversations.remove"),
+    ("POST mods/{id}/hooks/pause", "hooks.pause"),
+    ("POST mods/{id}/hooks/resume", "hooks.resume"),
+    ("PUT operator", "operator"),
 ];
 
 /// Marks the response to a request that only looked.
@@ -83,7 +97,9 @@ pub(super) async fn record_change(State(app): State<App>, request: Request, next
     let about = About {
         agent: said.agent.or_else(|| parameter(&["{agent}"])),
         mod_id: said.mod_id.or_else(|| parameter(&["{id}"])),
-        subject: said.subject.or_else(|| parameter(&["{key}", "{skill}", "{document}"])),
+        subject: said
+            .subject
+            .or_else(|| parameter(&["{key}", "{skill}", "{document}", "{job}", "{connection}", "{session}"])),
     };
     if response.extensions().get::<NoChange>().is_none() {
         let outcome = response.extensions().get::<Code>().map_or(OK, |code| code.name_and_status().0);

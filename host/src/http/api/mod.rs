@@ -3,12 +3,18 @@
 mod agents;
 mod audit;
 mod console;
+mod conversations;
+mod deliveries;
 mod extract;
+mod jobs;
 mod mod_document;
+mod models;
 mod mods;
 mod packages;
+mod pages;
 mod progress;
 mod servers;
+mod services;
 mod skills;
 mod tools;
 mod values;
@@ -20,6 +26,8 @@ pub use agents::Profile;
 pub use audit::AuditTrail;
 use axum::{Json, Router, middleware, routing::get};
 pub use console::SignedOut;
+pub use jobs::ListedJob;
+pub use models::Connections;
 pub use servers::BrowserUrl;
 pub use skills::SkillChange;
 use utoipa::{
@@ -84,6 +92,18 @@ fn changing_routes() -> OpenApiRouter<App> {
         .routes(routes!(console::new_link))
         .routes(routes!(console::sign_out))
         .routes(routes!(console::sign_all_out))
+        .routes(routes!(jobs::run_job))
+        .routes(routes!(jobs::pause_job))
+        .routes(routes!(jobs::resume_job))
+        .routes(routes!(jobs::remove_job))
+        .routes(routes!(deliveries::retry_deliveries))
+        .routes(routes!(deliveries::discard_deliveries))
+        .routes(routes!(models::set_connection, models::remove_connection))
+        .routes(routes!(models::set_budget, models::remove_budget))
+        .routes(routes!(conversations::remove_conversation))
+        .routes(routes!(services::pause_hooks))
+        .routes(routes!(services::resume_hooks))
+        .routes(routes!(services::show_operator, services::set_operator))
 }
 
 fn other_routes() -> OpenApiRouter<App> {
@@ -103,6 +123,22 @@ fn other_routes() -> OpenApiRouter<App> {
         .routes(routes!(watch::changes))
         .routes(routes!(console::pages))
         .routes(routes!(watch::doctor))
+        .routes(routes!(jobs::list_all_jobs))
+        .routes(routes!(jobs::list_jobs))
+        .routes(routes!(jobs::list_runs))
+        .routes(routes!(jobs::list_prompts))
+        .routes(routes!(deliveries::list_deliveries))
+        .routes(routes!(deliveries::list_subscribers))
+        .routes(routes!(models::list_connections))
+        .routes(routes!(models::test_connection))
+        .routes(routes!(models::model_usage))
+        .routes(routes!(conversations::list_conversations))
+        .routes(routes!(services::list_services))
+        .routes(routes!(services::list_hooks))
+        // The application's traffic, which would push the operator's changes out of the audit trail.
+        .routes(routes!(jobs::acknowledge))
+        .routes(routes!(deliveries::emit))
+        .routes(routes!(conversations::read_conversation, conversations::append_messages))
 }
 
 fn document() -> openapi::OpenApi {

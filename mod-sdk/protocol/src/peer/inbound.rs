@@ -31,6 +31,11 @@ pub trait Handler: Send + Sync + 'static {
 
     fn notification(&self, method: &str, params: &str);
 
+    /// Whether such a request waits for others, and so takes no turn among [`Limits::running_requests`].
+    fn is_slow(&self, _method: &str) -> bool {
+        false
+    }
+
     /// Is offered text that is no message. Unless it takes it, the connection ends.
     fn takes_stray_text(&self, _text: &[u8]) -> bool {
         false
@@ -256,10 +261,10 @@ impl Peer {
         let responder =
             Responder { id: id.clone(), max_bytes: self.max_message_bytes(), cancelled: cancelled.clone() };
         let answering = handler.request(method, params, responder);
-        let shared = Arc::clone(&self.0);
+        let (shared, is_slow) = (Arc::clone(&self.0), handler.is_slow(method));
         tokio::spawn(async move {
             // The turn is kept until the answer is queued, which bounds the answers that wait in memory.
-            let _turn = shared.inbound.turns.acquire().await;
+            let _turn = if is_slow { None } else { Some(shared.inbound.turns.acquire().await) };
             let Answer { line, once_written, sequel } = AssertUnwindSafe(answering)
                 .catch_unwind()
                 .await

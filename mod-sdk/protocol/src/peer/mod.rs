@@ -24,10 +24,12 @@ pub use inbound::{Answer, Handler, Responder};
 pub use jsonrpsee::types::ErrorObjectOwned as Fault;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::oneshot,
 };
+use tokio_util::sync::CancellationToken;
 
 use self::{frames::encode_request, inbound::Inbound, outbox::Outbox};
 use crate::{contract::method, messages::Progress};
@@ -122,6 +124,8 @@ struct PendingCall {
     /// Where the request's line ends in the outgoing stream.
     end: u64,
     context: Option<Arc<dyn CallContext>>,
+    /// Made when something first depends on this call.
+    abandoned: Option<CancellationToken>,
 }
 
 impl Peer {
@@ -193,7 +197,7 @@ impl Peer {
                     return Err(CallError::NotSent);
                 }
                 if let Some(end) = self.0.outbox.offer(&line) {
-                    calls.insert(id, PendingCall { answer, end, context: context.take() });
+                    calls.insert(id, PendingCall { answer, end, context: context.take(), abandoned: None });
                     break;
                 }
             }
@@ -208,7 +212,8 @@ impl Peer {
 
     /// Sends `$/cancel`, whether or not the request has been answered: the answer may have begun a stream.
     pub fn cancel(&self, id: u64) {
-        self.0.calls.lock().remove(&id);
+        let call = self.0.calls.lock().remove(&id);
+        call.and_then(|call| call.abandoned).iter().for_each(CancellationToken::cancel);
         let Cancellation { method, field } = self.0.cancellation;
         self.notify(method, &serde_json::json!({ field: id }));
     }
@@ -227,6 +232,25 @@ impl Peer {
     pub fn notify(&self, method: &str, params: &(impl Serialize + ?Sized)) -> bool {
         encode_request(None, method, params, self.max_message_bytes())
             .is_ok_and(|line| self.0.outbox.force(&line))
+    }
+
+    /// [`Peer::notify`], for a notification that may not be lost, and that waits for room instead.
+    pub async fn notify_in_turn(&self, method: &str, params: &(impl Serialize + ?Sized)) {
+        if let Ok(line) = encode_request(None, method, params, self.max_message_bytes()) {
+            self.0.outbox.send(&line).await;
+        }
+    }
+
+    /// Fires if this side cancels a call that is still open: the one with this JSON-RPC id or this `requestId`.
+    pub fn abandonment_of(&self, parent: &Value) -> Option<CancellationToken> {
+        let mut calls = self.0.calls.lock();
+        let call = match parent.as_str() {
+            Some(name) => calls
+                .values_mut()
+                .find(|call| call.context.as_ref().is_some_and(|context| context.request_id() == name)),
+            None => calls.get_mut(&parent.as_u64()?),
+        };
+        Some(call?.abandoned.get_or_insert_default().clone())
     }
 
     /// Reports on a request that this side is serving. It is dropped when the queue is full.

@@ -1,0 +1,100 @@
+// The handlers that the host calls by itself: those of jobs and events, and hooks.
+
+import { serialiseProtected, withoutProtected } from "./protected.mjs";
+
+/** @import { Caller, Delivery, Hook, HookOptions, Listener, ListenerOptions } from "./modhost.js" */
+
+/** The handlers of jobs, or those of events. */
+export class Listeners {
+  /** @type {Map<string, {handler: Listener, timeoutMs?: number}>} */
+  #byName = new Map();
+  #kind;
+
+  /** @param {string} kind */
+  constructor(kind) {
+    this.#kind = kind;
+  }
+
+  /**
+   * The host checks the name and the timeout.
+   *
+   * @param {string} name
+   * @param {Listener} handler
+   * @param {ListenerOptions} [options]
+   */
+  add(name, handler, { timeoutMs } = {}) {
+    if (typeof handler !== "function") throw new TypeError(`the ${this.#kind} \`${name}\` needs a handler function`);
+    if (this.#byName.has(name)) throw new TypeError(`the ${this.#kind} \`${name}\` already has a handler`);
+    this.#byName.set(name, { handler, timeoutMs });
+  }
+
+  registrations() {
+    return [...this.#byName].map(([name, { timeoutMs }]) => ({ name, timeoutMs }));
+  }
+
+  /**
+   * @param {{handler: string, delivery: Delivery, payload: unknown}} call
+   * @param {AbortSignal} signal
+   */
+  async call({ handler: name, delivery, payload }, signal) {
+    const handler = this.#byName.get(name)?.handler;
+    if (!handler) throw new Error(`the ${this.#kind} \`${name}\` has no handler`);
+    // A run's result is stored in the clear.
+    return serialiseProtected(await handler(payload, Object.freeze({ ...delivery, signal })));
+  }
+}
+
+export class Hooks {
+  /** @type {Map<string, {handler: Hook<any>, options: HookOptions}>} */
+  #byMoment = new Map();
+
+  /**
+   * @param {"before" | "after"} moment
+   * @param {Hook<any>} handler
+   * @param {HookOptions} [options]
+   */
+  add(moment, handler, { timeoutMs, onFailure } = {}) {
+    if (typeof handler !== "function") throw new TypeError(`${moment}Tool needs a handler function`);
+    if (this.#byMoment.has(moment)) throw new TypeError(`a mod has one ${moment}Tool hook; call the others from it`);
+    this.#byMoment.set(moment, { handler, options: { timeoutMs, onFailure } });
+  }
+
+  registrations() {
+    return Object.fromEntries([...this.#byMoment].map(([moment, { options }]) => [moment, options]));
+  }
+
+  /**
+   * @param {"before" | "after"} moment
+   * @param {{mod: string, tool: string, arguments: unknown, caller: Caller, outcome?: any}} call
+   * @param {AbortSignal} signal
+   */
+  async call(moment, { mod, tool, arguments: args, caller, outcome }, signal) {
+    const handler = this.#byMoment.get(moment)?.handler;
+    if (!handler) throw new Error(`there is no ${moment}Tool hook`);
+    const use = { mod, tool, arguments: args, agentId: caller.id ?? null, sessionId: caller.session ?? null };
+    const result = outcome ? { outcome, failed: Boolean(outcome.error || outcome.isError), text: textOf(outcome) } : {};
+    const verdict = await handler(Object.freeze({ ...use, ...result }), Object.freeze({ signal }));
+    return JSON.stringify(verdictOf(moment, verdict));
+  }
+}
+
+/**
+ * @param {"before" | "after"} moment
+ * @param {any} verdict
+ */
+function verdictOf(moment, verdict) {
+  const { decision, message } = verdict ?? { decision: "pass" };
+  if (decision === "pass") return moment === "before" ? { decision } : null;
+  // A guard that returns `false` must not be taken to pass.
+  if (!["warn", "block"].includes(decision) || typeof message !== "string") {
+    throw new TypeError('a hook returns nothing, or {decision: "warn" or "block", message}');
+  }
+  return { decision: moment === "before" ? decision : "warn", message: withoutProtected(message).toWellFormed() };
+}
+
+/** @param {{json?: unknown, content?: {text?: unknown}[], error?: {message: string}}} outcome */
+function textOf({ json, content, error }) {
+  if (error) return error.message;
+  if (json !== undefined && json !== null) return typeof json === "string" ? json : JSON.stringify(json);
+  return (content ?? []).flatMap((part) => (typeof part?.text === "string" ? [part.text] : [])).join("\n");
+}

@@ -1,0 +1,233 @@
+//! Asks mods about an agent's tool call before it is made, tells them of it afterwards, and enforces what they say.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use modhost_protocol::{
+    ModId, RawJson,
+    listeners::{Hook, Hooks, OnFailure},
+    peer::Fault,
+    services::wire::{HookCall, Verdict},
+    text::shorten,
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
+use utoipa::ToSchema;
+
+use super::Catalog;
+use crate::{
+    dispatch::{Lane, Request},
+    error::{Code, Error, Result},
+    mcp_wire::Fields,
+};
+
+const MAX_NOTE_BYTES: usize = 8 * 1024;
+
+pub(super) type Tallies = Arc<Mutex<HashMap<ModId, Tally>>>;
+
+/// What a mod's hooks have answered since the host started.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+pub struct Tally {
+    pub passed: u64,
+    pub warned: u64,
+    pub blocked: u64,
+    pub failed: u64,
+}
+
+/// One tool call, and the mods that are to hear of it.
+#[derive(Clone)]
+pub(super) struct Hearing {
+    listeners: Vec<(Arc<Lane>, Hooks)>,
+    request: Arc<Request>,
+    call: HookCall,
+    tallies: Tallies,
+}
+
+/// Tells of a call whose caller has gone, so that whoever was asked is also told.
+struct Untold(Option<Hearing>);
+
+impl Catalog {
+    pub fn are_hooks_paused(&self, id: &ModId) -> bool {
+        self.roster.load().paused_hooks.contains(id.as_str())
+    }
+
+    pub fn tally(&self, id: &ModId) -> Tally {
+        self.tallies.lock().get(id).copied().unwrap_or_default()
+    }
+
+    /// `None` if none of these mods has a hook in force.
+    pub(super) fn hearing(
+        &self,
+        lanes: &[Arc<Lane>],
+        request: &Arc<Request>,
+        id: &ModId,
+        tool: &str,
+        arguments: &RawJson,
+    ) -> Option<Hearing> {
+        let in_force = |lane: &Arc<Lane>| {
+            let hooks = lane.standing_offer()?.registrations.hooks;
+            (!hooks.is_empty() && !self.are_hooks_paused(&lane.id)).then(|| (Arc::clone(lane), hooks))
+        };
+        let listeners =
+            Some(lanes.iter().filter_map(in_force).collect::<Vec<_>>()).filter(|all| !all.is_empty())?;
+        let (caller, request_id) = (request.caller.clone(), request.id.clone());
+        let call = HookCall {
+            mod_id: id.to_string(),
+            tool: tool.into(),
+            arguments: arguments.clone(),
+            outcome: None,
+            caller,
+            timeout_ms: 0,
+            request_id,
+        };
+        // Of its own, so that a hook's progress does not reach the agent.
+        let request = Request::new(request.caller.clone(), Some(&request.id));
+        Some(Hearing { listeners, request, call, tallies: Arc::clone(&self.tallies) })
+    }
+}
+
+impl Hearing {
+    /// `call` is never begun if a hook blocks it.
+    pub async fn around(self, call: impl Future<Output = Result<Bytes>>) -> Result<Bytes> {
+        let (mut untold, mut notes) = (Untold(Some(self.clone())), Vec::new());
+        let outcome = match self.ask(&mut notes).await {
+            Ok(()) => call.await,
+            Err(refusal) => Err(refusal),
+        };
+        untold.0 = None;
+        // The call goes on once the client has answered, and is told of when it ends.
+        if outcome
+            .as_ref()
+            .is_ok_and(|result| Fields::parse(result).is_some_and(|fields| fields.requires_input()))
+        {
+            return outcome;
+        }
+        let told = outcome
+            .as_ref()
+            .map_or_else(failure, |result| RawJson::from_slice(result).unwrap_or_else(|_| RawJson::null()));
+        notes.extend(tokio::spawn(self.tell(told)).await.unwrap_or_default());
+        if notes.is_empty() {
+            outcome
+        } else {
+            outcome.map(|result| noted(result, &notes)).map_err(|error| noted_error(error, &notes))
+        }
+    }
+
+    async fn ask(&self, notes: &mut Vec<String>) -> Result<()> {
+        let mut refusal = None;
+        for (id, hook, answer) in self.hear(None).await {
+            let blocked = match answer {
+                Ok(Verdict::Block(why)) => {
+                    Code::Blocked.because(format!("`{id}` has blocked this call: {why}"))
+                }
+                Err(why) if hook.on_failure == OnFailure::Block => Code::Blocked
+                    .because(format!("`{id}` must allow this call, and its hook failed: {}", why.message))
+                    .fix(format!("try again, or have the operator see `modhost logs {id}`")),
+                Ok(Verdict::Warn(note)) => {
+                    notes.push(signed(id, &note));
+                    continue;
+                }
+                _ => continue,
+            };
+            refusal.get_or_insert(blocked);
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    /// Returns their notes.
+    async fn tell(self, outcome: RawJson) -> Vec<String> {
+        let note = |(id, _, answer)| {
+            if let Ok(Verdict::Warn(note)) = answer { Some(signed(id, &note)) } else { None }
+        };
+        self.hear(Some(outcome)).await.into_iter().filter_map(note).collect()
+    }
+
+    /// All at once, so that the call waits for the slowest alone.
+    async fn hear(&self, outcome: Option<RawJson>) -> Vec<(&ModId, Hook, Result<Verdict>)> {
+        let hearings = self.listeners.iter().filter_map(|(lane, hooks)| {
+            let hook = if outcome.is_some() { hooks.after } else { hooks.before }?;
+            let call =
+                HookCall { outcome: outcome.clone(), timeout_ms: hook.timeout_ms, ..self.call.clone() };
+            Some(async move { (&lane.id, hook, self.hear_one(lane, call).await) })
+        });
+        join_all(hearings).await
+    }
+
+    /// The deadline includes the wait for an instance.
+    async fn hear_one(&self, lane: &Arc<Lane>, call: HookCall) -> Result<Verdict> {
+        let (limit, is_before) = (call.timeout_ms, call.outcome.is_none());
+        let calling = async { verdict(&Arc::clone(lane).admit()?.call_hook(&self.request, call).await?) };
+        let late = |_| Err(Code::Timeout.because(format!("it did not answer within {limit} ms")));
+        let answer = tokio::time::timeout(Duration::from_millis(limit), calling).await.unwrap_or_else(late);
+        let mut tallies = self.tallies.lock();
+        let tally = tallies.entry(lane.id.clone()).or_default();
+        match &answer {
+            Err(_) => tally.failed += 1,
+            Ok(Verdict::Warn(_)) => tally.warned += 1,
+            Ok(Verdict::Block(_)) => tally.blocked += u64::from(is_before),
+            Ok(_) => tally.passed += u64::from(is_before),
+        }
+        answer
+    }
+}
+
+impl Drop for Untold {
+    fn drop(&mut self) {
+        if let (Some(hearing), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(hearing.tell(failure(&Error::cancelled())));
+        }
+    }
+}
+
+/// A decision that is not understood is a failure, and never a pass: it may have been meant to block.
+fn verdict(answer: &[u8]) -> Result<Verdict> {
+    #[derive(Deserialize)]
+    struct Said {
+        decision: Option<String>,
+        message: Option<String>,
+    }
+
+    let unclear =
+        || Code::ModError.because(r#"its answer is not {"decision": "pass", "warn" or "block", "message"}"#);
+    let Some(Said { decision, message }) = serde_json::from_slice(answer).map_err(|_| unclear())? else {
+        return Ok(Verdict::Pass);
+    };
+    let message = shorten(message.as_deref().unwrap_or("it gave no reason"), MAX_NOTE_BYTES);
+    match decision.as_deref() {
+        Some("pass") => Ok(Verdict::Pass),
+        Some("warn") => Ok(Verdict::Warn(message)),
+        Some("block") => Ok(Verdict::Block(message)),
+        _ => Err(unclear()),
+    }
+}
+
+fn failure(error: &Error) -> RawJson {
+    RawJson::from_value(&json!({"error": {"code": error.code(), "message": error.message}}))
+        .unwrap_or_else(|_| RawJson::null())
+}
+
+fn signed(id: &ModId, note: &str) -> String {
+    format!("Warning from `{id}`: {note}")
+}
+
+fn noted(result: Bytes, notes: &[String]) -> Bytes {
+    let Some(result) = Fields::parse(&result).map(Fields::with_content) else { return result };
+    let mut content: Vec<Box<RawValue>> = result.get("content").unwrap_or_default();
+    content.extend(
+        notes
+            .iter()
+            .filter_map(|note| serde_json::value::to_raw_value(&json!({"type": "text", "text": note})).ok()),
+    );
+    result.with("content", &content).to_bytes()
+}
+
+fn noted_error(mut error: Error, notes: &[String]) -> Error {
+    let notes = format!("\n\n{}", notes.join("\n\n"));
+    error.hint.as_mut().unwrap_or(&mut error.message).push_str(&notes);
+    if let Some(fault) = error.fault.as_deref_mut() {
+        *fault = Fault::owned(fault.code(), format!("{}{notes}", fault.message()), fault.data());
+    }
+    error
+}

@@ -1,0 +1,55 @@
+//! `modhost hooks`.
+
+use modhost_protocol::listeners::{Hook, OnFailure};
+use serde::Deserialize;
+
+use super::print_table;
+use crate::{
+    cli::{
+        Outcome,
+        args::{OneMod, services::HookVerb},
+        client::{Call, Client},
+        output::{self, CAUTION, GOOD},
+        table::Cell,
+    },
+    operator::HookStatus,
+};
+
+#[derive(Deserialize)]
+struct HookList {
+    hooks: Vec<HookStatus>,
+}
+
+pub async fn run(client: &Client<'_>, verb: HookVerb) -> Outcome {
+    let (id, verb, done) = match verb {
+        HookVerb::List => return client.show(Call::get(&["hooks"]), print).await.map(drop),
+        HookVerb::Pause(OneMod { id }) => (id, "pause", "is no longer asked or told about agents' calls"),
+        HookVerb::Resume(OneMod { id }) => (id, "resume", "has its hooks in force"),
+    };
+    let HookList { hooks } = client.ask(Call::post(&["mods", &id, "hooks", verb])).await?;
+    match hooks.iter().any(|hook| hook.mod_id == id) {
+        true => output::note(&format!("{id} {done}.")),
+        false => {
+            output::note(&format!("{id} has no hooks at the moment. This holds for any that it registers."))
+        }
+    }
+    Ok(())
+}
+
+fn print(HookList { hooks }: &HookList) {
+    let terms = |hook: Option<Hook>| {
+        let blocks = |hook: Hook| if hook.on_failure == OnFailure::Block { ", or blocks" } else { "" };
+        Cell::from(hook.map(|hook| format!("{} ms{}", hook.timeout_ms, blocks(hook))).unwrap_or_default())
+    };
+    let rows = hooks.iter().map(|HookStatus { mod_id, before, after, paused, tally }| {
+        let state = if *paused { Cell::styled("paused", CAUTION) } else { Cell::styled("in force", GOOD) };
+        let [passed, warned, blocked, failed] =
+            [tally.passed, tally.warned, tally.blocked, tally.failed].map(|count| count.to_string().into());
+        [mod_id.into(), state, terms(*before), terms(*after), passed, warned, blocked, failed]
+    });
+    print_table(
+        ["MOD", "STATE", "BEFORE", "AFTER", "PASSED", "WARNED", "BLOCKED", "FAILED"],
+        rows,
+        "No enabled mod has a hook.",
+    );
+}

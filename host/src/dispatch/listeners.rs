@@ -1,0 +1,121 @@
+//! Calls that the host makes by itself: a job's run, an event, and a hook.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use modhost_protocol::{
+    RawJson,
+    services::wire::{self, Delivery, HookCall, ListenerCall},
+    text::excerpt,
+};
+
+use super::{
+    Request, Ticket,
+    delivery::{Call, Terms},
+    stream::Begun,
+};
+use crate::{
+    error::{Code, Result},
+    runtime::Offer,
+};
+
+/// Neither is delivered again here: each has attempts of its own, which are counted in the store.
+struct Listened<const IS_JOB: bool>(ListenerCall);
+
+struct Hooked<const IS_BEFORE: bool>(HookCall);
+
+impl Ticket {
+    pub async fn run_job(
+        mut self,
+        request: &Arc<Request>,
+        handler: &str,
+        run: Delivery,
+        payload: RawJson,
+    ) -> Result<Bytes> {
+        self.deliver(request, Listened::<true>(listener_call(request, handler, run, payload))).await
+    }
+
+    pub async fn deliver_event(
+        mut self,
+        request: &Arc<Request>,
+        event: Delivery,
+        payload: RawJson,
+    ) -> Result<Bytes> {
+        self.deliver(request, Listened::<false>(listener_call(request, "", event, payload))).await
+    }
+
+    /// It is `hook.after` if the call has an outcome.
+    pub async fn call_hook(mut self, request: &Arc<Request>, call: HookCall) -> Result<Bytes> {
+        self.grow(call.arguments.as_str().len())?;
+        match call.outcome {
+            None => self.deliver(request, Hooked::<true>(call)).await,
+            Some(_) => self.deliver(request, Hooked::<false>(call)).await,
+        }
+    }
+}
+
+fn listener_call(request: &Request, handler: &str, delivery: Delivery, payload: RawJson) -> ListenerCall {
+    let (caller, request_id) = (request.caller.clone(), request.id.clone());
+    ListenerCall { handler: handler.into(), delivery, payload, caller, timeout_ms: 0, request_id }
+}
+
+impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
+    const METHOD: &str = if IS_JOB { wire::RUN_JOB } else { wire::DELIVER_EVENT };
+    const TELLS_CAUSE: bool = true;
+    type Params = ListenerCall;
+    type Reply = Bytes;
+
+    async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
+        let (registrations, call) = (&offer.registrations, &mut self.0);
+        let (listener, wanted) = match IS_JOB {
+            true => (
+                registrations.job_handler(&call.handler),
+                format!("job handler `{}`", excerpt(&call.handler)),
+            ),
+            false => (
+                registrations.subscription(&call.delivery.name),
+                format!("subscription to `{}`", call.delivery.name),
+            ),
+        };
+        let listener = listener
+            .ok_or_else(|| Code::NotFound("handler_not_found").because(format!("the mod has no {wanted}")))?;
+        let timeout = listener.timeout_ms.map_or(default_timeout, Duration::from_millis);
+        (call.handler, call.timeout_ms) =
+            (listener.name.clone(), timeout.as_millis().try_into().unwrap_or(u64::MAX));
+        Ok(Terms { is_idempotent: false, timeout })
+    }
+
+    fn params(&self) -> &ListenerCall {
+        &self.0
+    }
+
+    fn describe(&self) -> String {
+        format!("{} {}", if IS_JOB { "job" } else { "event" }, self.0.delivery.name)
+    }
+
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<Begun>) -> Result<Bytes, String> {
+        Ok(result)
+    }
+}
+
+impl<const IS_BEFORE: bool> Call for Hooked<IS_BEFORE> {
+    const METHOD: &str = if IS_BEFORE { wire::BEFORE_TOOL } else { wire::AFTER_TOOL };
+    type Params = HookCall;
+    type Reply = Bytes;
+
+    async fn aim(&mut self, _: &Arc<Offer>, _: Duration) -> Result<Terms> {
+        Ok(Terms { is_idempotent: true, timeout: Duration::from_millis(self.0.timeout_ms) })
+    }
+
+    fn params(&self) -> &HookCall {
+        &self.0
+    }
+
+    fn describe(&self) -> String {
+        Self::METHOD.into()
+    }
+
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<Begun>) -> Result<Bytes, String> {
+        Ok(result)
+    }
+}

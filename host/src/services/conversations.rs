@@ -1,0 +1,108 @@
+//! What the embedding application records of its agents' conversations.
+
+use jiff::Timestamp;
+use modhost_protocol::{
+    services::{Conversation, Message, Page, Paging},
+    text::excerpt,
+};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::Hub;
+use crate::{
+    error::{Code, Error, Result},
+    random,
+    store::PAGE_BYTES,
+};
+
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_MESSAGES: usize = 1000;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Appended {
+    /// Replaces the title that it has.
+    title: Option<String>,
+    /// Oldest first, and at most 1,000.
+    messages: Vec<NewMessage>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewMessage {
+    /// One that the conversation already has is not added again, so an append can be repeated.
+    id: Option<String>,
+    role: String,
+    content: String,
+    /// Without it, now.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    time: Option<Timestamp>,
+}
+
+impl Hub {
+    /// All the messages are added, or none.
+    pub async fn append(
+        &self,
+        agent: &str,
+        session: &str,
+        Appended { title, messages }: Appended,
+    ) -> Result<Conversation> {
+        check_label("the agent's id", agent)?;
+        check_label("the session's id", session)?;
+        let title = title.map(|title| modhost_protocol::text::shorten(&title, MAX_LABEL_BYTES).to_string());
+        if messages.len() > MAX_MESSAGES {
+            return Err(Code::TooLarge
+                .because(format!("an append holds at most {MAX_MESSAGES} messages"))
+                .fix("send them in parts"));
+        }
+        let checked = |(at, new): (usize, NewMessage)| {
+            new.checked().map_err(|error| error.during(format!("messages[{at}]")))
+        };
+        let messages = messages.into_iter().enumerate().map(checked).collect::<Result<Vec<_>>>()?;
+        self.store.append_messages(agent, session, title.as_deref(), &messages).await
+    }
+
+    pub async fn messages(&self, agent: &str, session: &str, paging: &Paging) -> Result<Page<Message>> {
+        self.store.messages(agent, session, paging).await?.ok_or_else(|| not_found(agent, session))
+    }
+
+    pub async fn delete_conversation(&self, agent: &str, session: &str) -> Result<()> {
+        self.store
+            .delete_conversation(agent, session)
+            .await?
+            .then_some(())
+            .ok_or_else(|| not_found(agent, session))
+    }
+}
+
+impl NewMessage {
+    fn checked(self) -> Result<Message> {
+        let mut message = Message::default();
+        (message.id, message.time) =
+            (self.id.unwrap_or_else(random::hex::<12>), self.time.unwrap_or_else(Timestamp::now));
+        (message.role, message.content) = (self.role, self.content);
+        check_label("`id`", &message.id)?;
+        check_label("`role`", &message.role)?;
+        if serde_json::json!(message).to_string().len() > PAGE_BYTES {
+            return Err(Code::TooLarge
+                .because(format!("a message has at most {PAGE_BYTES} bytes as JSON"))
+                .fix("split it"));
+        }
+        Ok(message)
+    }
+}
+
+pub(super) fn check_label(what: &str, label: &str) -> Result<()> {
+    if label.trim().is_empty() || label.len() > MAX_LABEL_BYTES || label.contains(char::is_control) {
+        return Err(Code::InvalidArguments
+            .because(format!("{what} cannot be `{}`", excerpt(label)))
+            .fix(format!("use one line of 1 to {MAX_LABEL_BYTES} bytes")));
+    }
+    Ok(())
+}
+
+fn not_found(agent: &str, session: &str) -> Error {
+    Code::NotFound("conversation_not_found")
+        .because(format!("`{}` has no conversation `{}`", excerpt(agent), excerpt(session)))
+        .fix("list the conversations to see their ids")
+}

@@ -1,0 +1,123 @@
+//! A mod's requests to models: their turns, their budget and their count.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::{Timestamp, civil::Date};
+use modhost_protocol::{
+    ModId,
+    services::{Delta, Generation, Inspection, ModelRequest},
+};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::{Hub, connections};
+use crate::{
+    error::{Code, Error, Result},
+    models::{self, Attempt},
+    store::Account,
+};
+
+/// What a request under a budget may write, if it does not say.
+const BUDGETED_OUTPUT: u32 = 4096;
+const MAX_OPEN_SUBMISSIONS: usize = 100;
+const TRIAL_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What one mod may have under way.
+pub(super) struct Share {
+    turns: Semaphore,
+    pub submissions: Arc<Semaphore>,
+}
+
+impl Hub {
+    /// A provider's failure is inside the generation. An error means that no provider was asked.
+    pub(super) async fn generate(
+        &self,
+        owner: &ModId,
+        mut request: ModelRequest,
+        deltas: Option<mpsc::Sender<Delta>>,
+        cancelled: CancellationToken,
+    ) -> Result<Generation> {
+        let (share, timeout) = (self.share(owner), self.model_timeout());
+        let turn = cancelled.run_until_cancelled(tokio::time::timeout(timeout, share.turns.acquire())).await;
+        let _turn = turn.ok_or_else(Error::cancelled)?.map_err(|_| {
+            Code::Overloaded.because(format!(
+                "`{owner}` has {} requests to models in flight (limits.model_calls)",
+                self.limits.model_calls
+            ))
+        })?;
+        let connection = self.open_connection(&self.resolve(&mut request).await?).await?;
+        let (account, input) = (self.account(owner, &request).await?, models::estimate(&request).total);
+        let reserving = self.store.reserve_tokens(&account, |left| match left {
+            None => Ok(0),
+            Some(left) if left <= input => Err(Code::BudgetExceeded
+                .because(format!(
+                    "`{owner}` has {left} tokens left of today's budget, and the request holds about {input}"
+                ))
+                .fix(format!("the operator raises it with `modhost models budget {owner} TOKENS`"))),
+            Some(left) => {
+                let output = request
+                    .max_tokens
+                    .unwrap_or(BUDGETED_OUTPUT)
+                    .min((left - input).try_into().unwrap_or(u32::MAX));
+                request.max_tokens = Some(output);
+                Ok(input + u64::from(output))
+            }
+        });
+        let reserved = reserving.await?;
+        let attempt = Attempt { max_bytes: self.limits.model_bytes, timeout, deltas, cancelled };
+        let generation = self.adapters.generate(&connection, &request, attempt).await;
+        // The answer has been paid for, so it is not withheld for this.
+        if let Err(error) = self.store.settle_tokens(&account, reserved, generation.usage).await {
+            tracing::warn!("what {owner} has used of a model was not recorded: {error}");
+        }
+        Ok(generation)
+    }
+
+    pub(super) async fn inspect(&self, owner: &ModId, mut request: ModelRequest) -> Result<Inspection> {
+        let (record, mut found) = (self.resolve(&mut request).await?, Inspection::default());
+        let (body, estimate) =
+            (self.adapters.body(&connections::without_key(&record), &request), models::estimate(&request));
+        found.body = body.map_err(|why| Code::InvalidArguments.because(why.message))?;
+        found.model = connections::info(&record, request.model.as_deref().unwrap_or_default());
+        found.fits = record
+            .context_tokens
+            .map(|size| estimate.total + u64::from(request.max_tokens.unwrap_or(0)) <= size);
+        (found.input_tokens, found.message_tokens, found.tool_tokens) =
+            (estimate.total, estimate.messages, estimate.tools);
+        found.budget_left = self.store.budget_left(&self.account(owner, &request).await?).await?;
+        Ok(found)
+    }
+
+    /// Asks for a word, as the operator. It is counted for no mod.
+    pub async fn try_connection(&self, id: &str, model: Option<String>) -> Result<Generation> {
+        let mut request = ModelRequest::new("Answer with one word: ready").max_tokens(256);
+        (request.connection, request.model) = (Some(id.into()), model);
+        let connection = self.open_connection(&self.resolve(&mut request).await?).await?;
+        let (timeout, cancelled) = (self.model_timeout().min(TRIAL_PATIENCE), self.closing.clone());
+        let attempt = Attempt { max_bytes: self.limits.model_bytes, timeout, deltas: None, cancelled };
+        Ok(self.adapters.generate(&connection, &request, attempt).await)
+    }
+
+    /// In the operator's time zone.
+    pub async fn today(&self) -> Result<Date> {
+        Ok(Timestamp::now().to_zoned_datetime(self.timezone().await?).date())
+    }
+
+    pub(super) fn model_timeout(&self) -> Duration {
+        Duration::from_millis(self.limits.model_ms.min(u32::MAX.into()))
+    }
+
+    pub(super) fn share(&self, owner: &ModId) -> Arc<Share> {
+        let new = || {
+            let turns = Semaphore::new(self.limits.model_calls.min(Semaphore::MAX_PERMITS));
+            Arc::new(Share { turns, submissions: Arc::new(Semaphore::new(MAX_OPEN_SUBMISSIONS)) })
+        };
+        Arc::clone(self.model_shares.lock().entry(owner.clone()).or_insert_with(new))
+    }
+
+    async fn account(&self, owner: &ModId, request: &ModelRequest) -> Result<Account> {
+        let (connection, model) =
+            (request.connection.clone().unwrap_or_default(), request.model.clone().unwrap_or_default());
+        Ok(Account { mod_id: owner.to_string(), day: self.today().await?.to_string(), connection, model })
+    }
+}

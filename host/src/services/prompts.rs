@@ -1,0 +1,132 @@
+//! Runs whose work is an agent's. They wait until the embedding application says that they are done.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    fmt,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use modhost_protocol::{
+    services::{Page, Paging},
+    text::excerpt,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Hub, runs::Ending};
+use crate::{
+    error::{Code, Error, Result},
+    store::OpenRun,
+};
+
+/// Another host's prompts wake nobody here.
+const POLL: Duration = Duration::from_secs(5);
+
+/// Work that a mod has scheduled for an agent. It stays until it is acknowledged.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Prompt {
+    /// The run's id, by which it is acknowledged.
+    pub id: String,
+    /// Whose job it is.
+    #[serde(rename = "mod")]
+    pub mod_id: String,
+    /// The job.
+    pub job_id: String,
+    /// The agent that is to have it.
+    pub agent_id: String,
+    /// The mod's text.
+    pub prompt: String,
+    /// The job's payload.
+    pub payload: Value,
+    /// 1 the first time, and higher after an acknowledged failure of a job that has retries.
+    pub attempt: u32,
+    /// When it was due.
+    pub scheduled_at: Timestamp,
+}
+
+/// Reads each waiting [`Prompt`] once, those from before it was made too.
+pub struct Prompts {
+    hub: Arc<Hub>,
+    unread: VecDeque<Prompt>,
+    seen: HashSet<(String, u32)>,
+}
+
+impl Prompts {
+    pub(crate) fn new(hub: Arc<Hub>) -> Self {
+        Self { hub, unread: VecDeque::new(), seen: HashSet::new() }
+    }
+
+    /// Waits for the next one. `None` once the host shuts down. It is cancel safe, and can be called after an error.
+    pub async fn next(&mut self) -> Result<Option<Prompt>, Error> {
+        let hub = Arc::clone(&self.hub);
+        while self.unread.is_empty() && !hub.closing.is_cancelled() {
+            let changed = pin!(hub.prompts_changed.notified());
+            let (mut waiting, mut paging) = (Vec::new(), Some(Paging::default()));
+            while let Some(page) = paging {
+                let page = hub.prompts(&page, Duration::ZERO).await?;
+                paging = page.next_page();
+                waiting.extend(page.items);
+            }
+            let key = |prompt: &Prompt| (prompt.id.clone(), prompt.attempt);
+            let seen = std::mem::replace(&mut self.seen, waiting.iter().map(key).collect());
+            self.unread.extend(waiting.into_iter().filter(|prompt| !seen.contains(&key(prompt))));
+            if self.unread.is_empty() {
+                hub.closing.run_until_cancelled(tokio::time::timeout(POLL, changed)).await;
+            }
+        }
+        Ok(self.unread.pop_front().filter(|_| !hub.closing.is_cancelled()))
+    }
+}
+
+impl fmt::Debug for Prompts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prompts").finish_non_exhaustive()
+    }
+}
+
+impl Hub {
+    /// Oldest first. With none, it waits for one for up to `patience`.
+    pub async fn prompts(&self, paging: &Paging, patience: Duration) -> Result<Page<Prompt>> {
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            let changed = pin!(self.prompts_changed.notified());
+            let (page, now) = (self.store.waiting_runs(None, paging).await?, tokio::time::Instant::now());
+            if !page.items.is_empty() || now >= deadline || self.closing.is_cancelled() {
+                return Ok(page.map(Prompt::of));
+            }
+            self.closing
+                .run_until_cancelled(tokio::time::timeout_at(deadline.min(now + POLL), changed))
+                .await;
+        }
+    }
+
+    pub async fn acknowledge(&self, id: &str, outcome: Result<Value, String>) -> Result<()> {
+        let ending = outcome.map_or_else(Ending::Failed, Ending::Succeeded);
+        match self.store.waiting_runs(Some(id), &Paging::default()).await?.items.first() {
+            Some(open) if self.conclude(open, ending).await? => Ok(()),
+            _ => Err(Code::NotFound("prompt_not_found")
+                .because(format!("no prompt `{}` is waiting", excerpt(id)))
+                .fix("it may have been acknowledged, or its job deleted")),
+        }
+    }
+}
+
+impl Prompt {
+    fn of(OpenRun { mod_id, job, run }: OpenRun) -> Self {
+        Self {
+            id: run.id,
+            mod_id,
+            job_id: job.id,
+            agent_id: job.agent_id.unwrap_or_default(),
+            prompt: job.prompt.unwrap_or_default(),
+            payload: job.payload,
+            attempt: run.attempts,
+            scheduled_at: run.scheduled_at,
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What a mod may ask of its host beyond its values. Each service needs its name in `permissions.services`.
+
+mod conversations;
+mod models;
+mod paging;
+mod scheduler;
+pub mod wire;
+
+pub use conversations::{Agent, Conversation, ConversationFilter, Message, OperatorInfo};
+pub use models::{
+    Artifact, Delta, Effort, Generation, Incomplete, Inspection, ModelError, ModelInfo, ModelMessage,
+    ModelRequest, ModelTool, ModelToolCall, Role, Usage,
+};
+pub use paging::{Page, Paging};
+pub use scheduler::{Job, Missed, Run, RunStatus, ScheduledJob};
+
+pub const AGENTS: &str = "agents";
+pub const CONVERSATIONS: &str = "conversations";
+pub const EVENTS: &str = "events";
+pub const HOOKS: &str = "hooks";
+pub const MODELS: &str = "models";
+pub const OPERATOR: &str = "operator";
+pub const SCHEDULER: &str = "scheduler";
+
+/// Those that every host has.
+pub const BUILT_IN: [&str; 7] = [AGENTS, CONVERSATIONS, EVENTS, HOOKS, MODELS, OPERATOR, SCHEDULER];
+
+/// A service's refusal.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ServiceError {
+    /// A stable name, such as `scheduled_job_not_found`.
+    pub code: String,
+    /// The cause, and the fix if one is known.
+    pub message: String,
+}
+
+impl ServiceError {
+    /// An error that the mod is to see.
+    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+
+    #[doc(hidden)]
+    pub fn not_permitted(method: &str, service: &str) -> Self {
+        Self::new(
+            "permission_denied",
+            format!("`{method}` needs the permission `{service}`; {}", how_to_permit(service)),
+        )
+    }
+}
+
+pub(crate) fn how_to_permit(service: &str) -> String {
+    format!("add \"{service}\" to `permissions.services` in the manifest")
+}
+
+/// Fails, with the rule, unless `name` can name a job, a handler, an event or a service's method.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:".contains(&byte);
+    let fits = name.len() <= 128
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(is_legal);
+    fits.then_some(()).ok_or(
+        "a name is 1 to 128 letters, digits, `.`, `_`, `-` and `:`, and starts with a letter or a digit",
+    )
+}
