@@ -57,7 +57,7 @@ fn agents_the_operator_and_conversations_have_burrows_shapes() {
 fn an_undeclared_service_is_refused_and_logged_with_the_permissions_name() {
     let host = permitted(&["events", "hooks", "scheduler"]);
     for (method, arguments, name) in
-        [("agents.list", json!([]), "agents"), ("services.call", json!(["shop", "buy"]), "shop")]
+        [("agents.list", json!([]), "agents"), ("models.list", json!([]), "models")]
     {
         let (refusal, needs) = (settled(&host, method, arguments), format!("the permission `{name}`"));
         assert_eq!(refusal["code"], "permission_denied");

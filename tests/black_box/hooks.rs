@@ -101,5 +101,5 @@ fn a_hook_hears_of_a_cancelled_call_and_of_none_that_was_not_granted() {
     host.until_journaled("m", "begun");
     agent.tell(json!({"method": "notifications/cancelled", "params": {"requestId": 7}}));
     host.until_journaled("guard", "after m add a cancelled");
-    assert_eq!(host.journaled("guard", "before"), 1);
+    assert_eq!(host.journal("guard").iter().filter(|line| line.starts_with("before")).count(), 1);
 }

@@ -84,10 +84,17 @@ impl Services for Table {
 impl Table {
     fn other_request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer> {
         let service = service_of(method);
+        let is_permitted = self.permitted.iter().any(|name| name == service);
         if !BUILT_IN.contains(&service) && self.asker.hub.own_service(service).is_none() {
-            return responder.dispatch(&self.methods, method, params);
+            let why = || {
+                format!("this host has no service `{service}`; the mod is for an application that embeds one")
+            };
+            return match is_permitted {
+                true => responder.refuse(fault(code::METHOD_NOT_FOUND, why())),
+                false => responder.dispatch(&self.methods, method, params),
+            };
         }
-        if !self.permitted.iter().any(|name| name == service) {
+        if !is_permitted {
             return responder.refuse(ServiceError::not_permitted(&excerpt(method), service).into());
         }
         let (asker, is_slow) = (Arc::clone(&self.asker), self.is_slow(method));
