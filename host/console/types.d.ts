@@ -122,6 +122,101 @@ export interface AuditEntry {
   durationMs: number;
 }
 
+export interface Service {
+  name: string;
+  /** Only the application's own have these. */
+  methods: string[] | null;
+  mods: string[];
+}
+
+export interface Job {
+  mod: string;
+  id: string;
+  name: string | null;
+  cron: string | null;
+  timezone: string | null;
+  everyMs: number | null;
+  at: string | null;
+  enabled: boolean;
+  paused: boolean;
+  nextRunAt: string | null;
+  lastRun: Run | null;
+}
+
+export interface Run {
+  id: string;
+  status: string;
+  manual: boolean;
+  attempts: number;
+  scheduledAt: string;
+  startedAt: string | null;
+  endedAt: string | null;
+  error: string | null;
+  result: unknown;
+}
+
+export interface Prompt {
+  id: string;
+  mod: string;
+  jobId: string;
+  agentId: string;
+  prompt: string;
+  scheduledAt: string;
+}
+
+export interface Connection {
+  id: string;
+  adapter: string;
+  url: string;
+  models: string[];
+  contextTokens: number | null;
+  default: boolean;
+  hasKey: boolean;
+}
+
+export interface Spending {
+  mod: string;
+  day: string;
+  connection: string;
+  model: string;
+  requests: number;
+  inputTokens: number;
+  outputTokens: number;
+}
+
+export interface Delivery {
+  mod: string;
+  id: string;
+  name: string;
+  time: string;
+  attempts: number;
+  /** Absent once it has failed for good. */
+  nextAttemptAt: string | null;
+  error: string | null;
+}
+
+export interface Hooks extends Record<"passed" | "warned" | "blocked" | "failed", number> {
+  mod: string;
+  before: { timeoutMs: number; onFailure: string } | null;
+  after: Hooks["before"];
+  paused: boolean;
+}
+
+export interface Conversation {
+  agentId: string;
+  sessionId: string;
+  title: string | null;
+  messageCount: number;
+  updatedAt: string;
+}
+
+export interface Message {
+  id: string;
+  role: string;
+  content: string;
+  time: string;
+}
+
 /** The first message to a slot's frame. It comes with the port that all others use. */
 export interface SlotStart {
   modId: string;

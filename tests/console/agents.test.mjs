@@ -1,30 +1,6 @@
 import assert from "node:assert/strict";
 
-import { inBrowser, press, sees, until, visit } from "./harness.mjs";
-
-async function callAs({ url, headers }, name) {
-  const meta = {
-    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-    "io.modelcontextprotocol/clientCapabilities": {},
-  };
-  const protocol = { "mcp-protocol-version": "2026-07-28", "mcp-method": "tools/call", "mcp-name": name };
-  const response = await fetch(url, {
-    method: "POST",
-    headers: {
-      ...headers,
-      ...protocol,
-      "content-type": "application/json",
-      accept: "application/json, text/event-stream",
-    },
-    body: JSON.stringify({
-      jsonrpc: "2.0",
-      id: 1,
-      method: "tools/call",
-      params: { name, arguments: { text: "hi" }, _meta: meta },
-    }),
-  });
-  return response.text();
-}
+import { callAs, inBrowser, press, sees, until, visit } from "./harness.mjs";
 
 inBrowser(
   "an agent's copied entry reaches just the tools that the grid grants",

@@ -115,3 +115,25 @@ inBrowser(
     assert.deepEqual(await run(), { retry: { times: 3 } });
   },
 );
+
+inBrowser("Escape asks before it discards a skill that is being typed", async ({ host, page, dialog, open }) => {
+  await host.cli("agents", "add", "claude");
+  await open("agents/claude");
+  const isClosed = () => page.getByLabel("SKILL.md").waitFor({ state: "detached" });
+  await press(page, "Add a skill");
+  await page.keyboard.press("Escape");
+  await isClosed();
+  await press(page, "Add a skill");
+  await page.getByLabel("SKILL.md").fill("Read it twice.");
+  // A browser stops honouring a refusal to close when Escape is pressed again and again.
+  for (let turn = 0; turn < 3; turn++) {
+    await page.keyboard.press("Escape");
+    await sees(dialog, "Discard your changes?");
+    await page.keyboard.press("Escape");
+    await page.getByText("Discard your changes?").waitFor({ state: "detached" });
+  }
+  assert.equal(await page.getByLabel("SKILL.md").inputValue(), "Read it twice.");
+  await page.keyboard.press("Escape");
+  await press(dialog, "Discard");
+  await isClosed();
+});

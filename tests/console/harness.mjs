@@ -35,7 +35,11 @@ class Host {
   scratch = mkdtempSync(join(tmpdir(), "modhost-console-"));
   root = join(this.scratch, "root");
 
-  async start({ listen = "127.0.0.1:0", isEmbedded = false } = {}) {
+  async start({ listen = "127.0.0.1:0", isEmbedded = false, config } = {}) {
+    if (config) {
+      mkdirSync(this.root, { mode: 0o700 });
+      writeFileSync(join(this.root, "modhost.toml"), config);
+    }
     const [program, ...words] = isEmbedded
       ? ["embed", this.root, listen]
       : ["modhost", "--root", this.root, "serve", "--listen", listen];
@@ -61,13 +65,20 @@ class Host {
     return { status: response.status, body: await response.json().catch(() => null) };
   }
 
+  /** The body of a call that must succeed. */
+  async ok(...request) {
+    const { status, body } = await this.call(...request);
+    assert.equal(status, 200, JSON.stringify(body));
+    return body;
+  }
+
   /** Copies a mod's folder, with these fields and files in place of its own. */
   package(name, fields = {}, files = {}) {
     const folder = mkdtempSync(join(this.scratch, "package-"));
-    if (name === "notes") {
+    if (name === "notes" || name === "digest") {
       for (const part of ["mod.json", "ui"])
-        cpSync(join(REPOSITORY, "examples/notes", part), join(folder, part), { recursive: true });
-      cpSync(join(BINARIES, "notes"), join(folder, "bin/notes"));
+        cpSync(join(REPOSITORY, "examples", name, part), join(folder, part), { recursive: true });
+      cpSync(join(BINARIES, name), join(folder, "bin", name));
     } else if (name) cpSync(join(HERE, "mods", name), folder, { recursive: true });
     const manifest = name ? JSON.parse(readFileSync(join(folder, "mod.json"), "utf8")) : {};
     for (const [file, text] of Object.entries({ ...files, "mod.json": JSON.stringify({ ...manifest, ...fields }) })) {
@@ -129,6 +140,31 @@ export function inBrowser(name, body, options) {
       rmSync(host.scratch, { recursive: true });
     }
   });
+}
+
+/** Calls a tool over MCP, with an agent's client entry. */
+export async function callAs({ url, headers }, name) {
+  const meta = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+  };
+  const protocol = { "mcp-protocol-version": "2026-07-28", "mcp-method": "tools/call", "mcp-name": name };
+  const response = await fetch(url, {
+    method: "POST",
+    headers: {
+      ...headers,
+      ...protocol,
+      "content-type": "application/json",
+      accept: "application/json, text/event-stream",
+    },
+    body: JSON.stringify({
+      jsonrpc: "2.0",
+      id: 1,
+      method: "tools/call",
+      params: { name, arguments: { text: "hi" }, _meta: meta },
+    }),
+  });
+  return response.text();
 }
 
 export const press = (scope, name) => scope.getByRole("button", { name, exact: true }).click();

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 
 import { driver, inBrowser, press, sees, until } from "./harness.mjs";
+import { connect } from "./provider.mjs";
 
 const LOOKS = {
   light: { colorScheme: "light", width: 1240, height: 800 },
@@ -26,6 +27,17 @@ const TOUR = [
   ["agents", "forget", "2 tools of panels"],
   ["agents/claude", "ORIENTATION"],
   ["audit", "agents.add"],
+  ["services", "Time zone"],
+  ["services/jobs", "The archive is locked"],
+  ["services/jobs/clerk/tidy", "Succeeded"],
+  ["mods/clerk/jobs", "Tidy the inbox"],
+  ["services/models", "37%"],
+  ["services/models", "Context size", "Edit local"],
+  ["services/events", "The ledger is closed"],
+  ["services/events", "Any JSON.", "Emit an event"],
+  ["services/hooks", "In force"],
+  ["services/conversations", "The parser"],
+  ["services/conversations/claude/monday", "Ship it"],
 ];
 
 async function furnish(host) {
@@ -45,6 +57,31 @@ async function furnish(host) {
   await host.call("GET", "api/mods/panels/broken");
   await host.crash("panels");
   await host.cli("call", "panels", "forget");
+}
+
+async function furnishServices(host) {
+  await host.run("clerk");
+  for (const id of ["local", "spare"]) await connect(host, id);
+  await host.ok("POST", "api/mods/clerk/ask");
+  await host.cli("models", "budget", "clerk", "40");
+  const at = "2020-01-01T00:00:00Z";
+  for (const job of [
+    { id: "tidy", name: "Tidy the inbox", cron: "0 3 * * *", timezone: "Europe/Oslo", handler: "work", payload: [3] },
+    { id: "backup", everyMs: 3_600_000, handler: "work", payload: { error: "The archive is locked" } },
+    { id: "review", at, agentId: "claude", prompt: "Review yesterday's orders, and list those that are unpaid." },
+  ])
+    await host.ok("POST", "api/mods/clerk/jobs", job);
+  for (const id of ["tidy", "backup"]) await host.cli("jobs", "run", "clerk", id);
+  await host.cli("emit", "order.paid", '{"error": "The ledger is closed"}');
+  const messages = [
+    { role: "user", content: "Is the parser ready?" },
+    {
+      role: "assistant",
+      content: `Nearly.\n\n${"It reads every sample, and reports where a bad one fails. ".repeat(4)}`,
+    },
+    { role: "user", content: "Ship it" },
+  ];
+  await host.ok("POST", "api/v1/conversations/claude/monday", { title: "The parser", messages });
 }
 
 inBrowser(
@@ -75,6 +112,7 @@ inBrowser(
     await sees(page, "Install your first mod");
     await inspect("first-visit");
     await furnish(host);
+    await furnishServices(host);
     for (const [place, text, button] of TOUR) {
       await page.goto(`${host.url}/console#/${place}`);
       if (button) await press(page, button);

@@ -32,8 +32,19 @@ export function since(time) {
   return minutes ? `${minutes} min` : `${seconds} s`;
 }
 
+/**
+ * @param {number} count Of milliseconds.
+ * @returns {string} Such as `1 h 30 min`, with nothing rounded.
+ */
+export function interval(count) {
+  const [d, h, min] = [count / 86_400_000, (count / 3_600_000) % 24, (count / 60_000) % 60].map(Math.floor);
+  const parts = Object.entries({ d, h, min, s: (count % 60_000) / 1000 });
+  return parts.flatMap(([unit, amount]) => (amount ? `${amount} ${unit}` : [])).join(" ");
+}
+
 const CLOCK = /** @type {const} */ ({ hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
-const [TIME, DATE_AND_TIME] = [CLOCK, /** @type {const} */ ({ month: "short", day: "numeric", ...CLOCK })].map(
+const DAY = /** @type {const} */ ({ month: "short", day: "numeric", ...CLOCK });
+const [TIME, DATE_AND_TIME, WITH_YEAR] = [CLOCK, DAY, /** @type {const} */ ({ year: "numeric", ...DAY })].map(
   (options) => new Intl.DateTimeFormat(undefined, options),
 );
 
@@ -41,7 +52,10 @@ const [TIME, DATE_AND_TIME] = [CLOCK, /** @type {const} */ ({ month: "short", da
 export const clock = (time) => TIME.format(new Date(time));
 
 /** @type {(time: string) => string} */
-export const dateAndTime = (time) => DATE_AND_TIME.format(new Date(time));
+export function dateAndTime(time) {
+  const date = new Date(time);
+  return (date.getFullYear() === new Date().getFullYear() ? DATE_AND_TIME : WITH_YEAR).format(date);
+}
 
 /** @type {(text: string) => string} */
 // eslint-disable-next-line no-control-regex -- These are a terminal's colour codes.

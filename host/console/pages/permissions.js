@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { muted, notice } from "../lib/widgets.js";
+import { BUILT_IN } from "./services/built-in.js";
 
 /** @import {Child, Status} from "../types.js" */
 
@@ -20,7 +21,11 @@ export function permissions({
     Array.isArray(network) && `Connect to TCP port ${network.join(", ")}`,
     ...each("Read ", read),
     ...each("Read and write ", write),
-    ...each("Use the host's service ", services),
+    ...services.map((name) => [
+      BUILT_IN.get(name)?.allows ?? "Call the application's service",
+      " ",
+      h("code", {}, name),
+    ]),
     publicRoutes && "Serve routes to anyone, with no token",
     ungrantedTools && "Offer tools to every agent, with no grant",
   ].filter(Boolean);

@@ -14,6 +14,7 @@ import { auditPage } from "./audit.js";
 import { acceptDrops } from "./install.js";
 import { modPage } from "./mod/page.js";
 import { modsPage } from "./mods.js";
+import { servicesPage } from "./services/page.js";
 import { brand } from "./sign-in.js";
 
 /** @import {View} from "../types.js" */
@@ -22,6 +23,7 @@ import { brand } from "./sign-in.js";
 const SECTIONS = [
   { name: "mods", title: "Mods", view: ([id, tab]) => (id ? modPage(id, tab) : modsPage) },
   { name: "agents", title: "Agents", view: ([id]) => (id ? agentPage(id) : agentsPage) },
+  { name: "services", title: "Services", view: servicesPage },
   { name: "audit", title: "Audit", view: () => auditPage },
 ];
 

@@ -3,7 +3,8 @@
 import { ask, path } from "../../lib/api.js";
 import { button, buttons, closer, openDialog } from "../../lib/dialogs.js";
 import { field, h, redrawing } from "../../lib/dom.js";
-import { badge, block, card, form, muted, notice, prose } from "../../lib/widgets.js";
+import { formDialog } from "../../lib/form-dialog.js";
+import { badge, block, card, muted, notice, prose } from "../../lib/widgets.js";
 
 /** @import {Skill} from "../../types.js" */
 
@@ -85,8 +86,6 @@ function askForSkill(agent, onAdded) {
     await ask("PUT", path`skills/${name}`, { body: markdown.value, type: "text/markdown" });
     await ask("PUT", path`agents/${agent}/skills/${name}`);
     await onAdded();
-    dialog.close();
   };
-  const choices = buttons(closer("Cancel"), h("button", { class: "primary" }, "Store and assign"));
-  const dialog = openDialog("Add a skill", form(add, field("Id", id), field("SKILL.md", markdown), choices));
+  formDialog("Add a skill", "Store and assign", add, field("Id", id), field("SKILL.md", markdown));
 }

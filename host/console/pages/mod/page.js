@@ -6,6 +6,7 @@ import { live, watch } from "../../lib/live.js";
 import { link } from "../../lib/router.js";
 import { block, empty, heading, notice, problem, stateBadge } from "../../lib/widgets.js";
 import { update } from "../install.js";
+import { jobsSection } from "../services/jobs.js";
 import { disable, enable, restart, rollBack, uninstall } from "../verbs.js";
 import { logsTab } from "./logs.js";
 import { overviewTab } from "./overview.js";
@@ -35,6 +36,12 @@ const TABS = [
   { name: "logs", title: "Logs", view: logsTab },
   { name: "routes", title: "Routes", view: routesTab },
   { name: "tools", title: "Tools", view: toolsTab },
+  {
+    name: "jobs",
+    title: "Jobs",
+    view: jobsSection,
+    isOffered: (mod) => mod.permissions.services.includes("scheduler"),
+  },
   { name: "settings", title: "Settings", view: settingsTab },
 ];
 
