@@ -8,6 +8,8 @@ import { serialiseProtected, withoutProtected } from "./protected.mjs";
 export class Listeners {
   /** @type {Map<string, {handler: Listener, timeoutMs?: number}>} */
   #byName = new Map();
+  /** @type {Set<string>} The jobs whose handlers have not settled. */
+  #running = new Set();
   #kind;
 
   /** @param {string} kind */
@@ -39,8 +41,15 @@ export class Listeners {
   async call({ handler: name, delivery, payload }, signal) {
     const handler = this.#byName.get(name)?.handler;
     if (!handler) throw new Error(`the ${this.#kind} \`${name}\` has no handler`);
-    // A run's result is stored in the clear.
-    return serialiseProtected(await handler(payload, Object.freeze({ ...delivery, signal })));
+    // A handler that was told to cancel may not have stopped, and the host cannot see that.
+    if (this.#running.has(delivery.name)) throw new Error("its last attempt was cancelled, and has not stopped yet");
+    if (this.#kind === "job") this.#running.add(delivery.name);
+    try {
+      // A run's result is stored in the clear.
+      return serialiseProtected(await handler(payload, Object.freeze({ ...delivery, signal })));
+    } finally {
+      this.#running.delete(delivery.name);
+    }
   }
 }
 

@@ -23,7 +23,7 @@ use crate::{
     random,
     root::{Claim, Role, Root, RootLock},
     runtime::Runtime,
-    services::{Event, Extensions, Prompts, Service},
+    services::{Event, Extensions, Prompt, Prompts, Service},
     supervisor::Supervisor,
 };
 
@@ -210,10 +210,10 @@ impl Host {
     /// Ends a prompt's run with a result, or fails its attempt with a reason.
     pub async fn acknowledge(
         &self,
-        id: &str,
+        prompt: &Prompt,
         outcome: Result<serde_json::Value, String>,
     ) -> Result<(), Error> {
-        self.operator().base.hub.acknowledge(id, outcome).await
+        self.operator().base.hub.acknowledge(&prompt.id, Some(prompt.attempt), outcome).await
     }
 
     /// Lets calls in flight finish, deactivates every mod, and returns when no process is left and the root is free.

@@ -132,6 +132,11 @@ impl ToolUse {
         self.outcome().is_some_and(|outcome| outcome.error.is_some() || outcome.is_error == Some(true))
     }
 
+    /// The host's code for why the call has no result, such as `blocked`, `timeout` or `invalid_arguments`.
+    pub fn error_code(&self) -> Option<String> {
+        self.outcome()?.error?["code"].as_str().map(Into::into)
+    }
+
     /// The result's text, its JSON as text, or why it failed. Empty before the call.
     pub fn text(&self) -> String {
         let Outcome { json, content, error, .. } = self.outcome().unwrap_or_default();

@@ -95,6 +95,8 @@ struct Instance<S> {
     active: OnceLock<(Host, Arc<S>)>,
     deactivated: Notify,
     streams: Streams,
+    /// By id, the jobs whose handlers may be running.
+    jobs: Mutex<HashMap<String, std::sync::Weak<()>>>,
 }
 
 impl<S: Send + Sync + 'static> Instance<S> {
@@ -116,6 +118,7 @@ impl<S: Send + Sync + 'static> Instance<S> {
             host: SetOnce::new(),
             active: OnceLock::new(),
             deactivated: Notify::new(),
+            jobs: Mutex::default(),
             streams: Streams::default(),
         }
     }
@@ -170,6 +173,17 @@ impl<S: Send + Sync + 'static> Instance<S> {
         responder: Responder,
     ) -> BoxFuture<'static, Answer> {
         let ListenerCall { handler, delivery, payload, caller, timeout_ms, request_id } = call;
+        // A handler that was told to cancel may not have stopped, and the host cannot see that.
+        let mut running = None;
+        if source == Source::Job {
+            let mut jobs = self.jobs.lock();
+            jobs.retain(|_, handler| handler.strong_count() > 0);
+            if jobs.contains_key(&delivery.name) {
+                return responder
+                    .refuse(fault(code::FAILED, "its last attempt was cancelled, and has not stopped yet"));
+            }
+            jobs.insert(delivery.name.clone(), Arc::downgrade(running.insert(Arc::new(()))));
+        }
         let listener =
             self.parts.listeners.iter().find(|each| each.source == source && each.wire.name == handler);
         let request =
@@ -183,6 +197,8 @@ impl<S: Send + Sync + 'static> Instance<S> {
             responder,
             |json, _, responder| responder.answer(Ok(json)),
         )
+        .inspect(|_| drop(running))
+        .boxed()
     }
 
     fn call_hook(&self, moment: Moment, call: HookCall, responder: Responder) -> BoxFuture<'static, Answer> {

@@ -154,7 +154,7 @@ fn an_application_adds_a_model_adapter_and_takes_up_prompts() {
         runtime.block_on(prompts.next()).unwrap().unwrap()
     });
     assert_eq!(taken.each_ref().map(|each| each.prompt.as_str()), ["one", "two"]);
-    runtime.block_on(host.acknowledge(&taken[0].id, Ok(json!("done")))).unwrap();
+    runtime.block_on(host.acknowledge(&taken[0], Ok(json!("done")))).unwrap();
     assert_eq!(api.served("m", "scheduler.get", json!({"id": "one"}))["lastRun"]["result"], "done");
     runtime.block_on(host.shutdown());
     assert!(runtime.block_on(prompts.next()).unwrap().is_none());

@@ -60,6 +60,7 @@ fn outlive_the_host(mut host: Host) {
     emit(&host, "cut", json!({"until": "go"}));
     host.until_journaled("m", "event cut 1");
     host.kill();
+    host.install(subscriber().release(2));
     assert_eq!(emit(&host, "offline", json!({}))["subscribers"], json!(["m"]));
     host.release("m", "go");
     host.start();
@@ -93,7 +94,12 @@ fn what_keeps_failing_is_listed_holds_up_no_other_and_can_be_retried_or_discarde
         &host.cli(&["deliveries", "list", "m"]).stdout,
         &["order.paid", "failed", "attempt 2 failed on purpose"],
     );
+    for id in ["p", "q", "r"] {
+        emit(&host, id, json!({"until": "go"}));
+    }
     assert_has(&host.refused(&["emit", "order.paid"]), &["limits.events", "deliveries discard m"]);
+    host.release("m", "go");
+    until("only the failed are left", || pending(&host).as_array().unwrap().len() == 3);
 
     host.release("m", "mended");
     host.cli(&["deliveries", "discard", "m", "x"]);

@@ -81,7 +81,14 @@ fn a_guard_that_is_down_still_blocks_until_it_is_paused_or_disabled() {
         guarded(guard(json!({"onFailure": "block"})).with("restart", json!({"policy": "never"})));
     let token = host.agent("b", &["m"]);
     host.release("guard", "broken");
-    host.restart();
+    host.stop();
+    host.install(
+        guard(json!({"onFailure": "block"}))
+            .with("restart", json!({"policy": "never"}))
+            .release(2)
+            .option("start", "fine"),
+    );
+    host.start();
     host.until_state("guard", "failed");
     let agent = Mcp::stateless(&host, &token, "/mcp");
     let is_called_after = |command: &[&str]| {

@@ -46,6 +46,10 @@ fn each_kind_of_schedule_calls_its_handler_and_keeps_a_history() {
 
     assert_eq!(set(&host, json!({"id": "once", "at": PAST}))["nextRunAt"], Value::Null);
     assert_eq!(host.journaled("m", "job once 1"), 1);
+    for verb in ["run", "pause"] {
+        host.cli(&["jobs", verb, "m", "once"]);
+    }
+    assert_eq!(host.cli_json(&["jobs", "resume", "m", "once"])["nextRunAt"], Value::Null);
     assert_has(&host.cli(&["jobs", "list"]).stdout, &["every 1s", "* * * * * * in Asia/Tokyo", "succeeded"]);
     let first = host.served("m", "scheduler.list", json!({"limit": 2}));
     let rest = host.served("m", "scheduler.list", json!({"cursor": first["nextCursor"]}));
@@ -157,6 +161,39 @@ fn the_operators_pause_and_time_zone_bind_the_mod() {
 }
 
 #[test]
+fn a_failed_upgrade_leaves_the_jobs_as_they_were() {
+    let host = Host::running(worker());
+    set(&host, json!({"id": "j", "cron": YEARLY}));
+    for id in ["j", "added"] {
+        let asked =
+            json!({"method": "scheduler.set", "params": {"id": id, "cron": YEARLY, "handler": "newer"}});
+        host.refused_to_run(
+            worker().release(2).option("askWhileActivating", asked).option("start", "refuse"),
+        );
+    }
+    let jobs = host.served("m", "scheduler.list", json!({}))["items"].take();
+    assert_eq!(json!([jobs[0]["id"], jobs[0]["handler"], jobs[1]]), json!(["j", "work", null]));
+}
+
+#[test]
+fn a_pause_holds_back_a_retry() {
+    let host = Host::running(worker());
+    set(
+        &host,
+        json!({"id": "j", "at": PAST, "retries": 1, "retryDelayMs": 1, "payload": {"until": "go", "failures": 1}}),
+    );
+    host.until_journaled("m", "job j 1");
+    host.cli(&["jobs", "pause", "m", "j"]);
+    host.release("m", "go");
+    until_run(&host, "j", "queued");
+    set(&host, json!({"id": "clock", "everyMs": 1000}));
+    until_run(&host, "clock", "succeeded");
+    assert_eq!(runs(&host, "j")[0]["attempts"], 1);
+    host.cli(&["jobs", "resume", "m", "j"]);
+    until_run(&host, "j", "succeeded");
+}
+
+#[test]
 fn a_bad_job_is_refused_with_its_fault() {
     let host = Host::configured("[limits]\njobs = 1");
     host.run(worker());
@@ -175,7 +212,8 @@ fn a_bad_job_is_refused_with_its_fault() {
         json!({"id": "j", "cron": YEARLY, "agentId": "a", "prompt": "p"}),
         "agent_not_found",
     );
-    host.served("m", "scheduler.set", json!({"id": "lost", "at": PAST}));
+    host.served("m", "scheduler.set", json!({"id": "lost", "at": PAST, "retrys": 1}));
+    host.until_logged("m", "did you mean `retries`?");
     assert_eq!(until_run(&host, "lost", "failed")["error"], "the mod has no job handler `lost`");
     assert_has(
         &host.denied("m", "scheduler.set", json!({"id": "j", "cron": YEARLY}), "too_large"),
@@ -196,8 +234,11 @@ fn a_prompt_waits_until_the_application_acknowledges_it() {
     host.restart();
     assert_eq!(runs(&host, "ask")[0]["status"], "waiting");
     assert_has(&host.cli(&["jobs", "prompts"]).stdout, &[&id, "Tidy up."]);
+    assert_eq!(host.v1("GET", &format!("prompts?except={id}"), Value::Null).json()["items"], json!([]));
     host.cli(&["jobs", "acknowledge", &id, "--error", "busy"]);
     assert_eq!(waiting(&host)["attempt"], 2);
+    host.v1("POST", &format!("prompts/{id}/acknowledge"), json!({"error": "busy", "attempt": 1}))
+        .assert_error(404, "prompt_not_found");
     let acknowledge = || host.v1("POST", &format!("prompts/{id}/acknowledge"), json!({"result": "tidy"}));
     acknowledge().json();
     assert_eq!(until_run(&host, "ask", "succeeded")["result"], "tidy");

@@ -100,6 +100,10 @@ fn spend_a_budget(host: Host) {
     assert_eq!(rows.collect::<Value>(), json!([["m", 2, 20, 10], ["other", 1, 10, 5]]));
     host.cli(&["models", "budget", "m", "--none"]);
     generate(&host, "hi");
+
+    host.cli(&["models", "budget", "m", "1000"]);
+    let api: &Api = &host;
+    std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| generate(api, "hi"))));
 }
 
 #[test]
@@ -152,4 +156,9 @@ fn a_submission_is_made_once_and_read_later_by_its_mod_alone() {
     host.denied("m", "models.submit", json!({"prompt": "other", "idempotencyKey": "hi"}), "conflict");
     host.run(Package::unruly().id("other").services(&["models"]));
     host.denied("other", "models.read", id, "generation_not_found");
+
+    host.served("other", "models.submit", json!({"prompt": "hang", "idempotencyKey": "k"}));
+    until("the provider is asked", || provider.requests().len() == 3);
+    host.cli(&["disable", "other"]);
+    until("the provider is left", || provider.hang_ups() == 2);
 }

@@ -153,6 +153,12 @@ impl<'a> Client<'a> {
         Ok(matches!(self.link().await?.transport, Transport::Http { .. }))
     }
 
+    /// The running host's URL, and the token for it.
+    pub async fn host_address(&self) -> Outcome<Option<(&str, &str)>> {
+        let Link { token, transport } = self.link().await?;
+        Ok(if let Transport::Http { url, .. } = transport { Some((url, token)) } else { None })
+    }
+
     pub async fn close(self) {
         if let Some(Link { transport: Transport::InProcess { operator, .. }, .. }) = self.link.get() {
             operator.close().await;

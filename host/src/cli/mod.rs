@@ -8,6 +8,7 @@ mod bridge;
 mod client;
 mod console;
 mod dev;
+mod exec;
 mod inspect;
 mod install;
 mod introduction;
@@ -74,6 +75,7 @@ async fn run(global: &Global, command: Command) -> Outcome {
         Command::Inspect(verb) => inspect::run(&client, verb).await,
         Command::Settings(verb) => values::settings(&client, verb).await,
         Command::Secrets(verb) => values::secrets(&client, verb).await,
+        Command::Exec { words } => return exec::run(client, words).await,
         Command::Tools => tools::list(&client).await,
         Command::Call { id, tool, arguments } => tools::call(&client, &id, &tool, arguments).await,
         Command::ForServices(verb) => services::run(&client, verb).await,

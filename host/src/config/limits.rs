@@ -39,7 +39,7 @@ pub struct Limits {
     pub audit_entries: usize,
     /// Jobs, for each mod.
     pub jobs: usize,
-    /// Events that wait for a mod, or have failed, for each mod.
+    /// Events that wait for a mod, and as many that have failed.
     pub events: usize,
     /// One event's payload.
     pub event_bytes: usize,

@@ -219,7 +219,7 @@ fn known_variables() -> Env {
 
 /// Only warnings: the environment is shared, and Kubernetes adds variables with this prefix by itself.
 fn misspelt_variables() -> Vec<String> {
-    let others = ["root", "token", "master_key", "new_master_key"];
+    let others = ["root", "bin", "token", "master_key", "new_master_key"];
     let limits = limit_names().into_iter().map(|name| format!("limits_{name}"));
     let known: Vec<_> = SCALAR_KEYS.into_iter().chain(others).map(String::from).chain(limits).collect();
     let names = env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));

@@ -1,6 +1,7 @@
 //! The operator's verbs. Each changes the store and, with a host running, waits until that has taken effect.
 
 mod agents;
+mod command_line;
 mod doctor;
 mod drop_ins;
 mod install;
@@ -22,6 +23,7 @@ mod watch;
 use std::sync::Arc;
 
 pub use agents::{AgentStatus, Credential, GrantStatus, Regranted};
+pub use command_line::CommandLine;
 pub use doctor::{Check, Verdict};
 pub use drop_ins::{DropInOutcome, Reloaded};
 pub use install::{InstallOutcome, Installed};

@@ -45,7 +45,10 @@ impl Operator {
                 base.values(release),
                 Arc::clone(&running.instance),
             );
-            match running.activate(services, None).await {
+            let activated = running.activate(Arc::clone(&services), None).await;
+            // It is only being tried. It sets its jobs again when it really starts.
+            services.retract().await;
+            match activated {
                 Ok(()) => return Ok(running),
                 Err(cause) if running.has_another_try() => spawned = running.try_again(cause).await,
                 Err(Cause::Misregistered(problems)) => {

@@ -145,7 +145,7 @@ impl Operator {
         match event {
             Some(event) if count == 0 => Err(Code::NotFound("delivery_not_found")
                 .because(format!("no event `{}` waits for `{id}`", excerpt(event)))
-                .fix(format!("`modhost deliveries list {id}` shows those that do"))),
+                .fix(format!("`modhost deliveries list {id}` shows those that do; it may be on its way"))),
             _ => Ok(count),
         }
     }

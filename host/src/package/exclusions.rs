@@ -147,22 +147,19 @@ fn as_pattern(line: &str) -> String {
 
 fn named_files(manifest: &Manifest) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = manifest.ui.values().map(|path| path.as_ref().into()).collect();
+    let mut words = manifest.cli.clone().unwrap_or_default();
     match &manifest.program {
         Some(Program::Server(server)) => files.push(server.as_ref().into()),
-        Some(program) => files.extend(
-            program
-                .words()
-                .iter()
-                .map(|word| {
-                    PathBuf::from(
-                        word.strip_prefix(PACKAGE)
-                            .map_or(&**word, |rest| rest.trim_start_matches('/'))
-                            .trim_start_matches("./"),
-                    )
-                })
-                .filter(|path| !is_private(path)),
-        ),
+        Some(program) => words.extend(program.words()),
         None => {}
     }
+    let path_in = |word: &String| {
+        PathBuf::from(
+            word.strip_prefix(PACKAGE)
+                .map_or(&**word, |rest| rest.trim_start_matches('/'))
+                .trim_start_matches("./"),
+        )
+    };
+    files.extend(words.iter().map(path_in).filter(|path| !is_private(path)));
     files
 }

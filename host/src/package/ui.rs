@@ -61,11 +61,11 @@ pub struct UiFiles {
 impl UiFiles {
     pub fn survey(release: &Release, entries: &[String]) -> Option<Self> {
         let package = Dir::open_ambient_dir(&release.folder, ambient_authority()).ok()?;
-        let words = release.manifest.program.as_ref().map(Program::words).unwrap_or_default();
+        let words = [release.manifest.program.as_ref().map(Program::words), release.manifest.cli.clone()];
         let in_package = |word: &String| {
             resolve(&package, Path::new(word.trim_start_matches(PACKAGE).trim_start_matches('/')))
         };
-        let program: Vec<_> = words.iter().filter_map(in_package).collect();
+        let program: Vec<_> = words.iter().flatten().flatten().filter_map(in_package).collect();
         let entries: Vec<_> =
             entries.iter().filter_map(|entry| resolve(&package, Path::new(entry))).collect();
         Some(Self {

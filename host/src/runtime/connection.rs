@@ -23,6 +23,9 @@ pub trait Services: Send + Sync {
 
     /// Whether the method waits for something outside the host.
     fn is_slow(&self, method: &str) -> bool;
+
+    /// Puts back the jobs that the instance changed as it activated, for a release that will not run after all.
+    fn retract(&self) -> BoxFuture<'_, ()>;
 }
 
 pub(super) struct Connection {

@@ -54,6 +54,10 @@ impl Dependencies {
         is_open.then(|| Self { as_of: Some(date), ..self.clone() })
     }
 
+    pub fn programs(&self) -> PathBuf {
+        uv::virtual_environment(&self.folder()).join("bin")
+    }
+
     pub(super) fn folder(&self) -> PathBuf {
         self.of_release.join(self.name())
     }

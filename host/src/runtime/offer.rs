@@ -9,9 +9,11 @@ use std::{
 
 use modhost_protocol::{
     FEATURES,
+    listeners::Hooks,
     manifest::Policy,
     registrations::{Allowance, Registrations, Tool},
     routes::RouteTable,
+    services::{EVENTS, HOOKS},
     text::excerpt,
 };
 
@@ -103,6 +105,17 @@ impl Offer {
         let registrations = parse(json.as_bytes()).ok()?;
         let routes = registrations.check(&allowance(policy, limits)).ok()?;
         Some(Self::new(registrations, routes))
+    }
+
+    /// Only the hooks and subscriptions of stored registrations, and only those that are permitted.
+    pub fn recall_listeners(json: &str, permitted: &[String]) -> Option<Self> {
+        let (Registrations { events, hooks, .. }, has) =
+            (parse(json.as_bytes()).ok()?, |service| permitted.iter().any(|name| name == service));
+        let (events, hooks) = (
+            if has(EVENTS) { events } else { Vec::new() },
+            if has(HOOKS) { hooks } else { Hooks::default() },
+        );
+        Some(Self::new(Registrations { events, hooks, ..Registrations::default() }, RouteTable::default()))
     }
 
     /// A server's names and schemas follow no rule of ours, so none is held against it.

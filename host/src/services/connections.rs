@@ -49,8 +49,13 @@ impl Hub {
                 .or(old.map(|old| old.adapter.clone()))
                 .ok_or_else(|| invalid("a new connection needs an adapter", choices))?,
         };
-        let url = change.url.or(old.map(|old| old.url.clone())).or(self.adapters.default_url(&adapter));
-        let url = url.as_deref().filter(|url| !url.is_empty()).map(base_url).transpose()?.unwrap_or_default();
+        // A provider's own URL does not follow its connection to another provider.
+        let own_url = old
+            .filter(|old| Some(&old.url) != self.adapters.default_url(&old.adapter).as_ref())
+            .map(|old| old.url.clone());
+        let url =
+            change.url.or(own_url).filter(|url| !url.is_empty()).or(self.adapters.default_url(&adapter));
+        let url = url.as_deref().map(base_url).transpose()?.unwrap_or_default();
         let models = change.models.or(old.map(|old| old.models.clone())).unwrap_or_default();
         if !(1..=MAX_MODELS).contains(&models.len()) {
             return Err(invalid(

@@ -93,8 +93,11 @@ impl Courier {
             (!is_hopeless).then(|| Timestamp::now() + worker::backoff(FIRST_DELAY, attempts));
         store
             .change_delivery(&claimed, &PendingEvent { attempts, next_attempt_at, ..waiting }, false)
-            .await
-            .map(|_| true)
+            .await?;
+        if is_hopeless && store.trim_failed_deliveries(mod_id, self.hub.limits.events).await? > 0 {
+            tracing::warn!("{mod_id} has too many failed events (limits.events), so its oldest was dropped");
+        }
+        Ok(true)
     }
 
     async fn call(&self, event: &PendingEvent, attempt: u32) -> Result<()> {
@@ -103,7 +106,7 @@ impl Courier {
         let delivery = Delivery::new(event.id.clone(), event.name.clone(), attempt, event.time);
         let ticket = self.dispatcher.lane(&event.mod_id)?.admit()?;
         ticket
-            .deliver_event(&Request::new(Caller::new(CallerKind::Operator), None), delivery, payload)
+            .deliver_event(&Request::new(Caller::new(CallerKind::Application), None), delivery, payload)
             .await
             .map(drop)
     }

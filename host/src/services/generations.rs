@@ -1,6 +1,9 @@
 //! A mod's requests to models: their turns, their budget and their count.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::{Timestamp, civil::Date};
 use modhost_protocol::{
@@ -14,18 +17,22 @@ use super::{Hub, connections};
 use crate::{
     error::{Code, Error, Result},
     models::{self, Attempt},
-    store::Account,
+    store::{Account, Budget},
 };
 
 /// What a request under a budget may write, if it does not say.
 const BUDGETED_OUTPUT: u32 = 4096;
 const MAX_OPEN_SUBMISSIONS: usize = 100;
+const SETTLING_PATIENCE: Duration = Duration::from_secs(60);
+const SETTLING_POLL: Duration = Duration::from_millis(200);
 const TRIAL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What one mod may have under way.
 pub(super) struct Share {
     turns: Semaphore,
     pub submissions: Arc<Semaphore>,
+    /// Its submissions stop when it is disabled, or the host has stopped it.
+    pub dismissed: CancellationToken,
 }
 
 impl Hub {
@@ -46,24 +53,8 @@ impl Hub {
             ))
         })?;
         let connection = self.open_connection(&self.resolve(&mut request).await?).await?;
-        let (account, input) = (self.account(owner, &request).await?, models::estimate(&request).total);
-        let reserving = self.store.reserve_tokens(&account, |left| match left {
-            None => Ok(0),
-            Some(left) if left <= input => Err(Code::BudgetExceeded
-                .because(format!(
-                    "`{owner}` has {left} tokens left of today's budget, and the request holds about {input}"
-                ))
-                .fix(format!("the operator raises it with `modhost models budget {owner} TOKENS`"))),
-            Some(left) => {
-                let output = request
-                    .max_tokens
-                    .unwrap_or(BUDGETED_OUTPUT)
-                    .min((left - input).try_into().unwrap_or(u32::MAX));
-                request.max_tokens = Some(output);
-                Ok(input + u64::from(output))
-            }
-        });
-        let reserved = reserving.await?;
+        let account = self.account(owner, &request).await?;
+        let reserved = self.reserve(&account, &mut request, &cancelled).await?;
         let attempt = Attempt { max_bytes: self.limits.model_bytes, timeout, deltas, cancelled };
         let generation = self.adapters.generate(&connection, &request, attempt).await;
         // The answer has been paid for, so it is not withheld for this.
@@ -71,6 +62,43 @@ impl Hub {
             tracing::warn!("what {owner} has used of a model was not recorded: {error}");
         }
         Ok(generation)
+    }
+
+    /// Lowers the request's `max_tokens` to what the budget has left. Requests in flight seldom use all that they
+    /// have set aside, so it first waits a while for those.
+    async fn reserve(
+        &self,
+        account: &Account,
+        request: &mut ModelRequest,
+        cancelled: &CancellationToken,
+    ) -> Result<u64> {
+        let (owner, input) = (&account.mod_id, models::estimate(request).total);
+        let (wanted, patience) =
+            (request.max_tokens.unwrap_or(BUDGETED_OUTPUT), Instant::now() + SETTLING_PATIENCE);
+        loop {
+            let mut is_waiting = false;
+            let reserving = self.store.reserve_tokens(account, |budget| {
+                let Some(Budget { left, set_aside }) = budget else { return Ok(0) };
+                is_waiting = set_aside > 0 && left < input + u64::from(wanted) && Instant::now() < patience;
+                if is_waiting || left <= input {
+                    let others = if set_aside > 0 { format!(" ({set_aside} more are set aside for requests in flight)") } else { String::new() };
+                    return Err(Code::BudgetExceeded
+                        .because(format!("`{owner}` has {left} tokens left of today's budget{others}, and the request holds about {input}"))
+                        .fix(format!("the operator raises it with `modhost models budget {owner} TOKENS`")));
+                }
+                let output = wanted.min((left - input).try_into().unwrap_or(u32::MAX));
+                request.max_tokens = Some(output);
+                Ok(input + u64::from(output))
+            });
+            let reserved = reserving.await;
+            if !is_waiting {
+                return reserved;
+            }
+            cancelled
+                .run_until_cancelled(tokio::time::sleep(SETTLING_POLL))
+                .await
+                .ok_or_else(Error::cancelled)?;
+        }
     }
 
     pub(super) async fn inspect(&self, owner: &ModId, mut request: ModelRequest) -> Result<Inspection> {
@@ -103,6 +131,11 @@ impl Hub {
         Ok(Timestamp::now().to_zoned_datetime(self.timezone().await?).date())
     }
 
+    /// Stops what a mod that is no longer enabled has submitted.
+    pub fn dismiss(&self, owner: &ModId) {
+        self.model_shares.lock().remove(owner).iter().for_each(|share| share.dismissed.cancel());
+    }
+
     pub(super) fn model_timeout(&self) -> Duration {
         Duration::from_millis(self.limits.model_ms.min(u32::MAX.into()))
     }
@@ -110,7 +143,8 @@ impl Hub {
     pub(super) fn share(&self, owner: &ModId) -> Arc<Share> {
         let new = || {
             let turns = Semaphore::new(self.limits.model_calls.min(Semaphore::MAX_PERMITS));
-            Arc::new(Share { turns, submissions: Arc::new(Semaphore::new(MAX_OPEN_SUBMISSIONS)) })
+            let submissions = Arc::new(Semaphore::new(MAX_OPEN_SUBMISSIONS));
+            Arc::new(Share { turns, submissions, dismissed: self.abandoned.child_token() })
         };
         Arc::clone(self.model_shares.lock().entry(owner.clone()).or_insert_with(new))
     }

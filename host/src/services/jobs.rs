@@ -26,12 +26,8 @@ impl Hub {
     /// A mod sets its jobs each time that it starts, so setting one again changes neither its next time nor a pause.
     pub(super) async fn set_job(&self, owner: &ModId, job: Job) -> Result<ScheduledJob> {
         job.check().map_err(|why| Code::InvalidArguments.because(format!("the job is not valid: {why}")))?;
-        if let Some(agent) = &job.agent_id
-            && !self.store.agents().await?.iter().any(|known| known.id == *agent)
-        {
-            return Err(Code::AgentNotFound
-                .because(format!("no agent is named `{}`", excerpt(agent)))
-                .fix("`agents.list` gives their ids"));
+        if let Some(agent) = &job.agent_id {
+            self.check_agent(agent).await??;
         }
         let id = job.id.clone();
         self.change_job(owner, &id, |old| {
@@ -109,21 +105,30 @@ impl Hub {
         id: &str,
         change: impl FnOnce(Option<&ScheduledJob>) -> Result<ScheduledJob>,
     ) -> Result<ScheduledJob> {
-        let zone = self.timezone().await?;
+        let (zone, history) =
+            (self.timezone().await?, self.store.runs(owner, id, &Paging::default().limit(100)).await?);
         let changing = self.store.change_job(owner, id, self.limits.jobs, |old| {
             let mut new = change(old.as_ref())?;
-            new.next_run_at = next_time(old.as_ref(), &new, &zone)?;
+            new.next_run_at = next_time(old.as_ref(), &new, &zone, &history.items)?;
             Ok(new)
         });
         changing.await.inspect(|_| self.jobs_changed.notify_one())
     }
 }
 
-fn next_time(old: Option<&ScheduledJob>, new: &ScheduledJob, zone: &TimeZone) -> Result<Option<Timestamp>> {
+fn next_time(
+    old: Option<&ScheduledJob>,
+    new: &ScheduledJob,
+    zone: &TimeZone,
+    history: &[Run],
+) -> Result<Option<Timestamp>> {
     let is_active = |scheduled: &ScheduledJob| scheduled.job.enabled && !scheduled.paused;
     let first = schedule::first(&new.job, zone, Timestamp::now())?;
-    let has_run =
-        new.last_run.as_ref().is_some_and(|run| run.scheduled_at.as_microsecond() == first.as_microsecond());
+    let has_run = new
+        .last_run
+        .iter()
+        .chain(history)
+        .any(|run| run.scheduled_at.as_microsecond() == first.as_microsecond());
     Ok(match old {
         _ if !is_active(new) => None,
         Some(old) if is_active(old) && schedule::is_same(&old.job, &new.job) => old.next_run_at,

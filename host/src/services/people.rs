@@ -28,6 +28,16 @@ impl Hub {
         }))
     }
 
+    /// The inner error is that there is no such agent.
+    pub(super) async fn check_agent(&self, id: &str) -> Result<Result<()>> {
+        let missing = || {
+            Code::AgentNotFound
+                .because(format!("no agent is named `{}`", excerpt(id)))
+                .fix("`agents.list` gives their ids")
+        };
+        Ok(self.store.agents().await?.iter().any(|known| known.id == id).then_some(()).ok_or_else(missing))
+    }
+
     pub async fn operator(&self) -> Result<OperatorInfo> {
         let mut operator = OperatorInfo::default();
         operator.name = self.store.preference(Preference::Name).await?.unwrap_or(DEFAULT_NAME.into());

@@ -15,6 +15,7 @@ use modhost_protocol::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Hub, runs::Ending};
 use crate::{
@@ -68,7 +69,7 @@ impl Prompts {
             let changed = pin!(hub.prompts_changed.notified());
             let (mut waiting, mut paging) = (Vec::new(), Some(Paging::default()));
             while let Some(page) = paging {
-                let page = hub.prompts(&page, Duration::ZERO).await?;
+                let page = hub.prompts(&page, &[], Duration::ZERO).await?;
                 paging = page.next_page();
                 waiting.extend(page.items);
             }
@@ -90,24 +91,37 @@ impl fmt::Debug for Prompts {
 }
 
 impl Hub {
-    /// Oldest first. With none, it waits for one for up to `patience`.
-    pub async fn prompts(&self, paging: &Paging, patience: Duration) -> Result<Page<Prompt>> {
-        let deadline = tokio::time::Instant::now() + patience;
+    /// Oldest first, and without those that the reader has `taken`. With none, it waits for one for up to `patience`.
+    pub async fn prompts(&self, paging: &Paging, taken: &[&str], patience: Duration) -> Result<Page<Prompt>> {
+        let (deadline, mut asked) = (Instant::now() + patience, paging.clone());
         loop {
             let changed = pin!(self.prompts_changed.notified());
-            let (page, now) = (self.store.waiting_runs(None, paging).await?, tokio::time::Instant::now());
+            let (mut page, now) = (self.store.waiting_runs(None, &asked).await?, Instant::now());
+            page.items.retain(|open| !taken.contains(&open.run.id.as_str()));
+            if page.items.is_empty() && page.next_cursor.is_some() {
+                asked.cursor = page.next_cursor;
+                continue;
+            }
             if !page.items.is_empty() || now >= deadline || self.closing.is_cancelled() {
                 return Ok(page.map(Prompt::of));
             }
+            asked.clone_from(paging);
             self.closing
                 .run_until_cancelled(tokio::time::timeout_at(deadline.min(now + POLL), changed))
                 .await;
         }
     }
 
-    pub async fn acknowledge(&self, id: &str, outcome: Result<Value, String>) -> Result<()> {
+    /// With an `attempt`, a late answer to it cannot end the next one.
+    pub async fn acknowledge(
+        &self,
+        id: &str,
+        attempt: Option<u32>,
+        outcome: Result<Value, String>,
+    ) -> Result<()> {
         let ending = outcome.map_or_else(Ending::Failed, Ending::Succeeded);
-        match self.store.waiting_runs(Some(id), &Paging::default()).await?.items.first() {
+        let waiting = self.store.waiting_runs(Some(id), &Paging::default()).await?;
+        match waiting.items.iter().find(|open| attempt.is_none_or(|attempt| attempt == open.run.attempts)) {
             Some(open) if self.conclude(open, ending).await? => Ok(()),
             _ => Err(Code::NotFound("prompt_not_found")
                 .because(format!("no prompt `{}` is waiting", excerpt(id)))

@@ -81,9 +81,13 @@ impl Runner {
                 .await
                 .map(drop);
         }
-        let refusal = self
-            .lacks_permission(&open.mod_id)
-            .then(|| ServiceError::not_permitted("job.run", SCHEDULER).message);
+        let refusal = match &open.job.agent_id {
+            _ if self.lacks_permission(&open.mod_id) => {
+                Some(ServiceError::not_permitted("job.run", SCHEDULER).message)
+            }
+            Some(agent) => hub.check_agent(agent).await?.err().map(|error| error.message),
+            None => None,
+        };
         let is_missed =
             next.attempts == 0 && !next.manual && schedule::is_skipped(&open.job, next.scheduled_at, now);
         if is_missed || refusal.is_some() {

@@ -12,6 +12,7 @@ use modhost_protocol::{
     text::excerpt,
 };
 use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
 
 use super::Hub;
 use crate::error::{Code, Result};
@@ -29,8 +30,9 @@ impl Hub {
             hex::encode(Sha256::digest(serde_json::json!(request).to_string())),
         );
         if self.store.submission(owner, &id).await?.is_none() {
+            let share = self.share(owner);
             self.resolve(&mut request).await?;
-            let place = Arc::clone(&self.share(owner).submissions).try_acquire_owned().map_err(|_| {
+            let place = Arc::clone(&share.submissions).try_acquire_owned().map_err(|_| {
                 Code::Overloaded
                     .because(format!("`{owner}` has too many submissions that have not ended"))
                     .fix("wait for some")
@@ -43,7 +45,7 @@ impl Hub {
             {
                 let (hub, its_owner, its_id) = (Arc::clone(self), owner.clone(), id.clone());
                 self.tasks.spawn(async move {
-                    hub.carry_out(&its_owner, &its_id, request).await;
+                    hub.carry_out(&its_owner, &its_id, request, &share.dismissed).await;
                     drop(place);
                 });
                 return self.submission(owner, &id).await;
@@ -76,15 +78,15 @@ impl Hub {
         Ok(found)
     }
 
-    async fn carry_out(&self, owner: &ModId, id: &str, request: ModelRequest) {
+    async fn carry_out(&self, owner: &ModId, id: &str, request: ModelRequest, dismissed: &CancellationToken) {
         let generation =
-            self.generate(owner, request, None, self.abandoned.clone()).await.unwrap_or_else(|refusal| {
+            self.generate(owner, request, None, dismissed.clone()).await.unwrap_or_else(|refusal| {
                 let mut failed = Generation::default();
                 (failed.error, failed.incomplete) =
                     (Some(ModelError::new(refusal.code(), refusal.to_string())), Some(Incomplete::Error));
                 failed
             });
-        let is_interrupted = generation.error.is_some() && self.abandoned.is_cancelled();
+        let is_interrupted = generation.error.is_some() && dismissed.is_cancelled();
         if let Err(error) =
             self.store.end_submission(owner, id, (!is_interrupted).then_some(&generation)).await
         {

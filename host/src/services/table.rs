@@ -1,6 +1,6 @@
 //! One instance's requests to the host. The connection decides which mod asks: no parameter can name another.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use jsonrpsee::core::server::Methods;
@@ -11,11 +11,12 @@ use modhost_protocol::{
     messages::ValueKind,
     peer::{Answer, Fault, Responder},
     services::{
-        BUILT_IN, Generation, ServiceError,
+        BUILT_IN, Generation, Job, ServiceError,
         wire::{self, ById, Generate, ListConversations, OwnCall, ReadConversation, StreamedDelta},
     },
-    text::{excerpt, shorten},
+    text::{excerpt, nearest, shorten},
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 use tokio::sync::mpsc;
@@ -40,7 +41,13 @@ pub fn for_instance(
 ) -> Arc<dyn Services> {
     let Policy { permissions, timeouts, .. } = &blueprint.policy;
     let (hub, id) = (Arc::clone(hub), blueprint.release.id().clone());
-    let asker = Arc::new(Asker { hub, id, instance: Arc::clone(&instance), patience: timeouts.call });
+    let asker = Arc::new(Asker {
+        hub,
+        id,
+        instance: Arc::clone(&instance),
+        patience: timeouts.call,
+        displaced: Mutex::default(),
+    });
     let own = OwnValues { values, instance };
     Arc::new(Table {
         methods: own.clone().into_rpc().into(),
@@ -63,6 +70,8 @@ struct Asker {
     instance: Arc<Instance>,
     /// For a method of the application's.
     patience: Duration,
+    /// The jobs that it changed as it activated, as they were before.
+    displaced: Mutex<HashMap<String, Option<Job>>>,
 }
 
 impl Services for Table {
@@ -78,6 +87,22 @@ impl Services for Table {
 
     fn is_slow(&self, method: &str) -> bool {
         method == wire::GENERATE || self.asker.hub.own_service(service_of(method)).is_some()
+    }
+
+    fn retract(&self) -> BoxFuture<'_, ()> {
+        let Asker { hub, id, displaced, .. } = &*self.asker;
+        let displaced = std::mem::take(&mut *displaced.lock());
+        async move {
+            for (job_id, job) in displaced {
+                let restored = match job {
+                    Some(job) => hub.set_job(id, job).await.map(drop),
+                    None => hub.store.delete_job(id, &job_id).await.map(drop),
+                };
+                restored
+                    .unwrap_or_else(|error| tracing::warn!("{id}'s job {job_id} was not put back: {error}"));
+            }
+        }
+        .boxed()
     }
 }
 
@@ -153,12 +178,21 @@ impl Asker {
                 let ReadConversation { agent_id, session_id, paging } = parse(method, params)?;
                 reply(hub.messages(&agent_id, &session_id, &paging).await?)
             }
-            wire::SET_JOB => reply(hub.set_job(id, parse(method, params)?).await?),
+            wire::SET_JOB => {
+                let job: Job = parse(method, params)?;
+                self.warn_of_unread_fields(params, &job);
+                self.remember(&job.id).await?;
+                reply(hub.set_job(id, job).await?)
+            }
             wire::GET_JOB => reply(hub.job(id, &by_id()?.id).await?),
             wire::LIST_JOBS => {
                 reply(hub.store.jobs(Some(id), &parse(method, params)?).await?.map(|job| job.scheduled))
             }
-            wire::DELETE_JOB => reply(hub.store.delete_job(id, &by_id()?.id).await?),
+            wire::DELETE_JOB => {
+                let job = by_id()?.id;
+                self.remember(&job).await?;
+                reply(hub.store.delete_job(id, &job).await?)
+            }
             wire::TRIGGER_JOB => reply(hub.trigger_job(id, &by_id()?.id).await?),
             wire::LIST_RUNS => {
                 let ById { id: job, paging } = by_id()?;
@@ -170,6 +204,31 @@ impl Asker {
             wire::SUBMIT => reply(hub.submit(id, parse(method, params)?).await?),
             wire::READ_SUBMITTED => reply(hub.submission(id, &by_id()?.id).await?),
             _ => Err(no_such_method(method)),
+        }
+    }
+
+    async fn remember(&self, job_id: &str) -> Result<()> {
+        if self.instance.is_activating() {
+            let before = self.hub.store.job(&self.id, job_id).await?.map(|scheduled| scheduled.job);
+            self.displaced.lock().entry(job_id.into()).or_insert(before);
+        }
+        Ok(())
+    }
+
+    /// The protocol ignores unknown fields, and a misspelt one would leave the job on the wrong schedule.
+    fn warn_of_unread_fields(&self, params: &str, job: &Job) {
+        let (given, read) =
+            (serde_json::from_str::<Value>(params).unwrap_or_default(), serde_json::json!(job));
+        let known = || read.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+        for (name, _) in given.as_object().into_iter().flatten().filter(|(name, _)| read.get(name).is_none())
+        {
+            if let Some(near) =
+                nearest(name, known()).filter(|_| !matches!(name.as_str(), "parent" | "paused" | "timeZone"))
+            {
+                let warning =
+                    format!("the job's field `{}` is ignored; did you mean `{near}`?", excerpt(name));
+                self.instance.log.of_mod.note("warn", &warning, None);
+            }
         }
     }
 

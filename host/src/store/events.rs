@@ -56,8 +56,10 @@ impl Store {
             return Ok(false);
         }
         for subscriber in subscribers {
-            let last = sqlx::query("SELECT 1 FROM deliveries WHERE mod_id = $1 LIMIT 1 OFFSET $2")
-                .bind(subscriber.as_str());
+            let last = sqlx::query(
+                "SELECT 1 FROM deliveries WHERE mod_id = $1 AND due_micros < $2 LIMIT 1 OFFSET $3",
+            );
+            let last = last.bind(subscriber.as_str()).bind(NEVER);
             if last
                 .bind(count(max_pending.saturating_sub(1)))
                 .fetch_optional(&mut *transaction)
@@ -117,6 +119,15 @@ impl Store {
         let update =
             update.bind(storable(new.error.as_deref().unwrap_or_default())).bind(i64::from(is_claimed));
         Ok(update.execute(&self.0.writers).await?.rows_affected() > 0)
+    }
+
+    /// Of those that have failed for good, keeps the newest. Returns how many it has dropped.
+    pub async fn trim_failed_deliveries(&self, mod_id: &str, kept: usize) -> Result<u64> {
+        let delete = sqlx::query(
+            "DELETE FROM deliveries WHERE mod_id = $1 AND due_micros = $2 AND at_micros <= ( \
+                 SELECT at_micros FROM deliveries WHERE mod_id = $1 AND due_micros = $2 ORDER BY at_micros DESC LIMIT 1 OFFSET $3)",
+        );
+        Ok(delete.bind(mod_id).bind(NEVER).bind(count(kept)).execute(&self.0.writers).await?.rows_affected())
     }
 
     /// With no event, all of the mod's. Returns how many.

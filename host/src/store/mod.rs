@@ -45,7 +45,7 @@ pub use preferences::Preference;
 pub use releases::{Arrival, ReleaseRecord, Source};
 pub use runs::{Advance, OpenRun};
 use sqlx::AnyPool;
-pub use usage::{Account, Spending};
+pub use usage::{Account, Budget, Spending};
 pub use values::{Effect, ValueWrite, Written};
 
 use self::{master_key::KeyHome, sealing::MasterKey};

@@ -23,13 +23,16 @@ pub struct ModRecord {
     pub drop_in_release: Option<String>,
     pub data_version: Option<u32>,
     pub restore_pending: bool,
+    /// An earlier release's registrations, while the current one has none of its own.
+    pub inherited: Option<String>,
 }
 
 macro_rules! select_mods {
     ($filter:literal) => {
         concat!(
             "SELECT id, enabled, generation, epoch, candidate_release, drop_in_release, data_version, restore_pending, ",
-            "digest, manifest, source, provenance, activated, registrations ",
+            "digest, manifest, source, provenance, activated, registrations, ",
+            "CASE WHEN registrations IS NULL THEN last_registrations END AS inherited ",
             "FROM mods JOIN releases ON mod_id = id AND digest = current_release ",
             $filter
         )
@@ -106,7 +109,7 @@ impl Store {
             "DELETE FROM deliveries WHERE mod_id = $1",
             "DELETE FROM paused_hooks WHERE mod_id = $1",
             "DELETE FROM job_runs WHERE mod_id = $1 AND is_open = 1",
-            "UPDATE mods SET enabled = 0, current_release = NULL, candidate_release = NULL, drop_in_release = NULL \
+            "UPDATE mods SET enabled = 0, last_registrations = NULL, current_release = NULL, candidate_release = NULL, drop_in_release = NULL \
              WHERE id = $1",
             "DELETE FROM releases WHERE mod_id = $1",
             "DELETE FROM drop_in_problems WHERE folder = $1",
@@ -184,6 +187,7 @@ fn record(row: &AnyRow) -> sqlx::Result<ModRecord> {
             .try_get::<Option<i64>, _>("data_version")?
             .and_then(|version| version.try_into().ok()),
         restore_pending: flag(row, "restore_pending")?,
+        inherited: row.try_get("inherited")?,
     })
 }
 

@@ -149,9 +149,14 @@ impl Store {
     }
 
     pub async fn record_registrations(&self, id: &ModId, digest: &str, json: &str) -> Result<()> {
-        let update = sqlx::query("UPDATE releases SET registrations = $3 WHERE mod_id = $1 AND digest = $2");
-        update.bind(id.as_str()).bind(digest).bind(json).execute(&self.0.writers).await?;
-        Ok(())
+        let mut transaction = self.0.writers.begin().await?;
+        for step in [
+            "UPDATE mods SET last_registrations = $3 WHERE id = $1 AND current_release = $2",
+            "UPDATE releases SET registrations = $3 WHERE mod_id = $1 AND digest = $2",
+        ] {
+            sqlx::query(step).bind(id.as_str()).bind(digest).bind(json).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 
     pub async fn drop_candidate(&self, id: &ModId, digest: &str) -> Result<()> {

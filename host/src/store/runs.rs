@@ -51,12 +51,19 @@ impl Store {
             return Ok(false);
         }
         let insert = sqlx::query(
-            "INSERT INTO job_runs (id, mod_id, job_id, created_micros, is_open, status, attempts, due_micros, run, definition) \
-             VALUES ($1, $2, $3, $4, $5, $6, 0, 0, $7, $8) ON CONFLICT DO NOTHING",
+            "INSERT INTO job_runs (id, mod_id, job_id, created_micros, is_open, status, attempts, due_micros, run, definition, is_manual) \
+             VALUES ($1, $2, $3, $4, $5, $6, 0, 0, $7, $8, $9) ON CONFLICT DO NOTHING",
         );
         let insert = insert.bind(&run.id).bind(mod_id).bind(&job.id).bind(columns::now());
         let insert = insert.bind(i64::from(run.ended_at.is_none())).bind(name(run.status)).bind(to_json(run));
-        if insert.bind(to_json(job)).execute(&mut *transaction).await?.rows_affected() == 0 {
+        if insert
+            .bind(to_json(job))
+            .bind(i64::from(run.manual))
+            .execute(&mut *transaction)
+            .await?
+            .rows_affected()
+            == 0
+        {
             return Ok(false);
         }
         let trim = sqlx::query(
@@ -97,7 +104,9 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT job_runs.mod_id, definition, run, created_micros FROM job_runs JOIN mods ON mods.id = job_runs.mod_id \
              WHERE status IN ('queued', 'running') AND due_micros <= $1 AND (status = 'running' OR (enabled = 1 AND $3 > ( \
-                 SELECT COUNT(*) FROM job_runs AS other WHERE other.status = 'running' AND other.mod_id = mods.id))) \
+                 SELECT COUNT(*) FROM job_runs AS other WHERE other.status = 'running' AND other.mod_id = mods.id) \
+                 AND (is_manual = 1 OR NOT EXISTS ( \
+                     SELECT 1 FROM jobs WHERE jobs.mod_id = mods.id AND jobs.id = job_id AND is_paused = 1)))) \
              ORDER BY due_micros, created_micros LIMIT $2",
         );
         let select = select.bind(now.as_microsecond()).bind(count(most)).bind(MAX_RUNNING);
@@ -132,12 +141,13 @@ impl Store {
         Ok(Page::cut(runs, paging.size(), |(_, created)| columns::cursor(created)).map(|(run, _)| run))
     }
 
-    /// The runs that wait for the embedding application, oldest first. With an id, that one alone.
+    /// The enabled mods' runs that wait for the embedding application, oldest first. With an id, that one alone.
     pub async fn waiting_runs(&self, id: Option<&str>, paging: &Paging) -> Result<Page<OpenRun>> {
         let (created, last_id) = columns::after(paging.cursor.as_deref(), (0_i64, String::new()))?;
         let select = sqlx::query_as(
             "SELECT mod_id, definition, run, created_micros FROM job_runs \
-             WHERE status = 'waiting' AND ($1 = 0 OR id = $2) AND (created_micros, id) > ($3, $4) \
+             WHERE status = 'waiting' AND (created_micros, id) > ($3, $4) \
+                 AND (id = $2 OR ($1 = 0 AND mod_id IN (SELECT id FROM mods WHERE enabled = 1))) \
              ORDER BY created_micros, id LIMIT $5",
         );
         let select = select

@@ -31,12 +31,18 @@ pub struct Spending {
     pub output_tokens: i64,
 }
 
+pub struct Budget {
+    pub left: u64,
+    /// For requests in flight. It is not part of `left`.
+    pub set_aside: u64,
+}
+
 impl Store {
     /// Sets aside what `decide` returns, given what is left of the mod's budget. A mod's reservations take turns.
     pub async fn reserve_tokens(
         &self,
         account: &Account,
-        decide: impl FnOnce(Option<u64>) -> Result<u64>,
+        decide: impl FnOnce(Option<Budget>) -> Result<u64>,
     ) -> Result<u64> {
         let mut transaction = self.0.writers.begin().await?;
         let lock = sqlx::query("UPDATE model_budgets SET daily_tokens = daily_tokens WHERE mod_id = $1");
@@ -56,7 +62,7 @@ impl Store {
     }
 
     pub async fn budget_left(&self, account: &Account) -> Result<Option<u64>> {
-        left(&self.0.readers, account).await
+        Ok(left(&self.0.readers, account).await?.map(|budget| budget.left))
     }
 
     pub async fn budgets(&self) -> Result<BTreeMap<String, i64>> {
@@ -94,13 +100,20 @@ impl Store {
     }
 }
 
-async fn left(executor: impl Executor<'_, Database = Any>, account: &Account) -> Result<Option<u64>> {
-    let select = sqlx::query_scalar(
-        "SELECT daily_tokens - CAST(COALESCE((SELECT SUM(input_tokens + output_tokens + reserved_tokens) \
-             FROM model_usage WHERE mod_id = $1 AND day = $2), 0) AS BIGINT) FROM model_budgets WHERE mod_id = $1",
+async fn left(executor: impl Executor<'_, Database = Any>, account: &Account) -> Result<Option<Budget>> {
+    let select = sqlx::query_as(
+        "SELECT daily_tokens, used, set_aside FROM model_budgets, ( \
+             SELECT CAST(COALESCE(SUM(input_tokens + output_tokens), 0) AS BIGINT) AS used, \
+                 CAST(COALESCE(SUM(reserved_tokens), 0) AS BIGINT) AS set_aside \
+             FROM model_usage WHERE mod_id = $1 AND day = $2) AS today WHERE mod_id = $1",
     );
-    let left: Option<i64> = select.bind(&account.mod_id).bind(&account.day).fetch_optional(executor).await?;
-    Ok(left.map(|left| left.max(0).unsigned_abs()))
+    let row: Option<(i64, i64, i64)> =
+        select.bind(&account.mod_id).bind(&account.day).fetch_optional(executor).await?;
+    let tokens = |count: i64| count.max(0).unsigned_abs();
+    Ok(row.map(|(budget, used, set_aside)| Budget {
+        left: tokens(budget - used - set_aside),
+        set_aside: tokens(set_aside),
+    }))
 }
 
 /// To the requests, and to the input, output and reserved tokens.

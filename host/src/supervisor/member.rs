@@ -126,7 +126,7 @@ impl Life {
                 Arc::clone(&instance),
             );
             let activated = tokio::select! {
-                activated = running.activate(services, self.previous_data_version) => Some(activated),
+                activated = running.activate(Arc::clone(&services), self.previous_data_version) => Some(activated),
                 () = ordered(&orders, Order::Drain) => None,
             };
             match activated {
@@ -138,13 +138,24 @@ impl Life {
                 Some(Err(cause)) if running.has_another_try() => {
                     spawned = self.unless_dismissed(running.try_again(cause), &orders).await
                 }
-                Some(Err(cause)) => return Report::Crashed(running.kill(cause).await, Vec::new()),
+                Some(Err(cause)) => {
+                    let crash = running.kill(cause).await;
+                    if self.is_on_trial().await {
+                        services.retract().await;
+                    }
+                    return Report::Crashed(crash, Vec::new());
+                }
                 None => {
                     running.abandon().await;
                     return Report::Stopped(None);
                 }
             }
         }
+    }
+
+    async fn is_on_trial(&self) -> bool {
+        let record = self.supervisor.base.store.installed(&self.lane.id).await.ok().flatten();
+        record.is_some_and(|record| record.current.digest != self.plan.key.digest)
     }
 
     /// Installing dependencies can take minutes, which a stop does not wait for.

@@ -46,7 +46,7 @@ pub(super) struct Desired {
     pub candidate: Option<(String, Planned)>,
     pub data_version: Option<u32>,
     pub restore_pending: bool,
-    /// What the current release last registered, if that has hooks or subscriptions.
+    /// The hooks and subscriptions that it last registered.
     pub recalled: Option<Arc<Offer>>,
 }
 
@@ -178,15 +178,16 @@ impl Plan {
 }
 
 impl Base {
-    /// What the mod's current release last registered, if that has hooks or subscriptions.
-    pub fn standing_offer(&self, ModRecord { id, current, .. }: &ModRecord) -> Option<Offer> {
+    /// The hooks and subscriptions that the mod last registered, as far as its current release is permitted them.
+    pub fn standing_offer(&self, ModRecord { id, current, inherited, .. }: &ModRecord) -> Option<Offer> {
+        let json = current.registrations.as_ref().or(inherited.as_ref())?;
         // Most have neither, and are not parsed for it.
-        let json = current
-            .registrations
-            .as_ref()
-            .filter(|json| json.contains("\"hooks\":") || json.contains("\"events\":"))?;
-        let policy = self.config.policy_for(id, &self.release(id, current).ok()?.manifest.policy);
-        Offer::recall(json, &policy, &self.config.limits)
+        if !json.contains("\"hooks\":") && !json.contains("\"events\":") {
+            return None;
+        }
+        let manifest = self.release(id, current).ok()?.manifest;
+        let permitted = self.config.policy_for(id, &manifest.policy).permissions.services;
+        Offer::recall_listeners(json, &permitted).filter(|_| manifest.program.is_some())
     }
 
     pub fn release(&self, id: &ModId, record: &ReleaseRecord) -> Result<Release> {

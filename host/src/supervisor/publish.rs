@@ -59,6 +59,9 @@ impl ModTask {
             standing,
             services: policy.permissions.services.clone(),
         });
+        if self.desired.current.is_none() {
+            self.base().hub.dismiss(self.id());
+        }
         self.supervisor.dispatcher.set_hooking(&self.lane, may_hook);
         self.supervisor.runtime.bulletin.tell_of_change(self.id());
     }

@@ -47,7 +47,7 @@ impl From<CallerKind> for Caller {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum CallerKind {
-    /// Holds the operator's token, or is the embedding application.
+    /// Holds the operator's token, or is the embedding application calling a tool.
     Operator,
     /// Holds an agent's token.
     Agent,
@@ -55,6 +55,8 @@ pub enum CallerKind {
     User,
     /// The host's scheduler.
     Scheduler,
+    /// The embedding application, through an event.
+    Application,
     /// Showed no credential, or is of a kind newer than this program: either way, unprivileged.
     #[serde(other)]
     Anonymous,

@@ -65,7 +65,7 @@ impl TestHost {
 
     /// One delivery of an event. The reply's body is the handler's value; with no subscription, it is a 404.
     pub fn emit(&self, name: &str, payload: impl Serialize) -> TestCall {
-        self.listened(Listened::Event(name.into()), &payload, CallerKind::Operator)
+        self.listened(Listened::Event(name.into()), &payload, CallerKind::Application)
     }
 
     /// Asks the hook about a call by the agent `test`. The reply's body is a [`Verdict`](crate::Verdict).

@@ -4,6 +4,7 @@ mod host;
 mod http;
 mod load;
 mod mcp;
+mod memory;
 mod package;
 pub mod processes;
 mod provider;

@@ -3,7 +3,7 @@
 mod agents;
 pub mod services;
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
 pub use agents::{
     AgentVerb, AuditArgs, ConnectArgs, ForAgents, GrantArgs, ImportArgs, LoginArgs, ProfileVerb, SkillVerb,
@@ -88,6 +88,13 @@ pub enum Command {
         /// Its arguments, as a JSON object; `-` reads them from standard input
         #[arg(value_name = "JSON", default_value = "{}")]
         arguments: String,
+    },
+    /// Run a mod's command line, unconfined and with your own rights, as any program that you start
+    #[command(after_help = examples(&["modhost exec memory search 'cannot find module'", "modhost exec memory --help"]))]
+    Exec {
+        /// The mod's id, and then its own arguments
+        #[arg(value_name = "ID", required = true, trailing_var_arg = true)]
+        words: Vec<OsString>,
     },
     #[command(flatten)]
     ForAgents(ForAgents),

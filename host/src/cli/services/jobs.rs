@@ -34,7 +34,7 @@ pub async fn run(client: &Client<'_>, verb: JobVerb) -> Outcome {
             (post(one, "run"), format!("Queued a run. `modhost jobs runs {id} {job}` shows how it goes."))
         }
         JobVerb::Pause(one) => {
-            (post(one, "pause"), format!("Paused {}. A run that has begun goes on.", one.job))
+            (post(one, "pause"), format!("Paused {}. An attempt that has begun goes on.", one.job))
         }
         JobVerb::Resume(one) => (post(one, "resume"), format!("Resumed {}.", one.job)),
         JobVerb::Remove(OneJob { id, job }) => (

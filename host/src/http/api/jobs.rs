@@ -113,6 +113,8 @@ pub async fn remove_job(
 pub struct Patience {
     /// With none waiting, wait this long for one: a minute at most.
     wait_ms: Option<u64>,
+    /// The ids, between commas, of those that the application is already working on.
+    except: Option<String>,
 }
 
 /// List the prompts that wait for the application.
@@ -120,13 +122,14 @@ pub struct Patience {
     description = "Oldest first, each `{id, mod, jobId, agentId, prompt, payload, attempt, scheduledAt}`")))]
 pub async fn list_prompts(
     State(app): State<App>,
-    Query(Patience { wait_ms }): Query<Patience>,
+    Query(Patience { wait_ms, except }): Query<Patience>,
     Paged(paging): Paged,
 ) -> Result<Json<Page<Prompt>>> {
+    let taken: Vec<_> = except.iter().flat_map(|ids| ids.split(',')).collect();
     app.operator
         .base
         .hub
-        .prompts(&paging, Duration::from_millis(wait_ms.unwrap_or(0)).min(MAX_WAIT))
+        .prompts(&paging, &taken, Duration::from_millis(wait_ms.unwrap_or(0)).min(MAX_WAIT))
         .await
         .map(Json)
 }
@@ -146,6 +149,8 @@ pub struct Acknowledgement {
     result: Value,
     /// Fails the attempt.
     error: Option<String>,
+    /// The prompt's. With it, a repeated failure cannot end the next attempt too.
+    attempt: Option<u32>,
 }
 
 /// Say that a prompt has been dealt with.
@@ -156,7 +161,7 @@ pub async fn acknowledge(
     Path(OnePrompt { prompt }): Path<OnePrompt>,
     body: Payload,
 ) -> Result<Json<Value>> {
-    let Acknowledgement { result, error } = body.object()?;
-    app.operator.base.hub.acknowledge(&prompt, error.map_or(Ok(result), Err)).await?;
+    let Acknowledgement { result, error, attempt } = body.object()?;
+    app.operator.base.hub.acknowledge(&prompt, attempt, error.map_or(Ok(result), Err)).await?;
     Ok(Json(json!({"id": prompt})))
 }

@@ -109,6 +109,7 @@ fn changing_routes() -> OpenApiRouter<App> {
 fn other_routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(packages::latest))
+        .routes(routes!(mods::command_line))
         .routes(routes!(agents::profile))
         .routes(routes!(skills::list_skills))
         .routes(routes!(audit::audit))

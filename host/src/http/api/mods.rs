@@ -8,7 +8,7 @@ use super::extract::{OneMod, Path, Payload, Query};
 use crate::{
     error::Result,
     http::App,
-    operator::{Reloaded, Status, Uninstalled},
+    operator::{CommandLine, Reloaded, Status, Uninstalled},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -107,4 +107,14 @@ pub struct ReloadReport {
 pub async fn reload(State(app): State<App>, body: Payload) -> Result<Json<ReloadReport>> {
     let mods = app.operator.reload(body.object::<ReloadRequest>()?.allow_new_permissions).await?;
     Ok(Json(ReloadReport { mods }))
+}
+
+/// Show what `modhost exec` runs. The host itself never runs it.
+#[utoipa::path(get, path = "/api/v1/mods/{id}/cli", params(OneMod),
+    responses((status = OK, description = "Its command line", body = CommandLine)))]
+pub async fn command_line(
+    State(app): State<App>,
+    Path(OneMod { id }): Path<OneMod>,
+) -> Result<Json<CommandLine>> {
+    app.operator.command_line(&id).await.map(Json)
 }

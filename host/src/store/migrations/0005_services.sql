@@ -1,5 +1,8 @@
 -- A time that does not apply is 0, and one that never comes is the largest BIGINT. Texts of mods' are JSON.
 
+-- What the mod last registered. Its hooks and subscriptions stand until a later release has registered its own.
+ALTER TABLE mods ADD COLUMN last_registrations TEXT;
+
 CREATE TABLE jobs (
     mod_id      TEXT NOT NULL,
     id          TEXT NOT NULL,
@@ -17,6 +20,7 @@ CREATE TABLE job_runs (
     job_id         TEXT NOT NULL,
     created_micros BIGINT NOT NULL,
     is_open        BIGINT NOT NULL,
+    is_manual      BIGINT NOT NULL,
     -- These two are also in `run`. A change is made only by whoever names what they were.
     status         TEXT NOT NULL,
     attempts       BIGINT NOT NULL,

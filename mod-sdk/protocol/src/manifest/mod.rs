@@ -52,6 +52,9 @@ pub struct Manifest {
     /// A program and its arguments, which `dev`, `check`, `pack` and `install --build` run first.
     #[schemars(length(min = 1))]
     pub build: Option<Vec<String>>,
+    /// A program and its first arguments, which `modhost exec` runs with its user's own rights.
+    #[schemars(length(min = 1))]
+    pub cli: Option<Vec<String>>,
     /// What installs its dependencies on each host.
     pub dependencies: Option<Installer>,
     /// A browser module for each slot that it fills.
@@ -189,6 +192,7 @@ impl Manifest {
         let description = top.get("description").and_then(|field| field.string());
         let program = read_program(&mut top, inspector);
         let build = top.get("build").and_then(|field| field.argument_list());
+        let cli = top.get("cli").and_then(|field| field.argument_list());
         let dependencies = top.get("dependencies").and_then(|field| read_installer(&field, inspector));
         let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
         let has_settings_ui = top.get("ui").is_some_and(|ui| !ui.value()["settings"].is_null());
@@ -231,6 +235,7 @@ impl Manifest {
             description,
             program,
             build,
+            cli,
             dependencies,
             ui,
             contributions: contributions.unwrap_or_default(),

@@ -25,6 +25,7 @@ pub struct Job {
     /// Five fields, or six with seconds first.
     pub cron: Option<String>,
     /// The IANA time zone of `cron`. Without it, the operator's.
+    #[serde(alias = "timeZone")]
     pub timezone: Option<String>,
     /// An interval, of a second or more. The first run is one interval from now.
     pub every_ms: Option<u64>,

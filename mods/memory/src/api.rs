@@ -1,0 +1,127 @@
+//! What the mod registers: each verb as a tool and a route, the operator's routes, and the hooks.
+
+use std::time::Duration;
+
+use mod_sdk::{Access, Call, Caller, Hook, Host, Mod, Query, Result, Route, State, Tool, ToolUse, Verdict};
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    desk::{Desk, Memory},
+    runs::{Advice, Check, Decision, Report},
+    upkeep::{Import, Listing, Period, Prune},
+};
+
+const FLUSH_EVERY: Duration = Duration::from_secs(2);
+const UPKEEP_TIMEOUT: Duration = Duration::from_secs(600);
+/// The host's own answers, which say nothing of the call.
+const NOT_THE_CALLS_FAULT: [&str; 5] =
+    ["blocked", "cancelled", "mod_unavailable", "overloaded", "outcome_unknown"];
+
+/// What may happen if a verb is delivered twice.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeat {
+    OnlyReads,
+    Harmless,
+    CountsTwice,
+}
+
+pub fn app() -> Mod<Desk> {
+    let app = Mod::with_state(async |host: Host| Desk::open(host.data_dir().into()).await);
+    let app = verb(app, "search", Repeat::OnlyReads, |memory, _, input| memory.search(input));
+    let app = verb(app, "capture", Repeat::Harmless, |memory, _, input| memory.capture(input));
+    let app = verb(app, "resolve", Repeat::Harmless, |memory, _, input| memory.resolve(input));
+    let app = verb(app, "promote", Repeat::Harmless, |memory, _, input| memory.promote(input));
+    let app = verb(app, "feedback", Repeat::CountsTwice, |memory, _, input| memory.feedback(input));
+    let app = verb(app, "start", Repeat::Harmless, Memory::start);
+    let app = verb(app, "check", Repeat::Harmless, Memory::check);
+    let app = verb(app, "record", Repeat::CountsTwice, Memory::record);
+    let app = verb(app, "finish", Repeat::Harmless, Memory::finish);
+    let prune = async |desk: State<Desk>, input: Prune| desk.with(|memory| memory.prune(input)).await;
+    let import = async |desk: State<Desk>, input: Import| desk.with(|memory| memory.import(input)).await;
+    app.register(Route::post("/prune", prune).timeout(UPKEEP_TIMEOUT))
+        .register(Route::post("/import", import).idempotent(true).timeout(UPKEEP_TIMEOUT))
+        .post("/reindex", async |desk: State<Desk>| desk.with(Memory::reindex).await)
+        .get("/usage", async |desk: State<Desk>, Query(period): Query<Period>| {
+            desk.with(|memory| Ok(memory.usage(period))).await
+        })
+        .get("/memories", async |desk: State<Desk>, Query(listing): Query<Listing>| {
+            desk.with(move |memory| memory.memories(&listing)).await
+        })
+        .get("/runs", async |desk: State<Desk>, Query(listing): Query<Listing>| {
+            desk.with(move |memory| memory.runs(&listing)).await
+        })
+        .register(Hook::before_tool(before).timeout(Duration::from_secs(2)))
+        .register(Hook::after_tool(after).timeout(Duration::from_secs(2)))
+        .task(flush_often)
+        .on_deactivate(async |desk: State<Desk>| desk.flush().await)
+}
+
+fn verb<I, O>(
+    app: Mod<Desk>,
+    name: &str,
+    repeat: Repeat,
+    work: fn(&mut Memory, &Caller, I) -> Result<O>,
+) -> Mod<Desk>
+where
+    I: DeserializeOwned + JsonSchema + Send + 'static,
+    O: Serialize + Send + 'static,
+{
+    let handler = move |desk: State<Desk>, call: Call, input: I| async move {
+        let caller = call.caller().clone();
+        desk.with(move |memory| work(memory, &caller, input)).await
+    };
+    let tool = match (repeat, Tool::new(name, handler)) {
+        (Repeat::OnlyReads, tool) => tool.read_only(),
+        (Repeat::Harmless, tool) => tool.idempotent().destructive(false),
+        (Repeat::CountsTwice, tool) => tool.destructive(false),
+    };
+    app.register(tool).register(
+        Route::post(&format!("/{name}"), handler)
+            .access(Access::Agent)
+            .idempotent(repeat != Repeat::CountsTwice),
+    )
+}
+
+async fn before(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict> {
+    if call.mod_id() == host.id() {
+        return Ok(Verdict::Pass);
+    }
+    desk.with(move |memory| memory.check(call.caller(), as_check(&call)?)).await.map(verdict)
+}
+
+async fn after(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict> {
+    if call.mod_id() == host.id()
+        || call.error_code().is_some_and(|code| NOT_THE_CALLS_FAULT.contains(&code.as_str()))
+    {
+        return Ok(Verdict::Pass);
+    }
+    let report = Report { call: as_check(&call)?, ok: !call.failed(), output: Some(call.text()) };
+    desk.with(move |memory| memory.record(call.caller(), report)).await.map(verdict)
+}
+
+fn as_check(call: &ToolUse) -> Result<Check> {
+    Ok(Check {
+        run: None,
+        tool: format!("{}__{}", call.mod_id(), call.tool()),
+        arguments: call.arguments()?,
+        scope: None,
+    })
+}
+
+fn verdict(Advice { decision, message, .. }: Advice) -> Verdict {
+    match (decision, message) {
+        (Decision::Block, Some(message)) => Verdict::Block(message),
+        (Decision::Warn, Some(message)) => Verdict::Warn(message),
+        _ => Verdict::Pass,
+    }
+}
+
+async fn flush_often(desk: State<Desk>) -> Result<()> {
+    loop {
+        tokio::time::sleep(FLUSH_EVERY).await;
+        if let Err(error) = desk.flush().await {
+            tracing::warn!("the counts of use were not written: {error}");
+        }
+    }
+}

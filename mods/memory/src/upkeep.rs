@@ -1,0 +1,207 @@
+//! The operator's side: pruning, importing, rebuilding, and what the dashboard shows.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp, civil::Date};
+use mod_sdk::{Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    desk::Memory,
+    ledger::Ledger,
+    library::{Library, Skipped},
+    markdown,
+    memories::Quoted,
+    record::{Kind, Record},
+    runs::LEDGERS,
+    usage::{self, COUNTS},
+};
+
+const STALE_AFTER: SignedDuration = days(30);
+const ARCHIVED_AFTER: SignedDuration = days(60);
+const LEDGERS_KEPT: SignedDuration = days(7);
+const PAGE: usize = 50;
+
+const fn days(count: i64) -> SignedDuration {
+    SignedDuration::from_hours(24 * count)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Prune {
+    /// Only say what would be done.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Import {
+    files: Vec<File>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct File {
+    name: String,
+    text: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Period {
+    /// Today and the days before it: 30 without it.
+    days: Option<u16>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Listing {
+    kind: Option<Kind>,
+    /// As YYYY-MM-DD, in UTC.
+    date: Option<String>,
+    #[serde(default)]
+    offset: usize,
+}
+
+impl Memory {
+    /// A memory is in use when it is learnt, helps, or is shown.
+    pub fn prune(&mut self, Prune { dry_run }: Prune) -> Result<Value> {
+        let (now, shown) = (Timestamp::now(), self.usage.total(&self.data).shown);
+        let (mut stale, mut archived) = (Vec::new(), Vec::new());
+        for (id, kept) in &self.library.kept {
+            let unused = kept.updated().max(shown.get(id).copied().unwrap_or_default()).duration_until(now);
+            if unused > ARCHIVED_AFTER {
+                archived.push(id.clone());
+            } else if unused > STALE_AFTER && !kept.record.is_stale {
+                stale.push(id.clone());
+            }
+        }
+        let folder = self.data.folder(LEDGERS)?;
+        let mut ledgers = folder.names(".json")?;
+        ledgers.retain(|name| folder.modified(name).is_some_and(|time| time < now - LEDGERS_KEPT));
+        if !dry_run {
+            for id in &stale {
+                self.revise(id, Record { is_stale: true, ..self.library.get(id)?.clone() }, false)?;
+            }
+            archived.iter().try_for_each(|id| self.library.archive(id, &self.data))?;
+            ledgers.iter().try_for_each(|name| folder.remove(name))?;
+        }
+        Ok(json!({"dryRun": dry_run, "stale": stale, "archived": archived, "ledgers": ledgers.len()}))
+    }
+
+    /// What is already known is left as it is, so an import can be repeated.
+    pub fn import(&mut self, Import { files }: Import) -> Result<Value> {
+        let (mut imported, mut known, mut skipped) = (0, 0, Vec::new());
+        for File { name, text } in files {
+            match markdown::parse(&text).map(|record| Record { other_fields: Vec::new(), ..record }.cleaned())
+            {
+                Err(reason) => skipped.push(Skipped { file: name, reason }),
+                Ok(record) if self.is_known(&record) => known += 1,
+                Ok(record) => imported += self.keep(record, None).map(|_| 1)?,
+            }
+        }
+        Ok(json!({"imported": imported, "known": known, "skipped": skipped}))
+    }
+
+    fn is_known(&self, record: &Record) -> bool {
+        let is_answered = || {
+            self.library
+                .kept
+                .values()
+                .any(|kept| kept.record.kind == Kind::Playbook && kept.record.error == record.error)
+        };
+        self.like(record).is_some() || (record.kind == Kind::Signal && is_answered())
+    }
+
+    pub fn reindex(&mut self) -> Result<Value> {
+        self.library = Library::open(&self.data)?;
+        Ok(json!({"memories": self.library.kept.len(), "invalid": self.library.invalid()}))
+    }
+
+    pub fn usage(&self, Period { days }: Period) -> Value {
+        let usage = self.usage.total(&self.data);
+        let mut dates: Vec<_> = usage::today()
+            .series(jiff::Span::new().days(-1))
+            .take(days.unwrap_or(30).clamp(1, 400).into())
+            .collect();
+        dates.reverse();
+        let count = |date: &Date, name: &str| {
+            usage.days.get(date).and_then(|counts| counts.get(name)).copied().unwrap_or(0)
+        };
+        let totals = BTreeMap::from(
+            COUNTS
+                .map(|name| (name, dates.iter().map(|date| count(date, name)).fold(0, u64::saturating_add))),
+        );
+        let day = |date: &Date| {
+            COUNTS
+                .iter()
+                .map(|name| (*name, json!(count(date, name))))
+                .chain([("day", json!(date))])
+                .collect::<BTreeMap<_, _>>()
+        };
+        let of_kind = |kind: Kind| {
+            (kind.name(), self.library.kept.values().filter(|kept| kept.record.kind == kind).count())
+        };
+        json!({
+            "folder": self.library.folder.path.to_string_lossy(),
+            "memories": BTreeMap::from(Kind::ALL.map(of_kind)),
+            "totals": totals,
+            "days": dates.iter().map(day).collect::<Vec<_>>(),
+            "invalid": self.library.invalid(),
+        })
+    }
+
+    /// The latest first.
+    pub fn memories(&self, listing: &Listing) -> Result<Value> {
+        let date = listing.date()?;
+        let mut all: Vec<_> = self.library.kept.iter().collect();
+        all.retain(|(_, kept)| {
+            listing.kind.is_none_or(|kind| kind == kept.record.kind)
+                && date.is_none_or(|date| date == usage::day_of(kept.updated()))
+        });
+        all.sort_by_key(|(_, kept)| std::cmp::Reverse(kept.updated()));
+        let page: Vec<_> =
+            all.iter().skip(listing.offset).take(PAGE).map(|(id, kept)| Quoted::of(id, kept, None)).collect();
+        Ok(json!({"total": all.len(), "memories": page}))
+    }
+
+    /// The latest first.
+    pub fn runs(&self, listing: &Listing) -> Result<Value> {
+        let (date, folder) = (listing.date()?, self.data.folder(LEDGERS)?);
+        let dated = |name: String| Some((folder.modified(&name)?, name));
+        let mut all: Vec<_> = folder.names(".json")?.into_iter().filter_map(dated).collect();
+        all.retain(|(time, _)| date.is_none_or(|date| date == usage::day_of(*time)));
+        all.sort_by(|a, b| b.cmp(a));
+        let summary = |Ledger {
+                           run,
+                           agent,
+                           task,
+                           scope,
+                           started,
+                           updated,
+                           calls,
+                           failures,
+                           warnings,
+                           blocks,
+                           receipt,
+                           ..
+                       }| {
+            json!({"run": run, "agent": agent, "task": task, "scope": scope, "started": started, "updated": updated, "calls": calls,
+                   "failures": failures, "warned": warnings, "blocked": blocks, "verified": receipt.is_some()})
+        };
+        let page: Vec<_> = all
+            .iter()
+            .skip(listing.offset)
+            .take(PAGE)
+            .filter_map(|(_, name)| folder.read_json(name))
+            .map(summary)
+            .collect();
+        Ok(json!({"total": all.len(), "runs": page}))
+    }
+}
+
+impl Listing {
+    fn date(&self) -> Result<Option<Date>> {
+        let date = self.date.as_deref().filter(|date| !date.is_empty()).map(str::parse).transpose();
+        date.map_err(|_| Error::bad_request("write `date` as YYYY-MM-DD"))
+    }
+}
