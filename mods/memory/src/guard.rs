@@ -89,7 +89,8 @@ fn near_repeat(unchanged: &[Action], next: &Call) -> Option<Finding> {
             ) >= NEAR
     };
     let streak: Vec<_> = near.take_while(is_alike).collect();
-    let first = streak.last().filter(|_| streak.len() >= NEAR_FAILURES)?;
+    let is_varied = streak.iter().any(|action| action.call.fingerprint != next.fingerprint);
+    let first = streak.last().filter(|_| streak.len() >= NEAR_FAILURES && is_varied)?;
     let message = format!(
         "{} calls much like this one have failed in the same way. Another small variation is unlikely to help.",
         streak.len()
