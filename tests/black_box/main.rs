@@ -37,6 +37,7 @@ mod lifecycle;
 mod logs;
 mod manifest_schema;
 mod memory;
+mod memory_cli;
 mod migrations;
 mod models;
 mod packages;

@@ -146,7 +146,7 @@ fn errors_give_the_cause_and_the_fix() {
     assert_eq!(user.attempt(&["capture", "-", "--context", "-"], ERROR).code, Some(2));
 
     user.host.cli(&["disable", "memory"]);
-    assert_has(&user.refused(&["search", ERROR]), &["modhost enable memory"]);
+    assert_has(&user.refused(&["search", ERROR]), &["no enabled mod", "modhost enable"]);
     user.host.stop();
     assert_has(&user.refused(&["search", ERROR]), &["no host is running", "modhost serve"]);
 }
