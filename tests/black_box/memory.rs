@@ -276,6 +276,32 @@ fn a_verified_run_teaches_once_however_often_it_is_replayed() {
 }
 
 #[test]
+fn a_corrected_fix_a_reused_name_and_an_unnamed_finish_lose_nothing() {
+    let host = Host::with_memory();
+    let outcomes = [
+        "Set the pool's ping to true",
+        "Set the pool's ping to false",
+        "set the pool's ping to true, always.",
+    ]
+    .map(|fix| {
+        let mut input = playbook(ERROR, Value::Null);
+        input["fix"] = fix.into();
+        post(&host, "resolve", input)["outcome"].take()
+    });
+    assert_eq!(outcomes, ["admitted", "admitted", "merged"]);
+    let finish = |fix: &str| {
+        post(&host, "finish", json!({"verification": "make: 3 tests passed", "fix": fix}))["lessons"][0]
+            .take()
+    };
+    assert_has(finish("Link libm.")["reason"].as_str().unwrap(), &["`resolve`"]);
+    for error in ["undefined reference to `sqrt'", "fatal error: zlib.h: No such file or directory"] {
+        post(&host, "record", json!({"run": "hooked", "tool": "make", "ok": false, "output": error}));
+        assert_eq!(finish("Install it.")["outcome"], "admitted");
+    }
+    assert_eq!(host.get("memory/runs").json()["total"], 3);
+}
+
+#[test]
 fn prune_marks_archives_and_forgets_only_when_it_is_told_to() {
     let host = Host::with_memory();
     let aged = |path: PathBuf, days: u64| {

@@ -16,6 +16,7 @@ pub enum Verification {
         command: Option<String>,
         #[serde(alias = "result")]
         output: Option<String>,
+        #[serde(alias = "exit_code")]
         exit_code: Option<i64>,
         /// False is believed. True is not evidence by itself.
         passed: Option<bool>,
@@ -40,7 +41,7 @@ impl Verification {
                     .join("\n");
                 let is_proven = self.command().is_some()
                     && ending.is_some()
-                    && !output.as_deref().is_some_and(counts_failures);
+                    && !output.as_deref().is_some_and(shows_failure);
                 if is_proven { Ok(text) } else { judge(&text).map(|()| text) }
             }
         }
@@ -64,20 +65,25 @@ fn judge(text: &str) -> Result<(), &'static str> {
         pattern!(r"(?is)^.*?\b(?:before|previously|was|used to)\b.*?(?:\b(?:now|after(?:wards)?)\b|->|→)")
             .replace(text, "");
     let hedge = pattern!(concat!(
-        r"(?i)\b(?:(?:should|might|will|would|may) (?:now )?(?:work|pass|fix|succeed|be fi)|probably|hopefully|i (?:think|believe|assume)|",
+        r"(?i)\b(?:(?:should|might|will|would|may) (?:now )?(?:work|pass|fix|succeed|be fi)|probably|hopefully|todo|make sure|(?:looks|seems) |i (?:think|believe|assume)|",
         r"un(?:tested|verified)|(?:not|never|\w+n'?t) (?:yet |been |be )*(?:run|ran|test|verif|check|tri|try))",
     ));
     let failure = pattern!(concat!(
         r"(?i)\bstill (?:fail|broken|crash|error|throw|red)|(?:\bnot|n't|\bnever|\bno longer) (?:pass|work|succe|compil|build|ok\b)|",
-        r"\b(?:0|no) (?:tests? )?(?:passed|passing|ran)\b|\b(?:exit(?:ed)?(?: with)?(?: code| status)?|status)[ :=]*(?:[1-9][0-9]?|1[0-9]{2}|[45][0-9]{2})\b|",
-        r"(?:^|[a-z]{4,}:? )(?:failed|fails|failing)\s*(?:$|[.,;!\n]|with|again)|(?-i:\bFAIL(?:ED|URE)?\b)",
+        r"\b(?:none of|could(?: not|n't)|can(?:not|'t)|unable to)\b[^.;\n]*\bpass|\b(?:exit(?:ed)?(?: with)?(?: code| status)?|status)[ :=]*(?:[1-9][0-9]?|1[0-9]{2}|[45][0-9]{2})\b|",
+        r"(?:^|[a-z]{4,}:? )(?:failed|fails|failing)\s*(?:$|[.,;!\n]|with|again)",
     ));
     let success = pattern!(concat!(
-        r"(?i)\b(?:pass(?:ed|es|ing)?|succe(?:ed|ss)\w*|green|compile[sd]|builds|cleanly|exit(?:ed|s)?(?: with)?(?: code| status)?[ :=]*0|",
+        r"(?i)\b(?:pass(?:ed|es|ing)?|succe(?:ed|ss)\w*|green|compile[sd]|builds|built in|cleanly|exit(?:ed|s)?(?: with)?(?: code| status)?[ :=]*0|",
         r"(?:0|no|zero|without) (?:\w+ )?(?:fail|error)\w*|failures[:=] ?0|no longer|is gone|(?:HTTP|returns|returned|status) 20[0-9]|ok)\b",
     ));
     let present = pattern!(r"(?i)no longer (?:fails|failing)").replace_all(&present, "no longer does");
-    if counts_failures(&present) || failure.is_match(&present) {
+    let present = pattern!(r"(?i)\d+ (?:previously )?fail(?:ing|ed) (tests? (?:now|all) pass)")
+        .replace_all(&present, "$1");
+    // Cargo also reports the targets that have no tests.
+    let ran_nothing = pattern!(r"(?i)\b(?:0|no) (?:tests? )?(?:passed|passing|ran)\b").is_match(&present)
+        && !pattern!(r"(?i)\b[1-9][0-9]* (?:tests? )?pass").is_match(&present);
+    if ran_nothing || shows_failure(&present) || failure.is_match(&present) {
         return Err(FAILS);
     }
     if hedge.is_match(&present) {
@@ -87,8 +93,15 @@ fn judge(text: &str) -> Result<(), &'static str> {
     (success.is_match(&present) && names_a_check).then_some(()).ok_or("it names no check that has succeeded")
 }
 
-fn counts_failures(text: &str) -> bool {
-    pattern!(r"(?i)(?:^|[^\w:=-])[1-9][0-9]* (?:tests? )?(?:failed|failing|failures?|errors?)\b(?:$|[^:=])|\b(?:fail(?:ed|ures)|errors)[:=] ?[1-9]").is_match(text)
+fn shows_failure(text: &str) -> bool {
+    let counted = pattern!(concat!(
+        r"(?i)(?:^|[^\w:=-])[1-9][0-9]* (?:tests? )?(?:failed|failing|failures?|errors?)\b(?:$|[^:=])|",
+        r"(?:\b(?:fail(?:ed|ures)|errors)[:=] ?|[#ℹ] fail )[1-9]|(?-i:\bFAIL(?:ED|URE)?\b)",
+    ));
+    let is_partial = pattern!(r"(?i)(\d+)(?:/| of )(\d+) (?:tests? )?pass")
+        .captures_iter(text)
+        .any(|share| share[1] != share[2]);
+    is_partial || counted.is_match(text)
 }
 
 /// Why an error says something of this machine at this moment, and nothing that another run could use.
@@ -134,7 +147,7 @@ pub fn noise(error: &str) -> Option<&'static str> {
 pub fn is_passing(error: &str) -> bool {
     pattern!(concat!(
         r"(?i)ECONNRE(?:FUSED|SET)|ETIMEDOUT|EAI_AGAIN|connection (?:refused|reset)|(?:failed to|couldn't|could not) connect|rate.?limit|",
-        r"too many requests|service unavailable|bad gateway|(?:HTTP|status|error|code)\W{0,3}(?:429|50[234])\b|temporar(?:y|ily)|try again|",
+        r"too many requests|service unavailable|bad gateway|(?:HTTP|status|error|code)\W{0,3}(?:429|50[234])\b|temporary failure|temporarily|try again (?:later|in|shortly)|waiting to start|",
         r"not (?:yet )?ready|not (?:finished|done|complete) yet|still (?:running|starting|waiting)|in.progress|(?:is|are|status\W{0,3}|state\W{0,3}) ?(?:pending|queued|starting)",
     ))
     .is_match(error)
@@ -160,6 +173,9 @@ mod tests {
             json!("Before: 3 failed. After the fix all 12 tests pass."),
             json!("reran the import, and it no longer fails"),
             json!("tsc reports no errors"),
+            json!("test result: ok. 14 passed; 0 failed\ntest result: ok. 0 passed; 0 failed"),
+            json!("pytest: the 3 failing tests now pass"),
+            json!("vite build: ✓ built in 1.2s"),
             json!("curl /health returns 200"),
             json!({"command": "make", "exitCode": 0}),
             json!({"command": "pytest", "result": "8 passed"}),
@@ -183,6 +199,14 @@ mod tests {
             json!("the tests do not pass"),
             json!("cargo test: ok. 0 passed"),
             json!("lint passed; the build exited with code 2"),
+            json!("None of the tests passed"),
+            json!("could not get the tests to pass"),
+            json!("TODO: make sure tests pass"),
+            json!("looks ok"),
+            json!("Tests: 3/12 passed"),
+            json!("node --test: # pass 3 # fail 2"),
+            json!({"command": "go test | tail", "exitCode": 0, "output": "--- FAIL: TestX"}),
+            json!({"command": "pytest", "exit_code": 1, "output": "5 passed"}),
             json!({}),
             json!({"passed": true}),
             json!({"command": "make", "exitCode": 2, "output": "9 passed"}),

@@ -53,8 +53,13 @@ pub fn inspect(ledger: &Ledger, next: &Call, now: Timestamp) -> Option<Finding> 
 }
 
 fn repeated_failure(ledger: &Ledger, unchanged: &[Action], next: &Call, now: Timestamp) -> Option<Finding> {
-    let mut same =
-        unchanged.iter().rev().filter(|action| action.call.fingerprint == next.fingerprint).peekable();
+    let is_edit = |action: &&Action| action.call.edits && action.call.fingerprint != next.fingerprint;
+    let mut same = unchanged
+        .iter()
+        .rev()
+        .take_while(|action| !is_edit(action))
+        .filter(|action| action.call.fingerprint == next.fingerprint)
+        .peekable();
     let last = *same.peek()?;
     let streak: Vec<_> =
         same.take_while(|action| action.is_stuck() && action.outcome == last.outcome).collect();
@@ -66,7 +71,7 @@ fn repeated_failure(ledger: &Ledger, unchanged: &[Action], next: &Call, now: Tim
             "Change something first. It is let through after any change, or in {} s.",
             BLOCK_LASTS.as_secs()
         ),
-        false => "Find the cause before you try it again, or it will be blocked.".into(),
+        false => "Find the cause before you try it again, or it will be blocked. If you are waiting, sleep between tries.".into(),
     };
     let message = format!(
         "This exact call has failed {count} times with the same error, and nothing has changed since. {advice}"
@@ -182,14 +187,14 @@ mod tests {
         agent
     }
 
-    const FAULT: Result<&str, &str> = Err("TypeError: x is not a function");
+    const FAULT: Result<&str, &str> = Err("error[E0716]: temporary value dropped while borrowed");
 
     #[test]
     fn the_same_failure_is_warned_and_then_blocked_until_something_changes() {
         let mut agent = after(5, |agent, n| {
             agent.shell("npm test", Err(&format!("TypeError at /tmp/r{n}/a.js:{n} after {n}ms")))
         });
-        agent.shell("git status | head", Ok("clean"));
+        agent.shell("cd app && git status 2>/dev/null | head", Ok("clean"));
         agent.shell("npm test ", FAULT);
         agent.call("Edit", json!({"file_path": "a.js"}), Ok(""));
         agent.shell("npm test", FAULT);
@@ -216,13 +221,20 @@ mod tests {
 
     #[test]
     fn healthy_work_hears_nothing() {
-        let workloads: [fn(&mut Agent, usize); 7] = [
+        let workloads: [fn(&mut Agent, usize); 9] = [
             |agent, n| agent.shell(&format!("cat src/file{n}.rs"), Ok("text")),
             |agent, n| agent.shell(["make", "ls x", "go vet", "tox -e a"][n % 4], Err(&"bad ".repeat(n + 1))),
             |agent, _| {
                 agent.shell("curl localhost:3000", Err("curl: (7) Failed to connect to localhost port 3000"))
             },
             |agent, _| agent.shell("test -f done", Err("Exit code 1")),
+            |agent, _| agent.shell("grep 'Server ready' log", Err("Exit code 1")),
+            |agent, n| match n % 2 {
+                0 => {
+                    agent.shell(&format!("sed -i s/a/b{n}/ x.js && lint"), Err(&format!("rule{n} rule{n}x")))
+                }
+                _ => agent.shell("npm test", FAULT),
+            },
             |agent, _| agent.call("ci__get_status", json!({"id": 1}), Ok("running")),
             |agent, n| agent.shell(["sleep 5", "./check"][n % 2], [Ok(""), FAULT][n % 2]),
             |agent, n| match n % 2 {

@@ -49,6 +49,8 @@ pub struct Call {
     pub only_reads: bool,
     /// It is the kind of call that is repeated until it says yes.
     pub is_poll: bool,
+    /// It may have changed files even if it then failed.
+    pub edits: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,6 +107,9 @@ impl Call {
             summary: text::one_line(&redaction::clean(summary, MAX_SUMMARY_BYTES), MAX_SUMMARY_BYTES),
             only_reads,
             is_poll,
+            edits: command.as_deref().is_some_and(|command| {
+                pattern!(r"\b(?:sed -i|perl -p?i|tee|patch|apply_patch|mv|cp|rm|git (?:apply|checkout|stash|pull|merge|rebase))\b|--(?:fix|write)\b|(?:^|[^2&])>[^&]").is_match(command)
+            }),
         }
     }
 
@@ -127,7 +132,16 @@ impl Action {
 
     /// It failed in a way that waiting will not mend.
     pub fn is_stuck(&self) -> bool {
-        !self.call.is_poll && self.error.as_deref().is_some_and(|error| !admission::is_passing(error))
+        // `grep` and `curl -f` say "not yet" by their exit code alone.
+        let is_silent_probe = |error: &str| {
+            pattern!(r"^(?:Exit code \d+)?$").is_match(error)
+                && (self.call.only_reads || self.call.summary.starts_with("curl "))
+        };
+        !self.call.is_poll
+            && self
+                .error
+                .as_deref()
+                .is_some_and(|error| !admission::is_passing(error) && !is_silent_probe(error))
     }
 }
 
@@ -167,9 +181,10 @@ fn command_in(arguments: &Value) -> Option<String> {
 /// In doubt it is not, since a call that may have changed something keeps the guard from blocking.
 fn is_reading_command(command: &str) -> bool {
     let reader = pattern!(
-        r"^(?:ls|cat|head|tail|grep|rg|pwd|wc|which|echo|tree|stat|file|diff|sed -n|git (?:status|diff|log|show))(?:\s|$)"
+        r"^(?:cd|find|ls|cat|head|tail|grep|rg|pwd|wc|which|echo|tree|stat|file|diff|sed -n|git (?:status|diff|log|show))(?:\s|$)"
     );
-    !command.contains(['>', '`', '('])
+    let command = pattern!(r"2>(?:/dev/null|&1)").replace_all(command, "");
+    !pattern!(r"[>`(]| -(?:exec|delete)").is_match(&command)
         && command
             .split(['|', ';', '&', '\n'])
             .map(str::trim)

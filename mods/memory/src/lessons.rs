@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     admission,
@@ -20,7 +20,7 @@ const FAILURES_TO_AVOID: usize = 3;
 const VARIATION: f64 = 0.4;
 
 /// Something that the agent has learnt, in its own words.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Lesson {
     /// `rule`, `strategy` or `avoid`.
     kind: Kind,
@@ -61,6 +61,13 @@ pub fn candidates(ledger: &Ledger, account: Account) -> Vec<Candidate> {
         }
     }
     found.truncate(MAX_CANDIDATES);
+    found.extend(explained.map(|(_, fix)| Candidate {
+        record: Record { title: fix, ..Record::default() },
+        is_inferred: false,
+        dropped: Some(
+            "the run has recorded no failure for this fix; give it to `resolve`, with the error".into(),
+        ),
+    }));
     let finished = |Candidate { record, is_inferred, dropped }| Candidate {
         record: Record { verification: evidence.clone(), ..record }.cleaned(),
         is_inferred,

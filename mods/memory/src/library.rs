@@ -153,6 +153,10 @@ impl Library {
         self.take_up(&file_of(id))
     }
 
+    pub fn archived_ids(data: &Folder) -> Result<BTreeSet<String>> {
+        Ok(data.folder(ARCHIVE)?.names(EXTENSION)?.iter().map(|name| id_of(name).into()).collect())
+    }
+
     fn look_at_every_file(&mut self) -> Result<()> {
         let known = self.kept.keys().map(|id| file_of(id)).chain(self.invalid.keys().cloned());
         for name in self.folder.names(EXTENSION)?.into_iter().chain(known).collect::<BTreeSet<_>>() {

@@ -71,7 +71,10 @@ pub fn parse(file: &str) -> Result<Record, String> {
         lines.peek().ok_or("it has nothing after its front matter; end that with a line `---`")?;
     }
     let (mut sections, mut current) = (<[String; 5]>::default(), NOTES);
-    for line in lines.skip_while(|line| line.trim().is_empty() || line.starts_with("# ")) {
+    let mut lines = lines.skip_while(|line| line.trim().is_empty()).peekable();
+    let title =
+        lines.next_if(|line| line.starts_with("# ")).map_or("", |line| line["# ".len()..].trim()).into();
+    for line in lines {
         match section_of(line) {
             Some(section) => current = section,
             None if is_burrs_note(line) => {
@@ -85,8 +88,15 @@ pub fn parse(file: &str) -> Result<Record, String> {
         }
     }
     let [error, cause, fix, verification, notes] = sections.map(|body| body.trim().to_owned());
-    let mut record =
-        Record { error: unfenced(&error).into(), cause, fix, verification, notes, ..Record::default() };
+    let mut record = Record {
+        title,
+        error: unfenced(&error).into(),
+        cause,
+        fix,
+        verification,
+        notes,
+        ..Record::default()
+    };
     read_fields(&front, &mut record)?;
     let missing = match record.kind {
         Kind::Playbook | Kind::Signal if record.error.is_empty() => "Error",
@@ -125,7 +135,7 @@ fn read_fields(front: &[&str], record: &mut Record) -> Result<(), String> {
     record.updated = typed(&fields, "updated", "a time such as 2027-01-31T09:00:00Z")?;
     record.runs =
         fields.get("runs").iter().flat_map(|runs| runs.split_whitespace()).map(Into::into).collect();
-    record.title = fields.remove("title").unwrap_or_default();
+    fields.remove("title").into_iter().for_each(|title| record.title = title);
     record.scope = Scope::from_names(|name| fields.remove(name));
     // Burr's one line of context: language / framework / risk / confidence.
     if let Some(found) =

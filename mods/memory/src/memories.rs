@@ -99,6 +99,7 @@ pub struct Quoted {
     cause: String,
     fix: String,
     verification: String,
+    notes: String,
 }
 
 #[derive(Serialize)]
@@ -222,7 +223,15 @@ impl Memory {
         let found = self.recall(error, scope, 3, |record| {
             record.kind == Kind::Playbook && record.confidence() >= TRUSTED
         })?;
-        Ok(found.into_iter().find(|playbook| playbook.score >= Some(index::CONFIDENT)))
+        // A search overlooks numbers, and a 500 is not a 401.
+        let status = |text: &str| {
+            text::pattern!(r"(?i)(?:status|code|HTTP\S*)\W{1,3}([45]\d\d)\b")
+                .captures(text)
+                .map(|found| found[1].to_owned())
+        };
+        let agrees =
+            |playbook: &Quoted| status(error).zip(status(&playbook.error)).is_none_or(|(a, b)| a == b);
+        Ok(found.into_iter().find(|playbook| playbook.score >= Some(index::CONFIDENT) && agrees(playbook)))
     }
 
     /// Counts a search, and what it found as being in use.
@@ -238,7 +247,7 @@ impl Memory {
     /// Adds a cleaned record, or merges it with its like. One run's `receipt` counts for a record once.
     pub fn keep(&mut self, mut record: Record, receipt: Option<&str>) -> Result<Resolved> {
         let kept = match self.like(&record) {
-            Some(id) => self.reinforce(&id, receipt)?,
+            Some(id) => self.reinforce(&id, &record.fix, receipt)?,
             None => {
                 record.runs.extend(receipt.map(Into::into));
                 record.updated.get_or_insert_with(Timestamp::now);
@@ -264,9 +273,13 @@ impl Memory {
         Ok(kept)
     }
 
-    pub fn reinforce(&mut self, id: &str, receipt: Option<&str>) -> Result<Resolved> {
+    /// Of two wordings of its fix, the fuller stays.
+    pub fn reinforce(&mut self, id: &str, wording: &str, receipt: Option<&str>) -> Result<Resolved> {
         let mut record = self.library.get(id)?.clone();
         if !record.runs.iter().any(|run| Some(run.as_str()) == receipt) {
+            if wording.len() > record.fix.len() {
+                record.fix = wording.into();
+            }
             record.seen = record.seen.saturating_add(1);
             record.runs.extend(receipt.map(Into::into));
             record.runs.drain(..record.runs.len().saturating_sub(RUNS_NOTED));
@@ -305,15 +318,15 @@ impl Memory {
     }
 }
 
-/// "Use X" and "Do not use X" share most of their words, and so do "pin 1.2" and "pin 1.3".
+/// Whether one only adds a few words to the other. A word that is swapped, or a "not", may turn advice round.
 fn is_same_advice(a: &str, b: &str) -> bool {
-    let marks = |text: &str| {
-        text::pattern!(r"(?i)\b(?:not|never|no|avoid|\d+)\b|n't")
-            .find_iter(text)
-            .map(|found| found.as_str().to_lowercase())
-            .collect::<Vec<_>>()
-    };
-    text::likeness(a, b) >= ALIKE && marks(a) == marks(b)
+    let [shorter, longer] =
+        if a.len() <= b.len() { [a, b] } else { [b, a] }.map(|text| text::words(text).collect::<Vec<_>>());
+    let mut wanted = shorter.iter().peekable();
+    let mut added = longer.iter().filter(|word| wanted.next_if_eq(word).is_none());
+    let turns_it_round =
+        added.any(|word| ["not", "t", "never", "no", "avoid", "without"].contains(&word.as_str()));
+    !turns_it_round && wanted.peek().is_none() && text::likeness(a, b) >= ALIKE
 }
 
 impl Results {
@@ -345,6 +358,7 @@ impl Quoted {
             cause,
             fix,
             verification,
+            notes: text::clip(&redaction::clean(&record.notes, MAX_PROSE_BYTES), SHOWN_ERROR_BYTES),
         }
     }
 }

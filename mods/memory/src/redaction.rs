@@ -34,11 +34,15 @@ pub fn redact(text: &str) -> String {
             pattern!(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[A-Za-z0-9/_-]+"),
             "${1}[REDACTED]",
         ),
-        (pattern!(r#"(?i)([a-z][a-z0-9+.-]*://[^\s:/@"']*:)[^\s/]+@"#), "${1}[REDACTED]@"),
+        (
+            pattern!(r#"(?i)([a-z][a-z0-9+.-]*://[^\s:/@"']*:)(?:[^\s/]+|[^\s/0-9][^\s@]*)@"#),
+            "${1}[REDACTED]@",
+        ),
+        (pattern!(r"((?-u:\b)(?:mysql|mariadb|mysqldump|sshpass)(?: [^\n]*?)? -p ?)\S+"), "${1}[REDACTED]"),
         (pattern!(r#"(?i)(https?://)[^\s:/@"']{16,}@"#), "${1}[REDACTED]@"),
         (
             pattern!(
-                r#"(?i)((?:authorization|cookie)\\?["']?\s*[:=]\s*\\?["']?(?:(?:bearer|basic|token) +)?)[^\n"'\\]+"#
+                r#"(?i)((?:authorization|cookie)\\?["']?\s*[:=]\s*\\?["']?(?:(?:bearer|basic|token) +["']?)?)[^\n"'\\]+"#
             ),
             "${1}[REDACTED]",
         ),
@@ -50,9 +54,12 @@ pub fn redact(text: &str) -> String {
     ];
     let text =
         rules.iter().fold(text.to_owned(), |text, (rule, mark)| rule.replace_all(&text, *mark).into_owned());
-    let text = pattern!(r"(?i)((?-u:\b)bearer[ \t]+)([A-Za-z0-9._~+/=-]+)").replace_all(&text, bearer);
+    let text =
+        pattern!(r"(?i)((?-u:\b)bearer[ \t]+[\x22']?)([A-Za-z0-9._~+/=-]+)").replace_all(&text, bearer);
     let text = redact_named(&text);
-    pattern!(r"[\w.%+-]+@(?:[A-Za-z0-9-]+\.)+([A-Za-z]{2,})(?-u:\b)").replace_all(&text, email).into_owned()
+    pattern!(r"[\w.%+-]+(?:@|%40)(?:[A-Za-z0-9-]+\.)+([A-Za-z]{2,})(?-u:\b)")
+        .replace_all(&text, email)
+        .into_owned()
 }
 
 fn bearer(found: &Captures<'_>) -> String {
@@ -71,29 +78,48 @@ fn email(found: &Captures<'_>) -> String {
 
 /// The values of assignments, JSON keys, query parameters and flags whose names say that they are secret.
 fn redact_named(text: &str) -> String {
-    let naming = pattern!(r#"([A-Za-z0-9_.-]+)(\\?["']?\]?[ \t]*(?::=|=>|=|:)[ \t]*|[ \t]+)"#);
+    let naming = pattern!(concat!(
+        r#"([A-Za-z0-9_.-]+)("#,
+        // `{"name": NAME, "value": …}`, `define(NAME, …)` and `<NAME>…`.
+        r#"\\?["']?,?\s+\\?["']?value\\?["']?:\s*|\\?["'],\s*(?:\\?["']value\\?["']:\s*)?|>|"#,
+        r#"\\?["']?\]?[ \t]*(?::=|=>|=|:)[ \t]*|[ \t]+)"#,
+    ));
+    // What may stand before the value itself: a type, a wrapper, a string's prefix, or a line break.
+    let lead = pattern!(concat!(
+        r#"^(?:[|>][+-]?\n[ \t]+|(?:[A-Za-z&][\w&\[\]<>|: ]{0,30}=[ \t]*|\n[ \t]*|\{\s*\\?["']value\\?["']:\s*)?"#,
+        r#"(?:[\w:.]+\()*[bfru]{0,2}(\\?["'`]))"#,
+    ));
     let value = pattern!(
-        r#"^(?:\\"(?:[^\\]|\\[^"])*\\"|"(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|`[^`\n]*`?|\[\s*["'][^\]]*\]|[^\s"',;)}]+)"#
+        r#"^(?:\\"(?:[^\\]|\\[^"])*\\"|"(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|`[^`\n]*`?|\[\s*["'][^\]]*\]|[^\s"',;)}<]+)"#
     );
     let (mut kept, mut at) = (String::new(), 0);
     while let Some(found) = naming.captures_at(text, at) {
-        let (name, link, end) = (&found[1], found[2].trim(), found.get_match().end());
+        let (name, link, before) = (&found[1], found[2].trim(), &text[..found.get_match().start()]);
+        let end = found.get_match().end();
         kept.push_str(&text[at..end]);
         at = end;
-        let is_named = is_secret_name(name) && (!link.is_empty() || name.starts_with("--"));
-        let Some(secret) = value.find(&text[end..]).map(|found| found.as_str()).filter(|_| is_named) else {
-            continue;
+        let is_linked = match link {
+            "" => name.starts_with("--") || before.ends_with("ENV "),
+            ">" => before.ends_with('<'),
+            _ if link.ends_with(',') => before.trim_end_matches(['"', '\'', '\\']).ends_with('('),
+            _ => true,
         };
+        if !is_linked || !is_secret_name(name) {
+            continue;
+        }
+        let skipped = lead
+            .captures(&text[end..])
+            .map_or(0, |lead| lead.get(1).map_or(lead.get_match().end(), |quote| quote.start()));
+        let Some(secret) = value.find(&text[end + skipped..]).map(|found| found.as_str()) else { continue };
         // In a URL, the value ends where the next parameter begins.
-        let is_in_url = text[..found.get_match().start()].ends_with(['?', '&']);
-        let secret = secret.split('&').next().filter(|_| is_in_url).unwrap_or(secret);
+        let secret = secret.split('&').next().filter(|_| before.ends_with(['?', '&'])).unwrap_or(secret);
         if !is_code_or_prose(name, link, secret) {
-            let quote = &secret[..["\\\"", "\"", "'", "`"]
-                .iter()
-                .find(|quote| secret.starts_with(**quote))
-                .map_or(0, |quote| quote.len())];
-            kept.extend([quote, MARK, quote]);
-            at += secret.len();
+            let quote = ["\\\"", "\"", "'", "`"]
+                .into_iter()
+                .find(|quote| secret.starts_with(quote))
+                .unwrap_or_default();
+            kept.extend([&text[end..end + skipped], quote, MARK, quote]);
+            at += skipped + secret.len();
         }
     }
     kept + &text[at..]
@@ -103,9 +129,10 @@ fn is_secret_name(name: &str) -> bool {
     pattern!(concat!(
         r"(?i)(?:secret|passw(?:or)?d|passphrase|credentials?|token|(?:api|access|private|secret|signing|encryption|master|license|auth)[_.-]?key)",
         r"(?:[_.-]?(?:base|id|value|hash|[0-9]+|prod|production|dev|test|staging))?$|",
-        r"(?:^|[_.-])(?:pass|pwd|auth|dsn|sig|signature|pat|secrets|passwords)$|(?-i:_KEY$|(?:SECRET|PASSWORD|TOKEN)_)",
+        r"(?:^|[_.-])(?:pass|pwd|auth|dsn|sig|signature|pat|secrets|passwords)$|_key$|(?-i:[a-z](?:Pass|Pwd|Key)$|(?:SECRET|PASSWORD|TOKEN)_)",
     ))
     .is_match(name)
+        && !pattern!(r"(?i)^(?:max|min|num)[_-]?tok|(?:primary|foreign|sort|partition|cache|unique|public|row|idempotency)[_-]?key$").is_match(name)
 }
 
 /// Errors are full of `token: expected …`, `password: String` and `token == other`, which a search needs.
@@ -115,7 +142,7 @@ fn is_code_or_prose(name: &str, link: &str, value: &str) -> bool {
         .any(|mark| value.starts_with(mark));
     let is_plain = pattern!(concat!(
         r"^(?:[-=:{<]$|=|--|\{|::?\w|(?i:null|none|nil|undefined|true|false|&?str|string|required|missing|invalid|expected|expired|",
-        r"not|no|is|the|permission)[.:]?$|(?:Option|Vec)<)",
+        r"not|no|is|the|use|permission)[.:]?$|(?:Option|Vec)<)",
     ));
     let is_a_parsers_token = name.eq_ignore_ascii_case("token") && link == ":" && value.len() < 6;
     is_marked || is_a_parsers_token || is_plain.is_match(value)
@@ -182,6 +209,15 @@ mod tests {
                 "mail Zq9X+tag@example.co.uk failed",
                 r"/home/Zq9X/a /Users/Zq9X C:\Users\Ann Zq9X\a C:\\Users\\Zq9X\\a /mnt/c/Users/Zq9X/a",
                 "pass\x1b[0mword=Zq9X",
+                r#"password=b'Zq9X', apiKey = f"Zq9X", token: Some("Zq9X")"#,
+                r#"password: str = "Zq9X"; const apiKey: string = 'Zq9X'"#,
+                r#"{"name":"DB_PASSWORD","value":"Zq9X"} "secret": {"value":"Zq9X"}"#,
+                "- name: DB_PASSWORD\n  value: Zq9X",
+                "{\"password\":\n \"Zq9X\"} password: |\n  Zq9X\n<password>Zq9X</password>",
+                "AccountKey=Zq9X;x openai_key = 'Zq9X' dbPass=Zq9X",
+                "ENV API_TOKEN Zq9X\ndefine('DB_PASSWORD', 'Zq9X')",
+                "postgres://app:ab/Zq9X@db mysql -u root -pZq9X Zq9X%40example.com",
+                r#"Authorization: Bearer "Zq9X""#,
             ]
             .map(String::from),
         );
@@ -204,6 +240,8 @@ mod tests {
             "git@github.com:a/b.git react@18.2.0 @types/node logo@2x.png",
             "use crate::token::Token; docker run -u 1000:1000",
             "Duplicate key: users_pkey",
+            "max_token = 4096 PRIMARY_KEY=id ['password', 'email']",
+            "http://localhost:5173/@vite/client",
         ] {
             assert_eq!(redact(text), text);
         }

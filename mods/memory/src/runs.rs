@@ -22,6 +22,7 @@ use crate::{
 
 pub const LEDGERS: &str = "runs";
 const RECEIPTS: &str = "receipts";
+const RUNS_SEARCHED: usize = 100;
 const RECALLED_AT_START: usize = 5;
 
 /// Begins a run, and returns the memories that bear on its task and its repository.
@@ -58,7 +59,9 @@ pub struct Report {
 /// Ends a run. If it was verified, its lessons are kept.
 #[derive(Deserialize, JsonSchema)]
 pub struct Finish {
+    /// Without it: your session, or else your latest run in the scope's repository.
     run: Option<String>,
+    scope: Option<Scope>,
     verification: Option<Verification>,
     /// Why its last failure happened.
     cause: Option<String>,
@@ -135,7 +138,8 @@ impl RunKey {
 impl Memory {
     pub fn start(&mut self, caller: &Caller, Start { run, task, scope }: Start) -> Result<Started> {
         let (key, task) = (RunKey::of(caller, run), task.unwrap_or_default());
-        let mut ledger = self.open_ledger(&key, scope)?;
+        let mut ledger = self.open_ledger(&key, None)?;
+        ledger.scope = scope.map_or(ledger.scope, |scope| scope.cleaned());
         if !task.trim().is_empty() {
             ledger.task = text::one_line(&redaction::clean(&task, 300), 300);
         }
@@ -210,20 +214,22 @@ impl Memory {
     pub fn finish(
         &mut self,
         caller: &Caller,
-        Finish { run, verification, cause, fix, lessons }: Finish,
+        Finish { run, scope, verification, cause, fix, lessons }: Finish,
     ) -> Result<Receipt> {
-        let key = RunKey::of(caller, run);
+        let (key, scope) = (RunKey::of(caller, run), scope.unwrap_or_default().cleaned());
+        let latest =
+            if key.is_named || caller.session.is_some() { None } else { self.latest_run(&key, &scope)? };
+        let key = RunKey { hash: latest.unwrap_or(key.hash), ..key };
         let mut ledger =
             self.data.folder(LEDGERS)?.read_json(&key.file()).unwrap_or_else(|| Ledger::of(&key));
-        // A session's name is used for one task after another, so only what was done tells them apart.
-        let done = ledger
-            .actions
-            .iter()
-            .filter(|_| !key.is_named)
-            .flat_map(|action| [action.call.fingerprint.as_str(), &action.outcome]);
-        let task = if key.is_named { "" } else { &ledger.task };
-        let id = text::digest(&[key.hash.as_str(), task].into_iter().chain(done).collect::<Vec<_>>());
-        let (receipts, file) = (self.data.folder(RECEIPTS)?, format!("{id}.json"));
+        ledger.scope = ledger.scope.or(&scope);
+        // A name may be used for one task after another, so only what was done tells them apart.
+        let done =
+            ledger.actions.iter().flat_map(|action| [action.call.fingerprint.as_str(), &action.outcome]);
+        let id = text::digest(&[key.hash.as_str(), &ledger.task].into_iter().chain(done).collect::<Vec<_>>());
+        // A second finish with more to say is heard, and the run still counts once for each memory.
+        let said = text::digest(&[&serde_json::json!([cause, fix, lessons]).to_string()]);
+        let (receipts, file) = (self.data.folder(RECEIPTS)?, format!("{id}-{said}.json"));
         let receipt = match (
             receipts.read_json(&file),
             verification.as_ref().map_or(Err("there is none"), Verification::evidence),
@@ -255,6 +261,21 @@ impl Memory {
         self.save(&key, &mut ledger).map(|()| receipt)
     }
 
+    /// A coding agent does not know the name under which its hooks keep its run.
+    fn latest_run(&self, key: &RunKey, scope: &Scope) -> Result<Option<String>> {
+        let folder = self.data.folder(LEDGERS)?;
+        let mut names = folder.names(".json")?;
+        names.retain(|name| name.len() == key.file().len());
+        names.sort_by_cached_key(|name| std::cmp::Reverse(folder.modified(name)));
+        let is_own = |ledger: Ledger| {
+            ledger.agent == key.agent
+                && (scope.repository.is_none() || ledger.scope.repository == scope.repository)
+        };
+        let found =
+            names.into_iter().take(RUNS_SEARCHED).find(|name| folder.read_json(name).is_some_and(is_own));
+        Ok(found.map(|name| name.trim_end_matches(".json").into()))
+    }
+
     fn learn(
         &mut self,
         Candidate { record, is_inferred, dropped }: Candidate,
@@ -264,14 +285,14 @@ impl Memory {
         let better = self.same_error(&record, kind).next().filter(|_| is_inferred).map(|(id, _)| id.clone());
         let kept = match (&dropped, better) {
             (Some(_), _) => None,
-            (None, Some(id)) => Some(self.reinforce(&id, Some(receipt))?),
+            (None, Some(id)) => Some(self.reinforce(&id, "", Some(receipt))?),
             (None, None) => Some(self.keep(record, Some(receipt))?),
         };
         let (outcome, id) = kept.map_or((Outcome::Dropped, None), |kept| (kept.outcome, Some(kept.id)));
         Ok(Learnt { kind, title, outcome, id, reason: dropped })
     }
 
-    /// What follows a finish is a new ledger, in the same place.
+    /// What follows a finish is a new ledger.
     fn open_ledger(&self, key: &RunKey, scope: Option<Scope>) -> Result<Ledger> {
         let mut ledger = match self.data.folder(LEDGERS)?.read_json(&key.file()) {
             Some(open @ Ledger { receipt: None, .. }) => open,
@@ -287,6 +308,9 @@ impl Memory {
     fn save(&mut self, key: &RunKey, ledger: &mut Ledger) -> Result<()> {
         if std::mem::replace(&mut ledger.updated, Timestamp::now()) == Timestamp::default() {
             self.usage.count("runs");
+            // A finished run of the same name stays for the dashboard.
+            let folder = self.data.folder(LEDGERS)?;
+            _ = folder.move_to(&key.file(), &folder);
         }
         Ok(self.data.folder(LEDGERS)?.write_json(&key.file(), ledger)?)
     }

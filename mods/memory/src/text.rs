@@ -48,15 +48,13 @@ pub fn plain(text: &str) -> String {
         .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
 }
 
+pub fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase)
+}
+
 /// The share of their words that two texts have in common.
 pub fn likeness(a: &str, b: &str) -> f64 {
-    let words = |text: &str| -> HashSet<String> {
-        text.split(|c: char| !c.is_alphanumeric())
-            .filter(|word| !word.is_empty())
-            .map(str::to_lowercase)
-            .collect()
-    };
-    let (a, b) = (words(a), words(b));
+    let (a, b): (HashSet<_>, HashSet<_>) = (words(a).collect(), words(b).collect());
     a.intersection(&b).count() as f64 / a.union(&b).count().max(1) as f64
 }
 

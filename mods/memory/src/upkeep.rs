@@ -91,11 +91,12 @@ impl Memory {
     /// What is already known is left as it is, so an import can be repeated.
     pub fn import(&mut self, Import { files }: Import) -> Result<Value> {
         let (mut imported, mut known, mut skipped) = (0, 0, Vec::new());
+        let archived = Library::archived_ids(&self.data)?;
         for File { name, text } in files {
             match markdown::parse(&text).map(|record| Record { other_fields: Vec::new(), ..record }.cleaned())
             {
                 Err(reason) => skipped.push(Skipped { file: name, reason }),
-                Ok(record) if self.is_known(&record) => known += 1,
+                Ok(record) if self.is_known(&record) || archived.contains(&record.new_id()) => known += 1,
                 Ok(record) => imported += self.keep(record, None).map(|_| 1)?,
             }
         }

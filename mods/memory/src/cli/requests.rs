@@ -76,7 +76,7 @@ fn prepare(request: Request) -> Result<(String, Value, Report)> {
                 }
             }
             let (cause, fix) = (input.maybe(cause)?, input.maybe(fix)?);
-            let mut body = json!({"run": run, "cause": cause, "fix": fix, "lessons": lessons});
+            let mut body = json!({"run": run, "scope": here(Default::default())?, "cause": cause, "fix": fix, "lessons": lessons});
             body["verification"] = json!(input.evidence(evidence)?);
             ("/finish", body, report::finish)
         }
