@@ -1,0 +1,88 @@
+"""The rows that measure the speed of calls."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import hosts
+import load
+import peers
+import processes
+from bench import Bench, Build
+from load import IN_FLIGHT, Endpoint
+from report import Line, against_fastest, at_least, at_most, compare
+
+AXUM, NGINX, NODE = "axum in one process", "nginx → axum", "Node → forked child"
+MEGABYTE = 1_000_000
+
+
+def route(bench: Bench) -> list[Line]:
+    sides = ours(bench)
+    if bench.has_peers:
+        sides |= {AXUM: peers.axum(bench), NGINX: peers.nginx(bench), NODE: peers.node(bench)[0]}
+    samples = rates(bench.rounds({name: partial(load.run, bench, at) for name, at in sides.items()}))
+    targets = {AXUM: at_least(0.65), NGINX: at_least(1), NODE: at_least(2.5)}
+    return compare(bench, f"Requests a second, {IN_FLIGHT} connections", samples, targets)
+
+
+def latency(bench: Bench) -> list[Line]:
+    sides = ours_and_nginx(bench)
+    results = bench.rounds({name: partial(load.run, bench, at, connections=1) for name, at in sides.items()})
+    lines = []
+    for percentile in ("p50", "p99"):
+        samples = {name: [getattr(one, percentile) for one in own] for name, own in results.items()}
+        lines += compare(bench, f"{percentile} in µs, one connection", samples, {NGINX: at_most(1.2)})
+    return lines
+
+
+def body(bench: Bench) -> list[Line]:
+    sides = ours_and_nginx(bench)
+    size, connections = MEGABYTE // (10 if bench.options.quick else 1), 8
+    lines = []
+    for kind, path, target in (("raw", "/raw", at_least(0.5)), ("json", "/echo", None)):
+        runs = {name: partial(load.run, bench, at, path, {kind: size}, connections) for name, at in sides.items()}
+        measure = f"Echoes a second of {size / MEGABYTE:g} MB, {kind}, {connections} connections"
+        lines += compare(bench, measure, rates(bench.rounds(runs)), {NGINX: target})
+    return lines
+
+
+def call(bench: Bench) -> list[Line]:
+    def rate(command: processes.Command) -> float:
+        seconds = bench.options.seconds
+        words = [*command, IN_FLIGHT, bench.warm_up, seconds]
+        return float(processes.output(words, bench.folder("call"), 2 * seconds + load.PATIENCE))
+
+    def embedded(build: Build) -> float:
+        return rate([build.embed, bench.folder("root"), hosts.package(bench, hosts.MOD, {}, build.mod)])
+
+    protocols = {"go-plugin, net/rpc": "netrpc", "go-plugin, gRPC": "grpc"}
+    sides = {build.name: partial(embedded, build) for build in bench.builds}
+    if bench.has_peers:
+        sides |= {name: partial(rate, [peers.GO_PLUGIN, protocol]) for name, protocol in protocols.items()}
+    samples = bench.rounds(sides, warms=False)
+    targets = against_fastest(samples, list(protocols), at_least(3))
+    return compare(bench, f"Calls a second, {IN_FLIGHT} in flight", samples, targets)
+
+
+def mcp(bench: Bench) -> list[Line]:
+    def gateway(at: Endpoint, tool: str) -> partial[load.Result]:
+        return partial(load.run, bench, at, "/mcp", {"mcp": tool})
+
+    proxies = {"mcp-proxy, npm": peers.npm_proxy, "mcp-proxy, PyPI": peers.pypi_proxy}
+    sides = {b.name: gateway(hosts.with_mod(bench, b).add_mcp_server(bench), "stdio__echo") for b in bench.builds}
+    if bench.has_peers:
+        sides |= {name: gateway(start(bench), "echo") for name, start in proxies.items()}
+    samples = rates(bench.rounds(sides))
+    targets = against_fastest(samples, list(proxies), at_least(5))
+    return compare(bench, f"`tools/call` a second, {IN_FLIGHT} sessions", samples, targets)
+
+
+def ours(bench: Bench) -> dict[str, Endpoint]:
+    return {build.name: hosts.with_mod(bench, build).routes for build in bench.builds}
+
+
+def ours_and_nginx(bench: Bench) -> dict[str, Endpoint]:
+    return ours(bench) | ({NGINX: peers.nginx(bench)} if bench.has_peers else {})
+
+
+def rates(results: Mapping[str, list[load.Result]]) -> dict[str, list[float]]:
+    return {name: [one.rate for one in own] for name, own in results.items()}

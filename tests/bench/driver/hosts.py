@@ -1,0 +1,96 @@
+"""`modhost serve` with its default configuration, operated through its API."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+import processes
+from bench import Bench, Build, Failure, note
+from load import Endpoint
+
+MOD = "bench"
+# A host with thousands of mods may take this long to start, or to answer.
+PATIENCE = 600
+
+
+@dataclass(frozen=True)
+class Host:
+    child: processes.Child
+    port: int
+    token: str
+
+    @property
+    def routes(self) -> Endpoint:
+        return Endpoint(self.port, f"/api/mods/{MOD}", self.token)
+
+    def connect(self) -> "closing[HTTPConnection]":
+        return closing(HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE))
+
+    def ask_on(self, connection: HTTPConnection, path: str, body: object = None) -> Any:
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        method, data = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        connection.request(method, path, data, headers)
+        response = connection.getresponse()
+        text = response.read()
+        if response.status != 200:
+            raise Failure(f"{method} {path} got {response.status}: {text[:400]!r}")
+        return json.loads(text)
+
+    def ask(self, path: str, body: object = None) -> Any:
+        with self.connect() as connection:
+            return self.ask_on(connection, path, body)
+
+    def install(self, folder: Path) -> None:
+        self.ask("/api/v1/mods", {"source": str(folder), "enable": True})
+        shutil.rmtree(folder)
+
+    def mod_process(self, pid: int) -> processes.Process:
+        for process in processes.descendants(self.child):
+            if process.pid == pid:
+                return process
+        raise Failure(f"process {pid} does not descend from the host")
+
+    def pids(self) -> list[int]:
+        return [self.child.pid, *(process.pid for process in processes.descendants(self.child))]
+
+    def add_mcp_server(self, bench: Bench) -> Endpoint:
+        """Returns the gateway, as an agent that is granted the server's tool, `stdio__echo`."""
+        self.install(package(bench, "stdio", {"mcp": {"command": [str(bench.program("stdio"))]}, "permissions": {}}))
+        token = self.ask("/api/v1/agents", {"id": "bench"})["token"]
+        self.ask("/api/v1/agents/bench/grant", {"mod": "stdio"})
+        return Endpoint(self.port, token=token)
+
+
+def package(bench: Bench, name: str, fields: Mapping[str, object], program: Path | None = None) -> Path:
+    folder = bench.folder("package")
+    manifest = {"id": name, "name": name, "version": "1.0.0", **fields}
+    if program:
+        shutil.copy(program, folder / "server")
+        manifest["server"] = "server"
+    (folder / "mod.json").write_text(json.dumps(manifest))
+    return folder
+
+
+@contextmanager
+def serving(build: Build, folder: Path) -> Iterator[Host]:
+    root = folder / "root"
+    address = root / "host.json"
+    address.unlink(missing_ok=True)
+    with processes.started([build.host, "--root", root, "serve", "--listen", "127.0.0.1:0"], folder) as child:
+        processes.wait_until(child, "the host listened", address.exists, PATIENCE)
+        port = int(json.loads(address.read_text())["url"].rpartition(":")[2])
+        yield Host(child, port, (root / "operator.token").read_text().strip())
+
+
+def with_mod(bench: Bench, build: Build, fields: Mapping[str, object] = {}) -> Host:
+    """A new host that runs the mod until the row ends."""
+    host = bench.stack.enter_context(serving(build, bench.folder("modhost")))
+    host.install(package(bench, MOD, fields, build.mod))
+    if unenforced := host.ask(f"/api/v1/mods/{MOD}")["sandbox"]["unenforced"]:
+        note(f"this kernel confines the mod only in part: {unenforced}")
+    return host

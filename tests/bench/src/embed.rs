@@ -1,0 +1,56 @@
+//! Calls the mod's tool from an application that embeds the host, and prints the calls a second.
+
+use std::{
+    env,
+    time::{Duration, Instant},
+};
+
+use modhost::{Config, Host};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Deserialize, Serialize, PartialEq)]
+struct Message {
+    text: String,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    modhost::init();
+
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let [root, package, in_flight, warm_up, seconds] = &arguments[..] else {
+        return Err("usage: bench-embed ROOT PACKAGE IN_FLIGHT WARM_UP SECONDS".into());
+    };
+    let host = Host::builder(Config::load(root)?).start().await?;
+    let id = host.install(package).await?;
+    host.enable(&id).await?;
+
+    let start = Instant::now() + Duration::try_from_secs_f64(warm_up.parse()?)?;
+    let end = start + Duration::try_from_secs_f64(seconds.parse()?)?;
+    let callers: JoinSet<_> =
+        (0..in_flight.parse()?).map(|_: usize| call(host.clone(), id.clone(), start, end)).collect();
+    let calls = callers.join_all().await.into_iter().sum::<Result<u32>>();
+    let elapsed = start.elapsed();
+    host.shutdown().await;
+    println!("{}", f64::from(calls?) / elapsed.as_secs_f64());
+    Ok(())
+}
+
+async fn call(host: Host, id: String, start: Instant, end: Instant) -> Result<u32> {
+    // 100 bytes as JSON.
+    let message = Message { text: "x".repeat(89) };
+    let mut calls = 0;
+    loop {
+        if host.call_tool(&id, "echo", &message).await?.parse::<Message>()? != message {
+            return Err("the answer is not the message".into());
+        }
+        let now = Instant::now();
+        calls += u32::from(now >= start);
+        if now >= end {
+            return Ok(calls);
+        }
+    }
+}
