@@ -136,11 +136,9 @@ impl Host {
 
     /// Mods' routes, MCP, the operator API, the console and the probes, to serve as they are or to nest in another router.
     pub fn router(&self) -> Router {
-        let Parts { operator, supervisor, token, authenticator, .. } = self.parts();
+        let Parts { operator, supervisor, token, .. } = self.parts();
         let for_agents = mcp::router(operator.clone(), Arc::clone(supervisor), token.clone(), self.0.clone());
-        http::router(operator.clone(), token.clone(), authenticator.clone(), self.0.clone())
-            .merge(for_agents)
-            .merge(console::router(operator.clone()))
+        self.face().router().merge(for_agents).merge(console::router(operator.clone()))
     }
 
     /// The bearer token that may call every route, and the whole operator API.
@@ -219,6 +217,11 @@ impl Host {
     /// Lets calls in flight finish, deactivates every mod, and returns when no process is left and the root is free.
     pub async fn shutdown(&self) {
         self.parts().shut_down().await;
+    }
+
+    pub(crate) fn face(&self) -> http::Face {
+        let Parts { operator, token, authenticator, .. } = self.parts();
+        http::Face::new(operator.clone(), token.clone(), authenticator.clone(), self.0.clone())
     }
 
     pub(crate) fn operator(&self) -> &Operator {

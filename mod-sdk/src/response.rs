@@ -50,7 +50,14 @@ impl Response {
 
     /// Any bytes, under a content type.
     pub fn bytes(content_type: &str, bytes: impl Into<Bytes>) -> Self {
-        Self::with_body(Body::from_bytes(&bytes.into())).header("content-type", content_type)
+        let bytes = bytes.into();
+        // A large one is attached as it is, so there is no need to look for its shortest spelling.
+        let body = if bytes.len() >= modhost_protocol::WORTH_ATTACHING {
+            Body::Binary(bytes)
+        } else {
+            Body::from_bytes(&bytes)
+        };
+        Self::with_body(body).header("content-type", content_type)
     }
 
     /// A body of any length, which `write` sends a part at a time, as fast as the client takes it.

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use interprocess::local_socket::{GenericFilePath, ToFsName, tokio::Stream, traits::tokio::Stream as _};
 use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
 use modhost_protocol::{
-    Body, FEATURES, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE,
+    ATTACHMENTS, Body, FEATURES, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE,
     contract::{LifecycleServer, code, fault, method},
     messages::{Hello, RouteCall, ToolCall, ToolReply, Welcome},
     peer::{self, Answer, Closed, Limits, Peer, Responder},
@@ -68,6 +68,9 @@ pub(crate) async fn serve<S: Send + Sync + 'static>(
         let welcome: Welcome =
             peer.ask(method::HELLO, &hello).await.map_err(|why| format!("hello failed: {why}"))?;
         peer.limit_outgoing(welcome.max_message_bytes.unwrap_or(usize::MAX));
+        if welcome.features.iter().any(|name| name == ATTACHMENTS) {
+            peer.agree_on_attachments();
+        }
         _ = instance.host.set(Host::new(peer.clone(), welcome));
         instance.deactivated.notified().await;
         Ok(())
@@ -132,9 +135,11 @@ impl<S: Send + Sync + 'static> Instance<S> {
         })
     }
 
-    fn call_route(&self, call: RouteCall, responder: Responder) -> BoxFuture<'static, Answer> {
+    fn call_route(&self, call: RouteCall, mut responder: Responder) -> BoxFuture<'static, Answer> {
         let RouteCall { method, route, path, params, query, headers, caller, timeout_ms, request_id, body } =
             call;
+        let body = responder.take_attached().map_or(body, Body::Binary);
+        let attaches = self.host.get().is_some_and(|host| host.0.peer.attaches());
         let mut same_path =
             self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
         let handler = same_path.find(|route| route.wire.method == method).map(|route| &route.handler);
@@ -143,16 +148,21 @@ impl<S: Send + Sync + 'static> Instance<S> {
             (Request { http, ..Request::new(caller, request_id, timeout_ms) }, self.streams.clone());
         let can_stream =
             self.host.get().is_some_and(|host| host.0.welcome.features.iter().any(|name| name == STREAMS));
-        self.call(handler, request, body, responder, move |Response(head, producer), call, responder| match (
-            producer,
-            responder.id().filter(|_| can_stream),
-        ) {
-            (None, _) => responder.answer(Ok(head)),
-            (Some(producer), Some(id)) => {
-                responder.answer(Ok(head)).followed_by(streams.open(id, producer, call))
-            }
-            (Some(_), None) => {
-                responder.answer::<()>(Err(fault(code::FAILED, "this host cannot stream; upgrade it")))
+        self.call(handler, request, body, responder, move |Response(mut head, producer), call, responder| {
+            match (producer, responder.id().filter(|_| can_stream)) {
+                (None, _) => {
+                    let attached = head.body.attachable().filter(|_| attaches).cloned();
+                    if attached.is_some() {
+                        head.body = Body::Empty;
+                    }
+                    responder.answer_attaching(Ok(head), attached)
+                }
+                (Some(producer), Some(id)) => {
+                    responder.answer(Ok(head)).followed_by(streams.open(id, producer, call))
+                }
+                (Some(_), None) => {
+                    responder.answer::<()>(Err(fault(code::FAILED, "this host cannot stream; upgrade it")))
+                }
             }
         })
     }

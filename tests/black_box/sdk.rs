@@ -26,6 +26,8 @@ fn handlers_get_typed_input_and_a_misfit_names_its_field() {
     );
     let raw = host.send("PUT", "/api/mods/m/bytes", &[("content-type", "application/json")], b"{\xff\n");
     assert_eq!((raw.status, raw.header("x-made-by"), &raw.body[..]), (201, Some("sampler"), &b"\n\xff{"[..]));
+    let large: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
+    assert!(host.send("PUT", "/api/mods/m/bytes", &[], &large).body.iter().eq(large.iter().rev()));
 }
 
 #[test]

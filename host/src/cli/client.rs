@@ -269,7 +269,7 @@ impl Link {
             // Made on first use. Trouble with it is for the commands that need it to report.
             _ = operator.base.store.unlock().await;
         }
-        let router = http::router(operator.clone(), token.clone(), None, Arc::new(lock));
+        let router = http::Face::new(operator.clone(), token.clone(), None, Arc::new(lock)).router();
         Ok(Self { token, transport: Transport::InProcess { router, operator } })
     }
 

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use axum::serve::ListenerExt;
 use tokio::{
     net::{TcpListener, TcpSocket},
+    runtime::Builder,
     signal::unix::{Signal, SignalKind, signal},
     task::JoinHandle,
 };
@@ -25,6 +25,21 @@ use crate::{
 /// Once the mods have stopped, answers get this long to reach slow clients.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 const BACKLOG: u32 = 4096;
+
+/// Half of the cores by default: mods need the rest, and a call that crosses threads pays for waking each.
+pub fn runtime(global: &Global) -> Builder {
+    // A faulty configuration is reported when it is read again.
+    let chosen = global.root().and_then(Config::load).ok().and_then(|config| config.threads);
+    let half = || std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+    match chosen.map_or_else(half, |threads| threads.get().into()) {
+        0 | 1 => Builder::new_current_thread(),
+        threads => {
+            let mut builder = Builder::new_multi_thread();
+            builder.worker_threads(threads);
+            builder
+        }
+    }
+}
 
 pub async fn run(global: &Global, listen: Option<SocketAddr>) -> Outcome {
     let mut config = Config::load(global.root()?)?;
@@ -59,7 +74,7 @@ pub struct Served {
     pub host: Host,
     pub url: String,
     stop_accepting: CancellationToken,
-    server: JoinHandle<std::io::Result<()>>,
+    server: JoinHandle<()>,
 }
 
 impl Served {
@@ -80,12 +95,8 @@ impl Served {
         let url = format!("http://{}", reachable(address));
         let host = Host::builder(config).served_at(&url).start_in(root, lock).await?;
         let stop_accepting = CancellationToken::new();
-        let server = axum::serve(
-            listener.tap_io(|stream| _ = stream.set_nodelay(true)),
-            host.router().into_make_service(),
-        )
-        .with_graceful_shutdown(stop_accepting.clone().cancelled_owned());
-        Ok(Self { host, url, stop_accepting, server: tokio::spawn(server.into_future()) })
+        let server = host.face().serve(host.router(), listener, stop_accepting.clone());
+        Ok(Self { host, url, stop_accepting, server: tokio::spawn(server) })
     }
 
     /// A second signal ends it at once, and the mods with it.

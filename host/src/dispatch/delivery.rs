@@ -14,7 +14,7 @@ use std::{
 use bytes::Bytes;
 use modhost_protocol::{
     messages::ErrorData,
-    peer::{CallError, Fault},
+    peer::{CallError, Fault, Reply},
 };
 use serde::Serialize;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -42,13 +42,21 @@ pub(super) trait Call {
     const METHOD: &str;
     /// Whether only the operator and the mod will read why it failed.
     const TELLS_CAUSE: bool = false;
-    type Params: Serialize + Sync;
+    type Params: Serialize + Send + Sync;
     type Reply;
 
     /// Fits the call to what an instance offers, or refuses it. It is asked again if the offer changes.
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms>;
 
     fn params(&self) -> &Self::Params;
+
+    /// The parameters without a body that is better attached, and that body.
+    fn detached(&self) -> Option<(Self::Params, &Bytes)> {
+        None
+    }
+
+    /// Gives a reply the bytes that came with it.
+    fn attach(_reply: &mut Self::Reply, _bytes: Bytes) {}
 
     /// The method and parameters for an MCP server, which [`Call::aim`] has refused unless there are any.
     fn as_mcp(&self) -> (&str, Fields) {
@@ -122,10 +130,12 @@ impl<C: Call> Delivery<'_, C> {
             let sent_at = Instant::now();
             let log = &seat.instance.log.of_mod;
             match self.send(&seat, terms.timeout).await.ok_or_else(|| self.timed_out(terms, log))? {
-                Ok((id, result)) => {
+                Ok(Reply { id, result, attached }) => {
                     let stream = || seat.instance.can_stream().then(|| Begun::new(&seat, id, terms.timeout));
-                    return C::parse(result, stream)
-                        .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log));
+                    let mut reply = C::parse(result, stream)
+                        .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log))?;
+                    attached.into_iter().for_each(|bytes| C::attach(&mut reply, bytes));
+                    return Ok(reply);
                 }
                 Err(CallError::Remote(fault)) if seat.instance.server.is_some() => {
                     return Err(Error::of_mcp_server(&fault, |text| log.clean(text)));
@@ -149,17 +159,25 @@ impl<C: Call> Delivery<'_, C> {
     }
 
     /// `None` if time ran out.
-    async fn send(&self, seat: &Seat, limit: Duration) -> Option<Result<(u64, Bytes), CallError>> {
+    async fn send(&self, seat: &Seat, limit: Duration) -> Option<Result<Reply, CallError>> {
         let (instance, request) = (&seat.instance, self.request);
         let Some(server) = &instance.server else {
-            let calling = instance.peer.numbered_call(C::METHOD, self.call.params(), Some(request.clone()));
+            let (lean, attached) = instance
+                .peer
+                .attaches()
+                .then(|| self.call.detached())
+                .flatten()
+                .map(|(params, bytes)| (Box::new(params), bytes))
+                .unzip();
+            let params = lean.as_deref().unwrap_or(self.call.params());
+            let calling = instance.peer.exchange(C::METHOD, params, attached, Some(request.clone()));
             return timeout(limit, calling).await.ok();
         };
         let (method, params) = self.call.as_mcp();
         // Boxed, so that a call to any other mod does not carry its weight.
         let answer =
             Box::pin(server.call(method, params, &request.caller, request.dialogue.as_ref(), limit)).await;
-        answer.map(|answer| answer.map(|result| (0, result)))
+        answer.map(|answer| answer.map(|result| Reply { result, ..Reply::default() }))
     }
 
     fn least_loaded(&self) -> Option<Arc<Seat>> {

@@ -115,7 +115,7 @@ impl Call for RouteDelivery {
         };
         let (bytes, is_raw) = (self.body.clone(), route.raw_body);
         let content_type = params.headers.get("content-type").cloned();
-        let body = aside_if(bytes.len() >= LARGE_BYTES, move || {
+        let body = aside_if(bytes.len() >= LARGE_BYTES && !is_raw, move || {
             Body::for_route(bytes, content_type.as_deref(), is_raw)
         })
         .await?;
@@ -125,6 +125,21 @@ impl Call for RouteDelivery {
 
     fn params(&self) -> &RouteCall {
         &self.params
+    }
+
+    fn detached(&self) -> Option<(RouteCall, &Bytes)> {
+        self.params
+            .body
+            .attachable()
+            .map(|bytes| (RouteCall { body: Body::Empty, ..self.params.clone() }, bytes))
+    }
+
+    fn attach((response, _): &mut Self::Reply, bytes: Bytes) {
+        response
+            .headers_mut()
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static("application/octet-stream"));
+        *response.body_mut() = Body::Binary(bytes);
     }
 
     fn describe(&self) -> String {

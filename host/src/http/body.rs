@@ -11,6 +11,8 @@ use crate::error::{Code, Result};
 
 /// A client that stalls for this long gives up its place among the mod's calls.
 const STALL: Duration = Duration::from_secs(30);
+/// The most that is set aside on the client's word alone.
+const MAX_RESERVED: u64 = 4 << 20;
 const DISCARD_FOR: Duration = Duration::from_secs(2);
 
 /// A body that may be refused before it is read.
@@ -36,6 +38,7 @@ impl Unread {
         if self.0.size_hint().lower() > limit as u64 {
             return Err(too_large());
         }
+        let announced = self.0.size_hint().lower().min(MAX_RESERVED) as usize;
         let (mut first, mut joined) = (Bytes::new(), BytesMut::new());
         while let Some(part) = self.next_part().await? {
             if first.len() + joined.len() + part.len() > limit {
@@ -46,6 +49,7 @@ impl Unread {
             if first.is_empty() && joined.is_empty() {
                 first = part;
             } else {
+                joined.reserve(announced.saturating_sub(joined.len()));
                 joined.extend_from_slice(&std::mem::take(&mut first));
                 joined.extend_from_slice(&part);
             }

@@ -6,6 +6,7 @@ mod body;
 mod errors;
 mod headers;
 mod mod_routes;
+mod server;
 mod users;
 
 use std::{any::Any, sync::Arc};
@@ -38,14 +39,26 @@ struct Shared {
     _owner: Arc<dyn Any + Send + Sync>,
 }
 
-/// The router keeps `owner` alive.
-pub fn router(
-    operator: Operator,
-    token: String,
-    authenticator: Option<Authenticator>,
-    owner: Arc<dyn Any + Send + Sync>,
-) -> Router {
-    let app = Arc::new(Shared { operator, token, authenticator, _owner: owner });
+/// All that this room serves.
+pub struct Face(App);
+
+impl Face {
+    /// It and its router keep `owner` alive.
+    pub fn new(
+        operator: Operator,
+        token: String,
+        authenticator: Option<Authenticator>,
+        owner: Arc<dyn Any + Send + Sync>,
+    ) -> Self {
+        Self(Arc::new(Shared { operator, token, authenticator, _owner: owner }))
+    }
+
+    pub fn router(&self) -> Router {
+        router(Arc::clone(&self.0))
+    }
+}
+
+fn router(app: App) -> Router {
     let for_operators = api::router(&app)
         .route("/metrics", get(metrics))
         .method_not_allowed_fallback(wrong_method)

@@ -153,6 +153,13 @@ impl Instance {
         self.features.get().is_some()
     }
 
+    fn agree_on(&self, features: Vec<String>) {
+        if features.iter().any(|name| name == modhost_protocol::ATTACHMENTS) {
+            self.peer.agree_on_attachments();
+        }
+        _ = self.features.set(features);
+    }
+
     pub fn can_stream(&self) -> bool {
         self.features.get().is_some_and(|shared| shared.iter().any(|name| name == modhost_protocol::STREAMS))
     }

@@ -138,7 +138,7 @@ impl Running {
         let peer = &self.instance.peer;
         let steps = async {
             match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {
-                Ok(verdict) => _ = self.instance.features.set(verdict.map_err(Cause::Broke)?),
+                Ok(verdict) => self.instance.agree_on(verdict.map_err(Cause::Broke)?),
                 // The connection has ended, and tells why.
                 Err(_) => pending().await,
             }

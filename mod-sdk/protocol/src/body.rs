@@ -14,7 +14,19 @@ pub enum Body {
     Binary(Bytes),
 }
 
+/// From this size on, an attachment is quicker than a field.
+pub const WORTH_ATTACHING: usize = 4096;
+
 impl Body {
+    /// Its bytes, if they are better sent as an attachment.
+    pub fn attachable(&self) -> Option<&Bytes> {
+        if let Self::Binary(bytes) = self {
+            Some(bytes).filter(|bytes| bytes.len() >= WORTH_ATTACHING)
+        } else {
+            None
+        }
+    }
+
     /// The shorter of the two forms that carry any bytes.
     pub fn from_bytes(bytes: &Bytes) -> Self {
         match std::str::from_utf8(bytes) {

@@ -19,7 +19,7 @@ pub mod routes;
 pub mod services;
 pub mod text;
 
-pub use body::Body;
+pub use body::{Body, WORTH_ATTACHING};
 pub use caller::{Caller, CallerKind};
 pub use id::{InvalidModId, ModId};
 pub use json::{JsonError, MAX_JSON_DEPTH, RawJson};
@@ -31,8 +31,12 @@ pub const PROTOCOL_VERSION: u32 = 1;
 /// The feature that lets a route answer with a stream.
 pub const STREAMS: &str = "streams";
 
+/// The feature that lets a route's body follow its message as plain bytes.
+pub const ATTACHMENTS: &str = "attachments";
+
 /// The optional parts of the protocol that this version has.
-pub const FEATURES: [&str; 4] = [STREAMS, services::SCHEDULER, services::EVENTS, services::HOOKS];
+pub const FEATURES: [&str; 5] =
+    [ATTACHMENTS, STREAMS, services::SCHEDULER, services::EVENTS, services::HOOKS];
 
 /// The variable that holds the path of the host's socket.
 pub const SOCKET_VARIABLE: &str = "MOD_SOCKET";

@@ -38,7 +38,7 @@ pub struct Activate {
     pub previous_data_version: Option<u32>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", try_from = "RouteCallFields")]
 pub struct RouteCall {
     pub method: String,

@@ -197,7 +197,11 @@ fn welcome(manifest: Option<&Manifest>, data: &std::path::Path) -> Welcome {
         version: manifest.and_then(|manifest| manifest.version.clone()),
         data_dir: data.to_string_lossy().into(),
         base_url: format!("http://host.test/api/mods/{id}"),
-        features: FEATURES.map(Into::into).into(),
+        features: FEATURES
+            .into_iter()
+            .filter(|name| *name != modhost_protocol::ATTACHMENTS)
+            .map(Into::into)
+            .collect(),
         max_message_bytes: Some(MESSAGE_BYTES),
     }
 }

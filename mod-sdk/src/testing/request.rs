@@ -140,17 +140,21 @@ impl TestCall {
         let (body, peer) = (std::mem::replace(&mut self.body, Ok(Bytes::new()))?, &self.link.peer);
         let answer = match &self.target {
             Target::Route { method, path } => match self.route_call(method, path, body) {
-                Ok(call) => peer.numbered_call(method::ROUTE_CALL, &call, Some(listener)).await,
+                Ok(call) => {
+                    peer.exchange(method::ROUTE_CALL, &call, None, Some(listener)).await.map(numbered)
+                }
                 Err((status, message)) => return Ok(OpenReply::failed(status, message)),
             },
             Target::Tool(name) => match self.tool_call(name, &body) {
-                Ok(call) => peer.numbered_call(method::TOOL_CALL, &call, Some(listener)).await,
+                Ok(call) => peer.exchange(method::TOOL_CALL, &call, None, Some(listener)).await.map(numbered),
                 Err((status, message)) => return Ok(OpenReply::failed(status, message)),
             },
             Target::Listened(what) => {
                 let delivery = self.delivery.take().unwrap_or_else(first_delivery);
                 match what.call(&self.link.registrations, delivery, self.caller.clone(), &body) {
-                    Ok((method, call)) => peer.numbered_call(method, &call, Some(listener)).await,
+                    Ok((method, call)) => {
+                        peer.exchange(method, &call, None, Some(listener)).await.map(numbered)
+                    }
                     Err((status, message)) => return Ok(OpenReply::failed(status, message)),
                 }
             }
@@ -294,4 +298,8 @@ impl fmt::Debug for PendingCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PendingCall").finish_non_exhaustive()
     }
+}
+
+fn numbered(reply: modhost_protocol::peer::Reply) -> (u64, bytes::Bytes) {
+    (reply.id, reply.result)
 }

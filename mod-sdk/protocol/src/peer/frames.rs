@@ -16,6 +16,8 @@ use crate::{
 };
 
 const READ_BYTES: usize = 16 * 1024;
+/// The most that is set aside on the other side's word alone.
+const MAX_RESERVED: usize = 4 << 20;
 
 /// Splits a stream into lines, holding little more than the longest line allowed.
 #[derive(Debug)]
@@ -65,6 +67,25 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             }
         }
     }
+
+    /// The bytes that follow a line of `line_bytes`, or `None` if they were cut short. The limit is for both together.
+    pub(super) async fn attachment(
+        &mut self,
+        line_bytes: usize,
+        count: usize,
+    ) -> Result<Option<Bytes>, LineError> {
+        if line_bytes.saturating_add(count) > self.max_bytes {
+            return Err(LineError::TooLong(self.max_bytes));
+        }
+        let mut bytes = Vec::with_capacity(count.min(MAX_RESERVED));
+        bytes.extend_from_slice(&self.buffer.split_to(count.min(self.buffer.len())));
+        while bytes.len() < count {
+            if (&mut self.stream).take((count - bytes.len()) as u64).read_buf(&mut bytes).await? == 0 {
+                return Ok(None);
+            }
+        }
+        Ok(Some(bytes.into()))
+    }
 }
 
 /// Any message, read no deeper than its top level. `jsonrpsee`'s own types refuse unknown fields and odd ids.
@@ -82,6 +103,9 @@ pub(super) struct Envelope<'a> {
     result: Option<&'a RawValue>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
+    /// Of any type: to a peer that has not agreed on attachments, this name is free.
+    #[serde(borrow)]
+    pub attached: Option<&'a RawValue>,
 }
 
 impl<'a> Envelope<'a> {
@@ -138,6 +162,17 @@ pub(super) fn encode_request<P: Serialize + ?Sized>(
     }
 
     encode(&Request { jsonrpc: TwoPointZero, id, method, params }, max_bytes)
+}
+
+/// Makes an encoded message announce the bytes that will follow it.
+pub(super) fn announce(line: &mut Vec<u8>, attached: &Bytes, max_bytes: usize) -> Result<(), CallError> {
+    line.pop();
+    line.extend_from_slice(format!(",\"attached\":{}}}", attached.len()).as_bytes());
+    if line.len().saturating_add(attached.len()) > max_bytes {
+        Err(CallError::TooLarge(max_bytes))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn encode(message: &impl Serialize, max_bytes: usize) -> Result<Vec<u8>, CallError> {

@@ -47,18 +47,20 @@ pub struct Responder {
     id: Id<'static>,
     max_bytes: usize,
     cancelled: CancellationToken,
+    attached: Option<Bytes>,
 }
 
 /// A serialised response.
 pub struct Answer {
     line: Vec<u8>,
+    attached: Option<Bytes>,
     once_written: Option<Box<dyn FnOnce() + Send>>,
     sequel: Option<BoxFuture<'static, ()>>,
 }
 
 impl Answer {
     fn new(line: Vec<u8>) -> Self {
-        Self { line, once_written: None, sequel: None }
+        Self { line, attached: None, once_written: None, sequel: None }
     }
 
     /// For a step that must not overtake this answer, such as exiting.
@@ -80,6 +82,11 @@ impl Responder {
         self.id.as_number().copied()
     }
 
+    /// The bytes that came after the request.
+    pub fn take_attached(&mut self) -> Option<Bytes> {
+        self.attached.take()
+    }
+
     /// The longest answer that can be sent.
     pub fn max_bytes(&self) -> usize {
         self.max_bytes
@@ -92,6 +99,15 @@ impl Responder {
 
     /// A result too large to send becomes an error, so that it fails its own call and not the connection.
     pub fn answer<T: Serialize>(self, outcome: Result<T, ErrorObjectOwned>) -> Answer {
+        self.answer_attaching(outcome, None)
+    }
+
+    /// Attach bytes only if the peer [`attaches`](Peer::attaches).
+    pub fn answer_attaching<T: Serialize>(
+        self,
+        outcome: Result<T, ErrorObjectOwned>,
+        attached: Option<Bytes>,
+    ) -> Answer {
         #[derive(Serialize)]
         struct Success<'a, T> {
             jsonrpc: TwoPointZero,
@@ -103,10 +119,16 @@ impl Responder {
             Ok(result) => encode(&Success { jsonrpc: TwoPointZero, id: &self.id, result }, self.max_bytes),
             Err(error) => encode(&Failure { jsonrpc: TwoPointZero, id: &self.id, error }, self.max_bytes),
         };
-        Answer::new(encoded.unwrap_or_else(|why| {
+        let answer = encoded.and_then(|mut line| {
+            attached
+                .iter()
+                .try_for_each(|attached| super::frames::announce(&mut line, attached, self.max_bytes))?;
+            Ok(Answer { attached, ..Answer::new(line) })
+        });
+        answer.unwrap_or_else(|why| {
             let code = if matches!(why, CallError::TooLarge(_)) { code::TOO_LARGE } else { code::FAILED };
-            refusal(&self.id, fault(code, format!("the answer could not be sent: {why}")))
-        }))
+            Answer::new(refusal(&self.id, fault(code, format!("the answer could not be sent: {why}"))))
+        })
     }
 
     pub fn refuse(self, error: ErrorObjectOwned) -> BoxFuture<'static, Answer> {
@@ -186,10 +208,15 @@ impl Inbound {
 }
 
 impl Peer {
-    /// Acts on one line without waiting for anything.
-    pub(super) fn receive(&self, line: &Bytes, handler: &dyn Handler) -> Result<(), Closed> {
+    /// Acts on one line without waiting for anything, or returns how many attached bytes it needs first.
+    pub(super) fn receive(
+        &self,
+        line: &Bytes,
+        attached: Option<Bytes>,
+        handler: &dyn Handler,
+    ) -> Result<Option<usize>, Closed> {
         if line.trim_ascii().is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let envelope = match Envelope::parse(line) {
             Ok(envelope) => envelope,
@@ -198,22 +225,33 @@ impl Peer {
                 let is_message = |start: &usize| Envelope::parse(&line[*start..]).is_ok();
                 let end = memchr::memmem::find(line, b"{\"").filter(is_message).unwrap_or(line.len());
                 return match handler.takes_stray_text(&line[..end]) {
-                    true => self.receive(&line.slice(end..), handler),
+                    true => self.receive(&line.slice(end..), attached, handler),
                     false => Err(Closed::NotJsonRpc { why, line: quoted }),
                 };
             }
         };
+        if let Some(count) = envelope.attached.filter(|_| attached.is_none() && self.attaches()) {
+            let why = "`attached` is not a number of bytes";
+            return count
+                .get()
+                .parse()
+                .map(Some)
+                .map_err(|_| Closed::NotJsonRpc { why: why.into(), line: Bytes::new() });
+        }
         let params = envelope.params.map_or("{}", RawValue::get);
         match (envelope.method.as_deref(), envelope.id.filter(|id| id.get() != "null")) {
-            (Some(method), Some(id)) => return self.serve(id, method, params, handler),
+            (Some(method), Some(id)) => self.serve(id, method, params, attached, handler)?,
             (Some(method), None) => self.take_notice(method, params, handler),
             (None, id) => {
                 if let Some(id) = id.and_then(|id| id.get().parse().ok()) {
-                    self.complete(id, envelope.outcome(line));
+                    self.complete(
+                        id,
+                        envelope.outcome(line).map(|result| super::Reply { id, result, attached }),
+                    );
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn take_notice(&self, method: &str, params: &str, handler: &dyn Handler) {
@@ -242,6 +280,7 @@ impl Peer {
         raw_id: &RawValue,
         method: &str,
         params: &str,
+        attached: Option<Bytes>,
         handler: &dyn Handler,
     ) -> Result<(), Closed> {
         let refuse = |code, message: &str| {
@@ -254,25 +293,29 @@ impl Peer {
         let Ok(id) = serde_json::from_str(raw_id.get()).map(Id::into_owned) else {
             return refuse(code::INVALID_REQUEST, "an id is a string or a whole number from 0 up");
         };
-        let bytes = raw_id.get().len() + params.len();
+        let bytes = raw_id.get().len() + params.len() + attached.as_ref().map_or(0, Bytes::len);
         let Some(cancelled) = self.0.inbound.admit(&id, bytes) else {
             return refuse(code::OVERLOADED, "too many requests are unanswered; wait for some answers first");
         };
-        let responder =
-            Responder { id: id.clone(), max_bytes: self.max_message_bytes(), cancelled: cancelled.clone() };
+        let responder = Responder {
+            id: id.clone(),
+            max_bytes: self.max_message_bytes(),
+            cancelled: cancelled.clone(),
+            attached,
+        };
         let answering = handler.request(method, params, responder);
         let (shared, is_slow) = (Arc::clone(&self.0), handler.is_slow(method));
         tokio::spawn(async move {
             // The turn is kept until the answer is queued, which bounds the answers that wait in memory.
             let _turn = if is_slow { None } else { Some(shared.inbound.turns.acquire().await) };
-            let Answer { line, once_written, sequel } = AssertUnwindSafe(answering)
+            let Answer { line, attached, once_written, sequel } = AssertUnwindSafe(answering)
                 .catch_unwind()
                 .await
                 .unwrap_or_else(|_| Answer::new(refusal(&id, fault(code::FAILED, "the handler panicked"))));
             if !cancelled.is_cancelled() {
-                shared.outbox.send(&line).await;
+                shared.outbox.send(&line, attached.as_ref()).await;
             }
-            drop(line);
+            drop((line, attached));
             if let Some(sequel) = sequel {
                 sequel.await;
             }

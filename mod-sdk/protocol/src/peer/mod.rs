@@ -115,12 +115,23 @@ struct Shared {
     next_id: AtomicU64,
     lines_received: AtomicU64,
     max_message_bytes: AtomicUsize,
+    attaches: AtomicBool,
     /// Written only under the lock of `calls`.
     closed: AtomicBool,
 }
 
+/// A request's answer.
+#[derive(Debug, Default)]
+pub struct Reply {
+    /// The request's, by which a stream that it began is known.
+    pub id: u64,
+    /// As JSON text.
+    pub result: Bytes,
+    pub attached: Option<Bytes>,
+}
+
 struct PendingCall {
-    answer: oneshot::Sender<Result<Bytes, CallError>>,
+    answer: oneshot::Sender<Result<Reply, CallError>>,
     /// Where the request's line ends in the outgoing stream.
     end: u64,
     context: Option<Arc<dyn CallContext>>,
@@ -143,6 +154,7 @@ impl Peer {
             next_id: AtomicU64::new(1),
             lines_received: AtomicU64::new(0),
             max_message_bytes: AtomicUsize::new(limits.message_bytes),
+            attaches: AtomicBool::new(false),
             closed: AtomicBool::new(false),
         }))
     }
@@ -177,18 +189,21 @@ impl Peer {
         params: &P,
         context: Option<Arc<dyn CallContext>>,
     ) -> Result<Bytes, CallError> {
-        self.numbered_call(method, params, context).await.map(|(_, result)| result)
+        self.exchange(method, params, None, context).await.map(|reply| reply.result)
     }
 
-    /// [`Peer::call`], which also returns the request's id, by which a stream that it began is known.
-    pub async fn numbered_call<P: Serialize + ?Sized>(
+    /// [`Peer::call`], with the whole reply. Attach bytes only if the peer [`attaches`](Peer::attaches).
+    pub async fn exchange<P: Serialize + ?Sized>(
         &self,
         method: &str,
         params: &P,
+        attached: Option<&Bytes>,
         mut context: Option<Arc<dyn CallContext>>,
-    ) -> Result<(u64, Bytes), CallError> {
+    ) -> Result<Reply, CallError> {
         let id = self.0.next_id.fetch_add(1, Relaxed);
-        let line = encode_request(Some(id), method, params, self.max_message_bytes())?;
+        let mut line = encode_request(Some(id), method, params, self.max_message_bytes())?;
+        attached
+            .map_or(Ok(()), |attached| frames::announce(&mut line, attached, self.max_message_bytes()))?;
         let (answer, answered) = oneshot::channel();
         loop {
             {
@@ -196,7 +211,7 @@ impl Peer {
                 if self.is_closed() {
                     return Err(CallError::NotSent);
                 }
-                if let Some(end) = self.0.outbox.offer(&line) {
+                if let Some(end) = self.0.outbox.offer(&line, attached) {
                     calls.insert(id, PendingCall { answer, end, context: context.take(), abandoned: None });
                     break;
                 }
@@ -207,7 +222,7 @@ impl Peer {
         let cancel_on_drop = CancelOnDrop { peer: self, id };
         let outcome = answered.await.unwrap_or(Err(CallError::Lost));
         std::mem::forget(cancel_on_drop);
-        outcome.map(|result| (id, result))
+        outcome
     }
 
     /// Sends `$/cancel`, whether or not the request has been answered: the answer may have begun a stream.
@@ -237,7 +252,7 @@ impl Peer {
     /// [`Peer::notify`], for a notification that may not be lost, and that waits for room instead.
     pub async fn notify_in_turn(&self, method: &str, params: &(impl Serialize + ?Sized)) {
         if let Ok(line) = encode_request(None, method, params, self.max_message_bytes()) {
-            self.0.outbox.send(&line).await;
+            self.0.outbox.send(&line, None).await;
         }
     }
 
@@ -265,7 +280,7 @@ impl Peer {
         if let Ok(line) =
             encode_request(None, method::PROGRESS, &Report { id, progress }, self.max_message_bytes())
         {
-            self.0.outbox.offer(&line);
+            self.0.outbox.offer(&line, None);
         }
     }
 
@@ -288,21 +303,40 @@ impl Peer {
         self.0.max_message_bytes.store(message_bytes, Relaxed);
     }
 
+    /// Call it once both sides have listed the feature.
+    pub fn agree_on_attachments(&self) {
+        self.0.attaches.store(true, Relaxed);
+    }
+
+    pub fn attaches(&self) -> bool {
+        self.0.attaches.load(Relaxed)
+    }
+
     fn max_message_bytes(&self) -> usize {
         self.0.max_message_bytes.load(Relaxed)
     }
 
     async fn read(&self, reader: impl AsyncRead + Unpin, handler: &dyn Handler) -> io::Result<Closed> {
         let mut lines = LineReader::new(reader, self.0.inbound.limits.message_bytes);
+        let ended = |error| match error {
+            Some(LineError::Io(error)) => Err(error),
+            Some(LineError::TooLong(limit)) => Ok(Closed::TooLong(limit)),
+            None => Ok(Closed::Hangup),
+        };
         loop {
             let line = match lines.next().await {
                 Ok(Some(line)) => line,
-                Ok(None) => return Ok(Closed::Hangup),
-                Err(LineError::TooLong(limit)) => return Ok(Closed::TooLong(limit)),
-                Err(LineError::Io(error)) => return Err(error),
+                other => return ended(other.err()),
             };
             self.0.lines_received.fetch_add(1, Relaxed);
-            if let Err(closed) = self.receive(&line, handler) {
+            let mut received = self.receive(&line, None, handler);
+            if let Ok(Some(count)) = received {
+                received = match lines.attachment(line.len(), count).await {
+                    Ok(attached @ Some(_)) => self.receive(&line, attached, handler),
+                    other => return ended(other.err()),
+                };
+            }
+            if let Err(closed) = received {
                 return Ok(closed);
             }
             // One read can hold thousands of lines; a flood must not keep other tasks waiting.
@@ -311,7 +345,7 @@ impl Peer {
     }
 
     /// An answer to a call that was cancelled, or never made, is dropped.
-    fn complete(&self, id: u64, outcome: Result<Bytes, CallError>) {
+    fn complete(&self, id: u64, outcome: Result<Reply, CallError>) {
         let call = self.0.calls.lock().remove(&id);
         if let Some(call) = call {
             _ = call.answer.send(outcome);

@@ -2,6 +2,7 @@
 
 use std::{io, mem, pin::pin};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
@@ -24,6 +25,9 @@ pub(super) struct Outbox {
 #[derive(Default)]
 struct Queue {
     bytes: Vec<u8>,
+    /// Each is written, without being copied, at its place in `bytes`.
+    attachments: Vec<(usize, Bytes)>,
+    attached_bytes: usize,
     /// Bytes of `bytes` that did not wait for room.
     overflow: usize,
     /// Positions in the stream: the end of what was queued, and of what the socket took.
@@ -32,10 +36,16 @@ struct Queue {
     closed: bool,
 }
 
+impl Queue {
+    fn has_room(&self) -> bool {
+        self.bytes.len() + self.attached_bytes < ROOM_BYTES
+    }
+}
+
 impl Outbox {
     /// Resolves once a line would be taken without growing the queue further, or never will be.
     pub async fn room(&self) {
-        self.until(|queue| queue.bytes.len() < ROOM_BYTES).await;
+        self.until(Queue::has_room).await;
     }
 
     /// Resolves once all that is queued now has been written, or never will be.
@@ -45,13 +55,19 @@ impl Outbox {
     }
 
     /// Queues a line if there is room, and returns its end in the stream. A closed outbox swallows it.
-    pub fn offer(&self, line: &[u8]) -> Option<u64> {
+    pub fn offer(&self, line: &[u8], attached: Option<&Bytes>) -> Option<u64> {
         let mut queue = self.queue.lock();
-        (queue.closed || queue.bytes.len() < ROOM_BYTES).then(|| self.append(&mut queue, line))
+        let end = (queue.closed || queue.has_room()).then(|| self.append(&mut queue, line))?;
+        let Some(attached) = attached.filter(|_| !queue.closed) else { return Some(end) };
+        let place = queue.bytes.len();
+        queue.attachments.push((place, attached.clone()));
+        queue.attached_bytes += attached.len();
+        queue.queued += attached.len() as u64;
+        Some(queue.queued)
     }
 
-    pub async fn send(&self, line: &[u8]) {
-        while self.offer(line).is_none() {
+    pub async fn send(&self, line: &[u8], attached: Option<&Bytes>) {
+        while self.offer(line, attached).is_none() {
             self.room().await;
         }
     }
@@ -71,7 +87,7 @@ impl Outbox {
     pub fn close(&self) -> u64 {
         let mut queue = self.queue.lock();
         queue.closed = true;
-        queue.bytes = Vec::new();
+        (queue.bytes, queue.attachments) = Default::default();
         self.drained.notify_waiters();
         queue.written
     }
@@ -83,26 +99,34 @@ impl Outbox {
             self.filled.notified().await;
             // The tasks that are ready to run are about to queue more: one system call then serves them all.
             tokio::task::yield_now().await;
-            {
+            let attachments = {
                 let mut queue = self.queue.lock();
                 mem::swap(&mut queue.bytes, &mut batch);
-                queue.overflow = 0;
-            }
-            let mut rest = &batch[..];
-            while !rest.is_empty() {
-                match stream.write(rest).await {
-                    Ok(0) => return io::ErrorKind::WriteZero.into(),
-                    Ok(count) => {
-                        self.queue.lock().written += count as u64;
-                        rest = &rest[count..];
+                (queue.overflow, queue.attached_bytes) = (0, 0);
+                mem::take(&mut queue.attachments)
+            };
+            let mut start = 0;
+            for (end, attached) in attachments.into_iter().chain([(batch.len(), Bytes::new())]) {
+                for part in [&batch[mem::replace(&mut start, end)..end], &attached] {
+                    if let Err(error) = self.write_part(&mut stream, part).await {
+                        return error;
                     }
-                    Err(error) => return error,
                 }
             }
             self.drained.notify_waiters();
             batch.clear();
             batch.shrink_to(KEPT_CAPACITY);
         }
+    }
+
+    async fn write_part(&self, stream: &mut (impl AsyncWrite + Unpin), mut rest: &[u8]) -> io::Result<()> {
+        while !rest.is_empty() {
+            let count =
+                Some(stream.write(rest).await?).filter(|count| *count > 0).ok_or(io::ErrorKind::WriteZero)?;
+            self.queue.lock().written += count as u64;
+            rest = &rest[count..];
+        }
+        Ok(())
     }
 
     fn append(&self, queue: &mut Queue, line: &[u8]) -> u64 {

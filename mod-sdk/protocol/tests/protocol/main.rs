@@ -1,6 +1,7 @@
 //! The crate as its users see it. One binary, so that it links once.
 #![cfg(test)]
 
+mod attachments;
 mod calls;
 mod closing;
 mod framing;

@@ -105,11 +105,15 @@ impl Script {
 }
 
 impl Handler for Script {
-    fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer> {
+    fn request(&self, method: &str, params: &str, mut responder: Responder) -> BoxFuture<'static, Answer> {
         let (peer, gate, events) = (self.peer.clone(), Arc::clone(&self.gate), self.events.clone());
         let json = RawJson::from_slice(params.as_bytes()).unwrap();
         match method {
             "echo" => async move { responder.answer(Ok(json)) }.boxed(),
+            "reverse" => {
+                let reversed = responder.take_attached().map(|bytes| bytes.iter().rev().copied().collect());
+                async move { responder.answer_attaching(Ok(json), reversed) }.boxed()
+            }
             "call_back" => async move {
                 let echoed = peer.ask::<RawJson>("echo", &json).await;
                 responder.answer(echoed.map_err(|why| fault(code::FAILED, why.to_string())))
