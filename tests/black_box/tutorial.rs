@@ -63,6 +63,8 @@ fn from_an_installed_binary_to_a_tested_packed_and_serving_mod() {
     let mut host = Host::new();
     // As the workspace's own, so that its built dependencies serve.
     host.set_env("CARGO_PROFILE_DEV_DEBUG", "false");
+    // `pack` builds for release, and how fast the result runs is not what is tested.
+    host.set_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
     binary("modhost");
     install_from_git(&host);
     let (installed, project) = (host.outside("bin/modhost"), host.outside("tally"));
