@@ -50,8 +50,7 @@ pub fn main() -> ExitCode {
         Command::Serve { .. } | Command::Authoring(_) if global.host.is_some() => {
             usage_error("--host names a running host, and this command uses none")
         }
-        Command::Serve { .. } => serve::runtime(&global),
-        Command::Authoring(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Serve { .. } | Command::Authoring(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let outcome = match runtime.enable_all().build() {

@@ -8,7 +8,6 @@ use std::{
 
 use tokio::{
     net::{TcpListener, TcpSocket},
-    runtime::Builder,
     signal::unix::{Signal, SignalKind, signal},
     task::JoinHandle,
 };
@@ -25,21 +24,6 @@ use crate::{
 /// Once the mods have stopped, answers get this long to reach slow clients.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 const BACKLOG: u32 = 4096;
-
-/// Half of the cores by default: mods need the rest, and a call that crosses threads pays for waking each.
-pub fn runtime(global: &Global) -> Builder {
-    // A faulty configuration is reported when it is read again.
-    let chosen = global.root().and_then(Config::load).ok().and_then(|config| config.threads);
-    let half = || std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
-    match chosen.map_or_else(half, |threads| threads.get().into()) {
-        0 | 1 => Builder::new_current_thread(),
-        threads => {
-            let mut builder = Builder::new_multi_thread();
-            builder.worker_threads(threads);
-            builder
-        }
-    }
-}
 
 pub async fn run(global: &Global, listen: Option<SocketAddr>) -> Outcome {
     let mut config = Config::load(global.root()?)?;

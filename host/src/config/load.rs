@@ -26,7 +26,7 @@ use crate::{
 };
 
 const PREFIX: &str = "MODHOST_";
-const SCALAR_KEYS: [&str; 11] = [
+const SCALAR_KEYS: [&str; 10] = [
     "database_url",
     "keeper",
     "listen",
@@ -35,7 +35,6 @@ const SCALAR_KEYS: [&str; 11] = [
     "public_url",
     "require_signatures",
     "sandbox",
-    "threads",
     "trusted_keys",
     "webhook_url",
 ];
@@ -53,7 +52,6 @@ impl Config {
         config.keeper = reader.get("keeper", "the path of a modhost binary");
         config.listen = reader.parse("listen", Self::parse_listen).unwrap_or(config.listen);
         config.log_level = reader.parse("log_level", log_level).unwrap_or(config.log_level);
-        config.threads = reader.get("threads", "a whole number from 1 up");
         config.sandbox = reader.get("sandbox", SANDBOX_CHOICES).unwrap_or_default();
         config.master_key_source =
             reader.get("master_key_source", r#""file" or "keyring""#).unwrap_or_default();

@@ -49,8 +49,6 @@ pub struct Config {
     pub require_signatures: bool,
     pub(crate) listen: SocketAddr,
     pub(crate) log_level: tracing::Level,
-    /// Those that serve calls.
-    pub(crate) threads: Option<std::num::NonZeroU8>,
     /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
     pub(crate) master_key: Option<Zeroizing<String>>,
     pub(crate) mods: BTreeMap<ModId, Overrides>,
@@ -109,7 +107,6 @@ impl Config {
             require_signatures: false,
             listen: DEFAULT_LISTEN,
             log_level: tracing::Level::INFO,
-            threads: None,
             master_key: None,
             mods: BTreeMap::new(),
             attached: None,
