@@ -175,12 +175,11 @@ inBrowser(
         })(),
     );
     await until("it can be ended", async () => {
-      await dialog
-        .getByRole("button", { name: /End this page|Cancel/ })
-        .first()
-        .click();
-      return page.getByText("You have ended this page").isVisible();
+      await dialog.getByRole("button", { name: "Cancel" }).waitFor();
+      return (await dialog.getByRole("button", { name: "End this page" }).isVisible()) || press(dialog, "Cancel");
     });
+    await press(dialog, "End this page");
+    await sees(page, "You have ended this page");
   },
 );
 
