@@ -23,6 +23,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{Notify, SetOnce},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Call, Error, Host, Mod, Response, Result, ToolUse,
@@ -44,12 +45,14 @@ pub(crate) async fn serve_from_environment<S: Send + Sync + 'static>(definition:
     let (Some(socket), Ok(token)) = (env::var_os(SOCKET_VARIABLE), env::var(TOKEN_VARIABLE)) else {
         return Err(STARTED_BY_HAND.into());
     };
-    let stream = Stream::connect(socket.as_os_str().to_fs_name::<GenericFilePath>()?)
+    let Stream::UdSocket(stream) = Stream::connect(socket.as_os_str().to_fs_name::<GenericFilePath>()?)
         .await
         .map_err(|error| format!("cannot reach the host at {}: {error}", socket.display()))?;
+    let (reader, writer) = peer::split_socket(stream.try_into()?)?;
     let peer = Peer::new(Limits::NONE);
     logging::install(peer.clone());
-    serve(definition, peer, token, &stream, &stream).await
+    // As a task: each waking of a future that a runtime blocks on costs a system call.
+    AbortOnDropHandle::new(tokio::spawn(serve(definition, peer, token, reader, writer))).await?
 }
 
 pub(crate) async fn serve<S: Send + Sync + 'static>(
@@ -151,10 +154,7 @@ impl<S: Send + Sync + 'static> Instance<S> {
         self.call(handler, request, body, responder, move |Response(mut head, producer), call, responder| {
             match (producer, responder.id().filter(|_| can_stream)) {
                 (None, _) => {
-                    let attached = head.body.attachable().filter(|_| attaches).cloned();
-                    if attached.is_some() {
-                        head.body = Body::Empty;
-                    }
+                    let attached = (attaches && head.body.is_worth_attaching()).then(|| head.detach_body());
                     responder.answer_attaching(Ok(head), attached)
                 }
                 (Some(producer), Some(id)) => {

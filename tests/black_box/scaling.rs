@@ -49,6 +49,8 @@ fn an_idle_mod_stops_and_only_a_call_that_it_takes_wakes_it() {
     assert_eq!((&idle["pids"], &idle["tools"][0]["name"]), (&json!([]), &json!("add")));
     host.get("m/nothing").assert_error(404, "route_not_found");
     host.v1("POST", "mods/m/tools/add", json!({})).assert_error(400, "invalid_arguments");
+    host.send("POST", "/api/mods/m/echo", &[("content-type", "application/json")], b"{bad")
+        .assert_error(400, "invalid_json");
     assert_eq!(host.journal("m"), ["activating", "activate", "deactivate"]);
     assert_eq!(host.post("m/work?ms=200", Value::Null).status, 200);
     assert_eq!((&host.until_state("m", "idle")["restarts"], host.journaled("m", "activate")), (&json!(0), 2));

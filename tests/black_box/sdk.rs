@@ -31,6 +31,26 @@ fn handlers_get_typed_input_and_a_misfit_names_its_field() {
 }
 
 #[test]
+fn a_large_json_body_is_read_as_a_small_one_is() {
+    let (host, name) = (sampler(), "é".repeat(200_000));
+    let post = |kind, body: String| {
+        host.send("POST", "/api/mods/m/people", &[("content-type", kind)], body.as_bytes())
+    };
+    for (kind, mark) in [("application/json", ""), ("application/json", "\u{feff}"), ("text/plain", "")] {
+        let answer = post(kind, format!("{mark}{{\r\n \"name\": \"{name}\"\r\n}}\r\n"));
+        assert_eq!(answer.header("content-type"), Some("application/json"));
+        assert!(answer.json() == json!({"name": name, "age": null}));
+    }
+    let with = |rest: &str| post("application/json", format!(r#"{{"name": "{name}", {rest}}}"#));
+    assert_has(&with(r#""age": 300"#).assert_error(400, "mod_refused"), &["age"]);
+    with(r#""age": 3,"#).assert_error(400, "invalid_json");
+    let deep = format!(r#""other": {}{}"#, "[".repeat(128), "]".repeat(128));
+    assert_has(&with(&deep).assert_error(400, "invalid_json"), &["128"]);
+    let unchecked = post("text/plain", format!(r#"{{"name": "{name}", {deep}}}"#));
+    assert_has(&unchecked.assert_error(400, "mod_refused"), &["128"]);
+}
+
+#[test]
 fn tools_and_ui_come_from_types_and_doc_comments() {
     let host = sampler();
     let status = host.status("m");

@@ -42,16 +42,20 @@ pub(super) trait Call {
     const METHOD: &str;
     /// Whether only the operator and the mod will read why it failed.
     const TELLS_CAUSE: bool = false;
-    type Params: Serialize + Send + Sync;
     type Reply;
 
     /// Fits the call to what an instance offers, or refuses it. It is asked again if the offer changes.
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms>;
 
-    fn params(&self) -> &Self::Params;
+    /// Readies the body for an instance that takes attachments, or for one that does not.
+    async fn pack(&mut self, _may_attach: bool) -> Result<()> {
+        Ok(())
+    }
 
-    /// The parameters without a body that is better attached, and that body.
-    fn detached(&self) -> Option<(Self::Params, &Bytes)> {
+    fn params(&self) -> impl Serialize + Send + Sync;
+
+    /// The body, if it is left out of the parameters.
+    fn attachment(&self) -> Option<&Bytes> {
         None
     }
 
@@ -118,6 +122,7 @@ impl<C: Call> Delivery<'_, C> {
                 None => self.hold().await?,
             };
             let terms = self.aim(seat.instance.offer.load_full()).await?;
+            self.call.pack(seat.instance.peer.attaches()).await?;
             if self.lane.replays.load(SeqCst) > usize::from(self.replaying.is_some())
                 && self.waited_for_replays(terms).await
             {
@@ -162,15 +167,9 @@ impl<C: Call> Delivery<'_, C> {
     async fn send(&self, seat: &Seat, limit: Duration) -> Option<Result<Reply, CallError>> {
         let (instance, request) = (&seat.instance, self.request);
         let Some(server) = &instance.server else {
-            let (lean, attached) = instance
-                .peer
-                .attaches()
-                .then(|| self.call.detached())
-                .flatten()
-                .map(|(params, bytes)| (Box::new(params), bytes))
-                .unzip();
-            let params = lean.as_deref().unwrap_or(self.call.params());
-            let calling = instance.peer.exchange(C::METHOD, params, attached, Some(request.clone()));
+            let params = self.call.params();
+            let calling =
+                instance.peer.exchange(C::METHOD, &params, self.call.attachment(), Some(request.clone()));
             return timeout(limit, calling).await.ok();
         };
         let (method, params) = self.call.as_mcp();
@@ -198,7 +197,10 @@ impl<C: Call> Delivery<'_, C> {
                 Outlook::Closed => return Err(not_enabled(lane.id.as_str())),
                 Outlook::Unavailable(error) => return Err(error.clone()),
                 // A call that would be refused wakes nothing.
-                Outlook::OnDemand(offer) => drop(self.aim(Arc::clone(offer)).await?),
+                Outlook::OnDemand(offer) => {
+                    self.aim(Arc::clone(offer)).await?;
+                    self.call.pack(true).await?;
+                }
                 Outlook::Coming => {}
             }
             if held.is_none() {

@@ -8,6 +8,7 @@ use modhost_protocol::{
     services::wire::{self, Delivery, HookCall, ListenerCall},
     text::excerpt,
 };
+use serde::Serialize;
 
 use super::{
     Request, Ticket,
@@ -62,7 +63,6 @@ fn listener_call(request: &Request, handler: &str, delivery: Delivery, payload: 
 impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
     const METHOD: &str = if IS_JOB { wire::RUN_JOB } else { wire::DELIVER_EVENT };
     const TELLS_CAUSE: bool = true;
-    type Params = ListenerCall;
     type Reply = Bytes;
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
@@ -85,7 +85,7 @@ impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
         Ok(Terms { is_idempotent: false, timeout })
     }
 
-    fn params(&self) -> &ListenerCall {
+    fn params(&self) -> impl Serialize {
         &self.0
     }
 
@@ -100,14 +100,13 @@ impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
 
 impl<const IS_BEFORE: bool> Call for Hooked<IS_BEFORE> {
     const METHOD: &str = if IS_BEFORE { wire::BEFORE_TOOL } else { wire::AFTER_TOOL };
-    type Params = HookCall;
     type Reply = Bytes;
 
     async fn aim(&mut self, _: &Arc<Offer>, _: Duration) -> Result<Terms> {
         Ok(Terms { is_idempotent: true, timeout: Duration::from_millis(self.0.timeout_ms) })
     }
 
-    fn params(&self) -> &HookCall {
+    fn params(&self) -> impl Serialize {
         &self.0
     }
 

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use serde::Serialize;
 
 use super::{
     Request, Ticket,
@@ -34,7 +35,6 @@ impl Ticket {
 
 impl Call for Relay {
     const METHOD: &str = "";
-    type Params = Fields;
     type Reply = Bytes;
 
     async fn aim(&mut self, offer: &Arc<Offer>, timeout: Duration) -> Result<Terms> {
@@ -43,7 +43,7 @@ impl Call for Relay {
         offer.inventory.as_ref().map(|_| Terms { is_idempotent: true, timeout }).ok_or_else(refusal)
     }
 
-    fn params(&self) -> &Fields {
+    fn params(&self) -> impl Serialize {
         &self.params
     }
 

@@ -1,17 +1,18 @@
 //! Calls to a mod's HTTP routes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use modhost_protocol::{
-    Body, CallerKind,
+    Body, BodyForm, Caller, CallerKind, WORTH_ATTACHING,
     contract::method,
-    messages::{Chunk, RouteCall, RouteReply},
+    messages::{Chunk, RouteReply},
     registrations::{Access, Route},
-    routes::Miss,
+    routes::{Match, Miss},
     text::excerpt,
 };
+use serde::{Serialize, Serializer};
 
 use super::{
     Request, Ticket,
@@ -23,13 +24,13 @@ use crate::{
     runtime::Offer,
 };
 
-pub struct RouteRequest {
-    pub method: String,
+pub struct RouteRequest<'a> {
+    pub method: &'a str,
     /// Below the mod's prefix, as it was sent.
-    pub path: String,
-    pub query: String,
-    /// Without credentials.
-    pub headers: BTreeMap<String, String>,
+    pub path: &'a str,
+    pub query: &'a str,
+    /// Without credentials, and with each name once.
+    pub headers: Vec<(&'a str, Cow<'a, str>)>,
     /// An `Authorization` header that holds none of the host's tokens. Only a public route gets it.
     pub foreign_authorization: Option<String>,
     pub body: Bytes,
@@ -47,24 +48,10 @@ impl Ticket {
     pub async fn call_route(
         mut self,
         request: &Arc<Request>,
-        route: RouteRequest,
+        route: RouteRequest<'_>,
     ) -> Result<Response<RouteBody>> {
-        let RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted } = route;
-        let params = RouteCall {
-            method: String::new(),
-            route: String::new(),
-            path,
-            params: BTreeMap::new(),
-            query,
-            headers,
-            caller: request.caller.clone(),
-            timeout_ms: 0,
-            request_id: request.id.clone(),
-            body: Body::Empty,
-        };
-        let (response, stream) = self
-            .deliver(request, RouteDelivery { params, method, foreign_authorization, body, is_granted })
-            .await?;
+        let delivery = RouteDelivery { request, asked: route, found: None, body: None };
+        let (response, stream) = self.deliver(request, delivery).await?;
         let is_events = response
             .headers()
             .get(CONTENT_TYPE)
@@ -81,57 +68,102 @@ impl Ticket {
     }
 }
 
-struct RouteDelivery {
-    params: RouteCall,
-    method: String,
-    foreign_authorization: Option<String>,
-    body: Bytes,
-    is_granted: bool,
+struct RouteDelivery<'a> {
+    request: &'a Request,
+    asked: RouteRequest<'a>,
+    found: Option<Found>,
+    body: Option<Packed>,
 }
 
-impl Call for RouteDelivery {
-    const METHOD: &str = method::ROUTE_CALL;
-    type Params = RouteCall;
+struct Found {
+    offer: Arc<Offer>,
+    matched: Match,
+    timeout_ms: u64,
+}
+
+enum Packed {
+    Inline(Body),
+    Attached,
+}
+
+/// [`RouteCall`](modhost_protocol::messages::RouteCall), borrowed: a copy costs a dozen allocations.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Params<'a> {
+    method: &'a str,
+    route: &'a str,
+    path: &'a str,
+    params: &'a BTreeMap<String, String>,
+    query: &'a str,
+    headers: Headers<'a>,
+    caller: &'a Caller,
+    timeout_ms: u64,
+    request_id: &'a str,
+    #[serde(flatten)]
+    body: &'a Body,
+}
+
+struct Headers<'a> {
+    passed: &'a [(&'a str, Cow<'a, str>)],
+    authorization: Option<&'a str>,
+}
+
+impl Call for RouteDelivery<'_> {
+    const METHOD: &'static str = method::ROUTE_CALL;
     type Reply = (Response<Body>, Option<Begun>);
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
-        let path = self.params.path.as_str();
+        let RouteRequest { method, path, is_granted, .. } = self.asked;
         let path = path
             .strip_suffix('/')
             .filter(|rest| offer.ignores_trailing_slash && !rest.is_empty())
             .unwrap_or(path);
-        let found = offer.routes.find(&self.method, path).map_err(|miss| self.missed(miss))?;
-        let route = &offer.registrations.routes[found.index];
-        authorize(route, self.params.caller.kind, self.is_granted)?;
+        let matched = offer.routes.find(method, path).map_err(|miss| self.missed(miss))?;
+        let route = &offer.registrations.routes[matched.index];
+        authorize(route, self.request.caller.kind, is_granted)?;
         let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);
-        let params = &mut self.params;
-        params.method.clone_from(&route.method);
-        params.route.clone_from(&route.path);
-        params.params = found.params;
-        params.timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        match self.foreign_authorization.clone().filter(|_| route.access == Access::Public) {
-            Some(authorization) => params.headers.insert("authorization".into(), authorization),
-            None => params.headers.remove("authorization"),
-        };
-        let (bytes, is_raw) = (self.body.clone(), route.raw_body);
-        let content_type = params.headers.get("content-type").cloned();
-        let body = aside_if(bytes.len() >= LARGE_BYTES && !is_raw, move || {
-            Body::for_route(bytes, content_type.as_deref(), is_raw)
-        })
-        .await?;
-        params.body = body.map_err(|why| Error::invalid_json("the body", &why))?;
+        let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        (self.found, self.body) = (Some(Found { offer: Arc::clone(offer), matched, timeout_ms }), None);
         Ok(Terms { is_idempotent: route.is_idempotent(), timeout })
     }
 
-    fn params(&self) -> &RouteCall {
-        &self.params
+    async fn pack(&mut self, may_attach: bool) -> Result<()> {
+        let attaches = may_attach && self.asked.body.len() >= WORTH_ATTACHING;
+        if self.body.as_ref().is_some_and(|body| matches!(body, Packed::Attached) == attaches) {
+            return Ok(());
+        }
+        let (bytes, is_raw) =
+            (self.asked.body.clone(), self.found.as_ref().is_some_and(|found| found.route().raw_body));
+        let content_type = self.asked.headers.iter().find(|(name, _)| *name == CONTENT_TYPE);
+        let form = BodyForm::of(content_type.map(|(_, value)| &**value), is_raw);
+        let body = aside_if(bytes.len() >= LARGE_BYTES && !is_raw, move || match attaches {
+            true => form.check(&bytes).map(|()| Packed::Attached),
+            false => form.read(bytes).map(Packed::Inline),
+        });
+        self.body = Some(body.await?.map_err(|why| Error::invalid_json("the body", &why))?);
+        Ok(())
     }
 
-    fn detached(&self) -> Option<(RouteCall, &Bytes)> {
-        self.params
-            .body
-            .attachable()
-            .map(|bytes| (RouteCall { body: Body::Empty, ..self.params.clone() }, bytes))
+    fn params(&self) -> impl Serialize {
+        let (Self { request, asked, .. }, found) = (self, self.found.as_ref()?);
+        let route = found.route();
+        let authorization = asked.foreign_authorization.as_deref().filter(|_| route.access == Access::Public);
+        Some(Params {
+            method: &route.method,
+            route: &route.path,
+            path: asked.path,
+            params: &found.matched.params,
+            query: asked.query,
+            headers: Headers { passed: &asked.headers, authorization },
+            caller: &request.caller,
+            timeout_ms: found.timeout_ms,
+            request_id: &request.id,
+            body: if let Some(Packed::Inline(body)) = &self.body { body } else { &Body::Empty },
+        })
+    }
+
+    fn attachment(&self) -> Option<&Bytes> {
+        matches!(self.body, Some(Packed::Attached)).then_some(&self.asked.body)
     }
 
     fn attach((response, _): &mut Self::Reply, bytes: Bytes) {
@@ -143,7 +175,8 @@ impl Call for RouteDelivery {
     }
 
     fn describe(&self) -> String {
-        format!("{} {}", self.params.method, self.params.route)
+        let route = self.found.as_ref().map(Found::route);
+        route.map(|route| format!("{} {}", route.method, route.path)).unwrap_or_default()
     }
 
     fn parse(result: Bytes, begin: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String> {
@@ -184,13 +217,28 @@ impl Call for RouteDelivery {
 
 const MAX_HEADERS: usize = 1000;
 
-impl RouteDelivery {
+impl Found {
+    fn route(&self) -> &Route {
+        &self.offer.registrations.routes[self.matched.index]
+    }
+}
+
+impl Serialize for Headers<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let passed = self.passed.iter().map(|(name, value)| (*name, &**value));
+        serializer.collect_map(passed.chain(self.authorization.map(|value| ("authorization", value))))
+    }
+}
+
+impl RouteDelivery<'_> {
     fn missed(&self, miss: Miss) -> Error {
-        let (method, path) = (excerpt(&self.method), excerpt(&self.params.path));
+        let (method, path) = (excerpt(self.asked.method), excerpt(self.asked.path));
         match miss {
             // Which private routes exist is not for strangers to learn.
-            _ if self.params.caller.kind == CallerKind::Anonymous => Error::unauthenticated(),
-            _ if self.params.caller.kind == CallerKind::Agent && !self.is_granted => Error::ungranted_route(),
+            _ if self.request.caller.kind == CallerKind::Anonymous => Error::unauthenticated(),
+            _ if self.request.caller.kind == CallerKind::Agent && !self.asked.is_granted => {
+                Error::ungranted_route()
+            }
             Miss::NotFound => Code::RouteNotFound
                 .because(format!("the mod has no route {method} {path}"))
                 .fix("`modhost show ID` lists its routes"),

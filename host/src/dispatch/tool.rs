@@ -9,11 +9,12 @@ use modhost_protocol::{
     messages::{ToolCall, ToolReply},
     text::{excerpt, nearest},
 };
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{
     Request, Ticket,
-    delivery::{Call, LARGE_BYTES, Terms, aside_if},
+    delivery::{Call, LARGE_BYTES, Terms},
     stream::Begun,
 };
 use crate::{
@@ -39,38 +40,23 @@ impl Ticket {
 
 impl Call for ToolCall {
     const METHOD: &str = method::TOOL_CALL;
-    type Params = Self;
     type Reply = Bytes;
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
         let has_references =
             offer.tool(&self.name).is_some_and(|(_, schema)| schema.is_ok_and(Schema::has_references));
         let is_costly = has_references || self.arguments.as_str().len() >= LARGE_BYTES;
-        let (offer, name, arguments) = (Arc::clone(offer), self.name.clone(), self.arguments.clone());
-        let check = move || {
-            let (tool, schema) = offer.tool(&name).ok_or_else(|| no_such_tool(&name, &offer))?;
-            let fits = |value: Value| {
-                match schema {
-                    _ if !value.is_object() => Err("they must be an object".to_owned()),
-                    // An MCP server is left to judge by a schema that the host cannot read.
-                    Err(_) if offer.inventory.is_some() => Ok(()),
-                    schema => schema?.check(&value),
-                }
-            };
-            arguments.parse().and_then(fits).map_err(|why| {
-                Code::InvalidArguments
-                    .because(format!("the arguments do not fit the tool `{name}`: {why}"))
-                    .fix("`modhost tools --json` shows each tool's schema")
-            })?;
-            let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
-            Ok::<_, Error>(Terms { is_idempotent: tool.is_idempotent(), timeout })
+        let terms = if is_costly {
+            let (offer, name, arguments) = (Arc::clone(offer), self.name.clone(), self.arguments.clone());
+            tokio::task::spawn_blocking(move || check(&offer, &name, &arguments, default_timeout)).await??
+        } else {
+            check(offer, &self.name, &self.arguments, default_timeout)?
         };
-        let terms = aside_if(is_costly, check).await??;
         self.timeout_ms = terms.timeout.as_millis().try_into().unwrap_or(u64::MAX);
         Ok(terms)
     }
 
-    fn params(&self) -> &Self {
+    fn params(&self) -> impl Serialize {
         self
     }
 
@@ -98,6 +84,25 @@ impl Call for ToolCall {
             _ => Ok(result),
         }
     }
+}
+
+fn check(offer: &Offer, name: &str, arguments: &RawJson, default_timeout: Duration) -> Result<Terms> {
+    let (tool, schema) = offer.tool(name).ok_or_else(|| no_such_tool(name, offer))?;
+    let fits = |value: Value| {
+        match schema {
+            _ if !value.is_object() => Err("they must be an object".to_owned()),
+            // An MCP server is left to judge by a schema that the host cannot read.
+            Err(_) if offer.inventory.is_some() => Ok(()),
+            schema => schema?.check(&value),
+        }
+    };
+    arguments.parse().and_then(fits).map_err(|why| {
+        Code::InvalidArguments
+            .because(format!("the arguments do not fit the tool `{name}`: {why}"))
+            .fix("`modhost tools --json` shows each tool's schema")
+    })?;
+    let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
+    Ok(Terms { is_idempotent: tool.is_idempotent(), timeout })
 }
 
 fn no_such_tool(name: &str, offer: &Offer) -> Error {

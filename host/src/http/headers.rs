@@ -1,6 +1,6 @@
 //! Which headers pass between callers and mods. Mods share the host's origin, so none may speak for it.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::borrow::Cow;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 
@@ -11,17 +11,18 @@ pub(super) fn request_id(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// Without credentials, and with repeated headers joined.
-pub(super) fn for_mod(headers: &HeaderMap) -> BTreeMap<String, String> {
-    let mut passed = BTreeMap::<String, String>::new();
-    for (name, value) in headers {
-        let is_credential = matches!(name.as_str(), "authorization" | "cookie" | "cookie2");
-        if is_credential || is_hop_by_hop(name, headers) {
+pub(super) fn for_mod(headers: &HeaderMap) -> Vec<(&str, Cow<'_, str>)> {
+    let hop_by_hop = HopByHop::of(headers);
+    let mut passed = Vec::<(&str, Cow<str>)>::with_capacity(headers.len());
+    for (name, value) in headers.iter().map(|(name, value)| (name.as_str(), value)) {
+        if matches!(name, "authorization" | "cookie" | "cookie2") || hop_by_hop.has(name) {
             continue;
         }
         let value = String::from_utf8_lossy(value.as_bytes());
-        match passed.entry(name.as_str().into()) {
-            Entry::Vacant(entry) => _ = entry.insert(value.into()),
-            Entry::Occupied(mut entry) => entry.get_mut().extend([", ", &value]),
+        // A name's values come one after another.
+        match passed.last_mut().filter(|(last, _)| *last == name) {
+            Some((_, joined)) => joined.to_mut().extend([", ", &value]),
+            None => passed.push((name, value)),
         }
     }
     passed
@@ -31,7 +32,8 @@ pub(super) fn make_safe_for_caller(headers: &mut HeaderMap, is_stream: bool) {
     // Only the mod knows a stream's length. The server holds the body to it.
     let length = headers.remove(header::CONTENT_LENGTH).filter(|_| is_stream);
     let length = length.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    let is_dropped = |name: &&HeaderName| speaks_for_origin(name) || is_hop_by_hop(name, headers);
+    let hop_by_hop = HopByHop::of(headers);
+    let is_dropped = |name: &&HeaderName| speaks_for_origin(name) || hop_by_hop.has(name.as_str());
     for name in headers.keys().filter(is_dropped).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
@@ -44,16 +46,20 @@ pub(super) fn make_safe_for_caller(headers: &mut HeaderMap, is_stream: bool) {
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
 }
 
-fn is_hop_by_hop(name: &HeaderName, headers: &HeaderMap) -> bool {
-    let name = name.as_str();
-    let listed = headers
-        .get_all(header::CONNECTION)
-        .into_iter()
-        .flat_map(|value| value.to_str())
-        .flat_map(|v| v.split(','));
-    matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
-        || name.starts_with("proxy-")
-        || listed.into_iter().any(|listed| listed.trim().eq_ignore_ascii_case(name))
+/// The headers that concern one connection: those that always do, and those that `Connection` lists.
+struct HopByHop<'a>(header::GetAll<'a, HeaderValue>);
+
+impl<'a> HopByHop<'a> {
+    fn of(headers: &'a HeaderMap) -> Self {
+        Self(headers.get_all(header::CONNECTION))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        let mut listed = self.0.iter().flat_map(|value| value.to_str()).flat_map(|value| value.split(','));
+        matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
+            || name.starts_with("proxy-")
+            || listed.any(|listed| listed.trim().eq_ignore_ascii_case(name))
+    }
 }
 
 fn speaks_for_origin(name: &HeaderName) -> bool {

@@ -3,6 +3,7 @@
 mod api;
 mod auth;
 mod body;
+mod eager;
 mod errors;
 mod headers;
 mod mod_routes;

@@ -78,9 +78,9 @@ async fn forward(
     }
     let (ticket, body) = read_body(app, lane?.admit()?, body).await?;
     let route = RouteRequest {
-        method: parts.method.as_str().into(),
-        path: path.into(),
-        query: parts.uri.query().unwrap_or_default().into(),
+        method: parts.method.as_str(),
+        path,
+        query: parts.uri.query().unwrap_or_default(),
         headers: headers::for_mod(&parts.headers),
         foreign_authorization: is_anonymous.then(|| app.foreign_authorization(&parts.headers)).flatten(),
         body,

@@ -1,6 +1,6 @@
 //! Serves connections. A call to a mod's route goes past the router, which it does not need.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, pin::pin};
 
 use axum::{
     Router,
@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::{App, Face, mod_routes};
+use super::{App, Face, eager::eagerly, mod_routes};
 
 impl Face {
     /// `router` has all that this face has, and more. Once `stop` fires, it returns when the answers have been sent.
@@ -26,9 +26,9 @@ impl Face {
             _ = stream.set_nodelay(true);
             let (app, router) = (App::clone(&self.0), router.clone());
             let service = service_fn(move |request| answer(App::clone(&app), router.clone(), request));
-            tokio::spawn(
-                connections.watch(http1::Builder::new().serve_connection(TokioIo::new(stream), service)),
-            );
+            let connection =
+                connections.watch(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            tokio::spawn(async move { eagerly(pin!(connection)).await });
         }
         drop(listener);
         connections.shutdown().await;
@@ -40,6 +40,7 @@ async fn answer(app: App, router: Router, request: Request<Incoming>) -> Result<
     // The router knows how to answer `HEAD`.
     match is_for_a_mod && request.method() != Method::HEAD {
         true => Ok(mod_routes::call(State(app), request.map(Body::new)).await),
-        false => router.oneshot(request).await,
+        // Boxed, so that a call to a mod does not carry its weight.
+        false => Box::pin(router.oneshot(request)).await,
     }
 }

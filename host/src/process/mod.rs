@@ -29,7 +29,7 @@ pub use scratch::Scratch;
 pub use spawner::{Pipes, Spawner};
 pub use tree::memory_below;
 
-/// Each instance costs the host five or six descriptors, and the usual soft limit is 1,024.
+/// Each instance costs the host six or seven descriptors, and the usual soft limit is 1,024.
 pub fn raise_descriptor_limit() {
     use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 

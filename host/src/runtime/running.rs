@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
+use interprocess::local_socket::tokio::Stream;
 use modhost_protocol::{
     PROTOCOL_VERSION,
     contract::{LifecycleClient, code, method},
     messages::{Activate, Welcome},
-    peer::CallError,
+    peer::{CallError, split_socket},
 };
 use tokio::{
     sync::oneshot,
@@ -128,13 +129,14 @@ impl Running {
             |step: &str| Cause::Broke(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
         let (registrar, activation) = Registrar::new(&self.instance, &self.blueprint, &self.runtime);
         let (connection, greeted) = self.connection(Arc::clone(&registrar), services);
-        let stream = timeout_at(deadline, self.tree.accept())
+        let (reader, writer) = timeout_at(deadline, self.tree.accept())
             .await
             .map_err(|_| late("connect to MOD_SOCKET and say `hello`"))?
             .ok_or(Cause::Left)?
+            .and_then(|Stream::UdSocket(stream)| split_socket(stream.try_into()?))
             .map_err(|error| Cause::Broke(format!("its connection could not be accepted: {error}")))?;
         let peer = self.instance.peer.clone();
-        self.link = Link::spawn(async move { Ok(peer.run(&stream, &stream, &connection).await) });
+        self.link = Link::spawn(async move { Ok(peer.run(reader, writer, &connection).await) });
         let peer = &self.instance.peer;
         let steps = async {
             match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {

@@ -14,17 +14,26 @@ pub enum Body {
     Binary(Bytes),
 }
 
+/// How a route gets a request's body.
+#[derive(Clone, Copy, Debug)]
+pub enum BodyForm {
+    Raw,
+    Json,
+    Other,
+}
+
 /// From this size on, an attachment is quicker than a field.
 pub const WORTH_ATTACHING: usize = 4096;
 
 impl Body {
-    /// Its bytes, if they are better sent as an attachment.
-    pub fn attachable(&self) -> Option<&Bytes> {
-        if let Self::Binary(bytes) = self {
-            Some(bytes).filter(|bytes| bytes.len() >= WORTH_ATTACHING)
-        } else {
-            None
-        }
+    pub fn is_worth_attaching(&self) -> bool {
+        WORTH_ATTACHING
+            <= match self {
+                Self::Empty => 0,
+                Self::Json(json) => json.as_str().len(),
+                Self::Text(text) => text.len(),
+                Self::Binary(bytes) => bytes.len(),
+            }
     }
 
     /// The shorter of the two forms that carry any bytes.
@@ -33,17 +42,6 @@ impl Body {
             Ok("") => Self::Empty,
             Ok(text) if escaped_length(text) <= bytes.len().div_ceil(3) * 4 => Self::Text(text.into()),
             _ => Self::Binary(bytes.clone()),
-        }
-    }
-
-    /// A request's body as a route gets it.
-    pub fn for_route(bytes: Bytes, content_type: Option<&str>, is_raw: bool) -> Result<Self, JsonError> {
-        if is_raw {
-            Ok(Self::Binary(bytes))
-        } else if content_type.is_some_and(is_json_type) && !bytes.is_empty() {
-            RawJson::from_slice(&bytes).map(Self::Json)
-        } else {
-            Ok(Self::from_bytes(&bytes))
         }
     }
 
@@ -83,6 +81,29 @@ impl Body {
             },
             _ => Err("a body is at most one of `json`, `text` and `base64`".into()),
         }
+    }
+}
+
+impl BodyForm {
+    pub fn of(content_type: Option<&str>, is_raw: bool) -> Self {
+        match content_type {
+            _ if is_raw => Self::Raw,
+            Some(content_type) if is_json_type(content_type) => Self::Json,
+            _ => Self::Other,
+        }
+    }
+
+    pub fn read(self, bytes: Bytes) -> Result<Body, JsonError> {
+        match self {
+            Self::Raw => Ok(Body::Binary(bytes)),
+            Self::Json if !bytes.is_empty() => RawJson::from_slice(&bytes).map(Body::Json),
+            _ => Ok(Body::from_bytes(&bytes)),
+        }
+    }
+
+    /// Refuses what [`BodyForm::read`] would, for bytes that are attached as they came.
+    pub fn check(self, bytes: &[u8]) -> Result<(), JsonError> {
+        if matches!(self, Self::Json) && !bytes.is_empty() { RawJson::check(bytes) } else { Ok(()) }
     }
 }
 

@@ -22,7 +22,18 @@ pub enum JsonError {
 impl RawJson {
     /// Checks text from outside. A leading byte-order mark is ignored.
     pub fn from_slice(bytes: &[u8]) -> Result<Self, JsonError> {
-        Self::checked(serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes))?)
+        Self::checked(serde_json::from_slice(without_mark(bytes))?)
+    }
+
+    /// Refuses what [`RawJson::from_slice`] would, and copies nothing.
+    pub fn check(bytes: &[u8]) -> Result<(), JsonError> {
+        serde_json::from_slice::<&RawValue>(without_mark(bytes))?;
+        if is_too_deep(bytes) { Err(JsonError::TooDeep) } else { Ok(()) }
+    }
+
+    /// Reads sound text as a `T` without copying it. For `None`, [`RawJson::from_slice`] and `parse` have the last word.
+    pub fn parse_slice<T: de::DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+        serde_json::from_str(str::from_utf8(bytes).ok()?).ok().filter(|_| !is_too_deep(bytes))
     }
 
     pub fn from_value<T: Serialize + ?Sized>(value: &T) -> Result<Self, JsonError> {
@@ -74,22 +85,38 @@ impl<'de> Deserialize<'de> for RawJson {
     }
 }
 
+fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
+}
+
 fn is_too_deep(json: &[u8]) -> bool {
-    if memchr::memchr2_iter(b'[', b'{', json).nth(MAX_JSON_DEPTH).is_none() {
+    if json.len() <= 2 * MAX_JSON_DEPTH
+        || memchr::memchr2_iter(b'[', b'{', json).nth(MAX_JSON_DEPTH).is_none()
+    {
         return false;
     }
-    let (mut depth, mut in_string, mut escaped) = (0, false, false);
-    json.iter().any(|byte| {
+    let (mut depth, mut rest) = (0, json);
+    while let Some((byte, after)) = rest.split_first() {
+        rest = after;
         match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth -= 1,
+            b'"' => rest = after_string(rest),
+            b'[' | b'{' if depth == MAX_JSON_DEPTH => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth -= 1,
             _ => {}
         }
-        depth > MAX_JSON_DEPTH
-    })
+    }
+    false
+}
+
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
 }
 
 /// For `deserialize_with`: keeps `null` apart from an absent field.
@@ -115,6 +142,9 @@ mod tests {
         let nested = |depth| RawJson::from_slice(("[".repeat(depth) + &"]".repeat(depth)).as_bytes());
         assert!(nested(MAX_JSON_DEPTH).unwrap().parse::<serde_json::Value>().is_ok());
         assert!(matches!(nested(MAX_JSON_DEPTH + 1), Err(JsonError::TooDeep)));
+        let after_escapes =
+            format!(r#"["\\","\"",{}{}]"#, "[".repeat(MAX_JSON_DEPTH), "]".repeat(MAX_JSON_DEPTH));
+        assert!(matches!(RawJson::check(after_escapes.as_bytes()), Err(JsonError::TooDeep)));
         assert!(matches!(nested(1_000_000), Err(JsonError::TooDeep)));
         assert!(RawJson::from_slice(format!(r#""\"{}""#, "[".repeat(500)).as_bytes()).is_ok());
     }

@@ -19,7 +19,7 @@ pub mod routes;
 pub mod services;
 pub mod text;
 
-pub use body::{Body, WORTH_ATTACHING};
+pub use body::{Body, BodyForm, WORTH_ATTACHING};
 pub use caller::{Caller, CallerKind};
 pub use id::{InvalidModId, ModId};
 pub use json::{JsonError, MAX_JSON_DEPTH, RawJson};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -109,6 +110,17 @@ pub struct RouteReply {
     pub stream: bool,
     #[serde(flatten)]
     pub body: Body,
+}
+
+impl RouteReply {
+    /// Takes the body out, to be attached. The content type that its field would have implied stays.
+    pub fn detach_body(&mut self) -> Bytes {
+        let body = std::mem::take(&mut self.body);
+        if let Some(kind) = body.default_type() {
+            self.headers.entry("content-type".into()).or_insert_with(|| HeaderValues::One(kind.into()));
+        }
+        body.into_bytes()
+    }
 }
 
 #[derive(Deserialize)]

@@ -211,6 +211,9 @@ impl<S, T: DeserializeOwned + JsonSchema> Argument<S> for T {
                 })
             });
         }
+        if let Some(input) = RawJson::parse_slice(&bytes) {
+            return Ok(input);
+        }
         let json = RawJson::from_slice(&bytes)
             .map_err(|why| Error::bad_request(format!("the body is not JSON: {why}")))?;
         json.parse().map_err(unfit)

@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    Body, RawJson,
+    Body, BodyForm, RawJson,
     contract::{LifecycleClient, method},
     messages::{ErrorData, RouteCall, RouteReply, ToolCall, ToolReply},
     peer::{CallContext, CallError},
@@ -196,7 +196,7 @@ impl TestCall {
             return Err(self.forbidden());
         }
         let body =
-            Body::for_route(body, self.headers.get("content-type").map(String::as_str), route.raw_body);
+            BodyForm::of(self.headers.get("content-type").map(String::as_str), route.raw_body).read(body);
         Ok(RouteCall {
             method: route.method.clone(),
             route: route.path.clone(),

@@ -183,6 +183,10 @@ impl Inbound {
         Self { limits, ended: CancellationToken::new(), serving: Mutex::default(), turns }
     }
 
+    pub fn count(&self) -> usize {
+        self.serving.lock().count
+    }
+
     pub fn cancel_all(&self) {
         self.ended.cancel();
     }

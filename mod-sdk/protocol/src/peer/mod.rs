@@ -7,6 +7,7 @@ mod client;
 mod frames;
 mod inbound;
 mod outbox;
+mod socket;
 
 use std::{
     collections::HashMap,
@@ -25,6 +26,7 @@ pub use jsonrpsee::types::ErrorObjectOwned as Fault;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+pub use socket::split_socket;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::oneshot,
@@ -170,7 +172,7 @@ impl Peer {
         let mut reading = pin!(self.read(reader, handler));
         let read = tokio::select! {
             read = &mut reading => read,
-            error = self.0.outbox.write_to(writer) => {
+            error = self.0.outbox.write_to(writer, || self.is_busy()) => {
                 ending.tail_unread = error.kind() == io::ErrorKind::ConnectionReset;
                 // Answers that were sent before the other side went are still to be read.
                 reading.await
@@ -310,6 +312,11 @@ impl Peer {
 
     pub fn attaches(&self) -> bool {
         self.0.attaches.load(Relaxed)
+    }
+
+    fn is_busy(&self) -> bool {
+        let calls = self.0.calls.lock().len();
+        calls + self.0.inbound.count() > 1
     }
 
     fn max_message_bytes(&self) -> usize {

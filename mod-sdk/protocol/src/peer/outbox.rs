@@ -93,12 +93,22 @@ impl Outbox {
     }
 
     /// Writes until the stream fails. Each write carries all that was queued meanwhile.
-    pub async fn write_to(&self, mut stream: impl AsyncWrite + Unpin) -> io::Error {
+    pub async fn write_to(
+        &self,
+        mut stream: impl AsyncWrite + Unpin,
+        is_busy: impl Fn() -> bool,
+    ) -> io::Error {
         let mut batch = Vec::new();
         loop {
             self.filled.notified().await;
             // The tasks that are ready to run are about to queue more: one system call then serves them all.
-            tokio::task::yield_now().await;
+            // A lone call would only pay for the wait.
+            if is_busy() {
+                tokio::task::yield_now().await;
+            } else {
+                // Or a thread that keeps queueing lines would keep the reader from its turn.
+                tokio::task::coop::consume_budget().await;
+            }
             let attachments = {
                 let mut queue = self.queue.lock();
                 mem::swap(&mut queue.bytes, &mut batch);

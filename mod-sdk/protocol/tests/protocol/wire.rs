@@ -28,13 +28,12 @@ pub struct End {
 }
 
 impl End {
-    pub fn start(mut socket: UnixStream, limits: Limits) -> Self {
+    pub fn start(socket: UnixStream, limits: Limits) -> Self {
         let (script, events) = Script::new(limits);
         let (peer, gate) = (script.peer.clone(), Arc::clone(&script.gate));
-        let running = tokio::spawn(async move {
-            let (reader, writer) = socket.split();
-            script.peer.run(reader, writer, &script).await
-        });
+        let (reader, writer) =
+            modhost_protocol::peer::split_socket(socket.into_std().unwrap().into()).unwrap();
+        let running = tokio::spawn(async move { script.peer.run(reader, writer, &script).await });
         Self { peer, running, gate, events }
     }
 
