@@ -11,6 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use jiff::Timestamp;
 use modhost_protocol::{CallerKind, text::shorten};
 use serde::{Deserialize, Serialize};
@@ -105,7 +106,7 @@ enum Job {
 pub struct OpenEntry<'a> {
     audit: &'a Audit,
     began: Instant,
-    row: Box<AuditRow>,
+    row: AuditRow,
 }
 
 /// What a change is about.
@@ -129,19 +130,19 @@ impl Audit {
             is_call: true,
             actor: actor.into(),
             action: "call".into(),
-            agent_id: request.caller.id.clone().unwrap_or_default(),
-            mod_id: shorten(mod_id, MAX_TEXT_BYTES),
-            subject: shorten(tool, MAX_TEXT_BYTES),
+            agent_id: request.caller.id.as_deref().unwrap_or_default().into(),
+            mod_id: short(mod_id),
+            subject: short(tool),
             outcome: "cancelled".into(),
-            request_id: request.id.clone(),
+            request_id: request.id.as_str().into(),
             ..AuditRow::default()
         };
-        OpenEntry { audit: self, began: Instant::now(), row: Box::new(row) }
+        OpenEntry { audit: self, began: Instant::now(), row }
     }
 
     /// Returns once it is written, since a command's process may end next.
     pub async fn record_change(&self, action: &str, about: About, outcome: &str, duration: Duration) {
-        let text = |text: Option<String>| shorten(&text.unwrap_or_default(), MAX_TEXT_BYTES);
+        let text = |text: Option<String>| short(&text.unwrap_or_default());
         let row = AuditRow {
             actor: "operator".into(),
             action: action.into(),
@@ -176,15 +177,15 @@ impl Audit {
             micros: micros(query.since, i64::MIN)..micros(query.before, i64::MAX),
             limit: query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT).into(),
         };
-        let present = |text: String| Some(text).filter(|text| !text.is_empty());
+        let present = |text: CompactString| (!text.is_empty()).then(|| text.into());
         let entry = |row: AuditRow| AuditEntry {
             time: Timestamp::from_microsecond(row.at_micros).unwrap_or_default(),
-            actor: row.actor,
-            action: row.action,
+            actor: row.actor.into(),
+            action: row.action.into(),
             agent: present(row.agent_id),
             mod_id: present(row.mod_id),
             subject: present(row.subject),
-            outcome: row.outcome,
+            outcome: row.outcome.into(),
             duration_ms: row.duration_micros as f64 / 1000.0,
             request_id: present(row.request_id),
         };
@@ -194,7 +195,7 @@ impl Audit {
 
 impl OpenEntry<'_> {
     pub fn end(mut self, outcome: &str) {
-        outcome.clone_into(&mut self.row.outcome);
+        self.row.outcome = outcome.into();
     }
 
     /// Passes the outcome on.
@@ -218,11 +219,15 @@ impl OpenEntry<'_> {
 
 impl Drop for OpenEntry<'_> {
     fn drop(&mut self) {
-        let row = stamped(std::mem::take(&mut self.row), self.began.elapsed());
+        let row = stamped(Box::new(std::mem::take(&mut self.row)), self.began.elapsed());
         if self.audit.queue.try_send(Job::Write(row)).is_err() {
             self.audit.shared.lost.fetch_add(1, Relaxed);
         }
     }
+}
+
+fn short(text: &str) -> CompactString {
+    if text.len() <= MAX_TEXT_BYTES { text.into() } else { shorten(text, MAX_TEXT_BYTES).into() }
 }
 
 fn stamped(mut row: Box<AuditRow>, duration: Duration) -> Box<AuditRow> {
@@ -275,7 +280,7 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>
 const HOST: &str = "host";
 
 fn gap(lost: usize) -> Job {
-    let subject = format!("{lost} entries were not recorded");
+    let subject = format!("{lost} entries were not recorded").into();
     let row = AuditRow {
         actor: HOST.into(),
         action: "audit.gap".into(),

@@ -1,26 +1,36 @@
 //! The audit trail's rows.
 
-use sqlx::{AssertSqlSafe, Row, any::AnyRow};
+use std::sync::LazyLock;
+
+use compact_str::CompactString;
+use sqlx::{
+    Any, AssertSqlSafe, Row,
+    any::{AnyArguments, AnyRow},
+    query::Query,
+};
 
 use super::{Store, mods::flag, storable};
 use crate::error::Result;
 
-const COLUMNS: usize = 10;
-const ROWS_A_STATEMENT: usize = 50;
+/// Rows a statement: of those that are alike, and of the rest. Few sizes, so that every statement stays prepared.
+const ALIKE: usize = 64;
+const UNLIKE: [usize; 3] = [50, 7, 1];
+
+type Insert = Query<'static, Any, AnyArguments>;
 
 /// A text that does not apply is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AuditRow {
     pub is_call: bool,
     pub at_micros: i64,
-    pub actor: String,
-    pub action: String,
-    pub agent_id: String,
-    pub mod_id: String,
-    pub subject: String,
-    pub outcome: String,
+    pub actor: CompactString,
+    pub action: CompactString,
+    pub agent_id: CompactString,
+    pub mod_id: CompactString,
+    pub subject: CompactString,
+    pub outcome: CompactString,
     pub duration_micros: i64,
-    pub request_id: String,
+    pub request_id: CompactString,
 }
 
 /// An empty text matches every row.
@@ -38,24 +48,24 @@ pub struct AuditFilter {
 impl Store {
     pub async fn add_audit_rows(&self, rows: &[AuditRow]) -> Result<()> {
         let mut transaction = self.0.writers.begin().await?;
-        // Two sizes only, so that both statements stay prepared.
-        let (whole, rest) = rows.as_chunks::<ROWS_A_STATEMENT>();
-        for rows in whole.iter().map(<[_; _]>::as_slice).chain(rest.chunks(1)) {
-            let mut insert = sqlx::query(AssertSqlSafe(insertion(rows.len())));
-            for row in rows {
-                let texts = [
-                    &row.actor,
-                    &row.action,
-                    &row.agent_id,
-                    &row.mod_id,
-                    &row.subject,
-                    &row.outcome,
-                    &row.request_id,
-                ];
-                insert = insert.bind(i64::from(row.is_call)).bind(row.at_micros).bind(row.duration_micros);
-                insert = texts.into_iter().fold(insert, |insert, text| insert.bind(storable(text)));
+        // Binding is most of the cost, and calls are much alike, so what rows share is bound once.
+        let mut rows: Vec<_> = rows.iter().collect();
+        rows.sort_by(|a, b| a.shared().cmp(&b.shared()));
+        let groups: Vec<_> = rows.chunk_by(|a, b| a.shared() == b.shared()).collect();
+        let mut others = Vec::new();
+        for group in groups {
+            let (whole, rest) = group.as_chunks();
+            for rows in whole {
+                insert_alike(rows).execute(&mut *transaction).await?;
             }
-            insert.execute(&mut *transaction).await?;
+            others.extend_from_slice(rest);
+        }
+        let mut others = others.as_slice();
+        for size in UNLIKE {
+            while let Some((rows, rest)) = others.split_at_checked(size) {
+                insert_unlike(rows).execute(&mut *transaction).await?;
+                others = rest;
+            }
         }
         Ok(transaction.commit().await?)
     }
@@ -105,27 +115,61 @@ impl Store {
     }
 }
 
-fn insertion(rows: usize) -> String {
-    let values = |row: usize| {
-        (1..=COLUMNS).map(|column| format!("${}", row * COLUMNS + column)).collect::<Vec<_>>().join(",")
-    };
-    format!(
-        "INSERT INTO audit (is_call, at_micros, duration_micros, actor, action, agent_id, mod_id, subject, outcome, request_id) VALUES ({})",
-        (0..rows).map(values).collect::<Vec<_>>().join("),(")
-    )
+impl AuditRow {
+    fn shared(&self) -> (bool, [&str; 6]) {
+        (
+            self.is_call,
+            [&self.actor, &self.action, &self.agent_id, &self.mod_id, &self.subject, &self.outcome],
+        )
+    }
+
+    fn bind_shared(&self, insert: Insert) -> Insert {
+        let (is_call, texts) = self.shared();
+        texts.into_iter().fold(insert.bind(i64::from(is_call)), |insert, text| insert.bind(storable(text)))
+    }
+
+    fn bind_own(&self, insert: Insert) -> Insert {
+        insert.bind(self.at_micros).bind(self.duration_micros).bind(storable(&self.request_id))
+    }
+}
+
+/// The seven columns that rows may share, and then the three that are each row's own.
+const INSERT: &str = "INSERT INTO audit \
+    (is_call, actor, action, agent_id, mod_id, subject, outcome, at_micros, duration_micros, request_id)";
+
+fn insert_alike(rows: &[&AuditRow; ALIKE]) -> Insert {
+    static SQL: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "{INSERT} SELECT $1, $2, $3, $4, $5, $6, $7, own.* FROM (VALUES {}) AS own",
+            places(8, 3, ALIKE)
+        )
+    });
+    rows.iter().fold(rows[0].bind_shared(sqlx::query(SQL.as_str())), |insert, row| row.bind_own(insert))
+}
+
+fn insert_unlike(rows: &[&AuditRow]) -> Insert {
+    let insert = sqlx::query(AssertSqlSafe(format!("{INSERT} VALUES {}", places(1, 10, rows.len()))));
+    rows.iter().fold(insert, |insert, row| row.bind_own(row.bind_shared(insert)))
+}
+
+/// Such as `($1,$2),($3,$4)`.
+fn places(first: usize, columns: usize, rows: usize) -> String {
+    let places: Vec<_> = (first..first + columns * rows).map(|nth| format!("${nth}")).collect();
+    format!("({})", places.chunks(columns).map(|row| row.join(",")).collect::<Vec<_>>().join("),("))
 }
 
 fn from_row(row: &AnyRow) -> sqlx::Result<AuditRow> {
+    let text = |column| row.try_get::<String, _>(column).map(CompactString::from);
     Ok(AuditRow {
         is_call: flag(row, "is_call")?,
         at_micros: row.try_get("at_micros")?,
-        actor: row.try_get("actor")?,
-        action: row.try_get("action")?,
-        agent_id: row.try_get("agent_id")?,
-        mod_id: row.try_get("mod_id")?,
-        subject: row.try_get("subject")?,
-        outcome: row.try_get("outcome")?,
+        actor: text("actor")?,
+        action: text("action")?,
+        agent_id: text("agent_id")?,
+        mod_id: text("mod_id")?,
+        subject: text("subject")?,
+        outcome: text("outcome")?,
         duration_micros: row.try_get("duration_micros")?,
-        request_id: row.try_get("request_id")?,
+        request_id: text("request_id")?,
     })
 }

@@ -291,14 +291,25 @@ async fn the_newest_crashes_are_kept(f: Fixture) {
 
 async fn audit_rows_are_written_in_batches(f: Fixture) {
     let rows: Vec<_> = (1..=123)
-        .map(|at_micros| AuditRow { at_micros, outcome: "ok".into(), ..AuditRow::default() })
+        .map(|at_micros| AuditRow {
+            is_call: at_micros % 50 != 0,
+            at_micros,
+            actor: "agent".into(),
+            action: "call".into(),
+            agent_id: "ada".into(),
+            mod_id: "notes".into(),
+            subject: ["find", "it's rare"][usize::from(at_micros % 4 == 0)].into(),
+            outcome: "ok".into(),
+            duration_micros: at_micros * 7,
+            request_id: format!("r{at_micros}").into(),
+        })
         .collect();
     f.store.add_audit_rows(&rows).await.unwrap();
     let (agent_id, mod_id, action, only_failures, only_changes) = Default::default();
     let all =
         AuditFilter { agent_id, mod_id, action, only_failures, only_changes, micros: 0..999, limit: 999 };
     let read = f.store.audit_rows(&all).await.unwrap();
-    assert!(read.iter().map(|row| row.at_micros).eq((1..=123).rev()));
+    assert!(read.iter().eq(rows.iter().rev()));
 }
 
 async fn a_store_from_a_newer_version_is_refused(mut f: Fixture) {
