@@ -52,7 +52,7 @@ pub(super) enum Order {
 pub(super) enum Report {
     Spawned(Process),
     Ready(Arc<Seat>),
-    Crashed(Crash, Vec<LostCall>),
+    Crashed(Box<Crash>, Vec<LostCall>),
     /// `None` if it had not activated.
     Stopped(Option<Stop>),
 }
@@ -110,7 +110,7 @@ impl Life {
         loop {
             let mut running = match spawned {
                 Some(Ok(running)) => running,
-                Some(Err(crash)) => return Report::Crashed(crash, Vec::new()),
+                Some(Err(crash)) => return Report::Crashed(crash.into(), Vec::new()),
                 None => return Report::Stopped(None),
             };
             let instance = Arc::clone(&running.instance);
@@ -143,7 +143,7 @@ impl Life {
                     if self.is_on_trial().await {
                         services.retract().await;
                     }
-                    return Report::Crashed(crash, Vec::new());
+                    return Report::Crashed(crash.into(), Vec::new());
                 }
                 None => {
                     running.abandon().await;
@@ -189,7 +189,7 @@ impl Life {
         let crash = running.kill(cause).await;
         // Every call has failed by now; this lets each record itself. One that nobody polls is not waited for.
         _ = timeout(Duration::from_millis(250), seat.drain()).await;
-        Report::Crashed(crash, seat.take_lost_calls())
+        Report::Crashed(crash.into(), seat.take_lost_calls())
     }
 
     /// Resolves when the instance is to be stopped: true if no call is left in it.

@@ -140,7 +140,8 @@ impl ModTask {
 
     pub async fn run(mut self) {
         loop {
-            self.converge().await;
+            // The steps are boxed, so that a mod at rest holds no room for them.
+            Box::pin(self.converge()).await;
             self.publish();
             if self.is_closing && self.members.is_empty() {
                 return;
@@ -149,8 +150,8 @@ impl ModTask {
             tokio::select! {
                 biased;
                 () = self.supervisor.closing.cancelled(), if !self.is_closing => self.is_closing = true,
-                Some((number, report)) = self.inbox.recv() => self.take_report(number, report).await,
-                () = self.handle.store_changed.notified() => self.refresh().await,
+                Some((number, report)) = self.inbox.recv() => Box::pin(self.take_report(number, report)).await,
+                () = self.handle.store_changed.notified() => Box::pin(self.refresh()).await,
                 () = self.lane.wanted() => {}
                 () = at(deadline) => {}
             }
