@@ -1,5 +1,6 @@
 """The rows that measure the speed of calls."""
 
+import json
 from collections.abc import Mapping
 from functools import partial
 
@@ -52,7 +53,11 @@ def call(bench: Bench) -> list[Line]:
         return float(processes.output(words, bench.folder("call"), 2 * seconds + load.PATIENCE))
 
     def embedded(build: Build) -> float:
-        return rate([build.embed, bench.folder("root"), hosts.package(bench, hosts.MOD, {}, build.mod)])
+        root = bench.folder("root")
+        calls = rate([build.embed, root, hosts.package(bench, hosts.MOD, {}, build.mod)])
+        gaps = [build.host, "--root", root, "--json", "audit", "--action", "audit.gap"]
+        hosts.require_whole_trail(json.loads(processes.output(gaps, bench.folder("audit"), load.PATIENCE)))
+        return calls
 
     protocols = {"go-plugin, net/rpc": "netrpc", "go-plugin, gRPC": "grpc"}
     sides = {build.name: partial(embedded, build) for build in bench.builds}
@@ -68,10 +73,13 @@ def mcp(bench: Bench) -> list[Line]:
         return partial(load.run, bench, at, "/mcp", {"mcp": tool})
 
     proxies = {"mcp-proxy, npm": peers.npm_proxy, "mcp-proxy, PyPI": peers.pypi_proxy}
-    sides = {b.name: gateway(hosts.with_mod(bench, b).add_mcp_server(bench), "stdio__echo") for b in bench.builds}
+    served = {build.name: hosts.with_mod(bench, build) for build in bench.builds}
+    sides = {name: gateway(host.add_mcp_server(bench), "stdio__echo") for name, host in served.items()}
     if bench.has_peers:
         sides |= {name: gateway(start(bench), "echo") for name, start in proxies.items()}
     samples = rates(bench.rounds(sides))
+    for host in served.values():
+        host.check_audit()
     targets = against_fastest(samples, list(proxies), at_least(5))
     return compare(bench, f"`tools/call` a second, {IN_FLIGHT} sessions", samples, targets)
 

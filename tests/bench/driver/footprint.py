@@ -16,7 +16,7 @@ from bench import Bench, Build, Failure, note
 from report import Line, at_most, compare
 
 PID = f"/api/mods/{hosts.MOD}/pid"
-KINDS = ("Rss", "Pss")
+KINDS = {"Rss": "RSS", "Pss": "PSS", "Anonymous": "Anonymous memory"}
 Weights = dict[tuple[str, str], float]
 
 
@@ -90,7 +90,7 @@ def memory(bench: Bench) -> list[Line]:
     lines = []
     for key in ((part, kind) for part in (mod, used_mod, warden, idle, used_host, keeper) for kind in KINDS):
         samples = {name: [one[key] for one in own] for name, own in results.items() if key in own[0]}
-        lines += compare(bench, f"{key[1].upper()} in MB of {key[0]}", samples, {node: None}, targets.get(key))
+        lines += compare(bench, f"{KINDS[key[1]]} in MB of {key[0]}", samples, {node: None}, targets.get(key))
     return lines
 
 
@@ -132,6 +132,7 @@ def soak_one(bench: Bench, build: Build) -> list[Line]:
     for name, child in loads.items():
         rate = json.loads(processes.result_of(child, load.PATIENCE))["rate"]
         lines.append(Line(f"Calls a second, {name}", build.name, [rate]))
+    served.check_audit()
     # The first fifth is left out: buffers and caches fill in it.
     fifth = count // 5
     for part, samples in series.items():

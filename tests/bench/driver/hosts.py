@@ -55,6 +55,9 @@ class Host:
                 return process
         raise Failure(f"process {pid} does not descend from the host")
 
+    def check_audit(self) -> None:
+        require_whole_trail(self.ask("/api/v1/audit?action=audit.gap"))
+
     def pids(self) -> list[int]:
         return [self.child.pid, *(process.pid for process in processes.descendants(self.child))]
 
@@ -64,6 +67,11 @@ class Host:
         token = self.ask("/api/v1/agents", {"id": "bench"})["token"]
         self.ask("/api/v1/agents/bench/grant", {"mod": "stdio"})
         return Endpoint(self.port, token=token)
+
+
+def require_whole_trail(gaps: Mapping[str, object]) -> None:
+    if gaps["entries"]:
+        raise Failure("the audit trail fell behind, and lost entries")
 
 
 def package(bench: Bench, name: str, fields: Mapping[str, object], program: Path | None = None) -> Path:

@@ -64,7 +64,7 @@ def descendants(child: Child) -> list[Process]:
 
 
 def megabytes(pids: Iterable[int], kind: str) -> float:
-    """The sum of their `Rss` or `Pss`, in millions of bytes."""
+    """The sum of one line of their `smaps_rollup`, such as `Rss`, in millions of bytes."""
     lines = (line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
     return sum(int(line.split()[1]) for line in lines if line.startswith(f"{kind}:")) * 1024 / 1e6
 

@@ -45,7 +45,10 @@ class Line:
         goal = verdict = ""
         if self.target and judges:
             goal = f"{'≥' if self.target.is_floor else '≤'} {self.target.bound:g}{'×' if self.beside else ''}"
-            if judged:
+            # A cost of nothing, or less, is noise.
+            if min([*self.ours, *self.theirs]) <= 0:
+                verdict = "too noisy"
+            else:
                 verdict = "yes" if self.target.is_met(median(judged)) else "**no**"
         ours, theirs = spread(self.ours), spread(self.theirs)
         return cells(row, self.measure, self.subject, ours, self.beside, theirs, spread(ratios, "×"), goal, verdict)

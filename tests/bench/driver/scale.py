@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import hosts
 import load
@@ -101,7 +102,7 @@ def table(name: str, results: dict[int, list[Sample]], are_idle: bool) -> list[L
         return [getattr(one, field) for one in results[size]]
 
     def further(size: int, field: str) -> list[float]:
-        return [(many - one) / (size - 1) for many, one in zip(each(size, field), each(1, field))]
+        return [(many - median(each(1, field))) / (size - 1) for many in each(size, field)]
 
     lines = []
     for before, size in zip([0, *results], results):

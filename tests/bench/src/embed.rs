@@ -33,8 +33,9 @@ async fn main() -> Result<()> {
     let callers: JoinSet<_> =
         (0..in_flight.parse()?).map(|_: usize| call(host.clone(), id.clone(), start, end)).collect();
     let calls = callers.join_all().await.into_iter().sum::<Result<u32>>();
-    let elapsed = start.elapsed();
+    // This writes the audit trail's backlog, which is part of the calls' cost.
     host.shutdown().await;
+    let elapsed = start.elapsed();
     println!("{}", f64::from(calls?) / elapsed.as_secs_f64());
     Ok(())
 }
