@@ -65,6 +65,7 @@ fn from_an_installed_binary_to_a_tested_packed_and_serving_mod() {
     host.set_env("CARGO_PROFILE_DEV_DEBUG", "false");
     // `pack` builds for release, and how fast the result runs is not what is tested.
     host.set_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
+    host.set_env("CARGO_PROFILE_RELEASE_LTO", "off");
     binary("modhost");
     install_from_git(&host);
     let (installed, project) = (host.outside("bin/modhost"), host.outside("tally"));
