@@ -55,7 +55,7 @@ def call(bench: Bench) -> list[Line]:
     def embedded(build: Build) -> float:
         root = bench.folder("root")
         calls = rate([build.embed, root, hosts.package(bench, hosts.MOD, {}, build.mod)])
-        gaps = [build.host, "--root", root, "--json", "audit", "--action", "audit.gap"]
+        gaps: processes.Command = [build.host, "--root", root, "--json", "audit", "--action", "audit.gap"]
         hosts.require_whole_trail(json.loads(processes.output(gaps, bench.folder("audit"), load.PATIENCE)))
         return calls
 
