@@ -294,7 +294,9 @@ impl Peer {
                 Err(Closed::NotReading)
             }
         };
-        let Ok(id) = serde_json::from_str(raw_id.get()).map(Id::into_owned) else {
+        // `Id` is an untagged enum, which words an error for each variant that it passes over.
+        let number = raw_id.get().parse().map(Id::Number);
+        let Ok(id) = number.or_else(|_| serde_json::from_str(raw_id.get()).map(Id::into_owned)) else {
             return refuse(code::INVALID_REQUEST, "an id is a string or a whole number from 0 up");
         };
         let bytes = raw_id.get().len() + params.len() + attached.as_ref().map_or(0, Bytes::len);
