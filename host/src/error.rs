@@ -6,6 +6,9 @@ use modhost_protocol::{contract::code::INVALID_PARAMS, peer::Fault};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How the message begins. It is known again in a mod's own error.
+pub(crate) const DATABASE_AWAY: &str = "the host's database is away";
+
 /// What went wrong, and what to do about it. Over HTTP it is `{"error": {"code", "message", "hint"}}`.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -47,6 +50,12 @@ impl Error {
         Code::Unauthenticated
             .because("the request carries no valid token")
             .fix("send `Authorization: Bearer TOKEN`, with the token from operator.token in the host's root")
+    }
+
+    pub(crate) fn database_away(cause: &str) -> Self {
+        Code::StoreUnavailable
+            .because(format!("{DATABASE_AWAY} ({cause})"))
+            .fix("mods serve on meanwhile; try again once PostgreSQL answers")
     }
 
     pub(crate) fn cancelled() -> Self {

@@ -7,6 +7,7 @@ mod folder;
 mod foreign;
 mod manifest;
 pub mod servers;
+pub mod shelf;
 pub mod signature;
 pub mod source;
 pub mod ui;
@@ -197,20 +198,12 @@ impl Format {
 impl Staged {
     /// Moves the copy to its place among the releases, whole and durably. It blocks.
     pub fn publish(&self, root: &Root, limits: &Limits) -> Result<()> {
-        let releases = root.releases(&self.inspected.manifest.id);
-        let target = releases.join(&self.digest);
+        let target = root.releases(&self.inspected.manifest.id).join(&self.digest);
         if target.exists() && digest_of(&target, root, limits).is_ok_and(|digest| digest == self.digest) {
             return Ok(());
         }
-        let publish = || {
-            files::create_private_dir(&releases)?;
-            files::sync_tree(&self.folder.0)?;
-            // Installing again mends a release whose files were damaged.
-            files::remove_tree(&target)?;
-            fs::rename(&self.folder.0, &target)?;
-            files::sync_parent(&target).and_then(|()| files::sync_parent(&releases))
-        };
-        publish().cannot("write", &target)
+        // Installing again mends a release whose files were damaged.
+        files::remove_tree(&target).and_then(|()| self.folder.move_to(&target)).cannot("write", &target)
     }
 }
 
@@ -220,6 +213,15 @@ impl Temporary {
         files::create_private_dir(&folder.0).cannot("make", &folder.0)?;
         let opened = Dir::open_ambient_dir(&folder.0, ambient_authority()).cannot("open", &folder.0)?;
         Ok((folder, opened))
+    }
+
+    /// Whole and durably, to a place among a mod's releases.
+    fn move_to(&self, target: &Path) -> io::Result<()> {
+        let releases = target.parent().unwrap_or(target);
+        files::create_private_dir(releases)?;
+        files::sync_tree(&self.0)?;
+        fs::rename(&self.0, target)?;
+        files::sync_parent(target).and_then(|()| files::sync_parent(releases))
     }
 }
 

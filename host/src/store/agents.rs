@@ -28,7 +28,7 @@ pub enum Grant {
 impl Store {
     /// In the order of their ids.
     pub async fn agents(&self) -> Result<Vec<AgentRecord>> {
-        let readers = &self.0.readers;
+        let readers = self.readers()?;
         let rows: Vec<(String, String, i64)> =
             sqlx::query_as("SELECT id, token_hash, created_micros FROM agents").fetch_all(readers).await?;
         let record = |(id, token_hash, created): (String, String, i64)| {
@@ -60,12 +60,12 @@ impl Store {
             "INSERT INTO agents (id, token_hash, created_micros) VALUES ($1, $2, $3) ON CONFLICT (id) DO NOTHING",
         );
         let insert = insert.bind(id).bind(token_hash).bind(Timestamp::now().as_microsecond());
-        Ok(insert.execute(&self.0.writers).await?.rows_affected() > 0)
+        Ok(insert.execute(self.writers()?).await?.rows_affected() > 0)
     }
 
     pub async fn replace_token(&self, id: &str, token_hash: &str) -> Result<()> {
         let update = sqlx::query("UPDATE agents SET token_hash = $2 WHERE id = $1");
-        update.bind(id).bind(token_hash).execute(&self.0.writers).await?;
+        update.bind(id).bind(token_hash).execute(self.writers()?).await?;
         Ok(())
     }
 
@@ -76,7 +76,7 @@ impl Store {
             "DELETE FROM skill_assignments WHERE agent_id = $1",
             "DELETE FROM profile_documents WHERE agent_id = $1",
         ];
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         for step in STEPS {
             sqlx::query(step).bind(id).execute(&mut *transaction).await?;
         }
@@ -85,7 +85,7 @@ impl Store {
 
     /// A mod that has been uninstalled meanwhile is not granted, or its next install would be.
     pub async fn set_grant(&self, agent: &str, id: &ModId, grant: Option<&Grant>) -> Result<()> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         // An update, so that it locks the row against an uninstall.
         let lock = sqlx::query(
             "UPDATE mods SET key_count = key_count WHERE id = $1 AND current_release IS NOT NULL",
@@ -108,7 +108,8 @@ impl Store {
 
     pub async fn profile(&self, agent: &str) -> Result<BTreeMap<String, String>> {
         let select = sqlx::query_as("SELECT name, markdown FROM profile_documents WHERE agent_id = $1");
-        Ok(select.bind(agent).fetch_all(&self.0.readers).await?.into_iter().collect())
+        let read = async { Ok(select.bind(agent).fetch_all(self.readers()?).await?.into_iter().collect()) };
+        self.or_recalled(read, |mirror| Some(mirror.profiles.get(agent).cloned().unwrap_or_default())).await
     }
 
     /// An empty document is deleted.
@@ -125,7 +126,7 @@ impl Store {
             .bind(name)
             .bind(storable(markdown)),
         };
-        statement.execute(&self.0.writers).await?;
+        statement.execute(self.writers()?).await?;
         Ok(())
     }
 }

@@ -47,7 +47,7 @@ pub struct AuditFilter {
 
 impl Store {
     pub async fn add_audit_rows(&self, rows: &[AuditRow]) -> Result<()> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         // Binding is most of the cost, and calls are much alike, so what rows share is bound once.
         let mut rows: Vec<_> = rows.iter().collect();
         rows.sort_by(|a, b| a.shared().cmp(&b.shared()));
@@ -77,7 +77,7 @@ impl Store {
                 "DELETE FROM audit WHERE is_call = $1 AND at_micros <= ( \
                      SELECT at_micros FROM audit WHERE is_call = $1 ORDER BY at_micros DESC LIMIT 1 OFFSET $2)",
             );
-            trim.bind(is_call).bind(kept).execute(&self.0.writers).await?;
+            trim.bind(is_call).bind(kept).execute(self.writers()?).await?;
         }
         Ok(())
     }
@@ -102,7 +102,7 @@ impl Store {
                 texts.into_iter().fold(select, |select, text| select.bind(storable(text))).bind(filter.limit);
             rows.extend(
                 select
-                    .fetch_all(&self.0.readers)
+                    .fetch_all(self.readers()?)
                     .await?
                     .iter()
                     .map(from_row)

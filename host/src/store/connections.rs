@@ -34,7 +34,7 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT definition, is_default FROM model_connections ORDER BY is_default DESC, id",
         );
-        let rows: Vec<(String, i64)> = select.fetch_all(&self.0.readers).await?;
+        let rows: Vec<(String, i64)> = select.fetch_all(self.readers()?).await?;
         let record = |(at, (definition, _)): (usize, &(String, i64))| {
             Ok(ConnectionRecord { default: at == 0, ..from_json(definition)? })
         };
@@ -44,14 +44,14 @@ impl Store {
     pub async fn connection_key(&self, id: &str) -> Result<Option<Zeroizing<String>>> {
         let master_key = self.master_key().await?;
         let select = sqlx::query_scalar("SELECT value FROM mod_values WHERE mod_id = $1 AND name = $2");
-        let sealed: Option<String> = select.bind(OWNER).bind(id).fetch_optional(&self.0.readers).await?;
+        let sealed: Option<String> = select.bind(OWNER).bind(id).fetch_optional(self.readers()?).await?;
         sealed.map(|sealed| master_key.open(OWNER, id, &sealed)).transpose()
     }
 
     /// With no `key`, the stored one stays if the record says that it has one.
     pub async fn put_connection(&self, record: &ConnectionRecord, key: Option<&str>) -> Result<()> {
         let master_key = if key.is_some() { Some(self.master_key().await?) } else { None };
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         if record.default {
             sqlx::query("UPDATE model_connections SET is_default = 0").execute(&mut *transaction).await?;
         }
@@ -84,7 +84,7 @@ impl Store {
 
     /// It needs no master key, so that an operator who has lost that can start again.
     pub async fn delete_connection(&self, id: &str) -> Result<bool> {
-        let (id, mut transaction) = (storable(id), self.0.writers.begin().await?);
+        let (id, mut transaction) = (storable(id), self.writers()?.begin().await?);
         sqlx::query(DELETE_KEY).bind(OWNER).bind(&id).execute(&mut *transaction).await?;
         let delete = sqlx::query("DELETE FROM model_connections WHERE id = $1").bind(&id);
         let existed = delete.execute(&mut *transaction).await?.rows_affected() > 0;

@@ -23,7 +23,7 @@ impl Store {
         title: Option<&str>,
         messages: &[Message],
     ) -> Result<Conversation> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         // It locks the row, so that appends take turns.
         let upsert = sqlx::query(
             "INSERT INTO conversations (agent_id, session_id, title, message_count, created_micros, updated_micros) \
@@ -72,7 +72,7 @@ impl Store {
             .bind(created)
             .bind(agent)
             .bind(session);
-        let rows = select.bind(count(paging.size() + 1)).fetch_all(&self.0.readers).await?;
+        let rows = select.bind(count(paging.size() + 1)).fetch_all(self.readers()?).await?;
         let all = rows.iter().map(conversation).collect::<sqlx::Result<_>>()?;
         Ok(Page::cut(all, paging.size(), |last| {
             columns::cursor(&(last.created_at.as_microsecond(), &last.agent_id, &last.session_id))
@@ -88,7 +88,7 @@ impl Store {
     ) -> Result<Option<Page<Message>>> {
         let (agent, session) = (storable(agent), storable(session));
         let exists = sqlx::query("SELECT 1 FROM conversations WHERE agent_id = $1 AND session_id = $2");
-        if exists.bind(&agent).bind(&session).fetch_optional(&self.0.readers).await?.is_none() {
+        if exists.bind(&agent).bind(&session).fetch_optional(self.readers()?).await?.is_none() {
             return Ok(None);
         }
         let select = sqlx::query_as::<_, (i64, String)>(
@@ -97,7 +97,7 @@ impl Store {
         );
         let select =
             select.bind(&agent).bind(&session).bind(columns::after(paging.cursor.as_deref(), NEVER)?);
-        let mut rows = select.bind(count(paging.size() + 1)).fetch(&self.0.readers);
+        let mut rows = select.bind(count(paging.size() + 1)).fetch(self.readers()?);
         let (mut messages, mut bytes, mut size) = (Vec::new(), 0, paging.size());
         while let Some((ordinal, text)) = rows.try_next().await? {
             bytes += text.len() + 1;
@@ -113,7 +113,7 @@ impl Store {
     }
 
     pub async fn delete_conversation(&self, agent: &str, session: &str) -> Result<bool> {
-        let (mut transaction, mut deleted) = (self.0.writers.begin().await?, 0);
+        let (mut transaction, mut deleted) = (self.writers()?.begin().await?, 0);
         for step in [
             "DELETE FROM conversations WHERE agent_id = $1 AND session_id = $2",
             "DELETE FROM messages WHERE agent_id = $1 AND session_id = $2",

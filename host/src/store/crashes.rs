@@ -9,7 +9,7 @@ const KEPT: i64 = 100;
 
 impl Store {
     pub async fn add_crash(&self, id: &ModId, at: jiff::Timestamp, json: &str) -> Result<()> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let insert = sqlx::query("INSERT INTO crashes (mod_id, at_micros, description) VALUES ($1, $2, $3)");
         insert.bind(id.as_str()).bind(at.as_microsecond()).bind(json).execute(&mut *transaction).await?;
         let trim = sqlx::query(
@@ -24,6 +24,6 @@ impl Store {
     pub async fn crashes(&self, id: &ModId) -> Result<Vec<String>> {
         let select =
             sqlx::query_scalar("SELECT description FROM crashes WHERE mod_id = $1 ORDER BY at_micros DESC");
-        Ok(select.bind(id.as_str()).fetch_all(&self.0.readers).await?)
+        Ok(select.bind(id.as_str()).fetch_all(self.readers()?).await?)
     }
 }

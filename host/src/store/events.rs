@@ -48,7 +48,7 @@ impl Store {
         subscribers: &[ModId],
         max_pending: usize,
     ) -> Result<bool> {
-        let (now, mut transaction) = (Timestamp::now(), self.0.writers.begin().await?);
+        let (now, mut transaction) = (Timestamp::now(), self.writers()?.begin().await?);
         let forget = sqlx::query("DELETE FROM events WHERE at_micros < $1");
         forget.bind((now - IDS_KEPT).as_microsecond()).execute(&mut *transaction).await?;
         let insert = sqlx::query("INSERT INTO events (id, at_micros) VALUES ($1, $2) ON CONFLICT DO NOTHING");
@@ -87,7 +87,7 @@ impl Store {
             "SELECT id, due FROM (SELECT id, (SELECT MIN(due_micros) FROM deliveries WHERE mod_id = mods.id) AS due \
              FROM mods WHERE enabled = 1) AS firsts WHERE due < $1",
         );
-        let rows: Vec<(String, i64)> = select.bind(NEVER).fetch_all(&self.0.readers).await?;
+        let rows: Vec<(String, i64)> = select.bind(NEVER).fetch_all(self.readers()?).await?;
         Ok(rows.into_iter().filter_map(|(id, due)| Some((id, columns::time(due)?))).collect())
     }
 
@@ -95,7 +95,7 @@ impl Store {
         let select = sqlx::query(
             "SELECT * FROM deliveries WHERE mod_id = $1 AND due_micros <= $2 ORDER BY due_micros LIMIT 1",
         );
-        let row = select.bind(mod_id).bind(columns::now()).fetch_optional(&self.0.readers).await?;
+        let row = select.bind(mod_id).bind(columns::now()).fetch_optional(self.readers()?).await?;
         Ok(row.as_ref().map(pending).transpose()?)
     }
 
@@ -118,7 +118,7 @@ impl Store {
         let update = update.bind(i64::from(new.attempts)).bind(micros(new.next_attempt_at));
         let update =
             update.bind(storable(new.error.as_deref().unwrap_or_default())).bind(i64::from(is_claimed));
-        Ok(update.execute(&self.0.writers).await?.rows_affected() > 0)
+        Ok(update.execute(self.writers()?).await?.rows_affected() > 0)
     }
 
     /// Of those that have failed for good, keeps the newest. Returns how many it has dropped.
@@ -127,7 +127,7 @@ impl Store {
             "DELETE FROM deliveries WHERE mod_id = $1 AND due_micros = $2 AND at_micros <= ( \
                  SELECT at_micros FROM deliveries WHERE mod_id = $1 AND due_micros = $2 ORDER BY at_micros DESC LIMIT 1 OFFSET $3)",
         );
-        Ok(delete.bind(mod_id).bind(NEVER).bind(count(kept)).execute(&self.0.writers).await?.rows_affected())
+        Ok(delete.bind(mod_id).bind(NEVER).bind(count(kept)).execute(self.writers()?).await?.rows_affected())
     }
 
     /// With no event, all of the mod's. Returns how many.
@@ -138,7 +138,7 @@ impl Store {
                 .bind(storable(id)),
             None => sqlx::query("DELETE FROM deliveries WHERE mod_id = $1").bind(mod_id),
         };
-        Ok(delete.execute(&self.0.writers).await?.rows_affected())
+        Ok(delete.execute(self.writers()?).await?.rows_affected())
     }
 
     /// Gives them their attempts back, and makes them due. With no event, all of the mod's. Returns how many.
@@ -151,7 +151,7 @@ impl Store {
             .bind(mod_id)
             .bind(i64::from(event_id.is_some()))
             .bind(storable(event_id.unwrap_or_default()));
-        Ok(update.execute(&self.0.writers).await?.rows_affected())
+        Ok(update.execute(self.writers()?).await?.rows_affected())
     }
 
     /// Oldest first, and without their payloads.
@@ -171,7 +171,7 @@ impl Store {
         let select = select.bind(mod_id.map_or("", ModId::as_str)).bind(if only_failed { NEVER } else { 0 });
         let select = select.bind(time).bind(last_mod).bind(last_id).bind(count(paging.size() + 1));
         let events =
-            select.fetch_all(&self.0.readers).await?.iter().map(pending).collect::<sqlx::Result<_>>()?;
+            select.fetch_all(self.readers()?).await?.iter().map(pending).collect::<sqlx::Result<_>>()?;
         Ok(Page::cut(events, paging.size(), |last| {
             columns::cursor(&(last.time.as_microsecond(), &last.mod_id, &last.id))
         }))

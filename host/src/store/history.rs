@@ -27,7 +27,7 @@ impl Store {
             "SELECT at_micros, digest, version, arrival FROM release_history WHERE mod_id = $1 ORDER BY at_micros DESC",
         );
         let rows: Vec<(i64, String, String, String)> =
-            select.bind(id.as_str()).fetch_all(&self.0.readers).await?;
+            select.bind(id.as_str()).fetch_all(self.readers()?).await?;
         let promotion = |(micros, digest, version, arrival): (i64, String, String, String)| Promotion {
             time: Timestamp::from_microsecond(micros).unwrap_or_default(),
             digest,

@@ -36,7 +36,7 @@ macro_rules! select_jobs {
 impl Store {
     pub async fn job(&self, mod_id: &ModId, id: &str) -> Result<Option<ScheduledJob>> {
         let select = sqlx::query(select_jobs!("WHERE jobs.mod_id = $1 AND jobs.id = $2"));
-        let row = select.bind(mod_id.as_str()).bind(storable(id)).fetch_optional(&self.0.readers).await?;
+        let row = select.bind(mod_id.as_str()).bind(storable(id)).fetch_optional(self.readers()?).await?;
         row.map(|row| Ok(owned_job(&row)?.scheduled)).transpose()
     }
 
@@ -47,7 +47,7 @@ impl Store {
             "WHERE $1 IN ('', jobs.mod_id) AND (jobs.mod_id, jobs.id) > ($2, $3) ORDER BY jobs.mod_id, jobs.id LIMIT $4"
         ));
         let select = select.bind(mod_id.map_or("", ModId::as_str)).bind(last_mod).bind(last_id);
-        let rows = select.bind(count(paging.size() + 1)).fetch_all(&self.0.readers).await?;
+        let rows = select.bind(count(paging.size() + 1)).fetch_all(self.readers()?).await?;
         let jobs = rows.iter().map(owned_job).collect::<Result<_>>()?;
         Ok(Page::cut(jobs, paging.size(), |job| columns::cursor(&(&job.mod_id, &job.scheduled.job.id))))
     }
@@ -59,7 +59,7 @@ impl Store {
                  SELECT 1 FROM job_runs WHERE job_runs.mod_id = jobs.mod_id AND job_id = jobs.id AND is_open = 1) \
              ORDER BY next_micros LIMIT $2"
         ));
-        let rows = select.bind(now.as_microsecond()).bind(count(most)).fetch_all(&self.0.readers).await?;
+        let rows = select.bind(now.as_microsecond()).bind(count(most)).fetch_all(self.readers()?).await?;
         rows.iter().map(owned_job).collect()
     }
 
@@ -71,7 +71,7 @@ impl Store {
         max_jobs: usize,
         change: impl FnOnce(Option<ScheduledJob>) -> Result<ScheduledJob>,
     ) -> Result<ScheduledJob> {
-        let (owner, id, mut transaction) = (mod_id.as_str(), storable(id), self.0.writers.begin().await?);
+        let (owner, id, mut transaction) = (mod_id.as_str(), storable(id), self.writers()?.begin().await?);
         // Updates, so that they lock their rows: against the mod's other changes, and against a run's opening.
         sqlx::query("UPDATE mods SET key_count = key_count WHERE id = $1")
             .bind(owner)
@@ -101,7 +101,7 @@ impl Store {
 
     /// With its runs, but for one that is running: that still keeps a new job of the same id waiting.
     pub async fn delete_job(&self, mod_id: &ModId, id: &str) -> Result<bool> {
-        let (id, mut transaction) = (storable(id), self.0.writers.begin().await?);
+        let (id, mut transaction) = (storable(id), self.writers()?.begin().await?);
         let delete = sqlx::query("DELETE FROM jobs WHERE mod_id = $1 AND id = $2");
         let existed =
             delete.bind(mod_id.as_str()).bind(&id).execute(&mut *transaction).await?.rows_affected() > 0;

@@ -48,6 +48,16 @@ impl KeyHome {
         }
     }
 
+    pub fn unlike_the_fleets(&self) -> Error {
+        Code::InvalidConfig
+            .because(format!(
+                "the hosts of a fleet share one master key, and {self} does not hold the others' key"
+            ))
+            .fix(format!(
+                "give each host the same {VARIABLE}, or copy master.key from the root of a running one"
+            ))
+    }
+
     /// Where a new key waits while the secrets are moved to it. A variable has no such place.
     pub fn next(&self) -> Option<Self> {
         match self {
@@ -146,7 +156,7 @@ impl Store {
         let upsert = sqlx::query(
             "INSERT INTO meta (name, value) VALUES ('key_home', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
         );
-        upsert.bind(self.0.key_home.kind()).execute(&self.0.writers).await?;
+        upsert.bind(self.0.key_home.kind()).execute(self.writers()?).await?;
         Ok(())
     }
 
@@ -165,9 +175,18 @@ impl Store {
     pub(super) async fn load_master_key(&self) -> Result<MasterKey> {
         let home = &self.0.key_home;
         let sample = sqlx::query_scalar("SELECT value FROM mod_values WHERE kind = 'secret' LIMIT 1");
-        let sealed: Option<String> = sample.fetch_optional(&self.0.readers).await?;
+        let sealed: Option<String> = sample.fetch_optional(self.readers()?).await?;
+        if let Some(fleet) = self.fleet().filter(|_| sealed.is_none())
+            && let Some(theirs) = fleet.key_id_of_others().await?
+        {
+            return home
+                .read()
+                .await?
+                .filter(|key| key.id() == theirs)
+                .ok_or_else(|| home.unlike_the_fleets());
+        }
         let recorded = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'key_home'");
-        let recorded: Option<String> = recorded.fetch_optional(&self.0.readers).await?;
+        let recorded: Option<String> = recorded.fetch_optional(self.readers()?).await?;
         if sealed.is_none() && recorded.as_deref() == Some(VARIABLE) && home.kind() != VARIABLE {
             let error = Code::InvalidConfig
                 .because(format!("the last host on this root took its master key from {VARIABLE}"));
@@ -202,7 +221,7 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT DISTINCT mod_id, name FROM mod_values WHERE kind = 'secret' ORDER BY 1, 2 LIMIT 10",
         );
-        let secrets: Vec<(String, String)> = select.fetch_all(&self.0.readers).await?;
+        let secrets: Vec<(String, String)> = select.fetch_all(self.readers()?).await?;
         let commands: String = secrets
             .iter()
             .map(|(id, key)| match id.as_str() {

@@ -9,6 +9,7 @@ mod connections;
 mod conversations;
 mod crashes;
 mod events;
+pub mod fleet;
 mod history;
 mod jobs;
 mod master_key;
@@ -36,6 +37,7 @@ pub use columns::{after as after_cursor, cursor};
 pub use connections::ConnectionRecord;
 pub use conversations::PAGE_BYTES;
 pub use events::PendingEvent;
+pub use fleet::{Fleet, TABLES as FLEET_TABLES};
 pub use jobs::OwnedJob;
 pub use master_key::KeySource;
 use modhost_protocol::{ModId, messages::ConfigChanged};
@@ -49,17 +51,31 @@ pub use usage::{Account, Budget, Spending};
 pub use values::{Effect, ValueWrite, Written};
 
 use self::{master_key::KeyHome, sealing::MasterKey};
-use crate::error::{Code, Error, with_causes};
+use crate::error::{Code, Error, Result, with_causes};
 
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store(Arc<Shared>, Reads);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reads {
+    Exact,
+    OrLastKnown,
+}
 
 /// A committed write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The mod's generation rose.
+    /// The mod's generation rose; or, in a fleet, anything else in its record changed.
     Mod(ModId),
     Value(ModId, ConfigChanged),
+    /// The rest come only in a fleet. Agents, grants, skills, sign-ins or paused hooks have changed.
+    Catalog,
+    /// A run waits for the embedding application.
+    Prompts,
+    /// Another host has reported on the mod.
+    Report(ModId),
+    /// A host or a lease has come or gone.
+    Hosts,
 }
 
 type Listener = Box<dyn Fn(&Change) + Send + Sync>;
@@ -73,6 +89,7 @@ struct Shared {
     key: tokio::sync::RwLock<Option<MasterKey>>,
     listeners: Mutex<Vec<Listener>>,
     url_salt: String,
+    fleet: Option<Fleet>,
 }
 
 impl Store {
@@ -86,9 +103,49 @@ impl Store {
         &self.0.url_salt
     }
 
+    /// Every store in PostgreSQL is a fleet's, even with one host.
+    pub fn fleet(&self) -> Option<&Fleet> {
+        self.0.fleet.as_ref()
+    }
+
+    /// The same store. While the database is away, it reads mods, values, profiles and skills as they last were.
+    pub fn or_last_known(&self) -> Self {
+        Self(Arc::clone(&self.0), Reads::OrLastKnown)
+    }
+
+    /// Gives `work` up once the database is known to be away, since a silent server would keep it waiting for good.
+    pub async fn unless_away<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.fleet() {
+            Some(fleet) => fleet.unless_away(work).await,
+            None => work.await,
+        }
+    }
+
+    /// Resolves at once unless the database is known to be away.
+    pub async fn back(&self) {
+        if let Some(fleet) = self.fleet() {
+            fleet.back().await;
+        }
+    }
+
     pub async fn close(&self) {
-        self.0.readers.close().await;
-        self.0.writers.close().await;
+        let closing = async {
+            self.0.readers.close().await;
+            self.0.writers.close().await;
+            if let Some(fleet) = self.fleet() {
+                fleet.close().await;
+            }
+            Ok(())
+        };
+        _ = self.unless_away(closing).await;
+    }
+
+    fn readers(&self) -> Result<&AnyPool> {
+        self.fleet().map_or(Ok(()), Fleet::check_present).map(|()| &self.0.readers)
+    }
+
+    fn writers(&self) -> Result<&AnyPool> {
+        self.fleet().map_or(Ok(()), Fleet::check_present).map(|()| &self.0.writers)
     }
 
     fn announce(&self, change: &Change) {
@@ -98,6 +155,9 @@ impl Store {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
+        if fleet::is_outage(&error) {
+            return Self::database_away(&with_causes(&error));
+        }
         Code::StoreUnavailable
             .because(format!("the store failed: {}", with_causes(&error)))
             .fix("check the disk, or the database server, and try again")

@@ -20,6 +20,9 @@ pub struct ModRecord {
     pub current: ReleaseRecord,
     /// The digest of a release on trial.
     pub candidate: Option<String>,
+    /// In a fleet, the host that tries it.
+    pub trial_host: Option<String>,
+    pub purges: i64,
     pub drop_in_release: Option<String>,
     pub data_version: Option<u32>,
     pub restore_pending: bool,
@@ -31,7 +34,7 @@ macro_rules! select_mods {
     ($filter:literal) => {
         concat!(
             "SELECT id, enabled, generation, epoch, candidate_release, drop_in_release, data_version, restore_pending, ",
-            "digest, manifest, source, provenance, activated, registrations, ",
+            "trial_host, purges, digest, manifest, source, provenance, activated, registrations, ",
             "CASE WHEN registrations IS NULL THEN last_registrations END AS inherited ",
             "FROM mods JOIN releases ON mod_id = id AND digest = current_release ",
             $filter
@@ -41,22 +44,29 @@ macro_rules! select_mods {
 
 impl Store {
     pub async fn installed(&self, id: &ModId) -> Result<Option<ModRecord>> {
-        let row =
-            sqlx::query(select_mods!("WHERE id = $1")).bind(id.as_str()).fetch_optional(&self.0.readers);
-        Ok(row.await?.as_ref().map(record).transpose()?)
+        let read = async {
+            let select = sqlx::query(select_mods!("WHERE id = $1")).bind(id.as_str());
+            Ok(select.fetch_optional(self.readers()?).await?.as_ref().map(record).transpose()?)
+        };
+        self.or_recalled(read, |mirror| Some(mirror.record(id))).await
     }
 
     /// In the order of their ids.
     pub async fn all_installed(&self) -> Result<Vec<ModRecord>> {
-        let rows = sqlx::query(select_mods!("")).fetch_all(&self.0.readers).await?;
-        let mut records = rows.iter().map(record).collect::<sqlx::Result<Vec<_>>>()?;
+        let read = async {
+            let rows = sqlx::query(select_mods!("")).fetch_all(self.readers()?).await?;
+            Ok(rows.iter().map(record).collect::<sqlx::Result<Vec<_>>>()?)
+        };
+        let mut records = self.or_recalled(read, |mirror| Some(mirror.records().cloned().collect())).await?;
         records.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(records)
     }
 
     pub async fn installed_ids(&self) -> Result<Vec<String>> {
         let ids = sqlx::query_scalar("SELECT id FROM mods WHERE current_release IS NOT NULL");
-        Ok(ids.fetch_all(&self.0.readers).await?)
+        let read = async { Ok(ids.fetch_all(self.readers()?).await?) };
+        self.or_recalled(read, |mirror| Some(mirror.records().map(|record| record.id.to_string()).collect()))
+            .await
     }
 
     /// The id and current digest of each enabled mod.
@@ -64,25 +74,25 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT id, current_release FROM mods WHERE enabled = 1 AND current_release IS NOT NULL",
         );
-        Ok(select.fetch_all(&self.0.readers).await?)
+        Ok(select.fetch_all(self.readers()?).await?)
     }
 
     /// Those whose migration was cut short.
     pub async fn mid_migration(&self) -> Result<Vec<ModRecord>> {
-        let rows = sqlx::query(select_mods!("WHERE restore_pending = 1")).fetch_all(&self.0.readers).await?;
+        let rows = sqlx::query(select_mods!("WHERE restore_pending = 1")).fetch_all(self.readers()?).await?;
         Ok(rows.iter().map(record).collect::<sqlx::Result<_>>()?)
     }
 
     /// Also of a mod that is no longer installed.
     pub async fn generation(&self, id: &ModId) -> Result<Option<Generation>> {
         let generation = sqlx::query_scalar("SELECT generation FROM mods WHERE id = $1").bind(id.as_str());
-        Ok(generation.fetch_optional(&self.0.readers).await?)
+        Ok(generation.fetch_optional(self.readers()?).await?)
     }
 
     /// Also of the data that an uninstall kept.
     pub async fn data_version(&self, id: &ModId) -> Result<Option<u32>> {
         let version = sqlx::query_scalar("SELECT data_version FROM mods WHERE id = $1").bind(id.as_str());
-        let version: Option<Option<i64>> = version.fetch_optional(&self.0.readers).await?;
+        let version: Option<Option<i64>> = version.fetch_optional(self.readers()?).await?;
         Ok(version.flatten().and_then(|version| version.try_into().ok()))
     }
 
@@ -124,9 +134,10 @@ impl Store {
             "DELETE FROM release_history WHERE mod_id = $1",
             "DELETE FROM mod_values WHERE mod_id = $1",
             "DELETE FROM crashes WHERE mod_id = $1",
-            "UPDATE mods SET data_version = NULL, restore_pending = 0, key_count = 0 WHERE id = $1",
+            "UPDATE mods SET data_version = NULL, restore_pending = 0, key_count = 0, \
+             revision = revision + 1, purges = purges + 1 WHERE id = $1",
         ];
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         for statement in ALWAYS.into_iter().chain(PURGE.into_iter().filter(|_| purge)) {
             sqlx::query(statement).bind(id.as_str()).execute(&mut *transaction).await?;
         }
@@ -135,12 +146,19 @@ impl Store {
 
     /// What is wrong with each drop-in that could not be taken up, by the name of its folder.
     pub async fn drop_in_problems(&self) -> Result<BTreeMap<String, String>> {
-        let rows = sqlx::query_as("SELECT folder, problem FROM drop_in_problems").fetch_all(&self.0.readers);
+        if let Some(fleet) = self.fleet() {
+            return Ok(fleet.refused_drop_ins.lock().clone());
+        }
+        let rows = sqlx::query_as("SELECT folder, problem FROM drop_in_problems").fetch_all(self.readers()?);
         Ok(rows.await?.into_iter().collect())
     }
 
     pub async fn replace_drop_in_problems(&self, problems: &BTreeMap<String, String>) -> Result<()> {
-        let mut transaction = self.0.writers.begin().await?;
+        if let Some(fleet) = self.fleet() {
+            fleet.refused_drop_ins.lock().clone_from(problems);
+            return Ok(());
+        }
+        let mut transaction = self.writers()?.begin().await?;
         sqlx::query("DELETE FROM drop_in_problems").execute(&mut *transaction).await?;
         for (folder, problem) in problems {
             let insert = sqlx::query("INSERT INTO drop_in_problems (folder, problem) VALUES ($1, $2)");
@@ -150,7 +168,7 @@ impl Store {
     }
 
     async fn change(&self, id: &ModId, statement: &'static str) -> Result<Generation> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         sqlx::query(statement).bind(id.as_str()).execute(&mut *transaction).await?;
         self.commit_change(transaction, id).await
     }
@@ -182,6 +200,8 @@ fn record(row: &AnyRow) -> sqlx::Result<ModRecord> {
         epoch: row.try_get("epoch")?,
         current: ReleaseRecord::from_row(row)?,
         candidate: row.try_get("candidate_release")?,
+        trial_host: row.try_get("trial_host")?,
+        purges: row.try_get("purges")?,
         drop_in_release: row.try_get("drop_in_release")?,
         data_version: row
             .try_get::<Option<i64>, _>("data_version")?

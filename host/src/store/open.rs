@@ -4,12 +4,12 @@ use std::{fs::File, os::unix::fs::OpenOptionsExt, sync::Arc, time::Duration};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::{
-    AnyConnection, AnyPool, Connection, Executor, SqlSafeStr,
+    AnyConnection, AnyPool, AssertSqlSafe, Connection, Executor, SqlSafeStr,
     any::AnyPoolOptions,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-use super::{KeyHome, KeySource, Shared, Store};
+use super::{Fleet, KeyHome, KeySource, Reads, Shared, Store};
 use crate::{
     error::{Code, Error, IoContext, Result, with_causes},
     random,
@@ -17,13 +17,16 @@ use crate::{
 };
 
 /// Released migrations never change: their checksums are in users' stores.
-const MIGRATIONS: [(&str, &str); 5] = [
+const MIGRATIONS: [(&str, &str); 6] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("agents", include_str!("migrations/0002_agents.sql")),
     ("provenance", include_str!("migrations/0003_provenance.sql")),
     ("console", include_str!("migrations/0004_console.sql")),
     ("services", include_str!("migrations/0005_services.sql")),
+    ("fleet", include_str!("migrations/0006_fleet.sql")),
 ];
+/// What the migration of that name goes on to do on PostgreSQL.
+const ON_POSTGRES: [(&str, &str); 1] = [("fleet", include_str!("migrations/0006_fleet.postgres.sql"))];
 /// `synchronous = FULL` is what makes an acknowledged write survive a power cut.
 const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,12 +38,16 @@ impl Store {
             Some(url) => postgres(url).await?,
             None => sqlite(root).await?,
         };
-        migrate(&writers).await?;
+        migrate(&writers, database_url.is_some()).await?;
         // It names this store's key in a keyring, wherever the root is moved.
         let identity = made_once(&writers, "id", random::hex::<8>()).await?;
         let (key_home, (key, listeners)) = (KeyHome::new(root, key_source, &identity), Default::default());
         let url_salt = made_once(&writers, "url_salt", random::hex::<32>()).await?;
-        Ok(Self(Arc::new(Shared { readers, writers, key_home, key, listeners, url_salt })))
+        let fleet = database_url.map(Fleet::new).transpose()?;
+        Ok(Self(
+            Arc::new(Shared { readers, writers, key_home, key, listeners, url_salt, fleet }),
+            Reads::Exact,
+        ))
     }
 }
 
@@ -80,8 +87,10 @@ async fn postgres(url: &str) -> Result<(AnyPool, AnyPool)> {
     Ok((pool()?, pool()?))
 }
 
-async fn migrate(pool: &AnyPool) -> Result<()> {
+async fn migrate(pool: &AnyPool, is_postgres: bool) -> Result<()> {
     let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
+        let more = ON_POSTGRES.iter().find(|(of, _)| is_postgres && *of == name).map_or("", |(_, more)| more);
+        let sql = AssertSqlSafe([sql, more].concat());
         Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
     };
     let mut migrator = Migrator::with_migrations((1..).zip(MIGRATIONS).map(migration).collect());

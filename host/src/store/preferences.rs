@@ -25,7 +25,7 @@ impl Preference {
 impl Store {
     pub async fn preference(&self, which: Preference) -> Result<Option<String>> {
         let select = sqlx::query_scalar("SELECT value FROM meta WHERE name = $1 AND value <> ''");
-        Ok(select.bind(which.key()).fetch_optional(&self.0.readers).await?)
+        Ok(select.bind(which.key()).fetch_optional(self.readers()?).await?)
     }
 
     /// An empty value is none.
@@ -33,13 +33,13 @@ impl Store {
         let upsert = sqlx::query(
             "INSERT INTO meta (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2",
         );
-        upsert.bind(which.key()).bind(value).execute(&self.0.writers).await?;
+        upsert.bind(which.key()).bind(value).execute(self.writers()?).await?;
         Ok(())
     }
 
     pub async fn paused_hooks(&self) -> Result<HashSet<String>> {
         Ok(sqlx::query_scalar("SELECT mod_id FROM paused_hooks")
-            .fetch_all(&self.0.readers)
+            .fetch_all(self.readers()?)
             .await?
             .into_iter()
             .collect())
@@ -50,7 +50,7 @@ impl Store {
             true => "INSERT INTO paused_hooks (mod_id) VALUES ($1) ON CONFLICT DO NOTHING",
             false => "DELETE FROM paused_hooks WHERE mod_id = $1",
         };
-        sqlx::query(statement).bind(id.as_str()).execute(&self.0.writers).await?;
+        sqlx::query(statement).bind(id.as_str()).execute(self.writers()?).await?;
         Ok(())
     }
 }

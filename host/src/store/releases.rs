@@ -65,7 +65,7 @@ impl Store {
     /// The one that was current last comes first.
     pub async fn releases(&self, id: &ModId) -> Result<Vec<ReleaseRecord>> {
         let select = sqlx::query("SELECT * FROM releases WHERE mod_id = $1 ORDER BY ordinal DESC");
-        let rows = select.bind(id.as_str()).fetch_all(&self.0.readers).await?;
+        let rows = select.bind(id.as_str()).fetch_all(self.readers()?).await?;
         Ok(rows.iter().map(ReleaseRecord::from_row).collect::<sqlx::Result<_>>()?)
     }
 
@@ -74,14 +74,14 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT id, COUNT(digest) FROM mods LEFT JOIN releases ON mod_id = id AND ordinal > 0 GROUP BY id",
         );
-        let rows: Vec<(String, i64)> = select.fetch_all(&self.0.readers).await?;
+        let rows: Vec<(String, i64)> = select.fetch_all(self.readers()?).await?;
         Ok(rows.into_iter().map(|(id, count)| (id, count.try_into().unwrap_or_default())).collect())
     }
 
     /// Comes before a mod's first files, so that those of an install that is killed are known to be litter.
     pub async fn introduce(&self, id: &ModId) -> Result<()> {
         let insert = sqlx::query("INSERT INTO mods (id) VALUES ($1) ON CONFLICT (id) DO NOTHING");
-        insert.bind(id.as_str()).execute(&self.0.writers).await?;
+        insert.bind(id.as_str()).execute(self.writers()?).await?;
         Ok(())
     }
 
@@ -92,7 +92,8 @@ impl Store {
         release: &ReleaseRecord,
         arrival: Arrival,
     ) -> Result<Generation> {
-        let mut transaction = self.0.writers.begin().await?;
+        let trier = self.trial_host().await?;
+        let mut transaction = self.writers()?.begin().await?;
         sqlx::query(
             "INSERT INTO releases (mod_id, digest, manifest, source, provenance) VALUES ($1, $2, $3, $4, $5) \
              ON CONFLICT (mod_id, digest) DO UPDATE SET source = excluded.source, provenance = excluded.provenance",
@@ -104,13 +105,14 @@ impl Store {
         .bind(serde_json::json!(release.provenance).to_string())
         .execute(&mut *transaction)
         .await?;
-        propose(&mut transaction, id, &release.digest, false, arrival).await?;
+        propose(&mut transaction, id, &release.digest, false, arrival, &trier).await?;
         self.commit_change(transaction, id).await
     }
 
     pub async fn roll_back(&self, id: &ModId, digest: &str, arrival: Arrival) -> Result<Generation> {
-        let mut transaction = self.0.writers.begin().await?;
-        propose(&mut transaction, id, digest, true, arrival).await?;
+        let trier = self.trial_host().await?;
+        let mut transaction = self.writers()?.begin().await?;
+        propose(&mut transaction, id, digest, true, arrival, &trier).await?;
         self.commit_change(transaction, id).await
     }
 
@@ -121,8 +123,8 @@ impl Store {
         digest: &str,
         data_version: u32,
     ) -> Result<Generation> {
-        let mut transaction = self.0.writers.begin().await?;
-        propose(&mut transaction, id, digest, true, Arrival::AtOnce).await?;
+        let mut transaction = self.writers()?.begin().await?;
+        propose(&mut transaction, id, digest, true, Arrival::AtOnce, "").await?;
         let accept = sqlx::query("UPDATE mods SET data_version = $2, restore_pending = 0 WHERE id = $1");
         accept.bind(id.as_str()).bind(i64::from(data_version)).execute(&mut *transaction).await?;
         self.commit_change(transaction, id).await
@@ -132,7 +134,7 @@ impl Store {
     ///
     /// False, with nothing changed, if the release is by now neither current nor on trial.
     pub async fn record_activation(&self, id: &ModId, digest: &str, data_version: u32) -> Result<bool> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let accept = sqlx::query(
             "UPDATE mods SET data_version = $3, restore_pending = 0 \
              WHERE id = $1 AND (current_release = $2 OR candidate_release = $2)",
@@ -149,7 +151,7 @@ impl Store {
     }
 
     pub async fn record_registrations(&self, id: &ModId, digest: &str, json: &str) -> Result<()> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         for step in [
             "UPDATE mods SET last_registrations = $3 WHERE id = $1 AND current_release = $2",
             "UPDATE releases SET registrations = $3 WHERE mod_id = $1 AND digest = $2",
@@ -162,15 +164,15 @@ impl Store {
     pub async fn drop_candidate(&self, id: &ModId, digest: &str) -> Result<()> {
         let update =
             sqlx::query("UPDATE mods SET candidate_release = NULL WHERE id = $1 AND candidate_release = $2");
-        update.bind(id.as_str()).bind(digest).execute(&self.0.writers).await?;
+        update.bind(id.as_str()).bind(digest).execute(self.writers()?).await?;
         Ok(())
     }
 
-    /// A trial does not outlive the host that ran it.
+    /// For a store that no other host can have: a trial does not outlive the host that ran it.
     pub async fn drop_all_candidates(&self) -> Result<()> {
         let update =
             sqlx::query("UPDATE mods SET candidate_release = NULL WHERE candidate_release IS NOT NULL");
-        update.execute(&self.0.writers).await?;
+        update.execute(self.writers()?).await?;
         Ok(())
     }
 
@@ -185,9 +187,19 @@ impl Store {
         )
         .bind(id.as_str())
         .bind(EARLIER_RELEASES_KEPT)
-        .execute(&self.0.writers)
+        .execute(self.writers()?)
         .await?;
-        Ok(())
+        match self.fleet() {
+            Some(fleet) => fleet.prune_packages(id).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn trial_host(&self) -> Result<String> {
+        match self.fleet() {
+            Some(fleet) => fleet.trial_host().await,
+            None => Ok(String::new()),
+        }
     }
 }
 
@@ -197,10 +209,13 @@ async fn propose(
     digest: &str,
     is_rollback: bool,
     arrival: Arrival,
+    trial_host: &str,
 ) -> Result<()> {
-    let update =
-        sqlx::query("UPDATE mods SET candidate_release = $2, candidate_is_rollback = $3 WHERE id = $1");
-    update.bind(id.as_str()).bind(digest).bind(i64::from(is_rollback)).execute(&mut *connection).await?;
+    let update = sqlx::query(
+        "UPDATE mods SET candidate_release = $2, candidate_is_rollback = $3, trial_host = $4 WHERE id = $1",
+    );
+    let update = update.bind(id.as_str()).bind(digest).bind(i64::from(is_rollback)).bind(trial_host);
+    update.execute(&mut *connection).await?;
     match arrival {
         Arrival::AtOnce => promote(connection, id, digest).await,
         Arrival::OnTrial => Ok(()),

@@ -9,6 +9,9 @@ use crate::error::{Code, Result};
 impl Store {
     /// Returns how many secrets are in use. A key from a variable is replaced only by a `supplied` one.
     pub async fn rotate_key(&self, supplied: Option<&str>) -> Result<usize> {
+        if let Some(fleet) = self.fleet() {
+            fleet.check_alone().await?;
+        }
         let (home, next_home) = (&self.0.key_home, self.0.key_home.next());
         let new = match supplied {
             Some(text) => MasterKey::from_base64(text).ok_or_else(|| {
@@ -47,13 +50,19 @@ impl Store {
     }
 
     pub(super) async fn reseal(&self, old: &MasterKey, new: &MasterKey) -> Result<usize> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
+        sqlx::query(
+            "UPDATE mods SET revision = revision + 1 WHERE id IN (SELECT mod_id FROM mod_values WHERE kind = 'secret')",
+        )
+        .execute(&mut *transaction)
+        .await?;
         let select =
             sqlx::query_as("SELECT mod_id, snapshot, name, value FROM mod_values WHERE kind = 'secret'");
         let rows: Vec<(String, i64, String, String)> = select.fetch_all(&mut *transaction).await?;
         for (id, snapshot, name, sealed) in &rows {
             sqlx::query(
-                "UPDATE mod_values SET value = $4 WHERE mod_id = $1 AND snapshot = $2 AND kind = 'secret' AND name = $3",
+                "UPDATE mod_values SET value = $4, revision = COALESCE((SELECT revision FROM mods WHERE id = $1), 0) \
+                 WHERE mod_id = $1 AND snapshot = $2 AND kind = 'secret' AND name = $3",
             )
             .bind(id.as_str())
             .bind(snapshot)

@@ -39,7 +39,7 @@ impl Store {
         OpenRun { mod_id, job, run }: &OpenRun,
         advance: Option<Advance>,
     ) -> Result<bool> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let (from, to) =
             advance.map_or((0, 0), |advance| (advance.from.as_microsecond(), micros(advance.to)));
         let claim = sqlx::query(
@@ -78,7 +78,7 @@ impl Store {
 
     /// Replaces `old` with `new`, unless another has changed it. No run begins while its mod has too many running.
     pub async fn change_run(&self, old: &Run, new: &Run, due: Option<Timestamp>) -> Result<bool> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let update = sqlx::query(
             "UPDATE job_runs SET status = $4, attempts = $5, due_micros = $6, run = $7, is_open = $8, \
                  definition = CASE WHEN $8 = 1 THEN definition ELSE '' END \
@@ -110,7 +110,7 @@ impl Store {
              ORDER BY due_micros, created_micros LIMIT $2",
         );
         let select = select.bind(now.as_microsecond()).bind(count(most)).bind(MAX_RUNNING);
-        select.fetch_all(&self.0.readers).await?.iter().map(open_run).collect()
+        select.fetch_all(self.readers()?).await?.iter().map(open_run).collect()
     }
 
     /// The first time after `now` at which a job or a run falls due.
@@ -120,7 +120,7 @@ impl Store {
                  SELECT MIN(due_micros) FROM job_runs WHERE status IN ('queued', 'running') AND due_micros > $1), $2)",
         );
         let (job, run): (i64, i64) =
-            select.bind(now.as_microsecond()).bind(NEVER).fetch_one(&self.0.readers).await?;
+            select.bind(now.as_microsecond()).bind(NEVER).fetch_one(self.readers()?).await?;
         Ok(columns::time(job.min(run)))
     }
 
@@ -135,7 +135,7 @@ impl Store {
             .bind(storable(job_id))
             .bind(columns::after(paging.cursor.as_deref(), NEVER)?);
         let rows: Vec<(String, i64)> =
-            select.bind(count(paging.size() + 1)).fetch_all(&self.0.readers).await?;
+            select.bind(count(paging.size() + 1)).fetch_all(self.readers()?).await?;
         let runs =
             rows.iter().map(|(run, created)| Ok((from_json(run)?, *created))).collect::<Result<_>>()?;
         Ok(Page::cut(runs, paging.size(), |(_, created)| columns::cursor(created)).map(|(run, _)| run))
@@ -155,7 +155,7 @@ impl Store {
             .bind(storable(id.unwrap_or_default()))
             .bind(created)
             .bind(last_id);
-        let rows: Vec<OpenRow> = select.bind(count(paging.size() + 1)).fetch_all(&self.0.readers).await?;
+        let rows: Vec<OpenRow> = select.bind(count(paging.size() + 1)).fetch_all(self.readers()?).await?;
         let runs = rows.iter().map(|row| Ok((open_run(row)?, row.3))).collect::<Result<_>>()?;
         Ok(Page::cut(runs, paging.size(), |(open, created)| columns::cursor(&(created, &open.run.id)))
             .map(|(open, _)| open))
@@ -169,7 +169,7 @@ impl Store {
             "UPDATE submissions SET deadline_micros = 0 WHERE generation = '' AND deadline_micros > 0",
             "UPDATE model_usage SET reserved_tokens = 0 WHERE reserved_tokens <> 0",
         ];
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         for step in STEPS {
             sqlx::query(step).execute(&mut *transaction).await?;
         }

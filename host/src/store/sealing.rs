@@ -44,6 +44,11 @@ impl MasterKey {
         STANDARD.encode(self.bytes.as_slice()).into()
     }
 
+    /// It tells keys apart, and nothing of them.
+    pub fn id(&self) -> &str {
+        &self.prefix
+    }
+
     pub fn has_sealed(&self, sealed: &str) -> bool {
         sealed.starts_with(&self.prefix)
     }

@@ -10,7 +10,7 @@ use crate::error::Result;
 impl Store {
     /// Forgets those that have expired.
     pub async fn add_sign_in(&self, token_hash: &str, is_link: bool, expires: Timestamp) -> Result<()> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let sweep = sqlx::query("DELETE FROM sign_ins WHERE expires_micros <= $1");
         sweep.bind(Timestamp::now().as_microsecond()).execute(&mut *transaction).await?;
         let insert =
@@ -25,13 +25,13 @@ impl Store {
         let delete =
             sqlx::query("DELETE FROM sign_ins WHERE token_hash = $1 AND is_link = 1 AND expires_micros > $2");
         let delete = delete.bind(token_hash).bind(Timestamp::now().as_microsecond());
-        Ok(delete.execute(&self.0.writers).await?.rows_affected() > 0)
+        Ok(delete.execute(self.writers()?).await?.rows_affected() > 0)
     }
 
     /// When each session expires.
     pub async fn sessions(&self) -> Result<HashMap<String, Timestamp>> {
         let select = sqlx::query_as("SELECT token_hash, expires_micros FROM sign_ins WHERE is_link = 0");
-        let rows: Vec<(String, i64)> = select.fetch_all(&self.0.readers).await?;
+        let rows: Vec<(String, i64)> = select.fetch_all(self.readers()?).await?;
         let expiry = |micros| Timestamp::from_microsecond(micros).unwrap_or_default();
         Ok(rows.into_iter().map(|(hash, micros)| (hash, expiry(micros))).collect())
     }
@@ -39,6 +39,6 @@ impl Store {
     /// With no hash, every session and link. Returns how many ended.
     pub async fn end_sign_ins(&self, token_hash: Option<&str>) -> Result<u64> {
         let delete = sqlx::query("DELETE FROM sign_ins WHERE $1 IN ('', token_hash)");
-        Ok(delete.bind(token_hash.unwrap_or_default()).execute(&self.0.writers).await?.rows_affected())
+        Ok(delete.bind(token_hash.unwrap_or_default()).execute(self.writers()?).await?.rows_affected())
     }
 }

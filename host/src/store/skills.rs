@@ -15,7 +15,7 @@ impl Store {
     pub async fn skills(&self, head_characters: i32) -> Result<Vec<StoredSkill>> {
         let select = sqlx::query_as("SELECT id, substr(markdown, 1, $1) FROM skills").bind(head_characters);
         Ok(select
-            .fetch_all(&self.0.readers)
+            .fetch_all(self.readers()?)
             .await?
             .into_iter()
             .map(|(id, head)| StoredSkill { id, head })
@@ -24,19 +24,20 @@ impl Store {
 
     pub async fn skill(&self, id: &str) -> Result<Option<String>> {
         let select = sqlx::query_scalar("SELECT markdown FROM skills WHERE id = $1").bind(storable(id));
-        Ok(select.fetch_optional(&self.0.readers).await?)
+        let read = async { Ok(select.fetch_optional(self.readers()?).await?) };
+        self.or_recalled(read, |mirror| Some(mirror.skills.get(id).cloned())).await
     }
 
     pub async fn put_skill(&self, id: &str, markdown: &str) -> Result<()> {
         let upsert = sqlx::query(
             "INSERT INTO skills (id, markdown) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET markdown = excluded.markdown",
         );
-        upsert.bind(id).bind(storable(markdown)).execute(&self.0.writers).await?;
+        upsert.bind(id).bind(storable(markdown)).execute(self.writers()?).await?;
         Ok(())
     }
 
     pub async fn remove_skill(&self, id: &str) -> Result<()> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         for step in ["DELETE FROM skills WHERE id = $1", "DELETE FROM skill_assignments WHERE skill_id = $1"]
         {
             sqlx::query(step).bind(id).execute(&mut *transaction).await?;
@@ -51,13 +52,13 @@ impl Store {
             }
             false => "DELETE FROM skill_assignments WHERE agent_id = $1 AND skill_id = $2",
         });
-        statement.bind(agent).bind(id).execute(&self.0.writers).await?;
+        statement.bind(agent).bind(id).execute(self.writers()?).await?;
         Ok(())
     }
 
     pub async fn skill_labels(&self) -> Result<BTreeMap<String, String>> {
         let select = sqlx::query_as("SELECT skill_id, label FROM skill_labels");
-        Ok(select.fetch_all(&self.0.readers).await?.into_iter().collect())
+        Ok(select.fetch_all(self.readers()?).await?.into_iter().collect())
     }
 
     pub async fn label_skill(&self, id: &str, label: Option<&str>) -> Result<()> {
@@ -69,7 +70,7 @@ impl Store {
                     .bind(label)
             }
         };
-        statement.execute(&self.0.writers).await?;
+        statement.execute(self.writers()?).await?;
         Ok(())
     }
 }

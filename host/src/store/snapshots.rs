@@ -12,7 +12,7 @@ impl Store {
     /// With `load`, that earlier copy then replaces the live values.
     pub async fn begin_migration(&self, id: &ModId, from: u32, load: Option<u32>) -> Result<()> {
         let _no_rotation = self.0.key.read().await;
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let mark = sqlx::query("UPDATE mods SET restore_pending = 1 WHERE id = $1");
         mark.bind(id.as_str()).execute(&mut *transaction).await?;
         copy(&mut transaction, id, LIVE, from.into()).await?;
@@ -24,15 +24,17 @@ impl Store {
 
     pub async fn undo_migration(&self, id: &ModId, from: u32) -> Result<()> {
         let _no_rotation = self.0.key.read().await;
-        let mut transaction = self.0.writers.begin().await?;
-        let unmark = sqlx::query("UPDATE mods SET restore_pending = 0 WHERE id = $1");
-        unmark.bind(id.as_str()).execute(&mut *transaction).await?;
+        let mut transaction = self.writers()?.begin().await?;
+        let unmark = sqlx::query("UPDATE mods SET restore_pending = 0 WHERE id = $1 AND restore_pending = 1");
+        if unmark.bind(id.as_str()).execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Ok(());
+        }
         copy(&mut transaction, id, from.into(), LIVE).await?;
         Ok(transaction.commit().await?)
     }
 
     pub async fn delete_snapshot(&self, id: &ModId, version: u32) -> Result<()> {
-        delete(&mut *self.0.writers.acquire().await?, id, version.into()).await
+        delete(&mut *self.writers()?.acquire().await?, id, version.into()).await
     }
 }
 
@@ -45,13 +47,14 @@ async fn delete(connection: &mut AnyConnection, id: &ModId, snapshot: i64) -> Re
 async fn copy(connection: &mut AnyConnection, id: &ModId, from: i64, to: i64) -> Result<()> {
     delete(connection, id, to).await?;
     let insert = sqlx::query(
-        "INSERT INTO mod_values (mod_id, snapshot, kind, name, value) \
-         SELECT mod_id, $3, kind, name, value FROM mod_values WHERE mod_id = $1 AND snapshot = $2",
+        "INSERT INTO mod_values (mod_id, snapshot, kind, name, value, revision) \
+         SELECT mod_id, $3, kind, name, value, (SELECT revision + 1 FROM mods WHERE id = $1) \
+         FROM mod_values WHERE mod_id = $1 AND snapshot = $2",
     );
     insert.bind(id.as_str()).bind(from).bind(to).execute(&mut *connection).await?;
     let recount = sqlx::query(
-        "UPDATE mods SET key_count = (SELECT COUNT(*) FROM mod_values WHERE mod_id = $1 AND snapshot = -1) \
-         WHERE id = $1",
+        "UPDATE mods SET key_count = (SELECT COUNT(*) FROM mod_values WHERE mod_id = $1 AND snapshot = -1), \
+         revision = revision + 1 WHERE id = $1",
     );
     recount.bind(id.as_str()).execute(connection).await?;
     Ok(())

@@ -27,7 +27,7 @@ impl Store {
         request_hash: &str,
         deadline: Timestamp,
     ) -> Result<bool> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let insert = sqlx::query(
             "INSERT INTO submissions (mod_id, id, request_hash, created_micros, deadline_micros, generation) \
              VALUES ($1, $2, $3, $4, $5, '') ON CONFLICT DO NOTHING",
@@ -58,7 +58,7 @@ impl Store {
             .bind(mod_id.as_str())
             .bind(id)
             .bind(generation.map(to_json).unwrap_or_default())
-            .execute(&self.0.writers)
+            .execute(self.writers()?)
             .await?;
         Ok(())
     }
@@ -68,7 +68,7 @@ impl Store {
             "SELECT request_hash, deadline_micros, generation FROM submissions WHERE mod_id = $1 AND id = $2",
         );
         let row: Option<(String, i64, String)> =
-            select.bind(mod_id.as_str()).bind(storable(id)).fetch_optional(&self.0.readers).await?;
+            select.bind(mod_id.as_str()).bind(storable(id)).fetch_optional(self.readers()?).await?;
         let Some((request_hash, deadline, generation)) = row else { return Ok(None) };
         let generation =
             Some(generation).filter(|text| !text.is_empty()).map(|text| from_json(&text)).transpose()?;

@@ -44,7 +44,7 @@ impl Store {
         account: &Account,
         decide: impl FnOnce(Option<Budget>) -> Result<u64>,
     ) -> Result<u64> {
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         let lock = sqlx::query("UPDATE model_budgets SET daily_tokens = daily_tokens WHERE mod_id = $1");
         lock.bind(&account.mod_id).execute(&mut *transaction).await?;
         let reserved = decide(left(&mut *transaction, account).await?)?;
@@ -58,16 +58,16 @@ impl Store {
         // A provider's word must not overflow a column.
         let [input, output] =
             [usage.input_tokens, usage.output_tokens].map(|tokens| count(tokens.min(u32::MAX.into())));
-        add(&mut *self.0.writers.acquire().await?, account, [0, input, output, -count(reserved)]).await
+        add(&mut *self.writers()?.acquire().await?, account, [0, input, output, -count(reserved)]).await
     }
 
     pub async fn budget_left(&self, account: &Account) -> Result<Option<u64>> {
-        Ok(left(&self.0.readers, account).await?.map(|budget| budget.left))
+        Ok(left(self.readers()?, account).await?.map(|budget| budget.left))
     }
 
     pub async fn budgets(&self) -> Result<BTreeMap<String, i64>> {
         let select = sqlx::query_as("SELECT mod_id, daily_tokens FROM model_budgets");
-        Ok(select.fetch_all(&self.0.readers).await?.into_iter().collect())
+        Ok(select.fetch_all(self.readers()?).await?.into_iter().collect())
     }
 
     pub async fn set_budget(&self, id: &ModId, daily_tokens: Option<u64>) -> Result<()> {
@@ -79,7 +79,7 @@ impl Store {
             .bind(id.as_str())
             .bind(count(tokens)),
         };
-        statement.execute(&self.0.writers).await?;
+        statement.execute(self.writers()?).await?;
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl Store {
             "SELECT mod_id, day, connection_id, model, requests, input_tokens, output_tokens FROM model_usage \
              WHERE day >= $1 ORDER BY day DESC, mod_id, connection_id, model LIMIT $2",
         );
-        let rows = select.bind(first_day).bind(count(most)).fetch_all(&self.0.readers).await?;
+        let rows = select.bind(first_day).bind(count(most)).fetch_all(self.readers()?).await?;
         let spending = |(mod_id, day, connection, model, requests, input_tokens, output_tokens)| Spending {
             account: Account { mod_id, day, connection, model },
             requests,

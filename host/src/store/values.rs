@@ -51,32 +51,41 @@ pub struct Written {
 impl Store {
     pub async fn value(&self, id: &ModId, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
         if kind == ValueKind::Setting {
-            return Ok(stored(&self.0.readers, id, kind, key).await?.map(Into::into));
+            return Ok(self.as_stored(id, kind, key).await?.map(Into::into));
         }
         let master_key = self.master_key().await?;
-        stored(&self.0.readers, id, kind, key)
+        self.as_stored(id, kind, key)
             .await?
             .map(|sealed| master_key.open(id.as_str(), key, &sealed))
             .transpose()
     }
 
     pub async fn has_value(&self, id: &ModId, kind: ValueKind, key: &str) -> Result<bool> {
-        Ok(stored(&self.0.readers, id, kind, key).await?.is_some())
+        Ok(self.as_stored(id, kind, key).await?.is_some())
+    }
+
+    async fn as_stored(&self, id: &ModId, kind: ValueKind, key: &str) -> Result<Option<String>> {
+        let read = async { stored(self.readers()?, id, kind, key).await };
+        self.or_recalled(read, |mirror| mirror.value(id, kind, key)).await
     }
 
     pub async fn keys(&self, id: &ModId, kind: ValueKind) -> Result<Vec<String>> {
         let select = sqlx::query_scalar(
             "SELECT name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = $2",
         );
-        Ok(select.bind(id.as_str()).bind(kind.as_str()).fetch_all(&self.0.readers).await?)
+        Ok(select.bind(id.as_str()).bind(kind.as_str()).fetch_all(self.readers()?).await?)
     }
 
     /// All settings as JSON text, unless they come to more than `max_bytes`.
     pub async fn settings(&self, id: &ModId, max_bytes: usize) -> Result<BTreeMap<String, String>> {
+        self.or_recalled(self.read_settings(id, max_bytes), |mirror| mirror.settings(id)).await
+    }
+
+    async fn read_settings(&self, id: &ModId, max_bytes: usize) -> Result<BTreeMap<String, String>> {
         let select = sqlx::query_as::<_, (String, String)>(
             "SELECT name, value FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = 'setting'",
         );
-        let mut rows = select.bind(id.as_str()).fetch(&self.0.readers);
+        let mut rows = select.bind(id.as_str()).fetch(self.readers()?);
         let (mut settings, mut bytes) = (BTreeMap::new(), 0);
         while let Some((key, value)) = rows.try_next().await? {
             bytes += key.len() + value.len();
@@ -98,7 +107,7 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT name, value FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = 'secret'",
         );
-        let rows: Vec<(String, String)> = select.bind(id.as_str()).fetch_all(&self.0.readers).await?;
+        let rows: Vec<(String, String)> = select.bind(id.as_str()).fetch_all(self.readers()?).await?;
         Ok(rows
             .into_iter()
             .filter_map(|(key, sealed)| {
@@ -112,22 +121,28 @@ impl Store {
         let delete = sqlx::query(
             "DELETE FROM mod_values WHERE mod_id = $1 AND snapshot <> -1 AND kind = 'secret' AND name = $2",
         );
-        Ok(delete.bind(id.as_str()).bind(key).execute(&self.0.writers).await?.rows_affected() > 0)
+        Ok(delete.bind(id.as_str()).bind(key).execute(self.writers()?).await?.rows_affected() > 0)
     }
 
     pub async fn write_value(&self, write: ValueWrite<'_>) -> Result<Written> {
+        self.unless_away(self.write_value_now(write)).await
+    }
+
+    async fn write_value_now(&self, write: ValueWrite<'_>) -> Result<Written> {
         let ValueWrite { id, kind, key, value, .. } = write;
         // Clearing needs no key, so that an operator who has lost it can start again.
         let needs_key = kind == ValueKind::Secret && (value.is_some() || write.expect.is_some());
         let master_key = if needs_key { Some(self.master_key().await?) } else { None };
-        let mut transaction = self.0.writers.begin().await?;
+        let mut transaction = self.writers()?.begin().await?;
         // An update, so that it locks the row: a mod's writes take turns.
-        let (key_count, restore_pending, data_version): (i64, i64, Option<i64>) = sqlx::query_as(
-            "UPDATE mods SET key_count = key_count WHERE id = $1 RETURNING key_count, restore_pending, data_version",
-        )
-        .bind(id.as_str())
-        .fetch_one(&mut *transaction)
-        .await?;
+        let (key_count, restore_pending, data_version, revision): (i64, i64, Option<i64>, i64) =
+            sqlx::query_as(
+                "UPDATE mods SET revision = revision + 1 WHERE id = $1 \
+             RETURNING key_count, restore_pending, data_version, revision",
+            )
+            .bind(id.as_str())
+            .fetch_one(&mut *transaction)
+            .await?;
         let old = stored(&mut *transaction, id, kind, key).await?;
         let existed = old.is_some();
         let old = old.map(|old| match &master_key {
@@ -153,7 +168,7 @@ impl Store {
         });
         let fallback = data_version.filter(|_| restore_pending != 0 && write.outlasts_migration);
         for snapshot in is_change.then_some(LIVE).into_iter().chain(fallback) {
-            put(&mut transaction, &write, snapshot, text.as_deref()).await?;
+            put(&mut transaction, &write, snapshot, text.as_deref().map(|text| (text, revision))).await?;
         }
         sqlx::query("UPDATE mods SET key_count = key_count + $2, epoch = epoch + $3 WHERE id = $1")
             .bind(id.as_str())
@@ -169,6 +184,9 @@ impl Store {
         };
         transaction.commit().await?;
         if is_change {
+            self.fleet()
+                .into_iter()
+                .for_each(|fleet| fleet.wrote(id, (kind, key), text.as_deref(), revision));
             self.announce(&Change::Value(id.clone(), ConfigChanged { kind, key: key.into() }));
         }
         if generation.is_some() {
@@ -194,17 +212,21 @@ async fn put(
     connection: &mut AnyConnection,
     write: &ValueWrite<'_>,
     snapshot: i64,
-    text: Option<&str>,
+    text_and_revision: Option<(&str, i64)>,
 ) -> Result<()> {
-    let statement = sqlx::query(match text {
+    let statement = sqlx::query(match text_and_revision {
         Some(_) => {
-            "INSERT INTO mod_values (mod_id, snapshot, kind, name, value) VALUES ($1, $2, $3, $4, $5) \
-             ON CONFLICT (mod_id, snapshot, kind, name) DO UPDATE SET value = excluded.value"
+            "INSERT INTO mod_values (mod_id, snapshot, kind, name, value, revision) VALUES ($1, $2, $3, $4, $5, $6) \
+             ON CONFLICT (mod_id, snapshot, kind, name) DO UPDATE SET value = excluded.value, revision = excluded.revision"
         }
         None => "DELETE FROM mod_values WHERE mod_id = $1 AND snapshot = $2 AND kind = $3 AND name = $4",
     });
     let statement =
         statement.bind(write.id.as_str()).bind(snapshot).bind(write.kind.as_str()).bind(write.key);
-    text.into_iter().fold(statement, |statement, text| statement.bind(text)).execute(connection).await?;
+    let statement = match text_and_revision {
+        Some((text, revision)) => statement.bind(text).bind(revision),
+        None => statement,
+    };
+    statement.execute(connection).await?;
     Ok(())
 }

@@ -186,6 +186,7 @@ impl Supervisor {
                     instance.peer.notify(method::CONFIG_CHANGED, subject);
                 }
             }
+            _ => {}
         }
     }
 }

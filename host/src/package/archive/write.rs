@@ -64,8 +64,8 @@ pub fn zip(package: &Folder, output: &Path) -> Result<String> {
     write().cannot("write", output)
 }
 
-/// For an upload, which keeps the files' dates.
-pub fn tar(package: &Folder, output: &File) -> io::Result<()> {
+/// For an upload or the fleet's database. It keeps the files' dates.
+pub fn tar(package: &Folder, output: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(io::BufWriter::new(output));
     for (path, kind) in &package.entries {
         let mut header = Header::new_gnu();

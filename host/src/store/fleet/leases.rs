@@ -1,0 +1,131 @@
+//! A host's pulse: it shows that the host is there, keeps its leases, and carries its reports.
+//!
+//! A mod's lease is what lets a host run it alone in the fleet: a `singleton` at all times, any other while it
+//! migrates. The pulse has a connection of its own, so that it never waits behind other work.
+
+use std::time::Duration;
+
+use sqlx::{ConnectOptions, Connection, PgConnection};
+
+use super::{Fleet, HostRow, Introduction, ReportRow, hosts};
+use crate::{error::Result, store::Store};
+
+/// From the last renewal until another host may take it.
+pub const LEASE: Duration = Duration::from_secs(10);
+/// How long a lost host stays listed, unless one of its name has come since.
+const MOURNING: Duration = Duration::from_secs(300);
+
+pub struct Pulse<'a> {
+    store: &'a Store,
+    fleet: &'a Fleet,
+    connection: PgConnection,
+}
+
+/// A lease that has not ended.
+pub struct Holding {
+    pub mod_id: String,
+    pub host_id: String,
+    /// Every other host has stood aside.
+    pub is_clear: bool,
+    /// The holder's.
+    pub report: Option<String>,
+}
+
+impl Store {
+    pub async fn pulse<'a>(&'a self, fleet: &'a Fleet) -> Result<Pulse<'a>> {
+        let connection = fleet.options.clone().disable_statement_logging().connect().await?;
+        Ok(Pulse { store: self, fleet, connection })
+    }
+}
+
+impl Pulse<'_> {
+    /// Returns whether the host had been struck off, and its reports with it.
+    pub async fn beat(&mut self, host: &Introduction) -> Result<bool> {
+        self.fleet.announce_host(&mut self.connection, host, &self.store.key_id().await?).await
+    }
+
+    pub async fn report(&mut self, host_id: &str, reports: &[ReportRow]) -> Result<()> {
+        let upsert = sqlx::query(
+            "WITH written AS ( \
+                 INSERT INTO host_mods (host_id, mod_id, settled, is_aside, report) \
+                 SELECT $1, * FROM unnest($2::TEXT[], $3::BIGINT[], $4::BOOLEAN[], $5::TEXT[]) \
+                 ON CONFLICT (mod_id, host_id) DO UPDATE \
+                 SET settled = excluded.settled, is_aside = excluded.is_aside, report = excluded.report \
+                 RETURNING mod_id) \
+             SELECT pg_notify('modhost', 'report ' || mod_id) FROM written",
+        );
+        let upsert = upsert.bind(host_id).bind(Vec::from_iter(reports.iter().map(|row| row.mod_id.as_str())));
+        let upsert = upsert.bind(Vec::from_iter(reports.iter().map(|row| row.settled)));
+        let upsert = upsert.bind(Vec::from_iter(reports.iter().map(|row| row.is_aside)));
+        let upsert = upsert.bind(Vec::from_iter(reports.iter().map(|row| row.report.as_str())));
+        upsert.execute(&mut self.connection).await?;
+        Ok(())
+    }
+
+    /// Gives up the host's other leases, renews these, and takes those of them that are free. Returns the ids that it has.
+    pub async fn hold(&mut self, host_id: &str, wanted: &[String]) -> Result<Vec<String>> {
+        // Each locks its rows in the order of their ids, so two hosts never wait for each other.
+        const GIVE_UP: &str = "DELETE FROM leases WHERE mod_id IN ( \
+            SELECT mod_id FROM leases WHERE host_id = $1 AND mod_id <> ALL($2) ORDER BY mod_id FOR UPDATE)";
+        const RENEW: &str = "UPDATE leases SET ends_at = clock_timestamp() + $2 WHERE mod_id IN ( \
+            SELECT mod_id FROM leases WHERE host_id = $1 ORDER BY mod_id FOR UPDATE) RETURNING mod_id";
+        const TAKE: &str = "INSERT INTO leases (mod_id, host_id, ends_at) \
+            SELECT id, $1, clock_timestamp() + $3 FROM unnest($2::TEXT[]) AS id \
+            WHERE NOT EXISTS (SELECT 1 FROM leases WHERE mod_id = id AND ends_at > clock_timestamp()) ORDER BY id \
+            ON CONFLICT (mod_id) DO UPDATE SET host_id = $1, ends_at = excluded.ends_at \
+            WHERE leases.ends_at <= clock_timestamp() RETURNING mod_id";
+        let connection = &mut self.connection;
+        sqlx::query(GIVE_UP).bind(host_id).bind(wanted).execute(&mut *connection).await?;
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut held =
+            sqlx::query_scalar(RENEW).bind(host_id).bind(LEASE).fetch_all(&mut *connection).await?;
+        let take = sqlx::query_scalar::<_, String>(TAKE).bind(host_id).bind(wanted).bind(LEASE);
+        held.extend(take.fetch_all(connection).await?);
+        Ok(held)
+    }
+
+    pub async fn holdings(&mut self) -> Result<Vec<Holding>> {
+        let select = sqlx::query_as(
+            "SELECT mod_id, host_id, NOT EXISTS ( \
+                 SELECT 1 FROM hosts LEFT JOIN host_mods AS other ON other.host_id = id AND other.mod_id = leases.mod_id \
+                 WHERE id <> leases.host_id AND seen_at > clock_timestamp() - $1 AND other.is_aside IS NOT TRUE), report \
+             FROM leases LEFT JOIN host_mods USING (mod_id, host_id) WHERE ends_at > clock_timestamp()",
+        );
+        let rows: Vec<(String, String, bool, Option<String>)> =
+            select.bind(LEASE).fetch_all(&mut self.connection).await?;
+        let holding = |(mod_id, host_id, is_clear, report)| Holding { mod_id, host_id, is_clear, report };
+        Ok(rows.into_iter().map(holding).collect())
+    }
+
+    pub async fn hosts(&mut self) -> Result<Vec<HostRow>> {
+        hosts::hosts(&mut self.connection).await
+    }
+
+    /// Calls off the trials of hosts that are lost, and strikes those hosts off in time.
+    pub async fn clear_away(&mut self) -> Result<()> {
+        let call_off = sqlx::query(
+            "UPDATE mods SET candidate_release = NULL WHERE id IN ( \
+                 SELECT id FROM mods WHERE candidate_release IS NOT NULL AND NOT EXISTS ( \
+                     SELECT 1 FROM hosts WHERE hosts.id = trial_host AND seen_at > clock_timestamp() - $1) \
+                 FOR UPDATE SKIP LOCKED)",
+        );
+        call_off.bind(LEASE).execute(&mut self.connection).await?;
+        let strike_off = sqlx::query(
+            "DELETE FROM hosts WHERE id IN ( \
+                 SELECT id FROM hosts WHERE seen_at <= clock_timestamp() - $2 OR (seen_at <= clock_timestamp() - $1 \
+                     AND name IN (SELECT name FROM hosts WHERE seen_at > clock_timestamp() - $1)) \
+                 FOR UPDATE SKIP LOCKED)",
+        );
+        strike_off.bind(LEASE).bind(MOURNING).execute(&mut self.connection).await?;
+        Ok(())
+    }
+
+    /// Call it once no instance is left.
+    pub async fn leave(mut self, host_id: &str) -> Result<()> {
+        sqlx::query("DELETE FROM hosts WHERE id = $1").bind(host_id).execute(&mut self.connection).await?;
+        self.hold(host_id, &[]).await?;
+        Ok(self.connection.close().await?)
+    }
+}

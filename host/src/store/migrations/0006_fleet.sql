@@ -1,0 +1,9 @@
+-- Raised, on PostgreSQL, by every change to what the mod's task reads.
+ALTER TABLE mods ADD COLUMN edition BIGINT NOT NULL DEFAULT 0;
+-- Raised by every change to its values. Each value has the revision that wrote it.
+ALTER TABLE mods ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE mod_values ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
+-- How often its data was purged, so that a host that was away then purges its own folder.
+ALTER TABLE mods ADD COLUMN purges BIGINT NOT NULL DEFAULT 0;
+-- The host that tries the candidate.
+ALTER TABLE mods ADD COLUMN trial_host TEXT;
