@@ -33,6 +33,24 @@ export interface Status {
   routes: { method: string; path: string; access: string; summary?: string; idempotent?: boolean }[];
   tools: Tool[];
   ui: { slot: SlotName; entry: string; title?: string }[];
+  hosts?: OnHost[];
+}
+
+export interface OnHost {
+  host: string;
+  state: string;
+  version: string | null;
+  pids: number[];
+  restarts: number;
+  error: string | null;
+}
+
+export interface Host {
+  name: string;
+  url: string | null;
+  version: string;
+  startedAt: string;
+  lost: boolean;
 }
 
 export interface Tool {
@@ -64,6 +82,7 @@ export interface Crash {
   time: string;
   reason: string;
   version: string | null;
+  host?: string;
   callsInFlight: { call: string }[];
   lastLines: string[];
 }

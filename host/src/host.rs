@@ -105,6 +105,7 @@ impl HostBuilder {
         let public_url =
             config.public_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
         let spawner = Spawner::start(&root, config.keeper.clone()).await?;
+        config.operator_token.iter().try_for_each(|token| root.set_operator_token(token))?;
         let token = root.operator_token()?;
         let operator = Operator::open(root.clone(), config, extensions).await?;
         let runtime =
@@ -112,8 +113,9 @@ impl HostBuilder {
         operator.base.store.record_key_home().await?;
         operator.base.store.unlock().await?;
         operator.prepare_start().await?;
-        let supervisor = Supervisor::start(operator.base.clone(), runtime).await?;
+        let supervisor = Supervisor::start(operator.base.clone(), runtime, url).await?;
         let operator = operator.with_supervisor(Arc::clone(&supervisor));
+        operator.keep_house();
         let announced = url.map_or(Ok(()), |url| lock.announce(url));
         let parts = Parts {
             operator,

@@ -4,8 +4,22 @@ use std::{net::IpAddr, time::Duration};
 
 use crate::error::{Code, Result, with_causes};
 
+/// The header in which the hosts of a fleet show each other a token.
+pub const FLEET_TOKEN: &str = "modhost-fleet-token";
+
 /// It follows no redirect.
 pub fn for_url(url: &str) -> Result<reqwest::Client> {
+    build(builder_for(url)?)
+}
+
+/// It goes through no proxy, and gives a host that is gone up soon.
+pub fn for_other_host(url: &str) -> Result<reqwest::Client> {
+    // It closes an idle connection before the other host would, so that no call is sent into one that is closing.
+    let builder = builder_for(url)?.no_proxy().pool_idle_timeout(Duration::from_secs(5));
+    build(builder.connect_timeout(Duration::from_secs(2)))
+}
+
+fn builder_for(url: &str) -> Result<reqwest::ClientBuilder> {
     let url = reqwest::Url::parse(url)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -26,6 +40,10 @@ pub fn for_url(url: &str) -> Result<reqwest::Client> {
         // Reading the system's certificates is slow, and fails on a machine that has none.
         builder = builder.tls_certs_only([]);
     }
+    Ok(builder)
+}
+
+fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
     builder
         .build()
         .map_err(|error| Code::Internal.because(format!("cannot set up HTTP: {}", with_causes(&error))))

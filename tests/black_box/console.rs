@@ -15,7 +15,7 @@ fn sign_in(host: &Api, code: &str) -> Option<Api> {
     (reply.status != 401).then(|| Api::new(&host.url, reply.json()["token"].as_str().unwrap()))
 }
 
-fn session(host: &Host) -> Api {
+pub fn session(host: &Host) -> Api {
     sign_in(host, code_in(&host.cli(&["console"]).stdout)).unwrap()
 }
 

@@ -248,11 +248,11 @@ fn a_prompt_waits_until_the_application_acknowledges_it() {
 #[test]
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn two_hosts_on_one_database_fire_each_run_once() {
-    let (mut first, mut second) = (Host::new(), Host::new());
+    let mut first = Host::new();
     first.use_postgres();
     first.start();
     first.run(worker());
-    second.share_database_of(&first);
+    let mut second = first.another("second");
     second.start();
     second.until_state("m", "running");
     (0..5).for_each(|n| _ = set(&first, json!({"id": format!("j{n}"), "cron": "* * * * * *"})));

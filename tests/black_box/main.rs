@@ -25,6 +25,7 @@ mod events;
 mod examples;
 mod exec;
 mod extensions;
+mod fleet;
 mod gateway;
 mod harness;
 mod health;

@@ -76,6 +76,14 @@ fn activate(params: &Value) -> Answer {
         "leaks" => drop(routes::spawn(0)?),
         _ => {}
     }
+    if let Some(folder) = OPTIONS["locks"].as_str().map(PathBuf::from) {
+        let lock = fs::File::create(folder.join("lock"))?;
+        if lock.try_lock().is_err() {
+            fs::write(folder.join("overlap"), "")?;
+        }
+        // It is held until the process ends.
+        std::mem::forget(lock);
+    }
     if let Some(from) = params["previousDataVersion"].as_u64() {
         fs::write(data_file("format"), format!("{} from {from}", option("label")))?;
         wire::ask("settings.set", &json!({"key": "format", "value": option("label")}));

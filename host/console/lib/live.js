@@ -2,7 +2,7 @@
 
 import { ask, follow, isRefusal, path, pause } from "./api.js";
 
-/** @import {Activity, Status} from "../types.js" */
+/** @import {Activity, Host, Status} from "../types.js" */
 
 const ACTIVITY_MS = 3000;
 const GATHERING_MS = 60;
@@ -16,6 +16,8 @@ export const live = {
   mods: new Map(),
   /** @type {Map<string, Activity>} */
   activity: new Map(),
+  /** @type {Host[]} Empty unless this is a fleet. */
+  hosts: [],
   isOnline: true,
 };
 
@@ -102,6 +104,7 @@ async function pollActivity(signal) {
     const answer = document.hidden ? null : await ask("GET", "activity", { signal }).catch(() => null);
     if (answer) {
       live.activity = new Map(Object.entries(answer.mods));
+      live.hosts = answer.hosts ?? [];
       if (stale.size) void refresh();
       announce();
     }

@@ -8,6 +8,7 @@ import { NOTHING, bytes, counted, since } from "../lib/format.js";
 import { live, refresh, watch } from "../lib/live.js";
 import { link } from "../lib/router.js";
 import { block, empty, heading, matches, muted, prose, search, stateBadge, table } from "../lib/widgets.js";
+import { hostsTable } from "./hosts.js";
 import { askForPackage } from "./install.js";
 import { disable, enable } from "./verbs.js";
 
@@ -16,8 +17,9 @@ import { disable, enable } from "./verbs.js";
 const PAGE = 100;
 
 /** @type {(mod: Status) => boolean} */
-const needsAttention = ({ state, error }) =>
-  Boolean(error) || ["failed", "invalid", "backoff", "needs-config"].includes(state);
+const needsAttention = ({ state, error, hosts }) =>
+  Boolean(error || hosts?.some((there) => there.error)) ||
+  ["failed", "invalid", "backoff", "needs-config"].includes(state);
 
 /** @type {Record<string, (mod: Status) => boolean>} */
 const STATES = {
@@ -41,8 +43,12 @@ export function modsPage(signal) {
   const [firstVisit, noMatch] = [welcome(), empty("No mod matches", muted("Change the filter to see more."))];
   const grid = table("Mods", COLUMNS, body);
   const list = h("div", { class: "stack mods" }, h("div", { class: "row toolbar" }, text, state), grid, noMatch, more);
+  const [fleet, reloading] = [h("div", { class: "outcome" }), button("Reload drop-ins", reload)];
+  const drawFleet = redrawing(fleet, hostsTable);
 
   function draw() {
+    drawFleet(live.hosts);
+    reloading.hidden = live.hosts.length > 0;
     const all = [...live.mods.values()].sort((a, b) => (a.id < b.id ? -1 : 1));
     const wanted = all.filter((mod) => STATES[state.value](mod) && matches(text, mod.id, mod.name));
     const nodes = wanted.slice(0, most).map((mod) => {
@@ -64,11 +70,8 @@ export function modsPage(signal) {
   }
 
   watch(signal, draw);
-  const actions = [
-    button("Reload drop-ins", reload),
-    button("Install a mod", () => askForPackage(), { class: "primary" }),
-  ];
-  return h("div", { class: "stack page" }, heading("Mods", summary, actions), firstVisit, list);
+  const actions = [reloading, button("Install a mod", () => askForPackage(), { class: "primary" })];
+  return h("div", { class: "stack page" }, heading("Mods", summary, actions), firstVisit, list, fleet);
 }
 
 /** @type {Parameters<typeof table>[1]} */

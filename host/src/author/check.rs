@@ -156,7 +156,7 @@ impl Bench {
         list.add(PING, probes::ping(&first.instance, patience).await);
         // As in a restart: beside the first instance and on its data, unless the two must not overlap.
         let offered = first.instance.offer.load_full();
-        let (stop, second) = if self.blueprint.policy.exclusive {
+        let (stop, second) = if self.blueprint.policy.runs_alone() {
             (first.stop().await, self.start().await)
         } else {
             let second = self.start().await;
@@ -166,7 +166,7 @@ impl Bench {
         let mut second = match second {
             Ok(second) => Some(second),
             Err(failure) => {
-                let overlap = if self.blueprint.policy.exclusive {
+                let overlap = if self.blueprint.policy.runs_alone() {
                     ""
                 } else {
                     "\nif two instances cannot run at once, set `exclusive`"

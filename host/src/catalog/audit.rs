@@ -20,7 +20,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     dispatch::Request,
-    error::Result,
+    error::{DATABASE_AWAY, Result},
     store::{AuditFilter, AuditRow, Store},
 };
 
@@ -238,16 +238,28 @@ fn stamped(mut row: Box<AuditRow>, duration: Duration) -> Box<AuditRow> {
 
 async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>, kept: usize) {
     let (mut jobs, mut last_micros, mut untrimmed) = (Vec::new(), 0, kept);
-    while let Some(first) = queue.recv().await {
+    let mut rows = Vec::new();
+    loop {
+        // Rows that are left over wait for the database to come back.
+        tokio::select! {
+            first = queue.recv() => match first {
+                Some(first) => jobs.push(first),
+                None => return,
+            },
+            () = store.back(), if !rows.is_empty() => {}
+        }
         if queue.len() < BATCH {
             _ = tokio::time::timeout(GATHERING, shared.hurry.notified()).await;
         }
-        jobs.push(first);
         jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
-        let (mut rows, mut waiting, lost) = (Vec::new(), Vec::new(), shared.lost.swap(0, Relaxed));
+        let lost = if rows.len() < QUEUE { shared.lost.swap(0, Relaxed) } else { 0 };
+        let (mut waiting, is_away) = (Vec::new(), !rows.is_empty());
         for job in jobs.drain(..).chain((lost > 0).then(|| gap(lost))) {
             match job {
                 Job::Flush(done) => waiting.push(done),
+                Job::Write(row) if is_away && rows.len() >= QUEUE && row.actor != HOST => {
+                    _ = shared.lost.fetch_add(1, Relaxed)
+                }
                 Job::Write(row) => {
                     // No two share a time, so that one marks a page's end.
                     last_micros = row.at_micros.max(last_micros + 1);
@@ -255,18 +267,23 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>
                 }
             }
         }
+        let mut done = 0;
         for batch in rows.chunks(BATCH) {
-            if let Err(error) = store.add_audit_rows(batch).await {
-                tracing::warn!("{} audit entries were not written: {error}", batch.len());
-                shared.lost.fetch_add(
-                    batch.iter().map(|row| if row.actor == HOST { lost } else { 1 }).sum(),
-                    Relaxed,
-                );
+            match store.unless_away(store.add_audit_rows(batch)).await {
+                Ok(()) => {}
+                Err(error) if error.message.starts_with(DATABASE_AWAY) => break,
+                Err(error) => {
+                    tracing::warn!("{} audit entries were not written: {error}", batch.len());
+                    let count = |row: &AuditRow| if row.actor == HOST { lost.max(1) } else { 1 };
+                    shared.lost.fetch_add(batch.iter().map(count).sum(), Relaxed);
+                }
             }
+            done += batch.len();
         }
+        rows = rows.split_off(done);
         // Trimming walks all that is kept, so it waits until there is a tenth too many.
-        untrimmed = untrimmed.saturating_add(rows.len());
-        if !rows.is_empty()
+        untrimmed = untrimmed.saturating_add(done);
+        if done > 0
             && untrimmed > kept / 10
             && store.trim_audit(kept.try_into().unwrap_or(i64::MAX)).await.is_ok()
         {

@@ -32,7 +32,7 @@ use crate::{
     error::Result,
     random,
     root::Root,
-    store::{AgentRecord, Store},
+    store::{AgentRecord, Change, Store},
 };
 
 const TOKEN_PREFIX: &str = "mha_";
@@ -45,6 +45,8 @@ pub struct Catalog {
     roster: ArcSwap<Roster>,
     /// Changes take turns, since most read what they then write.
     editing: tokio::sync::Mutex<()>,
+    /// So that no roster replaces a newer one.
+    reloading: tokio::sync::Mutex<()>,
     changes: watch::Sender<()>,
     shelf: Shelf,
     tallies: hooks::Tallies,
@@ -69,19 +71,28 @@ pub struct Agent {
 
 impl Catalog {
     pub async fn open(store: Store, root: Root, limits: &Limits) -> Result<Arc<Self>> {
-        let (roster, editing, changes, shelf, tallies) = Default::default();
+        let (roster, editing, reloading, changes, shelf, tallies) = Default::default();
         let catalog = Self {
             audit: Audit::start(store.clone(), limits.audit_entries),
-            store,
+            store: store.or_last_known(),
             root,
             roster,
             editing,
+            reloading,
             changes,
             shelf,
             tallies,
         };
         catalog.reload().await?;
-        Ok(Arc::new(catalog))
+        let catalog = Arc::new(catalog);
+        let listener = Arc::downgrade(&catalog);
+        store.on_change(move |change| {
+            if let Some(catalog) = listener.upgrade().filter(|_| *change == Change::Catalog) {
+                // The change is announced again until a reload has succeeded.
+                tokio::spawn(async move { catalog.reload().await });
+            }
+        });
+        Ok(catalog)
     }
 
     pub fn agent_with_token(&self, token: &str) -> Option<Arc<Agent>> {
@@ -117,15 +128,36 @@ impl Catalog {
         self.changes.subscribe()
     }
 
-    /// Runs a change to the store, and returns once every call sees it.
+    /// Runs a change to the store, and returns once every call sees it, on every host.
     pub async fn edit<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
-        let _turn = self.editing.lock().await;
+        let mut turns = (self.editing.lock().await, None);
+        if let Some(fleet) = self.store.fleet() {
+            turns.1 = Some(fleet.turn("@catalog").await?);
+            self.reload().await?;
+        }
         let outcome = change.await;
         // After a failure too: the write may have been made all the same.
-        self.reload().await.and(outcome)
+        let reloaded = self.reload().await;
+        drop(turns);
+        if let Some(fleet) = self.store.fleet() {
+            // The change stands if the database goes now, and each host finds it when that is back.
+            _ = fleet.catalog_spread().await;
+        }
+        reloaded.and(outcome)
     }
 
     async fn reload(&self) -> Result<()> {
+        let _turn = self.reloading.lock().await;
+        let Some(fleet) = self.store.fleet() else { return self.read_roster().await };
+        let reload = async {
+            let edition = fleet.catalog_edition().await?;
+            self.read_roster().await?;
+            fleet.serve_by_catalog(edition).await
+        };
+        self.store.unless_away(reload).await
+    }
+
+    async fn read_roster(&self) -> Result<()> {
         let (skills, sessions) = (skills::Stored::read(&self.store).await?, self.store.sessions().await?);
         let paused_hooks = self.store.paused_hooks().await?;
         let (before, mut roster) =

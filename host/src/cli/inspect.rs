@@ -7,20 +7,22 @@ use super::{
     Outcome,
     args::{Inspect, OneMod},
     client::{Call, Client},
-    logs,
+    fleet, logs,
     output::{self, BAD, BOLD, CAUTION, DIM, GOOD, one_line, paint, plain},
     show,
     table::{Cell, Table},
 };
 use crate::{
     error::Code,
-    operator::{Check, Status, Verdict},
+    operator::{Check, HostStatus, Status, Verdict},
     supervisor::{CrashRecord, Event, State},
 };
 
 #[derive(Deserialize)]
 struct Mods {
     mods: Vec<Status>,
+    #[serde(default)]
+    hosts: Vec<HostStatus>,
 }
 
 #[derive(Deserialize)]
@@ -50,10 +52,31 @@ pub async fn run(client: &Client<'_>, verb: Inspect) -> Outcome {
     }
 }
 
-fn print_list(Mods { mods }: &Mods) {
-    if mods.is_empty() {
+fn print_list(Mods { mods, hosts }: &Mods) {
+    if !hosts.is_empty() {
+        fleet::print_list(mods, hosts);
+    } else if mods.is_empty() {
         return output::note("No mod is installed. `modhost install DIR` installs one.");
+    } else {
+        print_table(mods);
     }
+    for Status { id, error, hosts, .. } in mods {
+        let on_hosts =
+            hosts.iter().filter_map(|there| Some((format!("{id} on {}", there.host), there.error.as_ref()?)));
+        let mut errors: Vec<_> = on_hosts.collect();
+        if errors.is_empty() {
+            errors.extend(error.iter().map(|error| (id.clone(), error)));
+        }
+        for (whose, error) in errors {
+            output::warn(&format!("{whose}: {}", error.lines().next().unwrap_or_default()));
+        }
+    }
+    if mods.iter().any(|status| status.state == State::Stopped) {
+        output::note("No host is running. `modhost serve` starts one.");
+    }
+}
+
+fn print_table(mods: &[Status]) {
     let mut table = Table::with_header(&["ID", "VERSION", "STATE", "PID", "RESTARTS", "NAME"]);
     for status in mods {
         let pids = if status.pids.is_empty() { "-".into() } else { show::joined(&status.pids) };
@@ -67,15 +90,6 @@ fn print_list(Mods { mods }: &Mods) {
         ]);
     }
     table.print("");
-    for Status { id, error, .. } in mods {
-        error
-            .iter()
-            .flat_map(|error| error.lines().next())
-            .for_each(|first| output::warn(&format!("{id}: {first}")));
-    }
-    if mods.iter().any(|status| status.state == State::Stopped) {
-        output::note("No host is running. `modhost serve` starts one.");
-    }
 }
 
 fn print_crashes(Crashes { crashes }: &Crashes) {
@@ -85,7 +99,8 @@ fn print_crashes(Crashes { crashes }: &Crashes) {
     for crash in crashes {
         let version = crash.version.as_ref().map(|version| format!("{version}, ")).unwrap_or_default();
         let pid = crash.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
-        let release = one_line(&format!("{version}release {:.12}{pid}", crash.release));
+        let host = crash.host.as_ref().map(|host| format!(", on {host}")).unwrap_or_default();
+        let release = one_line(&format!("{version}release {:.12}{pid}{host}", crash.release));
         output::print(format_args!(
             "{}  {}",
             paint(BOLD, output::local_time(crash.time)),

@@ -9,6 +9,7 @@ mod client;
 mod console;
 mod dev;
 mod exec;
+mod fleet;
 mod inspect;
 mod install;
 mod introduction;

@@ -4,6 +4,7 @@ use anstyle::Style;
 use serde::Serialize;
 
 use super::{
+    fleet,
     output::{self, BAD, BOLD, CAUTION, DIM, one_line, paint},
     table::{Cell, Table},
 };
@@ -14,6 +15,14 @@ pub fn print(status: &Status) {
     status.description.iter().for_each(|description| output::print(one_line(description)));
     output::print("");
     facts(status).print("");
+    section("Hosts", &status.hosts, |there| {
+        let mut cells = fleet::cells(status, there);
+        cells.pop();
+        cells.extend(
+            there.error.iter().flat_map(|error| error.lines().next()).map(|first| Cell::styled(first, BAD)),
+        );
+        cells
+    });
     section("Routes", &status.routes, |route| {
         vec![(&route.method).into(), (&route.path).into(), Cell::styled(word(&route.access), DIM)]
     });

@@ -18,6 +18,7 @@ use modhost_protocol::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use zeroize::Zeroizing;
 
 use super::{Config, Limits, Overrides};
 use crate::{
@@ -26,12 +27,14 @@ use crate::{
 };
 
 const PREFIX: &str = "MODHOST_";
-const SCALAR_KEYS: [&str; 10] = [
+const SCALAR_KEYS: [&str; 12] = [
     "database_url",
+    "host_name",
     "keeper",
     "listen",
     "log_level",
     "master_key_source",
+    "peer_url",
     "public_url",
     "require_signatures",
     "sandbox",
@@ -49,6 +52,9 @@ impl Config {
         config.public_url = reader.parse("public_url", http_url);
         config.webhook_url = reader.parse("webhook_url", http_url);
         config.database_url = reader.parse("database_url", postgres_url);
+        config.host_name = reader.parse("host_name", host_name);
+        config.peer_url = reader.parse("peer_url", http_url);
+        config.operator_token = reader.operator_token();
         config.keeper = reader.get("keeper", "the path of a modhost binary");
         config.listen = reader.parse("listen", Self::parse_listen).unwrap_or(config.listen);
         config.log_level = reader.parse("log_level", log_level).unwrap_or(config.log_level);
@@ -125,6 +131,16 @@ impl Reader {
         };
         let refuse = |expected| self.refuse(key, "this value is not allowed", &format!("write {expected}"));
         parse(text.trim()).map_err(refuse).ok()
+    }
+
+    fn operator_token(&mut self) -> Option<Zeroizing<String>> {
+        let token = env::var_os("MODHOST_OPERATOR_TOKEN")?.to_string_lossy().trim().to_owned();
+        if !token.is_empty() && (token.len() < 16 || !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            let why = "it is not a token of 16 or more printable ASCII characters";
+            self.problems
+                .push(format!("MODHOST_OPERATOR_TOKEN: {why}\n  fix: `openssl rand -hex 24` makes one"));
+        }
+        (!token.is_empty()).then(|| token.into())
     }
 
     /// Each may be the whole of a `minisign.pub`.
@@ -219,7 +235,7 @@ fn known_variables() -> Env {
 
 /// Only warnings: the environment is shared, and Kubernetes adds variables with this prefix by itself.
 fn misspelt_variables() -> Vec<String> {
-    let others = ["root", "bin", "token", "master_key", "new_master_key"];
+    let others = ["root", "bin", "token", "operator_token", "master_key", "new_master_key"];
     let limits = limit_names().into_iter().map(|name| format!("limits_{name}"));
     let known: Vec<_> = SCALAR_KEYS.into_iter().chain(others).map(String::from).chain(limits).collect();
     let names = env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
@@ -257,6 +273,11 @@ fn postgres_url(text: &str) -> Result<String, String> {
         return Ok(text.into());
     }
     Err("a URL like postgres://USER:PASSWORD@HOST/DATABASE, or leave it out for SQLite in the root".into())
+}
+
+fn host_name(text: &str) -> Result<String, String> {
+    let is_name = (1..=100).contains(&text.chars().count()) && !text.contains(char::is_control);
+    if is_name { Ok(text.into()) } else { Err("a name of 1 to 100 characters, on one line".into()) }
 }
 
 fn log_level(text: &str) -> Result<tracing::Level, String> {

@@ -33,6 +33,10 @@ pub struct Config {
     pub public_url: Option<String>,
     /// A `postgres://` URL. Without one, the store is SQLite in the root.
     pub database_url: Option<String>,
+    /// What a fleet lists this host as. Without one, it is the machine's name and the host's port.
+    pub host_name: Option<String>,
+    /// Where the other hosts of a fleet reach this one, where that is not the address it is served at.
+    pub peer_url: Option<String>,
     /// Where the key that encrypts secrets is kept.
     pub master_key_source: MasterKeySource,
     /// How strictly mods are confined.
@@ -51,6 +55,8 @@ pub struct Config {
     pub(crate) log_level: tracing::Level,
     /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
     pub(crate) master_key: Option<Zeroizing<String>>,
+    /// `MODHOST_OPERATOR_TOKEN`, so that every host behind a load balancer takes the same one.
+    pub(crate) operator_token: Option<Zeroizing<String>>,
     pub(crate) mods: BTreeMap<ModId, Overrides>,
     /// The mod that `dev --attach` waits for.
     pub(crate) attached: Option<ModId>,
@@ -98,6 +104,8 @@ impl Config {
             root: root.into(),
             public_url: None,
             database_url: None,
+            host_name: None,
+            peer_url: None,
             master_key_source: MasterKeySource::default(),
             sandbox: Sandbox::default(),
             webhook_url: None,
@@ -108,6 +116,7 @@ impl Config {
             listen: DEFAULT_LISTEN,
             log_level: tracing::Level::INFO,
             master_key: None,
+            operator_token: None,
             mods: BTreeMap::new(),
             attached: None,
             warnings: Vec::new(),

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    Metrics, Seat,
+    Metrics, OtherHost, Seat,
     metrics::{LaneMetrics, Outcome},
 };
 use crate::{
@@ -61,6 +61,8 @@ pub struct View {
     /// What it last offered, even if it is down: its hooks and subscriptions stand until it is disabled.
     pub standing: Option<Offering>,
     pub services: Vec<String>,
+    /// The host is shutting down, so another may soon run the mod.
+    pub is_leaving: bool,
 }
 
 #[derive(Clone)]
@@ -70,6 +72,8 @@ pub enum Outlook {
     Coming,
     /// No process runs, and one is started for a call that this offer takes.
     OnDemand(Arc<Offer>),
+    /// It runs on another host of the fleet.
+    Elsewhere(Arc<OtherHost>),
     Unavailable(Error),
 }
 
@@ -92,6 +96,7 @@ impl Lane {
             offering: None,
             standing: None,
             services: Vec::new(),
+            is_leaving: false,
         };
         Self {
             id,
@@ -137,10 +142,23 @@ impl Lane {
     pub async fn first_offer(&self, deadline: Instant) {
         loop {
             let (changed, view) = (std::pin::pin!(self.changed.notified()), self.view());
-            let is_awaited = view.offering.is_none() && matches!(view.outlook, Outlook::Coming);
+            let is_awaited =
+                view.offering.is_none() && matches!(view.outlook, Outlook::Coming | Outlook::Elsewhere(_));
             if !is_awaited || tokio::time::timeout_at(deadline, changed).await.is_err() {
                 return;
             }
+        }
+    }
+
+    /// Resolves once the mod runs on another host than this one.
+    pub(super) async fn leaves(&self, host: &OtherHost) {
+        loop {
+            let (changed, view) = (std::pin::pin!(self.changed.notified()), self.view());
+            if !view.seats.is_empty() || matches!(&view.outlook, Outlook::Elsewhere(now) if now.id != host.id)
+            {
+                return;
+            }
+            changed.await;
         }
     }
 

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::{
     Request, Ticket,
     delivery::{Call, Terms},
+    forward::Work,
     stream::Begun,
 };
 use crate::{
@@ -89,6 +90,14 @@ impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
         &self.0
     }
 
+    fn as_forwarded(&self) -> (Work, Bytes) {
+        let (handler, run) = (self.0.handler.clone(), self.0.delivery.clone());
+        (
+            if IS_JOB { Work::Job { handler, run } } else { Work::Event(run) },
+            self.0.payload.as_str().to_owned().into(),
+        )
+    }
+
     fn describe(&self) -> String {
         format!("{} {}", if IS_JOB { "job" } else { "event" }, self.0.delivery.name)
     }
@@ -108,6 +117,10 @@ impl<const IS_BEFORE: bool> Call for Hooked<IS_BEFORE> {
 
     fn params(&self) -> impl Serialize {
         &self.0
+    }
+
+    fn as_forwarded(&self) -> (Work, Bytes) {
+        (Work::Hook(self.0.clone()), Bytes::new())
     }
 
     fn describe(&self) -> String {

@@ -5,6 +5,7 @@
 
 pub mod activity;
 mod delivery;
+mod forward;
 mod lane;
 mod listeners;
 mod metrics;
@@ -18,6 +19,7 @@ mod tool;
 use std::{collections::HashMap, sync::Arc};
 
 use arc_swap::ArcSwap;
+pub use forward::{Address, CarriedError, OtherHost};
 pub use lane::{Lane, Outlook, Ticket, View};
 pub use metrics::Metrics;
 use modhost_protocol::{ModId, text::excerpt};
@@ -38,13 +40,14 @@ pub struct Dispatcher {
     hooking: ArcSwap<Vec<Arc<Lane>>>,
     adding: Mutex<()>,
     limits: Limits,
+    questions: forward::OpenQuestions,
     pub metrics: Arc<Metrics>,
 }
 
 impl Dispatcher {
     pub fn new(limits: Limits) -> Self {
-        let (lanes, hooking, adding, metrics) = Default::default();
-        Self { lanes, hooking, adding, limits, metrics }
+        let (lanes, hooking, adding, questions, metrics) = Default::default();
+        Self { lanes, hooking, adding, limits, questions, metrics }
     }
 
     /// The lane of an enabled mod.

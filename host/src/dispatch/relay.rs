@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{
     Request, Ticket,
     delivery::{Call, Terms},
+    forward::Work,
     stream::Begun,
 };
 use crate::{
@@ -16,25 +17,20 @@ use crate::{
     runtime::Offer,
 };
 
-struct Relay {
-    method: &'static str,
+struct Relay<'a> {
+    method: &'a str,
     params: Fields,
 }
 
 impl Ticket {
     /// Returns the result as the server sent it.
-    pub async fn relay(
-        mut self,
-        request: &Arc<Request>,
-        method: &'static str,
-        params: Fields,
-    ) -> Result<Bytes> {
+    pub async fn relay(mut self, request: &Arc<Request>, method: &str, params: Fields) -> Result<Bytes> {
         self.deliver(request, Relay { method, params }).await
     }
 }
 
-impl Call for Relay {
-    const METHOD: &str = "";
+impl Call for Relay<'_> {
+    const METHOD: &'static str = "";
     type Reply = Bytes;
 
     async fn aim(&mut self, offer: &Arc<Offer>, timeout: Duration) -> Result<Terms> {
@@ -49,6 +45,10 @@ impl Call for Relay {
 
     fn as_mcp(&self) -> (&str, Fields) {
         (self.method, self.params.clone())
+    }
+
+    fn as_forwarded(&self) -> (Work, Bytes) {
+        (Work::Relay { method: self.method.into(), params: self.params.clone() }, Bytes::new())
     }
 
     fn describe(&self) -> String {

@@ -18,6 +18,8 @@ pub struct Request {
     pub caller: Caller,
     /// With an MCP client.
     pub dialogue: Option<Arc<Dialogue>>,
+    /// It came from another host, and goes on to none.
+    pub(super) is_forwarded: bool,
 }
 
 impl Request {
@@ -40,7 +42,11 @@ impl Request {
         let id = proposed_id
             .filter(is_fit)
             .map_or_else(|| format!("{}-{:x}", *HOST, NEXT.fetch_add(1, Relaxed)), Into::into);
-        Arc::new(Self { id, caller, dialogue })
+        Arc::new(Self { id, caller, dialogue, is_forwarded: false })
+    }
+
+    pub(super) fn forwarded(caller: Caller, id: String, dialogue: Option<Arc<Dialogue>>) -> Arc<Self> {
+        Arc::new(Self { id, caller, dialogue, is_forwarded: true })
     }
 }
 

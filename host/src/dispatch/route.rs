@@ -17,6 +17,7 @@ use serde::{Serialize, Serializer};
 use super::{
     Request, Ticket,
     delivery::{Call, LARGE_BYTES, Terms, aside_if},
+    forward::{Answer, Work},
     stream::{Begun, Parts},
 };
 use crate::{
@@ -57,7 +58,8 @@ impl Ticket {
             .get(CONTENT_TYPE)
             .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
         Ok(response.map(|body| match stream {
-            Some(stream) => RouteBody::Stream(stream.into_parts(
+            Some(Flow::Forwarded(parts)) => RouteBody::Stream(parts),
+            Some(Flow::Begun(stream)) => RouteBody::Stream(stream.into_parts(
                 Chunk { done: false, body },
                 is_events,
                 self,
@@ -79,6 +81,11 @@ struct Found {
     offer: Arc<Offer>,
     matched: Match,
     timeout_ms: u64,
+}
+
+enum Flow {
+    Begun(Begun),
+    Forwarded(Parts),
 }
 
 enum Packed {
@@ -110,7 +117,7 @@ struct Headers<'a> {
 
 impl Call for RouteDelivery<'_> {
     const METHOD: &'static str = method::ROUTE_CALL;
-    type Reply = (Response<Body>, Option<Begun>);
+    type Reply = (Response<Body>, Option<Flow>);
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
         let RouteRequest { method, path, is_granted, .. } = self.asked;
@@ -211,7 +218,25 @@ impl Call for RouteDelivery<'_> {
         let mut response = Response::new(body);
         *response.status_mut() = status.ok_or("`status` must be from 200 to 599")?;
         *response.headers_mut() = map;
-        Ok((response, stream))
+        Ok((response, stream.map(Flow::Begun)))
+    }
+
+    fn as_forwarded(&self) -> (Work, Bytes) {
+        let RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted } =
+            &self.asked;
+        let work = Work::Route {
+            method: method.to_string(),
+            path: path.to_string(),
+            query: query.to_string(),
+            headers: headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+            foreign_authorization: foreign_authorization.clone(),
+            is_granted: *is_granted,
+        };
+        (work, body.clone())
+    }
+
+    fn from_forwarded(Answer { response, stream }: Answer) -> Result<Self::Reply, String> {
+        Ok((response.map(Body::Binary), stream.map(Flow::Forwarded)))
     }
 }
 

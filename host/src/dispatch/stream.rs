@@ -68,7 +68,7 @@ impl Begun {
             }
             drop((self, ticket));
         });
-        Parts { receiver, is_done: false }
+        Parts::new(receiver)
     }
 }
 
@@ -90,6 +90,10 @@ async fn pump(peer: &Peer, id: u64, mut chunk: Chunk, sender: &mpsc::Sender<Chun
 }
 
 impl Parts {
+    pub(super) fn new(receiver: mpsc::Receiver<Chunk>) -> Self {
+        Self { receiver, is_done: false }
+    }
+
     /// Ends in an error once `cut` resolves.
     pub fn cut_when(
         self,

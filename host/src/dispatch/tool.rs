@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::{
     Request, Ticket,
     delivery::{Call, LARGE_BYTES, Terms},
+    forward::Work,
     stream::Begun,
 };
 use crate::{
@@ -65,6 +66,10 @@ impl Call for ToolCall {
             mcp_wire::method::CALL_TOOL,
             Fields::default().with("name", &self.name).with("arguments", &self.arguments),
         )
+    }
+
+    fn as_forwarded(&self) -> (Work, Bytes) {
+        (Work::Tool { name: self.name.clone() }, self.arguments.as_str().to_owned().into())
     }
 
     fn describe(&self) -> String {

@@ -5,6 +5,7 @@ mod auth;
 mod body;
 mod eager;
 mod errors;
+mod fleet;
 mod headers;
 mod mod_routes;
 mod server;
@@ -69,6 +70,7 @@ fn router(app: App) -> Router {
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .merge(api::open_routes())
+        .merge(fleet::router(&app))
         .method_not_allowed_fallback(wrong_method)
         .merge(for_operators)
         .fallback(unknown_path)

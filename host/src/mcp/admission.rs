@@ -1,4 +1,4 @@
-//! Who may come in: an agent, by its token alone, and never a web page of another site.
+//! Who may come in: an agent, by its token alone.
 
 use std::sync::Arc;
 
@@ -14,7 +14,6 @@ use crate::{
 
 impl Gateway {
     pub(super) fn admit(&self, headers: &HeaderMap) -> Result<Arc<Agent>> {
-        self.operator.site.check_local_page(headers)?;
         if self.supervisor.closing().is_cancelled() {
             return Err(Code::ModUnavailable.because("the host is shutting down").fix("try again shortly"));
         }

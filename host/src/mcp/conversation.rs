@@ -35,7 +35,7 @@ const ASIDES: usize = 256;
 const MAX_ROUNDS: usize = 32;
 /// How long a call waits for a stateless client to come back with an answer.
 const PARKING: Duration = Duration::from_secs(300);
-const PARKED_PREFIX: &str = "modhost:";
+pub(super) const PARKED_PREFIX: &str = "modhost:";
 const QUESTION_KEY: &str = "question";
 const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
@@ -149,7 +149,7 @@ impl Visit<'_> {
                     Some(aside) = ongoing.asides.recv() => match aside {
                         Aside::Question { method, params, answer } if self.is_stateless => {
                             let question = json!({"method": method, "params": params});
-                            return Ok(self.desk.parked.park(Waiting { ongoing, question, answer }));
+                            return Ok(self.park(Waiting { ongoing, question, answer }));
                         }
                         Aside::Question { method, params, mut answer } => questions.push(async move {
                             let outcome = self.ask(method, params, answer.closed()).await;
@@ -181,7 +181,7 @@ impl Visit<'_> {
         };
         let waiting = self.desk.parked.0.lock().remove(state).ok_or_else(gone)?;
         let Some(response) = self.params.object("inputResponses").get(QUESTION_KEY) else {
-            return Ok(self.desk.parked.park(waiting));
+            return Ok(self.park(waiting));
         };
         _ = waiting.answer.send(Ok(response));
         self.attend(waiting.ongoing).await
@@ -246,14 +246,15 @@ impl Visit<'_> {
     }
 }
 
-impl Parked {
+impl Visit<'_> {
     /// Returns the result that asks the client.
     fn park(&self, waiting: Waiting) -> Fields {
-        let state = format!("{PARKED_PREFIX}{}", random::hex::<16>());
+        let host_id = self.desk.operator.presence().map_or("", |presence| &presence.own.id);
+        let state = format!("{PARKED_PREFIX}{host_id}:{}", random::hex::<16>());
         let result = Fields::default().with("resultType", "input_required").with("requestState", &state);
         let result = result.with("inputRequests", &json!({QUESTION_KEY: waiting.question}));
-        self.0.lock().insert(state.clone(), waiting);
-        let parked = Arc::downgrade(&self.0);
+        self.desk.parked.0.lock().insert(state.clone(), waiting);
+        let parked = Arc::downgrade(&self.desk.parked.0);
         tokio::spawn(async move {
             tokio::time::sleep(PARKING).await;
             parked.upgrade().map(|parked| parked.lock().remove(&state));

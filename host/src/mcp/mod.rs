@@ -3,6 +3,7 @@
 mod admission;
 mod conversation;
 mod desk;
+mod fleet;
 mod handler;
 mod menu;
 mod prompts;
@@ -78,13 +79,19 @@ pub fn router(
     let gateway =
         Arc::new(Gateway { operator, supervisor, operator_token, doors: RwLock::default(), _owner: owner });
     let paths = ["/mcp", "/mcp/", "/mcp/menu", "/mcp/menu/", "/mcp/mods/{mod_id}", "/mcp/mods/{mod_id}/"];
-    paths.into_iter().fold(Router::new(), |router, path| router.route(path, any(serve))).with_state(gateway)
+    let add = |router: Router<_>, path| {
+        router.route(path, any(serve)).route(&format!("{}{path}", fleet::PREFIX), any(fleet::take_passed_on))
+    };
+    paths.into_iter().fold(Router::new(), add).with_state(gateway)
 }
 
 async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
+    if parts.extensions.get::<fleet::PassedOn>().is_none() {
+        gateway.operator.site.check_local_page(&parts.headers)?;
+    }
     let agent = gateway.admit(&parts.headers)?;
-    let door = gateway.door(&agent, parts.uri.path())?;
+    let door = gateway.door(&agent, parts.uri.path().trim_start_matches(fleet::PREFIX))?;
     let limit = gateway.operator.base.config.limits.body_bytes;
     let body = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, limit)).await;
     let body =
@@ -97,6 +104,11 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
         })?;
 
     let message = Fields::parse(&body).unwrap_or_default();
+    if gateway.operator.presence().is_some()
+        && let Some(response) = Box::pin(gateway.pass_on(&parts, &message, &body)).await?
+    {
+        return Ok(response);
+    }
     let (name, params) = (message.text("method").unwrap_or_default(), message.object("params"));
     if name == method::INITIALIZE && params.object("_meta").get(meta::REVISION) == Some(STATELESS_REVISION) {
         let error = json!({"code": -32601, "message": "this revision has no `initialize`"});
@@ -156,7 +168,10 @@ impl Gateway {
     }
 
     fn new_door(&self, agent: &Agent, scope: Scope) -> Door {
-        let sessions = Arc::new(Sessions::new(self.supervisor.closing().clone()));
+        let sessions = Arc::new(Sessions::new(
+            self.supervisor.closing().clone(),
+            self.operator.presence().map(|presence| presence.own.id.as_str().into()),
+        ));
         let ids = Arc::new(SessionIds::new(&agent.record.token_hash, &scope));
         let desk = Arc::new(Desk::new(self.operator.clone(), Arc::clone(&self.supervisor), agent, scope));
         // The host is checked on admission, where the error can say what to do.

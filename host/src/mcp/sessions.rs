@@ -28,7 +28,7 @@ use rmcp::{
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::session_id::key_of;
+use super::{fleet, session_id::key_of};
 use crate::random;
 
 /// Past either, a session with no open stream is put away. Its id brings it back.
@@ -44,6 +44,8 @@ pub(super) struct About(pub RequestId);
 pub(super) struct Sessions {
     open: RwLock<HashMap<String, Session>>,
     closing: CancellationToken,
+    /// In a fleet. It goes into each question's id, so that the answer finds this host.
+    host_id: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,7 @@ struct Streams {
 pub(super) struct SessionTransport {
     from_client: mpsc::UnboundedReceiver<ClientJsonRpcMessage>,
     streams: Arc<Mutex<Streams>>,
+    host_id: Option<Arc<str>>,
 }
 
 /// The messages about one request, ending with its answer. Dropping it before that cancels the request.
@@ -74,8 +77,8 @@ struct Answering {
 }
 
 impl Sessions {
-    pub fn new(closing: CancellationToken) -> Self {
-        Self { open: RwLock::default(), closing }
+    pub fn new(closing: CancellationToken, host_id: Option<Arc<str>>) -> Self {
+        Self { open: RwLock::default(), closing, host_id }
     }
 
     pub fn is_open(&self, id: &str) -> bool {
@@ -108,7 +111,7 @@ impl Sessions {
             }
         }
         open.insert(key.into(), Session { to_service, streams: Arc::clone(&streams) });
-        SessionTransport { from_client, streams }
+        SessionTransport { from_client, streams, host_id: self.host_id.clone() }
     }
 
     fn ask(&self, id: &str, message: ClientJsonRpcMessage) -> io::Result<Answering> {
@@ -271,13 +274,16 @@ impl Transport<RoleServer> for SessionTransport {
 
     fn send(
         &mut self,
-        message: ServerJsonRpcMessage,
+        mut message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.host_id.iter().for_each(|host_id| fleet::mark(&mut message, host_id));
         std::future::ready(self.streams.lock().route(message))
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
-        self.from_client.recv().await
+        let mut message = self.from_client.recv().await?;
+        self.host_id.iter().for_each(|host_id| fleet::unmark(&mut message, host_id));
+        Some(message)
     }
 
     async fn close(&mut self) -> io::Result<()> {

@@ -12,7 +12,8 @@ use crate::{
     config::Sandbox,
     error::Result,
     process::{self, confine::Kernel, program},
-    supervisor::State,
+    store::Fleet,
+    supervisor::{State, fleet::Presence},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -46,19 +47,18 @@ impl Operator {
             }
             None => "none is running".into(),
         };
-        let store =
-            if self.base.config.database_url.is_some() { "PostgreSQL answers" } else { "SQLite opens" };
+        let store = match self.base.store.fleet().map(Fleet::check_present) {
+            None => Verdict::Ok.on("store", "SQLite opens", None),
+            Some(Ok(())) => Verdict::Ok.on("store", "PostgreSQL answers", None),
+            Some(Err(error)) => Verdict::Problem.on("store", &error.message, error.hint()),
+        };
         let key = match self.base.store.unlock().await {
             Ok(home) => Verdict::Ok.on("master key", format!("in {home}"), None),
             Err(error) => Verdict::Problem.on("master key", &error.message, error.hint()),
         };
-        let mut checks = vec![
-            Verdict::Ok.on("host", host, None),
-            self.check_root(),
-            Verdict::Ok.on("store", store, None),
-            key,
-        ];
+        let mut checks = vec![Verdict::Ok.on("host", host, None), self.check_root(), store, key];
         checks.extend([check_user(), self.check_sandbox()]);
+        checks.extend(self.check_fleet().await?);
         checks.extend(self.check_mods().await?);
         Ok(checks)
     }
@@ -102,6 +102,29 @@ impl Operator {
             format!("a mod could {}", gaps.join("; and ")),
             Some("run a newer kernel, with Landlock enabled"),
         )
+    }
+
+    async fn check_fleet(&self) -> Result<Vec<Check>> {
+        let (hosts, mut checks) = (self.hosts().await?, Vec::new());
+        let others = self.presence().map(Presence::others).unwrap_or_default();
+        for host in &hosts {
+            let (name, other) =
+                (format!("host {}", host.name), others.iter().find(|other| other.name == host.name));
+            let unreached = match other.filter(|_| !host.lost) {
+                Some(other) => other.probe().await.err(),
+                None => None,
+            };
+            checks.push(match unreached {
+                _ if host.lost => Verdict::Warning.on(&name, "it is silent", Some("see whether it runs")),
+                Some(why) => Verdict::Warning.on(
+                    &name,
+                    format!("calls for a singleton cannot be forwarded to it: {why}"),
+                    Some("set its `peer_url` to an address at which the other hosts reach it"),
+                ),
+                None => Verdict::Ok.on(&name, format!("modhost {}", host.version), None),
+            });
+        }
+        Ok(checks)
     }
 
     async fn check_mods(&self) -> Result<Vec<Check>> {

@@ -12,6 +12,7 @@ use crate::{
     error::{Code, IoContext, Result},
     files,
     package::{self, source::Parcel},
+    shell,
     store::Source,
 };
 
@@ -51,6 +52,9 @@ impl Operator {
                 tracing::warn!("{}", format!("drop-in {id}: {problem}").replace(char::is_control, " "));
             }
         }
+        if self.base.store.fleet().is_some() {
+            return Ok(());
+        }
         let mut known = self.base.store.release_counts().await?;
         for entry in fs::read_dir(self.base.root.all_releases()).into_iter().flatten().flatten() {
             let Some(id) = entry.file_name().to_str().and_then(|name| name.parse::<ModId>().ok()) else {
@@ -66,7 +70,7 @@ impl Operator {
     }
 
     async fn scan(&self, allows_new_permissions: bool, is_host_starting: bool) -> Result<Vec<Reloaded>> {
-        let _turn = self.turn("").await;
+        let _turn = self.turn("").await?;
         let folders = self.drop_in_folders()?;
         let each = folders.clone().into_iter().map(|(name, folder)| async move {
             let terms =
@@ -75,7 +79,9 @@ impl Operator {
         });
         let mut reloaded: Vec<_> = stream::iter(each).buffer_unordered(AT_ONCE).collect().await;
         for record in self.base.store.all_installed().await? {
-            if record.current.source == Source::DropIn && !folders.contains_key(record.id.as_str()) {
+            let is_gone =
+                record.current.source == Source::DropIn && !folders.contains_key(record.id.as_str());
+            if is_gone && self.base.store.fleet().is_none() {
                 let removed = self.uninstall(record.id.as_str(), false).await;
                 reloaded
                     .push(report(record.id.into(), removed.map(|_| (DropInOutcome::Removed, Vec::new()))));
@@ -110,6 +116,12 @@ impl Operator {
         folder: PathBuf,
         mut terms: Terms,
     ) -> Result<(DropInOutcome, Vec<String>)> {
+        if self.base.store.fleet().is_some() {
+            let path = shell::quote(&folder.to_string_lossy()).to_string();
+            return Err(Code::Conflict
+                .because("a fleet takes no drop-ins, since the other hosts do not have the folder")
+                .fix(format!("run `modhost install {path}`, and then move the folder out of mods/")));
+        }
         let installed = match name.parse() {
             Ok(id) => self.base.store.installed(&id).await?,
             Err(_) => None,

@@ -11,7 +11,7 @@ use crate::{
     catalog::skills,
     error::{Code, IoContext, Result},
     files,
-    package::{self, Inspected, Staged, source::Parcel},
+    package::{self, Inspected, Staged, shelf, source::Parcel},
     process::confine,
     release::Release,
     store::{Arrival, Generation, ModRecord, ReleaseRecord, Source},
@@ -84,7 +84,7 @@ impl Operator {
         terms: Terms,
     ) -> Result<(InstallOutcome, Vec<String>)> {
         let id = staged.inspected.manifest.id.clone();
-        let _turn = self.turn(id.as_str()).await;
+        let _turn = self.turn(id.as_str()).await?;
         let old = self.base.store.installed(&id).await?;
         let (manifest, digest) = (staged.inspected.text.clone(), staged.digest.clone());
         let (source, provenance) = (terms.source, staged.provenance.clone());
@@ -96,7 +96,7 @@ impl Operator {
             Some(old) if old.current.digest == record.digest => InstallOutcome::Unchanged,
             Some(_) => InstallOutcome::Upgraded,
         };
-        let is_running = self.supervisor.is_some() || terms.is_about_to_start;
+        let is_running = self.has_host().await? || terms.is_about_to_start;
         let is_supervised = is_running && old.as_ref().is_some_and(|old| old.enabled);
         let is_trial = outcome == InstallOutcome::Upgraded && is_supervised;
         self.check_release(&release.manifest).await?;
@@ -120,6 +120,7 @@ impl Operator {
         let prepare = async {
             self.base.store.introduce(&id).await?;
             warnings.extend(tokio::task::spawn_blocking(publish).await??);
+            shelf::publish(&self.base.store, &self.base.root, &id, &record.digest).await?;
             if terms.is_about_to_start {
                 return Ok(Ok(()));
             }
@@ -155,8 +156,9 @@ impl Operator {
         }) {
             return Ok(());
         }
+        let or_lost = self.base.store.fleet().map_or("", |_| ", or the host that tried it was lost,");
         Err(Code::Conflict
-            .because(format!("`{id}` was disabled before the release had activated"))
+            .because(format!("`{id}` was disabled{or_lost} before the release had activated"))
             .fix("run the command again"))
     }
 

@@ -6,8 +6,7 @@ use utoipa::ToSchema;
 
 use super::{Operator, Status};
 use crate::{
-    error::{Code, IoContext, Result},
-    files,
+    error::{Code, Result},
     release::Release,
     store::{Arrival, ModRecord},
     supervisor::{State, data, plan},
@@ -23,12 +22,20 @@ pub struct Uninstalled {
 
 impl Operator {
     pub async fn enable(&self, name: &str) -> Result<Status> {
-        let _turn = self.turn(name).await;
+        let _turn = self.turn(name).await?;
         let record = self.find(name).await?;
         let (store, id) = (&self.base.store, &record.id);
         let observed = self.supervisor.as_ref().and_then(|supervisor| supervisor.observe(id));
+        let is_down_elsewhere = store.fleet().is_some()
+            && self
+                .status(name)
+                .await?
+                .hosts
+                .iter()
+                .any(|there| ["backoff", "failed", "exited"].contains(&&*there.state));
         // Whoever enables a mod that is down wants it up.
-        let is_down = record.enabled && observed.is_some_and(|observed| observed.is_held_back);
+        let is_down =
+            record.enabled && (is_down_elsewhere || observed.is_some_and(|observed| observed.is_held_back));
         let generation = if is_down { store.restart(id).await? } else { store.enable(id).await? };
         self.settle_start(&*self.current_release(&record)?, generation).await?;
         self.started(&record).await
@@ -41,7 +48,7 @@ impl Operator {
     }
 
     pub async fn restart(&self, name: &str) -> Result<Status> {
-        let _turn = self.turn(name).await;
+        let _turn = self.turn(name).await?;
         let record = self.find(name).await?;
         let id = &record.id;
         if !record.enabled {
@@ -55,7 +62,7 @@ impl Operator {
 
     /// Returns to the last release before the current one that had activated.
     pub async fn roll_back(&self, name: &str, restores_data: bool) -> Result<Status> {
-        let _turn = self.turn(name).await;
+        let _turn = self.turn(name).await?;
         let record = self.find(name).await?;
         let (base, id) = (&self.base, &record.id);
         let earlier = self.earlier_release(&record).await?;
@@ -64,7 +71,7 @@ impl Operator {
         if let Some(from) = from {
             let situation =
                 format!("{} needs dataVersion {to}, and the data of `{id}` is at {from}", earlier.label());
-            if !data::has_snapshot(base, id, to) {
+            if base.store.fleet().is_none() && !data::has_snapshot(base, id, to) {
                 return Err(Code::Conflict
                     .because(format!("{situation}, with no copy from before"))
                     .fix("install a newer release"));
@@ -74,14 +81,15 @@ impl Operator {
                 return Err(Code::Conflict.because(situation).fix(hint));
             }
         }
-        let is_running = self.supervisor.is_some() && record.enabled && self.can_run(Some(&record)).await;
+        let has_host = self.has_host().await?;
+        let is_running = has_host && record.enabled && self.can_run(Some(&record)).await;
         if !is_running {
             // Nothing runs once this has settled.
             _ = self.settle(id, record.generation).await;
         }
         let arrival = if is_running { Arrival::OnTrial } else { Arrival::AtOnce };
         // Now and not at the next start, which would also undo what is set in between.
-        if let Some(from) = from.filter(|_| !is_running && (self.supervisor.is_none() || !record.enabled)) {
+        if let Some(from) = from.filter(|_| !is_running && (!has_host || !record.enabled)) {
             data::undo(base, id).await?;
             data::begin(base, id, from, to).await?;
             base.store.roll_back_with_data(id, &earlier.digest, to).await?;
@@ -114,7 +122,7 @@ impl Operator {
         };
         // Before its turn, to call off a trial; and again in it, in case a waiting verb enabled it.
         store.disable(&id).await?;
-        let _turn = self.turn(name).await;
+        let _turn = self.turn(name).await?;
         self.settle(&id, store.disable(&id).await?).await?;
         if let Some(supervisor) = &self.supervisor {
             supervisor.crashes_written(&id).await;
@@ -123,14 +131,10 @@ impl Operator {
         self.settle(&id, self.catalog.edit(store.uninstall(&id, purge)).await?).await?;
         self.tidy(&id).await?;
         if purge {
-            let (folders, log) = ([root.data(&id), root.snapshots(&id)], self.base.logs.of(&id));
-            let erase = move || {
-                folders.iter().try_for_each(|folder| files::remove_tree(folder).cannot("remove", folder))?;
-                log.erase().cannot("remove the log beside", &folders[0])
-            };
-            tokio::task::spawn_blocking(erase).await??;
+            data::erase(&self.base, &id).await?;
         }
-        let drop_in = Some(root.drop_ins().join(name)).filter(|folder| folder.is_dir());
+        let drop_in =
+            Some(root.drop_ins().join(name)).filter(|folder| folder.is_dir() && store.fleet().is_none());
         let warning = drop_in.map(|folder| {
             format!("{} is still there, so the next reload finds the mod again", folder.display())
         });

@@ -4,6 +4,7 @@ mod agents;
 mod command_line;
 mod doctor;
 mod drop_ins;
+mod fleet;
 mod install;
 mod lifecycle;
 mod permissions;
@@ -26,6 +27,7 @@ pub use agents::{AgentStatus, Credential, GrantStatus, Regranted};
 pub use command_line::CommandLine;
 pub use doctor::{Check, Verdict};
 pub use drop_ins::{DropInOutcome, Reloaded};
+pub use fleet::{HostStatus, OnHost};
 pub use install::{InstallOutcome, Installed};
 pub use lifecycle::Uninstalled;
 use modhost_protocol::{
@@ -56,8 +58,8 @@ use crate::{
     runtime::Runtime,
     services::{Extensions, Hub},
     site::Site,
-    store::{Generation, KeySource, ModRecord, Store},
-    supervisor::{Base, Supervisor, data},
+    store::{Generation, KeySource, ModRecord, Store, fleet::Turn},
+    supervisor::{Base, Supervisor, data, fleet::settle_elsewhere},
     turns::Turns,
 };
 
@@ -76,7 +78,7 @@ pub struct Operator {
 }
 
 impl Operator {
-    /// The caller holds the root's lock, so no trial that the store knows of is still running.
+    /// The caller holds the root's lock.
     pub async fn open(root: Root, config: Config, extensions: Extensions) -> Result<Self> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let key_source = match (config.master_key.clone(), config.master_key_source) {
@@ -85,7 +87,9 @@ impl Operator {
             (None, MasterKeySource::Keyring) => KeySource::Keyring,
         };
         let store = Store::open(&root, config.database_url.as_deref(), key_source).await?;
-        store.drop_all_candidates().await?;
+        if store.fleet().is_none() {
+            store.drop_all_candidates().await?;
+        }
         let logs = Arc::new(Logs::new(root.clone(), config.limits.log_line_bytes, config.limits.log_bytes));
         let hub = Hub::new(store.clone(), config.limits, extensions)?;
         Ok(Self {
@@ -102,6 +106,9 @@ impl Operator {
 
     /// With no host to do it: puts back what a killed host's migration had changed, so that commands see true values.
     pub async fn undo_migrations(&self) -> Result<()> {
+        if self.has_host().await? {
+            return Ok(());
+        }
         for record in self.base.store.mid_migration().await? {
             data::undo(&self.base, &record.id).await?;
         }
@@ -139,10 +146,11 @@ impl Operator {
         {
             return lane.admit();
         }
-        let ModRecord { id, .. } = self.find(name).await.map_err(|error| match error.code {
-            Code::InvalidPackage => Error { code: Code::ModNotFound, ..error },
-            _ => error,
-        })?;
+        let ModRecord { id, .. } =
+            self.or_last_known().find(name).await.map_err(|error| match error.code {
+                Code::InvalidPackage => Error { code: Code::ModNotFound, ..error },
+                _ => error,
+            })?;
         self.supervisor()?;
         Err(Code::ModNotFound
             .because(format!("`{id}` is disabled"))
@@ -150,15 +158,34 @@ impl Operator {
     }
 
     /// Verbs that change which release runs take turns. `disable` takes none, so it overtakes them.
-    async fn turn(&self, name: &str) -> OwnedMutexGuard<()> {
-        self.turns.take(name).await
+    async fn turn(&self, name: &str) -> Result<(OwnedMutexGuard<()>, Option<Turn>)> {
+        let here = self.turns.take(name).await;
+        match self.base.store.fleet() {
+            Some(fleet) => Ok((here, Some(fleet.turn(name).await?))),
+            None => Ok((here, None)),
+        }
     }
 
     async fn settle(&self, id: &ModId, generation: Generation) -> Result<()> {
-        match &self.supervisor {
+        let here = match &self.supervisor {
             Some(supervisor) => supervisor.settle(id, generation).await,
             None => Ok(()),
+        };
+        // After a failure too, so that the others are as they will stay when the command returns.
+        match self
+            .base
+            .store
+            .fleet()
+            .filter(|_| !here.as_ref().is_err_and(|error| error.code != Code::StartFailed))
+        {
+            Some(fleet) => here.and(settle_elsewhere(fleet, id, generation).await),
+            None => here,
         }
+    }
+
+    /// The same, for reads that go on while the database is away.
+    fn or_last_known(&self) -> Self {
+        Self { base: self.base.or_last_known(), ..self.clone() }
     }
 
     /// For a change that starts a release. One whose dependencies may yet be installed again shows its log meanwhile.
@@ -178,13 +205,15 @@ impl Operator {
 
     async fn not_found(&self, name: &str) -> Result<Error> {
         if let Some(problem) = self.base.store.drop_in_problems().await?.get(name) {
-            return Ok(Code::InvalidPackage
-                .because(problem)
-                .fix("correct the drop-in, then run `modhost reload`"));
+            let error = Code::InvalidPackage.because(problem);
+            return Ok(match self.base.store.fleet() {
+                Some(_) => error,
+                None => error.fix("correct the drop-in, then run `modhost reload`"),
+            });
         }
         let installed = self.base.store.installed_ids().await?;
-        let is_drop_in =
-            name.parse::<ModId>().is_ok_and(|id| self.base.root.drop_ins().join(id.as_str()).is_dir());
+        let is_drop_in = self.base.store.fleet().is_none()
+            && name.parse::<ModId>().is_ok_and(|id| self.base.root.drop_ins().join(id.as_str()).is_dir());
         let hint = match nearest(name, installed.iter().map(String::as_str)) {
             _ if is_drop_in => "`modhost reload` takes up its folder in mods/".into(),
             Some(near) => format!("did you mean `{near}`?"),

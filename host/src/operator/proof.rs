@@ -107,9 +107,9 @@ impl Operator {
 
     /// After a value was set, which may be the last that it needed.
     pub(super) async fn prove_current(&self, name: &str) -> Result<()> {
-        let _turn = self.turn(name).await;
+        let _turn = self.turn(name).await?;
         let (record, release) = self.current(name).await?;
-        if record.enabled && self.supervisor.is_some() {
+        if record.enabled && self.has_host().await? {
             Ok(())
         } else {
             self.prove(&release, &record.current).await

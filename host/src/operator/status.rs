@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Allowed, Operator, slots};
+use super::{Allowed, OnHost, Operator, slots};
 use crate::{
     config::Sandbox,
     error::{Code, Result},
@@ -58,6 +58,9 @@ pub struct Status {
     /// `{slot, entry, title?}`, from the manifest and as registered.
     #[schema(value_type = Vec<Object>)]
     pub ui: Vec<UiEntry>,
+    /// In a fleet, the mod on each host. The fields above are this host's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<OnHost>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -89,20 +92,26 @@ pub struct ListedTool {
 impl Operator {
     /// In the order of their ids, with the drop-ins that could not be installed among them.
     pub async fn list(&self) -> Result<Vec<Status>> {
-        let mut problems = self.base.store.drop_in_problems().await?;
+        let this = self.or_last_known();
+        let mut problems = this.base.store.drop_in_problems().await?;
         let mut all = Vec::new();
-        for record in self.base.store.all_installed().await? {
-            all.push(self.status_of(&record, problems.remove(record.id.as_str())).await?);
+        for record in this.base.store.all_installed().await? {
+            all.push(this.status_of(&record, problems.remove(record.id.as_str())).await?);
         }
+        this.add_hosts(&mut all).await?;
         all.extend(problems.into_iter().map(|(folder, problem)| Status::invalid(folder, problem)));
         all.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(all)
     }
 
     pub async fn status(&self, name: &str) -> Result<Status> {
-        let problem = self.base.store.drop_in_problems().await?.remove(name);
-        match (self.find(name).await, problem) {
-            (Ok(record), problem) => self.status_of(&record, problem).await,
+        let this = self.or_last_known();
+        let problem = this.base.store.drop_in_problems().await?.remove(name);
+        match (this.find(name).await, problem) {
+            (Ok(record), problem) => {
+                let mut status = this.status_of(&record, problem).await?;
+                this.add_hosts(std::slice::from_mut(&mut status)).await.map(|()| status)
+            }
             (Err(error), Some(problem)) if error.code == Code::InvalidPackage => {
                 Ok(Status::invalid(name.into(), problem))
             }
@@ -168,6 +177,7 @@ impl Operator {
             routes,
             tools,
             ui,
+            hosts: Vec::new(),
         })
     }
 
@@ -229,6 +239,7 @@ impl Status {
             routes: Vec::new(),
             tools: Vec::new(),
             ui: Vec::new(),
+            hosts: Vec::new(),
         }
     }
 }

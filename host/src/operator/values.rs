@@ -75,14 +75,14 @@ impl Operator {
 
     /// The values with their defaults, and the schemas of those that the manifest declares.
     pub async fn settings(&self, name: &str) -> Result<(BTreeMap<String, RawJson>, BTreeMap<String, Value>)> {
-        let values = self.values(name).await?;
+        let values = self.or_last_known().values(name).await?;
         let declared = values.release.manifest.settings.iter();
         let schemas = declared.map(|(key, setting)| (key.clone(), setting.schema.clone())).collect();
         Ok((values.settings().await?, schemas))
     }
 
     pub async fn setting(&self, name: &str, key: &str) -> Result<RawJson> {
-        self.values(name).await?.setting(key).await
+        self.or_last_known().values(name).await?.setting(key).await
     }
 
     /// Reads a value as people type it: text for a key that is declared a string, else JSON, else text.

@@ -15,7 +15,7 @@ use serde::Serialize;
 use tokio::sync::broadcast;
 use utoipa::ToSchema;
 
-use super::Operator;
+use super::{HostStatus, Operator};
 use crate::{
     dispatch::activity::{self, Traffic},
     error::{Code, IoContext, Result},
@@ -34,6 +34,9 @@ pub struct Activity {
     period_seconds: u64,
     /// By id, those that run or have lately been called.
     mods: BTreeMap<String, ModActivity>,
+    /// In a fleet, its hosts. The figures are those of the host that answers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<HostStatus>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -50,7 +53,7 @@ impl Operator {
         name: &str,
         selection: Selection,
     ) -> Result<(Vec<Entry>, broadcast::Receiver<Arc<Entry>>)> {
-        let id = self.find(name).await?.id;
+        let id = self.or_last_known().find(name).await?.id;
         let (log, folder) = (self.base.logs.of(&id), self.base.root.logs(&id));
         tokio::task::spawn_blocking(move || log.read(selection).cannot("read", &folder)).await?
     }
@@ -80,7 +83,7 @@ impl Operator {
         };
         let mods =
             with_memory(supervisor.observe_installed()).await?.into_iter().filter_map(of_mod).collect();
-        Ok(Activity { period_seconds: activity::PERIOD.as_secs(), mods })
+        Ok(Activity { period_seconds: activity::PERIOD.as_secs(), mods, hosts: self.hosts().await? })
     }
 
     /// In the OpenMetrics text format.

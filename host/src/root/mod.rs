@@ -55,8 +55,12 @@ impl Root {
         self.0.join("mods")
     }
 
+    pub fn all_data(&self) -> PathBuf {
+        self.drop_ins().join(ModId::RESERVED)
+    }
+
     pub fn data(&self, id: &ModId) -> PathBuf {
-        self.drop_ins().join(ModId::RESERVED).join(id.as_str())
+        self.all_data().join(id.as_str())
     }
 
     /// Copies of a mod's data, one folder for each `dataVersion` that it has left.
@@ -103,13 +107,21 @@ impl Root {
         elsewhere.filter(|path| !path.starts_with(&self.0)).chain([self.0.to_path_buf()]).collect()
     }
 
+    /// It goes into the file, where commands look for it.
+    pub fn set_operator_token(&self, token: &str) -> Result<()> {
+        let (path, line) = (self.token_file(), format!("{token}\n"));
+        if fs::read(&path).is_ok_and(|found| found == line.as_bytes()) {
+            return Ok(());
+        }
+        files::write_atomically(&path, line.as_bytes()).cannot("write", &path)
+    }
+
     /// Reads the operator's token, or makes it. Only the holder of the lock finds it missing.
     pub fn operator_token(&self) -> Result<String> {
         let path = self.token_file();
         let Some(bytes) = files::unless_missing(fs::read(&path)).cannot("read", &path)? else {
             let token = format!("mho_{}", random::hex::<24>());
-            files::write_atomically(&path, format!("{token}\n").as_bytes()).cannot("write", &path)?;
-            return Ok(token);
+            return self.set_operator_token(&token).map(|()| token);
         };
         let token = text::decode(&bytes).unwrap_or_default().trim().to_owned();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {

@@ -35,6 +35,7 @@ use modhost_protocol::{
 pub use offer::{Offer, Offering};
 use parking_lot::Mutex;
 pub use running::{Cause, Crash, Running, Stop};
+use tokio::sync::Notify;
 pub use tree::Attachment;
 use zeroize::Zeroizing;
 
@@ -111,6 +112,8 @@ pub struct Instance {
     pub log: Arc<InstanceLog>,
     /// Empty until it has activated.
     pub offer: ArcSwap<Offer>,
+    /// It has replaced its offer.
+    pub offer_changed: Notify,
     /// Of an MCP server, which is called through this and not through `peer`.
     pub server: Option<Arc<mcp::Server>>,
     /// Those that both sides have. Set by `hello`.
@@ -135,7 +138,7 @@ impl Runtime {
             public_url,
             attachment,
             memory: MemoryWatch::default(),
-            store,
+            store: store.or_last_known(),
             bulletin: Arc::default(),
             eras: Mutex::default(),
             installing: Turns::default(),
@@ -151,6 +154,11 @@ impl Instance {
     /// Until then it is told nothing.
     pub fn has_said_hello(&self) -> bool {
         self.features.get().is_some()
+    }
+
+    fn set_offer(&self, offer: Offer) {
+        self.offer.store(Arc::new(offer));
+        self.offer_changed.notify_one();
     }
 
     fn agree_on(&self, features: Vec<String>) {
@@ -182,7 +190,7 @@ impl Instance {
             server_id.map_or_else(|| Peer::new(limits), |_| Peer::cancelling_by(mcp::CANCELLATION, limits));
         let server = server_id
             .map(|id| Arc::new(mcp::Server::new(id.clone(), peer.clone(), Arc::clone(&runtime.bulletin))));
-        let (offer, features, is_active) = Default::default();
-        Arc::new(Self { peer, log, offer, server, features, is_active })
+        let (offer, offer_changed, features, is_active) = Default::default();
+        Arc::new(Self { peer, log, offer, offer_changed, server, features, is_active })
     }
 }

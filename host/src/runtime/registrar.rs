@@ -65,7 +65,7 @@ impl Registrar {
             let mut in_force = self.in_force.lock();
             if position > *in_force {
                 *in_force = position;
-                self.instance.offer.store(Arc::new(offer));
+                self.instance.set_offer(offer);
                 self.runtime.bulletin.tell_of_change(self.blueprint.release.id());
             }
             Ok(())

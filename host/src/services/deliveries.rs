@@ -75,7 +75,9 @@ impl Courier {
             return Ok(true);
         }
         let Err(error) = worker::under_lease(store, &mut claimed, self.call(&waiting, attempts)).await else {
-            return store.delete_deliveries(mod_id, Some(&waiting.id)).await.map(|_| true);
+            return worker::record(&self.hub, || store.delete_deliveries(mod_id, Some(&waiting.id)))
+                .await
+                .map(|_| true);
         };
         waiting.error = Some(worker::cause(&error.message));
         if worker::never_arrived(&error) {

@@ -83,6 +83,10 @@ impl Hub {
         self.events_changed.notify_one();
     }
 
+    pub fn wake_readers_of_prompts(&self) {
+        self.prompts_changed.notify_waiters();
+    }
+
     pub fn close(&self) {
         self.closing.cancel();
     }

@@ -116,18 +116,21 @@ impl Runner {
 
     async fn attempt(&self, open: OpenRun, queued: Run) {
         let hub = &self.hub;
-        let recorded = match worker::under_lease(&hub.store, &mut open.run.clone(), self.call(&open)).await {
-            Ok(result) => {
-                hub.conclude(&open, Ending::Succeeded(serde_json::from_slice(&result).unwrap_or_default()))
-                    .await
-            }
-            Err(error) if worker::never_arrived(&error) => self.put_back(&open.run, queued, &error).await,
-            Err(error) if error.code == Code::OutcomeUnknown => {
-                hub.conclude(&open, Ending::Interrupted(error.message)).await
-            }
-            Err(error) => hub.conclude(&open, Ending::Failed(error.message)).await,
+        let outcome = worker::under_lease(&hub.store, &mut open.run.clone(), self.call(&open)).await;
+        let record = || async {
+            let ending = match &outcome {
+                Ok(result) => Ending::Succeeded(serde_json::from_slice(result).unwrap_or_default()),
+                Err(error) if worker::never_arrived(error) => {
+                    return self.put_back(&open.run, queued.clone(), error).await;
+                }
+                Err(error) if error.code == Code::OutcomeUnknown => {
+                    Ending::Interrupted(error.message.clone())
+                }
+                Err(error) => Ending::Failed(error.message.clone()),
+            };
+            hub.conclude(&open, ending).await
         };
-        if let Err(error) = recorded {
+        if let Err(error) = worker::record(hub, record).await {
             tracing::warn!(
                 "the end of a run of {}'s job {} was not recorded: {error}",
                 open.mod_id,

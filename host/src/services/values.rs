@@ -63,7 +63,12 @@ impl Values {
     }
 
     pub async fn secret(&self, key: &str) -> Result<Option<Zeroizing<String>>> {
-        self.stored(ValueKind::Secret, key).await
+        let secret = self.stored(ValueKind::Secret, key).await?;
+        // Another host of the fleet may have set it.
+        if let Some(secret) = secret.as_ref().filter(|_| self.store.fleet().is_some()) {
+            self.log.masks.hold(key, Some(secret));
+        }
+        Ok(secret)
     }
 
     pub async fn has_secret(&self, key: &str) -> Result<bool> {
@@ -242,7 +247,8 @@ impl Values {
         let effect = match (is_variable || manifest.mcp_server().is_some_and(is_read_at_start), is_required) {
             // A mod that writes one while it activates would otherwise restart for ever.
             (true, _) if author != Author::ActivatingMod => Effect::Restart,
-            (false, false) => Effect::None,
+            // A command waits for a generation, and so until every host of a fleet has told its instances.
+            (false, false) if author != Author::Operator || self.store.fleet().is_none() => Effect::None,
             _ => Effect::NextStart,
         };
         let (id, max_keys, outlasts_migration) =

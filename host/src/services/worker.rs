@@ -19,6 +19,8 @@ use crate::{
 const POLL: Duration = Duration::from_secs(5);
 const LEASE: Duration = Duration::from_secs(15);
 const RENEWAL: Duration = Duration::from_secs(5);
+const HOMECOMING: Duration = Duration::from_secs(2);
+const RECORD_AGAIN: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 const MAX_ERROR_CHARACTERS: usize = 2000;
 
@@ -40,9 +42,15 @@ pub(super) trait Claim {
 pub(super) async fn work<W: Worker>(hub: Arc<Hub>, worker: Arc<W>) {
     let mut was_failing = false;
     while !hub.closing.is_cancelled() {
-        let swept = worker.sweep().await;
+        let swept = hub.store.unless_away(worker.sweep()).await;
         if let (Err(error), false) = (&swept, std::mem::replace(&mut was_failing, swept.is_err())) {
             tracing::warn!("{} have to wait: {error}", W::WORK);
+        }
+        if swept.is_err() && hub.store.fleet().is_some() {
+            // What ended during an outage is recorded first, before its lease is taken for a dead host's.
+            let homecoming = async { (hub.store.back().await, sleep(HOMECOMING).await) };
+            hub.closing.run_until_cancelled(homecoming).await;
+            continue;
         }
         let until = |next: Timestamp| Timestamp::now().duration_until(next).try_into().unwrap_or_default();
         tokio::select! {
@@ -73,6 +81,20 @@ pub(super) async fn under_lease<T>(
             Ok(Ok(true)) => renewed = asked,
             Ok(Err(_)) if Instant::now() + RENEWAL < last_chance => {}
             _ => return Err(Code::OutcomeUnknown.because("the host lost its claim on it, and cancelled it")),
+        }
+    }
+}
+
+/// Records how work has ended, waiting out an outage: work whose end is not recorded may be done again.
+pub(super) async fn record<T, F: Future<Output = Result<T>>>(hub: &Hub, write: impl Fn() -> F) -> Result<T> {
+    loop {
+        let error = match hub.store.unless_away(write()).await {
+            Err(error) if error.code == Code::StoreUnavailable && hub.store.fleet().is_some() => error,
+            outcome => return outcome,
+        };
+        let pause = async { (sleep(RECORD_AGAIN).await, hub.store.back().await) };
+        if hub.abandoned.run_until_cancelled(pause).await.is_none() {
+            return Err(error);
         }
     }
 }

@@ -89,6 +89,12 @@ impl Store {
         Ok(generation.fetch_optional(self.readers()?).await?)
     }
 
+    /// How often its data was purged. `None` if the store has never known the mod.
+    pub async fn purges(&self, id: &ModId) -> Result<Option<i64>> {
+        let purges = sqlx::query_scalar("SELECT purges FROM mods WHERE id = $1").bind(id.as_str());
+        Ok(purges.fetch_optional(self.readers()?).await?)
+    }
+
     /// Also of the data that an uninstall kept.
     pub async fn data_version(&self, id: &ModId) -> Result<Option<u32>> {
         let version = sqlx::query_scalar("SELECT data_version FROM mods WHERE id = $1").bind(id.as_str());

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     data,
+    fleet::folder::Stored,
     member::{Life, Member, Order},
     plan::Plan,
     policy::Ending,
@@ -18,7 +19,9 @@ impl ModTask {
         if self.stalled.as_ref().is_some_and(|(_, retry)| *retry <= Instant::now()) {
             self.refresh().await;
         }
-        if let Some((digest, Err(error))) = self.desired.candidate.clone() {
+        if let Some((digest, Err(error))) = self.desired.candidate.clone()
+            && !self.awaits_trial_elsewhere()
+        {
             self.drop_candidate(&digest, error).await;
         }
         // A step that fails or succeeds at once changes what should run.
@@ -35,8 +38,10 @@ impl ModTask {
 
     /// Decides which plan serves, and which is on trial.
     pub fn choose(&mut self) {
-        let current = self.desired.current_plan().filter(|_| !self.is_closing).cloned();
-        let candidate = self.desired.candidate_plan().filter(|_| !self.is_closing).cloned();
+        let may_run = !self.is_closing && !self.stands_aside();
+        let current = self.desired.current_plan().filter(|_| may_run).cloned();
+        let candidate =
+            self.desired.candidate_plan().filter(|_| may_run && !self.awaits_trial_elsewhere()).cloned();
         match (&mut self.serving, &current) {
             (_, None) => self.serving = None,
             // The same plan, with the latest values for its next instance.
@@ -51,8 +56,10 @@ impl ModTask {
         let is_settled = self.serving.as_ref().is_some_and(|serving| serving.plan.key == target.key)
             || self.rejected.as_ref().is_some_and(|(key, _)| *key == target.key);
         let is_under_way = self.trial.take().is_some_and(|trial| trial.key == target.key);
-        let has_much_to_lose =
-            self.serving.as_ref().is_some_and(|serving| self.ready_count(&serving.plan) > 0);
+        // Once another host has migrated the values, there is no way back to the release before.
+        let has_much_to_lose = self.serving.as_ref().is_some_and(|serving| {
+            self.ready_count(&serving.plan) > 0 && !self.follows_migration(&target, &serving.plan)
+        });
         if candidate.is_some() || (!is_settled && (is_under_way || has_much_to_lose)) {
             self.trial = Some(target);
         } else if !is_settled {
@@ -67,11 +74,21 @@ impl ModTask {
     }
 
     fn needs_solitude(&self, plan: &Plan) -> bool {
-        plan.is_exclusive() || self.desired.migrates_from(plan).is_some()
+        plan.is_exclusive()
+            || self.desired.migrates_from(plan).is_some()
+            || self.members.iter().any(|member| plan.differs_in_data(&member.plan))
+    }
+
+    fn follows_migration(&self, plan: &Plan, before: &Plan) -> bool {
+        plan.differs_in_data(before) && self.desired.migrates_from(plan).is_none()
     }
 
     async fn undo_migration(&mut self) {
-        if self.desired.restore_pending && self.members.is_empty() && self.stalled.is_none() {
+        if self.desired.restore_pending
+            && self.members.is_empty()
+            && self.stalled.is_none()
+            && !self.stands_aside()
+        {
             match data::undo(self.base(), self.id()).await {
                 Ok(()) => {
                     self.say("warn", "its data and values were put back as they were before the migration");
@@ -103,6 +120,9 @@ impl ModTask {
         let wanted: Vec<_> = self.trial.iter().chain(serving.map(|serving| &serving.plan)).cloned().collect();
         let is_in_the_way = wanted.iter().any(|plan| self.needs_solitude(plan));
         let is_off = self.serving.is_none() && self.trial.is_none();
+        // A host that stands aside makes room for another's instance, as it would for its own.
+        let is_aside = self.stands_aside() && self.desired.current.is_some() && !self.is_closing;
+        let (is_off, is_in_the_way) = (is_off && !is_aside, is_in_the_way || is_aside);
         for member in &mut self.members {
             if member.dismissed.is_some() || !wanted.iter().any(|plan| plan.key == member.plan.key) {
                 member.dismiss(match (is_off, is_in_the_way || member.plan.is_exclusive()) {
@@ -133,7 +153,7 @@ impl ModTask {
     async fn fill(&mut self, plan: &Arc<Plan>) -> bool {
         let is_blocked = |task: &Self| {
             let conflicts = |member: &Member| task.needs_solitude(plan) || member.plan.is_exclusive();
-            task.desired.restore_pending || task.members.iter().any(conflicts)
+            task.desired.restore_pending || task.stands_aside() || task.members.iter().any(conflicts)
         };
         if plan.instances() == 0 {
             let is_new =
@@ -194,6 +214,8 @@ impl ModTask {
             lane: Arc::clone(&self.lane),
             plan: Arc::clone(plan),
             previous_data_version,
+            stored: Stored { data_version: self.desired.data_version, purges: self.desired.purges },
+            fence: self.fence.clone().unwrap_or_default(),
             number: self.members_started,
             reports: self.reports.clone(),
         }));

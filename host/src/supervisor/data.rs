@@ -1,13 +1,14 @@
 //! Moving a mod's data and values from one `dataVersion` to another, with a copy to fall back on.
 //!
 //! No instance runs meanwhile. From the moment the store notes a pending restore until a release activates, the
-//! copy is the true data, so a host that dies in between puts it back when it starts.
+//! copy is the true data, so a host that dies in between puts it back when it starts. In a fleet only the values move
+//! here: each host has a folder of its own, which [`folder`] moves.
 
 use std::{fs, io, path::Path};
 
 use modhost_protocol::ModId;
 
-use super::Base;
+use super::{Base, fleet::folder};
 use crate::{
     error::{Code, IoContext, Result},
     files,
@@ -16,6 +17,9 @@ use crate::{
 /// Copies the data, which is at `from`. To go down a version, the copy of that version then takes its place.
 pub async fn begin(base: &Base, id: &ModId, from: u32, to: u32) -> Result<()> {
     let earlier = (to < from).then_some(to);
+    if base.store.fleet().is_some() {
+        return base.store.begin_migration(id, from, earlier).await;
+    }
     if earlier.is_some_and(|version| !has_snapshot(base, id, version)) {
         return Err(Code::Conflict
             .because(format!(
@@ -23,8 +27,8 @@ pub async fn begin(base: &Base, id: &ModId, from: u32, to: u32) -> Result<()> {
             ))
             .fix(format!("install a release with dataVersion {from} or higher")));
     }
-    let (live, snapshot) = (base.root.data(id), base.root.snapshots(id).join(from.to_string()));
-    tokio::task::spawn_blocking(move || save(&live, &snapshot).cannot("copy", &live)).await??;
+    folder::unlabel(&base.root, id)?;
+    save(base, id, from).await?;
     base.store.begin_migration(id, from, earlier).await?;
     match earlier {
         Some(version) => load(base, id, version).await,
@@ -36,7 +40,9 @@ pub async fn begin(base: &Base, id: &ModId, from: u32, to: u32) -> Result<()> {
 pub async fn undo(base: &Base, id: &ModId) -> Result<()> {
     let record = base.store.installed(id).await?.filter(|record| record.restore_pending);
     let Some(version) = record.and_then(|record| record.data_version) else { return Ok(()) };
-    load(base, id, version).await?;
+    if base.store.fleet().is_none() {
+        load(base, id, version).await?;
+    }
     base.store.undo_migration(id, version).await
 }
 
@@ -64,7 +70,22 @@ pub async fn prune(base: &Base, id: &ModId, needed: &[u32]) -> Result<()> {
     Ok(())
 }
 
-async fn load(base: &Base, id: &ModId, version: u32) -> Result<()> {
+/// Removes its data, the copies of that, and its log.
+pub async fn erase(base: &Base, id: &ModId) -> Result<()> {
+    let (folders, log) = ([base.root.data(id), base.root.snapshots(id)], base.logs.of(id));
+    let erase = move || {
+        folders.iter().try_for_each(|folder| files::remove_tree(folder).cannot("remove", folder))?;
+        log.erase().cannot("remove the log beside", &folders[0])
+    };
+    tokio::task::spawn_blocking(erase).await?
+}
+
+pub(super) async fn save(base: &Base, id: &ModId, version: u32) -> Result<()> {
+    let (live, snapshot) = (base.root.data(id), base.root.snapshots(id).join(version.to_string()));
+    tokio::task::spawn_blocking(move || copy_whole(&live, &snapshot).cannot("copy", &live)).await?
+}
+
+pub(super) async fn load(base: &Base, id: &ModId, version: u32) -> Result<()> {
     let (live, snapshot) = (base.root.data(id), base.root.snapshots(id).join(version.to_string()));
     let replace = move || {
         // Nothing is removed unless there is something to put back.
@@ -80,7 +101,7 @@ async fn load(base: &Base, id: &ModId, version: u32) -> Result<()> {
     tokio::task::spawn_blocking(replace).await?
 }
 
-fn save(live: &Path, snapshot: &Path) -> io::Result<()> {
+fn copy_whole(live: &Path, snapshot: &Path) -> io::Result<()> {
     let partial = snapshot.with_extension("partial");
     files::create_private_dir(live)?;
     files::remove_tree(&partial)?;

@@ -6,10 +6,16 @@ use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
-use super::{Supervisor, plan::Plan};
+use super::{
+    Supervisor,
+    fleet::folder::{self, Migration, Stored},
+    plan::Plan,
+};
 use crate::{
     dispatch::{Lane, LostCall, Seat},
+    error::{Error, Result},
     runtime::{Cause, Crash, Instance, Running, Stop},
     services,
 };
@@ -52,6 +58,10 @@ pub(super) enum Order {
 pub(super) enum Report {
     Spawned(Process),
     Ready(Arc<Seat>),
+    /// It has replaced its registrations.
+    Registered,
+    /// It was killed, because the mod's lease was lost.
+    Fenced,
     Crashed(Box<Crash>, Vec<LostCall>),
     /// `None` if it had not activated.
     Stopped(Option<Stop>),
@@ -62,6 +72,8 @@ pub(super) struct Life {
     pub lane: Arc<Lane>,
     pub plan: Arc<Plan>,
     pub previous_data_version: Option<u32>,
+    pub stored: Stored,
+    pub fence: CancellationToken,
     pub number: u64,
     pub reports: mpsc::UnboundedSender<(u64, Report)>,
 }
@@ -77,7 +89,10 @@ impl Member {
             dismissed: None,
             order,
         };
-        tokio::spawn(async move { life.report(life.live(orders).await) });
+        tokio::spawn(async move {
+            // Dropping a life kills its processes.
+            life.report(life.fence.run_until_cancelled(life.live(orders)).await.unwrap_or(Report::Fenced));
+        });
         member
     }
 
@@ -104,7 +119,18 @@ impl Member {
 
 impl Life {
     async fn live(&self, orders: watch::Receiver<Order>) -> Report {
-        let (base, blueprint) = (&self.supervisor.base, &self.plan.blueprint);
+        let (base, blueprint) = (&self.supervisor.base.or_last_known(), &self.plan.blueprint);
+        let not_started = |error: Error| {
+            Report::Crashed(Crash { reason: error.to_string(), ..Crash::default() }.into(), Vec::new())
+        };
+        let migration = match self.prepare_folder().await {
+            Ok(migration) => migration,
+            Err(error) => return not_started(error),
+        };
+        let earlier = migration
+            .as_ref()
+            .map(|migration| migration.from)
+            .filter(|from| *from < blueprint.policy.data_version);
         let spawning = self.supervisor.runtime.spawn(Arc::clone(blueprint), base.logs.of(&self.lane.id));
         let mut spawned = self.unless_dismissed(spawning, &orders).await;
         loop {
@@ -126,11 +152,17 @@ impl Life {
                 Arc::clone(&instance),
             );
             let activated = tokio::select! {
-                activated = running.activate(Arc::clone(&services), self.previous_data_version) => Some(activated),
+                activated = running.activate(Arc::clone(&services), earlier.or(self.previous_data_version)) => Some(activated),
                 () = ordered(&orders, Order::Drain) => None,
             };
             match activated {
                 Some(Ok(())) => {
+                    if let Some(migration) = migration
+                        && let Err(error) = migration.finish(base, &self.lane.id).await
+                    {
+                        running.abandon().await;
+                        return not_started(error);
+                    }
                     return self
                         .serve(running, &Seat::new(instance, blueprint.policy.timeouts.stop), &orders)
                         .await;
@@ -149,6 +181,22 @@ impl Life {
                     running.abandon().await;
                     return Report::Stopped(None);
                 }
+            }
+        }
+    }
+
+    async fn prepare_folder(&self) -> Result<Option<Migration>> {
+        let Some(presence) = &self.supervisor.presence else { return Ok(None) };
+        let version = self.plan.blueprint.policy.data_version;
+        folder::prepare(&self.supervisor.base, presence, &self.lane.id, self.stored, version).await
+    }
+
+    /// The other hosts know a singleton's routes and tools from the store alone.
+    async fn report_registrations(&self, instance: &Instance) -> Cause {
+        loop {
+            instance.offer_changed.notified().await;
+            if self.plan.is_singleton() {
+                self.report(Report::Registered);
             }
         }
     }
@@ -176,6 +224,7 @@ impl Life {
         let cause = tokio::select! {
             biased;
             cause = running.failure() => cause,
+            never = self.report_registrations(&seat.instance) => never,
             is_drained = self.leave(seat, orders) => {
                 let mut stop = running.stop().await;
                 stop.problems.extend((!is_drained).then(|| "calls were still in flight when it had to stop".into()));
@@ -203,7 +252,8 @@ impl Life {
             ordered(orders, Order::MakeRoom).await;
             seat.end_event_streams();
             sleep(timeouts.stop.max(timeouts.hold * 3 / 4)).await;
-            while !self.lane.is_wanted() {
+            // Calls that wait on other hosts do not show here.
+            while !self.lane.is_wanted() && self.supervisor.presence.is_none() {
                 sleep(DEMAND_POLL).await;
             }
         };

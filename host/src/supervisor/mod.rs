@@ -5,6 +5,7 @@
 
 mod converge;
 pub mod data;
+pub mod fleet;
 mod member;
 mod notices;
 mod observed;
@@ -26,11 +27,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{notices::Notices, task::ModTask};
+use self::{fleet::Presence, notices::Notices, task::ModTask};
 use crate::{
     config::Config,
     dispatch::{Dispatcher, Lane, activity},
-    error::{Code, Result},
+    error::{Code, Error, Result},
     process::logs::Logs,
     root::Root,
     runtime::Runtime,
@@ -52,10 +53,15 @@ pub struct Supervisor {
     pub dispatcher: Arc<Dispatcher>,
     base: Base,
     pub runtime: Arc<Runtime>,
+    /// In a fleet.
+    pub presence: Option<Presence>,
     notices: Notices,
     handles: Mutex<HashMap<ModId, Arc<Handle>>>,
     closing: CancellationToken,
     tasks: TaskTracker,
+    /// No instance is left, so the host may leave its fleet.
+    gone: CancellationToken,
+    leaving: TaskTracker,
 }
 
 /// What a mod's task shares with the rest of the host.
@@ -68,31 +74,47 @@ struct Handle {
 
 impl Supervisor {
     /// Returns once calls to every enabled mod are held or served. The mods start meanwhile.
-    pub async fn start(base: Base, runtime: Runtime) -> Result<Arc<Self>> {
+    pub async fn start(base: Base, runtime: Runtime, served_at: Option<&str>) -> Result<Arc<Self>> {
         let supervisor = Arc::new(Self {
             dispatcher: Arc::new(Dispatcher::new(base.config.limits)),
             notices: Notices::new(base.config.webhook_url.as_deref())?,
             runtime: Arc::new(runtime),
+            presence: base.store.fleet().map(|_| Presence::new(&base.config, served_at)),
             handles: Mutex::default(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            gone: CancellationToken::new(),
+            leaving: TaskTracker::new(),
             base,
         });
-        if supervisor.base.config.database_url.is_none() {
-            supervisor.base.store.end_leases().await?;
+        let store = &supervisor.base.store;
+        match store.fleet() {
+            Some(fleet) => store.take_snapshot(fleet).await?,
+            None => store.end_leases().await?,
         }
         let records = supervisor.base.store.all_installed().await?;
         let lanes = supervisor.dispatcher.add_lanes(records.iter().map(|record| record.id.clone()));
         let mut starting = Vec::new();
         for (record, lane) in records.into_iter().zip(lanes) {
-            let desired = plan::Desired::of(&supervisor.base, record).await?;
+            let desired = plan::Desired::of(&supervisor.base, record).await;
             let mut task = supervisor.new_task(lane, &mut supervisor.handles.lock());
-            task.begin_with(desired);
+            match desired {
+                Ok(desired) => task.begin_with(desired),
+                // One package that cannot be fetched must not keep the host from serving the rest.
+                Err(error) if supervisor.presence.is_some() && error.code == Code::Internal => {
+                    task.stall(error)
+                }
+                Err(error) => return Err(error),
+            }
             starting.push(task);
+        }
+        if let Some((fleet, presence)) = store.fleet().zip(supervisor.presence.as_ref()) {
+            store.join(fleet, &presence.own).await?;
         }
         let listener = Arc::downgrade(&supervisor);
         supervisor.base.store.on_change(move |change| Self::on_change(&listener, change));
         starting.into_iter().for_each(|task| drop(supervisor.tasks.spawn(task.run())));
+        supervisor.leaving.spawn(Arc::clone(&supervisor).keep_presence(supervisor.gone.clone()));
         supervisor.base.hub.start(&supervisor.dispatcher);
         supervisor.tasks.spawn(Arc::clone(&supervisor).count_periods());
         Ok(supervisor)
@@ -108,18 +130,24 @@ impl Supervisor {
         all.filter(|(_, observed)| observed.is_installed).collect()
     }
 
-    /// Waits until a change has taken effect, or has failed to.
+    /// Waits until a change has taken effect on this host, or has failed to.
     pub async fn settle(&self, id: &ModId, generation: Generation) -> Result<()> {
         let Some(mut observed) = self.handle(id).map(|handle| handle.observed.subscribe()) else {
             return Ok(());
         };
-        let settled =
-            observed.wait_for(|observed| observed.settled >= generation || observed.stalled.is_some());
-        let settled = self.closing.run_until_cancelled(settled).await.and_then(Result::ok);
-        let settled = settled.ok_or_else(|| Code::ModUnavailable.because("the host is shutting down"))?;
-        let failure =
-            settled.failure.as_ref().filter(|(failed, _)| *failed >= generation).map(|(_, error)| error);
-        settled.stalled.as_ref().or(failure).cloned().map_or(Ok(()), Err)
+        // In a fleet, a stall may be left over from an outage that has just ended.
+        let ends_the_wait = |stall: &&Error| self.presence.is_none() || stall.code != Code::StoreUnavailable;
+        let wait = async {
+            let settled = observed.wait_for(|seen| {
+                seen.settled >= generation || seen.stalled.as_ref().filter(ends_the_wait).is_some()
+            });
+            let settled = self.closing.run_until_cancelled(settled).await.and_then(Result::ok);
+            let settled = settled.ok_or_else(|| Code::ModUnavailable.because("the host is shutting down"))?;
+            let failure =
+                settled.failure.as_ref().filter(|(failed, _)| *failed >= generation).map(|(_, error)| error);
+            settled.stalled.as_ref().filter(ends_the_wait).or(failure).cloned().map_or(Ok(()), Err)
+        };
+        self.base.store.unless_away(wait).await
     }
 
     /// Waits until every crash that has been observed is in the store.
@@ -144,6 +172,9 @@ impl Supervisor {
         self.base.hub.close();
         self.tasks.close();
         self.tasks.wait().await;
+        self.gone.cancel();
+        self.leaving.close();
+        self.leaving.wait().await;
         self.base.hub.closed().await;
         self.runtime.spawner.stop().await;
     }
@@ -157,6 +188,20 @@ impl Supervisor {
 
     fn handle(&self, id: &ModId) -> Option<Arc<Handle>> {
         self.handles.lock().get(id).cloned()
+    }
+
+    fn wake(&self, id: &ModId) {
+        self.handle(id).into_iter().for_each(|handle| handle.store_changed.notify_one());
+    }
+
+    /// The files come first, and aside, so that no restart waits for a download.
+    async fn fetch_and_wake(self: Arc<Self>, id: ModId) {
+        let fetch = async {
+            let record = self.base.store.installed(&id).await.ok()??;
+            plan::fetch_releases(&self.base, &record).await.ok()
+        };
+        self.closing.run_until_cancelled(fetch).await;
+        self.wake(&id);
     }
 
     fn new_task(self: &Arc<Self>, lane: Arc<Lane>, handles: &mut HashMap<ModId, Arc<Handle>>) -> ModTask {
@@ -176,7 +221,10 @@ impl Supervisor {
                         this.tasks.spawn(this.new_task(lane, &mut handles).run());
                     }
                 }
-                handles[id].store_changed.notify_one();
+                match this.presence {
+                    Some(_) => drop(this.tasks.spawn(Arc::clone(&this).fetch_and_wake(id.clone()))),
+                    None => handles[id].store_changed.notify_one(),
+                }
                 this.base.hub.wake();
             }
             // From here and not from the task, so that the notice is ahead of any call that follows the write.
@@ -186,7 +234,13 @@ impl Supervisor {
                     instance.peer.notify(method::CONFIG_CHANGED, subject);
                 }
             }
-            _ => {}
+            Change::Report(id) => {
+                this.presence.iter().for_each(|presence| presence.hear_of(id));
+                this.runtime.bulletin.tell_of_status(id);
+            }
+            Change::Hosts => this.presence.iter().for_each(Presence::look_again),
+            Change::Prompts => this.base.hub.wake_readers_of_prompts(),
+            Change::Catalog => {}
         }
     }
 }

@@ -46,6 +46,8 @@ pub struct Observed {
     pub restarts: u64,
     /// The restart policy keeps one of its instances, or all, from starting.
     pub is_held_back: bool,
+    /// Another host of the fleet runs it, or is about to. `state` is as it is there.
+    pub is_standby: bool,
     pub error: Option<String>,
     pub started_at: Option<Timestamp>,
     pub last_exit: Option<LastExit>,
@@ -97,6 +99,9 @@ pub struct CrashRecord {
     pub code: Option<i32>,
     pub signal: Option<i32>,
     pub pid: Option<u32>,
+    /// In a fleet, the name of the host that it ran on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub version: Option<String>,
     /// The release's digest.
     pub release: String,

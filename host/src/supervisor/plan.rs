@@ -11,6 +11,7 @@ use modhost_protocol::{
 use super::Base;
 use crate::{
     error::{Code, Error, Result},
+    package::shelf,
     release::Release,
     runtime::{Blueprint, Offer},
     services::Values,
@@ -44,7 +45,10 @@ pub(super) struct Desired {
     pub is_activated: bool,
     /// With its digest.
     pub candidate: Option<(String, Planned)>,
+    /// In a fleet, the host that tries it, unless that takes the mod's lease.
+    pub trial_host: Option<String>,
     pub data_version: Option<u32>,
+    pub purges: i64,
     pub restore_pending: bool,
     /// The hooks and subscriptions that it last registered.
     pub recalled: Option<Arc<Offer>>,
@@ -60,9 +64,10 @@ impl Desired {
         }
     }
 
-    /// Fails only if the store does.
+    /// Fails only if the store does, or if a release's files cannot be brought from it.
     pub async fn of(base: &Base, record: ModRecord) -> Result<Self> {
-        let ModRecord { generation, data_version, restore_pending, .. } = record;
+        let ModRecord { generation, data_version, restore_pending, purges, .. } = record;
+        fetch_releases(base, &record).await?;
         let is_activated = record.current.activated;
         let mut desired = Self {
             generation,
@@ -70,6 +75,8 @@ impl Desired {
             is_activated,
             data_version,
             restore_pending,
+            purges,
+            trial_host: record.trial_host.clone(),
             ..Self::default()
         };
         if !record.enabled {
@@ -100,6 +107,14 @@ impl Desired {
         self.data_version
             .filter(|&version| plan.instances() > 0 && version != plan.blueprint.policy.data_version)
     }
+}
+
+/// In a fleet, brings the files of its current release and its candidate into the root.
+pub async fn fetch_releases(base: &Base, record: &ModRecord) -> Result<()> {
+    for digest in std::iter::once(&record.current.digest).chain(&record.candidate) {
+        shelf::fetch(&base.store, &base.root, &record.id, digest).await?;
+    }
+    Ok(())
 }
 
 /// Before any process of the mod can print one.
@@ -173,11 +188,27 @@ impl Plan {
     }
 
     pub fn is_exclusive(&self) -> bool {
-        self.blueprint.policy.exclusive
+        self.blueprint.policy.runs_alone()
+    }
+
+    pub fn is_singleton(&self) -> bool {
+        self.blueprint.policy.singleton && self.instances() > 0
+    }
+
+    /// Whether both have a program, and one cannot read the other's data.
+    pub fn differs_in_data(&self, other: &Self) -> bool {
+        self.instances() > 0
+            && other.instances() > 0
+            && self.blueprint.policy.data_version != other.blueprint.policy.data_version
     }
 }
 
 impl Base {
+    /// The same, for what goes on while the database is away.
+    pub fn or_last_known(&self) -> Self {
+        Self { store: self.store.or_last_known(), ..self.clone() }
+    }
+
     /// The hooks and subscriptions that the mod last registered, as far as its current release is permitted them.
     pub fn standing_offer(&self, ModRecord { id, current, inherited, .. }: &ModRecord) -> Option<Offer> {
         let json = current.registrations.as_ref().or(inherited.as_ref())?;

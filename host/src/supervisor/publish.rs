@@ -1,9 +1,12 @@
 //! Shows a task's state to the dispatcher and to operators.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use modhost_protocol::{manifest::Policy, services::HOOKS};
+use modhost_protocol::{
+    manifest::{Policy, Timeouts},
+    services::HOOKS,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -15,11 +18,12 @@ use crate::{
     dispatch::{Outlook, View},
     error::Code,
     runtime::Offering,
+    store::fleet::LEASE,
 };
 
 impl ModTask {
     /// The lane first: a command that sees its change settled may make a call at once.
-    pub fn publish(&self) {
+    pub fn publish(&mut self) {
         self.open_lane();
         let mut observed = self.observed();
         let before = self.handle.observed.borrow().clone();
@@ -27,22 +31,30 @@ impl ModTask {
             observed.settled = before.settled;
         }
         let Observed { state, version, restarts, error, .. } = observed.clone();
+        let is_standby = observed.is_standby;
+        self.tell_fleet(&observed);
         self.handle.observed.send_replace(observed);
         self.supervisor.runtime.bulletin.tell_of_status(self.id());
         if (state, &version, restarts) != (before.state, &before.version, before.restarts) {
             let event =
                 Event { time: Timestamp::now(), id: self.id().to_string(), state, version, restarts, error };
-            self.supervisor.notices.announce(event, before.state);
+            // The host that runs it tells the webhook.
+            self.supervisor.notices.announce(event, if is_standby { state } else { before.state });
         }
     }
 
     pub fn open_lane(&self) {
         let plan = self.serving.as_ref().map(|serving| &serving.plan).or(self.trial.as_ref());
+        let is_aside = self.stands_aside();
+        let plan = plan.or(self.desired.current_plan().filter(|_| is_aside));
         let default = Policy::default();
         let policy = plan.map_or(&default, |plan| &plan.blueprint.policy);
+        // A call outlasts the lease of a host that has died.
+        let hold = policy.timeouts.hold + if is_aside { LEASE } else { Duration::ZERO };
         let serving = self.serving.iter().flat_map(|serving| self.members_of(&serving.plan));
         let last = self.serving.as_ref().and_then(|serving| serving.offering.clone());
         let standing = last
+            .or(self.offer_elsewhere.clone().filter(|_| is_aside).map(Offering::Recalled))
             .or(self.desired.recalled.clone().map(Offering::Recalled))
             .filter(|_| self.desired.current.is_some());
         let may_hook = standing.as_ref().is_some_and(|offering| {
@@ -52,12 +64,13 @@ impl ModTask {
         self.lane.publish(View {
             seats: serving.filter_map(Member::ready_seat).cloned().collect(),
             outlook: self.outlook(),
-            timeouts: policy.timeouts,
+            timeouts: Timeouts { hold, ..policy.timeouts },
             has_public_routes: policy.permissions.public_routes,
             release: plan.map(|plan| Arc::clone(&plan.blueprint.release)),
             offering: self.offering(),
             standing,
             services: policy.permissions.services.clone(),
+            is_leaving: self.is_closing,
         });
         if self.desired.current.is_none() {
             self.base().hub.dismiss(self.id());
@@ -67,6 +80,9 @@ impl ModTask {
     }
 
     fn offering(&self) -> Option<Offering> {
+        if self.stands_aside() {
+            return self.offering_aside();
+        }
         let serving =
             self.serving.as_ref().filter(|_| !matches!(self.state(), State::Failed | State::Exited));
         serving?.offering.clone()
@@ -82,6 +98,7 @@ impl ModTask {
         match (&self.desired.current, &self.serving) {
             (None, _) => Outlook::Closed,
             _ if self.is_closing => unavailable("the host is shutting down"),
+            _ if self.stands_aside() => self.outlook_aside(),
             (_, Some(Serving { plan, pause, offering: Some(offering), .. }))
                 if (plan.instances() == 0 || *pause == Some(Pause::Idle)) && !self.trial_runs_alone() =>
             {
@@ -102,6 +119,7 @@ impl ModTask {
     fn state(&self) -> State {
         let once_stopped = |state| if self.members.is_empty() { state } else { State::Stopping };
         match (&self.desired.current, &self.serving) {
+            (Some(_), _) if self.stands_aside() && !self.is_closing => self.state_aside(),
             (_, Some(Serving { plan, .. })) if plan.instances() == 0 || self.ready_count(plan) > 0 => {
                 State::Running
             }
@@ -126,6 +144,7 @@ impl ModTask {
             member.dismissed.is_some() && member.awaited_until().is_none_or(|until| until > Instant::now())
         };
         self.trial.is_none()
+            && self.is_settled_elsewhere()
             && !self.desired.restore_pending
             && !self.serving.as_ref().is_some_and(|serving| serving.is_awaited)
             && !self.members.iter().any(is_awaited)
@@ -137,6 +156,7 @@ impl ModTask {
         let blocked = self.desired.current.as_ref().and_then(|current| current.as_ref().err());
         let error = blocked.or(self.stalled.as_ref().map(|(error, _)| error)).map(ToString::to_string);
         let error = error.or_else(|| serving?.error.clone()).or_else(|| Some(self.rejected.clone()?.1));
+        let error = error.or_else(|| self.error_aside());
         Observed {
             state,
             version: serving.and_then(|serving| serving.plan.blueprint.release.manifest.version.clone()),
@@ -144,6 +164,7 @@ impl ModTask {
             wardens: processes().filter_map(|process| process.warden).collect(),
             restarts: self.record.restarts,
             is_held_back: serving.and_then(|serving| serving.pause).is_some_and(|pause| pause != Pause::Idle),
+            is_standby: self.stands_aside(),
             error,
             started_at: serving
                 .filter(|_| state == State::Running)

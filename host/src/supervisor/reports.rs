@@ -33,6 +33,13 @@ impl ModTask {
                     self.ready(index).await;
                 }
             }
+            Report::Registered => self.save_registrations().await,
+            Report::Fenced => {
+                let mut member = self.members.remove(index);
+                member.dismiss(Order::Stop);
+                let why = "was killed, because this host could not renew the mod's lease";
+                self.say("warn", &format!("{} {why}", name(&member)));
+            }
             Report::Crashed(crash, lost_calls) => {
                 let member = self.members.remove(index);
                 self.crashed(&member, &crash, lost_calls).await;
@@ -98,7 +105,11 @@ impl ModTask {
         if is_known {
             return Ok(());
         }
-        if !self.base().store.record_activation(self.id(), &plan.key.digest, version.unwrap_or(1)).await? {
+        let store = &self.base().store;
+        if !store
+            .unless_away(store.record_activation(self.id(), &plan.key.digest, version.unwrap_or(1)))
+            .await?
+        {
             return Err(Code::Conflict.because("another change overtook it"));
         }
         let desired = &mut self.desired;
@@ -116,8 +127,9 @@ impl ModTask {
         };
         let Ok(json) = offering.get().to_json() else { return };
         if registrations.as_ref() != Some(&json) {
+            let store = &self.supervisor.base.store;
             let saved =
-                self.supervisor.base.store.record_registrations(&self.lane.id, &plan.key.digest, &json).await;
+                store.unless_away(store.record_registrations(&self.lane.id, &plan.key.digest, &json)).await;
             *registrations = saved.is_ok().then_some(json);
         }
     }
@@ -136,6 +148,7 @@ impl ModTask {
             code: exit.code,
             signal: exit.signal,
             pid: member.pid(),
+            host: self.supervisor.presence.as_ref().map(|presence| presence.own.name.clone()),
             version: member.plan.blueprint.release.manifest.version.clone(),
             release: member.plan.key.digest.clone(),
             calls_in_flight: lost_calls,
@@ -209,7 +222,8 @@ impl ModTask {
     pub async fn drop_candidate(&mut self, digest: &str, error: Error) {
         self.desired.candidate = None;
         self.fail_waiters(error);
-        if let Err(error) = self.base().store.drop_candidate(self.id(), digest).await {
+        let store = &self.base().store;
+        if let Err(error) = store.unless_away(store.drop_candidate(self.id(), digest)).await {
             self.stall(error);
         }
     }
@@ -235,9 +249,8 @@ impl ModTask {
         let (store, id, handle) = (self.base().store.clone(), self.id().clone(), Arc::clone(&self.handle));
         handle.unwritten_crashes.send_modify(|count| *count += 1);
         self.supervisor.tasks.spawn(async move {
-            if let Err(error) =
-                store.add_crash(&id, record.time, &serde_json::json!(record).to_string()).await
-            {
+            let json = serde_json::json!(record).to_string();
+            if let Err(error) = store.unless_away(store.add_crash(&id, record.time, &json)).await {
                 tracing::warn!("{id}: its crash was not recorded: {error}");
             }
             handle.unwritten_crashes.send_modify(|count| *count -= 1);

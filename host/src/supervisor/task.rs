@@ -8,9 +8,11 @@ use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Base, Handle, LastExit, LastStop, Supervisor,
+    fleet::Holder,
     member::{Member, Report},
     plan::{Desired, Plan, PlanKey},
     policy::History,
@@ -45,6 +47,11 @@ pub(super) struct ModTask {
     /// Why the store cannot be followed, and when to try again.
     pub stalled: Option<(Error, Instant)>,
     pub is_closing: bool,
+    /// In a fleet: it fires if the mod's lease, which this host has, is lost.
+    pub fence: Option<CancellationToken>,
+    /// The host that has the lease instead, and what the mod offers there.
+    pub holder: Option<Holder>,
+    pub offer_elsewhere: Option<Arc<Offer>>,
 }
 
 pub(super) struct Serving {
@@ -115,6 +122,9 @@ impl ModTask {
             record: Record::default(),
             stalled: None,
             is_closing: false,
+            fence: None,
+            holder: None,
+            offer_elsewhere: None,
         }
     }
 
@@ -134,6 +144,7 @@ impl ModTask {
                 })
             });
         self.desired = desired;
+        self.recall_holders_offer();
         self.choose();
         self.publish();
     }
@@ -159,10 +170,12 @@ impl ModTask {
     }
 
     pub async fn refresh(&mut self) {
-        match Desired::read(self.base(), self.id()).await {
+        self.look_at_lease();
+        match self.base().store.unless_away(Desired::read(self.base(), self.id())).await {
             Ok(desired) => (self.desired, self.stalled) = (desired, None),
             Err(error) => self.stall(error),
         }
+        self.recall_holders_offer();
         if !self.desired.is_installed {
             self.record = Record::default();
         }

@@ -77,12 +77,15 @@ impl Host {
         self.set_env("MODHOST_DATABASE_URL", &format!("postgres://postgres@localhost/{name}?host={folder}"));
     }
 
-    /// Takes up another host's database, with a copy of its key and its releases.
-    pub fn share_database_of(&mut self, other: &Self) {
-        self.env.clone_from(&other.env);
-        fs::create_dir_all(&self.root).unwrap();
-        let shared = ["master.key", "releases"].map(|name| other.root.join(name));
-        assert!(Command::new("cp").arg("-a").args(shared).arg(&self.root).status().unwrap().success());
+    /// A host with an empty root that is to join this one's fleet. Only its name is its own.
+    pub fn another(&self, name: &str) -> Self {
+        let mut host = Self::new();
+        host.env.clone_from(&self.env);
+        if let Ok(key) = fs::read_to_string(self.root.join("master.key")) {
+            host.set_env("MODHOST_MASTER_KEY", key.trim());
+        }
+        host.set_env("MODHOST_HOST_NAME", name);
+        host
     }
 
     /// Puts the operator in a time zone where no day ends during the test.

@@ -107,6 +107,11 @@ impl Mcp {
         [Self::in_session(host, token, path), Self::stateless(host, token, path)]
     }
 
+    /// The same client, whose requests a load balancer sends to another host.
+    pub fn through(&self, host: &Api) -> Self {
+        Self { session: self.session.clone(), ..Self::unopened(host, &self.api.token, &self.path) }
+    }
+
     pub fn unopened(host: &Api, token: &str, path: &str) -> Self {
         Self {
             api: Api::new(&host.url, token),

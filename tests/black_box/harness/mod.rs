@@ -6,6 +6,7 @@ mod load;
 mod mcp;
 mod memory;
 mod package;
+mod postgres;
 pub mod processes;
 mod provider;
 
@@ -21,6 +22,7 @@ pub use http::Api;
 pub use load::under_load;
 pub use mcp::{Mcp, STATELESS, json_of, mcp_file, text_of};
 pub use package::Package;
+pub use postgres::{Cluster, Line};
 pub use provider::Provider;
 pub use serde_json::{Value, json};
 

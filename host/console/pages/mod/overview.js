@@ -6,6 +6,7 @@ import { facts, fill, h, redrawing } from "../../lib/dom.js";
 import { bytes, sentence, since, withoutColours } from "../../lib/format.js";
 import { live, watch } from "../../lib/live.js";
 import { block, card, moment, muted, problem, prose } from "../../lib/widgets.js";
+import { onEachHost } from "../hosts.js";
 import { permissions } from "../permissions.js";
 
 /** @import {Child, Crash, Status, Timeline, Traffic, View} from "../../types.js" */
@@ -38,7 +39,8 @@ export const overviewTab = (id) => async (signal) => {
     card("Permissions", permissions(mod)),
   ]);
   const [drawCrash, drawHistory] = [redrawing(crash, lastCrash), redrawing(history, timeline)];
-  const failure = h("div", { class: "outcome" });
+  const [failure, fleet] = [h("div", { class: "outcome" }), h("div", { class: "outcome" })];
+  const drawFleet = redrawing(fleet, onEachHost);
   let [reading, readFor, timer] = [Promise.resolve(), /** @type {Status | undefined} */ (undefined), 0];
   const readPast = async () => {
     const [{ crashes }, past] = await Promise.all([
@@ -63,6 +65,7 @@ export const overviewTab = (id) => async (signal) => {
     drawCharts(activity?.traffic ?? null);
     if (mod === readFor) return;
     drawAbout(mod);
+    drawFleet(mod);
     clearTimeout(timer);
     if (readFor) timer = setTimeout(queueReading, SETTLING_MS);
     readFor = mod;
@@ -70,7 +73,7 @@ export const overviewTab = (id) => async (signal) => {
   });
   await reading;
   const columns = h("div", { class: "columns" }, about, card("Timeline", failure, history));
-  return h("div", { class: "stack page" }, h("div", { class: "stack" }, vitals, charts), crash, columns);
+  return h("div", { class: "stack page" }, h("div", { class: "stack" }, vitals, charts), fleet, crash, columns);
 };
 
 /** @type {(name: string, value: string, chart?: SVGElement) => HTMLElement} */
@@ -99,6 +102,7 @@ const lastCrash = (crash) =>
       ["Why", prose(sentence(crash.reason))],
       ["When", moment(crash.time)],
       ["Version", crash.version],
+      ["Host", crash.host],
       ["In flight", crash.callsInFlight.map(({ call }) => call).join(", ")],
     ]),
     crash.lastLines.length

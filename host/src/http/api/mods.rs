@@ -8,18 +8,21 @@ use super::extract::{OneMod, Path, Payload, Query};
 use crate::{
     error::Result,
     http::App,
-    operator::{CommandLine, Reloaded, Status, Uninstalled},
+    operator::{CommandLine, HostStatus, Reloaded, Status, Uninstalled},
 };
 
 #[derive(Serialize, ToSchema)]
 pub struct ModList {
     mods: Vec<Status>,
+    /// In a fleet, its hosts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<HostStatus>,
 }
 
 /// List the mods.
 #[utoipa::path(get, path = "/api/v1/mods", responses((status = OK, description = "By id", body = ModList)))]
 pub async fn list(State(app): State<App>) -> Result<Json<ModList>> {
-    Ok(Json(ModList { mods: app.operator.list().await? }))
+    Ok(Json(ModList { mods: app.operator.list().await?, hosts: app.operator.hosts().await? }))
 }
 
 /// Show one mod.

@@ -1,6 +1,6 @@
 //! A server's lists: read whole when it starts, and again when it says that one has changed.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use modhost_protocol::{peer::CallError, registrations::Tool};
 use serde::{Deserialize, Serialize};
@@ -85,7 +85,7 @@ impl Server {
                 other => other?,
             }
         }
-        instance.offer.store(Arc::new(Offer::of_server(inventory)));
+        instance.set_offer(Offer::of_server(inventory));
         for uri in self.bulletin.subscribed(&self.id) {
             _ = timeout(super::ACKNOWLEDGEMENT_PATIENCE, self.subscribe(&uri)).await;
         }
@@ -121,7 +121,7 @@ impl Server {
         match self.read(list, &mut inventory, limits).await {
             Ok(()) if serde_json::to_vec(&inventory).ok() == serde_json::to_vec(&before).ok() => {}
             Ok(()) => {
-                instance.offer.store(Arc::new(Offer::of_server(inventory)));
+                instance.set_offer(Offer::of_server(inventory));
                 self.bulletin.tell_of_change(&self.id);
             }
             Err(error) => report(instance, list, &error),

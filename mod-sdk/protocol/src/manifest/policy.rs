@@ -24,8 +24,10 @@ pub struct Policy {
     /// How many instances share the calls.
     #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub replicas: usize,
-    /// Two instances must never overlap.
+    /// Two instances must never overlap on one host.
     pub exclusive: bool,
+    /// It is `exclusive`, and runs on one host of a fleet, to which the others forward its calls.
+    pub singleton: bool,
     /// The format of its data. Raising it makes an upgrade a migration.
     pub data_version: u32,
     /// Past this many MiB, over its whole process tree, an instance is replaced.
@@ -120,6 +122,7 @@ impl Default for Policy {
             timeouts: Self::DEFAULT_TIMEOUTS,
             replicas: 1,
             exclusive: false,
+            singleton: false,
             data_version: 1,
             memory_mb: None,
         }
@@ -166,7 +169,12 @@ impl Policy {
 
     /// How many instances serve at once. An override can pair `exclusive` with `replicas`: `exclusive` wins.
     pub fn instances(&self) -> usize {
-        if self.exclusive { 1 } else { self.replicas }
+        if self.runs_alone() { 1 } else { self.replicas }
+    }
+
+    /// Whether two instances must never overlap.
+    pub fn runs_alone(&self) -> bool {
+        self.exclusive || self.singleton
     }
 
     pub(super) fn read(&mut self, top: &mut Object<'_>) {
@@ -174,11 +182,15 @@ impl Policy {
         top.section("restart", |section| self.restart.read_from(section));
         top.section("timeouts", |section| self.timeouts.read_from(section));
         top.update("exclusive", &mut self.exclusive, Field::boolean);
+        top.update("singleton", &mut self.singleton, Field::boolean);
         top.update("dataVersion", &mut self.data_version, |field| field.integer(0..=u32::MAX.into()));
         top.update("memoryMb", &mut self.memory_mb, |field| field.integer(1..=u32::MAX.into()).map(Some));
         top.update("replicas", &mut self.replicas, |field| {
             let replicas = field.integer(1..=MAX_REPLICAS)?;
-            if self.exclusive && replicas > 1 {
+            if self.singleton && replicas > 1 {
+                let fix = "remove `replicas`, or set `singleton` to false";
+                field.error("a `singleton` runs one instance at a time", fix);
+            } else if self.exclusive && replicas > 1 {
                 let fix = "remove `replicas`, or set `exclusive` to false";
                 field.error("an `exclusive` mod runs one instance at a time", fix);
             }

@@ -5,6 +5,8 @@
 //! - Second deliveries start youngest first, since a call that kills a mod was usually the last to reach it.
 //! - Its third delivery is its last, and is made alone, so that a call that kills the mod takes no other with it.
 
+mod elsewhere;
+
 use std::{
     pin::pin,
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -20,11 +22,16 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
-    Lane, LostCall, Outlook, Request, Seat, Ticket, lane::Counted, metrics::Outcome, not_enabled, seat::Pass,
+    Lane, LostCall, OtherHost, Outlook, Request, Seat, Ticket,
+    forward::{Answer, Work},
+    lane::Counted,
+    metrics::Outcome,
+    not_enabled,
+    seat::Pass,
     stream::Begun,
 };
 use crate::{
-    error::{Code, Error, Result},
+    error::{Code, DATABASE_AWAY, Error, Result},
     mcp_wire::Fields,
     process::logs::ModLog,
     runtime::Offer,
@@ -72,6 +79,18 @@ pub(super) trait Call {
 
     /// An error is what is wrong with the mod's answer. `stream` takes up a stream that the answer begins.
     fn parse(result: Bytes, stream: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String>;
+
+    /// The call as it goes to another host, and its body.
+    fn as_forwarded(&self) -> (Work, Bytes);
+
+    fn from_forwarded(answer: Answer) -> Result<Self::Reply, String> {
+        Self::parse(answer.response.into_body(), || None)
+    }
+}
+
+enum Place {
+    Here(Arc<Seat>),
+    Elsewhere(Arc<OtherHost>),
 }
 
 #[derive(Clone, Copy)]
@@ -119,7 +138,13 @@ impl<C: Call> Delivery<'_, C> {
         loop {
             let seat = match self.least_loaded() {
                 Some(seat) => seat,
-                None => self.hold().await?,
+                None => match self.hold().await? {
+                    Place::Here(seat) => seat,
+                    Place::Elsewhere(host) => match Box::pin(self.forward(&host)).await? {
+                        Some(reply) => return Ok(reply),
+                        None => continue,
+                    },
+                },
             };
             let terms = self.aim(seat.instance.offer.load_full()).await?;
             self.call.pack(seat.instance.peer.attaches()).await?;
@@ -185,12 +210,12 @@ impl<C: Call> Delivery<'_, C> {
         open.min_by_key(|(load, _)| *load).map(|(_, seat)| Arc::clone(seat))
     }
 
-    async fn hold(&mut self) -> Result<Arc<Seat>> {
+    async fn hold(&mut self) -> Result<Place> {
         let (lane, mut held) = (self.lane, None);
         loop {
             let changed = pin!(lane.changed.notified());
             if let Some(seat) = self.least_loaded() {
-                return Ok(seat);
+                return Ok(Place::Here(seat));
             }
             let view = lane.view.load_full();
             match &view.outlook {
@@ -201,6 +226,10 @@ impl<C: Call> Delivery<'_, C> {
                     self.aim(Arc::clone(offer)).await?;
                     self.call.pack(true).await?;
                 }
+                Outlook::Elsewhere(_) if self.request.is_forwarded => {
+                    return Err(unavailable(lane, "it runs on another host"));
+                }
+                Outlook::Elsewhere(host) => return Ok(Place::Elsewhere(Arc::clone(host))),
                 Outlook::Coming => {}
             }
             if held.is_none() {
@@ -300,6 +329,11 @@ impl<C: Call> Delivery<'_, C> {
         let data = fault.data().and_then(|data| serde_json::from_str::<ErrorData>(data.get()).ok());
         match data.and_then(|data| data.status) {
             Some(status @ 400..=499) => Code::ModRefused(status).because(log.clean(fault.message())),
+            // The mod has passed on the host's own refusal, and is not at fault.
+            _ if fault.message().contains(DATABASE_AWAY) => {
+                self.failed(fault.message(), log);
+                Error::database_away(&format!("`{}` needed it for this call", self.lane.id))
+            }
             _ => self.failed(fault.message(), log),
         }
     }

@@ -1,0 +1,68 @@
+//! Delivering to the host that runs the mod. That host's death is treated as the instance's would be.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Call, Delivery, MAX_DELIVERIES, unavailable};
+use crate::{
+    dispatch::{OtherHost, forward::Undelivered},
+    error::{Code, Result},
+};
+
+const RETRY: Duration = Duration::from_millis(200);
+/// A host gives up its lease after its last answers, which may still be on their way.
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
+
+impl<C: Call> Delivery<'_, C> {
+    /// `None` if it is to be delivered again.
+    pub(super) async fn forward(&mut self, host: &Arc<OtherHost>) -> Result<Option<C::Reply>> {
+        let (lane, name) = (self.lane, &host.name);
+        let changed = pin!(lane.changed.notified());
+        let given_up = async {
+            lane.leaves(host).await;
+            sleep(LAST_ANSWERS).await;
+        };
+        let outcome = tokio::select! {
+            outcome = host.call(&lane.id, self.request, self.call.as_forwarded()) => outcome,
+            () = given_up => Err(Undelivered::Lost),
+        };
+        match outcome {
+            Ok(answer) => {
+                return C::from_forwarded(answer).map(Some).map_err(|why| Code::ModError.because(why));
+            }
+            Err(Undelivered::Refused(error)) => return Err(error),
+            Err(Undelivered::Lost) => self.lost_elsewhere(name).await?,
+            Err(Undelivered::NotTaken(why)) => {
+                let deadline = *self.hold_deadline.get_or_insert_with(|| {
+                    lane.metrics().holds.inc();
+                    Instant::now() + lane.view.load().timeouts.hold
+                });
+                if deadline <= Instant::now() {
+                    // Strangers may see the error, so the address stays in the log.
+                    tracing::warn!("{}: the host {name} takes no call: {why}; check its `peer_url`", lane.id);
+                    return Err(unavailable(lane, "the host that runs it cannot be reached"));
+                }
+            }
+        }
+        _ = timeout(RETRY, changed).await;
+        Ok(None)
+    }
+
+    async fn lost_elsewhere(&mut self, host_name: &str) -> Result<()> {
+        (self.losses, self.hold_deadline) = (self.losses + 1, None);
+        let terms = match self.lane.offer() {
+            Some(offer) => self.aim(offer).await.ok(),
+            None => None,
+        };
+        if self.losses < MAX_DELIVERIES && terms.is_some_and(|terms| terms.is_idempotent) {
+            self.lane.metrics().replays.inc();
+            return Ok(());
+        }
+        let id = &self.lane.id;
+        tracing::warn!("{id}: the host {host_name} went silent with request {} in flight", self.request.id);
+        Err(Code::OutcomeUnknown
+            .because(format!("the host that ran `{id}` went with this call in flight, so it may or may not have taken effect"))
+            .fix("check whether it did before you send it again"))
+    }
+}
