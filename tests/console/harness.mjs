@@ -31,7 +31,7 @@ export async function until(what, probe) {
   assert.fail(`gave up waiting until ${what}`);
 }
 
-class Host {
+export class Host {
   scratch = mkdtempSync(join(tmpdir(), "modhost-console-"));
   root = join(this.scratch, "root");
 

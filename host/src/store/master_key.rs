@@ -187,7 +187,13 @@ impl Store {
         }
         let recorded = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'key_home'");
         let recorded: Option<String> = recorded.fetch_optional(self.readers()?).await?;
-        if sealed.is_none() && recorded.as_deref() == Some(VARIABLE) && home.kind() != VARIABLE {
+        // Each host of a fleet may keep the one key in a place of its own.
+        let has_its_own = self.fleet().is_some() && home.read().await?.is_some();
+        if sealed.is_none()
+            && recorded.as_deref() == Some(VARIABLE)
+            && home.kind() != VARIABLE
+            && !has_its_own
+        {
             let error = Code::InvalidConfig
                 .because(format!("the last host on this root took its master key from {VARIABLE}"));
             return Err(error.fix("set that here too, or start a host without it first"));

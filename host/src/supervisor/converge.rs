@@ -165,6 +165,13 @@ impl ModTask {
             }
             return is_due;
         }
+        // A rollback to the release that this host has kept, when it alone could not take an upgrade.
+        if self.trial.as_ref().is_some_and(|trial| trial.key == plan.key)
+            && self.ready_count(plan) >= plan.instances()
+        {
+            self.accept(plan).await;
+            return true;
+        }
         while self.members_of(plan).count() < plan.instances() && !is_blocked(self) {
             match self.desired.migrates_from(plan) {
                 Some(_) if self.stalled.is_some() => break,

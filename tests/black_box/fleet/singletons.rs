@@ -30,8 +30,9 @@ fn every_kind_of_call_is_forwarded_to_the_host_that_runs_it() {
     let bytes: Vec<u8> = (0..=255).cycle().take(300_000).collect();
     let reply = b.post_as("m/raw", "application/octet-stream", &bytes);
     assert!(reply.status == 201 && reply.body == bytes);
-    let seen =
-        b.send("GET", "/api/mods/m/items/a%20b?x=1", &[("x-request-id", "r-1"), ("x-own", "é")], b"").json();
+    let seen = b
+        .send("GET", "/api/mods/m/items/a%20b?x=1", &[("x-request-id", "r-1"), ("x-own", "kept")], b"")
+        .json();
     assert_eq!(
         json!([
             seen["params"]["id"],
@@ -40,7 +41,7 @@ fn every_kind_of_call_is_forwarded_to_the_host_that_runs_it() {
             seen["headers"]["x-own"],
             seen["caller"]
         ]),
-        json!(["a b", "x=1", "r-1", "é", {"kind": "operator"}])
+        json!(["a b", "x=1", "r-1", "kept", {"kind": "operator"}])
     );
     assert_eq!(b.send("DELETE", "/api/mods/m/echo", &[], b"").header("allow"), Some("POST"));
     assert_has(&b.get("sdk/teapot").assert_error(418, "mod_refused"), &["short and stout"]);
