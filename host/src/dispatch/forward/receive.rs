@@ -1,12 +1,13 @@
 //! The side of the host that runs the mod.
 
-use std::{future::pending, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use modhost_protocol::RawJson;
 use serde_json::Value;
 use tokio::{sync::mpsc, time::sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     SIGN_OF_LIFE,
@@ -72,20 +73,21 @@ impl Dispatcher {
             Arc::new(Dialogue { asides, has_whole_grant, capabilities, log_level, passed_on })
         });
         let request = Request::forwarded(caller, request_id, dialogue);
+        let answered = CancellationToken::new();
         let passing_on = async {
-            while let Some(aside) = said.recv().await {
-                _ = frames.send(self.frame_of(aside)).await;
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(aside) = said.recv() => _ = frames.send(self.frame_of(aside)).await,
+                    () = answered.cancelled() => return,
+                }
             }
-            pending().await
         };
-        let outcome = tokio::select! {
-            biased;
-            never = passing_on => never,
-            outcome = self.work_on(id, &request, work, body, frames) => outcome,
+        let working = async {
+            let _when_done = answered.drop_guard_ref();
+            self.work_on(id, &request, work, body, frames).await
         };
-        while let Ok(aside) = said.try_recv() {
-            _ = frames.send(self.frame_of(aside)).await;
-        }
+        let (outcome, ()) = tokio::join!(working, passing_on);
         let last = match outcome {
             Ok(Some(bytes)) => wire::frame(wire::LAST, &bytes),
             Ok(None) => return,
