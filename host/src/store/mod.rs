@@ -4,6 +4,7 @@
 
 mod agents;
 mod audit;
+mod authorship;
 mod columns;
 mod connections;
 mod conversations;

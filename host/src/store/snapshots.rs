@@ -53,8 +53,8 @@ async fn copy(connection: &mut AnyConnection, id: &ModId, from: i64, to: i64) ->
     );
     insert.bind(id.as_str()).bind(from).bind(to).execute(&mut *connection).await?;
     let recount = sqlx::query(
-        "UPDATE mods SET key_count = (SELECT COUNT(*) FROM mod_values WHERE mod_id = $1 AND snapshot = -1), \
-         revision = revision + 1 WHERE id = $1",
+        "UPDATE mods SET key_count = (SELECT COUNT(*) FROM mod_values WHERE mod_id = $1 AND snapshot = -1 \
+         AND kind IN ('setting', 'secret')), revision = revision + 1 WHERE id = $1",
     );
     recount.bind(id.as_str()).execute(connection).await?;
     Ok(())

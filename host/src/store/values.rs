@@ -169,6 +169,7 @@ impl Store {
         let fallback = data_version.filter(|_| restore_pending != 0 && write.outlasts_migration);
         for snapshot in is_change.then_some(LIVE).into_iter().chain(fallback) {
             put(&mut transaction, &write, snapshot, text.as_deref().map(|text| (text, revision))).await?;
+            super::authorship::note(&mut transaction, &write, snapshot).await?;
         }
         sqlx::query("UPDATE mods SET key_count = key_count + $2, epoch = epoch + $3 WHERE id = $1")
             .bind(id.as_str())
