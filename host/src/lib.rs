@@ -31,6 +31,7 @@ mod config;
 mod console;
 mod dispatch;
 mod error;
+mod exact_json;
 mod files;
 mod host;
 mod http;

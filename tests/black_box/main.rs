@@ -51,6 +51,7 @@ mod scaling;
 mod sdk;
 mod servers;
 mod services;
+mod set_up;
 mod signatures;
 mod skills;
 mod sources;

@@ -95,8 +95,10 @@ impl Call {
         self.body("application/json", body.to_string())
     }
 
-    pub fn upload(self, file: File, progress: ProgressBar) -> Self {
-        Self { upload: Some((file, progress)), ..self.body("application/octet-stream", Bytes::new()) }
+    /// The file follows any body that the call has.
+    pub fn upload(mut self, file: File, progress: ProgressBar) -> Self {
+        let head = self.body.take().map(|(_, head)| head).unwrap_or_default();
+        Self { upload: Some((file, progress)), ..self.body("application/octet-stream", head) }
     }
 
     pub fn body(self, content_type: &'static str, body: impl Into<Bytes>) -> Self {
@@ -276,7 +278,8 @@ impl Link {
     async fn send(&self, Call { method, path, body, upload }: Call) -> Result<Response<Body>> {
         let base = if let Transport::Http { url, .. } = &self.transport { url.as_str() } else { "" };
         let (content_type, body) = body.unwrap_or(("application/json", Bytes::new()));
-        let body = upload.map_or(Ok(body.into()), |(file, progress)| streamed(file, progress))?;
+        let body =
+            upload.map_or(Ok(body.clone().into()), |(file, progress)| streamed(body, file, progress))?;
         let request = Request::builder()
             .header(header::ACCEPT, format!("application/json, {EVENTS}"))
             .method(method)
@@ -306,11 +309,12 @@ impl Link {
     }
 }
 
-fn streamed(mut file: File, progress: ProgressBar) -> Result<reqwest::Body> {
+fn streamed(head: Bytes, mut file: File, progress: ProgressBar) -> Result<reqwest::Body> {
     let length = file.rewind().and_then(|()| file.metadata()).cannot("read", "the package".as_ref())?.len();
     progress.set_length(length);
     let parts = ReaderStream::with_capacity(tokio::fs::File::from(file), 256 * 1024);
-    Ok(reqwest::Body::wrap_stream(parts.inspect_ok(move |part| progress.inc(part.len() as u64))))
+    let parts = parts.inspect_ok(move |part| progress.inc(part.len() as u64));
+    Ok(reqwest::Body::wrap_stream(futures_util::stream::iter([Ok(head)]).chain(parts)))
 }
 
 fn lost(error: &(dyn std::error::Error + 'static)) -> Error {

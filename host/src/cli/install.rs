@@ -100,7 +100,7 @@ pub async fn send(client: &Client<'_>, arguments: &InstallArgs, id: Option<&str>
     Ok(installed)
 }
 
-async fn fetch(
+pub async fn fetch(
     source: &Source,
     arguments: &InstallArgs,
     root: Option<&Root>,
@@ -131,7 +131,7 @@ async fn fetch(
 }
 
 /// It shows only on a terminal, and only once it moves.
-fn progress_bar(activity: &'static str) -> ProgressBar {
+pub fn progress_bar(activity: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}");
     let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     bar.with_message(activity).with_finish(ProgressFinish::AndClear)

@@ -6,6 +6,7 @@ mod audit;
 mod authoring;
 mod bridge;
 mod client;
+mod completions;
 mod console;
 mod dev;
 mod exec;
@@ -22,6 +23,7 @@ mod prompts;
 mod serve;
 mod servers;
 mod services;
+mod set_up;
 mod show;
 mod skills;
 mod table;
@@ -77,6 +79,8 @@ async fn run(global: &Global, command: Command) -> Outcome {
         Command::Settings(verb) => values::settings(&client, verb).await,
         Command::Secrets(verb) => values::secrets(&client, verb).await,
         Command::Exec { words } => return exec::run(client, words).await,
+        Command::SetUp(verb) => set_up::run(&client, verb).await,
+        Command::Completions { shell } => completions::print(shell),
         Command::Tools => tools::list(&client).await,
         Command::Call { id, tool, arguments } => tools::call(&client, &id, &tool, arguments).await,
         Command::ForServices(verb) => services::run(&client, verb).await,

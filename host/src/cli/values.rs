@@ -142,14 +142,7 @@ pub fn read_secret(key: &str) -> Result<String> {
     } else {
         let mut bytes = Vec::new();
         io::stdin().read_to_end(&mut bytes).map_err(|why| refuse(why.to_string()))?;
-        let text = match bytes.as_slice() {
-            // As PowerShell redirects it.
-            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => text::decode(&bytes).ok(),
-            _ => String::from_utf8(bytes).ok(),
-        };
-        let text = text.ok_or_else(|| refuse("it is not text".into()).fix("encode binary data as base64"))?;
-        let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-        text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into()
+        secret_in(bytes).ok_or_else(|| refuse("it is not text".into()).fix("encode binary data as base64"))?
     };
     if secret.is_empty() {
         return Err(
@@ -157,6 +150,17 @@ pub fn read_secret(key: &str) -> Result<String> {
         );
     }
     Ok(secret)
+}
+
+/// A file's text, less one final line break.
+pub fn secret_in(bytes: Vec<u8>) -> Option<String> {
+    let text = match bytes.as_slice() {
+        // As PowerShell redirects it.
+        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => text::decode(&bytes).ok()?,
+        _ => String::from_utf8(bytes).ok()?,
+    };
+    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+    Some(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into())
 }
 
 fn print_settings(SettingList { settings, schemas }: &SettingList) {

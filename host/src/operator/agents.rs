@@ -175,7 +175,7 @@ impl Operator {
     }
 
     /// The names of a mod's tools, if it has ever said them.
-    async fn known_tools(&self, name: &str) -> Result<(ModId, Option<BTreeSet<String>>)> {
+    pub(super) async fn known_tools(&self, name: &str) -> Result<(ModId, Option<BTreeSet<String>>)> {
         let (record, release) = self.current(name).await?;
         let offer = self.supervisor.as_ref().and_then(|supervisor| supervisor.observe(&record.id)?.offer());
         let offer = offer.or_else(|| self.stored_offer(&record, &release).map(Arc::new));
@@ -199,7 +199,7 @@ impl Operator {
 }
 
 /// A name is also a folder's, in the workspace.
-fn check_name(name: &str) -> Result<()> {
+pub(super) fn check_name(name: &str) -> Result<()> {
     let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
     let why = match name {
         skills::GLOBAL => "it is the workspace's folder for all agents".into(),

@@ -213,7 +213,7 @@ impl Operator {
         self.base.config.policy_for(&manifest.id, &manifest.policy).data_version
     }
 
-    async fn check_release(&self, manifest: &Manifest) -> Result<()> {
+    pub(super) async fn check_release(&self, manifest: &Manifest) -> Result<()> {
         let (id, permissions, private) =
             (&manifest.id, &manifest.policy.permissions, self.base.root.private_paths());
         for (field, paths) in [("read", &permissions.read), ("write", &permissions.write)] {
@@ -235,7 +235,7 @@ impl Operator {
         }
     }
 
-    async fn check_permissions(&self, old: &ModRecord, new: &Arc<Release>) -> Result<()> {
+    pub(super) async fn check_permissions(&self, old: &ModRecord, new: &Arc<Release>) -> Result<()> {
         let had = match self.current_release(old) {
             Ok(release) => self.base.permissions(&release).await?,
             Err(_) => Default::default(),

@@ -12,6 +12,7 @@ pub mod progress;
 mod proof;
 mod servers;
 mod services;
+pub mod set_up;
 mod sign_in;
 mod skills;
 mod slots;

@@ -24,7 +24,7 @@ use crate::{
 /// Sign-ins that wait for their users. A new one for a mod takes the place of the last.
 pub(super) type Logins = Arc<Mutex<HashMap<ModId, Arc<Pending>>>>;
 
-type StoredValue = (ValueKind, String, Option<RawJson>);
+pub(super) type StoredValue = (ValueKind, String, Option<RawJson>);
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -165,7 +165,11 @@ impl Operator {
     }
 
     /// Writes or deletes each value, and returns what was stored before.
-    async fn swap_values(&self, release: &Arc<Release>, new: Vec<StoredValue>) -> Result<Vec<StoredValue>> {
+    pub(super) async fn swap_values(
+        &self,
+        release: &Arc<Release>,
+        new: Vec<StoredValue>,
+    ) -> Result<Vec<StoredValue>> {
         let (values, mut earlier) = (self.base.values(release), Vec::new());
         for (kind, key, value) in new {
             let stored = self.base.store.value(release.id(), kind, &key).await?;

@@ -101,7 +101,24 @@ impl Operator {
 
     pub async fn set_value(&self, name: &str, kind: ValueKind, key: &str, value: &RawJson) -> Result<()> {
         let values = self.values(name).await?;
-        let manifest = &values.release.manifest;
+        self.check_given(&values, kind, key, value)?;
+        let written = values.set(kind, key, value, None, Author::Operator).await?;
+        self.applied(&values, &written).await?;
+        if self.awaits_proof(&values.release) {
+            self.prove_current(name).await.map_err(|error| error.during("the value is stored, but"))?;
+        }
+        Ok(())
+    }
+
+    /// The rules that bind the operator alone.
+    pub(super) fn check_given(
+        &self,
+        values: &Values,
+        kind: ValueKind,
+        key: &str,
+        value: &RawJson,
+    ) -> Result<()> {
+        let (name, manifest) = (values.release.id(), &values.release.manifest);
         match kind {
             ValueKind::Setting
                 if manifest.secrets.contains_key(key) && !manifest.settings.contains_key(key) =>
@@ -117,11 +134,6 @@ impl Operator {
             }
             ValueKind::Setting if values.grants_paths(key) => self.check_paths(value)?,
             _ => {}
-        }
-        let written = values.set(kind, key, value, None, Author::Operator).await?;
-        self.applied(&values, &written).await?;
-        if self.awaits_proof(&values.release) {
-            self.prove_current(name).await.map_err(|error| error.during("the value is stored, but"))?;
         }
         Ok(())
     }

@@ -188,7 +188,7 @@ impl Values {
         value.as_str().map_or_else(|| value.to_string(), Into::into)
     }
 
-    fn check_secret(&self, key: &str, value: &RawJson) -> Result<Zeroizing<String>> {
+    pub fn check_secret(&self, key: &str, value: &RawJson) -> Result<Zeroizing<String>> {
         let not_text = |_| {
             Code::InvalidArguments
                 .because(format!("the secret `{key}` must be a string"))

@@ -2,6 +2,7 @@
 
 mod agents;
 pub mod services;
+pub mod set_up;
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
@@ -100,6 +101,15 @@ pub enum Command {
     ForAgents(ForAgents),
     #[command(flatten)]
     ForServices(services::ForServices),
+    #[command(flatten)]
+    SetUp(set_up::SetUpVerb),
+    /// Print the script with which a shell completes commands and flags
+    #[command(after_help = examples(&[
+        "modhost completions bash > ~/.local/share/bash-completion/completions/modhost",
+        "modhost completions zsh > ~/.zfunc/_modhost   # a folder in fpath",
+        "modhost completions fish > ~/.config/fish/completions/modhost.fish",
+    ]))]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]

@@ -33,6 +33,7 @@ const ACTIONS: &[(&str, &str)] = &[
     ("PUT mods/{id}/secrets/{key}", "secrets.set"),
     ("DELETE mods/{id}/secrets/{key}", "secrets.clear"),
     ("POST secrets/rotate-key", "secrets.rotate-key"),
+    ("POST set-up", "apply"),
     ("POST servers", "connect"),
     ("POST mods/{id}/login", "login"),
     ("PUT mods/{id}/login", "login"),

@@ -15,6 +15,7 @@ mod pages;
 mod progress;
 mod servers;
 mod services;
+mod set_up;
 mod skills;
 mod tools;
 mod values;
@@ -78,6 +79,7 @@ fn changing_routes() -> OpenApiRouter<App> {
         .routes(routes!(values::list_secrets))
         .routes(routes!(values::set_secret, values::clear_secret))
         .routes(routes!(values::rotate_key))
+        .routes(routes!(set_up::export, set_up::apply))
         .routes(routes!(servers::connect))
         .routes(routes!(servers::begin_login, servers::finish_login))
         .routes(routes!(agents::list_agents, agents::add_agent))

@@ -3,6 +3,7 @@
 pub mod client_config;
 mod env_file;
 mod needs;
+mod recall;
 mod secrecy;
 
 use std::{collections::BTreeMap, path::PathBuf};

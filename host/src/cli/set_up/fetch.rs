@@ -1,0 +1,127 @@
+//! Fetches a set-up's sources with the operator's own credentials, for the host to check.
+
+use std::{
+    collections::BTreeSet,
+    env,
+    fs::File,
+    io::{self, Seek},
+    path::Path,
+};
+
+use super::places::Faults;
+use crate::{
+    cli::{
+        args::{Global, InstallArgs},
+        install,
+    },
+    config::{Config, Limits},
+    error::{Code, IoContext, Result},
+    operator::set_up::{Enclosure, SetUp},
+    package::{
+        self, build,
+        source::{self, Contents, Parcel, Source},
+    },
+    root::Root,
+};
+
+#[derive(Default)]
+pub struct Fetched {
+    pub archives: Vec<Enclosure>,
+    /// The archives, one after another.
+    pub contents: Option<File>,
+    /// The mods whose sources could not be fetched.
+    pub failed: BTreeSet<String>,
+    /// The mods whose folders have a build that was not asked for.
+    unbuilt: BTreeSet<String>,
+    pub warnings: Vec<String>,
+}
+
+/// An entry whose source is not to be read by the host loses it.
+pub async fn sources(
+    global: &Global,
+    set_up: &mut SetUp,
+    installed: &SetUp,
+    builds: bool,
+    faults: &mut Faults,
+) -> Result<Fetched> {
+    let root = global.host.is_none().then(|| Root::open(&global.root()?)).transpose()?;
+    let limits = root
+        .as_ref()
+        .map_or(Ok(Limits::default()), |root| Config::load(root.path()).map(|config| config.limits))?;
+    let mut fetched = Fetched::default();
+    for (id, wanted) in &mut set_up.mods {
+        let had = installed.mods.get(id);
+        if had.is_some_and(|had| wanted.is_pinned_to(had)) {
+            wanted.source = None;
+        }
+        let Some(written) = wanted.source.clone() else { continue };
+        let source = Source::parse(&written)?;
+        let has_build = matches!(&source, Source::Path(path) if has_build(path, &limits));
+        fetched.unbuilt.extend((has_build && !builds).then(|| id.clone()));
+        let build = builds && has_build;
+        let parcel = match &source {
+            Source::Path(path) if !path.exists() => Err(Code::InvalidPackage
+                .because(format!("{written} does not exist"))
+                .fix("name a folder or an archive; a relative path starts at this file's folder")),
+            // The host reads it where it is.
+            Source::Path(_) if root.is_some() && !build => continue,
+            _ => {
+                // A pin does for a download what a checksum does.
+                let sha256 = wanted.digest.clone().filter(|_| matches!(source, Source::Url(_)));
+                install::fetch(
+                    &source,
+                    &InstallArgs { build, sha256, ..InstallArgs::default() },
+                    root.as_ref(),
+                    &limits,
+                )
+                .await
+            }
+        };
+        // Without the query, which may be a credential.
+        wanted.source = parcel.is_ok().then(|| source.location());
+        match parcel {
+            Ok(parcel) => fetched.enclose(id, parcel)?,
+            Err(error) if wanted.digest.is_some() && had.is_some_and(|had| had.digest == wanted.digest) => {
+                fetched
+                    .warnings
+                    .push(format!("`{id}` has its pinned release, and keeps it, though {}", error.message));
+            }
+            Err(error) => {
+                faults.add(&["mods", id, "source"], error.message(), &fetched.fix_for(id, error.hint()));
+                fetched.failed.insert(id.clone());
+            }
+        }
+    }
+    Ok(fetched)
+}
+
+fn has_build(folder: &Path, limits: &Limits) -> bool {
+    build::read_manifest(folder, limits)
+        .is_ok_and(|inspected| inspected.manifest.build.is_some() || folder.join("Cargo.toml").is_file())
+}
+
+impl Fetched {
+    /// For a fault of the mod's source, whose own hint is written for `install`.
+    pub fn fix_for(&self, id: &str, hint: Option<&str>) -> String {
+        match hint {
+            None if self.unbuilt.contains(id) => "to build the folder first, add --build".into(),
+            None => "correct the package, or name another".into(),
+            Some(hint) => hint.replace("give the file's checksum with --sha256", "add its `digest`"),
+        }
+    }
+
+    fn enclose(
+        &mut self,
+        id: &str,
+        Parcel { contents, name, provenance, signature, warning }: Parcel,
+    ) -> Result<()> {
+        let Contents::Archive(mut archive) = contents else { return Err(package::has_no_checksum(&name)) };
+        let mut all = self.contents.take().map_or_else(|| source::spool_in(&env::temp_dir()), Ok)?;
+        let bytes =
+            archive.rewind().and_then(|()| io::copy(&mut archive, &mut all)).cannot("copy", name.as_ref())?;
+        self.archives.push(Enclosure { mod_id: id.into(), bytes, revision: provenance.revision, signature });
+        self.contents = Some(all);
+        self.warnings.extend(warning.map(|warning| format!("`{id}`: {warning}")));
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! Carries a plan out. What fails holds back only what depends on it, and all pruning.
+
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Instant};
+
+use super::{
+    Applied, ChangeOutcome, Operator, SetUpChange,
+    plan::{Task, Work},
+};
+use crate::{
+    catalog::audit::{About, OK},
+    error::{Code, Result},
+    operator::{install::Terms, servers::StoredValue},
+    package::Staged,
+    release::Release,
+    store::{Grant, Source},
+};
+
+impl Operator {
+    pub(super) async fn converge(&self, tasks: Vec<Task>, applied: &mut Applied) {
+        let (mut has_failed, mut unconfigured) = (false, BTreeSet::new());
+        for Task { work, changes, prunes } in tasks {
+            let is_held_back = match &work {
+                _ if prunes => has_failed,
+                Work::Enable(id) | Work::Grant { id, grant: Some(_), .. } => unconfigured.contains(id),
+                _ => false,
+            };
+            if is_held_back {
+                let skipped = |change| SetUpChange { outcome: ChangeOutcome::Skipped, ..change };
+                applied.changes.extend(changes.into_iter().map(skipped));
+                continue;
+            }
+            let configures =
+                if let Work::Configure { release, .. } = &work { Some(release.id().clone()) } else { None };
+            let (began, done) = (Instant::now(), self.perform(work, applied).await);
+            let (outcome, code) = match &done {
+                Ok(()) => (ChangeOutcome::Done, OK),
+                Err(error) => (ChangeOutcome::Failed, error.code()),
+            };
+            has_failed |= done.is_err();
+            unconfigured.extend(configures.filter(|_| done.is_err()));
+            for change in changes {
+                let about = About {
+                    agent: change.agent.clone(),
+                    mod_id: change.mod_id.clone(),
+                    subject: change.key.clone(),
+                };
+                self.catalog.audit.record_change(&change.action, about, code, began.elapsed()).await;
+                let error = done.as_ref().err().map(ToString::to_string);
+                applied.changes.push(SetUpChange { outcome, error, ..change });
+            }
+        }
+    }
+
+    async fn perform(&self, work: Work, applied: &mut Applied) -> Result<()> {
+        match work {
+            Work::Configure { release, staged, values } => {
+                let warnings = self.configure(&release, staged, values).await?;
+                applied
+                    .warnings
+                    .extend(warnings.iter().map(|warning| format!("`{}`: {warning}", release.id())));
+            }
+            Work::Enable(id) => match self.enable(id.as_str()).await {
+                // The plan has warned of that.
+                Err(error) if error.code == Code::NeedsConfig => {}
+                // Left enabled, it would be no change to the next run, which would then pass over a mod that is down.
+                Err(error) => return self.disable(id.as_str()).await.and(Err(error)),
+                Ok(_) => {}
+            },
+            Work::Disable(id) => _ = self.disable(id.as_str()).await?,
+            Work::Uninstall(id) => _ = self.uninstall(id.as_str(), false).await?,
+            Work::AddAgent(agent) => applied.credentials.push(self.add_agent(&agent).await?),
+            Work::RemoveAgent(agent) => self.remove_agent(&agent).await?,
+            Work::Grant { agent, id, grant } => {
+                if let Some(Grant::Tools(tools)) = &grant {
+                    applied
+                        .warnings
+                        .extend(self.check_tools(&id, tools).await.err().map(|error| error.to_string()));
+                }
+                self.catalog.edit(self.base.store.set_grant(&agent, &id, grant.as_ref())).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// If the mod does not start with its new release or values, it gets its old values back. Returns warnings.
+    async fn configure(
+        &self,
+        release: &Arc<Release>,
+        staged: Option<Box<Staged>>,
+        values: Vec<StoredValue>,
+    ) -> Result<Vec<String>> {
+        let (id, store) = (release.id(), &self.base.store);
+        // Before the release, whose trial may need them.
+        store.introduce(id).await?;
+        let (mut earlier, is_new) = (Vec::new(), store.installed(id).await?.is_none());
+        let before = store.generation(id).await?;
+        let change = async {
+            for value in values {
+                earlier.extend(self.swap_values(release, vec![value]).await?);
+            }
+            if let Some(staged) = staged {
+                return Ok(self.take_up(*staged, self.terms_for(release)).await?.1);
+            }
+            if let Some(generation) = store.generation(id).await?.filter(|now| Some(*now) != before) {
+                self.settle_start(release, generation).await?;
+            }
+            if self.awaits_proof(release) {
+                self.prove_current(id.as_str()).await?;
+            }
+            Ok(Vec::new())
+        };
+        let changed: Result<_> = change.await;
+        if changed.is_err() && !is_new && !earlier.is_empty() {
+            self.swap_values(&self.current(id.as_str()).await?.1, earlier).await?;
+            if let Some(generation) = store.generation(id).await? {
+                _ = self.settle(id, generation).await;
+            }
+        }
+        changed
+    }
+
+    fn terms_for(&self, release: &Release) -> Terms {
+        let drop_in = self.base.root.drop_ins().join(release.id().as_str());
+        let is_drop_in = self.base.store.fleet().is_none()
+            && release.provenance.location.as_ref().is_some_and(|location| Path::new(location) == drop_in);
+        let source = if is_drop_in { Source::DropIn } else { Source::Folder };
+        // The plan has held it to the operator's choice.
+        Terms { source, allows_new_permissions: true, is_about_to_start: false }
+    }
+}

@@ -1,0 +1,132 @@
+//! What must be done to reach a set-up, and in which order.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use modhost_protocol::ModId;
+
+use super::{ApplyRequest, ChangeOutcome, Operator, SetUpChange, SetUpFault};
+use crate::{
+    error::{Error, Result},
+    operator::servers::StoredValue,
+    package::{Staged, source::Parcel},
+    release::Release,
+    store::Grant,
+};
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub faults: Vec<SetUpFault>,
+    pub warnings: Vec<String>,
+    pub tasks: Vec<Task>,
+}
+
+/// Changes that succeed or fail together.
+pub(super) struct Task {
+    pub work: Work,
+    pub changes: Vec<SetUpChange>,
+    /// It removes what the set-up does not name.
+    pub prunes: bool,
+}
+
+pub(super) enum Work {
+    /// A new release, new values, or both.
+    Configure {
+        release: Arc<Release>,
+        staged: Option<Box<Staged>>,
+        values: Vec<StoredValue>,
+    },
+    Enable(ModId),
+    Disable(ModId),
+    Uninstall(ModId),
+    AddAgent(String),
+    RemoveAgent(String),
+    Grant {
+        agent: String,
+        id: ModId,
+        grant: Option<Grant>,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    pub prunes: bool,
+    pub allows_new_permissions: bool,
+}
+
+impl Operator {
+    pub(super) async fn plan(
+        &self,
+        request: ApplyRequest,
+        mut parcels: BTreeMap<String, Parcel>,
+    ) -> Result<Plan> {
+        let options =
+            Options { prunes: request.prune, allows_new_permissions: request.allow_new_permissions };
+        let (mut plan, set_up) = (Plan::default(), request.set_up);
+        for (name, wanted) in &set_up.mods {
+            self.plan_mod(name, wanted, parcels.remove(name), options, &mut plan).await?;
+        }
+        self.plan_agents(&set_up, options, &mut plan).await?;
+        // Last, so that a mod stays while the one that is to replace it has failed.
+        for record in self.base.store.all_installed().await? {
+            let id = record.id;
+            match self.base.root.drop_ins().join(id.as_str()) {
+                _ if !options.prunes || set_up.mods.contains_key(id.as_str()) => {}
+                // Uninstalled, it would be back at the next start.
+                folder if folder.is_dir() && self.base.store.fleet().is_none() => {
+                    let folder = folder.display();
+                    plan.warnings.push(format!(
+                        "`{id}` is a drop-in, so it stays, disabled, until {folder} is removed"
+                    ));
+                    if record.enabled {
+                        plan.prune(SetUpChange::to_mod("disable", &id, ""), Work::Disable(id));
+                    }
+                }
+                _ => plan.prune(
+                    SetUpChange::to_mod("uninstall", &id, "its data and values stay"),
+                    Work::Uninstall(id),
+                ),
+            }
+        }
+        Ok(plan)
+    }
+}
+
+impl Plan {
+    pub fn add(&mut self, change: SetUpChange, work: Work) {
+        self.tasks.push(Task { work, changes: vec![change], prunes: false });
+    }
+
+    pub fn prune(&mut self, change: SetUpChange, work: Work) {
+        self.tasks.push(Task { work, changes: vec![change], prunes: true });
+    }
+
+    pub fn refuse(&mut self, field: &[&str], Error { message, hint, .. }: Error) {
+        self.faults.push(SetUpFault {
+            field: field.iter().map(|key| (*key).into()).collect(),
+            message,
+            hint,
+        });
+    }
+
+    pub fn accept<T>(&mut self, field: &[&str], checked: Result<T>) -> Option<T> {
+        checked.map_err(|error| self.refuse(field, error)).ok()
+    }
+}
+
+impl SetUpChange {
+    pub(super) fn to_mod(action: &str, id: &ModId, detail: &str) -> Self {
+        Self { mod_id: Some(id.to_string()), agent: None, ..Self::to_agent(action, "", detail) }
+    }
+
+    pub(super) fn to_agent(action: &str, agent: &str, detail: &str) -> Self {
+        Self {
+            action: action.into(),
+            mod_id: None,
+            agent: Some(agent.into()),
+            key: None,
+            detail: detail.into(),
+            outcome: ChangeOutcome::Planned,
+            error: None,
+        }
+    }
+}
