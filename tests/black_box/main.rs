@@ -44,6 +44,7 @@ mod models;
 mod packages;
 mod passthrough;
 mod protocol;
+mod release;
 mod remote;
 mod replay;
 mod routes;
