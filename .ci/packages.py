@@ -33,7 +33,7 @@ def inputs(manifest: str, messages: list[str]) -> Iterator[str]:
 def main() -> None:
     os.chdir(Path(__file__).resolve().parent.parent)
     workspace = json.loads(cargo("metadata", "--no-deps", "--format-version=1"))
-    target = Path(workspace["target_directory"])
+    target, generated = Path(workspace["target_directory"]), Path(workspace["build_directory"])
     messages = cargo("build", "--workspace", "--quiet", "--message-format=json").splitlines()
     selection = [f"--package={name}" for name in CRATES]
     cargo("package", "--quiet", "--no-verify", "--allow-dirty", "--exclude-lockfile", *selection)
@@ -44,7 +44,7 @@ def main() -> None:
             packed = {name.removeprefix(f"{top}/") for name in package.getnames()}
         # Links are not resolved: a package holds a linked file under the link's name.
         read = {Path(os.path.abspath(name)) for name in inputs(crate["manifest_path"], messages)}
-        needed = {os.path.relpath(path, folder) for path in read if not path.is_relative_to(target)}
+        needed = {os.path.relpath(path, folder) for path in read if not path.is_relative_to(generated)}
         if len(needed) < 10:
             faults.append(f"{top}: the compiler's list of inputs was not found")
         faults += [f"{top}: the package lacks {name}" for name in sorted({*needed, *ALWAYS} - packed)]
