@@ -227,7 +227,7 @@ fn an_upgrade_gets_its_values_first_and_one_that_fails_gives_them_back() {
     let apply = ["apply", &path, "--allow-new-permissions", "--prune"];
     let done = host.cli_with_input(&apply, b"");
     assert_eq!(done.code, Some(1));
-    assert_has(&done.stderr, &["only 2 of 6 changes", "install m:", "last words before exit"]);
+    assert_has(&done.stderr, &["were made: 2 of 6", "install m:", "last words before exit"]);
     assert_has(&done.stdout, &["skipped  uninstall"]);
     assert_eq!([&host.label("m"), &host.get("m/env").json()["SIZE"]], ["1", "1"]);
     assert_eq!(host.cli_json(&["secrets", "list", "m"])["secrets"], json!([]));
@@ -237,6 +237,19 @@ fn an_upgrade_gets_its_values_first_and_one_that_fails_gives_them_back() {
     assert_eq!(changes(&host.cli_json(&apply)), rest);
     assert_eq!([&host.label("m"), &host.get("m/env").json()["SIZE"]], ["2", "large"]);
     assert_converged(&host, &path);
+}
+
+#[test]
+fn a_mod_that_does_not_start_is_left_for_the_next_run() {
+    let host = Host::started();
+    host.install(Package::unruly());
+    fs::create_dir_all(host.data("m")).unwrap();
+    host.release("m", "broken");
+    let path = file(&host, "[mods.m]");
+    assert_has(&host.refused(&["apply", &path]), &["enable m:", "status 8", "disabled again"]);
+    fs::remove_file(host.data("m").join("broken")).unwrap();
+    assert_eq!(changes(&host.cli_json(&["apply", &path])), ["enable m"]);
+    assert_eq!(host.status("m")["state"], "running");
 }
 
 #[test]

@@ -63,7 +63,10 @@ impl Operator {
                 // The plan has warned of that.
                 Err(error) if error.code == Code::NeedsConfig => {}
                 // Left enabled, it would be no change to the next run, which would then pass over a mod that is down.
-                Err(error) => return self.disable(id.as_str()).await.and(Err(error)),
+                Err(error) => {
+                    self.disable(id.as_str()).await?;
+                    return Err(error.fix(format!("it is disabled again; see `modhost logs {id}`")));
+                }
                 Ok(_) => {}
             },
             Work::Disable(id) => _ = self.disable(id.as_str()).await?,
