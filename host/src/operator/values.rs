@@ -186,7 +186,7 @@ impl Operator {
             value: None,
             expect: None,
             effect,
-            outlasts_migration: true,
+            is_operators: true,
             max_keys: 0,
         };
         Ok(store.write_value(write).await?.existed | store.delete_earlier_secret(&id, key).await?)

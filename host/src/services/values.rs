@@ -251,9 +251,8 @@ impl Values {
             (false, false) if author != Author::Operator || self.store.fleet().is_none() => Effect::None,
             _ => Effect::NextStart,
         };
-        let (id, max_keys, outlasts_migration) =
-            (self.release.id(), self.limits.keys, author == Author::Operator);
-        ValueWrite { id, kind, key, value: None, expect: None, effect, outlasts_migration, max_keys }
+        let (id, max_keys, is_operators) = (self.release.id(), self.limits.keys, author == Author::Operator);
+        ValueWrite { id, kind, key, value: None, expect: None, effect, is_operators, max_keys }
     }
 }
 

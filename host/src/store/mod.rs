@@ -4,7 +4,6 @@
 
 mod agents;
 mod audit;
-mod authorship;
 mod columns;
 mod connections;
 mod conversations;

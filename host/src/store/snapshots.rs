@@ -47,14 +47,14 @@ async fn delete(connection: &mut AnyConnection, id: &ModId, snapshot: i64) -> Re
 async fn copy(connection: &mut AnyConnection, id: &ModId, from: i64, to: i64) -> Result<()> {
     delete(connection, id, to).await?;
     let insert = sqlx::query(
-        "INSERT INTO mod_values (mod_id, snapshot, kind, name, value, revision) \
-         SELECT mod_id, $3, kind, name, value, (SELECT revision + 1 FROM mods WHERE id = $1) \
+        "INSERT INTO mod_values (mod_id, snapshot, kind, name, value, is_own, revision) \
+         SELECT mod_id, $3, kind, name, value, is_own, (SELECT revision + 1 FROM mods WHERE id = $1) \
          FROM mod_values WHERE mod_id = $1 AND snapshot = $2",
     );
     insert.bind(id.as_str()).bind(from).bind(to).execute(&mut *connection).await?;
     let recount = sqlx::query(
-        "UPDATE mods SET key_count = (SELECT COUNT(*) FROM mod_values WHERE mod_id = $1 AND snapshot = -1 \
-         AND kind IN ('setting', 'secret')), revision = revision + 1 WHERE id = $1",
+        "UPDATE mods SET key_count = (SELECT COUNT(*) FROM mod_values WHERE mod_id = $1 AND snapshot = -1), \
+         revision = revision + 1 WHERE id = $1",
     );
     recount.bind(id.as_str()).execute(connection).await?;
     Ok(())

@@ -106,7 +106,7 @@ impl Fixture {
             value,
             expect: None,
             effect: Effect::None,
-            outlasts_migration: false,
+            is_operators: false,
             max_keys: 3,
         }
     }

@@ -1,6 +1,6 @@
 //! Settings and secrets. A secret is plain text outside this room and sealed inside it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::TryStreamExt;
 use modhost_protocol::{
@@ -25,8 +25,8 @@ pub struct ValueWrite<'a> {
     /// The write fails with a conflict unless this accepts what is stored.
     pub expect: Option<&'a Expectation<'a>>,
     pub effect: Effect,
-    /// Whether the write stands even if a migration that is under way is undone.
-    pub outlasts_migration: bool,
+    /// The operator's write stands even if a migration that is under way is undone.
+    pub is_operators: bool,
     pub max_keys: usize,
 }
 
@@ -74,6 +74,20 @@ impl Store {
             "SELECT name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = $2",
         );
         Ok(select.bind(id.as_str()).bind(kind.as_str()).fetch_all(self.readers()?).await?)
+    }
+
+    /// Those that the mod wrote last by itself.
+    pub async fn own_keys(&self, id: &ModId, kind: ValueKind) -> Result<BTreeSet<String>> {
+        let select = sqlx::query_scalar(
+            "SELECT name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = $2 AND is_own = 1",
+        );
+        Ok(select
+            .bind(id.as_str())
+            .bind(kind.as_str())
+            .fetch_all(self.readers()?)
+            .await?
+            .into_iter()
+            .collect())
     }
 
     /// All settings as JSON text, unless they come to more than `max_bytes`.
@@ -166,10 +180,9 @@ impl Store {
         let text = value.map(|value| {
             master_key.as_ref().map_or(value.into(), |sealer| sealer.seal(id.as_str(), key, value))
         });
-        let fallback = data_version.filter(|_| restore_pending != 0 && write.outlasts_migration);
+        let fallback = data_version.filter(|_| restore_pending != 0 && write.is_operators);
         for snapshot in is_change.then_some(LIVE).into_iter().chain(fallback) {
             put(&mut transaction, &write, snapshot, text.as_deref().map(|text| (text, revision))).await?;
-            super::authorship::note(&mut transaction, &write, snapshot).await?;
         }
         sqlx::query("UPDATE mods SET key_count = key_count + $2, epoch = epoch + $3 WHERE id = $1")
             .bind(id.as_str())
@@ -217,15 +230,17 @@ async fn put(
 ) -> Result<()> {
     let statement = sqlx::query(match text_and_revision {
         Some(_) => {
-            "INSERT INTO mod_values (mod_id, snapshot, kind, name, value, revision) VALUES ($1, $2, $3, $4, $5, $6) \
-             ON CONFLICT (mod_id, snapshot, kind, name) DO UPDATE SET value = excluded.value, revision = excluded.revision"
+            "INSERT INTO mod_values (mod_id, snapshot, kind, name, value, revision, is_own) \
+             VALUES ($1, $2, $3, $4, $5, $6, $7) \
+             ON CONFLICT (mod_id, snapshot, kind, name) \
+             DO UPDATE SET value = excluded.value, revision = excluded.revision, is_own = excluded.is_own"
         }
         None => "DELETE FROM mod_values WHERE mod_id = $1 AND snapshot = $2 AND kind = $3 AND name = $4",
     });
     let statement =
         statement.bind(write.id.as_str()).bind(snapshot).bind(write.kind.as_str()).bind(write.key);
     let statement = match text_and_revision {
-        Some((text, revision)) => statement.bind(text).bind(revision),
+        Some((text, revision)) => statement.bind(text).bind(revision).bind(i64::from(!write.is_operators)),
         None => statement,
     };
     statement.execute(connection).await?;

@@ -122,7 +122,7 @@ impl Login {
                 value,
                 expect: None,
                 effect,
-                outlasts_migration: true,
+                is_operators: true,
                 max_keys: usize::MAX,
             })
             .await

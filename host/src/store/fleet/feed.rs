@@ -170,8 +170,7 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT kind, name, revision, CASE WHEN SUM(octet_length(value)) OVER ( \
                  ORDER BY octet_length(value), kind, name) <= $3 THEN value END \
-             FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND revision > $2 \
-             AND kind IN ('setting', 'secret') ORDER BY octet_length(value)",
+             FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND revision > $2 ORDER BY octet_length(value)",
         );
         let select = select.bind(id.as_str()).bind(since).bind(count(room + REPLACED_BYTES));
         let rows: Vec<(String, String, i64, Option<String>)> =
@@ -186,9 +185,8 @@ impl Store {
         });
         // A deleted value leaves no row, so it shows only in the count.
         if has_too_many {
-            let select = sqlx::query_as(
-                "SELECT kind, name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind IN ('setting', 'secret')",
-            );
+            let select =
+                sqlx::query_as("SELECT kind, name FROM mod_values WHERE mod_id = $1 AND snapshot = -1");
             let rows: Vec<(String, String)> = select.bind(id.as_str()).fetch_all(fleet.pool()?).await?;
             let left: HashSet<_> = rows.into_iter().map(|(kind, name)| (kind_named(&kind), name)).collect();
             fleet.with_mirror(|mirror| {

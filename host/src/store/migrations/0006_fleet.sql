@@ -7,3 +7,5 @@ ALTER TABLE mod_values ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE mods ADD COLUMN purges BIGINT NOT NULL DEFAULT 0;
 -- The host that tries the candidate.
 ALTER TABLE mods ADD COLUMN trial_host TEXT;
+-- 1 if the mod wrote it last, so that it is the mod's state and no part of the operator's set-up.
+ALTER TABLE mod_values ADD COLUMN is_own BIGINT NOT NULL DEFAULT 0;
