@@ -129,6 +129,38 @@ fn the_values_migrate_once_and_each_data_folder_by_itself() {
         assert_eq!(json!([host.label("m"), format(host)]), json!(["1", "1"]));
     }
     assert_eq!(a.cli_json(&["settings", "get", "m", "format"]), "1");
+
+    // One host misses a whole version, and later both a rollback and the upgrade after it.
+    late.stop();
+    (2..=3).for_each(|n| _ = a.install(at_version(n)));
+    late.start();
+    assert_eq!(json!([late.label("m"), format(&late)]), json!(["3", "3 from 1"]));
+    a.cli(&["rollback", "m", "--restore-data"]);
+    assert_eq!([format(&a), format(&late)], ["2 from 1"; 2]);
+    a.install(at_version(3));
+    fs::write(late.data("m").join("spoilt"), "").unwrap();
+    late.stop();
+    a.cli(&["rollback", "m", "--restore-data"]);
+    a.install(at_version(3).option("label", "mended"));
+    late.start();
+    assert_eq!(json!([late.label("m"), format(&late)]), json!(["mended", "mended from 2"]));
+    assert!(!late.data("m").join("spoilt").exists());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, which tests/run starts"]
+fn a_host_that_cannot_fetch_a_release_or_is_configured_apart_holds_up_no_other() {
+    let [a, mut b] = pair();
+    fs::write(b.root.join("releases"), "in the way").unwrap();
+    assert_has(&a.refused_to_run(Package::unruly().release(1)), &["on the host b", "cannot write"]);
+    assert_eq!(a.label("m"), "1");
+    fs::remove_file(b.root.join("releases")).unwrap();
+    a.cli(&["restart", "m"]);
+    assert_eq!(b.label("m"), "1");
+
+    b.configure("[mods.m]\nsingleton = true");
+    b.restart();
+    assert_eq!(b.get("m/whoami").json()["pid"], b.pids("m")[0]);
 }
 
 #[test]

@@ -194,12 +194,10 @@ impl Operator {
 
     /// Those that are declared, and those that are set.
     pub async fn secrets(&self, name: &str) -> Result<Vec<SecretInfo>> {
-        let release = self.values(name).await?.release;
+        let Values { release, store, .. } = self.or_last_known().values(name).await?;
         let mut all: BTreeMap<_, _> =
             release.manifest.secrets.keys().map(|key| (key.clone(), false)).collect();
-        all.extend(
-            self.base.store.keys(release.id(), ValueKind::Secret).await?.into_iter().map(|key| (key, true)),
-        );
+        all.extend(store.keys(release.id(), ValueKind::Secret).await?.into_iter().map(|key| (key, true)));
         let describe = |(key, set)| {
             let declared = release.manifest.secrets.get(&key).cloned().unwrap_or_default();
             SecretInfo { key, set, required: declared.required, description: declared.description }

@@ -41,7 +41,7 @@ pub use fleet::{Fleet, TABLES as FLEET_TABLES};
 pub use jobs::OwnedJob;
 pub use master_key::KeySource;
 use modhost_protocol::{ModId, messages::ConfigChanged};
-pub use mods::{Generation, ModRecord};
+pub use mods::{Generation, ModRecord, Resets};
 use parking_lot::Mutex;
 pub use preferences::Preference;
 pub use releases::{Arrival, ReleaseRecord, Source};

@@ -22,7 +22,7 @@ pub struct ModRecord {
     pub candidate: Option<String>,
     /// In a fleet, the host that tries it.
     pub trial_host: Option<String>,
-    pub purges: i64,
+    pub resets: Resets,
     pub drop_in_release: Option<String>,
     pub data_version: Option<u32>,
     pub restore_pending: bool,
@@ -30,11 +30,20 @@ pub struct ModRecord {
     pub inherited: Option<String>,
 }
 
+/// What was done to a mod's data as a whole, for each host of a fleet to do to its own folder.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resets {
+    pub purges: i64,
+    /// How often it went back to an earlier data version, and to which it did last.
+    pub rewinds: i64,
+    pub rewound_to: u32,
+}
+
 macro_rules! select_mods {
     ($filter:literal) => {
         concat!(
             "SELECT id, enabled, generation, epoch, candidate_release, drop_in_release, data_version, restore_pending, ",
-            "trial_host, purges, digest, manifest, source, provenance, activated, registrations, ",
+            "trial_host, purges, rewinds, rewound_to, digest, manifest, source, provenance, activated, registrations, ",
             "CASE WHEN registrations IS NULL THEN last_registrations END AS inherited ",
             "FROM mods JOIN releases ON mod_id = id AND digest = current_release ",
             $filter
@@ -207,7 +216,11 @@ fn record(row: &AnyRow) -> sqlx::Result<ModRecord> {
         current: ReleaseRecord::from_row(row)?,
         candidate: row.try_get("candidate_release")?,
         trial_host: row.try_get("trial_host")?,
-        purges: row.try_get("purges")?,
+        resets: Resets {
+            purges: row.try_get("purges")?,
+            rewinds: row.try_get("rewinds")?,
+            rewound_to: row.try_get::<i64, _>("rewound_to")?.try_into().unwrap_or_default(),
+        },
         drop_in_release: row.try_get("drop_in_release")?,
         data_version: row
             .try_get::<Option<i64>, _>("data_version")?

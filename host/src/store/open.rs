@@ -9,7 +9,7 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-use super::{Fleet, KeyHome, KeySource, Reads, Shared, Store};
+use super::{Fleet, KeyHome, KeySource, Reads, Shared, Store, fleet};
 use crate::{
     error::{Code, Error, IoContext, Result, with_causes},
     random,
@@ -34,8 +34,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 impl Store {
     pub async fn open(root: &Root, database_url: Option<&str>, key_source: KeySource) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let (readers, writers) = match database_url {
-            Some(url) => postgres(url).await?,
+        let fleet = database_url.map(Fleet::new).transpose()?;
+        let (readers, writers) = match database_url.zip(fleet.as_ref()) {
+            Some((url, fleet)) => postgres(url, fleet::session_setup(&fleet.id)).await?,
             None => sqlite(root).await?,
         };
         migrate(&writers, database_url.is_some()).await?;
@@ -43,7 +44,6 @@ impl Store {
         let identity = made_once(&writers, "id", random::hex::<8>()).await?;
         let (key_home, (key, listeners)) = (KeyHome::new(root, key_source, &identity), Default::default());
         let url_salt = made_once(&writers, "url_salt", random::hex::<32>()).await?;
-        let fleet = database_url.map(Fleet::new).transpose()?;
         Ok(Self(
             Arc::new(Shared { readers, writers, key_home, key, listeners, url_salt, fleet }),
             Reads::Exact,
@@ -72,7 +72,7 @@ async fn sqlite(root: &Root) -> Result<(AnyPool, AnyPool)> {
     Ok((pool(4).connect_lazy(&url)?, pool(1).connect_lazy(&url)?))
 }
 
-async fn postgres(url: &str) -> Result<(AnyPool, AnyPool)> {
+async fn postgres(url: &str, setup: String) -> Result<(AnyPool, AnyPool)> {
     let unreachable = |cause: String| {
         Code::StoreUnavailable
             .because(format!("cannot connect to PostgreSQL: {cause}"))
@@ -83,8 +83,12 @@ async fn postgres(url: &str) -> Result<(AnyPool, AnyPool)> {
         Ok(Err(error)) => return Err(unreachable(with_causes(&error))),
         Err(_) => return Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
     }
-    let pool = || AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT).connect_lazy(url);
-    Ok((pool()?, pool()?))
+    let pool = AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT);
+    let pool = pool.after_connect(move |connection, _| {
+        let setup = AssertSqlSafe(setup.clone());
+        Box::pin(async { connection.execute(setup).await.map(drop) })
+    });
+    Ok((pool.clone().connect_lazy(url)?, pool.connect_lazy(url)?))
 }
 
 async fn migrate(pool: &AnyPool, is_postgres: bool) -> Result<()> {

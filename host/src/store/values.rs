@@ -73,7 +73,9 @@ impl Store {
         let select = sqlx::query_scalar(
             "SELECT name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = $2",
         );
-        Ok(select.bind(id.as_str()).bind(kind.as_str()).fetch_all(self.readers()?).await?)
+        let read =
+            async { Ok(select.bind(id.as_str()).bind(kind.as_str()).fetch_all(self.readers()?).await?) };
+        self.or_recalled(read, |mirror| mirror.keys(id, kind)).await
     }
 
     /// Those that the mod wrote last by itself.

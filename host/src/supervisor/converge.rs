@@ -89,7 +89,7 @@ impl ModTask {
             && self.stalled.is_none()
             && !self.stands_aside()
         {
-            match data::undo(self.base(), self.id()).await {
+            match self.base().store.unless_away(data::undo(self.base(), self.id())).await {
                 Ok(()) => {
                     self.say("warn", "its data and values were put back as they were before the migration");
                     self.refresh().await;
@@ -189,10 +189,13 @@ impl ModTask {
         let to = plan.blueprint.policy.data_version;
         self.say("info", &format!("copying its data, to go from dataVersion {from} to {to}"));
         self.publish();
-        let begun = data::begin(self.base(), self.id(), from, to).await;
+        let begun = self.base().store.unless_away(data::begin(self.base(), self.id(), from, to)).await;
         // Going down a version brings back earlier values, which the instance must start with.
         self.refresh().await;
         self.desired.restore_pending |= begun.is_ok();
+        if self.stands_aside() {
+            return;
+        }
         let fresh = [self.desired.candidate_plan(), self.desired.current_plan()].into_iter().flatten();
         let plan = Arc::clone(fresh.into_iter().find(|fresh| fresh.key == plan.key).unwrap_or(plan));
         match begun {
@@ -221,7 +224,7 @@ impl ModTask {
             lane: Arc::clone(&self.lane),
             plan: Arc::clone(plan),
             previous_data_version,
-            stored: Stored { data_version: self.desired.data_version, purges: self.desired.purges },
+            stored: Stored { data_version: self.desired.data_version, resets: self.desired.resets },
             fence: self.fence.clone().unwrap_or_default(),
             number: self.members_started,
             reports: self.reports.clone(),

@@ -50,11 +50,18 @@ pub fn has_snapshot(base: &Base, id: &ModId, version: u32) -> bool {
     base.root.snapshots(id).join(version.to_string()).is_dir()
 }
 
+/// The data versions of which there are copies.
+pub(super) fn snapshots(base: &Base, id: &ModId) -> Vec<u32> {
+    let names = fs::read_dir(base.root.snapshots(id)).into_iter().flatten().flatten();
+    names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
 /// Deletes the copies that no rollback can need.
 pub async fn prune(base: &Base, id: &ModId, needed: &[u32]) -> Result<()> {
-    let names = fs::read_dir(base.root.snapshots(id)).into_iter().flatten().flatten();
-    let versions: Vec<u32> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for version in versions.into_iter().filter(|version| !needed.contains(version)) {
+    let also = folder::copies_needed(base, id, needed);
+    for version in
+        snapshots(base, id).into_iter().filter(|version| !needed.contains(version) && !also.contains(version))
+    {
         let folder = base.root.snapshots(id).join(version.to_string());
         // The folder is what says that a copy exists, so it goes first, and in one step.
         let doomed = folder.with_extension("partial");

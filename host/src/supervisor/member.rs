@@ -16,6 +16,7 @@ use super::{
 use crate::{
     dispatch::{Lane, LostCall, Seat},
     error::{Error, Result},
+    package::shelf,
     runtime::{Cause, Crash, Instance, Running, Stop},
     services,
 };
@@ -123,7 +124,7 @@ impl Life {
         let not_started = |error: Error| {
             Report::Crashed(Crash { reason: error.to_string(), ..Crash::default() }.into(), Vec::new())
         };
-        let migration = match self.prepare_folder().await {
+        let migration = match self.prepare_files().await {
             Ok(migration) => migration,
             Err(error) => return not_started(error),
         };
@@ -185,10 +186,12 @@ impl Life {
         }
     }
 
-    async fn prepare_folder(&self) -> Result<Option<Migration>> {
+    /// In a fleet: its release, and its data folder.
+    async fn prepare_files(&self) -> Result<Option<Migration>> {
         let Some(presence) = &self.supervisor.presence else { return Ok(None) };
-        let version = self.plan.blueprint.policy.data_version;
-        folder::prepare(&self.supervisor.base, presence, &self.lane.id, self.stored, version).await
+        let (base, version) = (&self.supervisor.base, self.plan.blueprint.policy.data_version);
+        shelf::fetch(&base.store, &base.root, &self.lane.id, &self.plan.key.digest).await?;
+        folder::prepare(base, presence, &self.lane.id, self.stored, version).await
     }
 
     /// The other hosts know a singleton's routes and tools from the store alone.

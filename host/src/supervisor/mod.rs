@@ -79,7 +79,7 @@ impl Supervisor {
             dispatcher: Arc::new(Dispatcher::new(base.config.limits)),
             notices: Notices::new(base.config.webhook_url.as_deref())?,
             runtime: Arc::new(runtime),
-            presence: base.store.fleet().map(|_| Presence::new(&base.config, served_at)),
+            presence: base.store.fleet().map(|fleet| Presence::new(fleet, &base.config, served_at)),
             handles: Mutex::default(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -96,16 +96,10 @@ impl Supervisor {
         let lanes = supervisor.dispatcher.add_lanes(records.iter().map(|record| record.id.clone()));
         let mut starting = Vec::new();
         for (record, lane) in records.into_iter().zip(lanes) {
-            let desired = plan::Desired::of(&supervisor.base, record).await;
+            plan::fetch_releases(&supervisor.base, &record).await;
+            let desired = plan::Desired::of(&supervisor.base, record).await?;
             let mut task = supervisor.new_task(lane, &mut supervisor.handles.lock());
-            match desired {
-                Ok(desired) => task.begin_with(desired),
-                // One package that cannot be fetched must not keep the host from serving the rest.
-                Err(error) if supervisor.presence.is_some() && error.code == Code::Internal => {
-                    task.stall(error)
-                }
-                Err(error) => return Err(error),
-            }
+            task.begin_with(desired);
             starting.push(task);
         }
         if let Some((fleet, presence)) = store.fleet().zip(supervisor.presence.as_ref()) {
@@ -197,8 +191,9 @@ impl Supervisor {
     /// The files come first, and aside, so that no restart waits for a download.
     async fn fetch_and_wake(self: Arc<Self>, id: ModId) {
         let fetch = async {
-            let record = self.base.store.installed(&id).await.ok()??;
-            plan::fetch_releases(&self.base, &record).await.ok()
+            if let Ok(Some(record)) = self.base.store.installed(&id).await {
+                plan::fetch_releases(&self.base, &record).await;
+            }
         };
         self.closing.run_until_cancelled(fetch).await;
         self.wake(&id);

@@ -15,7 +15,7 @@ use crate::{
     release::Release,
     runtime::{Blueprint, Offer},
     services::Values,
-    store::{Generation, ModRecord, ReleaseRecord},
+    store::{Generation, ModRecord, ReleaseRecord, Resets},
 };
 
 /// A release that can be started as it is configured.
@@ -48,7 +48,7 @@ pub(super) struct Desired {
     /// In a fleet, the host that tries it, unless that takes the mod's lease.
     pub trial_host: Option<String>,
     pub data_version: Option<u32>,
-    pub purges: i64,
+    pub resets: Resets,
     pub restore_pending: bool,
     /// The hooks and subscriptions that it last registered.
     pub recalled: Option<Arc<Offer>>,
@@ -64,10 +64,9 @@ impl Desired {
         }
     }
 
-    /// Fails only if the store does, or if a release's files cannot be brought from it.
+    /// Fails only if the store does.
     pub async fn of(base: &Base, record: ModRecord) -> Result<Self> {
-        let ModRecord { generation, data_version, restore_pending, purges, .. } = record;
-        fetch_releases(base, &record).await?;
+        let ModRecord { generation, data_version, restore_pending, resets, .. } = record;
         let is_activated = record.current.activated;
         let mut desired = Self {
             generation,
@@ -75,7 +74,7 @@ impl Desired {
             is_activated,
             data_version,
             restore_pending,
-            purges,
+            resets,
             trial_host: record.trial_host.clone(),
             ..Self::default()
         };
@@ -110,11 +109,13 @@ impl Desired {
 }
 
 /// In a fleet, brings the files of its current release and its candidate into the root.
-pub async fn fetch_releases(base: &Base, record: &ModRecord) -> Result<()> {
+/// An instance tries again as it starts, and fails with the cause.
+pub async fn fetch_releases(base: &Base, record: &ModRecord) {
     for digest in std::iter::once(&record.current.digest).chain(&record.candidate) {
-        shelf::fetch(&base.store, &base.root, &record.id, digest).await?;
+        if let Err(error) = shelf::fetch(&base.store, &base.root, &record.id, digest).await {
+            tracing::warn!("{}: its files were not fetched: {error}", record.id);
+        }
     }
-    Ok(())
 }
 
 /// Before any process of the mod can print one.

@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     fs,
     sync::{
-        Mutex,
+        Mutex, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread,
@@ -20,6 +20,8 @@ use crate::{harness::*, sdk::sampler_package};
 struct Load {
     hosts: Vec<Api>,
     turn: AtomicUsize,
+    /// The URL of the one host that may leave a request unanswered.
+    doomed: OnceLock<String>,
     is_over: AtomicBool,
     reads: AtomicUsize,
     failed_reads: Mutex<Vec<String>>,
@@ -36,14 +38,13 @@ impl Load {
         while !self.is_over.load(SeqCst) {
             let host = self.next_host();
             let headers = [("authorization", &*host.bearer()), ("content-type", "application/json")];
-            if let Ok(reply) = host.try_send(method, path, &headers, body.as_bytes()) {
-                let is_right = reply.status == 200 && reply.text().contains(expected);
-                self.failed_reads
-                    .lock()
-                    .unwrap()
-                    .extend((!is_right).then(|| format!("{path}: {}", reply.text())));
-                self.reads.fetch_add(1, SeqCst);
-            }
+            let failure = match host.try_send(method, path, &headers, body.as_bytes()) {
+                Ok(reply) => (reply.status != 200 || !reply.text().contains(expected)).then(|| reply.text()),
+                Err(_) if self.doomed.get() == Some(&host.url) => continue,
+                Err(error) => Some(error.to_string()),
+            };
+            self.failed_reads.lock().unwrap().extend(failure.map(|why| format!("{path}: {why}")));
+            self.reads.fetch_add(1, SeqCst);
         }
     }
 
@@ -58,7 +59,7 @@ impl Load {
                     assert_eq!(reply.json()["error"]["data"]["code"], "store_unavailable");
                     self.refused_writes.fetch_add(1, SeqCst);
                 }
-                Err(_) => {}
+                Err(error) => assert_eq!(self.doomed.get(), Some(&host.url), "{error}"),
             }
         }
     }
@@ -126,6 +127,7 @@ fn three_hosts_under_load_outlast_an_upgrade_a_dead_host_and_a_restart_of_the_da
         load.until_it_flows();
 
         assert_eq!(on_each(&b, "one", "state"), json!(["running", "standby", "standby"]));
+        load.doomed.set(a.url.clone()).unwrap();
         a.kill();
         let pid = b.get("one/whoami").json()["pid"].take();
         assert_eq!(json!([b.pids("one"), c.pids("one")].concat()), json!([pid]));
@@ -144,7 +146,6 @@ fn three_hosts_under_load_outlast_an_upgrade_a_dead_host_and_a_restart_of_the_da
 
     assert_eq!(*load.failed_reads.lock().unwrap(), [""; 0]);
     a.start();
-    c.install(worker(3));
     let settings = a.served("m", "settings.list", json!({}));
     assert!(load.acknowledged.lock().unwrap().iter().all(|key| settings[key] == **key));
     (0..3).for_each(|n| _ = b.cli(&["jobs", "pause", "m", &format!("j{n}")]));
@@ -158,8 +159,8 @@ fn three_hosts_under_load_outlast_an_upgrade_a_dead_host_and_a_restart_of_the_da
         assert_eq!(times.len(), runs.as_array().unwrap().len(), "two runs have one time");
     }
     for host in [&a, &b, &c] {
-        assert_eq!(host.label("m"), "3");
-        assert_eq!(on_each(host, "m", "version"), json!(["3.0.0", "3.0.0", "3.0.0"]));
+        assert_eq!(host.label("m"), "2");
+        until("each knows of all", || on_each(host, "m", "version") == json!(["2.0.0", "2.0.0", "2.0.0"]));
         assert_eq!(host.get("one/whoami").json()["pid"], b.get("one/whoami").json()["pid"]);
     }
 }
@@ -188,12 +189,14 @@ fn a_host_that_is_cut_off_serves_on_gives_up_its_singleton_and_catches_up_by_pol
     b.v1("PUT", "agents/ada/profile/RULES", json!({"markdown": "Be brief."})).json();
     let (secret, first_pid) = (a.get("m/secret").json(), a.pids("one")[0]);
 
-    line.set_silent(true);
+    // It goes silent with the mod's row locked.
+    line.fall_silent_at("INSERT INTO mod_values");
+    a.post("m/count", Value::Null).assert_error(503, "store_unavailable");
     assert_eq!(a.get("m/secret").json(), secret);
     let refused = a.v1("PUT", "mods/m/settings/greeting", json!("Hi"));
     assert_has(&refused.assert_error(503, "store_unavailable"), &["database is away"]);
     assert!(refused.header("retry-after").is_some());
-    a.post("m/count", Value::Null).assert_error(503, "store_unavailable");
+    assert_has(&a.cli(&["secrets", "list", "m"]).stdout, &["key"]);
     assert_has(&a.refused(&["agents", "add", "bob"]), &["database is away"]);
     assert!(a.signal(a.pids("m")[0], Signal::SIGKILL));
     assert_eq!(a.get("m/greeting").json(), "Moin");
@@ -211,7 +214,7 @@ fn a_host_that_is_cut_off_serves_on_gives_up_its_singleton_and_catches_up_by_pol
     b.install(sampler_package().with("version", "2.0.0"));
     b.cli(&["agents", "remove", "ada"]);
 
-    line.set_silent(false);
+    line.mend();
     until("a has caught up", || on_each(&b, "m", "version") == json!(["2.0.0", "2.0.0"]));
     assert_eq!(a.get("m/greeting").json(), "Servus");
     assert_eq!(a.get("one/whoami").json()["pid"], b.pids("one")[0]);

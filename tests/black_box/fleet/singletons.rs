@@ -63,7 +63,7 @@ fn every_kind_of_call_is_forwarded_to_the_host_that_runs_it() {
     ada.tell(json!({"id": call.next().unwrap()["id"], "result": answer}));
     assert_eq!(json_of(&call.answer()["result"])["result"], answer);
     assert_eq!(ada.result("resources/read", json!({"uri": "shared://readme"}))["contents"][0]["text"], "s");
-    b.v1("POST", "events", json!({"name": "door.opened", "id": "e1", "payload": {}})).json();
+    b.v1("POST", "emit", json!({"name": "door.opened", "id": "e1", "payload": {}})).json();
     a.until_journaled("m", "done e1");
 
     let routes = json!({"routes": [{"method": "GET", "path": "/whoami"}], "tools": []});

@@ -29,6 +29,7 @@ pub struct Cluster(TempDir);
 /// Between one host and its database. It passes on no notification, so the host has only its polls.
 pub struct Line {
     is_silent: Arc<(Mutex<bool>, Condvar)>,
+    last_words: Arc<Mutex<Option<&'static str>>>,
     pub notifications_dropped: Arc<AtomicUsize>,
     _folder: TempDir,
 }
@@ -91,23 +92,36 @@ impl Line {
             (format!("{server}/{SOCKET}"), UnixListener::bind(folder.path().join(SOCKET)).unwrap());
         let url = format!("{database}?sslmode=disable&host={}", folder.path().display());
         host.set_env("MODHOST_DATABASE_URL", &url);
-        let line = Self { is_silent: Arc::default(), notifications_dropped: Arc::default(), _folder: folder };
+        let (is_silent, last_words, notifications_dropped) = Default::default();
+        let line = Self { is_silent, last_words, notifications_dropped, _folder: folder };
+        let last_words = Arc::clone(&line.last_words);
         let (is_silent, dropped) = (Arc::clone(&line.is_silent), Arc::clone(&line.notifications_dropped));
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let server = UnixStream::connect(&server).unwrap();
                 let (back, dropped) =
                     ([&server, &client].map(|end| end.try_clone().unwrap()), Arc::clone(&dropped));
-                pump([client, server], Arc::clone(&is_silent), any_bytes);
+                let (last_words, silence) = (Arc::clone(&last_words), Arc::clone(&is_silent));
+                pump([client, server], Arc::clone(&is_silent), move |client| {
+                    let bytes = any_bytes(client)?;
+                    let is_sent =
+                        |text: &mut &str| bytes.windows(text.len()).any(|part| part == text.as_bytes());
+                    *silence.0.lock().unwrap() |= last_words.lock().unwrap().take_if(is_sent).is_some();
+                    Ok(bytes)
+                });
                 pump(back, Arc::clone(&is_silent), move |server| unless_notification(server, &dropped));
             }
         });
         line
     }
 
-    /// Nothing passes and nothing is closed, as when a cable is pulled.
-    pub fn set_silent(&self, is_silent: bool) {
-        *self.is_silent.0.lock().unwrap() = is_silent;
+    /// From the host's first message with this text, nothing passes and nothing is closed, as when a cable is pulled.
+    pub fn fall_silent_at(&self, text: &'static str) {
+        *self.last_words.lock().unwrap() = Some(text);
+    }
+
+    pub fn mend(&self) {
+        *self.is_silent.0.lock().unwrap() = false;
         self.is_silent.1.notify_all();
     }
 }

@@ -78,7 +78,7 @@ impl Dispatcher {
             loop {
                 tokio::select! {
                     biased;
-                    Some(aside) = said.recv() => _ = frames.send(self.frame_of(aside)).await,
+                    Some(aside) = said.recv() => drop(frames.send(self.frame_of(aside)).await),
                     () = answered.cancelled() => return,
                 }
             }

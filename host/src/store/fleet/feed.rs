@@ -136,12 +136,16 @@ impl Store {
 
     async fn catch_up_on_catalog(&self, fleet: &Fleet) -> Result<()> {
         let edition = fleet.catalog_edition().await?;
+        if fleet.with_mirror(|mirror| mirror.catalog) != Some(edition) {
+            self.mirror_catalog(fleet, edition).await?;
+        }
         if edition > fleet.catalog.load(SeqCst) {
             self.announce(&Change::Catalog);
         }
-        if fleet.with_mirror(|mirror| mirror.catalog) == Some(edition) {
-            return Ok(());
-        }
+        Ok(())
+    }
+
+    async fn mirror_catalog(&self, fleet: &Fleet, edition: i64) -> Result<()> {
         let skills = sqlx::query_as("SELECT id, markdown FROM skills").fetch_all(fleet.pool()?).await?;
         let documents = sqlx::query_as("SELECT agent_id, name, markdown FROM profile_documents");
         let mut profiles = HashMap::<String, BTreeMap<_, _>>::new();

@@ -51,7 +51,7 @@ impl Store {
             return Err(self.0.key_home.unlike_the_fleets());
         }
         fleet.announce_host(&mut *fleet.pool()?.acquire().await?, host, &key_id).await?;
-        _ = fleet.host_id.set(host.id.clone());
+        fleet.has_joined.store(true, SeqCst);
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl Fleet {
                      FROM hosts LEFT JOIN host_mods ON host_id = id AND mod_id = $3 \
                      WHERE id <> $1 AND seen_at > clock_timestamp() - $2 ORDER BY name",
                 );
-                let select = select.bind(self.own_id()).bind(RESPONSIVE).bind(id.as_str()).bind(generation);
+                let select = select.bind(&self.id).bind(RESPONSIVE).bind(id.as_str()).bind(generation);
                 let rows: Vec<(String, Option<String>)> = select.fetch_all(self.pool()?).await?;
                 match rows.into_iter().map(|(name, report)| Some((name, report?))).collect() {
                     Some(reports) => return Ok(reports),
@@ -108,7 +108,7 @@ impl Fleet {
     pub async fn serve_by_catalog(&self, edition: i64) -> Result<()> {
         self.catalog.fetch_max(edition, SeqCst);
         let update = sqlx::query("UPDATE hosts SET catalog = $2 WHERE id = $1 AND catalog < $2");
-        update.bind(self.own_id()).bind(edition).execute(self.pool()?).await?;
+        update.bind(&self.id).bind(edition).execute(self.pool()?).await?;
         Ok(())
     }
 
@@ -120,7 +120,7 @@ impl Fleet {
                 let behind = sqlx::query(
                     "SELECT 1 FROM hosts WHERE id <> $1 AND seen_at > clock_timestamp() - $2 AND catalog < $3 LIMIT 1",
                 );
-                let behind = behind.bind(self.own_id()).bind(RESPONSIVE).bind(edition);
+                let behind = behind.bind(&self.id).bind(RESPONSIVE).bind(edition);
                 if behind.fetch_optional(self.pool()?).await?.is_none() {
                     return Ok(());
                 }
@@ -137,8 +137,8 @@ impl Fleet {
 
     /// This host; for a command, the one that was heard from last. Empty if none runs.
     pub(in crate::store) async fn trial_host(&self) -> Result<String> {
-        if let Some(id) = self.host_id() {
-            return Ok(id.into());
+        if self.has_joined.load(SeqCst) {
+            return Ok(self.id.clone());
         }
         let select = sqlx::query_scalar(
             "SELECT id FROM hosts WHERE seen_at > clock_timestamp() - $1 ORDER BY seen_at DESC LIMIT 1",
@@ -150,12 +150,12 @@ impl Fleet {
         let select = sqlx::query_scalar(
             "SELECT key_id FROM hosts WHERE id <> $1 AND seen_at > clock_timestamp() - $2 LIMIT 1",
         );
-        Ok(select.bind(self.own_id()).bind(LEASE).fetch_optional(self.pool()?).await?)
+        Ok(select.bind(&self.id).bind(LEASE).fetch_optional(self.pool()?).await?)
     }
 
     /// The others would go on sealing secrets with the old key.
     pub(in crate::store) async fn check_alone(&self) -> Result<()> {
-        let others = self.hosts().await?.into_iter().filter(|host| !host.is_lost && host.id != self.own_id());
+        let others = self.hosts().await?.into_iter().filter(|host| !host.is_lost && host.id != self.id);
         match others.map(|host| host.name).collect::<Vec<_>>().join(", ") {
             names if names.is_empty() => Ok(()),
             names => Err(Code::Conflict
@@ -179,10 +179,6 @@ impl Fleet {
         );
         let upsert = upsert.bind(id).bind(name).bind(address).bind(env!("CARGO_PKG_VERSION")).bind(key_id);
         Ok(upsert.bind(self.catalog.load(SeqCst)).fetch_one(connection).await?)
-    }
-
-    fn own_id(&self) -> &str {
-        self.host_id().unwrap_or_default()
     }
 }
 

@@ -25,7 +25,7 @@ pub struct Pulse<'a> {
 pub struct Holding {
     pub mod_id: String,
     pub host_id: String,
-    /// Every other host has stood aside.
+    /// Every other host has stood aside, or has seen every change and is configured not to.
     pub is_clear: bool,
     /// The holder's.
     pub report: Option<String>,
@@ -90,7 +90,9 @@ impl Pulse<'_> {
         let select = sqlx::query_as(
             "SELECT mod_id, host_id, NOT EXISTS ( \
                  SELECT 1 FROM hosts LEFT JOIN host_mods AS other ON other.host_id = id AND other.mod_id = leases.mod_id \
-                 WHERE id <> leases.host_id AND seen_at > clock_timestamp() - $1 AND other.is_aside IS NOT TRUE), report \
+                 WHERE id <> leases.host_id AND seen_at > clock_timestamp() - $1 \
+                     AND (other.is_aside OR other.settled >= (SELECT generation FROM mods WHERE mods.id = leases.mod_id)) \
+                     IS NOT TRUE), report \
              FROM leases LEFT JOIN host_mods USING (mod_id, host_id) WHERE ends_at > clock_timestamp()",
         );
         let rows: Vec<(String, String, bool, Option<String>)> =
@@ -103,8 +105,15 @@ impl Pulse<'_> {
         hosts::hosts(&mut self.connection).await
     }
 
-    /// Calls off the trials of hosts that are lost, and strikes those hosts off in time.
+    /// Ends the connections and the trials of hosts that are lost, and strikes those hosts off in time.
     pub async fn clear_away(&mut self) -> Result<()> {
+        let hang_up = sqlx::query(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN hosts ON application_name = 'modhost ' || id \
+             WHERE datname = current_database() AND usename = current_user \
+                 AND seen_at <= clock_timestamp() - $1 AND backend_start < seen_at + $1",
+        );
+        // A server that does not allow it is no less there.
+        _ = hang_up.bind(LEASE).execute(&mut self.connection).await;
         let call_off = sqlx::query(
             "UPDATE mods SET candidate_release = NULL WHERE id IN ( \
                  SELECT id FROM mods WHERE candidate_release IS NOT NULL AND NOT EXISTS ( \

@@ -89,6 +89,18 @@ impl Mirror {
         }
     }
 
+    pub fn keys(&self, id: &ModId, kind: ValueKind) -> Option<Vec<String>> {
+        Some(
+            self.mods
+                .get(id)?
+                .values
+                .keys()
+                .filter(|(of, _)| *of == kind)
+                .map(|(_, key)| key.clone())
+                .collect(),
+        )
+    }
+
     pub fn settings(&self, id: &ModId) -> Option<BTreeMap<String, String>> {
         let settings = self.mods.get(id)?.values.iter().filter(|((kind, _), _)| *kind == ValueKind::Setting);
         settings.map(|((_, key), kept)| Some((key.clone(), kept.text.clone()?))).collect()

@@ -8,7 +8,7 @@ mod packages;
 
 use std::{
     collections::BTreeMap,
-    sync::{OnceLock, atomic::AtomicI64},
+    sync::atomic::{AtomicBool, AtomicI64},
     time::Duration,
 };
 
@@ -16,24 +16,29 @@ pub use hosts::{HostRow, Introduction, ReportRow};
 pub use leases::{Holding, LEASE, Pulse};
 use parking_lot::Mutex;
 use sqlx::{
-    ConnectOptions, Executor, PgConnection, PgPool,
+    AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 use tokio::sync::watch;
 
 use self::mirror::Mirror;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    random,
+};
 
-/// Only PostgreSQL has them, and running hosts can fill them again.
+/// Only PostgreSQL has them. No backup does: a restore stores the packages again, and hosts fill the rest.
 pub const TABLES: [&str; 5] = ["catalog_edition", "host_mods", "hosts", "leases", "packages"];
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Fleet {
+    /// This process's, as its host's id and in the name of each of its connections.
+    pub id: String,
     options: PgConnectOptions,
     pool: PgPool,
-    /// Set once this process has joined as a host. A command with no host running never does.
-    host_id: OnceLock<String>,
+    /// This process has joined as a host. A command with no host running never does.
+    has_joined: AtomicBool,
     /// Why the database is away. Only a host's pulse finds that out.
     outage: watch::Sender<Option<Error>>,
     mirror: Mutex<Option<Mirror>>,
@@ -50,24 +55,22 @@ pub struct Turn {
 
 impl Fleet {
     pub(super) fn new(url: &str) -> Result<Self> {
-        let options: PgConnectOptions = url.parse()?;
+        let (id, options): (_, PgConnectOptions) = (random::hex::<8>(), url.parse()?);
+        let (has_joined, outage, mirror, catalog, refused_drop_ins) = Default::default();
+        let setup = session_setup(&id);
         let pool = PgPoolOptions::new().max_connections(3).acquire_timeout(ACQUIRE_TIMEOUT);
-        let (host_id, outage, mirror, catalog, refused_drop_ins) = Default::default();
+        let pool = pool.after_connect(move |connection, _| {
+            let setup = AssertSqlSafe(setup.clone());
+            Box::pin(async { connection.execute(setup).await.map(drop) })
+        });
         let pool = pool.connect_lazy_with(options.clone());
-        Ok(Self { options, pool, host_id, outage, mirror, catalog, refused_drop_ins })
-    }
-
-    pub fn host_id(&self) -> Option<&str> {
-        self.host_id.get().map(String::as_str)
+        Ok(Self { id, options, pool, has_joined, outage, mirror, catalog, refused_drop_ins })
     }
 
     pub async fn turn(&self, name: &str) -> Result<Turn> {
-        // The server probes the connection, so that a host that vanishes does not keep its turn.
-        const PROBES: &str =
-            "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3";
         self.unless_away(async {
             let mut connection = self.options.clone().disable_statement_logging().connect().await?;
-            connection.execute(PROBES).await?;
+            connection.execute(AssertSqlSafe(session_setup(&self.id))).await?;
             let lock = sqlx::query(
                 "SELECT pg_advisory_lock(hashtext('modhost ' || current_schema()), hashtext($1))",
             );
@@ -107,6 +110,15 @@ impl Fleet {
     fn pool(&self) -> Result<&PgPool> {
         self.check_present().map(|()| &self.pool)
     }
+}
+
+/// A process that vanishes must not keep its locks. The server probes its connections, and the other hosts end
+/// those of a lost host by their name.
+pub(super) fn session_setup(id: &str) -> String {
+    format!(
+        "SET application_name = 'modhost {id}'; \
+         SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3"
+    )
 }
 
 /// Whether PostgreSQL could not be reached, or is stopping or starting.

@@ -54,6 +54,10 @@ CREATE INDEX mod_values_by_revision ON mod_values (mod_id, revision);
 CREATE FUNCTION modhost_mod_changed() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     NEW.edition := OLD.edition + TG_ARGV[0]::BIGINT;
+    IF NEW.data_version < OLD.data_version THEN
+        NEW.rewinds := OLD.rewinds + 1;
+        NEW.rewound_to := NEW.data_version;
+    END IF;
     PERFORM pg_notify('modhost', 'mod ' || NEW.id);
     RETURN NEW;
 END $$;

@@ -14,6 +14,7 @@ use crate::{
     error::{IoContext, Result},
     files,
     root::Root,
+    store::Resets,
     supervisor::{Base, data},
 };
 
@@ -21,7 +22,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Stored {
     pub data_version: Option<u32>,
-    pub purges: i64,
+    pub resets: Resets,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +30,7 @@ pub struct Stored {
 struct Label {
     data_version: u32,
     purges: i64,
+    rewinds: i64,
     /// The copy of that version is the true data.
     is_migrating: bool,
 }
@@ -49,27 +51,54 @@ pub async fn prepare(
     to: u32,
 ) -> Result<Option<Migration>> {
     let turn = presence.folders.take(id.as_str()).await;
-    let found = purged(base, id, stored.purges).await?;
+    let (Resets { purges, rewinds, rewound_to }, found) =
+        (stored.resets, purged(base, id, stored.resets.purges).await?);
     // Data that no release has activated on has no version yet.
-    let from = stored.data_version.map_or(to, |stored| found.map_or(stored, |found| found.data_version));
-    let label = Label { data_version: from, purges: stored.purges, is_migrating: from != to };
+    let shared = stored.data_version.unwrap_or(to);
+    let own = found.filter(|_| stored.data_version.is_some()).map_or(shared, |found| found.data_version);
+    let missed = found.filter(|found| found.rewinds < rewinds);
+    let highest = missed.map_or(to, |_| rewound_to.min(to)).min(shared);
+    let ready = Label { data_version: to, purges, rewinds, is_migrating: false };
     if found.is_some_and(|found| found.is_migrating) {
-        data::load(base, id, from).await?;
-    } else if from != to {
-        data::save(base, id, from).await?;
+        data::load(base, id, own).await?;
     }
-    if found != Some(label) {
-        write(&base.root, id, label).await?;
+    if own == to && own <= highest {
+        return if found == Some(ready) {
+            Ok(None)
+        } else {
+            write(&base.root, id, ready).await.map(|()| None)
+        };
     }
-    if to < from && data::has_snapshot(base, id, to) {
-        data::load(base, id, to).await?;
-    } else if to < from {
-        // This host joined later, so it had nothing then.
-        let live = base.root.data(id);
-        spawn_blocking(move || files::remove_tree(&live).cannot("remove", &live)).await??;
+    if found.is_none_or(|found| !found.is_migrating) {
+        data::save(base, id, own).await?;
     }
-    let to = Label { data_version: to, is_migrating: false, ..label };
-    Ok(label.is_migrating.then_some(Migration { from, to, _turn: turn }))
+    let rewinds = missed.map_or(rewinds, |missed| missed.rewinds);
+    write(&base.root, id, Label { data_version: own, purges, rewinds, is_migrating: true }).await?;
+    let from = if own > highest { rewind(base, id, highest).await? } else { own };
+    Ok(Some(Migration { from, to: ready, _turn: turn }))
+}
+
+/// Besides those of the `needed` data versions, the copies that this host's folder may yet be taken from.
+pub fn copies_needed(base: &Base, id: &ModId, needed: &[u32]) -> Vec<u32> {
+    let label = fs::read(label_file(&base.root, id))
+        .ok()
+        .and_then(|text| serde_json::from_slice::<Label>(&text).ok());
+    let Some(label) = label else { return Vec::new() };
+    needed.iter().filter_map(|&version| newest_copy(base, id, version)).chain([label.data_version]).collect()
+}
+
+/// Returns the version that the folder then has: a lower one, if this host was away for all of `version`.
+async fn rewind(base: &Base, id: &ModId, version: u32) -> Result<u32> {
+    if let Some(copy) = newest_copy(base, id, version) {
+        return data::load(base, id, copy).await.map(|()| copy);
+    }
+    // This host joined later, so it had nothing then.
+    let live = base.root.data(id);
+    spawn_blocking(move || files::remove_tree(&live).cannot("remove", &live)).await?.map(|()| version)
+}
+
+fn newest_copy(base: &Base, id: &ModId, at_most: u32) -> Option<u32> {
+    data::snapshots(base, id).into_iter().filter(|&version| version <= at_most).max()
 }
 
 /// Erases the mod's files if it was purged through another host.

@@ -77,7 +77,7 @@ pub struct Report {
 
 impl Presence {
     /// `served_at` is where this host is served, if it is.
-    pub fn new(config: &Config, served_at: Option<&str>) -> Self {
+    pub fn new(fleet: &Fleet, config: &Config, served_at: Option<&str>) -> Self {
         let url = config.peer_url.as_deref().or(served_at).map(|url| url.trim_end_matches('/').to_owned());
         let name = config.host_name.clone().unwrap_or_else(|| {
             let machine =
@@ -89,7 +89,7 @@ impl Presence {
         let address = serde_json::json!(Address { url, token: token.clone() }).to_string();
         let (news, known, forwarded, folders) = Default::default();
         Self {
-            own: Introduction { id: random::hex::<8>(), name, address },
+            own: Introduction { id: fleet.id.clone(), name, address },
             token,
             news,
             known,

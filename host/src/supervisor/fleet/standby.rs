@@ -7,7 +7,6 @@ use tokio_util::sync::CancellationToken;
 use super::{Lease, Report};
 use crate::{
     dispatch::{OtherHost, Outlook},
-    error::Code,
     runtime::{Offer, Offering},
     store::fleet::ReportRow,
     supervisor::{Observed, State, member::Member, task::ModTask},
@@ -101,8 +100,6 @@ impl ModTask {
 
     pub(in crate::supervisor) fn tell_fleet(&mut self, observed: &Observed) {
         let Some(presence) = &self.supervisor.presence else { return };
-        // What keeps this host alone from following the store must not keep a command waiting.
-        let stall = observed.stalled.as_ref().filter(|error| error.code != Code::StoreUnavailable);
         let failure = observed.failure.as_ref().map(|(generation, error)| (*generation, error.into()));
         let report = Report {
             state: observed.state,
@@ -110,13 +107,13 @@ impl ModTask {
             version: observed.version.clone(),
             pids: observed.pids.clone(),
             restarts: observed.restarts,
-            error: observed.error.clone().filter(|_| !observed.is_standby || stall.is_some()),
+            error: observed.error.clone().filter(|_| !observed.is_standby),
             settled: observed.settled,
-            failure: stall.map(|error| (i64::MAX, error.into())).or(failure),
+            failure,
         };
         let row = ReportRow {
             mod_id: self.id().to_string(),
-            settled: stall.map_or(observed.settled, |_| i64::MAX),
+            settled: observed.settled,
             is_aside: (self.stands_aside() || self.is_closing) && self.members.is_empty(),
             report: serde_json::to_string(&report).unwrap_or_default(),
         };
