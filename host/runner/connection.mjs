@@ -6,6 +6,7 @@ import { connect } from "node:net";
 import { HostError, UNKNOWN_METHOD, statusOf } from "./errors.mjs";
 import { describe } from "./logger.mjs";
 import { withoutProtected } from "./protected.mjs";
+import { currentSpan } from "./tracing.mjs";
 
 const NEWLINE = 10;
 const FAILED = -32000;
@@ -67,7 +68,7 @@ export class Connection {
    * @returns {Promise<string>} The mod's id.
    */
   async greet(token) {
-    const { id, maxMessageBytes } = await this.request("hello", { protocol: 1, token });
+    const { id, maxMessageBytes } = await this.request("hello", { protocol: 1, token, features: ["traces"] });
     this.#maxMessageBytes = maxMessageBytes;
     return id;
   }
@@ -83,7 +84,8 @@ export class Connection {
   async request(method, params, { signals = [], isSlow = false } = {}) {
     signals.forEach((signal) => signal.throwIfAborted());
     const id = (this.#lastId += 1);
-    const line = this.#bounded(JSON.stringify({ jsonrpc: "2.0", id, method, params }));
+    const traced = { ...params, traceparent: currentSpan.getStore() };
+    const line = this.#bounded(JSON.stringify({ jsonrpc: "2.0", id, method, params: traced }));
     const answer = new Promise((resolve, reject) => this.#requests.set(id, { resolve, reject }));
     const cancel = () => this.#cancel(id);
     for (const signal of signals) {
@@ -184,7 +186,7 @@ export class Connection {
   /**
    * @param {number} id
    * @param {string} name
-   * @param {unknown} params
+   * @param {{traceparent?: string}} params
    */
   async #answer(id, name, params) {
     /** @param {object} error */
@@ -196,7 +198,8 @@ export class Connection {
     this.#serving.set(id, cancellation);
     try {
       const { signal } = cancellation;
-      const result = await this.#call.run({ id, signal }, method, params, signal);
+      const serve = () => this.#call.run({ id, signal }, method, params, signal);
+      const result = await (params.traceparent ? currentSpan.run(params.traceparent, serve) : serve());
       this.#write(this.#bounded(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${result}}`));
     } catch (error) {
       fail(this.#errorFor(error));

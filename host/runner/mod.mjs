@@ -9,6 +9,7 @@ import { Routes } from "./routes.mjs";
 import { createJobs, createScheduler } from "./scheduler.mjs";
 import { Services } from "./services.mjs";
 import { Tools } from "./tools.mjs";
+import { createTracing } from "./tracing.mjs";
 import { createSecrets, createSettings } from "./values.mjs";
 
 /** @import { Activate, AddRoute, Cleanup, Context } from "./modhost.js" */
@@ -91,6 +92,7 @@ export class Mod {
     return freeze({
       id,
       logger: this.#logger,
+      tracing: freeze(createTracing(this.#connection)),
       settings: freeze(createSettings(this.#connection)),
       secrets: freeze(createSecrets(this.#connection)),
       api: freeze({

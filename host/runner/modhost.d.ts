@@ -10,6 +10,7 @@ export type Cleanup = (() => unknown) | { close(): unknown };
 export interface Context extends HostServices {
   readonly id: string;
   readonly logger: Logger;
+  readonly tracing: Tracing;
   readonly settings: Settings;
   readonly secrets: Secrets;
   readonly api: Readonly<Record<"get" | "post" | "put" | "patch" | "delete", AddRoute>>;
@@ -18,6 +19,18 @@ export interface Context extends HostServices {
 }
 
 export type Logger = Readonly<Record<"debug" | "info" | "warn" | "error", (...parts: unknown[]) => void>>;
+
+/** The mod's part in the trace of the call that it is serving. */
+export interface Tracing {
+  /** The W3C header for a request to another service, or `null` unless the host traces. */
+  traceparent(): string | null;
+  /** Runs `work` as a span, which fails if it throws. It runs just the same when the host does not trace. */
+  span<Result>(
+    name: string,
+    work: () => Result | Promise<Result>,
+    attributes?: Record<string, string | number | boolean>,
+  ): Promise<Result>;
+}
 
 export interface Settings {
   /** The value, else the manifest's default, else `fallback`, which is `null` unless given. */

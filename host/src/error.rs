@@ -128,6 +128,7 @@ pub(crate) enum Code {
     StartFailed,
     SourceUnavailable,
     TooLarge,
+    RateLimited,
     /// A mod's own answer, with its status.
     ModRefused(u16),
     ModError,
@@ -169,6 +170,7 @@ impl Code {
             Self::StartFailed => ("start_failed", 409),
             Self::SourceUnavailable => ("source_unavailable", 502),
             Self::TooLarge => ("too_large", 413),
+            Self::RateLimited => ("rate_limited", 429),
             Self::ModRefused(status) => ("mod_refused", status),
             Self::ModError => ("mod_error", 500),
             Self::Internal => ("internal", 500),

@@ -21,10 +21,11 @@ use crate::{
     operator::{InstallRequest, Operator, Status},
     process::Spawner,
     random,
-    root::{Claim, Role, Root, RootLock},
+    root::{Announcement, Claim, Role, Root, RootLock},
     runtime::Runtime,
     services::{Event, Extensions, Prompt, Prompts, Service},
     supervisor::Supervisor,
+    trace::Tracer,
 };
 
 /// A running host: it supervises the mods in its root, and serves them through [`Host::router`].
@@ -38,7 +39,7 @@ pub struct Host(Arc<Owner>);
 #[must_use]
 pub struct HostBuilder {
     config: Config,
-    url: Option<String>,
+    announcement: Option<Announcement>,
     extensions: Extensions,
     authenticator: Option<Authenticator>,
 }
@@ -64,7 +65,11 @@ impl HostBuilder {
     ///
     /// It is written to `host.json`, so that the `modhost` command can operate this host, and mods are told it.
     pub fn served_at(self, url: impl Into<String>) -> Self {
-        Self { url: Some(url.into()), ..self }
+        self.announcing(Announcement::new(&url.into()))
+    }
+
+    pub(crate) fn announcing(self, announcement: Announcement) -> Self {
+        Self { announcement: Some(announcement), ..self }
     }
 
     /// Lets the application's own users call mods' routes that have `access: "user"`.
@@ -100,23 +105,24 @@ impl HostBuilder {
     }
 
     pub(crate) async fn start_in(self, root: Root, lock: RootLock) -> Result<Host> {
-        let Self { config, url, extensions, authenticator } = self;
-        let url = url.as_deref().map(|url| url.trim_end_matches('/'));
+        let Self { config, announcement, extensions, authenticator } = self;
+        let url = announcement.as_ref().map(|announcement| announcement.url.as_str());
         let public_url =
             config.public_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
         let spawner = Spawner::start(&root, config.keeper.clone()).await?;
         config.operator_token.iter().try_for_each(|token| root.set_operator_token(token))?;
         let token = root.operator_token()?;
-        let operator = Operator::open(root.clone(), config, extensions).await?;
-        let runtime =
-            Runtime::new(spawner, root, operator.base.store.clone(), &operator.base.config, public_url)?;
+        let operator = Operator::open(root, config, extensions).await?;
+        let (root, config) = (operator.base.root.clone(), &operator.base.config);
+        let mut runtime = Runtime::new(spawner, root, operator.base.store.clone(), config, public_url)?;
+        runtime.tracer = config.serving.traces.clone().map(Tracer::start).transpose()?;
         operator.base.store.record_key_home().await?;
         operator.base.store.unlock().await?;
         operator.prepare_start().await?;
         let supervisor = Supervisor::start(operator.base.clone(), runtime, url).await?;
         let operator = operator.with_supervisor(Arc::clone(&supervisor));
         operator.keep_house();
-        let announced = url.map_or(Ok(()), |url| lock.announce(url));
+        let announced = announcement.map_or(Ok(()), |announcement| lock.announce(&announcement));
         let parts = Parts {
             operator,
             supervisor,
@@ -133,7 +139,7 @@ impl HostBuilder {
 impl Host {
     /// Begins setting up a host.
     pub fn builder(config: Config) -> HostBuilder {
-        HostBuilder { config, url: None, extensions: Extensions::default(), authenticator: None }
+        HostBuilder { config, announcement: None, extensions: Extensions::default(), authenticator: None }
     }
 
     /// Mods' routes, MCP, the operator API, the console and the probes, to serve as they are or to nest in another router.
@@ -221,6 +227,10 @@ impl Host {
         self.parts().shut_down().await;
     }
 
+    pub(crate) fn withdraw(&self) {
+        self.parts().withdraw();
+    }
+
     pub(crate) fn face(&self) -> http::Face {
         let Parts { operator, token, authenticator, .. } = self.parts();
         http::Face::new(operator.clone(), token.clone(), authenticator.clone(), self.0.clone())
@@ -289,11 +299,18 @@ impl ToolResult {
 }
 
 impl Parts {
+    /// From here a command waits for the root instead of calling a host that is going.
+    fn withdraw(&self) {
+        self.lock.lock().iter().for_each(RootLock::withdraw);
+    }
+
     async fn shut_down(&self) {
         let steps = async || {
-            // From here a command waits for the root instead of calling a host that is going.
-            self.lock.lock().iter().for_each(RootLock::withdraw);
+            self.withdraw();
             self.supervisor.shut_down().await;
+            if let Some(tracer) = &self.supervisor.runtime.tracer {
+                tracer.flush().await;
+            }
             self.operator.close().await;
             self.lock.lock().take();
         };
@@ -315,7 +332,7 @@ impl fmt::Debug for HostBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HostBuilder")
             .field("config", &self.config)
-            .field("url", &self.url)
+            .field("url", &self.announcement.as_ref().map(|announcement| &announcement.url))
             .finish_non_exhaustive()
     }
 }

@@ -52,6 +52,8 @@ mod shell;
 mod site;
 mod store;
 mod supervisor;
+mod tls;
+mod trace;
 mod turns;
 mod web;
 

@@ -8,7 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use modhost_protocol::peer::{Peer, Responder};
+use modhost_protocol::{
+    peer::{Peer, Responder},
+    trace::TraceParent,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Caller, Delivery, Progress, ToolUse};
@@ -46,6 +49,7 @@ struct Details {
     deadline: Instant,
     peer: Peer,
     wire_id: Option<u64>,
+    trace: Option<TraceParent>,
     cancellation: CancellationToken,
     stops_by_itself: AtomicBool,
 }
@@ -82,6 +86,7 @@ impl Call {
             request,
             peer,
             wire_id: responder.id(),
+            trace: responder.trace(),
             cancellation: responder.cancelled().clone(),
             stops_by_itself: AtomicBool::new(false),
         }))
@@ -95,6 +100,14 @@ impl Call {
     /// The id that the caller got as `X-Request-Id`. It stays the same when a call is delivered again.
     pub fn request_id(&self) -> &str {
         &self.0.request.id
+    }
+
+    /// The W3C `traceparent` header for a request to another service, while the host traces.
+    ///
+    /// It names the innermost open `tracing` span of this call, or else the host's span.
+    pub fn traceparent(&self) -> Option<String> {
+        let own = self.trace()?;
+        Some(crate::spans::current().filter(|span| span.trace_id == own.trace_id).unwrap_or(own).to_string())
     }
 
     /// The job's run or the event that is being served. Other calls have none.
@@ -156,6 +169,10 @@ impl Call {
 
     pub(crate) fn cancellation(&self) -> &CancellationToken {
         &self.0.cancellation
+    }
+
+    pub(crate) fn trace(&self) -> Option<TraceParent> {
+        self.0.trace
     }
 
     pub(crate) fn wire_id(&self) -> Option<u64> {

@@ -32,6 +32,7 @@ mod route;
 mod secret;
 mod server;
 pub mod services;
+mod spans;
 mod stream;
 pub mod testing;
 mod tool;

@@ -14,7 +14,7 @@ use tracing_subscriber::{
     layer::{Context, SubscriberExt},
 };
 
-use crate::Call;
+use crate::{Call, spans::Spans};
 
 tokio::task_local! {
     pub(crate) static CURRENT_CALL: Call;
@@ -30,7 +30,7 @@ pub(crate) fn install(peer: Peer) {
 pub(crate) fn subscriber(peer: Peer) -> impl Subscriber + Send + Sync {
     let chosen = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
     let filter = chosen.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
-    tracing_subscriber::registry().with(filter).with(ToHost(peer))
+    tracing_subscriber::registry().with(filter).with(Spans(peer.clone())).with(ToHost(peer))
 }
 
 struct ToHost(Peer);
@@ -53,9 +53,9 @@ impl<S: Subscriber> Layer<S> for ToHost {
 }
 
 #[derive(Default)]
-struct Fields {
+pub(crate) struct Fields {
     message: String,
-    others: Map<String, Value>,
+    pub others: Map<String, Value>,
 }
 
 impl Fields {

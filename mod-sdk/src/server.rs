@@ -10,7 +10,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use interprocess::local_socket::{GenericFilePath, ToFsName, tokio::Stream, traits::tokio::Stream as _};
 use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
 use modhost_protocol::{
-    ATTACHMENTS, Body, FEATURES, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE,
+    ATTACHMENTS, Body, FEATURES, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE, TRACES,
     contract::{LifecycleServer, code, fault, method},
     messages::{Hello, RouteCall, ToolCall, ToolReply, Welcome},
     peer::{self, Answer, Closed, Limits, Peer, Responder},
@@ -73,6 +73,9 @@ pub(crate) async fn serve<S: Send + Sync + 'static>(
         peer.limit_outgoing(welcome.max_message_bytes.unwrap_or(usize::MAX));
         if welcome.features.iter().any(|name| name == ATTACHMENTS) {
             peer.agree_on_attachments();
+        }
+        if welcome.features.iter().any(|name| name == TRACES) {
+            peer.agree_on_traces(crate::spans::current);
         }
         _ = instance.host.set(Host::new(peer.clone(), welcome));
         instance.deactivated.notified().await;

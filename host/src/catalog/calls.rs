@@ -26,7 +26,7 @@ impl Catalog {
     ) -> Result<Bytes> {
         let entry = self.audit.begin_call(request, lane.id.as_str(), name);
         let hearing =
-            dispatcher.hooking().and_then(|lanes| self.hearing(&lanes, request, &lane.id, name, &arguments));
+            dispatcher.hooking().and_then(|lanes| self.hearing(&lanes, request, &lane, name, &arguments));
         let call = async {
             let mut ticket = Arc::clone(&lane).admit()?;
             ticket.grow(arguments.as_str().len())?;

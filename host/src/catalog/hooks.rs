@@ -21,6 +21,7 @@ use crate::{
     dispatch::{Lane, Request},
     error::{Code, Error, Result},
     mcp_wire::Fields,
+    trace::Span,
 };
 
 const MAX_NOTE_BYTES: usize = 8 * 1024;
@@ -43,6 +44,8 @@ pub(super) struct Hearing {
     request: Arc<Request>,
     call: HookCall,
     tallies: Tallies,
+    /// Holds the hooks' spans and the call's in one trace.
+    _span: Option<Arc<Span>>,
 }
 
 /// Tells of a call whose caller has gone, so that whoever was asked is also told.
@@ -62,7 +65,7 @@ impl Catalog {
         &self,
         lanes: &[Arc<Lane>],
         request: &Arc<Request>,
-        id: &ModId,
+        called: &Lane,
         tool: &str,
         arguments: &RawJson,
     ) -> Option<Hearing> {
@@ -74,7 +77,7 @@ impl Catalog {
             Some(lanes.iter().filter_map(in_force).collect::<Vec<_>>()).filter(|all| !all.is_empty())?;
         let (caller, request_id) = (request.caller.clone(), request.id.clone());
         let call = HookCall {
-            mod_id: id.to_string(),
+            mod_id: called.id.to_string(),
             tool: tool.into(),
             arguments: arguments.clone(),
             outcome: None,
@@ -83,8 +86,12 @@ impl Catalog {
             request_id,
         };
         // Of its own, so that a hook's progress does not reach the agent.
-        let request = Request::new(request.caller.clone(), Some(&request.id));
-        Some(Hearing { listeners, request, call, tallies: Arc::clone(&self.tallies) })
+        let own = Request::new(request.caller.clone(), Some(&request.id));
+        let span = called.begin_span(request, || format!("tool {tool} with hooks")).map(Arc::<Span>::from);
+        if let Some(span) = &span {
+            [request, &own].iter().for_each(|request| request.continue_trace(Some(span.context)));
+        }
+        Some(Hearing { listeners, request: own, call, tallies: Arc::clone(&self.tallies), _span: span })
     }
 }
 

@@ -82,5 +82,5 @@ impl Destination for ToHost {
 async fn running_host(root: &Root) -> Option<String> {
     let announcement = root.announcement()?;
     matches!(root.claim(root::Role::Command).await, Ok(Claim::HeldByHost { pid }) if pid == announcement.pid)
-        .then_some(announcement.url)
+        .then_some(announcement.into_local_url())
 }

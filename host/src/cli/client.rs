@@ -244,7 +244,7 @@ impl Link {
                 Claim::HeldByHost { pid } => pid,
             };
             if let Some(announcement) = root.announcement().filter(|announcement| announcement.pid == pid) {
-                return Self::over_http(&announcement.url, root.operator_token()?);
+                return Self::over_http(&announcement.into_local_url(), root.operator_token()?);
             }
             if Instant::now() > deadline {
                 return Err(Code::Conflict

@@ -72,7 +72,7 @@ pub async fn run(
     (config.listen, config.attached) = (listen, attaches.then(|| manifest.id.clone()));
     config.require_signatures = false;
     let mut signals = Signals::with_hangup()?;
-    let served = Served::start(config).await?;
+    let served = Served::start(config, Vec::new()).await?;
     let mut session =
         Session { served: &served, source, given, as_json: global.json, installed: None, introduced: None };
     let outcome = tokio::select! {

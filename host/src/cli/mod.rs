@@ -14,7 +14,9 @@ mod fleet;
 mod inspect;
 mod install;
 mod introduction;
+mod json_log;
 mod lifecycle;
+mod listeners;
 mod login;
 mod logs;
 mod output;
@@ -41,7 +43,7 @@ use self::{
     args::{Cli, Command, ForAgents, Global},
     client::Client,
 };
-use crate::{error::Code, http::ErrorBody};
+use crate::{error::Code, http::ErrorBody, process::systemd::Inheritance};
 
 /// An error from this process or from the API.
 type Outcome<T = ()> = Result<T, ErrorBody>;
@@ -49,6 +51,12 @@ type Outcome<T = ()> = Result<T, ErrorBody>;
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
+    // SAFETY: this is the start of `main`, before the runtime has made its threads and descriptors.
+    let inheritance = if matches!(command, Command::Serve { .. }) {
+        unsafe { Inheritance::take() }
+    } else {
+        Inheritance::none()
+    };
     let mut runtime = match command {
         Command::Serve { .. } | Command::Authoring(_) if global.host.is_some() => {
             usage_error("--host names a running host, and this command uses none")
@@ -58,20 +66,24 @@ pub fn main() -> ExitCode {
     };
     let outcome = match runtime.enable_all().build() {
         Ok(runtime) => {
-            let outcome = runtime.block_on(run(&global, command));
+            let outcome = runtime.block_on(run(&global, command, inheritance));
             // Nothing that is left matters, and a read of standard input may never end.
             runtime.shutdown_background();
             outcome
         }
         Err(error) => Err(Code::Internal.because(format!("cannot start: {error}")).into()),
     };
+    if json_log::is_installed() {
+        json_log::finish(outcome.as_ref().err());
+        return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     outcome.map_or_else(|error| output::report(&error, global.json), |()| ExitCode::SUCCESS)
 }
 
-async fn run(global: &Global, command: Command) -> Outcome {
+async fn run(global: &Global, command: Command, inheritance: Inheritance) -> Outcome {
     let client = Client::new(global);
     let outcome = match command {
-        Command::Serve { listen } => serve::run(global, listen).await,
+        Command::Serve { listen } => serve::run(global, listen, inheritance).await,
         Command::Console { sign_out } => console::run(&client, sign_out).await,
         Command::Authoring(verb) => authoring::run(global, verb).await,
         Command::Lifecycle(verb) => lifecycle::run(&client, verb).await,

@@ -93,7 +93,7 @@ pub fn one_line(text: &str) -> String {
     escape(text, |_| true, |out, c| out.extend(c.escape_default()))
 }
 
-fn escape_json(text: &str) -> String {
+pub fn escape_json(text: &str) -> String {
     // Below U+0020, valid JSON holds only white space.
     escape(text, |c| c >= ' ', |out, c| _ = write!(out, "\\u{:04x}", u32::from(c)))
 }

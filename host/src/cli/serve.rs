@@ -1,37 +1,41 @@
-//! `modhost serve`: a host on a listener, until it is told to stop.
+//! `modhost serve`: a host on its listeners, until it is told to stop.
 
 use std::{
     io::IsTerminal,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{SocketAddr, TcpListener},
     time::Duration,
 };
 
 use tokio::{
-    net::{TcpListener, TcpSocket},
     signal::unix::{Signal, SignalKind, signal},
-    task::JoinHandle,
+    time::timeout,
 };
-use tokio_util::sync::CancellationToken;
 
-use super::{Outcome, args::Global, output};
+use super::{Outcome, args::Global, json_log, listeners::Listeners, output};
 use crate::{
-    config::Config,
+    config::{Config, LogFormat},
     error::{Code, Result},
     host::{self, Host},
-    process,
+    http::Server,
+    process::{self, systemd::Inheritance},
 };
 
+/// Before the mods are told to stop, requests that were accepted get this long to reach them.
+const LAST_REQUESTS: Duration = Duration::from_secs(5);
 /// Once the mods have stopped, answers get this long to reach slow clients.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
-const BACKLOG: u32 = 4096;
 
-pub async fn run(global: &Global, listen: Option<SocketAddr>) -> Outcome {
-    let mut config = Config::load(global.root()?)?;
+pub async fn run(
+    global: &Global,
+    listen: Option<SocketAddr>,
+    Inheritance { sockets, notifier }: Inheritance,
+) -> Outcome {
+    let mut config = configure_with_log(global)?;
     config.listen = listen.unwrap_or(config.listen);
-    super::log_to_stderr(config.log_level);
     let mut signals = Signals::listen()?;
+    notifier.feed_watchdog();
     let served = tokio::select! {
-        served = Served::start(config) => served?,
+        served = Served::start(config, sockets?) => served?,
         () = signals.next() => return Ok(()),
     };
     if global.json {
@@ -42,53 +46,66 @@ pub async fn run(global: &Global, listen: Option<SocketAddr>) -> Outcome {
         served.url,
         served.host.operator().base.root.path().display()
     );
+    served.public_url.iter().for_each(|url| tracing::info!("serving public routes on {url}"));
+    notifier.notify("READY=1");
     // Never into a file or a journal, where others could read it.
-    if std::io::stderr().is_terminal() {
+    if std::io::stderr().is_terminal() && !json_log::is_installed() {
         match served.host.operator().console_link().await {
             Ok(link) => output::note(&format!("The console, by a link that works once: {}", link.url)),
             Err(error) => tracing::warn!("there is no link to the console: {error}"),
         }
     }
     signals.next().await;
+    notifier.notify("STOPPING=1");
     tracing::info!("shutting down");
     served.stop(&mut signals).await
+}
+
+/// The log is set up even if the configuration is invalid, so that this is reported in the format asked for.
+fn configure_with_log(global: &Global) -> Result<Config> {
+    let root = global.root()?;
+    let loaded = Config::load(&root);
+    let (format, level) = match &loaded {
+        Ok(config) => (config.serving.log_format, config.log_level),
+        Err(_) => (LogFormat::despite_faults(&root), tracing::Level::INFO),
+    };
+    match format {
+        LogFormat::Text => super::log_to_stderr(level),
+        LogFormat::Json => json_log::install(level),
+    }
+    loaded
 }
 
 pub struct Served {
     pub host: Host,
     pub url: String,
-    stop_accepting: CancellationToken,
-    server: JoinHandle<()>,
+    public_url: Option<String>,
+    server: Server,
 }
 
 impl Served {
-    pub async fn start(config: Config) -> Result<Self> {
+    pub async fn start(mut config: Config, inherited: Vec<(String, TcpListener)>) -> Result<Self> {
         process::raise_descriptor_limit();
         // The lock first: a second host should hear of the first, not of a busy port.
         let (root, lock) = host::claim(&config.root).await?;
-        let (listener, address) = bind(config.listen).map_err(|error| {
-            Code::InvalidConfig
-                .because(format!("cannot listen on {}: {error}", config.listen))
-                .fix("choose another address with --listen")
-        })?;
-        if !address.ip().is_loopback() {
-            tracing::warn!(
-                "{address} is reachable from other machines, and tokens travel unencrypted; put TLS in front of it"
-            );
-        }
-        let url = format!("http://{}", reachable(address));
-        let host = Host::builder(config).served_at(&url).start_in(root, lock).await?;
-        let stop_accepting = CancellationToken::new();
-        let server = host.face().serve(host.router(), listener, stop_accepting.clone());
-        Ok(Self { host, url, stop_accepting, server: tokio::spawn(server) })
+        let listeners = Listeners::open(&config, inherited)?;
+        config.listen = listeners.address();
+        let announcement = listeners.announcement();
+        let (url, public_url) = (announcement.url.clone(), announcement.public_listener_url.clone());
+        let host = Host::builder(config).announcing(announcement).start_in(root, lock).await?;
+        let server = Server::new(host.face(), host.router());
+        listeners.hand_to(&server);
+        Ok(Self { host, url, public_url, server })
     }
 
     /// A second signal ends it at once, and the mods with it.
     pub async fn stop(self, signals: &mut Signals) -> Outcome {
-        self.stop_accepting.cancel();
+        self.host.withdraw();
+        let answered = self.server.stop_accepting();
         let orderly = async {
+            _ = timeout(LAST_REQUESTS, answered).await;
             self.host.shutdown().await;
-            _ = tokio::time::timeout(LAST_ANSWERS, self.server).await;
+            _ = timeout(LAST_ANSWERS, self.server.closed()).await;
         };
         tokio::select! {
             () = orderly => Ok(()),
@@ -119,21 +136,4 @@ impl Signals {
         let signals = kinds.iter().map(|kind| signal(*kind)).collect::<std::io::Result<_>>();
         signals.map(Self).map_err(|error| Code::Internal.because(format!("cannot handle signals: {error}")))
     }
-}
-
-fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    let bound = socket.local_addr()?;
-    Ok((socket.listen(BACKLOG)?, bound))
-}
-
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    address
 }

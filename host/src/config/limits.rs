@@ -1,3 +1,6 @@
+use std::time::Duration;
+
+use modhost_protocol::registrations::MAX_MILLISECONDS;
 use serde::{Deserialize, Serialize};
 
 const KIB: usize = 1024;
@@ -51,6 +54,18 @@ pub struct Limits {
     pub model_bytes: usize,
     /// How long one request to a model may take, in milliseconds.
     pub model_ms: u64,
+    /// How long a client may keep the host waiting, in milliseconds.
+    pub client_ms: u64,
+    /// Requests to the public listener, for each client.
+    pub public_requests_per_minute: u64,
+    /// Open connections to the public listener, for each client.
+    pub public_connections: usize,
+}
+
+impl Limits {
+    pub(crate) fn client_patience(&self) -> Duration {
+        Duration::from_millis(self.client_ms.min(MAX_MILLISECONDS))
+    }
 }
 
 impl Default for Limits {
@@ -78,6 +93,9 @@ impl Default for Limits {
             model_calls: 16,
             model_bytes: 24 * MIB,
             model_ms: 600_000,
+            client_ms: 30_000,
+            public_requests_per_minute: 600,
+            public_connections: 256,
         }
     }
 }

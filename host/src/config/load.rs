@@ -27,18 +27,26 @@ use crate::{
 };
 
 const PREFIX: &str = "MODHOST_";
-const SCALAR_KEYS: [&str; 12] = [
+const SCALAR_KEYS: &[&str] = &[
+    "allowed_hosts",
     "database_url",
     "host_name",
     "keeper",
     "listen",
+    "log_format",
     "log_level",
     "master_key_source",
+    "otlp_endpoint",
     "peer_url",
+    "public_listen",
+    "public_routes_url",
     "public_url",
     "require_signatures",
     "sandbox",
+    "tls_cert",
+    "tls_key",
     "trusted_keys",
+    "trusted_proxies",
     "webhook_url",
 ];
 
@@ -66,6 +74,7 @@ impl Config {
         config.limits = reader.limits();
         config.mods = reader.mods();
         config.warnings = misspelt_variables();
+        config.serving = reader.serving(&config.root, &mut config.warnings);
         config.master_key = env::var_os("MODHOST_MASTER_KEY")
             .filter(|key| !key.is_empty())
             .map(|key| key.to_string_lossy().into_owned().into());
@@ -85,7 +94,7 @@ impl Config {
 
 const SANDBOX_CHOICES: &str = r#""auto", "required" or "off""#;
 
-struct Reader {
+pub(super) struct Reader {
     file: String,
     variables: Figment,
     merged: Figment,
@@ -93,7 +102,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(path: &Path) -> Result<Self> {
+    pub(super) fn new(path: &Path) -> Result<Self> {
         let file = path.display().to_string();
         // A link that leads nowhere is an error: without its `database_url`, a host would start on an empty store.
         let bytes =
@@ -111,11 +120,11 @@ impl Reader {
         let merged =
             Figment::from(Serialized::default("limits", Limits::default())).merge(written).merge(&variables);
         let mut reader = Self { file, variables, merged, problems: Vec::new() };
-        reader.refuse_unknown("", &top, &[&SCALAR_KEYS[..], &["limits", "mods"]].concat());
+        reader.refuse_unknown("", &top, &[SCALAR_KEYS, &["limits", "mods"]].concat());
         Ok(reader)
     }
 
-    fn get<T: DeserializeOwned>(&mut self, key: &str, expected: &str) -> Option<T> {
+    pub(super) fn get<T: DeserializeOwned>(&mut self, key: &str, expected: &str) -> Option<T> {
         let value = self.merged.find_value(key).ok()?;
         value
             .deserialize()
@@ -124,7 +133,7 @@ impl Reader {
     }
 
     /// `parse` fails with what it expects. The value is never quoted, since it may hold a password.
-    fn parse<T>(&mut self, key: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
+    pub(super) fn parse<T>(&mut self, key: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
         let text = match self.get(key, "a string")? {
             Value::String(text) => text,
             other => other.to_string(),
@@ -207,7 +216,7 @@ impl Reader {
         }
     }
 
-    fn refuse(&mut self, key: &str, why: &str, fix: &str) {
+    pub(super) fn refuse(&mut self, key: &str, why: &str, fix: &str) {
         let place = match self.variables.find_value(key) {
             Ok(value) if value.as_dict().is_none() => {
                 format!("{PREFIX}{}", key.replace('.', "_").to_uppercase())
@@ -237,7 +246,7 @@ fn known_variables() -> Env {
 fn misspelt_variables() -> Vec<String> {
     let others = ["root", "bin", "token", "operator_token", "master_key", "new_master_key"];
     let limits = limit_names().into_iter().map(|name| format!("limits_{name}"));
-    let known: Vec<_> = SCALAR_KEYS.into_iter().chain(others).map(String::from).chain(limits).collect();
+    let known: Vec<_> = SCALAR_KEYS.iter().copied().chain(others).map(String::from).chain(limits).collect();
     let names = env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
     let warn = |name: String| {
         let key = name.to_lowercase().replace("__", "_");
@@ -263,7 +272,7 @@ fn invalid(problems: &str) -> Error {
     Code::InvalidConfig.because(format!("the configuration is invalid\n{problems}"))
 }
 
-fn http_url(text: &str) -> Result<String, String> {
+pub(super) fn http_url(text: &str) -> Result<String, String> {
     let is_http = reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
     if is_http { Ok(text.into()) } else { Err("a URL that starts with http:// or https://".into()) }
 }

@@ -2,6 +2,8 @@
 
 mod limits;
 mod load;
+mod serving;
+mod traces;
 
 use std::{
     collections::BTreeMap,
@@ -19,6 +21,7 @@ use modhost_protocol::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use serving::{LogFormat, Serving};
 use zeroize::Zeroizing;
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
@@ -53,6 +56,7 @@ pub struct Config {
     pub require_signatures: bool,
     pub(crate) listen: SocketAddr,
     pub(crate) log_level: tracing::Level,
+    pub(crate) serving: Serving,
     /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
     pub(crate) master_key: Option<Zeroizing<String>>,
     /// `MODHOST_OPERATOR_TOKEN`, so that every host behind a load balancer takes the same one.
@@ -115,6 +119,7 @@ impl Config {
             require_signatures: false,
             listen: DEFAULT_LISTEN,
             log_level: tracing::Level::INFO,
+            serving: Serving::default(),
             master_key: None,
             operator_token: None,
             mods: BTreeMap::new(),

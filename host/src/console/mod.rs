@@ -119,7 +119,8 @@ fn bases(site: &Site, OriginalUri(original): &OriginalUri, uri: &Uri, headers: &
         .or(original.authority().map(|authority| authority.as_str()))
         .map(|host| format!("{host}{prefix}"));
     let configured = site.url.split_once("://").map(|(_, rest)| rest.to_owned());
-    let mut bases: Vec<_> = asked.into_iter().chain(configured).collect();
+    let listed = site.listed_authorities().map(|authority| format!("{authority}{prefix}"));
+    let mut bases: Vec<_> = asked.into_iter().chain(configured).chain(listed).collect();
     bases.dedup();
     bases
 }

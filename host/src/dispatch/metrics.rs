@@ -2,7 +2,10 @@
 
 use std::{
     fmt,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -15,7 +18,10 @@ use prometheus_client::{
 };
 
 use super::activity::{History, Totals, Traffic};
-use crate::error::{Code, Error};
+use crate::{
+    error::{Code, Error},
+    trace::Tracer,
+};
 
 const SECONDS: [f64; 14] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0];
@@ -28,6 +34,7 @@ pub struct Metrics {
     latency: Family<ByMod, Histogram, fn() -> Histogram>,
     holds: Family<ByMod, Counter>,
     replays: Family<ByMod, Counter>,
+    tracer: OnceLock<Arc<Tracer>>,
 }
 
 /// Handles that are looked up once, so that a call takes no lock that other mods' calls take.
@@ -36,6 +43,7 @@ pub(super) struct LaneMetrics {
     latency: Histogram,
     pub holds: Counter,
     pub replays: Counter,
+    pub tracer: Option<Arc<Tracer>>,
     micros: AtomicU64,
     history: Mutex<History>,
 }
@@ -84,8 +92,9 @@ impl Default for Metrics {
             latency: Family::new_with_constructor(|| Histogram::new(SECONDS)),
             holds: Family::default(),
             replays: Family::default(),
+            tracer: OnceLock::new(),
         };
-        let Self { registry, calls, latency, holds, replays } = &mut metrics;
+        let Self { registry, calls, latency, holds, replays, .. } = &mut metrics;
         registry.register("calls", "Calls to routes and tools", calls.clone());
         registry.register_with_unit(
             "call_duration",
@@ -105,6 +114,11 @@ impl Metrics {
         encode_registry(text, &self.registry)
     }
 
+    /// Call it before the first call is made.
+    pub fn trace_with(&self, tracer: Option<Arc<Tracer>>) {
+        tracer.into_iter().for_each(|tracer| _ = self.tracer.set(tracer));
+    }
+
     pub(super) fn for_mod(&self, id: &ModId) -> LaneMetrics {
         let by_mod = || ("mod", id.to_string());
         LaneMetrics {
@@ -113,6 +127,7 @@ impl Metrics {
             latency: self.latency.get_or_create_owned(&[by_mod()]),
             holds: self.holds.get_or_create_owned(&[by_mod()]),
             replays: self.replays.get_or_create_owned(&[by_mod()]),
+            tracer: self.tracer.get().cloned(),
             micros: AtomicU64::new(0),
             history: Mutex::default(),
         }

@@ -13,6 +13,7 @@ mod relay;
 mod request;
 mod route;
 mod seat;
+mod spans;
 mod stream;
 mod tool;
 

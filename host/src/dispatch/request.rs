@@ -3,7 +3,8 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use modhost_protocol::{Caller, messages::Progress, peer::CallContext};
+use modhost_protocol::{Caller, messages::Progress, peer::CallContext, trace::TraceParent};
+use parking_lot::Mutex;
 
 use crate::{
     random,
@@ -20,6 +21,8 @@ pub struct Request {
     pub dialogue: Option<Arc<Dialogue>>,
     /// It came from another host, and goes on to none.
     pub(super) is_forwarded: bool,
+    /// The span that its calls are part of. A host that does not trace never reads it.
+    trace: Mutex<Option<TraceParent>>,
 }
 
 impl Request {
@@ -42,11 +45,19 @@ impl Request {
         let id = proposed_id
             .filter(is_fit)
             .map_or_else(|| format!("{}-{:x}", *HOST, NEXT.fetch_add(1, Relaxed)), Into::into);
-        Arc::new(Self { id, caller, dialogue, is_forwarded: false })
+        Arc::new(Self { id, caller, dialogue, is_forwarded: false, trace: Mutex::default() })
     }
 
     pub(super) fn forwarded(caller: Caller, id: String, dialogue: Option<Arc<Dialogue>>) -> Arc<Self> {
-        Arc::new(Self { id, caller, dialogue, is_forwarded: true })
+        Arc::new(Self { id, caller, dialogue, is_forwarded: true, trace: Mutex::default() })
+    }
+
+    pub fn continue_trace(&self, parent: Option<TraceParent>) {
+        *self.trace.lock() = parent;
+    }
+
+    pub fn trace(&self) -> Option<TraceParent> {
+        *self.trace.lock()
     }
 }
 

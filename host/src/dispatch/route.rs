@@ -15,7 +15,7 @@ use modhost_protocol::{
 use serde::{Serialize, Serializer};
 
 use super::{
-    Request, Ticket,
+    Lane, Request, Ticket,
     delivery::{Call, LARGE_BYTES, Terms, aside_if},
     forward::{Answer, Work},
     stream::{Begun, Parts},
@@ -23,6 +23,7 @@ use super::{
 use crate::{
     error::{Code, Error, Result},
     runtime::Offer,
+    trace::Span,
 };
 
 pub struct RouteRequest<'a> {
@@ -67,6 +68,17 @@ impl Ticket {
             )),
             None => RouteBody::Whole(body.into_bytes()),
         }))
+    }
+}
+
+impl Lane {
+    /// By what the mod last offered, even if it is down. One that has yet to say may have any route.
+    pub fn may_have_public_route(&self, method: &str, path: &str) -> bool {
+        let is_public = |offer: Arc<Offer>| {
+            find(&offer, method, path)
+                .is_ok_and(|found| offer.registrations.routes[found.index].access == Access::Public)
+        };
+        self.has_public_routes() && self.offer().or_else(|| self.standing_offer()).is_none_or(is_public)
     }
 }
 
@@ -121,11 +133,7 @@ impl Call for RouteDelivery<'_> {
 
     async fn aim(&mut self, offer: &Arc<Offer>, default_timeout: Duration) -> Result<Terms> {
         let RouteRequest { method, path, is_granted, .. } = self.asked;
-        let path = path
-            .strip_suffix('/')
-            .filter(|rest| offer.ignores_trailing_slash && !rest.is_empty())
-            .unwrap_or(path);
-        let matched = offer.routes.find(method, path).map_err(|miss| self.missed(miss))?;
+        let matched = find(offer, method, path).map_err(|miss| self.missed(miss))?;
         let route = &offer.registrations.routes[matched.index];
         authorize(route, self.request.caller.kind, is_granted)?;
         let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);
@@ -184,6 +192,13 @@ impl Call for RouteDelivery<'_> {
     fn describe(&self) -> String {
         let route = self.found.as_ref().map(Found::route);
         route.map(|route| format!("{} {}", route.method, route.path)).unwrap_or_default()
+    }
+
+    fn annotate(&self, (response, _): &Self::Reply, span: &mut Span) {
+        span.set("http.request.method", self.asked.method);
+        self.found.iter().for_each(|found| span.set("http.route", found.route().path.as_str()));
+        span.set("http.response.status_code", response.status().as_u16());
+        span.record.has_failed = response.status().is_server_error();
     }
 
     fn parse(result: Bytes, begin: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String> {
@@ -273,6 +288,11 @@ impl RouteDelivery<'_> {
                 .fix("percent-encode the bytes of UTF-8 text"),
         }
     }
+}
+
+fn find(offer: &Offer, method: &str, path: &str) -> Result<Match, Miss> {
+    let trimmed = path.strip_suffix('/').filter(|rest| offer.ignores_trailing_slash && !rest.is_empty());
+    offer.routes.find(method, trimmed.unwrap_or(path))
 }
 
 fn authorize(route: &Route, caller: CallerKind, is_granted: bool) -> Result<()> {

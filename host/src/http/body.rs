@@ -5,12 +5,15 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::error::{Code, Result};
+use crate::{
+    config::Limits,
+    error::{Code, Result},
+};
 
-/// A client that stalls for this long gives up its place among the mod's calls.
-const STALL: Duration = Duration::from_secs(30);
+/// Each byte earns its client this much more time, so a body must average 1,000 bytes a second.
+const TIME_PER_BYTE: Duration = Duration::from_millis(1);
 /// The most that is set aside on the client's word alone.
 const MAX_RESERVED: u64 = 4 << 20;
 const DISCARD_FOR: Duration = Duration::from_secs(2);
@@ -19,15 +22,25 @@ const DISCARD_FOR: Duration = Duration::from_secs(2);
 ///
 /// Closing a connection with bytes unread resets it, and many clients then report that instead of the answer. So
 /// what is left when this is dropped is read and thrown away, for a short while.
-pub(super) struct Unread(Body);
+pub(super) struct Unread {
+    body: Body,
+    /// A client that falls this far behind gives up its place among the mod's calls.
+    patience: Duration,
+    deadline: Option<Instant>,
+}
 
 impl From<Body> for Unread {
     fn from(body: Body) -> Self {
-        Self(body)
+        Self { body, patience: Duration::from_millis(Limits::default().client_ms), deadline: None }
     }
 }
 
 impl Unread {
+    pub fn within(mut self, limits: &Limits) -> Self {
+        self.patience = limits.client_patience();
+        self
+    }
+
     /// `grow` is told of each part as it arrives, and may refuse it.
     pub async fn read(mut self, limit: usize, mut grow: impl FnMut(usize) -> Result<()>) -> Result<Bytes> {
         let too_large = || {
@@ -35,10 +48,10 @@ impl Unread {
                 .because(format!("the body is larger than the limit of {limit} bytes (limits.body_bytes)"))
                 .fix("send less")
         };
-        if self.0.size_hint().lower() > limit as u64 {
+        if self.body.size_hint().lower() > limit as u64 {
             return Err(too_large());
         }
-        let announced = self.0.size_hint().lower().min(MAX_RESERVED) as usize;
+        let announced = self.body.size_hint().lower().min(MAX_RESERVED) as usize;
         let (mut first, mut joined) = (Bytes::new(), BytesMut::new());
         while let Some(part) = self.next_part().await? {
             if first.len() + joined.len() + part.len() > limit {
@@ -54,30 +67,40 @@ impl Unread {
                 joined.extend_from_slice(&part);
             }
         }
-        self.0 = Body::empty();
+        self.body = Body::empty();
         Ok(if joined.is_empty() { first } else { joined.freeze() })
     }
 
     pub async fn next_part(&mut self) -> Result<Option<Bytes>> {
-        if self.0.is_end_stream() {
+        if self.body.is_end_stream() {
             return Ok(None);
         }
-        let stalled =
-            |_| Code::RequestTimeout.because(format!("no more of the body came for {} s", STALL.as_secs()));
+        let latest = Instant::now() + self.patience;
+        let deadline = self.deadline.map_or(latest, |earned| earned.min(latest));
+        let stalled = |_| {
+            let limit = self.patience.as_millis();
+            Code::RequestTimeout
+                .because(format!("the body stalled or trickled for {limit} ms (limits.client_ms)"))
+                .fix("send it again, at 1,000 bytes a second or more")
+        };
         let broken = |error| {
             Code::InvalidArguments.because(format!("the body was cut short: {error}")).fix("send it again")
         };
-        let frame = timeout(STALL, self.0.frame()).await.map_err(stalled)?.transpose().map_err(broken)?;
-        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+        let frame =
+            timeout_at(deadline, self.body.frame()).await.map_err(stalled)?.transpose().map_err(broken)?;
+        let part = frame.map(|frame| frame.into_data().unwrap_or_default());
+        let length = part.as_ref().map_or(0, Bytes::len);
+        self.deadline = Some(deadline + TIME_PER_BYTE * length.try_into().unwrap_or(u32::MAX));
+        Ok(part)
     }
 }
 
 impl Drop for Unread {
     fn drop(&mut self) {
-        if !self.0.is_end_stream()
+        if !self.body.is_end_stream()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let mut body = std::mem::take(&mut self.0);
+            let mut body = std::mem::take(&mut self.body);
             runtime.spawn(async move {
                 timeout(DISCARD_FOR, async { while let Some(Ok(_)) = body.frame().await {} }).await
             });

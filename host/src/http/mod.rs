@@ -3,11 +3,15 @@
 mod api;
 mod auth;
 mod body;
+mod connection;
 mod eager;
 mod errors;
 mod fleet;
 mod headers;
 mod mod_routes;
+mod pace;
+mod public;
+mod rate;
 mod server;
 mod users;
 
@@ -25,6 +29,7 @@ use axum::{
 pub use errors::ErrorBody;
 use modhost_protocol::text::excerpt;
 use serde_json::json;
+pub use server::{Audience, Server};
 pub use users::{Authenticator, User};
 
 use crate::{

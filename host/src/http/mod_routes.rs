@@ -5,17 +5,18 @@ use std::{future::pending, sync::Arc};
 use axum::{
     body::Body,
     extract::{Request as HttpRequest, State},
-    http::{HeaderValue, request::Parts},
+    http::{HeaderMap, HeaderValue, request::Parts},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use modhost_protocol::CallerKind;
+use modhost_protocol::{Caller, CallerKind};
 
 use super::{App, auth::Bearer, body::Unread, headers};
 use crate::{
     catalog::Agent,
     dispatch::{Lane, Request, RouteBody, RouteRequest, Ticket},
     error::{Code, Error, Result},
+    trace,
 };
 
 pub(super) async fn call(State(app): State<App>, request: HttpRequest) -> Response {
@@ -26,8 +27,23 @@ pub(super) async fn call(State(app): State<App>, request: HttpRequest) -> Respon
         }
         (bearer, _) => bearer,
     };
-    let request = Request::new(bearer.caller(), headers::request_id(&parts.headers));
+    let request = new_request(&app, bearer.caller(), &parts.headers);
     with_request_id(forward(&app, &bearer, &request, &parts, body.into()).await, &request)
+}
+
+/// With the caller's own request id and trace.
+pub(super) fn new_request(app: &App, caller: Caller, headers: &HeaderMap) -> Arc<Request> {
+    let request = Request::new(caller, headers::request_id(headers));
+    if app.operator.base.config.serving.traces.is_some() {
+        request.continue_trace(trace::parent_in(headers));
+    }
+    request
+}
+
+/// The mod's id, and the path below its prefix.
+pub(super) fn split(path: &str) -> (&str, &str) {
+    let below_mods = path.strip_prefix("/api/mods/").unwrap_or_default();
+    below_mods.find('/').map_or((below_mods, "/"), |slash| below_mods.split_at(slash))
 }
 
 pub(super) fn with_request_id(response: Result<Response>, request: &Request) -> Response {
@@ -40,21 +56,22 @@ pub(super) fn with_request_id(response: Result<Response>, request: &Request) -> 
 
 /// Reads a call's body, counting it against the mod's share as it arrives.
 pub(super) async fn read_body(app: &App, mut ticket: Ticket, body: Unread) -> Result<(Ticket, Bytes)> {
-    match body.read(app.operator.base.config.limits.body_bytes, |bytes| ticket.grow(bytes)).await {
+    let limits = &app.operator.base.config.limits;
+    match body.within(limits).read(limits.body_bytes, |bytes| ticket.grow(bytes)).await {
         Ok(body) => Ok((ticket, body)),
         Err(error) => Err(ticket.refuse(error)),
     }
 }
 
-async fn forward(
+pub(super) async fn forward(
     app: &App,
     bearer: &Bearer,
     request: &Arc<Request>,
     parts: &Parts,
     body: Unread,
 ) -> Result<Response> {
-    let below_mods = parts.uri.path().strip_prefix("/api/mods/").unwrap_or_default();
-    let (id, path) = below_mods.find('/').map_or((below_mods, "/"), |slash| below_mods.split_at(slash));
+    app.operator.site.check_host_for_route(&parts.headers)?;
+    let (id, path) = split(parts.uri.path());
     let lane = app.operator.supervisor()?.dispatcher.lane(id);
     let (is_anonymous, granted) = match bearer {
         Bearer::Agent(agent) => (false, Some(agent).filter(|agent| agent.has_whole(id))),

@@ -11,6 +11,7 @@ use modhost_protocol::{
     Caller, CallerKind, RawJson,
     contract::{code, fault},
     peer::Fault,
+    trace::TraceParent,
 };
 use parking_lot::Mutex;
 use rmcp::{
@@ -126,6 +127,7 @@ impl Visit<'_> {
         let dialogue =
             Arc::new(Dialogue { asides: sender, has_whole_grant, capabilities, log_level, passed_on });
         let request = Request::in_dialogue(self.caller(), None, Some(Arc::clone(&dialogue)));
+        request.continue_trace(self.meta.get(TraceParent::NAME));
         let (catalog, agent, lane) =
             (Arc::clone(&self.desk.operator.catalog), Arc::clone(self.agent), Arc::clone(lane));
         let dispatcher = Arc::clone(&self.desk.supervisor.dispatcher);

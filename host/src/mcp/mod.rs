@@ -26,7 +26,7 @@ use axum::{
     routing::any,
 };
 use http_body_util::Full;
-use modhost_protocol::text::excerpt;
+use modhost_protocol::{text::excerpt, trace::TraceParent};
 use parking_lot::RwLock;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
@@ -45,6 +45,7 @@ use crate::{
     mcp_wire::{Fields, STATELESS_REVISION, meta, method},
     operator::Operator,
     supervisor::Supervisor,
+    trace,
 };
 
 const SESSION_HEADER: &str = "mcp-session-id";
@@ -109,7 +110,7 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     {
         return Ok(response);
     }
-    let (name, params) = (message.text("method").unwrap_or_default(), message.object("params"));
+    let (name, mut params) = (message.text("method").unwrap_or_default(), message.object("params"));
     if name == method::INITIALIZE && params.object("_meta").get(meta::REVISION) == Some(STATELESS_REVISION) {
         let error = json!({"code": -32601, "message": "this revision has no `initialize`"});
         return Ok((
@@ -117,6 +118,13 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
             Json(json!({"jsonrpc": "2.0", "id": message.raw("id"), "error": error})),
         )
             .into_response());
+    }
+    if gateway.supervisor.runtime.tracer.is_some()
+        && name != method::INITIALIZE
+        && !params.object("_meta").has(TraceParent::NAME)
+        && let Some(parent) = trace::parent_in(&parts.headers)
+    {
+        params.set("_meta", &params.object("_meta").with(TraceParent::NAME, &parent));
     }
     // Before it is acknowledged, so that no change falls in between.
     let watch = match name.as_str() {

@@ -192,8 +192,9 @@ impl Operator {
             .as_ref()
             .map(|supervisor| supervisor.runtime.public_url.clone())
             .or(config.public_url.clone());
-        let host =
-            served_at.unwrap_or_else(|| format!("http://{}", config.listen).replace("0.0.0.0", "127.0.0.1"));
+        let scheme = if config.serving.tls.is_some() { "https" } else { "http" };
+        let host = served_at
+            .unwrap_or_else(|| format!("{scheme}://{}", config.listen).replace("0.0.0.0", "127.0.0.1"));
         Credential { id: name.into(), token, url: format!("{}/mcp", host.trim_end_matches('/')) }
     }
 }

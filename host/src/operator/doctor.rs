@@ -59,6 +59,7 @@ impl Operator {
         let mut checks = vec![Verdict::Ok.on("host", host, None), self.check_root(), store, key];
         checks.extend([check_user(), self.check_sandbox()]);
         checks.extend(self.check_fleet().await?);
+        checks.extend(self.check_tls());
         checks.extend(self.check_mods().await?);
         Ok(checks)
     }
@@ -125,6 +126,23 @@ impl Operator {
             });
         }
         Ok(checks)
+    }
+
+    fn check_tls(&self) -> Option<Check> {
+        let files = self.base.config.serving.tls.as_ref()?;
+        if let Err(error) = files.load() {
+            return Some(Verdict::Problem.on("tls", &error.message, error.hint()));
+        }
+        let key = files.key.canonicalize().ok()?;
+        let mode = key.metadata().ok()?.permissions().mode();
+        let (why, hint) = match key.starts_with(self.base.root.path()) {
+            false if mode & 0o004 != 0 => ("every user can read it", "run `chmod o=` on it"),
+            false if process::confine::is_always_readable(&key) => {
+                ("mods are kept from it, but can read any copy or older key near it", "move it into the root")
+            }
+            _ => return Some(Verdict::Ok.on("tls", "the certificate and its key fit", None)),
+        };
+        Some(Verdict::Warning.on("tls", format!("the key is {}: {why}", key.display()), Some(hint)))
     }
 
     async fn check_mods(&self) -> Result<Vec<Check>> {

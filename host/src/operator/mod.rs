@@ -82,6 +82,7 @@ impl Operator {
     /// The caller holds the root's lock.
     pub async fn open(root: Root, config: Config, extensions: Extensions) -> Result<Self> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let root = root.with_tls_key(config.serving.tls.as_ref().map(|files| &*files.key));
         let key_source = match (config.master_key.clone(), config.master_key_source) {
             (Some(key), _) => KeySource::Variable(key),
             (None, MasterKeySource::File) => KeySource::File,
@@ -126,8 +127,13 @@ impl Operator {
     }
 
     pub fn with_supervisor(self, supervisor: Arc<Supervisor>) -> Self {
-        let is_reached_by_any_name = !self.base.config.listen.ip().is_loopback();
-        let site = Site { url: supervisor.runtime.public_url.clone(), is_reached_by_any_name };
+        let config = &self.base.config;
+        let site = Site {
+            url: supervisor.runtime.public_url.clone(),
+            listens_beyond_loopback: !config.listen.ip().to_canonical().is_loopback(),
+            allowed_hosts: config.serving.allowed_hosts.as_slice().into(),
+            public_routes_url: config.serving.public_routes_url.clone(),
+        };
         Self { supervisor: Some(supervisor), site, ..self }
     }
 

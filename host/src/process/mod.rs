@@ -18,6 +18,7 @@ pub mod logs;
 pub mod program;
 mod scratch;
 mod spawner;
+pub mod systemd;
 mod tree;
 mod warden;
 
@@ -36,6 +37,11 @@ pub fn raise_descriptor_limit() {
     if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE) {
         _ = setrlimit(RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard);
     }
+}
+
+pub fn descriptor_limit() -> usize {
+    let limits = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE);
+    limits.ok().and_then(|(soft, _)| soft.try_into().ok()).unwrap_or(usize::MAX)
 }
 
 pub fn runs_as_root() -> bool {

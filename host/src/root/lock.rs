@@ -41,9 +41,27 @@ pub struct RootLock {
 
 /// `host.json`
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Announcement {
     pub url: String,
     pub pid: u32,
+    /// Plain HTTP on loopback, where `url` has a certificate that this machine's programs need not trust.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_listener_url: Option<String>,
+}
+
+impl Announcement {
+    pub fn new(url: &str) -> Self {
+        let url = url.trim_end_matches('/').into();
+        Self { url, pid: std::process::id(), local_url: None, public_listener_url: None }
+    }
+
+    /// Where a command on this machine reaches the host.
+    pub fn into_local_url(self) -> String {
+        self.local_url.unwrap_or(self.url)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,8 +119,8 @@ impl Root {
 }
 
 impl RootLock {
-    pub fn announce(&self, url: &str) -> Result<()> {
-        let announcement = serde_json::json!(Announcement { url: url.into(), pid: std::process::id() });
+    pub fn announce(&self, announcement: &Announcement) -> Result<()> {
+        let announcement = serde_json::json!(announcement);
         files::write_atomically(&self.announcement, format!("{announcement}\n").as_bytes())
             .cannot("write", &self.announcement)
     }

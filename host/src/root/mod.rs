@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-pub use lock::{Claim, Role, RootLock};
+pub use lock::{Announcement, Claim, Role, RootLock};
 use modhost_protocol::{ModId, text};
 
 use crate::{
@@ -20,7 +20,7 @@ pub const LOCK_FILE: &str = "host.lock";
 pub const CONFIG_FILE: &str = "modhost.toml";
 
 #[derive(Clone, Debug)]
-pub struct Root(Arc<Path>);
+pub struct Root(Arc<Path>, Option<Arc<Path>>);
 
 impl Root {
     /// Makes the folder on first use.
@@ -32,7 +32,12 @@ impl Root {
         if path.to_str().is_none() {
             return Err(Code::InvalidConfig.because(format!("{} is not UTF-8", path.display())).fix(hint));
         }
-        Ok(Self(path.into()))
+        Ok(Self(path.into(), None))
+    }
+
+    /// Counts the TLS key among the private paths, wherever it is.
+    pub fn with_tls_key(self, key: Option<&Path>) -> Self {
+        Self(self.0, key.map(Into::into))
     }
 
     pub fn path(&self) -> &Path {
@@ -100,10 +105,14 @@ impl Root {
         self.0.join("run")
     }
 
-    /// What no mod may reach: the root, and its sensitive files where they are links to elsewhere.
+    /// What no mod may reach: the root, the TLS key, and the root's sensitive files where they are links to elsewhere.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let linked = [self.database(), self.master_key(), self.token_file(), self.0.join(CONFIG_FILE)];
-        let elsewhere = linked.into_iter().filter_map(|path| path.canonicalize().ok());
+        let elsewhere = linked
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(self.1.as_deref())
+            .filter_map(|path| path.canonicalize().ok());
         elsewhere.filter(|path| !path.starts_with(&self.0)).chain([self.0.to_path_buf()]).collect()
     }
 

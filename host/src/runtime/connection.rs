@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    FEATURES, PROTOCOL_VERSION,
+    FEATURES, PROTOCOL_VERSION, TRACES,
     contract::{code, fault, method},
     messages::{Hello, Log, Welcome},
     peer::{Answer, Handler, Responder},
@@ -14,7 +14,7 @@ use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tokio::sync::oneshot;
 
-use super::registrar::Registrar;
+use super::{registrar::Registrar, spans::Spans};
 
 /// The methods that one instance may call on its host.
 pub trait Services: Send + Sync {
@@ -32,6 +32,8 @@ pub(super) struct Connection {
     pub registrar: Arc<Registrar>,
     pub services: Arc<dyn Services>,
     pub handshake: Mutex<Handshake>,
+    /// While the host traces.
+    pub spans: Option<Spans>,
 }
 
 /// The features that both sides have, or what was wrong with `hello`.
@@ -47,7 +49,7 @@ impl Handler for Connection {
     fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer> {
         let mut handshake = self.handshake.lock();
         if !matches!(*handshake, Handshake::Done) {
-            return greet(&mut handshake, method, params, responder);
+            return greet(&mut handshake, method, params, self.spans.is_some(), responder);
         }
         drop(handshake);
         match method {
@@ -63,7 +65,13 @@ impl Handler for Connection {
                 }
                 .boxed()
             }
-            _ => self.services.request(method, params, responder),
+            _ => {
+                let answering = self.services.request(method, params, responder);
+                match &self.spans {
+                    Some(spans) => spans.around(method, params, answering),
+                    None => answering,
+                }
+            }
         }
     }
 
@@ -72,6 +80,9 @@ impl Handler for Connection {
     }
 
     fn notification(&self, method: &str, params: &str) {
+        if method == method::SPAN && matches!(*self.handshake.lock(), Handshake::Done) {
+            self.spans.iter().for_each(|spans| spans.record(params));
+        }
         if method == method::LOG
             && matches!(*self.handshake.lock(), Handshake::Done)
             && let Ok(mut log) = serde_json::from_str::<Log>(params)
@@ -93,14 +104,16 @@ fn greet(
     handshake: &mut Handshake,
     method: &str,
     params: &str,
+    traces: bool,
     responder: Responder,
 ) -> BoxFuture<'static, Answer> {
     let Handshake::Awaited { token, welcome, outcome } = std::mem::replace(handshake, Handshake::Refused)
     else {
         return responder.refuse(fault(code::INVALID_REQUEST, "`hello` was refused"));
     };
-    let verdict = check_hello(method, params, &token);
-    if verdict.is_ok() {
+    let mut verdict = check_hello(method, params, &token);
+    if let Ok(features) = &mut verdict {
+        features.retain(|feature| traces || feature != TRACES);
         *handshake = Handshake::Done;
     }
     let answer = responder.answer(

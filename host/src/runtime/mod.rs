@@ -11,6 +11,7 @@ mod offer;
 mod registrar;
 pub mod runner;
 mod running;
+mod spans;
 mod spawn;
 mod tree;
 pub mod uv;
@@ -50,6 +51,7 @@ use crate::{
     release::Release,
     root::Root,
     store::Store,
+    trace::Tracer,
     turns::Turns,
 };
 
@@ -60,6 +62,9 @@ pub struct Runtime {
     limits: Limits,
     /// Where callers reach the host, without a final slash.
     pub public_url: String,
+    /// Takes its place for a mod that may have public routes.
+    public_routes_url: Option<String>,
+    pub tracer: Option<Arc<Tracer>>,
     attachment: Option<Arc<Attachment>>,
     memory: MemoryWatch,
     /// For the tokens of remote servers.
@@ -136,6 +141,8 @@ impl Runtime {
             root,
             limits: config.limits,
             public_url,
+            public_routes_url: config.serving.public_routes_url.clone(),
+            tracer: None,
             attachment,
             memory: MemoryWatch::default(),
             store: store.or_last_known(),

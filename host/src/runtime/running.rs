@@ -289,18 +289,22 @@ impl Running {
         services: Arc<dyn Services>,
     ) -> (Connection, oneshot::Receiver<Greeting>) {
         let (runtime, manifest) = (&self.runtime, &self.blueprint.release.manifest);
+        let for_public =
+            runtime.public_routes_url.as_ref().filter(|_| self.blueprint.policy.permissions.public_routes);
         let welcome = Welcome {
             protocol: PROTOCOL_VERSION,
             id: manifest.id.to_string(),
             version: manifest.version.clone(),
             data_dir: runtime.root.data(&manifest.id).to_string_lossy().into(),
-            base_url: format!("{}/api/mods/{}", runtime.public_url, manifest.id),
+            base_url: format!("{}/api/mods/{}", for_public.unwrap_or(&runtime.public_url), manifest.id),
             features: Vec::new(),
             max_message_bytes: Some(runtime.limits.message_bytes),
         };
         let (outcome, greeted) = oneshot::channel();
         let handshake =
             Handshake::Awaited { token: std::mem::take(&mut self.token), welcome, outcome }.into();
-        (Connection { registrar, services, handshake }, greeted)
+        let (id, log) = (manifest.id.clone(), Arc::clone(&self.instance.log.of_mod));
+        let spans = runtime.tracer.clone().map(|tracer| super::spans::Spans { tracer, id, log });
+        (Connection { registrar, services, handshake, spans }, greeted)
     }
 }

@@ -87,6 +87,7 @@ impl Supervisor {
             leaving: TaskTracker::new(),
             base,
         });
+        supervisor.dispatcher.metrics.trace_with(supervisor.runtime.tracer.clone());
         let store = &supervisor.base.store;
         match store.fleet() {
             Some(fleet) => store.take_snapshot(fleet).await?,

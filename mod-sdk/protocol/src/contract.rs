@@ -55,6 +55,7 @@ pub mod method {
     pub const SET_SETTING: &str = "settings.set";
     pub const SET_SECRET: &str = "secrets.set";
     pub const LOG: &str = "log";
+    pub const SPAN: &str = "span";
     pub const CONFIG_CHANGED: &str = "config.changed";
     pub const CANCEL: &str = "$/cancel";
     pub const PROGRESS: &str = "$/progress";

@@ -18,6 +18,7 @@ pub mod registrations;
 pub mod routes;
 pub mod services;
 pub mod text;
+pub mod trace;
 
 pub use body::{Body, BodyForm, WORTH_ATTACHING};
 pub use caller::{Caller, CallerKind};
@@ -34,9 +35,12 @@ pub const STREAMS: &str = "streams";
 /// The feature that lets a route's body follow its message as plain bytes.
 pub const ATTACHMENTS: &str = "attachments";
 
+/// The feature that lets a mod report spans. A host lists it only while it traces.
+pub const TRACES: &str = "traces";
+
 /// The optional parts of the protocol that this version has.
-pub const FEATURES: [&str; 5] =
-    [ATTACHMENTS, STREAMS, services::SCHEDULER, services::EVENTS, services::HOOKS];
+pub const FEATURES: [&str; 6] =
+    [ATTACHMENTS, STREAMS, TRACES, services::SCHEDULER, services::EVENTS, services::HOOKS];
 
 /// The variable that holds the path of the host's socket.
 pub const SOCKET_VARIABLE: &str = "MOD_SOCKET";

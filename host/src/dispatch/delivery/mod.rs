@@ -35,6 +35,7 @@ use crate::{
     mcp_wire::Fields,
     process::logs::ModLog,
     runtime::Offer,
+    trace::Span,
 };
 
 const MAX_DELIVERIES: u32 = 3;
@@ -77,6 +78,9 @@ pub(super) trait Call {
     /// For logs and crash records.
     fn describe(&self) -> String;
 
+    /// Adds to the span of a call that was answered.
+    fn annotate(&self, _reply: &Self::Reply, _span: &mut Span) {}
+
     /// An error is what is wrong with the mod's answer. `stream` takes up a stream that the answer begins.
     fn parse(result: Bytes, stream: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String>;
 
@@ -111,12 +115,15 @@ struct Delivery<'a, C> {
     /// How long its last delivery had run when the instance died.
     age_at_loss: Duration,
     replaying: Option<Counted<'a>>,
+    span: Option<Box<Span>>,
 }
 
 impl Ticket {
     pub(super) async fn deliver<C: Call>(&mut self, request: &Arc<Request>, call: C) -> Result<C::Reply> {
         let (lane, aimed, hold_deadline, replaying) = (&*self.lane, None, None, None);
-        let delivery = Delivery {
+        let mut span = lane.begin_span(request, || call.describe());
+        span.iter_mut().for_each(|span| span.await_outcome());
+        let mut delivery = Delivery {
             lane,
             request,
             call,
@@ -126,15 +133,26 @@ impl Ticket {
             hold_deadline,
             age_at_loss: Duration::ZERO,
             replaying,
+            span,
         };
         let reply = delivery.run().await;
+        delivery.end(&reply);
         self.count(reply.as_ref().map_or_else(Outcome::of, |_| Outcome::Ok));
         reply
     }
 }
 
 impl<C: Call> Delivery<'_, C> {
-    async fn run(mut self) -> Result<C::Reply> {
+    fn end(self, reply: &Result<C::Reply>) {
+        let Some(mut span) = self.span else { return };
+        reply.iter().for_each(|reply| self.call.annotate(reply, &mut span));
+        if self.losses > 0 {
+            span.set("modhost.lost_deliveries", self.losses);
+        }
+        span.note_outcome(reply.as_ref().err());
+    }
+
+    async fn run(&mut self) -> Result<C::Reply> {
         loop {
             let seat = match self.least_loaded() {
                 Some(seat) => seat,
@@ -191,16 +209,23 @@ impl<C: Call> Delivery<'_, C> {
     /// `None` if time ran out.
     async fn send(&self, seat: &Seat, limit: Duration) -> Option<Result<Reply, CallError>> {
         let (instance, request) = (&seat.instance, self.request);
+        let trace = self.span.as_ref().map(|span| span.context);
         let Some(server) = &instance.server else {
             let params = self.call.params();
-            let calling =
-                instance.peer.exchange(C::METHOD, &params, self.call.attachment(), Some(request.clone()));
+            let calling = instance.peer.exchange_in(
+                trace,
+                C::METHOD,
+                &params,
+                self.call.attachment(),
+                Some(request.clone()),
+            );
             return timeout(limit, calling).await.ok();
         };
         let (method, params) = self.call.as_mcp();
         // Boxed, so that a call to any other mod does not carry its weight.
         let answer =
-            Box::pin(server.call(method, params, &request.caller, request.dialogue.as_ref(), limit)).await;
+            Box::pin(server.call(method, params, &request.caller, request.dialogue.as_ref(), trace, limit))
+                .await;
         answer.map(|answer| answer.map(|result| Reply { result, ..Reply::default() }))
     }
 
@@ -256,6 +281,10 @@ impl<C: Call> Delivery<'_, C> {
         let default_timeout = self.lane.view.load().timeouts.call;
         let terms = self.call.aim(&offer, default_timeout).await?;
         self.aimed = Some((offer, terms));
+        if let Some(span) = &mut self.span {
+            // A route has no name until it is matched.
+            span.record.name = self.lane.span_name(&self.call.describe());
+        }
         Ok(terms)
     }
 

@@ -61,6 +61,7 @@ impl FromRequest<App> for Payload {
             .get(CONTENT_TYPE)
             .is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
         let bytes = Unread::from(request.into_body())
+            .within(&app.operator.base.config.limits)
             .read(app.operator.base.config.limits.body_bytes, |_| Ok(()))
             .await?;
         Ok(Self { bytes, is_text })

@@ -27,7 +27,8 @@ pub async fn install(State(app): State<App>, body: Payload) -> Answer {
     request_body(description = "A ZIP, tar or tar.gz file", content(("application/octet-stream"))),
     responses((status = OK, description = "The release is current", body = Installed)))]
 pub async fn upload(State(app): State<App>, Query(upload): Query<Upload>, body: Body) -> Answer {
-    let (base, mut body, mut length) = (&app.operator.base, Unread::from(body), 0);
+    let (base, mut body, mut length) =
+        (&app.operator.base, Unread::from(body).within(&app.operator.base.config.limits), 0);
     let (folder, name) = (base.root.staging(), upload.location().unwrap_or("the upload".into()));
     let mut archive = tokio::fs::File::from(source::spool_in(&folder)?);
     while let Some(part) = body.next_part().await? {

@@ -13,9 +13,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Path, object_or_empty};
 use crate::{
-    dispatch::Request,
     error::Result,
-    http::{App, body::Unread, headers, mod_routes},
+    http::{App, body::Unread, mod_routes},
     operator::ListedTool,
 };
 
@@ -47,7 +46,7 @@ pub async fn call_tool(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let request = Request::new(Caller::new(CallerKind::Operator), headers::request_id(&headers));
+    let request = mod_routes::new_request(&app, Caller::new(CallerKind::Operator), &headers);
     let body = Unread::from(body);
     let entry = app.operator.catalog.audit.begin_call(&request, &tool.id, &tool.name);
     let result = async {

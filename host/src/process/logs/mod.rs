@@ -28,6 +28,9 @@ const LAST_LINES: usize = 20;
 const LAST_LINE_BYTES: usize = 1000;
 const FOLLOWER_BACKLOG: usize = 1024;
 
+/// Is shown every mod's entries as they are written, for the process's own log. It may not block.
+pub static ECHO: OnceLock<fn(&ModId, &Entry)> = OnceLock::new();
+
 pub struct Logs {
     root: Root,
     line_bytes: usize,
@@ -37,6 +40,7 @@ pub struct Logs {
 }
 
 pub struct ModLog {
+    id: ModId,
     line_bytes: usize,
     pub masks: Masks,
     sink: Mutex<Sink>,
@@ -61,6 +65,7 @@ impl Logs {
 
     pub fn of(&self, id: &ModId) -> Arc<ModLog> {
         let open = || ModLog {
+            id: id.clone(),
             line_bytes: self.line_bytes,
             masks: Masks::default(),
             sink: Mutex::new(Sink {
@@ -113,6 +118,9 @@ impl ModLog {
     }
 
     fn append(&self, entries: Vec<Entry>) {
+        if let Some(echo) = ECHO.get() {
+            entries.iter().for_each(|entry| echo(&self.id, entry));
+        }
         let mut sink = self.sink.lock();
         sink.file.append(&entries);
         sink.followers = sink.followers.take().filter(|followers| followers.receiver_count() > 0);

@@ -24,6 +24,7 @@ use modhost_protocol::{
     Caller, ModId,
     contract::code,
     peer::{CallError, Cancellation, Peer},
+    trace::TraceParent,
 };
 pub(super) use opening::{Era, Opening};
 use parking_lot::Mutex;
@@ -89,6 +90,7 @@ impl Server {
         mut params: Fields,
         caller: &Caller,
         dialogue: Option<&Arc<Dialogue>>,
+        trace: Option<TraceParent>,
         limit: Duration,
     ) -> Option<Result<Bytes, CallError>> {
         if name == method::SUBSCRIBE {
@@ -100,6 +102,7 @@ impl Server {
         if self.is_stateless() {
             own.extend(stateless_meta(dialogue.map(Arc::as_ref)));
         }
+        trace.iter().for_each(|trace| own.set(TraceParent::NAME, trace));
         params.set("_meta", &own);
         let mut answering = std::pin::pin!(self.ask(name, &params));
         loop {

@@ -13,6 +13,7 @@ use crate::{
     contract::code,
     json::present,
     text::{excerpt, shorten},
+    trace::TraceParent,
 };
 
 const READ_BYTES: usize = 16 * 1024;
@@ -102,7 +103,7 @@ pub(super) struct Envelope<'a> {
     #[serde(borrow, default, deserialize_with = "present")]
     result: Option<&'a RawValue>,
     #[serde(borrow)]
-    error: Option<&'a RawValue>,
+    pub error: Option<&'a RawValue>,
     /// Of any type: to a peer that has not agreed on attachments, this name is free.
     #[serde(borrow)]
     pub attached: Option<&'a RawValue>,
@@ -162,6 +163,18 @@ pub(super) fn encode_request<P: Serialize + ?Sized>(
     }
 
     encode(&Request { jsonrpc: TwoPointZero, id, method, params }, max_bytes)
+}
+
+/// Adds `traceparent` to an encoded request's parameters, which are its last field.
+pub(super) fn add_trace(line: &mut Vec<u8>, trace: TraceParent, max_bytes: usize) {
+    let Some(open) = line.strip_suffix(b"}}") else { return };
+    let comma = if open.trim_ascii_end().ends_with(b"{") { "" } else { "," };
+    let (kept, ending) = (open.len(), format!("{comma}\"{}\":\"{trace}\"}}}}", TraceParent::NAME));
+    // Tracing is no reason for a call to fail.
+    if kept + ending.len() <= max_bytes {
+        line.truncate(kept);
+        line.extend_from_slice(ending.as_bytes());
+    }
 }
 
 /// Makes an encoded message announce the bytes that will follow it.

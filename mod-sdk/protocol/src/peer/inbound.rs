@@ -22,6 +22,7 @@ use crate::{
     contract::{code, fault, method},
     messages::Progress,
     text::excerpt,
+    trace::TraceParent,
 };
 
 /// Serves the other side's messages. Both methods run on the reader, in arrival order, so neither may block.
@@ -48,6 +49,7 @@ pub struct Responder {
     max_bytes: usize,
     cancelled: CancellationToken,
     attached: Option<Bytes>,
+    trace: Option<TraceParent>,
 }
 
 /// A serialised response.
@@ -61,6 +63,11 @@ pub struct Answer {
 impl Answer {
     fn new(line: Vec<u8>) -> Self {
         Self { line, attached: None, once_written: None, sequel: None }
+    }
+
+    /// It reads the whole answer, so it is not for every call.
+    pub fn is_error(&self) -> bool {
+        Envelope::parse(&self.line).is_ok_and(|envelope| envelope.error.is_some())
     }
 
     /// For a step that must not overtake this answer, such as exiting.
@@ -85,6 +92,11 @@ impl Responder {
     /// The bytes that came after the request.
     pub fn take_attached(&mut self) -> Option<Bytes> {
         self.attached.take()
+    }
+
+    /// The span that the request was made in, if this side has [agreed](Peer::agree_on_traces) to look.
+    pub fn trace(&self) -> Option<TraceParent> {
+        self.trace
     }
 
     /// The longest answer that can be sent.
@@ -308,6 +320,7 @@ impl Peer {
             max_bytes: self.max_message_bytes(),
             cancelled: cancelled.clone(),
             attached,
+            trace: self.traces().then(|| TraceParent::in_params(params)).flatten(),
         };
         let answering = handler.request(method, params, responder);
         let (shared, is_slow) = (Arc::clone(&self.0), handler.is_slow(method));

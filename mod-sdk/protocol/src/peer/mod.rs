@@ -14,7 +14,7 @@ use std::{
     io,
     pin::pin,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -34,7 +34,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::{frames::encode_request, inbound::Inbound, outbox::Outbox};
-use crate::{contract::method, messages::Progress};
+use crate::{contract::method, messages::Progress, trace::TraceParent};
 
 /// A handle for sending. Clones share the connection, which [`Peer::run`] drives.
 #[derive(Clone)]
@@ -118,6 +118,7 @@ struct Shared {
     lines_received: AtomicU64,
     max_message_bytes: AtomicUsize,
     attaches: AtomicBool,
+    current_span: OnceLock<fn() -> Option<TraceParent>>,
     /// Written only under the lock of `calls`.
     closed: AtomicBool,
 }
@@ -157,6 +158,7 @@ impl Peer {
             lines_received: AtomicU64::new(0),
             max_message_bytes: AtomicUsize::new(limits.message_bytes),
             attaches: AtomicBool::new(false),
+            current_span: OnceLock::new(),
             closed: AtomicBool::new(false),
         }))
     }
@@ -200,10 +202,24 @@ impl Peer {
         method: &str,
         params: &P,
         attached: Option<&Bytes>,
+        context: Option<Arc<dyn CallContext>>,
+    ) -> Result<Reply, CallError> {
+        let trace = self.0.current_span.get().and_then(|current| current());
+        self.exchange_in(trace, method, params, attached, context).await
+    }
+
+    /// [`Peer::exchange`], as part of a span.
+    pub async fn exchange_in<P: Serialize + ?Sized>(
+        &self,
+        trace: Option<TraceParent>,
+        method: &str,
+        params: &P,
+        attached: Option<&Bytes>,
         mut context: Option<Arc<dyn CallContext>>,
     ) -> Result<Reply, CallError> {
         let id = self.0.next_id.fetch_add(1, Relaxed);
         let mut line = encode_request(Some(id), method, params, self.max_message_bytes())?;
+        trace.into_iter().for_each(|trace| frames::add_trace(&mut line, trace, self.max_message_bytes()));
         attached
             .map_or(Ok(()), |attached| frames::announce(&mut line, attached, self.max_message_bytes()))?;
         let (answer, answered) = oneshot::channel();
@@ -308,6 +324,15 @@ impl Peer {
     /// Call it once both sides have listed the feature.
     pub fn agree_on_attachments(&self) {
         self.0.attaches.store(true, Relaxed);
+    }
+
+    /// From now on, each request names the span that `current` finds it to be made in.
+    pub fn agree_on_traces(&self, current: fn() -> Option<TraceParent>) {
+        _ = self.0.current_span.set(current);
+    }
+
+    pub fn traces(&self) -> bool {
+        self.0.current_span.get().is_some()
     }
 
     pub fn attaches(&self) -> bool {

@@ -1,0 +1,123 @@
+//! `log_format = "json"`: the host's log and its mods', one object a line on standard error.
+
+use std::{
+    fmt,
+    io::{self, Write},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::{self, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use modhost_protocol::ModId;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tracing::{Event, Level, Subscriber, field::Field};
+use tracing_subscriber::{
+    Layer,
+    filter::Targets,
+    layer::{Context, SubscriberExt},
+};
+
+use super::output;
+use crate::{
+    http::ErrorBody,
+    process::logs::{ECHO, Entry},
+};
+
+const QUEUED_LINES: usize = 1024;
+const LAST_LINES: Duration = Duration::from_secs(1);
+
+/// Mods' lines are written by a thread of their own, so that a slow reader of the log delays no call.
+struct ModLines {
+    level: Level,
+    queue: SyncSender<String>,
+    unwritten: AtomicU64,
+    skipped: AtomicU64,
+}
+
+static MOD_LINES: OnceLock<ModLines> = OnceLock::new();
+
+#[derive(Serialize)]
+struct Line<'a> {
+    time: Timestamp,
+    level: &'a str,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+struct Events;
+
+/// Only the host's own events: a dependency's debug lines may hold secrets.
+pub fn install(level: Level) {
+    let filter = Targets::new().with_target("modhost", level);
+    _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(Events));
+    std::panic::set_hook(Box::new(|panic| write(&line(Level::ERROR, json!({"message": panic.to_string()})))));
+    let (queue, queued) = mpsc::sync_channel(QUEUED_LINES);
+    let lines = MOD_LINES.get_or_init(|| ModLines { level, queue, unwritten: 0.into(), skipped: 0.into() });
+    thread::spawn(move || {
+        for line in queued {
+            write(&line);
+            if let skipped @ 1.. = lines.skipped.swap(0, Relaxed) {
+                tracing::warn!(
+                    "{skipped} lines of mods came too fast to be shown here; `modhost logs` has them"
+                );
+            }
+            lines.unwritten.fetch_sub(1, Relaxed);
+        }
+    });
+    _ = ECHO.set(echo);
+}
+
+pub fn is_installed() -> bool {
+    MOD_LINES.get().is_some()
+}
+
+/// Call it last. `failure` is what ended the host.
+pub fn finish(failure: Option<&ErrorBody>) {
+    let began = Instant::now();
+    while MOD_LINES.get().is_some_and(|lines| lines.unwritten.load(Relaxed) > 0)
+        && began.elapsed() < LAST_LINES
+    {
+        thread::sleep(Duration::from_millis(1));
+    }
+    failure.into_iter().for_each(|body| write(&line(Level::ERROR, json!(body.error))));
+}
+
+fn echo(id: &ModId, entry: &Entry) {
+    let level = entry.level.as_deref().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
+    let Some(lines) = MOD_LINES.get().filter(|lines| level <= lines.level) else { return };
+    let mut rest = json!(entry);
+    rest["mod"] = id.as_str().into();
+    rest.as_object_mut()
+        .into_iter()
+        .for_each(|rest| rest.retain(|name, _| name != "time" && name != "level"));
+    lines.unwritten.fetch_add(1, Relaxed);
+    if lines.queue.try_send(line(level, rest)).is_err() {
+        lines.skipped.fetch_add(1, Relaxed);
+        lines.unwritten.fetch_sub(1, Relaxed);
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Events {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut fields = Map::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            fields.insert(field.name().into(), format!("{value:?}").into());
+        });
+        write(&line(*event.metadata().level(), fields.into()));
+    }
+}
+
+fn line(level: Level, rest: Value) -> String {
+    let line = Line { time: Timestamp::now(), level: &level.as_str().to_ascii_lowercase(), rest };
+    output::escape_json(&serde_json::to_string(&line).unwrap_or_default()) + "\n"
+}
+
+fn write(line: &str) {
+    _ = io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,39 @@
+//! The span of a call. It holds names and outcomes, and never a path, a header, a body or an error's text.
+
+use modhost_protocol::text::shorten;
+
+use super::{Lane, Request};
+use crate::{error::Error, trace::Span};
+
+const MAX_NAME_BYTES: usize = 200;
+const OUTCOME: &str = "modhost.outcome";
+
+impl Lane {
+    /// `None` unless the host traces. Boxed, so that a call that is not traced does not carry its weight.
+    pub fn begin_span(&self, request: &Request, describe: impl FnOnce() -> String) -> Option<Box<Span>> {
+        let tracer = self.metrics().tracer.as_ref()?;
+        let mut span = Box::new(tracer.begin(self.span_name(&describe()), request.trace()));
+        span.set("modhost.mod", self.id.as_str());
+        span.set("modhost.request_id", request.id.as_str());
+        span.set("modhost.caller", serde_json::json!(request.caller.kind));
+        Some(span)
+    }
+
+    pub(super) fn span_name(&self, call: &str) -> String {
+        shorten(format!("{} {call}", self.id).trim_end(), MAX_NAME_BYTES)
+    }
+}
+
+impl Span {
+    /// It counts as abandoned until it is told otherwise, since a caller that leaves only drops it.
+    pub(super) fn await_outcome(&mut self) {
+        self.record.is_served = true;
+        self.set(OUTCOME, "abandoned");
+    }
+
+    /// A refusal is the caller's failure, and not the call's.
+    pub(super) fn note_outcome(&mut self, error: Option<&Error>) {
+        self.set(OUTCOME, error.map_or("ok", Error::code));
+        self.record.has_failed |= error.is_some_and(|error| error.status() >= 500);
+    }
+}
