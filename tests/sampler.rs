@@ -8,6 +8,7 @@ use mod_sdk::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tracing::{Instrument, field::Empty};
 
 struct Shared {
     greeting: Watch<String>,
@@ -63,8 +64,10 @@ async fn reverse(body: Body) -> Result<Response> {
     Ok(Response::bytes("application/x-reversed", reversed).status(201).header("x-made-by", "sampler"))
 }
 
-async fn secret(host: Host) -> Result<Value> {
-    let key: Secret = host.secrets().require("key").await?;
+async fn secret(host: Host, call: Call) -> Result<Value> {
+    let span = tracing::info_span!("read the key", tries = 1, exposed = Empty, outgoing = Empty);
+    let key: Secret = host.secrets().require("key").instrument(span.clone()).await?;
+    span.record("exposed", key.expose()).record("outgoing", span.in_scope(|| call.traceparent()));
     tracing::info!(exposed = key.expose(), "read the key");
     Ok(json!({"debug": format!("{key:?}"), "length": key.expose().len()}))
 }

@@ -52,6 +52,7 @@ mod scaling;
 mod sdk;
 mod servers;
 mod services;
+mod serving;
 mod set_up;
 mod signatures;
 mod skills;

@@ -116,7 +116,8 @@ impl Host {
             assert!(!running.has_ended(), "the host exited: {}", running.stderr());
             let announced: Value =
                 serde_json::from_slice(&fs::read(self.root.join("host.json")).ok()?).ok()?;
-            (announced["pid"] == running.pid()).then(|| announced["url"].as_str().unwrap().to_owned())
+            let url = announced["localUrl"].as_str().or(announced["url"].as_str());
+            (announced["pid"] == running.pid()).then(|| url.unwrap().to_owned())
         });
         let token = fs::read_to_string(self.root.join("operator.token")).unwrap();
         self.serving = Some((running, Api::new(&url, token.trim())));
