@@ -21,16 +21,14 @@ export function createTracing(connection) {
       if (flags !== "01") return work();
 
       const id = randomBytes(8).toString("hex");
-      // The wall clock counts only milliseconds, so the other one measures the length.
-      const [startMicros, began] = [Date.now() * 1000, performance.now()];
+      const startMicros = nowInMicros();
       let failed = true;
       try {
         const result = await currentSpan.run([version, trace, id, flags].join("-"), work);
         failed = false;
         return result;
       } finally {
-        const endMicros = startMicros + Math.round((performance.now() - began) * 1000);
-        const span = { traceparent, id, name: textOf(name), startMicros, endMicros, failed };
+        const span = { traceparent, id, name: textOf(name), startMicros, endMicros: nowInMicros(), failed };
         report(connection, span, attributes);
       }
     },
@@ -56,4 +54,10 @@ function report(connection, span, attributes) {
 /** @param {unknown} value */
 function textOf(value) {
   return describe(value).toWellFormed();
+}
+
+/** The fine clock, unless the wall clock, which counts only milliseconds, has been set since the process began. */
+function nowInMicros() {
+  const [fine, wall] = [performance.timeOrigin + performance.now(), Date.now()];
+  return Math.round((Math.abs(fine - wall) < 2 ? fine : wall) * 1000);
 }

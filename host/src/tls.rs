@@ -84,10 +84,11 @@ impl Files {
                     bad_key(&format!("is not the key of the first certificate in {}", self.cert.display()))
                         .fix("name the key that it was issued for, and put the host's own certificate first")
                 }
-                rustls::Error::InvalidCertificate(why) => {
-                    bad_cert(&format!("cannot be used: {why}")).fix("use an X.509 version 3 certificate")
+                rustls::Error::InvalidCertificate(_) => {
+                    bad_cert("does not start with a well-formed X.509 version 3 certificate")
+                        .fix("issue it again, with a subjectAltName")
                 }
-                other => bad_key(&format!("cannot be used: {other}"))
+                _ => bad_key("holds a key that is damaged, too weak or of an unknown kind")
                     .fix("use an ECDSA or Ed25519 key, or RSA of 2048 bits or more"),
             })?;
         config.alpn_protocols = vec![b"http/1.1".into()];

@@ -180,7 +180,7 @@ fn settings_and_secrets_answer_as_burrows_do() {
     host.post("m/late", json!({})).assert_error(500, "mod_error");
     host.until_logged("m", "before `activate` ends");
     let services = "agents api conversations diagnostics events hooks id jobs logger models operator scheduler \
-        secrets services settings tools";
+        secrets services settings tools tracing";
     assert_eq!(host.get("m/services").json(), json!(services.split(' ').collect::<Vec<_>>()));
 }
 

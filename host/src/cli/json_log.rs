@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
     sync::{
         OnceLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
         mpsc::{self, SyncSender},
     },
     thread,
@@ -26,18 +26,19 @@ use tracing_subscriber::{
 use super::output;
 use crate::{
     http::ErrorBody,
-    process::logs::{ECHO, Entry},
+    process::logs::{ECHO, Entry, Origin},
 };
 
-const QUEUED_LINES: usize = 1024;
+/// Mods may fill half, so that a flood leaves room for what the host says about them.
+const QUEUED_LINES: usize = 2048;
 const LAST_LINES: Duration = Duration::from_secs(1);
 
 /// Mods' lines are written by a thread of their own, so that a slow reader of the log delays no call.
 struct ModLines {
     level: Level,
     queue: SyncSender<String>,
-    unwritten: AtomicU64,
-    skipped: AtomicU64,
+    unwritten: AtomicUsize,
+    skipped: AtomicUsize,
 }
 
 static MOD_LINES: OnceLock<ModLines> = OnceLock::new();
@@ -91,16 +92,21 @@ pub fn finish(failure: Option<&ErrorBody>) {
 fn echo(id: &ModId, entry: &Entry) {
     let level = entry.level.as_deref().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
     let Some(lines) = MOD_LINES.get().filter(|lines| level <= lines.level) else { return };
-    let mut rest = json!(entry);
-    rest["mod"] = id.as_str().into();
-    rest.as_object_mut()
-        .into_iter()
-        .for_each(|rest| rest.retain(|name, _| name != "time" && name != "level"));
-    lines.unwritten.fetch_add(1, Relaxed);
-    if lines.queue.try_send(line(level, rest)).is_err() {
+    let has_room = lines.unwritten.fetch_add(1, Relaxed) < QUEUED_LINES / 2 || entry.source == Origin::Host;
+    if !has_room || lines.queue.try_send(line(level, fields_of(id, entry))).is_err() {
         lines.skipped.fetch_add(1, Relaxed);
         lines.unwritten.fetch_sub(1, Relaxed);
     }
+}
+
+fn fields_of(id: &ModId, entry: &Entry) -> Value {
+    let mut fields = json!(entry);
+    fields["mod"] = id.as_str().into();
+    fields
+        .as_object_mut()
+        .into_iter()
+        .for_each(|all| all.retain(|name, _| name != "time" && name != "level"));
+    fields
 }
 
 impl<S: Subscriber> Layer<S> for Events {

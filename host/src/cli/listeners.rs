@@ -57,14 +57,17 @@ impl Listeners {
         let local = tls
             .as_ref()
             .map(|_| Bound::to((Ipv4Addr::LOCALHOST, 0).into(), "bring the loopback interface up"));
-        let listeners = Self { main, public, local: local.transpose()?, tls };
-        listeners.warn_of_plain_text();
-        Ok(listeners)
+        for (sockets, audience) in [(&main, Audience::Main), (&public, Audience::Public)] {
+            let warnings =
+                sockets.iter().filter_map(|bound| warning_for(bound.address, audience, tls.is_some()));
+            warnings.for_each(|warning| tracing::warn!("{warning}"));
+        }
+        Ok(Self { main, public, local: local.transpose()?, tls })
     }
 
     /// The main listener's most exposed address.
     pub fn address(&self) -> SocketAddr {
-        self.main.iter().find(|bound| bound.is_exposed()).unwrap_or(&self.main[0]).address
+        self.main.iter().find(|bound| is_exposed(bound.address)).unwrap_or(&self.main[0]).address
     }
 
     pub fn announcement(&self) -> Announcement {
@@ -81,19 +84,6 @@ impl Listeners {
             sockets.into_iter().for_each(|bound| server.listen(bound.socket, audience, self.tls.clone()));
         }
         self.local.into_iter().for_each(|bound| server.listen(bound.socket, Audience::Main, None));
-    }
-
-    fn warn_of_plain_text(&self) {
-        for (sockets, what) in [(&self.main, "tokens"), (&self.public, "requests to public routes")] {
-            for Bound { address, .. } in
-                sockets.iter().filter(|bound| self.tls.is_none() && bound.is_exposed())
-            {
-                tracing::warn!(
-                    "{address} is reachable from other machines, and {what} travel unencrypted; \
-                     set `tls_cert` and `tls_key`, or put a TLS proxy in front of it"
-                );
-            }
-        }
     }
 }
 
@@ -115,10 +105,6 @@ impl Bound {
         Ok(Self { address: socket.local_addr()?, socket: TcpListener::from_std(socket)? })
     }
 
-    fn is_exposed(&self) -> bool {
-        !self.address.ip().to_canonical().is_loopback()
-    }
-
     fn url(&self, scheme: &str) -> String {
         let reachable = match self.address.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
@@ -126,5 +112,36 @@ impl Bound {
             address => address,
         };
         format!("{scheme}://{}", SocketAddr::new(reachable, self.address.port()))
+    }
+}
+
+fn is_exposed(address: SocketAddr) -> bool {
+    !address.ip().to_canonical().is_loopback()
+}
+
+fn warning_for(address: SocketAddr, audience: Audience, has_tls: bool) -> Option<String> {
+    let what = if audience == Audience::Main { "tokens" } else { "requests to public routes" };
+    (is_exposed(address) && !has_tls).then(|| {
+        format!(
+            "{address} is reachable from other machines, and {what} travel unencrypted; \
+             set `tls_cert` and `tls_key`, or put a TLS proxy in front of it"
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plain_http_beyond_loopback_is_warned_of() {
+        for (address, is_beyond) in
+            [("0.0.0.0:1", true), ("[::]:1", true), ("127.0.0.2:1", false), ("[::ffff:127.0.0.1]:1", false)]
+        {
+            for audience in [Audience::Main, Audience::Public] {
+                let warns = |has_tls| warning_for(address.parse().unwrap(), audience, has_tls).is_some();
+                assert_eq!([false, true].map(warns), [is_beyond, false], "{address}");
+            }
+        }
     }
 }

@@ -200,6 +200,10 @@ impl ModTask {
     /// Into the mod's log and the host's.
     pub fn say(&self, level: &str, message: &str) {
         self.log.note(level, message, None);
+        if crate::process::logs::ECHO.get().is_some() {
+            // The host's log has every line of the mod's already.
+            return;
+        }
         let (id, message) = (self.id().as_str(), self.log.clean(message).replace(char::is_control, " "));
         match level {
             "info" => tracing::info!("{id}: {message}"),

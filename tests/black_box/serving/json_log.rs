@@ -27,6 +27,7 @@ fn every_line_is_an_object_and_mods_secrets_stay_masked() {
     let log = host.process().stderr();
     assert!(!log.contains("hunter2") && !log.contains("too fine"), "{log}");
     assert_has(&log, &["listening on", "did you mean MODHOST_LOG_LEVEL"]);
+    assert_eq!(log.matches("is ready").count(), 1, "{log}");
     let mut line = objects(&log).into_iter().find(|line| line["message"] == "a\nb").unwrap();
     let fields = ["level", "mod", "requestId", "fields"].map(|name| line[name].take());
     assert_eq!(json!(fields), json!(["warn", "m", logged.header("x-request-id"), {"key": "[secret]"}]));

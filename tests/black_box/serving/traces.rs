@@ -16,10 +16,10 @@ struct Collector {
     _runtime: tokio::runtime::Runtime,
 }
 
-fn traced_host() -> (Host, Collector) {
+fn traced(mut host: Host) -> (Host, Collector) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let (mut host, spans) = (Host::new(), Arc::<Mutex<Vec<Value>>>::default());
+    let spans = Arc::<Mutex<Vec<Value>>>::default();
     host.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}", listener.local_addr().unwrap()));
     host.set_env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=open%20sesame");
     host.set_env("OTEL_SERVICE_NAME", "shop");
@@ -79,7 +79,7 @@ fn naming(span: &Value) -> String {
 
 #[test]
 fn a_callers_trace_goes_through_the_host_into_a_mod_and_back() {
-    let (mut host, collector) = traced_host();
+    let (mut host, collector) = traced(Host::new());
     host.run(Package::of("sampler").file("panel.js", "", 0o644));
     host.set_secret("m", "key", "hunter2-hunter2");
     let call = |path: &str, parent: &str| {
@@ -111,7 +111,7 @@ fn a_callers_trace_goes_through_the_host_into_a_mod_and_back() {
 #[test]
 #[ignore = "needs the programs that tests/run installs"]
 fn an_agents_trace_reaches_hooks_mcp_servers_and_javascript_and_a_job_has_its_own() {
-    let (host, collector) = traced_host();
+    let (host, collector) = traced(Host::new());
     let script = r#"export const activate = ({ tools, tracing, settings }) => tools.register({
         name: "t", description: "Traces.", inputSchema: { type: "object" },
         handler: () => tracing.span("look up", () => settings.get("k").then(tracing.traceparent), { n: 0.5 }) });"#;
@@ -152,4 +152,25 @@ fn a_collector_that_never_answers_holds_up_no_call_and_without_one_nothing_is_tr
     let _unanswered = until_some("an export has begun", || deaf.accept().ok());
     assert_has(passed_on(&host).as_str().unwrap(), &[TRACE]);
     host.stop();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, which tests/run starts"]
+fn a_trace_follows_a_call_that_is_forwarded_to_another_host() {
+    let mut first = Host::new();
+    first.use_postgres();
+    let (first, collector) = traced(first);
+    first.run(Package::unruly().with("singleton", true));
+    let mut second = first.another("second");
+    second.start();
+    second.until_state("m", "running");
+    let call = second.send("GET", "/api/mods/m/", &[("traceparent", &incoming())], b"").json();
+    let child_of = |parent: Value| {
+        let find =
+            || collector.spans.lock().unwrap().iter().find(|span| span["parentSpanId"] == parent).cloned();
+        until_some("the span has come", find)
+    };
+    let spans = [child_of(CALLER.into()), child_of(child_of(CALLER.into())["spanId"].take())];
+    assert_eq!(call["traceparent"], naming(&spans[1]));
+    assert_eq!(spans.map(|span| span["name"].clone()), ["m GET /", "m GET /"]);
 }

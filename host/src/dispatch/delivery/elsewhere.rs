@@ -23,8 +23,13 @@ impl<C: Call> Delivery<'_, C> {
             lane.leaves(host).await;
             sleep(LAST_ANSWERS).await;
         };
+        if let Some(offer) = self.span.as_ref().and_then(|_| lane.offer()) {
+            // Only to name the span: the other host judges the call.
+            _ = self.aim(offer).await;
+        }
+        let trace = self.span.as_ref().map(|span| span.context);
         let outcome = tokio::select! {
-            outcome = host.call(&lane.id, self.request, self.call.as_forwarded()) => outcome,
+            outcome = host.call(&lane.id, self.request, trace, self.call.as_forwarded()) => outcome,
             () = given_up => Err(Undelivered::Lost),
         };
         match outcome {

@@ -64,7 +64,7 @@ impl Dispatcher {
     async fn answer(
         &self,
         id: &str,
-        Errand { request_id, caller, client, work }: Errand,
+        Errand { request_id, caller, client, work, trace }: Errand,
         body: Bytes,
         frames: &Frames,
     ) {
@@ -73,6 +73,7 @@ impl Dispatcher {
             Arc::new(Dialogue { asides, has_whole_grant, capabilities, log_level, passed_on })
         });
         let request = Request::forwarded(caller, request_id, dialogue);
+        request.continue_trace(trace);
         let answered = CancellationToken::new();
         let passing_on = async {
             loop {

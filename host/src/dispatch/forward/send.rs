@@ -5,7 +5,7 @@ use std::{io, pin::Pin, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
-use modhost_protocol::{Body, ModId, messages::Chunk};
+use modhost_protocol::{Body, ModId, messages::Chunk, trace::TraceParent};
 use tokio::{
     io::AsyncRead,
     sync::{mpsc, oneshot},
@@ -54,6 +54,7 @@ impl OtherHost {
         self: &Arc<Self>,
         id: &ModId,
         request: &Request,
+        trace: Option<TraceParent>,
         (work, body): (Work, Bytes),
     ) -> Result<Answer, Undelivered> {
         let _in_flight = self.calls.token();
@@ -63,7 +64,8 @@ impl OtherHost {
             log_level: dialogue.log_level.clone(),
             passed_on: dialogue.passed_on.clone(),
         });
-        let errand = Errand { request_id: request.id.clone(), caller: request.caller.clone(), client, work };
+        let errand =
+            Errand { request_id: request.id.clone(), caller: request.caller.clone(), client, work, trace };
         let mut frames = self
             .open(id, [wire::json_frame(wire::ERRAND, &errand), wire::frame(wire::LAST, &body)].concat())
             .await?;

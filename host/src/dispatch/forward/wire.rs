@@ -12,6 +12,7 @@ use modhost_protocol::{
     messages::Progress,
     peer::Fault,
     services::wire::{Delivery, HookCall},
+    trace::TraceParent,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
@@ -38,6 +39,7 @@ pub struct Errand {
     pub caller: Caller,
     pub client: Option<Client>,
     pub work: Work,
+    pub trace: Option<TraceParent>,
 }
 
 /// A [`Dialogue`](crate::runtime::mcp::Dialogue), without its channel.
