@@ -140,10 +140,10 @@ fn read_pem(key: &str, path: &Path) -> Result<Zeroizing<String>> {
         fault(key, path, &format!("cannot be read: {cause}"))
             .fix("name a file that the host's user may read; a relative path starts at the root")
     })?);
-    let text = Zeroizing::new(String::from(text::decode(&bytes).map_err(|_| {
+    let text = Zeroizing::new(text::decode(&bytes).map_err(|_| {
         fault(key, path, "is not PEM text")
             .fix("convert it with `openssl x509`, `openssl pkey` or `openssl pkcs12`")
-    })?));
+    })?);
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
     Ok(Zeroizing::new(lines.flat_map(|line| [line, "\n"]).collect()))
 }

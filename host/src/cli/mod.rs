@@ -51,8 +51,8 @@ type Outcome<T = ()> = Result<T, ErrorBody>;
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
-    // SAFETY: this is the start of `main`, before the runtime has made its threads and descriptors.
     let inheritance = if matches!(command, Command::Serve { .. }) {
+        // SAFETY: this is the start of `main`, before the runtime has made its threads and descriptors.
         unsafe { Inheritance::take() }
     } else {
         Inheritance::none()

@@ -61,10 +61,10 @@ fn slow_clients_are_cut_off_and_long_calls_and_streams_are_not() {
         .iter()
         .for_each(|answer| assert_has(answer, &["408", "limits.client_ms"]));
 
+    until("the client that reads nothing is cut off", || unread.write_all(b"\r\n").is_err());
+    assert!(fs::read(host.data("s").join("sent")).is_ok_and(|mib| mib.len() < 64));
+
     // The idle connection has outlasted four deadlines, and so have these.
-    let mut taken = Vec::new();
-    _ = unread.read_to_end(&mut taken);
-    assert!(taken.starts_with(b"HTTP/1.1 200") && taken.len() < 64 << 20, "{} bytes", taken.len());
     host.release("m", "go");
     assert_has(&std::io::read_to_string(&mut long_call).unwrap(), &["200 OK", "\"pid\""]);
     host.cli(&["disable", "s"]);
@@ -77,10 +77,9 @@ fn a_host_that_is_out_of_descriptors_says_so_once_and_recovers() {
     let most = processes::descriptors(host.pid()).len() as u64 + 8;
     let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
     // SAFETY: it reads `limit`, which outlives the call, and acts on this test's own host.
-    assert_eq!(
-        unsafe { libc::prlimit(host.pid() as i32, libc::RLIMIT_NOFILE, &limit, std::ptr::null_mut()) },
-        0
-    );
+    let outcome =
+        unsafe { libc::prlimit(host.pid() as i32, libc::RLIMIT_NOFILE, &limit, std::ptr::null_mut()) };
+    assert_eq!(outcome, 0);
     let crowd: Vec<_> = (0..40).map(|_| connect(&host.url)).collect();
     until_said(&host, "none can be accepted");
     let waiting = send(&host, &head(&host, "GET /healthz", "connection: close\r\n"));
