@@ -59,7 +59,7 @@ spec:
               value: /var/lib/modhost/root
             - name: MODHOST_LISTEN
               value: 0.0.0.0:7420
-            # The name that clients use. Requests that name another site are refused.
+            # The name that clients use, for links and for the check of `Origin`.
             - name: MODHOST_PUBLIC_URL
               value: http://modhost:7420
             - name: MODHOST_HOST_NAME

@@ -90,6 +90,9 @@ impl Served {
         let (root, lock) = host::claim(&config.root).await?;
         let listeners = Listeners::open(&config, inherited)?;
         config.listen = listeners.address();
+        if config.database_url.is_some() && config.peer_url.is_none() && config.listen.ip().is_unspecified() {
+            tracing::warn!("hosts on other machines cannot forward calls to this one; set `peer_url`");
+        }
         let announcement = listeners.announcement();
         let (url, public_url) = (announcement.url.clone(), announcement.public_listener_url.clone());
         let host = Host::builder(config).announcing(announcement).start_in(root, lock).await?;

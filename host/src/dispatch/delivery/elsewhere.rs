@@ -19,6 +19,11 @@ impl<C: Call> Delivery<'_, C> {
     pub(super) async fn forward(&mut self, host: &Arc<OtherHost>) -> Result<Option<C::Reply>> {
         let (lane, name) = (self.lane, &host.name);
         let changed = pin!(lane.changed.notified());
+        let may_repeat = match lane.offer() {
+            Some(offer) => self.aim(offer).await.is_ok_and(|terms| terms.is_idempotent),
+            None => false,
+        };
+        // Any other waits: a host that restarts on a socket of systemd's will yet refuse it, so that it is not lost.
         let given_up = async {
             lane.leaves(host).await;
             sleep(LAST_ANSWERS).await;
@@ -30,14 +35,14 @@ impl<C: Call> Delivery<'_, C> {
         let trace = self.span.as_ref().map(|span| span.context);
         let outcome = tokio::select! {
             outcome = host.call(&lane.id, self.request, trace, self.call.as_forwarded()) => outcome,
-            () = given_up => Err(Undelivered::Lost),
+            () = given_up, if may_repeat => Err(Undelivered::Lost),
         };
         match outcome {
             Ok(answer) => {
                 return C::from_forwarded(answer).map(Some).map_err(|why| Code::ModError.because(why));
             }
             Err(Undelivered::Refused(error)) => return Err(error),
-            Err(Undelivered::Lost) => self.lost_elsewhere(name).await?,
+            Err(Undelivered::Lost) => self.lost_elsewhere(name, may_repeat)?,
             Err(Undelivered::NotTaken(why)) => {
                 let deadline = *self.hold_deadline.get_or_insert_with(|| {
                     lane.metrics().holds.inc();
@@ -54,13 +59,9 @@ impl<C: Call> Delivery<'_, C> {
         Ok(None)
     }
 
-    async fn lost_elsewhere(&mut self, host_name: &str) -> Result<()> {
+    fn lost_elsewhere(&mut self, host_name: &str, may_repeat: bool) -> Result<()> {
         (self.losses, self.hold_deadline) = (self.losses + 1, None);
-        let terms = match self.lane.offer() {
-            Some(offer) => self.aim(offer).await.ok(),
-            None => None,
-        };
-        if self.losses < MAX_DELIVERIES && terms.is_some_and(|terms| terms.is_idempotent) {
+        if may_repeat && self.losses < MAX_DELIVERIES {
             self.lane.metrics().replays.inc();
             return Ok(());
         }
