@@ -195,7 +195,7 @@ impl<T> IoContext<T> for io::Result<T> {
             match cause.kind() {
                 io::ErrorKind::PermissionDenied => error.fix("check its owner and mode"),
                 io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    error.fix("free some disk space")
+                    error.fix("the disk is full: free some disk space, and try again")
                 }
                 _ => error,
             }

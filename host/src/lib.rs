@@ -25,6 +25,7 @@
 #![warn(missing_docs)]
 
 mod author;
+mod backup;
 mod catalog;
 mod cli;
 mod config;

@@ -205,7 +205,8 @@ impl<'a> Client<'a> {
         Err(lost(&std::io::Error::from(std::io::ErrorKind::UnexpectedEof)).into())
     }
 
-    async fn open(&self, call: Call) -> Outcome<Response<Body>> {
+    /// Makes the call, and returns a success with its body still to be read.
+    pub async fn open(&self, call: Call) -> Outcome<Response<Body>> {
         let response = self.link().await?.send(call).await?;
         let status = response.status();
         if status.is_success() {

@@ -4,6 +4,7 @@ mod agents;
 mod args;
 mod audit;
 mod authoring;
+mod backup;
 mod bridge;
 mod client;
 mod completions;
@@ -93,6 +94,8 @@ async fn run(global: &Global, command: Command, inheritance: Inheritance) -> Out
         Command::Exec { words } => return exec::run(client, words).await,
         Command::SetUp(verb) => set_up::run(&client, verb).await,
         Command::Completions { shell } => completions::print(shell),
+        Command::Backup { file } => backup::backup(&client, &file).await,
+        Command::Restore { file } => backup::restore(global, file).await,
         Command::Tools => tools::list(&client).await,
         Command::Call { id, tool, arguments } => tools::call(&client, &id, &tool, arguments).await,
         Command::ForServices(verb) => services::run(&client, verb).await,

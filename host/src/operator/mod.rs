@@ -1,6 +1,7 @@
 //! The operator's verbs. Each changes the store and, with a host running, waits until that has taken effect.
 
 mod agents;
+mod backup;
 mod command_line;
 mod doctor;
 mod drop_ins;
@@ -10,6 +11,7 @@ mod lifecycle;
 mod permissions;
 pub mod progress;
 mod proof;
+mod restore;
 mod servers;
 mod services;
 pub mod set_up;
@@ -37,6 +39,7 @@ use modhost_protocol::{
 };
 pub use permissions::Allowed;
 pub use proof::StartFailure;
+pub use restore::{Restored, restore};
 pub use servers::{ConnectRequest, Connected, LoginRequest};
 pub use services::{HookStatus, ModelUsage, ServiceStatus, Subscriber};
 pub use sign_in::ConsoleLink;
@@ -83,12 +86,8 @@ impl Operator {
     pub async fn open(root: Root, config: Config, extensions: Extensions) -> Result<Self> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let root = root.with_tls_key(config.serving.tls.as_ref().map(|files| &*files.key));
-        let key_source = match (config.master_key.clone(), config.master_key_source) {
-            (Some(key), _) => KeySource::Variable(key),
-            (None, MasterKeySource::File) => KeySource::File,
-            (None, MasterKeySource::Keyring) => KeySource::Keyring,
-        };
-        let store = Store::open(&root, config.database_url.as_deref(), key_source).await?;
+        crate::backup::target::refuse_unfinished(&root)?;
+        let store = open_store(&root, &config).await?;
         if store.fleet().is_none() {
             store.drop_all_candidates().await?;
         }
@@ -237,4 +236,13 @@ impl Operator {
     fn current_release(&self, record: &ModRecord) -> Result<Arc<Release>> {
         self.base.release(&record.id, &record.current).map(Arc::new)
     }
+}
+
+async fn open_store(root: &Root, config: &Config) -> Result<Store> {
+    let key_source = match (config.master_key.clone(), config.master_key_source) {
+        (Some(key), _) => KeySource::Variable(key),
+        (None, MasterKeySource::File) => KeySource::File,
+        (None, MasterKeySource::Keyring) => KeySource::Keyring,
+    };
+    Store::open(root, config.database_url.as_deref(), key_source).await
 }

@@ -10,6 +10,7 @@ mod conversations;
 mod crashes;
 mod events;
 pub mod fleet;
+mod full_disk;
 mod history;
 mod jobs;
 mod master_key;
@@ -24,6 +25,7 @@ mod sign_ins;
 mod skills;
 mod snapshots;
 mod submissions;
+pub mod tables;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -37,7 +39,7 @@ pub use columns::{after as after_cursor, cursor};
 pub use connections::ConnectionRecord;
 pub use conversations::PAGE_BYTES;
 pub use events::PendingEvent;
-pub use fleet::{Fleet, TABLES as FLEET_TABLES};
+pub use fleet::Fleet;
 pub use jobs::OwnedJob;
 pub use master_key::KeySource;
 use modhost_protocol::{ModId, messages::ConfigChanged};
@@ -157,6 +159,9 @@ impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         if fleet::is_outage(&error) {
             return Self::database_away(&with_causes(&error));
+        }
+        if let Some(error) = full_disk::recognise(&error) {
+            return error;
         }
         Code::StoreUnavailable
             .because(format!("the store failed: {}", with_causes(&error)))

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Released migrations never change: their checksums are in users' stores.
-const MIGRATIONS: [(&str, &str); 6] = [
+pub(super) const MIGRATIONS: [(&str, &str); 6] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("agents", include_str!("migrations/0002_agents.sql")),
     ("provenance", include_str!("migrations/0003_provenance.sql")),
@@ -26,7 +26,8 @@ const MIGRATIONS: [(&str, &str); 6] = [
     ("fleet", include_str!("migrations/0006_fleet.sql")),
 ];
 /// What the migration of that name goes on to do on PostgreSQL.
-const ON_POSTGRES: [(&str, &str); 1] = [("fleet", include_str!("migrations/0006_fleet.postgres.sql"))];
+pub(super) const ON_POSTGRES: [(&str, &str); 1] =
+    [("fleet", include_str!("migrations/0006_fleet.postgres.sql"))];
 /// `synchronous = FULL` is what makes an acknowledged write survive a power cut.
 const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,6 +66,9 @@ async fn sqlite(root: &Root) -> Result<(AnyPool, AnyPool)> {
     // A pool would retry a damaged file until it timed out, and hide the cause.
     let probe = async { AnyConnection::connect(&url).await?.execute(SQLITE_SETUP).await };
     probe.await.map_err(|error| {
+        if let Some(error) = super::full_disk::recognise(&error) {
+            return error;
+        }
         Code::StoreUnavailable
             .because(format!("cannot open the store {}: {}", path.display(), with_causes(&error)))
             .fix("check the file's owner and the disk; put a damaged file back from a backup")

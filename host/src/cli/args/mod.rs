@@ -76,6 +76,18 @@ pub enum Command {
     /// Give a mod secrets, and rotate the key that encrypts them
     #[command(subcommand)]
     Secrets(Secrets),
+    /// Write the store, configuration, skills, releases and mods' data to one file, without the master key
+    #[command(after_help = examples(&["modhost backup /mnt/backups/modhost.tar.gz", "modhost backup --host https://mods.example.com today.tar.gz"]))]
+    Backup {
+        /// The file to write; one that is there is replaced once the new one is whole
+        file: PathBuf,
+    },
+    /// Put a backup into an empty root, or into the empty PostgreSQL database that the root names
+    #[command(after_help = examples(&["modhost restore --root /srv/modhost today.tar.gz", "MODHOST_DATABASE_URL=postgres://modhost@db/modhost modhost restore today.tar.gz"]))]
+    Restore {
+        /// A file that `modhost backup` wrote
+        file: PathBuf,
+    },
     /// List the tools of the enabled mods
     #[command(after_help = examples(&["modhost tools --json   # with their schemas"]))]
     Tools,

@@ -2,6 +2,7 @@
 
 mod agents;
 mod audit;
+mod backup;
 mod console;
 mod conversations;
 mod deliveries;
@@ -115,6 +116,7 @@ fn other_routes() -> OpenApiRouter<App> {
         .routes(routes!(agents::profile))
         .routes(routes!(skills::list_skills))
         .routes(routes!(audit::audit))
+        .routes(routes!(backup::backup))
         .routes(routes!(mod_document::mod_document))
         .routes(routes!(tools::list_tools))
         .routes(routes!(tools::call_tool))

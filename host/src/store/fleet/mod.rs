@@ -27,9 +27,6 @@ use crate::{
     random,
 };
 
-/// Only PostgreSQL has them. No backup does: a restore stores the packages again, and hosts fill the rest.
-pub const TABLES: [&str; 5] = ["catalog_edition", "host_mods", "hosts", "leases", "packages"];
-
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Fleet {

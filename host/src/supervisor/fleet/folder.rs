@@ -113,6 +113,12 @@ pub fn unlabel(root: &Root, id: &ModId) -> Result<()> {
     files::unless_missing(fs::remove_file(&path)).map(drop).cannot("remove", &path)
 }
 
+/// The folder's data version, and whether it is being migrated from that. `None` if it has no label.
+pub fn version(root: &Root, id: &ModId) -> Option<(u32, bool)> {
+    let label: Label = serde_json::from_slice(&fs::read(label_file(root, id)).ok()?).ok()?;
+    Some((label.data_version, label.is_migrating))
+}
+
 impl Migration {
     pub async fn finish(self, base: &Base, id: &ModId) -> Result<()> {
         write(&base.root, id, self.to).await
