@@ -15,6 +15,7 @@ mod chaos;
 mod check;
 mod cleanup;
 mod cli;
+mod compatibility;
 mod config;
 mod confinement;
 mod console;
