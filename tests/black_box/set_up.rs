@@ -240,6 +240,38 @@ fn an_upgrade_gets_its_values_first_and_one_that_fails_gives_them_back() {
 }
 
 #[test]
+fn a_release_that_renames_a_value_is_still_tried_and_a_moved_source_is_remembered() {
+    let mut host = Host::started();
+    host.install(with_token(Package::unruly().release(1)));
+    host.set_secret("m", "token", "hunter2");
+    host.cli(&["settings", "set", "m", "key", "hunter2-as-a-setting"]);
+    host.cli(&["enable", "m"]);
+    host.agent("ada", &["m"]);
+    host.set_env("THE_KEY", "hunter2");
+    let second = Package::unruly().release(2).with("secrets", json!({"key": {"required": true}}));
+    let toml = |folder| {
+        format!("agents.ada.grants.m = ['add']\n[mods.m]\nsource = '{folder}/m'\nsecrets.key.env = 'THE_KEY'")
+    };
+    second.clone().option("start", "exit").write_in(&host.outside("mods"));
+    let path = file(&host, &toml("mods"));
+    host.refused(&["apply", &path, "--prune"]);
+    assert_eq!([&host.label("m"), &host.get("m/env").json()["TOKEN"]], ["1", "hunter2"]);
+    assert_eq!(host.v1("GET", "agents/ada", Value::Null).json()["grants"][0]["tools"], json!(["add"]));
+
+    ["mods", "moved"].iter().for_each(|folder| _ = second.clone().write_in(&host.outside(folder)));
+    host.cli(&["apply", &path]);
+    let exported = host.cli(&["export"]);
+    assert!(!exported.stdout.contains("hunter2") && exported.stderr.contains("now declares it a secret"));
+    file(&host, &toml("moved"));
+    let pids = host.pids("m");
+    assert_has(&host.cli(&["apply", &path]).stdout, &["from another source"]);
+    assert_has(&host.cli(&["export"]).stdout, &["/moved/m"]);
+    assert_eq!(host.pids("m"), pids);
+    host.cli(&["apply", &path, "--prune"]);
+    assert_converged(&host, &path);
+}
+
+#[test]
 fn a_mod_that_does_not_start_is_left_for_the_next_run() {
     let host = Host::started();
     host.install(Package::unruly());

@@ -58,6 +58,7 @@ struct Connection {
 impl Entrance {
     pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: IpAddr, pace: Arc<Pace>) {
         _ = stream.set_nodelay(true);
+        crate::process::end_when_unread(&stream, self.app.operator.base.config.limits.client_patience());
         let (stream, tls) = (Paced(stream, Arc::clone(&pace)), self.tls.clone());
         let connection = Connection { entrance: self, peer, pace, lacks_tls: false };
         match tls {

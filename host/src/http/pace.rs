@@ -25,7 +25,6 @@ pub(super) struct Pace {
     begun: AtomicU64,
     answered: AtomicU64,
     ended: AtomicU64,
-    writes: AtomicU64,
     /// Since the last response ended.
     has_read: AtomicBool,
     is_blocked: AtomicBool,
@@ -39,11 +38,8 @@ pub(super) enum Phase {
         requests: u64,
     },
     Answering,
+    /// A response is on its way. The kernel ends a connection whose client takes none of it.
     Streaming,
-    /// The client does not take what it is sent.
-    Blocked {
-        writes: u64,
-    },
     Idle {
         requests: u64,
     },
@@ -68,7 +64,7 @@ impl Pace {
     pub fn phase(&self) -> Phase {
         let requests = self.begun.load(Relaxed);
         if self.is_blocked.load(Relaxed) {
-            Phase::Blocked { writes: self.writes.load(Relaxed) }
+            Phase::Streaming
         } else if self.answered.load(Relaxed) < requests {
             Phase::Answering
         } else if self.ended.load(Relaxed) < requests {
@@ -81,7 +77,6 @@ impl Pace {
     }
 
     fn wrote<T>(&self, outcome: Poll<T>) -> Poll<T> {
-        self.writes.fetch_add(outcome.is_ready().into(), Relaxed);
         self.is_blocked.store(outcome.is_pending(), Relaxed);
         outcome
     }

@@ -148,7 +148,7 @@ impl Connections {
                 Some(ended) = self.tasks.join_next_with_id() => self.forget(ended),
                 _ = sweeps.tick() => {
                     self.sweep(DRAINING_HEAD, DRAINING_IDLE);
-                    let is_answered = |open: &Open| matches!(open.seen, Phase::Streaming | Phase::Blocked { .. });
+                    let is_answered = |open: &Open| open.seen == Phase::Streaming;
                     answering.take_if(|_| self.open.values().all(is_answered));
                 }
             }
@@ -182,8 +182,7 @@ impl Connections {
 
     /// Ends each connection that has been found waiting for its client, in one phase, for too long.
     fn sweep(&mut self, for_head: Duration, when_idle: Duration) {
-        let (now, for_reading) =
-            (Instant::now(), self.entrance.app.operator.base.config.limits.client_patience());
+        let now = Instant::now();
         for open in self.open.values_mut() {
             let phase = open.pace.phase();
             if phase != open.seen {
@@ -192,7 +191,6 @@ impl Connections {
             let limit = match phase {
                 Phase::Head { .. } => for_head,
                 Phase::Idle { .. } => when_idle,
-                Phase::Blocked { .. } => for_reading,
                 Phase::Answering | Phase::Streaming => continue,
             };
             if now - open.since >= limit {

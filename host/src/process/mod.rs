@@ -44,6 +44,15 @@ pub fn descriptor_limit() -> usize {
     limits.ok().and_then(|(soft, _)| soft.try_into().ok()).unwrap_or(usize::MAX)
 }
 
+/// Has the kernel end a connection whose peer has taken nothing for this long. A writer could not tell that from a peer
+/// that reads slowly, since it is woken only once a third of a buffer of megabytes has drained.
+pub fn end_when_unread(socket: &impl std::os::fd::AsFd, patience: std::time::Duration) {
+    use nix::sys::socket::{setsockopt, sockopt::TcpUserTimeout};
+
+    let milliseconds = patience.as_millis().try_into().unwrap_or(i32::MAX).unsigned_abs();
+    _ = setsockopt(socket, TcpUserTimeout, &milliseconds);
+}
+
 pub fn runs_as_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

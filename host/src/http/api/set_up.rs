@@ -34,8 +34,9 @@ pub async fn export(State(app): State<App>) -> Result<Json<Exported>> {
 #[utoipa::path(post, path = "/api/v1/set-up", request_body = ApplyRequest,
     responses((status = OK, description = "Its faults, or else each change and how it ended", body = Applied)))]
 pub async fn apply(State(app): State<App>, body: Body) -> Result<Response> {
-    let mut parts = Parts { body: body.into(), unread: Bytes::new() };
-    let json = parts.until_nul(app.operator.base.config.limits.body_bytes).await?;
+    let limits = &app.operator.base.config.limits;
+    let mut parts = Parts { body: Unread::from(body).within(limits), unread: Bytes::new() };
+    let json = parts.until_nul(limits.body_bytes).await?;
     // Read directly: a setting as deep as the limit allows is deeper inside the request.
     let request: ApplyRequest = serde_json::from_slice(&json).map_err(|why| match why.is_data() {
         true => Code::InvalidArguments

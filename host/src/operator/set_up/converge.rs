@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Instant};
 
+use modhost_protocol::messages::ValueKind;
+
 use super::{
     Applied, ChangeOutcome, Operator, SetUpChange,
     plan::{Task, Work},
@@ -21,7 +23,11 @@ impl Operator {
         for Task { work, changes, prunes } in tasks {
             let is_held_back = match &work {
                 _ if prunes => has_failed,
-                Work::Enable(id) | Work::Grant { id, grant: Some(_), .. } => unconfigured.contains(id),
+                Work::Enable(id) => unconfigured.contains(id),
+                // The release that serves on must not keep a grant that the file has narrowed.
+                Work::Grant { id, grant: Some(_), .. } if unconfigured.contains(id) => {
+                    self.find(id.as_str()).await.is_err()
+                }
                 _ => false,
             };
             if is_held_back {
@@ -96,21 +102,32 @@ impl Operator {
         // Before the release, whose trial may need them.
         store.introduce(id).await?;
         let (mut earlier, is_new) = (Vec::new(), store.installed(id).await?.is_none());
-        let before = store.generation(id).await?;
+        // The old release may need what is to be removed, and an upgrade is tried only beside one that can run. A server's
+        // stored setting, though, would hide its new variable.
+        let is_server = release.manifest.mcp_server().is_some();
+        let (first, last): (Vec<_>, Vec<_>) = values
+            .into_iter()
+            .partition(|(kind, _, value)| value.is_some() || (is_server && *kind == ValueKind::Setting));
+        let (mut before, mut warnings) = (store.generation(id).await?, Vec::new());
         let change = async {
-            for value in values {
+            for value in first {
                 earlier.extend(self.swap_values(release, vec![value]).await?);
             }
+            let is_replaced = staged.is_some();
             if let Some(staged) = staged {
-                return Ok(self.take_up(*staged, self.terms_for(release)).await?.1);
+                warnings = self.take_up(*staged, self.terms_for(release)).await?.1;
+                (earlier, before) = (Vec::new(), store.generation(id).await?);
+            }
+            for value in last {
+                earlier.extend(self.swap_values(release, vec![value]).await?);
             }
             if let Some(generation) = store.generation(id).await?.filter(|now| Some(*now) != before) {
                 self.settle_start(release, generation).await?;
             }
-            if self.awaits_proof(release) {
+            if !is_replaced && self.awaits_proof(release) {
                 self.prove_current(id.as_str()).await?;
             }
-            Ok(Vec::new())
+            Ok(warnings)
         };
         let changed: Result<_> = change.await;
         if changed.is_err() && !is_new && !earlier.is_empty() {

@@ -22,11 +22,19 @@ impl Operator {
             for kind in [ValueKind::Setting, ValueKind::Secret] {
                 let own = self.own_keys(id, &release.manifest, kind).await?;
                 for key in self.base.store.keys(id, kind).await? {
+                    let manifest = &release.manifest;
                     match kind {
-                        // A declared one is configuration, even if the mod's own page has set it.
                         ValueKind::Setting
-                            if !own.contains(&key) || release.manifest.settings.contains_key(&key) =>
+                            if manifest.secrets.contains_key(&key)
+                                && !manifest.settings.contains_key(&key) =>
                         {
+                            let key = excerpt(&key);
+                            warnings.push(format!(
+                                "the setting `{key}` is left out, since `{id}` now declares it a secret"
+                            ));
+                        }
+                        // A declared one is configuration, even if the mod's own page has set it.
+                        ValueKind::Setting if !own.contains(&key) || manifest.settings.contains_key(&key) => {
                             let value = self.base.values(&release).setting(&key).await?;
                             entry.settings.insert(key, value);
                         }

@@ -23,7 +23,7 @@ use crate::{
         source::{Fetching, Parcel, Source},
     },
     release::Release,
-    store::ModRecord,
+    store::{ModRecord, ReleaseRecord},
     supervisor::State,
 };
 
@@ -140,7 +140,12 @@ impl Operator {
                 Err(error.fix(format!("if you want these, write digest = \"{found}\""))),
             );
         }
-        let staged = staged.filter(|staged| old.is_none_or(|old| old.current.digest != staged.digest));
+        // The same files from another source are taken up too, so that the source is remembered.
+        let is_news = |staged: &Staged, old: &ReleaseRecord| {
+            let (new, had) = (&staged.provenance, &old.provenance);
+            old.digest != staged.digest || (&new.location, &new.revision) != (&had.location, &had.revision)
+        };
+        let staged = staged.filter(|staged| old.is_none_or(|old| is_news(staged, &old.current)));
         let release = match &staged {
             Some(Staged { digest, inspected, provenance, .. }) => {
                 Release::load(&self.base.root, id, digest, &inspected.text, provenance.clone()).map(Arc::new)
@@ -195,6 +200,9 @@ impl Operator {
     async fn describe(&self, release: &Arc<Release>, old: Option<&ModRecord>) -> Result<String> {
         let (old, mut text) =
             (old.and_then(|old| self.current_release(old).ok()), release.label().to_owned());
+        if old.as_ref().is_some_and(|old| old.digest == release.digest) {
+            return Ok(text + ", with the same files from another source");
+        }
         text.extend(old.map(|old| format!(", in place of {}", old.label())));
         let allowed = Allowed::from(&self.base.permissions(release).await?).in_words();
         text.extend((!allowed.is_empty()).then(|| format!("; it may {}", allowed.join(", "))));
