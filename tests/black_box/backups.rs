@@ -176,7 +176,9 @@ fn a_backup_does_not_lead_back_to_its_database_or_replace_a_roots_own_configurat
     original.use_postgres();
     let url =
         original.env.remove("MODHOST_DATABASE_URL").unwrap().replace("postgres@", "postgres:swordfish@");
-    original.configure(format!("database_url = {url:?}\nmaster_key_source = 'file'\nlog_level = 'warn'\n"));
+    original.configure(format!(
+        "database_url = {url:?}\nmaster_key_source = 'file'\n# database_url = {url:?}\nlog_level = 'warn'\n"
+    ));
     original.install(Package::bare());
     let file = back_up(&original);
     assert!(!String::from_utf8_lossy(&unpacked(&file)).contains("swordfish"));

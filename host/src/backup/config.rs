@@ -31,5 +31,9 @@ pub fn add(writer: &mut Writer, root: &Root) -> Result<()> {
 pub(super) fn portable(written: Vec<u8>) -> Option<Vec<u8>> {
     let mut document: DocumentMut = text::decode(&written).ok()?.parse().ok()?;
     let removed = LEFT_OUT.into_iter().filter_map(|key| document.remove(key)).count();
-    Some(if removed == 0 { written } else { document.to_string().into() })
+    let (text, is_old_url) = (document.to_string(), |line: &&str| {
+        line.trim_start().starts_with('#') && line.contains("postgres") && line.contains("://")
+    });
+    let kept: String = text.split_inclusive('\n').filter(|line| !is_old_url(line)).collect();
+    Some(if removed == 0 && kept == text { written } else { kept.into() })
 }

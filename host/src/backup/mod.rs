@@ -11,7 +11,7 @@ mod write;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-pub use tree::Owner;
+pub use tree::{Owner, check_link};
 pub use write::Writer;
 
 const FORMAT: u32 = 1;

@@ -27,7 +27,7 @@ const MARKER: &str = "restore.unfinished";
 /// Where the backup's configuration goes in a root that has its own.
 const SECOND_CONFIG: &str = "modhost.toml.restored";
 /// A root that holds only these, keys, certificates and empty folders is empty. The store is asked for itself.
-const NO_OBSTACLES: [&str; 12] = [
+const NO_OBSTACLES: [&str; 11] = [
     CONFIG_FILE,
     SECOND_CONFIG,
     LOCK_FILE,
@@ -37,7 +37,6 @@ const NO_OBSTACLES: [&str; 12] = [
     "modhost.db-shm",
     "logs",
     "run",
-    "staging",
     "tls",
     "lost+found",
 ];
@@ -100,6 +99,12 @@ pub fn abandon(root: &Root) -> Result<()> {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
             removed => removed.cannot("remove", &folder)?,
         }
+    }
+    let [placed, found] =
+        [MARKER, CONFIG_FILE].map(|name| fs::read(root.path().join(name)).unwrap_or_default());
+    if !placed.is_empty() && placed == found {
+        let config = root.path().join(CONFIG_FILE);
+        fs::remove_file(&config).cannot("remove", &config)?;
     }
     conclude(root)
 }
@@ -184,7 +189,9 @@ impl<'a> Unpacking<'a> {
         };
         let (own, second) = (self.root.path().join(CONFIG_FILE), self.root.path().join(SECOND_CONFIG));
         if own.symlink_metadata().is_err() {
-            return files::write_atomically(&own, &contents).cannot("write", &own).map(|()| None);
+            // The copy in the marker tells it from a configuration that the operator has written.
+            let write = |path: &Path| files::write_atomically(path, &contents).cannot("write", path);
+            return write(&self.root.path().join(MARKER)).and_then(|()| write(&own)).map(|()| None);
         }
         if fs::read(&own).ok().and_then(config::portable).as_ref() == Some(&contents) {
             return Ok(None);

@@ -17,7 +17,7 @@ use cap_std::{
 use nix::libc;
 
 use super::{Writer, live_database, write::Stamp};
-use crate::error::{IoContext, Result};
+use crate::error::{Code, IoContext, Result};
 
 /// Below `PATH_MAX`, so that a restore can make whatever is backed up.
 const MAX_NAME_BYTES: usize = 3800;
@@ -50,6 +50,7 @@ impl Writer {
     ///
     /// That folder alone may be a link: only the operator can make it one, as to another disk.
     pub fn tree(&mut self, root: &Path, name: &Path, owner: Owner, except: &[&str]) -> Result<bool> {
+        check_link(&root.join(name))?;
         let opened = Dir::open_ambient_dir(root.join(name), ambient_authority());
         let Some(top) = self.unless_out_of_reach(opened, &root.join(name))? else { return Ok(false) };
         let (mut walk, mut folders) = (Walk { writer: self, top, name, root, owner }, vec![PathBuf::new()]);
@@ -74,6 +75,15 @@ impl Writer {
         }
         Ok(None)
     }
+}
+
+/// A backup without what is on a disk that is away must not replace one with it.
+pub fn check_link(folder: &Path) -> Result<()> {
+    if folder.is_symlink() && !folder.exists() {
+        let error = Code::Conflict.because(format!("{} is a link that leads nowhere", folder.display()));
+        return Err(error.fix("mount the disk that it leads to, or remove the link"));
+    }
+    Ok(())
 }
 
 impl Walk<'_> {

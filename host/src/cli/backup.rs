@@ -1,7 +1,6 @@
 //! `modhost backup` and `modhost restore`.
 
 use std::{
-    env,
     fs::File,
     io::{self, Read, Write},
     path::{Path, PathBuf},
@@ -25,6 +24,7 @@ use super::{
 };
 use crate::{
     backup::{Summary, read},
+    config::Config,
     error::{Code, Error, IoContext, Result},
     files,
     operator::{self, Restored},
@@ -138,11 +138,17 @@ fn resolve(file: &Path) -> Result<PathBuf> {
 }
 
 fn check_root(root: &Path, target: &Path) -> Result<()> {
-    let Ok(root) = root.canonicalize() else {
-        // A slip in the root's name must not replace a good backup with one of nothing.
+    // A slip in the root's name must not replace a good backup with one of nothing.
+    let is_used = root.join(LOCK_FILE).exists();
+    if Config::load(root).is_ok_and(|config| config.database_url.is_some()) {
+        if !is_used {
+            output::warn(&format!("no host has used {}, so the backup has no mod's data", root.display()));
+        }
+    } else if !is_used && !root.join("modhost.db").exists() {
         let error = Code::InvalidConfig.because(format!("there is no root at {}", root.display()));
-        return env::var_os("MODHOST_DATABASE_URL").map(drop).ok_or(error.fix("name it with --root"));
-    };
+        return Err(error.fix("name it with --root"));
+    }
+    let Ok(root) = root.canonicalize() else { return Ok(()) };
     let first = target.strip_prefix(&root).ok().and_then(|inner| inner.iter().next()?.to_str());
     if first
         .is_some_and(|name| OWN_FOLDERS.contains(&name) || OWN_FILES.iter().any(|own| name.starts_with(own)))

@@ -196,12 +196,13 @@ impl State {
 }
 
 fn migrating(id: &str) -> Error {
-    Code::Conflict
-        .because(format!("the data of `{id}` is being moved to another dataVersion"))
-        .fix(format!("try again once `modhost show {id}` says that it runs"))
+    Code::Conflict.because(format!("the data of `{id}` is being moved to another dataVersion")).fix(format!(
+        "try again once `modhost show {id}` says that it runs, or after `modhost uninstall {id} --purge`"
+    ))
 }
 
 fn names_in(folder: &Path) -> Result<BTreeSet<String>> {
+    backup::check_link(folder)?;
     let entries = files::unless_missing(fs::read_dir(folder)).cannot("read", folder)?.into_iter().flatten();
     let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     names.collect::<io::Result<_>>().cannot("read", folder)

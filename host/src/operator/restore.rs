@@ -21,7 +21,7 @@ use crate::{
     error::{Code, IoContext, Result},
     files,
     package::shelf,
-    root::{Claim, Role, Root},
+    root::{Claim, LOCK_FILE, Role, Root},
     store::{Store, tables::Scratch},
 };
 
@@ -51,6 +51,10 @@ pub fn restore(name: &Path, root: &Path) -> Result<Restored> {
     let (file, runtime) = (File::open(name).cannot("read", name)?, Handle::current());
     let backup = read::check(&file, name)?;
     let root = Root::open(root)?;
+    // Taking the lock clears what a host has left, which in any other folder would be the operator's.
+    if !root.path().join(LOCK_FILE).exists() {
+        target::check_empty(&root, name)?;
+    }
     let _lock = match runtime.block_on(root.claim(Role::Command))? {
         Claim::Taken(lock) => lock,
         Claim::HeldByHost { pid } => {

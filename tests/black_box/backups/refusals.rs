@@ -167,3 +167,18 @@ fn a_store_from_a_newer_version_keeps_every_byte() {
     assert!(before == [host.root.join(database), file.into()].map(|path| fs::read(path).unwrap()));
     assert_eq!(fs::metadata(host.root.join("modhost.db-wal")).map_or(0, |log| log.len()), 0);
 }
+
+#[test]
+fn a_slip_in_a_folders_name_or_a_missing_disk_costs_no_file() {
+    let (original, project) = (small_root(), Host::new());
+    let file = back_up(&original);
+    let good = fs::read(&file).unwrap();
+    put(project.root.join("staging/draft.txt"), "mine");
+    assert_has(&project.refused(&["restore", &file]), &["not empty", "draft.txt"]);
+    assert_has(&project.refused(&["backup", &file]), &["there is no root"]);
+    assert_eq!([project.names_in(""), project.names_in("staging")], [["staging"], ["draft.txt"]]);
+
+    symlink(original.outside("unmounted"), original.root.join("workspace")).unwrap();
+    assert_has(&original.refused(&["backup", &file]), &["workspace is a link that leads nowhere"]);
+    assert!(fs::read(&file).unwrap() == good);
+}
