@@ -42,7 +42,10 @@ fn the_status_has_the_fields_that_the_document_gives_it() {
     let host = Host::running(Package::unruly());
     let document = host.v1("GET", "openapi.json", Value::Null).json();
     let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
-    assert_eq!(names(&host.status("m")), names(&document["components"]["schemas"]["Status"]["properties"]));
+    let mut documented = names(&document["components"]["schemas"]["Status"]["properties"]);
+    // Only a fleet has them.
+    documented.retain(|name| name != "hosts");
+    assert_eq!(names(&host.status("m")), documented);
     assert_eq!(host.cli_json(&["list"]), json!({"mods": [host.cli_json(&["show", "m"])]}));
 }
 

@@ -31,9 +31,11 @@ pub fn add(writer: &mut Writer, root: &Root) -> Result<()> {
 pub(super) fn portable(written: Vec<u8>) -> Option<Vec<u8>> {
     let mut document: DocumentMut = text::decode(&written).ok()?.parse().ok()?;
     let removed = LEFT_OUT.into_iter().filter_map(|key| document.remove(key)).count();
-    let (text, is_old_url) = (document.to_string(), |line: &&str| {
-        line.trim_start().starts_with('#') && line.contains("postgres") && line.contains("://")
-    });
-    let kept: String = text.split_inclusive('\n').filter(|line| !is_old_url(line)).collect();
+    let text = document.to_string();
+    let kept: String = text.split_inclusive('\n').filter(|line| !is_commented_database_url(line)).collect();
     Some(if removed == 0 && kept == text { written } else { kept.into() })
+}
+
+fn is_commented_database_url(line: &str) -> bool {
+    line.trim_start().starts_with('#') && line.contains("postgres") && line.contains("://")
 }

@@ -28,6 +28,7 @@ use crate::{
     error::{Code, Error, IoContext, Result},
     files,
     operator::{self, Restored},
+    root::LOCK_FILE,
 };
 
 /// What the host keeps in a root begins with one of these.
