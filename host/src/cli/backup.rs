@@ -104,7 +104,7 @@ pub async fn restore(global: &Global, file: PathBuf) -> Outcome {
     let Restored { mut backup, key_advice, warnings } = restoring.await.map_err(Error::from)??;
     let earlier = backup.end.warnings.iter().map(|warning| format!("when the backup was made: {warning}"));
     backup.end.warnings = earlier.chain(warnings).chain(key_advice.clone()).collect();
-    let made = output::local_time(backup.header.created_at);
+    let made = output::when(backup.header.created_at);
     output::note(&format!("Restored {} from the backup of {made}.", mods(&backup)));
     backup.end.warnings.iter().for_each(|warning| output::warn(warning));
     if global.json {

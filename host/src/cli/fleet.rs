@@ -26,8 +26,8 @@ pub fn print_list(mods: &[Status], hosts: &[HostStatus]) {
     let mut table = Table::with_header(&["HOST", "STATE", "MODHOST", "SINCE", "URL"]);
     for HostStatus { name, url, version, started_at, lost } in hosts {
         let state = if *lost { Cell::styled("lost", BAD) } else { Cell::styled("up", GOOD) };
-        let (since, url) = (output::local_time(*started_at), url.as_deref().unwrap_or("-"));
-        table.row([name.into(), state, version.into(), since.to_string().into(), url.into()]);
+        let (since, url) = (output::when(*started_at), url.as_deref().unwrap_or("-"));
+        table.row([name.into(), state, version.into(), since.into(), url.into()]);
     }
     table.print("");
 }

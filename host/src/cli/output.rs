@@ -84,6 +84,11 @@ pub fn local_time(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T%.3f").to_string()
 }
 
+/// Local time, to the second.
+pub fn when(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
+}
+
 /// Keeps line breaks and tabs, and shows every other control character as an escape.
 pub fn plain(text: &str) -> String {
     escape(text, |c| !matches!(c, '\n' | '\t'), |out, c| out.extend(c.escape_default()))

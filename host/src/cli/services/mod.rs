@@ -7,7 +7,6 @@ mod jobs;
 mod models;
 
 use axum::http::Method;
-use jiff::{Timestamp, tz::TimeZone};
 use modhost_protocol::services::{OperatorInfo, Page};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
@@ -16,7 +15,7 @@ use super::{
     Outcome,
     args::services::ForServices,
     client::{Call, Client},
-    output::{self, DIM},
+    output::{self, DIM, when},
     table::{Cell, Table},
 };
 use crate::operator::ServiceStatus;
@@ -78,10 +77,6 @@ fn print_table<const N: usize>(
     }
     rows.for_each(|row| table.row(row));
     table.print("");
-}
-
-fn when(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
 fn brief(text: Option<&str>) -> Cell {
