@@ -16,7 +16,7 @@ export function createLogger(connection) {
     (...parts) => {
       const message = parts.map(describe).join(" ").toWellFormed();
       try {
-        connection.notify("log", { level, message });
+        connection.notify("log", { level, message, parent: connection.currentCall()?.id });
       } catch {
         // It is too large for a message. The host cuts a line of output to size.
         console.error(message);

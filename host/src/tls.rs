@@ -134,7 +134,7 @@ async fn renew(identity: Weak<Identity>, files: Files, mut in_use: [u8; 32]) {
     }
 }
 
-/// Without the indentation and line endings that pasting leaves.
+/// Without the indentation and line endings that pasting leaves, and with those that joining files leaves out.
 fn read_pem(key: &str, path: &Path) -> Result<Zeroizing<String>> {
     let bytes = Zeroizing::new(fs::read(path).map_err(|cause| {
         fault(key, path, &format!("cannot be read: {cause}"))
@@ -144,7 +144,8 @@ fn read_pem(key: &str, path: &Path) -> Result<Zeroizing<String>> {
         fault(key, path, "is not PEM text")
             .fix("convert it with `openssl x509`, `openssl pkey` or `openssl pkcs12`")
     })?);
-    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+    let text = Zeroizing::new(text.replace("-----BEGIN", "\n-----BEGIN"));
+    let lines = text.lines().map(|line| line.trim_matches(|c: char| c == '\u{feff}' || c.is_whitespace()));
     Ok(Zeroizing::new(lines.flat_map(|line| [line, "\n"]).collect()))
 }
 

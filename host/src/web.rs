@@ -49,6 +49,17 @@ fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
         .map_err(|error| Code::Internal.because(format!("cannot set up HTTP: {}", with_causes(&error))))
 }
 
+/// If a connection failed for the server's certificate. reqwest has that only in the text of its causes.
+pub fn certificate_fix(causes: &str) -> Option<&'static str> {
+    Some(match causes.split_once("invalid peer certificate")?.1 {
+        why if why.contains("CaUsedAsEndEntity") => {
+            "its certificate is an authority's; issue it again with `-addext basicConstraints=critical,CA:FALSE`"
+        }
+        why if why.contains("UnknownIssuer") => "name the certificate of its authority in SSL_CERT_FILE",
+        _ => "use a name that its certificate has, and renew that if it has expired",
+    })
+}
+
 pub fn is_loopback(url: &reqwest::Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())

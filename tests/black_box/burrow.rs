@@ -175,8 +175,9 @@ fn settings_and_secrets_answer_as_burrows_do() {
         assert_eq!(reply, json!({"result": expected}), "{method} {arguments}");
     }
     assert_eq!(host.post("m/burst", json!({})).json(), 5000);
-    host.post("m/call/logger/warn", json!(["several", {"parts": 1}, 2])).json();
+    let logged = host.post("m/call/logger/warn", json!(["several", {"parts": 1}, 2]));
     host.until_logged("m", r#"several {"parts":1} 2"#);
+    assert_has(&host.cli(&["logs", "m", "--json"]).stdout, &[logged.header("x-request-id").unwrap()]);
     host.post("m/late", json!({})).assert_error(500, "mod_error");
     host.until_logged("m", "before `activate` ends");
     let services = "agents api conversations diagnostics events hooks id jobs logger models operator scheduler \

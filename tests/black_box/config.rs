@@ -35,6 +35,9 @@ fn every_fault_of_the_configuration_is_reported_with_its_place() {
     insta::assert_snapshot!(host.refused(&["serve"]).replace(host.root.to_str().unwrap(), "ROOT"));
     assert_eq!(host.names_in(""), ["modhost.toml"]);
 
+    host.configure("client_ms = 1\npublic_url = 'http://a/?b'\n[limits]\nlisten = 1");
+    assert_has(&host.refused(&["list"]), &["below a line `[limits]`", "no `?`", "above the first"]);
+
     host.configure("\n\ndatabase_url = \"postgres://me:hunter2@db");
     let error = host.refused(&["list"]);
     assert_has(&error, &["modhost.toml", "line 3"]);

@@ -332,6 +332,31 @@ fn pruning_spares_a_mods_own_state_and_its_data_and_needs_a_whole_file() {
 }
 
 #[test]
+fn a_dry_run_leaves_an_unused_root_as_it_is_and_heeds_its_configuration() {
+    let host = Host::new();
+    Package::bare().write_in(&host.outside(""));
+    let path = file(&host, "[mods.m]\nsource = 'm'\nsettings.text = 'rather long'");
+    host.configure("");
+    assert_has(&host.cli(&["apply", &path, "--dry-run"]).stderr, &["It would make 3 changes"]);
+    host.configure("limits.setting_bytes = 4");
+    assert_has(&host.refused(&["apply", &path, "--dry-run"]), &["setting_bytes"]);
+    assert_eq!(host.names_in(""), ["modhost.toml"]);
+}
+
+#[test]
+fn a_folder_meets_its_pin_whether_or_not_a_build_left_files_out() {
+    let first = Host::new();
+    for (id, flags) in [("built", &["--build"][..]), ("whole", &[])] {
+        let folder = first.write(Package::bare().id(id));
+        fs::write(format!("{folder}/.env"), "KEY=1").unwrap();
+        first.cli(&[&["install", &folder], flags].concat());
+    }
+    let (exported, second) = (first.cli(&["export"]).stdout, Host::new());
+    second.cli(&["apply", &file(&first, &exported), "--build"]);
+    assert_eq!(second.cli(&["export"]).stdout, exported);
+}
+
+#[test]
 fn every_fault_is_reported_with_its_line_and_no_secret_is_repeated() {
     let host = Host::new();
     Package::bare().with("settings", json!({"size": {"type": "integer"}})).write_in(&host.outside(""));
@@ -353,5 +378,6 @@ fn every_fault_is_reported_with_its_line_and_no_secret_is_repeated() {
     let of_the_syntax = refused("[mods.m.secrets]\ntoken = hunter2");
     insta::assert_snapshot!([of_the_file, of_the_host, of_the_syntax].join("\n"));
     assert_eq!(host.cli_json(&["audit"])["entries"], json!([]));
+    assert_has(&refused("[mods.s]\ncommand = ['true', '${settings.a}']"), &["stands for nothing"]);
     assert_has(&refused("#\nversion = 2\nnovelty = 1"), &["upgrade modhost"]);
 }

@@ -28,7 +28,7 @@ use crate::{
     error::{Code, Error, IoContext, Result},
     files,
     operator::{self, Restored},
-    root::LOCK_FILE,
+    root,
 };
 
 /// What the host keeps in a root begins with one of these.
@@ -140,12 +140,12 @@ fn resolve(file: &Path) -> Result<PathBuf> {
 
 fn check_root(root: &Path, target: &Path) -> Result<()> {
     // A slip in the root's name must not replace a good backup with one of nothing.
-    let is_used = root.join(LOCK_FILE).exists();
+    let is_used = root::is_used(root);
     if Config::load(root).is_ok_and(|config| config.database_url.is_some()) {
         if !is_used {
             output::warn(&format!("no host has used {}, so the backup has no mod's data", root.display()));
         }
-    } else if !is_used && !root.join("modhost.db").exists() {
+    } else if !is_used {
         let error = Code::InvalidConfig.because(format!("there is no root at {}", root.display()));
         return Err(error.fix("name it with --root"));
     }

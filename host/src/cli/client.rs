@@ -297,12 +297,14 @@ impl Link {
             Transport::Http { client, url } => {
                 match async { client.execute(request.try_into()?).await }.await {
                     Ok(response) => Ok(Response::from(response).map(Body::new)),
-                    Err(error) if error.is_connect() => Err(Code::ModUnavailable
-                        .because(format!(
-                            "cannot reach the host at {url}: {}",
-                            with_causes(&error.without_url())
-                        ))
-                        .fix("check the URL, and that the host runs")),
+                    Err(error) if error.is_connect() => {
+                        let why = with_causes(&error.without_url());
+                        let fix =
+                            web::certificate_fix(&why).unwrap_or("check the URL, and that the host runs");
+                        Err(Code::ModUnavailable
+                            .because(format!("cannot reach the host at {url}: {why}"))
+                            .fix(fix))
+                    }
                     Err(error) => Err(lost(&error.without_url())),
                 }
             }

@@ -57,11 +57,11 @@ impl Config {
     pub fn load(root: impl Into<PathBuf>) -> Result<Self, Error> {
         let mut config = Self::new(root);
         let mut reader = Reader::new(&config.root.join(CONFIG_FILE))?;
-        config.public_url = reader.parse("public_url", http_url);
+        config.public_url = reader.parse("public_url", base_url);
         config.webhook_url = reader.parse("webhook_url", http_url);
         config.database_url = reader.parse("database_url", postgres_url);
         config.host_name = reader.parse("host_name", host_name);
-        config.peer_url = reader.parse("peer_url", http_url);
+        config.peer_url = reader.parse("peer_url", base_url);
         config.operator_token = reader.operator_token();
         config.keeper = reader.get("keeper", "the path of a modhost binary");
         config.listen = reader.parse("listen", Self::parse_listen).unwrap_or(config.listen);
@@ -209,6 +209,8 @@ impl Reader {
     fn refuse_unknown(&mut self, prefix: &str, table: &Map<String, Value>, known: &[&str]) {
         for key in table.keys().filter(|key| !known.contains(&key.as_str())) {
             let fix = match nearest(key, known.iter().copied()) {
+                _ if limit_names().contains(key) => "move it below a line `[limits]`".into(),
+                _ if SCALAR_KEYS.contains(&key.as_str()) => "move it above the first `[table]` line".into(),
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("remove it; the keys are {}", known.join(", ")),
             };
@@ -275,6 +277,11 @@ fn invalid(problems: &str) -> Error {
 pub(super) fn http_url(text: &str) -> Result<String, String> {
     let is_http = reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
     if is_http { Ok(text.into()) } else { Err("a URL that starts with http:// or https://".into()) }
+}
+
+/// One that paths are added to.
+pub(super) fn base_url(text: &str) -> Result<String, String> {
+    if text.contains(['?', '#']) { Err("a URL with no `?` or `#`".into()) } else { http_url(text) }
 }
 
 fn postgres_url(text: &str) -> Result<String, String> {

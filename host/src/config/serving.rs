@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     Config,
-    load::{Reader, http_url},
+    load::{Reader, base_url, http_url},
     traces,
 };
 use crate::{root::CONFIG_FILE, site::HostPattern, tls, trace};
@@ -55,7 +55,7 @@ impl Reader {
         Serving {
             public_listen: self.parse("public_listen", Config::parse_listen),
             public_routes_url: self
-                .parse("public_routes_url", http_url)
+                .parse("public_routes_url", base_url)
                 .map(|url| url.trim_end_matches('/').into()),
             tls: self.tls(root),
             allowed_hosts: self.list(

@@ -120,7 +120,8 @@ impl Operator {
                 Some(why) => Verdict::Warning.on(
                     &name,
                     format!("calls for a singleton cannot be forwarded to it: {why}"),
-                    Some("set its `peer_url` to an address at which the other hosts reach it"),
+                    crate::web::certificate_fix(&why)
+                        .or(Some("set its `peer_url` to an address at which the other hosts reach it")),
                 ),
                 None => Verdict::Ok.on(&name, format!("modhost {}", host.version), None),
             });

@@ -71,6 +71,10 @@ impl Built {
         Ok(Parcel { contents: Contents::Archive(file), ..parcel })
     }
 
+    pub fn digest(&self, limits: &Limits) -> Result<String> {
+        Folder::open(self.path(), Purpose::Install, &[], limits)?.digest(None)
+    }
+
     /// Writes the ZIP file, and returns its SHA-256.
     pub fn pack(&self, output: &Path, limits: &Limits) -> Result<String> {
         archive::write::zip(&Folder::open(self.path(), Purpose::Install, &[], limits)?, output)

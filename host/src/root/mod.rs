@@ -18,6 +18,12 @@ use crate::{
 
 pub const LOCK_FILE: &str = "host.lock";
 pub const CONFIG_FILE: &str = "modhost.toml";
+const DATABASE_FILE: &str = "modhost.db";
+
+/// Whether a host or a command has worked in the folder.
+pub fn is_used(folder: &Path) -> bool {
+    [LOCK_FILE, DATABASE_FILE].iter().any(|name| folder.join(name).exists())
+}
 
 #[derive(Clone, Debug)]
 pub struct Root(Arc<Path>, Option<Arc<Path>>);
@@ -45,7 +51,7 @@ impl Root {
     }
 
     pub fn database(&self) -> PathBuf {
-        self.0.join("modhost.db")
+        self.0.join(DATABASE_FILE)
     }
 
     pub fn master_key(&self) -> PathBuf {

@@ -50,9 +50,29 @@ fn both_listeners_speak_tls_and_local_commands_still_work() {
 
     assert_has(&host.cli(&["exec", "m"]).stdout, &["operator"]);
     assert!(host.cli(&["console"]).stdout.starts_with(&url));
-    assert_has(&host.refused(&["--host", &url, "list"]), &["certificate"]);
+    assert_has(&host.refused(&["--host", &url, "list"]), &["CA:FALSE"]);
     let can_read = |name| host.post("m/try", json!({"act": "read", "on": host.outside(name)})).json();
     assert_eq!(["keys/other", "keys/both.pem"].map(can_read), [true, false]);
+}
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
+fn a_chain_joined_without_a_line_break_is_verified_by_a_remote_command() {
+    let mut host = Host::new();
+    issue(&host, "top");
+    host.sh(&format!(
+        r#"openssl req -x509 {NEW_KEY} -keyout middle.key -out middle.crt -subj /CN=middle -CA top.crt -CAkey top.key
+           openssl req -x509 {NEW_KEY} -keyout own.key -out own.crt -subj /CN=own -CA middle.crt -CAkey middle.key \
+               -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE
+           printf %s "$(cat own.crt)" | cat - middle.crt > chain.crt"#
+    ));
+    use_files(&mut host, "chain.crt", "own.key");
+    host.start();
+    let (url, token) = (announced(&host, "url"), host.token.clone());
+    host.set_env("MODHOST_TOKEN", &token);
+    assert_has(&host.refused(&["--host", &url, "list"]), &["SSL_CERT_FILE"]);
+    host.set_env("SSL_CERT_FILE", host.outside("top.crt").to_str().unwrap());
+    assert_eq!(host.cli_json(&["--host", &url, "list"]), json!({"mods": []}));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::{
     },
     config::{Config, Limits},
     error::{Code, IoContext, Result},
-    operator::set_up::{Enclosure, SetUp},
+    operator::set_up::{Enclosure, ModSetUp, SetUp},
     package::{
         self, build,
         source::{self, Contents, Parcel, Source},
@@ -58,11 +58,18 @@ pub async fn sources(
         let source = Source::parse(&written)?;
         let has_build = matches!(&source, Source::Path(path) if has_build(path, &limits));
         fetched.unbuilt.extend((has_build && !builds).then(|| id.clone()));
-        let build = builds && has_build;
+        // `install --build` leaves files out of any folder, and the pin may be of what it kept.
+        let is_pinned_to_less = || matches!(&source, Source::Path(path) if misses_pin(path, wanted, &limits));
+        let build = builds && (has_build || is_pinned_to_less());
         let parcel = match &source {
-            Source::Path(path) if !path.exists() => Err(Code::InvalidPackage
-                .because(format!("{written} does not exist"))
-                .fix("name a folder or an archive; a relative path starts at this file's folder")),
+            Source::Path(path) if !path.exists() => {
+                let fix = if root.as_ref().is_some_and(|root| root.drop_ins().join(id).is_dir()) {
+                    "to use the drop-in of this name, run `modhost reload`, and remove `source`"
+                } else {
+                    "name a folder or an archive; a relative path starts at this file's folder"
+                };
+                Err(Code::InvalidPackage.because(format!("{written} does not exist")).fix(fix))
+            }
             // The host reads it where it is.
             Source::Path(_) if root.is_some() && !build => continue,
             _ => {
@@ -98,6 +105,11 @@ pub async fn sources(
 fn has_build(folder: &Path, limits: &Limits) -> bool {
     build::read_manifest(folder, limits)
         .is_ok_and(|inspected| inspected.manifest.build.is_some() || folder.join("Cargo.toml").is_file())
+}
+
+fn misses_pin(folder: &Path, wanted: &ModSetUp, limits: &Limits) -> bool {
+    let digest = || build::Built::as_it_is(folder)?.digest(limits);
+    wanted.digest.as_ref().is_some_and(|pin| digest().is_ok_and(|digest| digest != *pin))
 }
 
 impl Fetched {

@@ -8,7 +8,12 @@ mod secrets;
 mod values;
 mod write;
 
-use std::{env, fs::File, io::Read, path::Path};
+use std::{
+    env,
+    fs::{self, File},
+    io::Read,
+    path::Path,
+};
 
 use serde_json::json;
 
@@ -24,8 +29,11 @@ use super::{
     install, output,
 };
 use crate::{
+    config::Config,
     error::{Code, Error, IoContext, Result},
+    files,
     operator::set_up::{Applied, ApplyRequest, Exported},
+    root::{self, CONFIG_FILE},
 };
 
 /// Of the file's format.
@@ -52,13 +60,18 @@ pub async fn run(client: &Client<'_>, verb: SetUpVerb) -> Outcome {
 async fn apply_file(client: &Client<'_>, arguments: &ApplyArgs) -> Outcome {
     let (file, faults) = load(&arguments.file, arguments.prune)?;
     let Global { host, json, .. } = client.global;
-    let has_store = || host.is_some() || env::var_os("MODHOST_DATABASE_URL").is_some();
-    if !arguments.dry_run || has_store() || client.global.root()?.exists() {
+    if !arguments.dry_run || host.is_some() {
         return apply(client, arguments, file, faults).await;
     }
-    // A dry run does not even make the root.
+    let root = client.global.root()?;
+    if root::is_used(&root) || Config::load(&root)?.database_url.is_some() {
+        return apply(client, arguments, file, faults).await;
+    }
+    // A dry run does not even make a store and keys.
     let scratch =
         tempfile::TempDir::with_prefix("modhost-plan-").cannot("make a folder in", &env::temp_dir())?;
+    let config = root.join(CONFIG_FILE);
+    files::unless_missing(fs::copy(&config, scratch.path().join(CONFIG_FILE))).cannot("copy", &config)?;
     let global = Global { root: Some(scratch.path().into()), host: None, json: *json };
     let client = Client::new(&global);
     let outcome = apply(&client, arguments, file, faults).await;

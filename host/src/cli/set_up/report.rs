@@ -43,7 +43,7 @@ pub fn print(applied: &Applied, is_printed_as_json: bool) -> Outcome {
         let listed = failures
             .iter()
             .map(|(change, error)| format!("\n{} {}: {error}", change.action, subject_of(change)));
-        let message = format!("not all changes were made: {done} of {all}{}", listed.collect::<String>());
+        let message = format!("only {done} of {all} changes were made{}", listed.collect::<String>());
         return Err(Code::Conflict
             .because(message)
             .fix("correct that, and apply the file again to make the rest")

@@ -10,7 +10,7 @@ use crate::{
     package::servers::ServerSpec,
     release::Provenance,
     runtime::mcp::login,
-    store::{Grant, ModRecord},
+    store::{Grant, ModRecord, Source},
 };
 
 impl Operator {
@@ -50,6 +50,9 @@ impl Operator {
             }
             if entry.source.is_none() && entry.server.is_none() {
                 warnings.push(format!("`{id}` was uploaded, so another host needs a `source` added for it"));
+            }
+            if record.current.source == Source::DropIn {
+                warnings.push(format!("`{id}` is a drop-in, so its `source` is inside this root"));
             }
             set_up.mods.insert(id.to_string(), entry);
         }

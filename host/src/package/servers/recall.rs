@@ -47,9 +47,14 @@ impl ServerSpec {
     pub fn define_without_secrets(mut self, id: &ModId, private: &[PathBuf]) -> Result<Definition> {
         let texts =
             self.command.iter().chain(self.env.values()).chain(&self.url).chain(self.headers.values());
-        let referred =
-            texts.flat_map(|text| references(text)).filter(|(_, kind, _)| *kind == ValueKind::Secret);
-        self.secrets = referred.map(|(.., key)| (key.to_owned(), ELSEWHERE.to_owned())).collect();
+        let (secrets, settings): (Vec<_>, Vec<_>) =
+            texts.flat_map(|text| references(text)).partition(|(_, kind, _)| *kind == ValueKind::Secret);
+        if let Some((.., key)) = settings.iter().find(|(.., key)| !self.env.contains_key(*key)) {
+            let error =
+                Code::InvalidArguments.because(format!("`${{settings.{key}}}` stands for nothing here"));
+            return Err(error.fix(format!("write the value itself, or {}", reference_to(key))));
+        }
+        self.secrets = secrets.iter().map(|&(.., key)| (key.to_owned(), ELSEWHERE.to_owned())).collect();
         let definition = self.define(id, private)?;
         let literal = definition.secrets.iter().filter(|(_, secret)| *secret != ELSEWHERE);
         match literal.map(|(key, _)| key.as_str()).collect::<Vec<_>>().as_slice() {
