@@ -1,6 +1,7 @@
 //! Several hosts on one PostgreSQL database.
 
 mod disasters;
+mod outages;
 mod singletons;
 
 use std::{fs, thread};
@@ -89,6 +90,7 @@ fn an_upgrade_is_proven_on_one_host_before_the_others_take_it() {
 
     fs::write(b.data("m").join("broken"), "").unwrap();
     assert_has(&a.refused_to_run(Package::unruly().release(5)), &["on the host b", "serves on"]);
+    assert_has(&a.cli_with_input(&["doctor"], b"").stdout, &["running on the host b"]);
     assert_eq!(on_each(&a, "m", "version"), json!(["5.0.0", "4.0.0"]));
     fs::remove_file(b.data("m").join("broken")).unwrap();
     b.cli(&["rollback", "m"]);

@@ -227,7 +227,7 @@ fn an_upgrade_gets_its_values_first_and_one_that_fails_gives_them_back() {
     let apply = ["apply", &path, "--allow-new-permissions", "--prune"];
     let done = host.cli_with_input(&apply, b"");
     assert_eq!(done.code, Some(1));
-    assert_has(&done.stderr, &["were made: 2 of 6", "install m:", "last words before exit"]);
+    assert_has(&done.stderr, &["only 2 of 6 changes", "install m:", "last words before exit"]);
     assert_has(&done.stdout, &["skipped  uninstall"]);
     assert_eq!([&host.label("m"), &host.get("m/env").json()["SIZE"]], ["1", "1"]);
     assert_eq!(host.cli_json(&["secrets", "list", "m"])["secrets"], json!([]));

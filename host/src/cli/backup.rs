@@ -127,6 +127,10 @@ fn print_json(Summary { header, end }: &Summary, mut fields: Value) {
 
 /// Through links, so that one to another disk stays one.
 fn resolve(file: &Path) -> Result<PathBuf> {
+    if file == Path::new("-") {
+        let error = Code::InvalidArguments.because("`-` is not taken for standard output");
+        return Err(error.fix("name a file, such as modhost-backup.tar.gz"));
+    }
     let whole = std::path::absolute(file).cannot("resolve", file)?;
     let is_folder = whole.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/");
     let Some((folder, name)) = whole.parent().zip(whole.file_name()).filter(|_| !is_folder) else {

@@ -168,6 +168,15 @@ impl Operator {
                 }
                 _ => {}
             }
+            let own = self.presence().map(|presence| &presence.own.name);
+            for there in status.hosts.iter().filter(|there| Some(&there.host) != own) {
+                let Some(error) = there.error.as_deref().and_then(|error| error.lines().next()) else {
+                    continue;
+                };
+                let is_down = [State::Failed, State::Backoff].iter().any(|state| state.name() == there.state);
+                let verdict = if is_down { Verdict::Problem } else { Verdict::Warning };
+                report(verdict, &format!("{} on the host {}: {error}", there.state, there.host));
+            }
             if status.enabled
                 && status.sandbox.mode == Sandbox::Off
                 && self.base.config.sandbox != Sandbox::Off

@@ -53,6 +53,14 @@ impl Operator {
             }
         }
         if self.base.store.fleet().is_some() {
+            let unused = self.base.root.database();
+            if unused.exists() && self.base.store.installed_ids().await?.is_empty() {
+                let fix = "to move its mods here, run `modhost backup` without `database_url`, and `modhost restore` with it";
+                tracing::warn!(
+                    "the store in PostgreSQL has no mod, and {} is not used; {fix}",
+                    unused.display()
+                );
+            }
             return Ok(());
         }
         let mut known = self.base.store.release_counts().await?;

@@ -68,7 +68,7 @@ impl Operator {
 
     /// The keys of the settings without which the mod does not start.
     pub async fn required_settings(&self, name: &str) -> Result<Vec<String>> {
-        let (_, release) = self.current(name).await?;
+        let (_, release) = self.or_last_known().current(name).await?;
         let required = release.manifest.settings.iter().filter(|(_, setting)| setting.required);
         Ok(required.map(|(key, _)| key.clone()).collect())
     }

@@ -48,7 +48,12 @@ impl Hub {
     }
 
     pub async fn delete_job(&self, owner: &ModId, id: &str) -> Result<()> {
-        self.store.delete_job(owner, id).await?.then_some(()).ok_or_else(|| not_found(owner, id))
+        self.remove_job(owner, id).await?.then_some(()).ok_or_else(|| not_found(owner, id))
+    }
+
+    /// Returns whether it existed.
+    pub(super) async fn remove_job(&self, owner: &ModId, id: &str) -> Result<bool> {
+        self.store.delete_job(owner, id).await.inspect(|_| self.forget_job(owner, id))
     }
 
     /// As the mod, which a pause binds.
@@ -112,7 +117,10 @@ impl Hub {
             new.next_run_at = next_time(old.as_ref(), &new, &zone, &history.items)?;
             Ok(new)
         });
-        changing.await.inspect(|_| self.jobs_changed.notify_one())
+        let changed = changing.await?;
+        self.note_job(owner, &changed);
+        self.jobs_changed.notify_one();
+        Ok(changed)
     }
 }
 

@@ -7,6 +7,7 @@ mod deliveries;
 mod events;
 mod generations;
 mod jobs;
+mod known_jobs;
 mod own_values;
 mod people;
 mod prompts;
@@ -43,6 +44,7 @@ pub struct Hub {
     events_changed: Notify,
     prompts_changed: Notify,
     model_shares: Mutex<HashMap<ModId, Arc<generations::Share>>>,
+    known_jobs: known_jobs::KnownJobs,
     /// Nothing new is claimed.
     closing: CancellationToken,
     /// The mods are gone, so nothing is worth waiting for.
@@ -54,7 +56,7 @@ impl Hub {
     pub fn new(store: Store, limits: Limits, extensions: Extensions) -> Result<Arc<Self>> {
         extensions.check()?;
         let (jobs_changed, events_changed, prompts_changed, model_shares) = Default::default();
-        let (closing, abandoned, tasks) = Default::default();
+        let (known_jobs, closing, abandoned, tasks) = Default::default();
         let (adapters, own) = (Adapters::new(extensions.adapters), extensions.services);
         Ok(Arc::new(Self {
             store,
@@ -65,6 +67,7 @@ impl Hub {
             events_changed,
             prompts_changed,
             model_shares,
+            known_jobs,
             closing,
             abandoned,
             tasks,
@@ -75,6 +78,7 @@ impl Hub {
     pub fn start(self: &Arc<Self>, dispatcher: &Arc<Dispatcher>) {
         self.tasks.spawn(worker::work(Arc::clone(self), runs::Runner::new(self, dispatcher)));
         self.tasks.spawn(worker::work(Arc::clone(self), deliveries::Courier::new(self, dispatcher)));
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(Arc::clone(self).learn_jobs()));
     }
 
     /// Something may have fallen due, such as the jobs of a mod that has been enabled.

@@ -11,7 +11,7 @@ use modhost_protocol::{
     messages::ValueKind,
     peer::{Answer, Fault, Responder},
     services::{
-        BUILT_IN, Generation, Job, ServiceError,
+        BUILT_IN, Generation, Job, ScheduledJob, ServiceError,
         wire::{self, ById, Generate, ListConversations, OwnCall, ReadConversation, StreamedDelta},
     },
     text::{excerpt, nearest, shorten},
@@ -96,7 +96,7 @@ impl Services for Table {
             for (job_id, job) in displaced {
                 let restored = match job {
                     Some(job) => hub.set_job(id, job).await.map(drop),
-                    None => hub.store.delete_job(id, &job_id).await.map(drop),
+                    None => hub.remove_job(id, &job_id).await.map(drop),
                 };
                 restored
                     .unwrap_or_else(|error| tracing::warn!("{id}'s job {job_id} was not put back: {error}"));
@@ -181,8 +181,7 @@ impl Asker {
             wire::SET_JOB => {
                 let job: Job = parse(method, params)?;
                 self.warn_of_unread_fields(params, &job);
-                self.remember(&job.id).await?;
-                reply(hub.set_job(id, job).await?)
+                reply(self.set_job(job).await?)
             }
             wire::GET_JOB => reply(hub.job(id, &by_id()?.id).await?),
             wire::LIST_JOBS => {
@@ -191,7 +190,7 @@ impl Asker {
             wire::DELETE_JOB => {
                 let job = by_id()?.id;
                 self.remember(&job).await?;
-                reply(hub.store.delete_job(id, &job).await?)
+                reply(hub.remove_job(id, &job).await?)
             }
             wire::TRIGGER_JOB => reply(hub.trigger_job(id, &by_id()?.id).await?),
             wire::LIST_RUNS => {
@@ -204,6 +203,20 @@ impl Asker {
             wire::SUBMIT => reply(hub.submit(id, parse(method, params)?).await?),
             wire::READ_SUBMITTED => reply(hub.submission(id, &by_id()?.id).await?),
             _ => Err(no_such_method(method)),
+        }
+    }
+
+    async fn set_job(&self, job: Job) -> Result<ScheduledJob> {
+        let Self { hub, id, instance, .. } = self;
+        let setting = async {
+            self.remember(&job.id).await?;
+            hub.set_job(id, job.clone()).await
+        };
+        match hub.store.unless_away(setting).await {
+            Err(error) if error.code == Code::StoreUnavailable && instance.is_activating() => {
+                hub.job_if_unchanged(id, &job).ok_or(error)
+            }
+            outcome => outcome,
         }
     }
 

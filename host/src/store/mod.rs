@@ -123,6 +123,10 @@ impl Store {
         }
     }
 
+    pub fn is_away(&self) -> bool {
+        self.fleet().is_some_and(|fleet| fleet.check_present().is_err())
+    }
+
     /// Resolves at once unless the database is known to be away.
     pub async fn back(&self) {
         if let Some(fleet) = self.fleet() {
@@ -158,15 +162,20 @@ impl Store {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         if fleet::is_outage(&error) {
-            return Self::database_away(&with_causes(&error));
+            return Self::database_away(&explain(&error));
         }
         if let Some(error) = full_disk::recognise(&error) {
             return error;
         }
         Code::StoreUnavailable
-            .because(format!("the store failed: {}", with_causes(&error)))
+            .because(format!("the store failed: {}", explain(&error)))
             .fix("check the disk, or the database server, and try again")
     }
+}
+
+/// Without the line of PostgreSQL's own source, which reads like one of the configuration.
+fn explain(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| with_causes(error), |error| error.message().into())
 }
 
 /// PostgreSQL's text cannot hold a NUL.

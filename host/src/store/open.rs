@@ -84,7 +84,7 @@ async fn postgres(url: &str, setup: String) -> Result<(AnyPool, AnyPool)> {
     };
     match tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await {
         Ok(Ok(connection)) => connection.close().await?,
-        Ok(Err(error)) => return Err(unreachable(with_causes(&error))),
+        Ok(Err(error)) => return Err(unreachable(super::explain(&error))),
         Err(_) => return Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
     }
     let pool = AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT);

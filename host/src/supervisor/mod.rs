@@ -24,7 +24,7 @@ use modhost_protocol::{ModId, contract::method};
 pub use notices::Event;
 pub use observed::{CrashRecord, LastExit, LastStop, Observed, State};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, broadcast, watch};
+use tokio::sync::{Notify, Semaphore, broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{fleet::Presence, notices::Notices, task::ModTask};
@@ -38,6 +38,8 @@ use crate::{
     services::Hub,
     store::{Change, Generation, Store},
 };
+
+const CRASHES_WAITING: usize = 1000;
 
 /// What a host has whether or not it runs mods.
 #[derive(Clone)]
@@ -62,6 +64,8 @@ pub struct Supervisor {
     /// No instance is left, so the host may leave its fleet.
     gone: CancellationToken,
     leaving: TaskTracker,
+    /// For the records that wait out an outage.
+    room_for_crashes: Arc<Semaphore>,
 }
 
 /// What a mod's task shares with the rest of the host.
@@ -85,6 +89,7 @@ impl Supervisor {
             tasks: TaskTracker::new(),
             gone: CancellationToken::new(),
             leaving: TaskTracker::new(),
+            room_for_crashes: Arc::new(Semaphore::new(CRASHES_WAITING)),
             base,
         });
         supervisor.dispatcher.metrics.trace_with(supervisor.runtime.tracer.clone());

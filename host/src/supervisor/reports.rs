@@ -3,24 +3,25 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{
     CrashRecord, LastExit, LastStop,
     member::{Member, Order, Report},
     plan::Plan,
-    policy::{self, Decision, Ending},
+    policy::{self, Decision, Ending, History},
     task::{ModTask, Pause, Serving},
 };
 use crate::{
     dispatch::LostCall,
-    error::{Code, Error, Result},
+    error::{Code, DATABASE_AWAY, Error, Result},
     process::Exit,
     runtime::{Crash, Offering, Stop},
 };
 
 /// For a failure that takes no time, which with no delay set would otherwise never yield.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const RECORD_AGAIN: Duration = Duration::from_millis(200);
 
 impl ModTask {
     pub async fn take_report(&mut self, number: u64, report: Report) {
@@ -172,6 +173,7 @@ impl ModTask {
         let Some(serving) = self.serving.as_mut().filter(|serving| serving.plan.key == plan.key) else {
             return;
         };
+        self.awaits_database |= self.supervisor.base.store.is_away();
         let (now, history) = (Instant::now(), std::mem::take(&mut serving.history));
         let decision;
         (decision, serving.history) =
@@ -201,6 +203,14 @@ impl ModTask {
                 "error",
                 &format!("the restart policy has given up{retry}; `modhost restart {id}` tries again"),
             );
+        }
+    }
+
+    pub fn pardon_crashes(&mut self) {
+        self.awaits_database = false;
+        if let Some(serving) = &mut self.serving {
+            serving.history = History::default();
+            serving.pause.take_if(|pause| pause.until().is_some());
         }
     }
 
@@ -247,13 +257,25 @@ impl ModTask {
 
     fn write_crash(&self, record: CrashRecord) {
         let (store, id, handle) = (self.base().store.clone(), self.id().clone(), Arc::clone(&self.handle));
+        let (closing, room) =
+            (self.supervisor.closing.clone(), Arc::clone(&self.supervisor.room_for_crashes));
         handle.unwritten_crashes.send_modify(|count| *count += 1);
         self.supervisor.tasks.spawn(async move {
             let json = serde_json::json!(record).to_string();
-            if let Err(error) = store.unless_away(store.add_crash(&id, record.time, &json)).await {
-                tracing::warn!("{id}: its crash was not recorded: {error}");
-            }
+            let write = || store.unless_away(store.add_crash(&id, record.time, &json));
+            let mut written = write().await;
             handle.unwritten_crashes.send_modify(|count| *count -= 1);
+            let place = room.try_acquire();
+            while place.is_ok()
+                && written.as_ref().is_err_and(|error| error.message.starts_with(DATABASE_AWAY))
+            {
+                let pause = async { (sleep(RECORD_AGAIN).await, store.back().await) };
+                if closing.run_until_cancelled(pause).await.is_none() {
+                    break;
+                }
+                written = write().await;
+            }
+            written.unwrap_or_else(|error| tracing::warn!("{id}: its crash was not recorded: {error}"));
         });
     }
 

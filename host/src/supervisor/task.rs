@@ -46,6 +46,8 @@ pub(super) struct ModTask {
     pub record: Record,
     /// Why the store cannot be followed, and when to try again.
     pub stalled: Option<(Error, Instant)>,
+    /// It has crashed while the database was away, which may have been the cause.
+    pub awaits_database: bool,
     pub is_closing: bool,
     /// In a fleet: it fires if the mod's lease, which this host has, is lost.
     pub fence: Option<CancellationToken>,
@@ -121,6 +123,7 @@ impl ModTask {
             inbox,
             record: Record::default(),
             stalled: None,
+            awaits_database: false,
             is_closing: false,
             fence: None,
             holder: None,
@@ -163,6 +166,7 @@ impl ModTask {
                 () = self.supervisor.closing.cancelled(), if !self.is_closing => self.is_closing = true,
                 Some((number, report)) = self.inbox.recv() => Box::pin(self.take_report(number, report)).await,
                 () = self.handle.store_changed.notified() => Box::pin(self.refresh()).await,
+                () = self.supervisor.base.store.back(), if self.awaits_database => self.pardon_crashes(),
                 () = self.lane.wanted() => {}
                 () = at(deadline) => {}
             }

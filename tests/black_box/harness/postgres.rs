@@ -8,6 +8,7 @@ use std::{
         net::{UnixListener, UnixStream},
         process::CommandExt,
     },
+    path::PathBuf,
     process::{Command, Stdio},
     sync::{
         Arc, Condvar, Mutex,
@@ -64,10 +65,15 @@ impl Cluster {
         self.run("pg_ctl", &["stop", "--mode", "immediate"])
     }
 
+    /// Its files, to copy while it is stopped.
+    pub fn data(&self) -> PathBuf {
+        self.0.path().join("data")
+    }
+
     fn run(&self, program: &str, arguments: &[&str]) -> bool {
         let mut command = Command::new(program);
         owner().iter().for_each(|owner| _ = command.uid(owner.uid.into()).gid(owner.gid.into()));
-        command.arg("--pgdata").arg(self.0.path().join("data")).args(arguments).current_dir("/");
+        command.arg("--pgdata").arg(self.data()).args(arguments).current_dir("/");
         command.stdout(Stdio::null()).status().unwrap().success()
     }
 }

@@ -84,6 +84,9 @@ impl Store {
         let mut listener = PgListener::connect_with(&pool.connect_lazy_with(fleet.options.clone())).await?;
         listener.eager_reconnect(false);
         listener.listen("modhost").await?;
+        // This may be a replica that lagged, whose editions have counted other changes.
+        fleet.with_mirror(|mirror| mirror.catalog = None);
+        self.announce(&Change::Catalog);
         while let Some(notification) = listener.try_recv().await? {
             match notification.payload().split_once(' ').unwrap_or((notification.payload(), "")) {
                 ("mod", id) => {
@@ -102,6 +105,7 @@ impl Store {
     /// With no ids, it looks at every mod.
     async fn catch_up(&self, fleet: &Fleet, ids: Option<Vec<String>>) -> Result<()> {
         self.catch_up_on_catalog(fleet).await?;
+        let is_whole = ids.is_none();
         let select = match ids {
             Some(ids) => {
                 sqlx::query_as("SELECT id, edition, revision, key_count FROM mods WHERE id = ANY($1)")
@@ -110,6 +114,9 @@ impl Store {
             None => sqlx::query_as("SELECT id, edition, revision, key_count FROM mods"),
         };
         let rows: Vec<(String, i64, i64, i64)> = select.fetch_all(fleet.pool()?).await?;
+        if is_whole {
+            self.forget_other_mods(fleet, rows.iter().map(|(id, ..)| id.as_str()).collect());
+        }
         for (id, edition, revision, key_count) in rows {
             let Ok(id) = id.parse::<ModId>() else { continue };
             let known = fleet.with_mirror(|mirror| {
@@ -134,12 +141,22 @@ impl Store {
         Ok(())
     }
 
+    /// A row is never deleted, but a database that was put back to an earlier state may lack it.
+    fn forget_other_mods(&self, fleet: &Fleet, present: HashSet<&str>) {
+        let gone: Vec<_> = fleet.with_mirror(|mirror| {
+            let gone =
+                mirror.mods.extract_if(|id, known| known.record.is_some() && !present.contains(id.as_str()));
+            gone.map(|(id, _)| id).collect()
+        });
+        gone.into_iter().for_each(|id| self.announce(&Change::Mod(id)));
+    }
+
     async fn catch_up_on_catalog(&self, fleet: &Fleet) -> Result<()> {
         let edition = fleet.catalog_edition().await?;
         if fleet.with_mirror(|mirror| mirror.catalog) != Some(edition) {
             self.mirror_catalog(fleet, edition).await?;
         }
-        if edition > fleet.catalog.load(SeqCst) {
+        if edition != fleet.catalog.load(SeqCst) {
             self.announce(&Change::Catalog);
         }
         Ok(())
@@ -168,7 +185,7 @@ impl Store {
     ) -> Result<()> {
         let (since, room) = fleet.with_mirror(|mirror| match mirror.mods.get(id) {
             // A restored store may hold values of any revision up to its own.
-            Some(known) if known.revision > 0 => (known.revision, known.room()),
+            Some(known) if known.revision > 0 && known.revision <= revision => (known.revision, known.room()),
             _ => (-1, mirror.mods.entry(id.clone()).or_default().room()),
         });
         let select = sqlx::query_as(
@@ -181,6 +198,9 @@ impl Store {
             if key_count > 0 { select.fetch_all(fleet.pool()?).await? } else { Vec::new() };
         let (mut changed, has_too_many) = fleet.with_mirror(|mirror| {
             let known = mirror.mods.entry(id.clone()).or_default();
+            if known.revision > revision {
+                known.outdate_values();
+            }
             let news = rows.into_iter().filter_map(|(kind, name, revision, text)| {
                 let key = (kind_named(&kind), name);
                 known.keep(key.clone(), Kept { revision, text }).then_some(key)

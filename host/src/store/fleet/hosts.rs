@@ -106,8 +106,8 @@ impl Fleet {
     }
 
     pub async fn serve_by_catalog(&self, edition: i64) -> Result<()> {
-        self.catalog.fetch_max(edition, SeqCst);
-        let update = sqlx::query("UPDATE hosts SET catalog = $2 WHERE id = $1 AND catalog < $2");
+        self.catalog.store(edition, SeqCst);
+        let update = sqlx::query("UPDATE hosts SET catalog = $2 WHERE id = $1 AND catalog <> $2");
         update.bind(&self.id).bind(edition).execute(self.pool()?).await?;
         Ok(())
     }

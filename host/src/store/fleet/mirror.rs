@@ -112,6 +112,11 @@ impl Mirrored {
         VALUE_BYTES.saturating_sub(self.bytes)
     }
 
+    /// The database has gone back to an earlier state, so whatever it holds replaces them.
+    pub fn outdate_values(&mut self) {
+        self.values.values_mut().for_each(|kept| kept.revision = -1);
+    }
+
     /// Returns whether it is news.
     pub fn keep(&mut self, key: (ValueKind, String), Kept { revision, text }: Kept) -> bool {
         if self.values.get(&key).is_some_and(|known| known.revision >= revision) {

@@ -159,7 +159,9 @@ impl Report {
 pub async fn settle_elsewhere(fleet: &Fleet, id: &ModId, generation: Generation) -> Result<()> {
     for (name, report) in fleet.settled_elsewhere(id, generation).await? {
         if let Some((_, error)) = Report::read(&report).failure.filter(|(failed, _)| *failed >= generation) {
-            return Err(Error::from(error).during(format!("on the host {name}")));
+            let error = Error::from(error).during(format!("on the host {name}"));
+            let there = error.hint().map(|hint| format!("; on that one, {hint}")).unwrap_or_default();
+            return Err(error.fix(format!("the change stands on the other hosts{there}")));
         }
     }
     Ok(())
