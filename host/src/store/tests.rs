@@ -195,12 +195,14 @@ async fn values_keep_their_text(mut f: Fixture) {
     f.set(ValueKind::Setting, key, setting).await.unwrap();
     f.set(ValueKind::Secret, key, secret).await.unwrap();
     f.store.replace_drop_in_problems(&[(key.into(), secret.into())].into()).await.unwrap();
-    assert_eq!(f.store.drop_in_problems().await.unwrap()[key].replace('\0', " "), "a b\n");
     f.reopen().await.unwrap();
     assert_eq!(f.store.settings(&f.id, 100).await.unwrap(), [(key.into(), setting.into())].into());
     assert_eq!(f.store.settings(&f.id, 10).await.unwrap_err().code(), "too_large");
     assert_eq!(f.get(ValueKind::Secret, key).await.as_deref(), Some(secret));
     assert_eq!(f.store.keys(&f.id, ValueKind::Secret).await.unwrap(), [key]);
+    // A fleet stores none, since the folders are one host's.
+    let stored = f.store.fleet().is_none().then_some((key.into(), "a b\n".into()));
+    assert_eq!(f.store.drop_in_problems().await.unwrap(), stored.into_iter().collect());
 }
 
 async fn one_of_several_conditional_writes_wins(f: Fixture) {
