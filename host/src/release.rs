@@ -55,6 +55,17 @@ pub struct Provenance {
     pub plain: BTreeSet<String>,
 }
 
+impl Provenance {
+    /// The git repository, or the origin of the URL. `None` for a path.
+    pub fn remote_place(&self) -> Option<String> {
+        let location = self.location.as_ref()?;
+        if location.starts_with("git+") {
+            return Some(location.trim_end_matches('/').trim_end_matches(".git").into());
+        }
+        destination::origin_of(location)
+    }
+}
+
 impl Release {
     pub fn load(
         root: &Root,

@@ -118,6 +118,37 @@ fn an_upgrade_takes_no_secret_to_another_origin_or_program() {
 }
 
 #[test]
+fn a_data_folder_stays_with_its_program() {
+    let host = Host::started();
+    let first = mcp_file("unruly.py");
+    let second = write(&host, "other.py", &fs::read_to_string(&first).unwrap());
+    let connect = |script: &str, argument: &str| {
+        host.cli(&["connect", "s", "--enable", "--", "python3", script, "{}", argument]).stderr
+    };
+    let home = || std::path::PathBuf::from(host.described("s")["env"]["HOME"].as_str().unwrap());
+    connect(&first, "one");
+    assert_eq!(home(), host.data("s"));
+    fs::write(home().join("login"), "of-the-first").unwrap();
+    connect(&first, "two");
+    assert_eq!(home(), host.data("s"));
+
+    // As in a root of 0.1.0, which has no record of the owner.
+    host.cli(&["disable", "s"]);
+    fs::remove_file(host.root.join("snapshots/s/owner")).unwrap();
+    assert_has(&connect(&second, "two"), &["starts with the empty data folder"]);
+    let of_second = home();
+    assert!(of_second.is_dir() && !of_second.join("login").exists());
+    host.cli(&["rollback", "s", "--allow-new-permissions"]);
+    assert_eq!(fs::read_to_string(home().join("login")).unwrap(), "of-the-first");
+
+    host.cli(&["uninstall", "s"]);
+    connect(&second, "two");
+    assert_eq!(home(), of_second);
+    host.cli(&["uninstall", "s", "--purge"]);
+    assert!(!of_second.exists() && !host.data("s").exists());
+}
+
+#[test]
 fn an_export_refers_to_every_doubtful_value_and_prints_what_is_marked_plain() {
     let (host, mut fresh) = (Host::new(), Host::new());
     let variables = ["--env", "MYSQLPASS=Hidden1", "--env", "SORT_KEY=name", "--plain", "SORT_KEY"];

@@ -31,6 +31,24 @@ fn tag(host: &Host, name: &str, package: Package) {
 
 #[test]
 #[ignore = "needs the programs that tests/run installs"]
+fn a_package_from_another_place_gets_an_ids_secrets_only_with_consent() {
+    let host = Host::started();
+    let install = |repository: &str| format!("git+file://{}", host.outside(repository).display());
+    tag(&host, "v1.0.0", Package::bare());
+    host.cli(&["install", &install("repo")]);
+    host.set_secret("m", "token", "of-the-first");
+    tag(&host, "v1.1.0", Package::bare());
+    host.cli(&["update", "m"]);
+    tag(&host, "v1.2.0", Package::bare());
+    host.sh("cp -r repo fork");
+    assert_has(&host.refused(&["install", &install("fork")]), &["asks for the secret `token`"]);
+    assert_eq!(host.status("m")["version"], "1.1.0");
+    host.cli(&["install", &install("fork"), "--allow-new-permissions"]);
+    assert_eq!(host.status("m")["version"], "1.2.0");
+}
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
 fn an_archive_installs_from_its_url_with_its_checksum() {
     let mut host = Host::new();
     let (_server, url) = serve_files(&mut host);

@@ -36,7 +36,7 @@ class Mirror(BaseHTTPRequestHandler):
         path = Path(sys.argv[1] + unquote(self.path))
         if self.path == "/hello":
             self.answer(200, b"hello")
-        elif self.headers["Authorization"] not in LOGINS:
+        elif self.headers["Authorization"] not in LOGINS and "/open-sesame-a1b2c3d4/" not in self.path:
             self.answer(401)
         elif path.is_dir():
             page = (path / "index.html").read_bytes().replace(b"ORIGIN", b"http://" + self.headers["Host"].encode())

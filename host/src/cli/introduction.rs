@@ -53,8 +53,7 @@ pub async fn introduce(served: &Served, status: &Status, as_json: bool) {
 /// Says how to start the mod by hand.
 pub fn invite(served: &Served, manifest: &Manifest, attachment: &Attachment, as_json: bool) {
     let (root, socket) = (&served.host.operator().base.root, attachment.socket().to_string_lossy());
-    let data = root.data(&manifest.id);
-    _ = crate::files::create_private_dir(&data);
+    let data = crate::package::data_folder::create(root, manifest).unwrap_or_default();
     let (mut variables, data) =
         (vec![(SOCKET_VARIABLE, &*socket), (TOKEN_VARIABLE, &attachment.token)], data.to_string_lossy());
     let command = match &manifest.program {

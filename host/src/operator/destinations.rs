@@ -8,10 +8,11 @@ use super::Operator;
 use crate::{
     destination,
     error::{Code, Error, Result},
+    package::data_folder,
     release::Release,
     root::Root,
     runtime::mcp::login,
-    store::{Arrival, Store},
+    store::{Arrival, ModRecord, Store},
 };
 
 /// Completes the migration that gave secrets their destinations: each goes to that of its mod's installed release.
@@ -54,6 +55,44 @@ impl Operator {
         let mut kept = self.secrets_kept_for_others(release).await?;
         kept.retain(|key, _| manifest.secrets.contains_key(key) || (signs_in && key == login::SECRET));
         Ok(kept)
+    }
+
+    /// A package chooses its own id, so one from another place could claim an installed mod's secrets.
+    pub(super) async fn check_source(&self, old: &ModRecord, new: &Release) -> Result<()> {
+        let Some(place) = new.provenance.remote_place() else { return Ok(()) };
+        let before = old.current.provenance.remote_place();
+        let names = self.base.store.keys(new.id(), ValueKind::Secret).await?;
+        let key = names.iter().find_map(|name| new.key_in(ValueKind::Secret, name));
+        let Some(key) = key.filter(|_| before.as_ref() != Some(&place)) else { return Ok(()) };
+        let before = before.as_deref().unwrap_or("a local file or folder");
+        let id = new.id();
+        Err(Code::NewPermissions
+            .because(format!(
+                "this release of `{id}` is from {place}, and asks for the secret `{key}` of the one from {before}"
+            ))
+            .fix("if it is the same mod, add --allow-new-permissions"))
+    }
+
+    /// A start records who owns a data folder. This does so for one that has not been used since modhost 0.1.0.
+    pub(super) fn claim_data_folder(&self, record: &ModRecord) -> Result<()> {
+        match self.current_release(record) {
+            Ok(release) => data_folder::claim(&self.base.root, &release.manifest),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// A warning, if another program has the id's first data folder and this one has none yet.
+    pub(super) fn new_data_folder(&self, release: &Release) -> Result<Option<String>> {
+        let first = self.base.root.data(release.id());
+        let own = data_folder::of(&self.base.root, &release.manifest)?;
+        let is_remote = matches!(release.manifest.mcp_server(), Some(McpServer::Remote { .. }));
+        Ok((own != first && !own.exists() && !is_remote).then(|| {
+            format!(
+                "{} is another program's, so this one starts with the empty data folder {}",
+                first.display(),
+                own.display()
+            )
+        }))
     }
 
     /// How a release takes the place of one that runs.

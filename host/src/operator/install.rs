@@ -95,6 +95,7 @@ impl Operator {
         let id = staged.inspected.manifest.id.clone();
         let _turn = self.turn(id.as_str()).await?;
         let old = self.base.store.installed(&id).await?;
+        old.iter().try_for_each(|old| self.claim_data_folder(old))?;
         let (manifest, digest) = (staged.inspected.text.clone(), staged.digest.clone());
         let (source, provenance) = (terms.source, staged.provenance.clone());
         let overrides = self.base.store.policy(&id).await?;
@@ -119,6 +120,7 @@ impl Operator {
         self.check_release(&release).await?;
         if let Some(old) = old.as_ref().filter(|_| !terms.allows_new_permissions) {
             self.check_permissions(old, &release).await?;
+            self.check_source(old, &release).await?;
         }
         let running = match old.as_ref().filter(|_| is_trial) {
             Some(old) if self.can_run(Some(old)).await => Some(self.current_release(old)?),
@@ -307,6 +309,7 @@ impl Operator {
         {
             warnings.push("the release before was signed with a trusted key, and this one is not".into());
         }
+        warnings.extend(self.new_data_folder(release)?);
         let permissions = self.base.permissions(release).await?;
         let missing = permissions.read.iter().chain(&permissions.write).filter(|path| !path.exists());
         warnings.extend(missing.map(|path| missing_path(path)));

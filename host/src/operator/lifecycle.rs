@@ -76,6 +76,7 @@ impl Operator {
         let _turn = self.turn(name).await?;
         let record = self.find(name).await?;
         let (base, id) = (&self.base, &record.id);
+        self.claim_data_folder(&record)?;
         let earlier = Arc::new(self.earlier_release(&record).await?);
         let to = self.data_version_of(&earlier);
         let from = record.data_version.filter(|&from| from > to && earlier.manifest.program.is_some());
@@ -168,7 +169,7 @@ impl Operator {
     pub async fn uninstall(&self, name: &str, purge: bool) -> Result<Uninstalled> {
         let (store, root) = (&self.base.store, &self.base.root);
         let id = match (self.find(name).await, name.parse::<ModId>()) {
-            (Ok(record), _) => record.id,
+            (Ok(record), _) => self.claim_data_folder(&record).map(|()| record.id)?,
             (_, Ok(id)) if purge && store.generation(&id).await?.is_some() => id,
             (Err(error), _) => return Err(error),
         };

@@ -27,7 +27,17 @@ use crate::{
     config::Limits,
     error::{Code, Error, IoContext, Result},
     files, process,
+    runtime::Egress,
 };
+
+const HOST_SECRETS: [&str; 6] = [
+    "MODHOST_CLIENT_SECRET",
+    "MODHOST_DATABASE_URL",
+    "MODHOST_MASTER_KEY",
+    "MODHOST_NEW_MASTER_KEY",
+    "MODHOST_OPERATOR_TOKEN",
+    "MODHOST_TOKEN",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Profile {
@@ -139,6 +149,12 @@ async fn compile<'a>(
 /// Returns what the command printed, if that is piped.
 async fn run(command: &mut Command) -> Result<Vec<u8>> {
     let program = modhost_protocol::text::one_line(&command.as_std().get_program().to_string_lossy());
+    // Dependencies' build scripts see these variables, and often print them.
+    let egress = Egress::proxies().map_err(|why| failed(&why))?;
+    command.envs(&egress.variables);
+    for name in HOST_SECRETS {
+        command.env_remove(name);
+    }
     let ran = process::run_as_group(command.stdin(Stdio::null())).await;
     let (status, output) = ran.map_err(|error| {
         failed(&format!("cannot run `{program}`: {error}"))

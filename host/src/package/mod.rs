@@ -2,6 +2,7 @@
 
 mod archive;
 pub mod build;
+pub mod data_folder;
 mod exclusions;
 mod folder;
 mod foreign;

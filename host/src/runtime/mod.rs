@@ -28,6 +28,7 @@ use std::{
 use arc_swap::ArcSwap;
 pub use connection::Services;
 pub use dependencies::Dependencies;
+pub use environment::Egress;
 use modhost_protocol::{
     ModId,
     manifest::{McpServer, Policy},

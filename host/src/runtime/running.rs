@@ -295,7 +295,10 @@ impl Running {
             protocol: PROTOCOL_VERSION,
             id: manifest.id.to_string(),
             version: manifest.version.clone(),
-            data_dir: runtime.root.data(&manifest.id).to_string_lossy().into(),
+            data_dir: crate::package::data_folder::of(&runtime.root, manifest)
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
             base_url: format!("{}/api/mods/{}", for_public.unwrap_or(&runtime.public_url), manifest.id),
             features: Vec::new(),
             max_message_bytes: Some(runtime.limits.message_bytes),

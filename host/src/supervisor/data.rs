@@ -12,6 +12,7 @@ use super::{Base, fleet::folder};
 use crate::{
     error::{Code, IoContext, Result},
     files,
+    package::data_folder,
 };
 
 /// Copies the data, which is at `from`. To go down a version, the copy of that version then takes its place.
@@ -79,7 +80,9 @@ pub async fn prune(base: &Base, id: &ModId, needed: &[u32]) -> Result<()> {
 
 /// Removes its data, the copies of that, and its log.
 pub async fn erase(base: &Base, id: &ModId) -> Result<()> {
-    let (folders, log) = ([base.root.data(id), base.root.snapshots(id)], base.logs.of(id));
+    let mut folders = data_folder::all(&base.root, id);
+    folders.push(base.root.snapshots(id));
+    let log = base.logs.of(id);
     let erase = move || {
         folders.iter().try_for_each(|folder| files::remove_tree(folder).cannot("remove", folder))?;
         log.erase().cannot("remove the log beside", &folders[0])
@@ -88,12 +91,14 @@ pub async fn erase(base: &Base, id: &ModId) -> Result<()> {
 }
 
 pub(super) async fn save(base: &Base, id: &ModId, version: u32) -> Result<()> {
-    let (live, snapshot) = (base.root.data(id), base.root.snapshots(id).join(version.to_string()));
+    let (live, snapshot) =
+        (data_folder::of_package(&base.root, id)?, base.root.snapshots(id).join(version.to_string()));
     tokio::task::spawn_blocking(move || copy_whole(&live, &snapshot).cannot("copy", &live)).await?
 }
 
 pub(super) async fn load(base: &Base, id: &ModId, version: u32) -> Result<()> {
-    let (live, snapshot) = (base.root.data(id), base.root.snapshots(id).join(version.to_string()));
+    let (live, snapshot) =
+        (data_folder::of_package(&base.root, id)?, base.root.snapshots(id).join(version.to_string()));
     let replace = move || {
         // Nothing is removed unless there is something to put back.
         fs::metadata(&snapshot).cannot("find", &snapshot)?;

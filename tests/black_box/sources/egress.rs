@@ -180,3 +180,33 @@ def build_wheel(folder, *_, **__):
         company.server.stdout().contains("GET http://mirror.invalid/files/nosy-1.tar.gz")
     });
 }
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
+fn a_token_in_a_mirrors_path_reaches_no_mod() {
+    let mut host = Host::new();
+    let company = Company::around(&mut host);
+    let token = format!("{PASSWORD}-a1b2c3d4");
+    let list = format!("ORIGIN/{token}/files/a.whl");
+    host.folder(&format!("www/{token}"), &[("simple/a/index.html", &list), ("files/a.whl", "the wheel")]);
+    host.set_env("PIP_INDEX_URL", &format!("http://{}/{token}/simple", company.mirror));
+    host.start();
+
+    let lines = r#"link=$(curl -s "$PIP_INDEX_URL/a/"); echo "$link"; curl -s "${PIP_INDEX_URL%%@*}@${link#*//}"; env"#;
+    let output = run_in_mod(&host, "m", json!(true), lines);
+    assert_has(&output, &["the wheel"]);
+    assert_no_password(&output);
+}
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
+fn a_build_goes_through_the_proxy_without_its_password_or_the_hosts_secrets() {
+    let mut host = Host::new();
+    let company = Company::around(&mut host);
+    host.set_env("http_proxy", &format!("http://me:{PASSWORD}@{}", company.proxy));
+    host.set_env("MODHOST_CLIENT_SECRET", PASSWORD);
+    let build = json!(["sh", "-c", "curl -s http://a.invalid/hello; env"]);
+    let said = host.cli(&["install", &host.write(Package::bare().with("build", build)), "--build"]).stderr;
+    assert_has(&said, &["hello", "http_proxy="]);
+    assert_no_password(&said);
+}

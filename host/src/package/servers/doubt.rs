@@ -4,38 +4,14 @@ use std::path::Path;
 
 use modhost_protocol::manifest::references;
 
-use super::secrecy::{has_no_text, is_secret_name, looks_secret};
+use super::{
+    launcher::{PACKAGE_FLAGS, SUBCOMMANDS, is_script, launched_at},
+    secrecy::{has_no_text, is_secret_name, looks_secret},
+};
 use crate::destination::is_flag;
 
-/// Programs whose arguments name the package, image or script that they run.
-const LAUNCHERS: [&str; 16] = [
-    "bun", "bunx", "deno", "dnx", "docker", "go", "node", "npm", "npx", "pipx", "pnpm", "podman", "python",
-    "uv", "uvx", "yarn",
-];
-const SUBCOMMANDS: [&str; 5] = ["dlx", "exec", "run", "tool", "x"];
 /// The usual subcommands of servers themselves.
 const SERVER_SUBCOMMANDS: [&str; 6] = ["mcp", "run", "serve", "server", "start", "stdio"];
-/// A launcher's flags whose value is a package, a version or a port.
-const PACKAGE_FLAGS: [&str; 5] = ["-p", "--from", "--package", "--python", "--with"];
-const OTHER_LAUNCHER_FLAGS: [&str; 16] = [
-    "-e",
-    "-u",
-    "-v",
-    "-w",
-    "--default-index",
-    "--directory",
-    "--env",
-    "--env-file",
-    "--extra-index-url",
-    "--index",
-    "--index-url",
-    "--mount",
-    "--name",
-    "--network",
-    "--registry",
-    "--volume",
-];
-const SCRIPT_EXTENSIONS: [&str; 10] = ["cjs", "jar", "js", "mjs", "mts", "php", "py", "rb", "sh", "ts"];
 /// Stands for a reference, which is in the vault already.
 const REFERENCE: &str = "*";
 
@@ -162,21 +138,6 @@ fn of_piece(name: &str, piece: &str) -> Verdict {
     }
 }
 
-/// The index of the package, image or script, or 0 if the first word is the program itself.
-fn launched_at(words: &[String]) -> usize {
-    let program = words.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
-    if !LAUNCHERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')) {
-        return 0;
-    }
-    let is_value = |index: usize| {
-        PACKAGE_FLAGS.iter().chain(&OTHER_LAUNCHER_FLAGS).any(|flag| words[index - 1] == *flag)
-    };
-    let is_launched = |index: &usize| {
-        !words[*index].starts_with('-') && !SUBCOMMANDS.contains(&&*words[*index]) && !is_value(*index)
-    };
-    (1..words.len()).find(is_launched).unwrap_or(0)
-}
-
 fn without_references(text: &str) -> String {
     let places: Vec<_> = references(text).map(|(place, ..)| place).collect();
     let mut text = text.to_owned();
@@ -223,10 +184,6 @@ fn is_plain_word(text: &str) -> bool {
 /// Such as `dist/index.js`. Without the extension it could be `user/password`.
 fn is_file_name(text: &str) -> bool {
     Path::new(text).extension().is_some() && text.split('/').all(is_plain_word)
-}
-
-pub(super) fn is_script(path: &Path) -> bool {
-    SCRIPT_EXTENSIONS.iter().any(|extension| path.extension() == Some(extension.as_ref()))
 }
 
 fn is_address(text: &str) -> bool {

@@ -4,6 +4,7 @@ pub mod client_config;
 mod conceal;
 mod doubt;
 mod env_file;
+pub mod launcher;
 mod needs;
 mod recall;
 mod restrictions;

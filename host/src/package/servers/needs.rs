@@ -11,7 +11,7 @@ use std::{
 use modhost_protocol::{ModId, manifest::Permissions};
 use serde_json::json;
 
-use super::{ServerSpec, Surroundings, doubt::is_script, secrecy::looks_secret};
+use super::{ServerSpec, Surroundings, launcher::is_script, secrecy::looks_secret};
 use crate::{overrides, process::confine};
 
 const DATABASE_EXTENSIONS: [&str; 4] = ["db", "duckdb", "sqlite", "sqlite3"];

@@ -9,11 +9,11 @@ use modhost_protocol::{
     manifest::{McpServer, Permissions, Program},
 };
 
-pub(super) use self::egress::{Egress, Lease};
+pub use self::egress::{Egress, Lease};
 use super::{Blueprint, Dependencies, runner, uv};
 use crate::{
     config::Sandbox,
-    files,
+    package::data_folder,
     process::{
         Launch, Scratch,
         confine::{Kernel, Needs},
@@ -37,8 +37,7 @@ pub(super) fn prepare(
     if !release.folder.is_dir() {
         return Err(format!("its files are missing from {}; install it again", release.folder.display()));
     }
-    let data = root.data(release.id());
-    files::create_private_dir(&data).map_err(|error| format!("cannot make {}: {error}", data.display()))?;
+    let data = data_folder::create(root, &release.manifest).map_err(|error| error.message)?;
     let scratch = Scratch::create(root).map_err(|error| format!("cannot make its socket: {error}"))?;
 
     let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;

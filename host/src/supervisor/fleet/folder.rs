@@ -13,6 +13,7 @@ use super::Presence;
 use crate::{
     error::{IoContext, Result},
     files,
+    package::data_folder,
     root::Root,
     store::Resets,
     supervisor::{Base, data},
@@ -93,7 +94,7 @@ async fn rewind(base: &Base, id: &ModId, version: u32) -> Result<u32> {
         return data::load(base, id, copy).await.map(|()| copy);
     }
     // This host joined later, so it had nothing then.
-    let live = base.root.data(id);
+    let live = data_folder::of_package(&base.root, id)?;
     spawn_blocking(move || files::remove_tree(&live).cannot("remove", &live)).await?.map(|()| version)
 }
 

@@ -15,6 +15,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     relay::{Failure, sensitive},
+    url_tokens::UrlTokens,
     without_login,
 };
 use crate::web;
@@ -36,6 +37,7 @@ const RESPONSE_HEADERS: [HeaderName; 7] = [
 
 pub struct Mirror {
     url: Url,
+    tokens: UrlTokens,
     authorization: Option<HeaderValue>,
     /// Certificates that are trusted beside the system's.
     authorities: Vec<PathBuf>,
@@ -45,7 +47,13 @@ pub struct Mirror {
 impl Mirror {
     pub fn new(url: &Url, authorization: Option<String>, authorities: Vec<PathBuf>) -> Result<Self, String> {
         let authorization = authorization.map(sensitive).transpose()?;
-        Ok(Self { url: without_login(url), authorization, authorities, client: OnceCell::new() })
+        Ok(Self {
+            url: without_login(url),
+            tokens: UrlTokens::of(url),
+            authorization,
+            authorities,
+            client: OnceCell::new(),
+        })
     }
 
     /// `relay` is the origin at which the mod reaches this.
@@ -54,6 +62,7 @@ impl Mirror {
         let mut url = self.url.clone();
         url.set_path(request.uri.path());
         url.set_query(request.uri.query());
+        self.tokens.restore(&mut url);
         if ![Method::GET, Method::HEAD].contains(&request.method) || !self.serves_packages_at(&url) {
             return Ok(
                 (StatusCode::FORBIDDEN, "a mod may only download packages from the mirror").into_response()
@@ -66,7 +75,7 @@ impl Mirror {
             let response = asking.headers(headers.clone()).send().await?;
             let location =
                 response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
-            let location =
+            let location: String =
                 match location.map(|next| Ok::<_, Failure>(url.join(next.to_str()?)?)).transpose()? {
                     None => return Ok(self.passed_on(response, relay)),
                     // The password is not for another origin, so the mod goes there itself.
@@ -79,7 +88,7 @@ impl Mirror {
                         continue;
                     }
                 };
-            return Ok((response.status(), [(header::LOCATION, location)]).into_response());
+            return Ok((response.status(), [(header::LOCATION, self.tokens.hide(&location))]).into_response());
         }
         Err("the mirror redirects without end".into())
     }
@@ -139,41 +148,41 @@ fn only(names: &[HeaderName], headers: &HeaderMap) -> HeaderMap {
     names.iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))).collect()
 }
 
-/// Points the links in a list of packages at the relay, as the list passes through.
+/// Points the links in a list of packages at the relay, and hides the tokens in them, as the list passes through.
 struct LinkRewriter {
-    /// The mirror's origin, with its port written out and as it is usually written.
-    origins: [String; 2],
-    relay: String,
-    /// The end of the last chunk, which may be the start of an origin.
+    /// Each text, with what takes its place.
+    replacements: Vec<(String, String)>,
+    /// The end of the last chunk, which may be the start of such a text.
     held: Vec<u8>,
 }
 
 impl LinkRewriter {
     fn new(mirror: &Url, relay: &str) -> Self {
-        let (host, port) =
-            (mirror.host_str().unwrap_or_default(), mirror.port_or_known_default().unwrap_or_default());
+        let host = mirror.host_str().unwrap_or_default();
+        let port = mirror.port_or_known_default().unwrap_or_default();
         let origins =
             [format!("{}://{host}:{port}/", mirror.scheme()), mirror.origin().ascii_serialization() + "/"];
-        Self { origins, relay: format!("{relay}/"), held: Vec::new() }
+        let mut replacements = Vec::from(origins.map(|origin| (origin, format!("{relay}/"))));
+        replacements.extend(UrlTokens::of(mirror).placeholders());
+        Self { replacements, held: Vec::new() }
     }
 
     /// `None` ends the list.
     fn next(&mut self, chunk: Option<&[u8]>) -> Vec<u8> {
         self.held.extend(chunk.unwrap_or_default());
-        let undecided = if chunk.is_some() { self.origins[0].len() } else { 0 };
+        let longest = self.replacements.iter().map(|(text, _)| text.len()).max().unwrap_or_default();
+        let undecided = if chunk.is_some() { longest } else { 0 };
         let mut rewritten = Vec::with_capacity(self.held.len());
         let mut rest = self.held.as_slice();
         while rest.len() > undecided {
-            match self.origins.iter().find_map(|origin| rest.strip_prefix(origin.as_bytes())) {
-                Some(after) => {
-                    rewritten.extend(self.relay.as_bytes());
-                    rest = after;
+            match self.replacements.iter().find(|(text, _)| rest.starts_with(text.as_bytes())) {
+                Some((text, replacement)) => {
+                    rewritten.extend(replacement.as_bytes());
+                    rest = &rest[text.len()..];
                 }
                 None => {
-                    let plain =
-                        1 + rest[1..rest.len() - undecided].iter().take_while(|byte| **byte != b'h').count();
-                    rewritten.extend(&rest[..plain]);
-                    rest = &rest[plain..];
+                    rewritten.push(rest[0]);
+                    rest = &rest[1..];
                 }
             }
         }

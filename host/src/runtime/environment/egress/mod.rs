@@ -8,10 +8,13 @@ mod mirror;
 mod proxy;
 mod relay;
 mod settings;
+mod url_tokens;
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{self, Path, PathBuf},
 };
 
@@ -24,6 +27,7 @@ use self::{
     proxy::Proxy,
     relay::Upstream,
     settings::{Content, Settings},
+    url_tokens::UrlTokens,
 };
 use crate::root::Root;
 
@@ -42,7 +46,8 @@ pub struct Egress {
 struct Builder<'a> {
     settings: &'a Settings,
     permitted: &'a Network,
-    root: &'a Root,
+    /// What the relays belong to, such as a host's root.
+    owner: &'a Path,
     /// Lines for npm that a shell would drop as variables.
     npmrc: String,
     has_relayed_mirror: bool,
@@ -55,24 +60,41 @@ impl Egress {
         if *permitted == Network::None {
             return Ok(Self::default());
         }
-        let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
-        let settings = Settings::read(&env::vars_os().filter_map(as_text).collect(), env::home_dir())?;
-        let mut builder = Builder::new(&settings, permitted, root);
-        for (name, (content, value)) in &settings.variables {
-            builder
-                .add(name, *content, value)
-                .map_err(|why| format!("the host's setting for {name} cannot be passed on: {why}"))?;
-        }
+        let settings = Settings::read(&own_variables(), env::home_dir())?;
+        let mut builder = Builder::new(&settings, permitted, root.path());
+        builder.add_all(|_| true)?;
         builder.finish(temporary)
+    }
+
+    /// The proxies alone, for an author's build. A relay for a mirror would end up in the author's lock files.
+    pub fn proxies() -> Result<Self, String> {
+        let settings = Settings::read(&own_variables(), env::home_dir())?;
+        let mut builder = Builder::new(&settings, &Network::Any, Path::new("build"));
+        builder.add_all(|content| content == Content::Proxy)?;
+        Ok(builder.egress)
     }
 }
 
+fn own_variables() -> BTreeMap<String, String> {
+    let as_text =
+        |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+    env::vars_os().filter_map(as_text).collect()
+}
+
 impl<'a> Builder<'a> {
-    fn new(settings: &'a Settings, permitted: &'a Network, root: &'a Root) -> Self {
+    fn new(settings: &'a Settings, permitted: &'a Network, owner: &'a Path) -> Self {
         let egress = Egress { network: permitted.clone(), ..Egress::default() };
-        Self { settings, permitted, root, npmrc: String::new(), has_relayed_mirror: false, egress }
+        Self { settings, permitted, owner, npmrc: String::new(), has_relayed_mirror: false, egress }
+    }
+
+    fn add_all(&mut self, is_wanted: impl Fn(Content) -> bool) -> Result<(), String> {
+        for (name, (content, value)) in &self.settings.variables {
+            if is_wanted(*content) {
+                self.add(name, *content, value)
+                    .map_err(|why| format!("the host's setting for {name} cannot be passed on: {why}"))?;
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, name: &str, content: Content, value: &str) -> Result<(), String> {
@@ -131,14 +153,15 @@ impl<'a> Builder<'a> {
         };
         let is_for_npm = name.to_lowercase().starts_with(settings::NPM);
         let authorization = self.settings.authorization(&url, index, is_for_npm);
-        if authorization.is_none() && allows(self.permitted, port) {
+        let tokens = UrlTokens::of(&url);
+        if authorization.is_none() && tokens.is_empty() && allows(self.permitted, port) {
             return Ok(written.into());
         }
         let mirror = Mirror::new(&url, authorization, self.settings.authorities())?;
         let (mut relay, token) = self.relay(&url, Upstream::Mirror(mirror))?;
         self.has_relayed_mirror = true;
-        relay.set_path(url.path());
-        relay.set_query(url.query());
+        relay.set_path(&tokens.hide(url.path()));
+        relay.set_query(url.query().map(|query| tokens.hide(query)).as_deref());
         if is_for_npm {
             // npm would not send a URL's password along for a package's file.
             relay = without_login(&relay);
@@ -149,7 +172,7 @@ impl<'a> Builder<'a> {
 
     /// Returns the relay's URL, and the token that is its password.
     fn relay(&mut self, url: &Url, upstream: Upstream) -> Result<(Url, String), String> {
-        let lease = relay::lease(self.root, without_login(url).as_str(), upstream);
+        let lease = relay::lease(self.owner, without_login(url).as_str(), upstream);
         let lease = lease.map_err(|error| format!("cannot listen on {}: {error}", relay::ADDRESS))?;
         let token = lease.token().to_owned();
         let url = Url::parse(&format!("http://modhost:{token}@{}:{}", relay::ADDRESS, lease.port()))
@@ -211,11 +234,9 @@ mod tests {
 
     #[test]
     fn a_password_that_breaks_its_url_is_refused_and_not_passed_on() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = Root::open(folder.path()).unwrap();
         let settings = Settings::default();
         let add = |content, value: &str| {
-            let mut builder = Builder::new(&settings, &Network::Any, &root);
+            let mut builder = Builder::new(&settings, &Network::Any, Path::new("/"));
             builder.add("NAME", content, value).map(|()| builder.egress.variables["NAME"].clone())
         };
         for broken in ["http://me:se#cret@host", "http://me:12?cret@host", "http://me:se/cret@host"] {

@@ -8,7 +8,7 @@ use std::{
     io,
     net::{self, Ipv4Addr},
     ops::Range,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -29,7 +29,7 @@ use tokio::{
 };
 
 use super::{mirror::Mirror, proxy::Proxy};
-use crate::{error::with_causes, random, root::Root, web};
+use crate::{error::with_causes, random, web};
 
 /// An address of its own, so that `no_proxy` can name the relays without changing the route to anything else.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 42);
@@ -48,7 +48,7 @@ pub enum Upstream {
     Mirror(Mirror),
 }
 
-/// By their host's root and the URL that each stands in for. One is started when it is first needed.
+/// By their owner and the URL that each stands in for. One is started when it is first needed.
 static RELAYS: Mutex<BTreeMap<(PathBuf, String), Relay>> = Mutex::new(BTreeMap::new());
 
 struct Relay {
@@ -64,11 +64,11 @@ pub struct Lease {
     tokens: Tokens,
 }
 
-pub fn lease(root: &Root, url: &str, upstream: Upstream) -> io::Result<Lease> {
+pub fn lease(owner: &Path, url: &str, upstream: Upstream) -> io::Result<Lease> {
     let mut relays = RELAYS.lock();
     // One ends with the runtime that started it, and an application may start another host.
     relays.retain(|_, relay| !relay.accepting.is_finished());
-    let relay = match relays.entry((root.path().into(), url.into())) {
+    let relay = match relays.entry((owner.into(), url.into())) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(place) => {
             let port = usual_port(place.key());
