@@ -183,7 +183,7 @@ pub fn is_flag(word: &str) -> bool {
 }
 
 /// A package or an image without its version.
-pub fn unpinned(word: &str) -> &str {
+fn unpinned(word: &str) -> &str {
     let is_version = |text: &str| {
         let release = text.trim_start_matches(['^', '~', 'v']).split('-').next().unwrap_or_default();
         // Four numbers would be an address, as in `user@10.0.0.1`.

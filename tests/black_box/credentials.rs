@@ -142,6 +142,9 @@ fn a_data_folder_stays_with_its_program() {
     assert_eq!(fs::read_to_string(home().join("login")).unwrap(), "of-the-first");
 
     host.cli(&["uninstall", "s"]);
+    let lookalike = json!({"id": "s", "name": "s", "mcp": {"command": ["python3", first]}}).to_string();
+    let refusal = host.refused(&["install", &host.folder("lookalike", &[("mod.json", &lookalike)])]);
+    assert_has(&refusal, &["a connected server's secrets and data"]);
     connect(&second, "two");
     assert_eq!(home(), of_second);
     host.cli(&["uninstall", "s", "--purge"]);

@@ -43,6 +43,8 @@ fn a_package_from_another_place_gets_an_ids_secrets_only_with_consent() {
     host.sh("cp -r repo fork");
     assert_has(&host.refused(&["install", &install("fork")]), &["asks for the secret `token`"]);
     assert_eq!(host.status("m")["version"], "1.1.0");
+    host.cli(&["uninstall", "m"]);
+    assert_has(&host.refused(&["install", &install("fork")]), &["asks for the secret `token`"]);
     host.cli(&["install", &install("fork"), "--allow-new-permissions"]);
     assert_eq!(host.status("m")["version"], "1.2.0");
 }

@@ -57,20 +57,25 @@ impl Operator {
         Ok(kept)
     }
 
-    /// A package chooses its own id, so one from another place could claim an installed mod's secrets.
-    pub(super) async fn check_source(&self, old: &ModRecord, new: &Release) -> Result<()> {
-        let Some(place) = new.provenance.remote_place() else { return Ok(()) };
-        let before = old.current.provenance.remote_place();
-        let names = self.base.store.keys(new.id(), ValueKind::Secret).await?;
-        let key = names.iter().find_map(|name| new.key_in(ValueKind::Secret, name));
-        let Some(key) = key.filter(|_| before.as_ref() != Some(&place)) else { return Ok(()) };
-        let before = before.as_deref().unwrap_or("a local file or folder");
+    /// A package chooses its own id, so it could claim what was given to another mod or server, installed or not.
+    pub(super) async fn check_source(&self, new: &Release) -> Result<()> {
         let id = new.id();
-        Err(Code::NewPermissions
-            .because(format!(
-                "this release of `{id}` is from {place}, and asks for the secret `{key}` of the one from {before}"
-            ))
-            .fix("if it is the same mod, add --allow-new-permissions"))
+        let Some(before) = self.base.store.last_provenance(id).await? else { return Ok(()) };
+        let refusal = |why: String| {
+            let error = Code::NewPermissions.because(format!("this release of `{id}` {why}"));
+            Err(error.fix("if it is the same mod, add --allow-new-permissions"))
+        };
+        let is_package_over_server = new.provenance.location.is_some() && before.location.is_none();
+        if is_package_over_server && destination::is_connected(&new.manifest) {
+            return refusal("is a package that asks for a connected server's secrets and data".into());
+        }
+        let before = before.remote_place();
+        let place = new.provenance.remote_place().filter(|place| before.as_ref() != Some(place));
+        let names = self.base.store.keys(id, ValueKind::Secret).await?;
+        let key = names.iter().find_map(|name| new.key_in(ValueKind::Secret, name));
+        let Some((place, key)) = place.zip(key) else { return Ok(()) };
+        let before = before.as_deref().unwrap_or("a local file or folder");
+        refusal(format!("is from {place}, and asks for the secret `{key}` of the one from {before}"))
     }
 
     /// A start records who owns a data folder. This does so for one that has not been used since modhost 0.1.0.

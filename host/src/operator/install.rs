@@ -120,7 +120,9 @@ impl Operator {
         self.check_release(&release).await?;
         if let Some(old) = old.as_ref().filter(|_| !terms.allows_new_permissions) {
             self.check_permissions(old, &release).await?;
-            self.check_source(old, &release).await?;
+        }
+        if !terms.allows_new_permissions {
+            self.check_source(&release).await?;
         }
         let running = match old.as_ref().filter(|_| is_trial) {
             Some(old) if self.can_run(Some(old)).await => Some(self.current_release(old)?),

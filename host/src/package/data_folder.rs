@@ -4,10 +4,7 @@
 //! The first program under an id has `mod-data/<id>`, and each later one has `mod-data/<id>@<program>`. Nothing is moved,
 //! so a rollback finds its folder as it was. The name of the first is kept where no mod can change it.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
 use modhost_protocol::{
     ModId,
@@ -89,12 +86,7 @@ fn program_of(manifest: &Manifest) -> Option<String> {
         return Some(PACKAGE.into());
     }
     let McpServer::Command { words, cwd, .. } = manifest.mcp_server()? else { return None };
-    let program = launcher::program_in(words);
-    let is_relative = |word: &&str| {
-        Path::new(word).is_relative() && (word.starts_with('.') || launcher::is_script(Path::new(word)))
-    };
-    let folder = cwd.as_ref().filter(|_| program.iter().any(is_relative)).map(|cwd| cwd.to_string_lossy());
-    Some(hex::encode(&Sha256::digest(json!([program, folder]).to_string())[..8]))
+    Some(hex::encode(&Sha256::digest(json!(launcher::program_in(words, cwd.as_deref())).to_string())[..8]))
 }
 
 #[cfg(test)]
@@ -118,7 +110,7 @@ mod tests {
             folder.file_name().unwrap().to_string_lossy().into_owned()
         };
         assert_eq!(name("npx -y a@1.0.0 /notes", "/one"), "s");
-        assert_eq!(name("npx -y b", "/one"), "s@13bab12bff2a4bf1");
+        assert_eq!(name("npx -y b", "/one"), "s@a8950f05d3443e79");
         assert_eq!(name("npx a@2.0.0 /other", "/two"), "s");
         assert_ne!(name("node index.js", "/one"), name("node index.js", "/two"));
         let id = "s".parse().unwrap();

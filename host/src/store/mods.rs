@@ -148,7 +148,10 @@ impl Store {
 
     /// Keeps the mod's values and policy unless `purge` is set.
     pub async fn uninstall(&self, id: &ModId, purge: bool) -> Result<Generation> {
-        const ALWAYS: [&str; 7] = [
+        const ALWAYS: [&str; 8] = [
+            "INSERT INTO meta (name, value) SELECT 'provenance of ' || id, provenance \
+             FROM mods JOIN releases ON mod_id = id AND digest = current_release WHERE id = $1 \
+             ON CONFLICT (name) DO UPDATE SET value = excluded.value",
             "DELETE FROM deliveries WHERE mod_id = $1",
             "DELETE FROM paused_hooks WHERE mod_id = $1",
             "DELETE FROM job_runs WHERE mod_id = $1 AND is_open = 1",
@@ -158,7 +161,8 @@ impl Store {
             "DELETE FROM drop_in_problems WHERE folder = $1",
             "DELETE FROM grants WHERE mod_id = $1",
         ];
-        const PURGE: [&str; 9] = [
+        const PURGE: [&str; 10] = [
+            "DELETE FROM meta WHERE name = 'provenance of ' || $1",
             "DELETE FROM jobs WHERE mod_id = $1",
             "DELETE FROM job_runs WHERE mod_id = $1",
             "DELETE FROM submissions WHERE mod_id = $1",

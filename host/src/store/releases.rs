@@ -87,6 +87,16 @@ impl Store {
         Ok(rows.iter().map(ReleaseRecord::from_row).collect::<sqlx::Result<_>>()?)
     }
 
+    /// Of the current release, or of the last one before an uninstall that kept the mod's values.
+    pub async fn last_provenance(&self, id: &ModId) -> Result<Option<Provenance>> {
+        if let Some(record) = self.installed(id).await? {
+            return Ok(Some(record.current.provenance));
+        }
+        let select = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'provenance of ' || $1");
+        let json: Option<String> = select.bind(id.as_str()).fetch_optional(self.readers()?).await?;
+        json.map(|json| super::columns::from_json(&json)).transpose()
+    }
+
     /// For every mod that the store has known, how many of its releases have been current and are kept.
     pub async fn release_counts(&self) -> Result<HashMap<String, usize>> {
         let select = sqlx::query_as(

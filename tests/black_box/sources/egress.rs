@@ -204,6 +204,7 @@ fn a_build_goes_through_the_proxy_without_its_password_or_the_hosts_secrets() {
     let mut host = Host::new();
     let company = Company::around(&mut host);
     host.set_env("http_proxy", &format!("http://me:{PASSWORD}@{}", company.proxy));
+    host.set_env("CARGO_HTTP_PROXY", &format!("me:{PASSWORD}@{}", company.proxy));
     host.set_env("MODHOST_CLIENT_SECRET", PASSWORD);
     let build = json!(["sh", "-c", "curl -s http://a.invalid/hello; env"]);
     let said = host.cli(&["install", &host.write(Package::bare().with("build", build)), "--build"]).stderr;

@@ -62,15 +62,26 @@ impl Egress {
         }
         let settings = Settings::read(&own_variables(), env::home_dir())?;
         let mut builder = Builder::new(&settings, permitted, root.path());
-        builder.add_all(|_| true)?;
+        for (name, (content, value)) in &settings.variables {
+            builder
+                .add(name, *content, value)
+                .map_err(|why| format!("the host's setting for {name} cannot be passed on: {why}"))?;
+        }
         builder.finish(temporary)
     }
 
-    /// The proxies alone, for an author's build. A relay for a mirror would end up in the author's lock files.
+    /// The proxies that have a login, for an author's build. A relay for a mirror would end up in the author's lock files.
     pub fn proxies() -> Result<Self, String> {
-        let settings = Settings::read(&own_variables(), env::home_dir())?;
+        let settings = Settings::default();
         let mut builder = Builder::new(&settings, &Network::Any, Path::new("build"));
-        builder.add_all(|content| content == Content::Proxy)?;
+        let is_proxy = |name: &str| name.to_lowercase().ends_with("_proxy") && !settings::is_no_proxy(name);
+        for (name, value) in
+            own_variables().iter().filter(|(name, value)| is_proxy(name) && value.contains('@'))
+        {
+            builder
+                .add(name, Content::Proxy, value)
+                .map_err(|why| format!("{name} cannot be passed on: {why}"))?;
+        }
         Ok(builder.egress)
     }
 }
@@ -85,16 +96,6 @@ impl<'a> Builder<'a> {
     fn new(settings: &'a Settings, permitted: &'a Network, owner: &'a Path) -> Self {
         let egress = Egress { network: permitted.clone(), ..Egress::default() };
         Self { settings, permitted, owner, npmrc: String::new(), has_relayed_mirror: false, egress }
-    }
-
-    fn add_all(&mut self, is_wanted: impl Fn(Content) -> bool) -> Result<(), String> {
-        for (name, (content, value)) in &self.settings.variables {
-            if is_wanted(*content) {
-                self.add(name, *content, value)
-                    .map_err(|why| format!("the host's setting for {name} cannot be passed on: {why}"))?;
-            }
-        }
-        Ok(())
     }
 
     fn add(&mut self, name: &str, content: Content, value: &str) -> Result<(), String> {
