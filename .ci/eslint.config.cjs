@@ -9,7 +9,7 @@ module.exports = [
   { files: ["tests/console/*.mjs"], languageOptions: { globals: globals.browser } },
   // Text stays text: nothing in the console may parse markup.
   {
-    files: ["host/console/**/*.js"],
+    files: ["host/crates/console/assets/**/*.js"],
     rules: {
       "no-restricted-properties": [
         "error",

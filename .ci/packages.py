@@ -12,8 +12,9 @@ import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-CRATES = ["modhost", "modhost-protocol", "modhost-sdk"]
-ALWAYS = ["LICENSE-APACHE", "LICENSE-MIT", "README.md"]
+LICENCES = ["LICENSE-APACHE", "LICENSE-MIT"]
+# The other crates are parts of `modhost`, which nobody depends on directly.
+WITH_README = ["modhost", "modhost-protocol", "modhost-sdk"]
 
 
 def cargo(*arguments: str) -> str:
@@ -35,19 +36,21 @@ def main() -> None:
     workspace = json.loads(cargo("metadata", "--no-deps", "--format-version=1"))
     target, generated = Path(workspace["target_directory"]), Path(workspace["build_directory"])
     messages = cargo("build", "--workspace", "--quiet", "--message-format=json").splitlines()
-    selection = [f"--package={name}" for name in CRATES]
+    published = [crate for crate in workspace["packages"] if crate["publish"] is None]
+    selection = [f"--package={crate['name']}" for crate in published]
     cargo("package", "--quiet", "--no-verify", "--allow-dirty", "--exclude-lockfile", *selection)
     faults = []
-    for crate in (crate for crate in workspace["packages"] if crate["name"] in CRATES):
+    for crate in published:
         top, folder = f"{crate['name']}-{crate['version']}", Path(crate["manifest_path"]).parent
         with tarfile.open(target / "package" / f"{top}.crate") as package:
             packed = {name.removeprefix(f"{top}/") for name in package.getnames()}
         # Links are not resolved: a package holds a linked file under the link's name.
         read = {Path(os.path.abspath(name)) for name in inputs(crate["manifest_path"], messages)}
         needed = {os.path.relpath(path, folder) for path in read if not path.is_relative_to(generated)}
-        if len(needed) < 10:
+        if len(needed) < 5:
             faults.append(f"{top}: the compiler's list of inputs was not found")
-        faults += [f"{top}: the package lacks {name}" for name in sorted({*needed, *ALWAYS} - packed)]
+        needed.update(LICENCES, ["README.md"] if crate["name"] in WITH_README else [])
+        faults += [f"{top}: the package lacks {name}" for name in sorted(needed - packed)]
     sys.exit("\n".join(faults) or None)
 
 

@@ -13,7 +13,7 @@ const FILE = join(homedir(), "tasks.json");
 /** @type {(statusCode: number, message: string) => Error} */
 const refusal = (statusCode, message) => Object.assign(new Error(message), { statusCode });
 
-/** @param {import("../../host/runner/modhost.js").Context} context */
+/** @param {import("../../host/crates/engine/runner/modhost.js").Context} context */
 export function activate({ api, tools, settings }) {
   /** @type {Task[]} */
   let tasks = existsSync(FILE) ? JSON.parse(readFileSync(FILE, "utf8")) : [];

@@ -21,62 +21,51 @@
 //!     Ok(())
 //! }
 //! ```
+//!
+//! # Cargo features
+//!
+//! All are on by default. With `default-features = false`, this is a whole plugin host on SQLite.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` | The `modhost` command, with `console` and `set-up` |
+//! | `console` | The web console, and mods' UI slots in it |
+//! | `keyring` | The master key in the desktop's Secret Service |
+//! | `mcp` | Agents with their grants, skills and hooks, the `/mcp` endpoints, and MCP servers as mods |
+//! | `models` | The `models` service |
+//! | `postgres` | PostgreSQL as the store, and so fleets |
+//! | `set-up` | Exporting and applying a whole set-up, with `mcp` and `models` |
 
 #![warn(missing_docs)]
 
-mod author;
-mod backup;
-mod catalog;
-mod cli;
-mod config;
-mod console;
-mod destination;
-mod dispatch;
-mod error;
-mod exact_json;
-mod files;
-mod host;
-mod http;
-mod mcp;
-mod mcp_link;
-mod mcp_wire;
-mod models;
-mod operator;
-mod overrides;
-mod package;
-mod process;
-mod random;
-mod release;
-mod root;
-mod runtime;
-mod schema;
-mod services;
-mod site;
-mod store;
-mod supervisor;
-mod tls;
-mod trace;
-mod turns;
-mod web;
+mod application;
+mod assembly;
+
+pub use modhost_common::{
+    config::{Config, Limits, MasterKeySource},
+    error::Error,
+    release::overrides::Sandbox,
+};
+pub use modhost_engine::http::User;
+pub use modhost_protocol::services::ServiceError;
+pub use modhost_sandbox::process::keeper::init;
+pub use modhost_services::scheduler::{Prompt, Prompts};
+
+pub use self::application::{Host, HostBuilder, Service, ServiceCall, ToolResult};
 
 /// The `modhost` binary's `main`. It is not part of the library's API.
+#[cfg(feature = "cli")]
 #[doc(hidden)]
-pub use cli::main as command_line_main;
-pub use config::{Config, Limits, MasterKeySource, Sandbox};
-pub use error::Error;
-pub use host::{Host, HostBuilder, ToolResult};
-pub use http::User;
-pub use modhost_protocol::services::ServiceError;
-use modhost_protocol::shell;
-pub use process::init;
-pub use services::{Prompt, Prompts, Service, ServiceCall};
+pub fn command_line_main() -> std::process::ExitCode {
+    modhost_cli::main(assembly::services)
+}
 
 /// What an application needs to add a way to reach models, with [`HostBuilder::model_adapter`].
+#[cfg(feature = "models")]
 pub mod model {
     pub use modhost_protocol::services::{
         Artifact, Delta, Effort, Generation, Incomplete, ModelError, ModelMessage, ModelRequest, ModelTool,
         ModelToolCall, Role, Usage,
     };
-
-    pub use crate::models::{ModelAdapter, ModelExchange, ModelFuture};
+    pub use modhost_services::models::{ModelAdapter, ModelExchange, ModelFuture};
 }

@@ -7,7 +7,6 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use interprocess::local_socket::{GenericFilePath, ToFsName, tokio::Stream, traits::tokio::Stream as _};
 use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
 use modhost_protocol::{
     ATTACHMENTS, Body, FEATURES, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE, TRACES,
@@ -45,10 +44,10 @@ pub(crate) async fn serve_from_environment<S: Send + Sync + 'static>(definition:
     let (Some(socket), Ok(token)) = (env::var_os(SOCKET_VARIABLE), env::var(TOKEN_VARIABLE)) else {
         return Err(STARTED_BY_HAND.into());
     };
-    let Stream::UdSocket(stream) = Stream::connect(socket.as_os_str().to_fs_name::<GenericFilePath>()?)
+    let stream = tokio::net::UnixStream::connect(&socket)
         .await
         .map_err(|error| format!("cannot reach the host at {}: {error}", socket.display()))?;
-    let (reader, writer) = peer::split_socket(stream.try_into()?)?;
+    let (reader, writer) = peer::split_socket(stream.into_std()?.into())?;
     let peer = Peer::new(Limits::NONE);
     logging::install(peer.clone());
     // As a task: each waking of a future that a runtime blocks on costs a system call.

@@ -45,7 +45,7 @@ def parse(rows: list[str]) -> Options:
         running=given.mods or ([2] if quick else [10, 100, 1000]),
         idle=given.mods or ([3] if quick else [1000, 10_000]),
         hosts=[path.resolve() for path in given.modhost or []],
-        programs=(given.built or target / ("debug" if quick else "release")).resolve(),
+        programs=(given.built or target / ("debug" if quick else "production")).resolve(),
         is_built=given.built is not None,
     )
 
@@ -64,7 +64,7 @@ def prepare(options: Options, peers: list[str]) -> list[Build]:
     subprocess.run([SOURCES / "install", *peers], stdout=sys.stderr, check=True)
     if not options.is_built:
         # Naming packages would change the dependencies' features, and build them again.
-        cargo = ["cargo", "build", "--workspace", "--locked", *([] if options.quick else ["--release"])]
+        cargo = ["cargo", "build", "--workspace", "--locked", *([] if options.quick else ["--profile=production"])]
         names = ["bench-axum", "bench-load", "bench-mod", "bench-spawn", "bench-stdio"]
         # These two take long to link.
         names += [] if options.hosts else ["modhost"]

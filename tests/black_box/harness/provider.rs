@@ -1,4 +1,4 @@
-//! A loopback stand-in for OpenAI's chat completions. `host/src/models` has the fixtures of all three dialects.
+//! A loopback stand-in for OpenAI's chat completions. The `models` service has the fixtures of all three dialects.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},

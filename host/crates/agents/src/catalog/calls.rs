@@ -1,0 +1,100 @@
+//! Calls on an agent's behalf: allowed when they begin, ended when they no longer are, and recorded.
+
+use std::{pin::pin, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::future::Either;
+use modhost_common::{
+    error::{Code, Result},
+    json::Fields,
+};
+use modhost_engine::dispatch::{Dispatcher, ModDispatcher, Request};
+use modhost_protocol::{RawJson, text::excerpt};
+
+use super::{Agent, Catalog};
+
+impl Catalog {
+    /// Returns the result as the mod sent it.
+    pub async fn call_tool(
+        &self,
+        dispatcher: &Dispatcher,
+        agent: &Agent,
+        mod_dispatcher: Arc<ModDispatcher>,
+        request: &Arc<Request>,
+        name: &str,
+        arguments: RawJson,
+    ) -> Result<Bytes> {
+        let entry = self.audit.begin_call(request, mod_dispatcher.id.as_str(), name);
+        let mut hook_run = None;
+        if let Some(mod_dispatchers) = dispatcher.hooking() {
+            Box::pin(self.await_first_hooks(&mod_dispatchers)).await;
+            hook_run = self.hook_run(&mod_dispatchers, request, &mod_dispatcher, name, &arguments);
+        }
+        let call = async {
+            let mut call_permit = Arc::clone(&mod_dispatcher).admit()?;
+            call_permit.grow(arguments.as_str().len())?;
+            call_permit.call_tool(request, name, arguments).await
+        };
+        let call = match hook_run {
+            None => Either::Left(call),
+            // Boxed, so that a call with no hooks does not carry their weight.
+            Some(hook_run) => Either::Right(Box::pin(hook_run.around(call))),
+        };
+        let what = || format!("the tool `{}` of `{}`", excerpt(name), mod_dispatcher.id);
+        entry.end_call(
+            self.while_allowed(agent, |agent| agent.may_call(&mod_dispatcher, name), what, call).await,
+        )
+    }
+
+    /// A mod that is starting for the first time may be about to register a hook that would block the call.
+    async fn await_first_hooks(&self, mod_dispatchers: &[Arc<ModDispatcher>]) {
+        for mod_dispatcher in mod_dispatchers {
+            let view = mod_dispatcher.view();
+            if view.standing.is_none() && !self.are_hooks_paused(&mod_dispatcher.id) {
+                // Counted from the lane's making, so that a mod that never activates does not slow every call.
+                mod_dispatcher.first_registrations(mod_dispatcher.born + view.timeouts.hold).await;
+            }
+        }
+    }
+
+    /// A request for a prompt, a resource or a completion.
+    pub async fn relay(
+        &self,
+        agent: &Agent,
+        mod_dispatcher: Arc<ModDispatcher>,
+        request: &Arc<Request>,
+        method: &'static str,
+        params: Fields,
+    ) -> Result<Bytes> {
+        let call = async { Arc::clone(&mod_dispatcher).admit()?.relay(request, method, params).await };
+        self.while_allowed(
+            agent,
+            |agent| agent.has_whole(mod_dispatcher.id.as_str()),
+            || format!("the whole of `{}`", mod_dispatcher.id),
+            call,
+        )
+        .await
+    }
+
+    /// A revocation cancels a call in flight, and one that is held is never delivered.
+    pub async fn while_allowed<T>(
+        &self,
+        agent: &Agent,
+        is_allowed: impl Fn(&Agent) -> bool,
+        what: impl FnOnce() -> String,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (mut changes, mut call) = (self.changes(), pin!(call));
+        while self.agent_with_hash(&agent.record.token_hash).is_some_and(|agent| is_allowed(&agent)) {
+            tokio::select! {
+                biased;
+                _ = changes.changed() => {}
+                outcome = &mut call => return outcome,
+            }
+        }
+        let id = &agent.record.id;
+        Err(Code::Forbidden
+            .because(format!("`{id}` is not granted {}", what()))
+            .fix(format!("the operator grants it with `modhost grant {id} ID [TOOL]`")))
+    }
+}

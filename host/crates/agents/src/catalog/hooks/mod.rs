@@ -1,0 +1,227 @@
+//! Asks mods about an agent's tool call before it is made, tells them of it afterwards, and enforces what they say.
+
+pub mod verbs;
+pub mod warnings;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use modhost_common::{
+    error::{Code, Error, Result},
+    json::Fields,
+    trace::Span,
+};
+use modhost_engine::dispatch::{ModDispatcher, Request};
+use modhost_protocol::{
+    ModId, RawJson,
+    listeners::{Hook, Hooks, OnFailure},
+    services::wire::{HookCall, Verdict},
+    text::shorten,
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::Catalog;
+
+const MAX_NOTE_BYTES: usize = 8 * 1024;
+
+pub(super) type CountsByMod = Arc<Mutex<HashMap<ModId, Tally>>>;
+
+/// What a mod's hooks have answered since the host started.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+pub struct Tally {
+    pub passed: u64,
+    pub warned: u64,
+    pub blocked: u64,
+    pub failed: u64,
+}
+
+/// One tool call, and the mods that are to hear of it.
+#[derive(Clone)]
+pub(super) struct HookRun {
+    listeners: Vec<(Arc<ModDispatcher>, Hooks)>,
+    request: Arc<Request>,
+    call: HookCall,
+    tallies: CountsByMod,
+    /// Holds the hooks' spans and the call's in one trace.
+    _span: Option<Arc<Span>>,
+}
+
+/// Tells of a call whose caller has gone, so that whoever was asked is also told.
+struct AbandonedCallGuard(Option<HookRun>);
+
+impl Catalog {
+    pub fn are_hooks_paused(&self, id: &ModId) -> bool {
+        self.roster.load().paused_hooks.contains(id.as_str())
+    }
+
+    pub fn tally(&self, id: &ModId) -> Tally {
+        self.tallies.lock().get(id).copied().unwrap_or_default()
+    }
+
+    /// `None` if none of these mods has a hook in force.
+    pub(super) fn hook_run(
+        &self,
+        mod_dispatchers: &[Arc<ModDispatcher>],
+        request: &Arc<Request>,
+        called: &ModDispatcher,
+        tool: &str,
+        arguments: &RawJson,
+    ) -> Option<HookRun> {
+        let in_force = |mod_dispatcher: &Arc<ModDispatcher>| {
+            let hooks = mod_dispatcher.standing_registrations()?.registrations.hooks;
+            (!hooks.is_empty() && !self.are_hooks_paused(&mod_dispatcher.id))
+                .then(|| (Arc::clone(mod_dispatcher), hooks))
+        };
+        let listeners = Some(mod_dispatchers.iter().filter_map(in_force).collect::<Vec<_>>())
+            .filter(|all| !all.is_empty())?;
+        let (caller, request_id) = (request.caller.clone(), request.id.clone());
+        let call = HookCall {
+            mod_id: called.id.to_string(),
+            tool: tool.into(),
+            arguments: arguments.clone(),
+            outcome: None,
+            caller,
+            timeout_ms: 0,
+            request_id,
+        };
+        // Of its own, so that a hook's progress does not reach the agent.
+        let own = Request::new(request.caller.clone(), Some(&request.id));
+        let span = called.begin_span(request, || format!("tool {tool} with hooks")).map(Arc::<Span>::from);
+        if let Some(span) = &span {
+            [request, &own].iter().for_each(|request| request.continue_trace(Some(span.context)));
+        }
+        Some(HookRun { listeners, request: own, call, tallies: Arc::clone(&self.tallies), _span: span })
+    }
+}
+
+impl HookRun {
+    /// `call` is never begun if a hook blocks it.
+    pub async fn around(self, call: impl Future<Output = Result<Bytes>>) -> Result<Bytes> {
+        let (mut abandoned_call_guard, mut notes) = (AbandonedCallGuard(Some(self.clone())), Vec::new());
+        let outcome = match self.ask(&mut notes).await {
+            Ok(()) => call.await,
+            Err(refusal) => Err(refusal),
+        };
+        abandoned_call_guard.0 = None;
+        // The call goes on once the client has answered, and is told of when it ends.
+        if outcome
+            .as_ref()
+            .is_ok_and(|result| Fields::parse(result).is_some_and(|fields| fields.requires_input()))
+        {
+            return outcome;
+        }
+        let told = outcome
+            .as_ref()
+            .map_or_else(failure, |result| RawJson::from_slice(result).unwrap_or_else(|_| RawJson::null()));
+        notes.extend(tokio::spawn(self.tell(told)).await.unwrap_or_default());
+        if notes.is_empty() {
+            outcome
+        } else {
+            outcome
+                .map(|result| warnings::add_to_result(result, &notes))
+                .map_err(|error| warnings::add_to_error(error, &notes))
+        }
+    }
+
+    async fn ask(&self, notes: &mut Vec<String>) -> Result<()> {
+        let mut refusal = None;
+        for (id, hook, answer) in self.hear(None).await {
+            let blocked = match answer {
+                Ok(Verdict::Block(why)) => {
+                    Code::Blocked.because(format!("`{id}` has blocked this call: {why}"))
+                }
+                Err(why) if hook.on_failure == OnFailure::Block => Code::Blocked
+                    .because(format!("`{id}` must allow this call, and its hook failed: {}", why.message))
+                    .fix(format!("try again, or have the operator see `modhost logs {id}`")),
+                Ok(Verdict::Warn(note)) => {
+                    notes.push(signed(id, &note));
+                    continue;
+                }
+                _ => continue,
+            };
+            refusal.get_or_insert(blocked);
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    /// Returns their notes. It is too late to block, but the agent should still read why a hook wanted to.
+    async fn tell(self, outcome: RawJson) -> Vec<String> {
+        let note = |(id, _, answer)| match answer {
+            Ok(Verdict::Warn(note) | Verdict::Block(note)) => Some(signed(id, &note)),
+            _ => None,
+        };
+        self.hear(Some(outcome)).await.into_iter().filter_map(note).collect()
+    }
+
+    /// All at once, so that the call waits for the slowest alone.
+    async fn hear(&self, outcome: Option<RawJson>) -> Vec<(&ModId, Hook, Result<Verdict>)> {
+        let hook_runs = self.listeners.iter().filter_map(|(mod_dispatcher, hooks)| {
+            let hook = if outcome.is_some() { hooks.after } else { hooks.before }?;
+            let call =
+                HookCall { outcome: outcome.clone(), timeout_ms: hook.timeout_ms, ..self.call.clone() };
+            Some(async move { (&mod_dispatcher.id, hook, self.hear_one(mod_dispatcher, call).await) })
+        });
+        join_all(hook_runs).await
+    }
+
+    /// The deadline includes the wait for an instance.
+    async fn hear_one(&self, mod_dispatcher: &Arc<ModDispatcher>, call: HookCall) -> Result<Verdict> {
+        let (limit, is_before) = (call.timeout_ms, call.outcome.is_none());
+        let calling =
+            async { verdict(&Arc::clone(mod_dispatcher).admit()?.call_hook(&self.request, call).await?) };
+        let late = |_| Err(Code::Timeout.because(format!("it did not answer within {limit} ms")));
+        let answer = tokio::time::timeout(Duration::from_millis(limit), calling).await.unwrap_or_else(late);
+        let mut tallies = self.tallies.lock();
+        let tally = tallies.entry(mod_dispatcher.id.clone()).or_default();
+        match &answer {
+            Err(_) => tally.failed += 1,
+            Ok(Verdict::Warn(_)) => tally.warned += 1,
+            Ok(Verdict::Block(_)) => tally.blocked += u64::from(is_before),
+            Ok(_) => tally.passed += u64::from(is_before),
+        }
+        answer
+    }
+}
+
+impl Drop for AbandonedCallGuard {
+    fn drop(&mut self) {
+        if let (Some(hook_run), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(hook_run.tell(failure(&Error::cancelled())));
+        }
+    }
+}
+
+/// A decision that is not understood is a failure, and never a pass: it may have been meant to block.
+fn verdict(answer: &[u8]) -> Result<Verdict> {
+    #[derive(Deserialize)]
+    struct Said {
+        decision: Option<String>,
+        message: Option<String>,
+    }
+
+    let unclear =
+        || Code::ModError.because(r#"its answer is not {"decision": "pass", "warn" or "block", "message"}"#);
+    let Some(Said { decision, message }) = serde_json::from_slice(answer).map_err(|_| unclear())? else {
+        return Ok(Verdict::Pass);
+    };
+    let message = shorten(message.as_deref().unwrap_or("it gave no reason"), MAX_NOTE_BYTES);
+    match decision.as_deref() {
+        Some("pass") => Ok(Verdict::Pass),
+        Some("warn") => Ok(Verdict::Warn(message)),
+        Some("block") => Ok(Verdict::Block(message)),
+        _ => Err(unclear()),
+    }
+}
+
+fn failure(error: &Error) -> RawJson {
+    RawJson::from_value(&json!({"error": {"code": error.code(), "message": error.message}}))
+        .unwrap_or_else(|_| RawJson::null())
+}
+
+fn signed(id: &ModId, note: &str) -> String {
+    format!("Warning from `{id}`: {note}")
+}

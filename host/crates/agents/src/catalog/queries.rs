@@ -1,0 +1,204 @@
+//! Agents, their grants and their profile documents.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use jiff::Timestamp;
+use modhost_common::error::Result;
+use modhost_protocol::{
+    ModId,
+    services::{Job, Run, RunStatus},
+};
+use modhost_store::{
+    Store,
+    database::columns::{NEVER, from_json, storable, to_json},
+};
+use sqlx::AnyConnection;
+
+#[derive(Clone, Debug)]
+pub struct AgentRecord {
+    pub id: String,
+    pub token_hash: String,
+    pub created: Timestamp,
+    pub grants: BTreeMap<ModId, Grant>,
+    /// The stored skills that it is assigned.
+    pub skills: BTreeSet<String>,
+}
+
+impl AgentRecord {
+    /// What its folder and its conversations are kept under after its removal.
+    pub fn name_once_removed(&self) -> String {
+        removed_name(&self.id, self.created.as_microsecond())
+    }
+}
+
+/// No agent can have this name, and the time of its creation tells it from others that had its id.
+fn removed_name(id: &str, created_micros: i64) -> String {
+    format!("{id}.removed-{created_micros}")
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// Also the tools that the mod gains later, its prompts and resources, and its routes for agents.
+    Whole,
+    Tools(BTreeSet<String>),
+}
+
+/// In the order of their ids.
+pub async fn agents(store: &Store) -> Result<Vec<AgentRecord>> {
+    let readers = store.readers()?;
+    let rows: Vec<(String, String, i64)> =
+        sqlx::query_as("SELECT id, token_hash, created_micros FROM agents").fetch_all(readers).await?;
+    let record = |(id, token_hash, created): (String, String, i64)| {
+        let (created, (grants, skills)) =
+            (Timestamp::from_microsecond(created).unwrap_or_default(), Default::default());
+        (id.clone(), AgentRecord { id, token_hash, created, grants, skills })
+    };
+    let mut agents: BTreeMap<_, _> = rows.into_iter().map(record).collect();
+    let grants: Vec<(String, String, Option<String>)> =
+        sqlx::query_as("SELECT agent_id, mod_id, tools FROM grants").fetch_all(readers).await?;
+    for (agent, id, tools) in grants {
+        let grant =
+            tools.map_or(Grant::Whole, |json| Grant::Tools(serde_json::from_str(&json).unwrap_or_default()));
+        if let (Some(agent), Ok(id)) = (agents.get_mut(&agent), id.parse()) {
+            agent.grants.insert(id, grant);
+        }
+    }
+    let assigned: Vec<(String, String)> =
+        sqlx::query_as("SELECT agent_id, skill_id FROM skill_assignments").fetch_all(readers).await?;
+    for (agent, skill) in assigned {
+        agents.entry(agent).and_modify(|agent| _ = agent.skills.insert(skill));
+    }
+    Ok(agents.into_values().collect())
+}
+
+/// False if the id is taken.
+pub async fn add_agent(store: &Store, id: &str, token_hash: &str) -> Result<bool> {
+    let insert = sqlx::query(
+        "INSERT INTO agents (id, token_hash, created_micros) VALUES ($1, $2, $3) ON CONFLICT (id) DO NOTHING",
+    );
+    let insert = insert.bind(id).bind(token_hash).bind(Timestamp::now().as_microsecond());
+    Ok(insert.execute(store.writers()?).await?.rows_affected() > 0)
+}
+
+pub async fn replace_token(store: &Store, id: &str, token_hash: &str) -> Result<()> {
+    let update = sqlx::query("UPDATE agents SET token_hash = $2 WHERE id = $1");
+    update.bind(id).bind(token_hash).execute(store.writers()?).await?;
+    Ok(())
+}
+
+/// Nothing that is kept of it passes to the next agent with its id.
+pub async fn remove_agent(store: &Store, id: &str) -> Result<()> {
+    const STEPS: [&str; 3] = [
+        "DELETE FROM grants WHERE agent_id = $1",
+        "DELETE FROM skill_assignments WHERE agent_id = $1",
+        "DELETE FROM profile_documents WHERE agent_id = $1",
+    ];
+    const RENAMES: [&str; 2] = [
+        "UPDATE conversations SET agent_id = $2 WHERE agent_id = $1",
+        "UPDATE messages SET agent_id = $2 WHERE agent_id = $1",
+    ];
+    let mut transaction = store.writers()?.begin().await?;
+    let delete = sqlx::query_scalar("DELETE FROM agents WHERE id = $1 RETURNING created_micros").bind(id);
+    let Some(created) = delete.fetch_optional(&mut *transaction).await? else { return Ok(()) };
+    for step in STEPS {
+        sqlx::query(step).bind(id).execute(&mut *transaction).await?;
+    }
+    for step in RENAMES {
+        sqlx::query(step).bind(id).bind(removed_name(id, created)).execute(&mut *transaction).await?;
+    }
+    stop_prompts(&mut transaction, id).await?;
+    Ok(transaction.commit().await?)
+}
+
+/// A mod that has been uninstalled meanwhile is not granted, or its next install would be.
+pub async fn set_grant(store: &Store, agent: &str, id: &ModId, grant: Option<&Grant>) -> Result<()> {
+    let mut transaction = store.writers()?.begin().await?;
+    // An update, so that it locks the row against an uninstall.
+    let lock =
+        sqlx::query("UPDATE mods SET key_count = key_count WHERE id = $1 AND current_release IS NOT NULL");
+    let is_installed = lock.bind(id.as_str()).execute(&mut *transaction).await?.rows_affected() > 0;
+    let delete = sqlx::query("DELETE FROM grants WHERE agent_id = $1 AND mod_id = $2");
+    delete.bind(agent).bind(id.as_str()).execute(&mut *transaction).await?;
+    if let Some(grant) = grant.filter(|_| is_installed) {
+        let tools = if let Grant::Tools(names) = grant {
+            serde_json::json!(names).to_string()
+        } else {
+            String::new()
+        };
+        let insert =
+            sqlx::query("INSERT INTO grants (agent_id, mod_id, tools) VALUES ($1, $2, NULLIF($3, ''))");
+        insert.bind(agent).bind(id.as_str()).bind(tools).execute(&mut *transaction).await?;
+    }
+    Ok(transaction.commit().await?)
+}
+
+pub async fn profile(store: &Store, agent: &str) -> Result<BTreeMap<String, String>> {
+    let select = sqlx::query_as("SELECT name, markdown FROM profile_documents WHERE agent_id = $1");
+    let read = async { Ok(select.bind(agent).fetch_all(store.readers()?).await?.into_iter().collect()) };
+    store.or_recalled(read, |mirror| Some(mirror.profiles.get(agent).cloned().unwrap_or_default())).await
+}
+
+/// An empty document is deleted.
+pub async fn set_profile_document(store: &Store, agent: &str, name: &str, markdown: &str) -> Result<()> {
+    let statement = match markdown {
+        "" => sqlx::query("DELETE FROM profile_documents WHERE agent_id = $1 AND name = $2")
+            .bind(agent)
+            .bind(name),
+        _ => sqlx::query(
+            "INSERT INTO profile_documents (agent_id, name, markdown) VALUES ($1, $2, $3) \
+             ON CONFLICT (agent_id, name) DO UPDATE SET markdown = excluded.markdown",
+        )
+        .bind(agent)
+        .bind(name)
+        .bind(storable(markdown)),
+    };
+    statement.execute(store.writers()?).await?;
+    Ok(())
+}
+
+/// Pauses the jobs that have prompts for the agent, and ends their open runs.
+async fn stop_prompts(connection: &mut AnyConnection, agent: &str) -> Result<()> {
+    // The pattern only narrows the search, since a payload may hold the same text.
+    let pattern = format!(r#"%"agentId":"{agent}"%"#);
+    let is_for_agent =
+        |job: &str| from_json::<Job>(job).is_ok_and(|job| job.agent_id.as_deref() == Some(agent));
+    let select = sqlx::query_as("SELECT mod_id, id, definition FROM jobs WHERE definition LIKE $1");
+    let jobs: Vec<(String, String, String)> = select.bind(&pattern).fetch_all(&mut *connection).await?;
+    for (mod_id, id, _) in jobs.into_iter().filter(|(.., job)| is_for_agent(job)) {
+        let pause =
+            sqlx::query("UPDATE jobs SET is_paused = 1, next_micros = $3 WHERE mod_id = $1 AND id = $2");
+        pause.bind(mod_id).bind(id).bind(NEVER).execute(&mut *connection).await?;
+    }
+    let select =
+        sqlx::query_as("SELECT run, definition FROM job_runs WHERE is_open = 1 AND definition LIKE $1");
+    let runs: Vec<(String, String)> = select.bind(&pattern).fetch_all(&mut *connection).await?;
+    for (run, _) in runs.into_iter().filter(|(_, job)| is_for_agent(job)) {
+        let mut run: Run = from_json(&run)?;
+        run.status = RunStatus::Skipped;
+        run.ended_at = Some(Timestamp::now());
+        run.error = Some(format!("its agent `{agent}` was removed"));
+        let end = sqlx::query(
+            "UPDATE job_runs SET status = 'skipped', is_open = 0, due_micros = $2, run = $3, definition = '' \
+             WHERE id = $1 AND is_open = 1",
+        );
+        end.bind(&run.id).bind(NEVER).bind(to_json(&run)).execute(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+pub async fn paused_hooks(store: &Store) -> Result<HashSet<String>> {
+    Ok(sqlx::query_scalar("SELECT mod_id FROM paused_hooks")
+        .fetch_all(store.readers()?)
+        .await?
+        .into_iter()
+        .collect())
+}
+
+pub async fn pause_hooks(store: &Store, id: &ModId, is_paused: bool) -> Result<()> {
+    let statement = match is_paused {
+        true => "INSERT INTO paused_hooks (mod_id) VALUES ($1) ON CONFLICT DO NOTHING",
+        false => "DELETE FROM paused_hooks WHERE mod_id = $1",
+    };
+    sqlx::query(statement).bind(id.as_str()).execute(store.writers()?).await?;
+    Ok(())
+}

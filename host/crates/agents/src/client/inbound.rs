@@ -1,0 +1,142 @@
+//! What a server says of its own accord: progress, logs, changes, and questions for a client.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use modhost_common::json::Fields;
+use modhost_engine::instance::ClientMessage;
+use modhost_protocol::{
+    contract::{code, fault},
+    messages::Log,
+    peer::{Answer, Fault, Handler, Responder},
+    text::excerpt,
+};
+use modhost_sandbox::logs::InstanceLog;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::{Server, calls::OpenCall};
+use crate::{
+    http_link::ORIGIN,
+    wire::{List, can_answer, meta, method},
+};
+
+pub struct Inbound {
+    pub server: Arc<Server>,
+    pub log: Arc<InstanceLog>,
+}
+
+impl Handler for Inbound {
+    fn request(&self, name: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer> {
+        if name == "ping" {
+            return std::future::ready(responder.answer(Ok(json!({})))).boxed();
+        }
+        let (call, answered) = match self.put_question(name, Fields::parse(params).unwrap_or_default()) {
+            Ok(asked) => asked,
+            Err(refusal) => {
+                let why = format!("its request `{}` was refused: {}", excerpt(name), refusal.message());
+                self.log.of_mod.note("warn", &why, None);
+                return responder.refuse(refusal);
+            }
+        };
+        call.open_questions.fetch_add(1, Relaxed);
+        async move {
+            let answer = responder.cancelled().run_until_cancelled(answered).await.and_then(Result::ok);
+            call.has_progressed.store(true, Relaxed);
+            call.open_questions.fetch_sub(1, Relaxed);
+            responder.answer(
+                answer.unwrap_or_else(|| Err(fault(code::FAILED, "the client left without answering"))),
+            )
+        }
+        .boxed()
+    }
+
+    fn notification(&self, name: &str, params: &str) {
+        let (server, mut fields) = (&self.server, Fields::parse(params).unwrap_or_default());
+        match name {
+            method::PROGRESS => {
+                let Some(call) =
+                    fields.get(meta::PROGRESS_TOKEN).and_then(|token| server.calls.by_token(token))
+                else {
+                    return;
+                };
+                call.has_progressed.store(true, Relaxed);
+                if let (Some(client_channel), Ok(progress)) =
+                    (&call.client_channel, serde_json::from_str(params))
+                {
+                    _ = client_channel.client_messages.try_send(ClientMessage::Progress(progress));
+                }
+            }
+            method::LOG => {
+                let (call, log) = (self.cause_of(&mut fields), &self.log.of_mod);
+                let data = fields.get::<Value>("data").map(|data| log.clean_json(data)).unwrap_or_default();
+                let client_channel = call
+                    .ok()
+                    .and_then(|call| call.client_channel.clone())
+                    .filter(|client_channel| client_channel.has_whole_grant);
+                if let Some(client_channel) =
+                    client_channel.filter(|client_channel| client_channel.log_level.is_some())
+                {
+                    _ = client_channel
+                        .client_messages
+                        .try_send(ClientMessage::Log(json!(fields.clone().with("data", &data))));
+                }
+                let (level, message) = (
+                    fields.text("level").unwrap_or_default(),
+                    data.as_str().map_or_else(|| data.to_string(), Into::into),
+                );
+                self.log.record(Log { level, message, fields: None, parent: None }, None);
+            }
+            method::RESOURCE_UPDATED => fields
+                .text("uri")
+                .into_iter()
+                .for_each(|uri| server.subscriptions.tell_of_update(&server.id, uri)),
+            method::LISTENING => server.acknowledged.notify_waiters(),
+            _ => {
+                if let Some(list) = List::ALL.into_iter().find(|list| list.notification() == name) {
+                    server.stale.lock()[list as usize] = true;
+                    server.has_stale.notify_one();
+                }
+            }
+        }
+    }
+
+    fn takes_stray_text(&self, text: &[u8]) -> bool {
+        self.log.record_stray(text);
+        true
+    }
+}
+
+type Answered = oneshot::Receiver<Result<Value, Fault>>;
+
+impl Inbound {
+    fn put_question(&self, name: &str, mut params: Fields) -> Result<(Arc<OpenCall>, Answered), Fault> {
+        let call = self.cause_of(&mut params).map_err(|why| fault(code::FAILED, why))?;
+        let client_channel =
+            call.client_channel.as_ref().filter(|client_channel| client_channel.has_whole_grant);
+        let client_channel = client_channel
+            .ok_or_else(|| fault(code::FAILED, "only an agent that is granted the whole mod can be asked"))?;
+        if !can_answer(client_channel, name) {
+            return Err(fault(code::METHOD_NOT_FOUND, "the client does not take such requests"));
+        }
+        let params =
+            serde_json::to_value(params).map_err(|why| fault(code::INVALID_PARAMS, why.to_string()))?;
+        let (answer, answered) = oneshot::channel();
+        let put = client_channel.client_messages.try_send(ClientMessage::Question {
+            method: name.into(),
+            params,
+            answer,
+        });
+        put.map_err(|_| fault(code::OVERLOADED, "the client is not reading"))?;
+        Ok((call, answered))
+    }
+
+    fn cause_of(&self, params: &mut Fields) -> Result<Arc<OpenCall>, &'static str> {
+        let origin = params.get(ORIGIN);
+        params.remove(ORIGIN);
+        match origin {
+            Some(token) => self.server.calls.by_token(token).ok_or("the call that caused it has ended"),
+            None => self.server.calls.of_sole_caller(),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! A server's lists: read whole when it starts, and again when it says that one has changed.
+
+use std::{collections::HashSet, time::Duration};
+
+use modhost_common::{config::Limits, json::Fields};
+use modhost_engine::instance::{AdapterDetail, CheckedRegistrations, Instance};
+use modhost_protocol::{peer::CallError, registrations::Tool};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{ACKNOWLEDGEMENT_TIMEOUT, Server, is_unknown_method, opening::McpRevision};
+use crate::wire::List;
+
+/// Of prompts, resources or templates. A longer list is cut.
+const MAX_ITEMS: usize = 10_000;
+/// A server that announces changes without pause is not read without pause.
+const BETWEEN_READINGS: Duration = Duration::from_millis(50);
+const READING_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What a server says of itself, with each item as it wrote it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Inventory {
+    pub(crate) revision: McpRevision,
+    pub capabilities: Value,
+    pub instructions: Option<String>,
+    pub tools: Vec<Fields>,
+    pub prompts: Vec<Fields>,
+    pub resources: Vec<Fields>,
+    pub templates: Vec<Fields>,
+}
+
+impl Inventory {
+    pub fn has(&self, capability: &str) -> bool {
+        !self.capabilities[capability].is_null()
+    }
+
+    pub(crate) fn into_registrations(self) -> CheckedRegistrations {
+        CheckedRegistrations::adapted(self.registered_tools(), self)
+    }
+
+    /// `None` unless the JSON is what [`AdapterDetail::to_stored`] wrote.
+    pub(crate) fn from_stored(json: &str) -> Option<Self> {
+        Fields::parse(json)?.get("mcp")
+    }
+
+    /// Its tools as a mod would register them. A field of the wrong type counts as absent.
+    pub(crate) fn registered_tools(&self) -> Vec<Tool> {
+        let tool = |tool: &Fields| Tool {
+            name: tool.text("name").unwrap_or_default(),
+            description: tool.text("description").unwrap_or_default(),
+            input_schema: tool.get::<Map<_, _>>("inputSchema").map_or(json!({"type": "object"}), Into::into),
+            output_schema: tool.get("outputSchema"),
+            annotations: tool.get("annotations").unwrap_or_default(),
+            ..Tool::default()
+        };
+        self.tools.iter().map(tool).collect()
+    }
+}
+
+impl AdapterDetail for Inventory {
+    fn to_stored(&self) -> Fields {
+        Fields::default().with("mcp", self)
+    }
+}
+
+impl Server {
+    /// The last step of an activation.
+    pub(crate) async fn take_inventory(
+        &self,
+        introduction: &Fields,
+        instance: &Instance,
+        limits: &Limits,
+    ) -> Result<(), CallError> {
+        let (tools, prompts, resources, templates) = Default::default();
+        let mut inventory = Inventory {
+            revision: self.revision().unwrap_or(McpRevision::Session),
+            capabilities: introduction.get::<Map<_, _>>("capabilities").unwrap_or_default().into(),
+            instructions: introduction.text("instructions"),
+            tools,
+            prompts,
+            resources,
+            templates,
+        };
+        let announced =
+            List::ALL.into_iter().filter(|list| inventory.capabilities[list.name()]["listChanged"] == true);
+        let filter: Map<_, _> = announced.map(|list| (list.filter(), true.into())).collect();
+        if self.is_stateless() && !filter.is_empty() {
+            self.listen("", filter.into()).await;
+        }
+        let _lock = self.reading.lock().await;
+        for list in List::ALL {
+            match self.read(list, &mut inventory, limits).await {
+                // Its tools are of use without the rest.
+                Err(error @ CallError::Remote(_)) if list != List::Tools || !inventory.has("tools") => {
+                    report(instance, list, &error)
+                }
+                other => other?,
+            }
+        }
+        instance.set_registrations(inventory.into_registrations());
+        for uri in self.subscriptions.subscribed(&self.id) {
+            _ = timeout(ACKNOWLEDGEMENT_TIMEOUT, self.subscribe(&uri)).await;
+        }
+        Ok(())
+    }
+
+    /// Never resolves.
+    pub(crate) async fn follow_changes(&self, instance: &Instance, limits: &Limits) {
+        let mut ended = self.subscriptions.ended_subscriptions();
+        loop {
+            tokio::select! {
+                () = self.has_stale.notified() => {}
+                Ok((id, uri)) = ended.recv() => {
+                    if id == self.id && !self.subscriptions.subscribed(&id).contains(&uri) {
+                        self.unsubscribe(&uri).await;
+                    }
+                    continue;
+                }
+            }
+            let stale = std::mem::take(&mut *self.stale.lock());
+            for list in List::ALL.into_iter().filter(|list| stale[*list as usize]) {
+                _ = timeout(READING_TIMEOUT, self.read_again(list, instance, limits)).await;
+            }
+            sleep(BETWEEN_READINGS).await;
+        }
+    }
+
+    /// A list that cannot be read stays as it was.
+    pub async fn read_again(&self, list: List, instance: &Instance, limits: &Limits) {
+        let _lock = self.reading.lock().await;
+        let Some(before) = instance.registered.load().detail::<Inventory>().cloned() else { return };
+        let mut inventory = before.clone();
+        match self.read(list, &mut inventory, limits).await {
+            Ok(()) if serde_json::to_vec(&inventory).ok() == serde_json::to_vec(&before).ok() => {}
+            Ok(()) => {
+                instance.set_registrations(inventory.into_registrations());
+                self.change_bus.tell_of_change(&self.id);
+            }
+            Err(error) => report(instance, list, &error),
+        }
+    }
+
+    async fn read(&self, list: List, inventory: &mut Inventory, limits: &Limits) -> Result<(), CallError> {
+        match list {
+            // Asked even of a server that declares none, since some forget to.
+            List::Tools => {
+                inventory.tools =
+                    self.pages("tools/list", "tools", "name", limits.tools.saturating_add(1)).await?;
+                if inventory.tools.len() > limits.tools {
+                    return Err(CallError::Malformed(format!(
+                        "it has more tools than the limit of {} (limits.tools)",
+                        limits.tools
+                    )));
+                }
+            }
+            _ if !inventory.has(list.name()) => {}
+            List::Prompts => {
+                inventory.prompts = self.pages("prompts/list", "prompts", "name", MAX_ITEMS).await?
+            }
+            List::Resources => {
+                inventory.resources = self.pages("resources/list", "resources", "uri", MAX_ITEMS).await?;
+                inventory.templates = self
+                    .pages("resources/templates/list", "resourceTemplates", "uriTemplate", MAX_ITEMS)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each item once, by its `key`. It ends at a cursor that has come before, and after pages that add nothing.
+    async fn pages(
+        &self,
+        method: &str,
+        field: &str,
+        key: &str,
+        most: usize,
+    ) -> Result<Vec<Fields>, CallError> {
+        const MAX_BARREN_PAGES: usize = 20;
+        let (mut items, mut keys, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
+        let (mut params, mut barren_pages) = (Fields::default(), 0);
+        while items.len() < most && barren_pages < MAX_BARREN_PAGES {
+            let page = match self.ask_as_host(method, params).await {
+                Err(error) if is_unknown_method(&error) => break,
+                answer => Fields::parse(answer?).unwrap_or_default(),
+            };
+            let (before, listed) =
+                (items.len(), page.get::<Vec<&serde_json::value::RawValue>>(field).unwrap_or_default());
+            let listed = listed.into_iter().filter_map(|item| Fields::parse(item.get()));
+            items.extend(listed.filter(|item| item.text(key).is_some_and(|key| keys.insert(key))));
+            barren_pages = if items.len() == before { barren_pages + 1 } else { 0 };
+            match page
+                .raw("nextCursor")
+                .filter(|cursor| cursor.get() != r#""""# && cursors.insert(cursor.get().to_owned()))
+            {
+                Some(cursor) => params = Fields::default().with("cursor", cursor),
+                None => break,
+            }
+        }
+        items.truncate(most);
+        Ok(items)
+    }
+}
+
+fn report(instance: &Instance, list: List, error: &CallError) {
+    instance.log.of_mod.note("warn", &format!("its {} could not be listed: {error}", list.name()), None);
+}

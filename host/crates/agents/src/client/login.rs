@@ -1,0 +1,263 @@
+//! OAuth for a remote server: the sign-in, and tokens that are kept in the vault and refreshed.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use modhost_common::{
+    error::{Code, Error, Result, with_causes},
+    release::{Release, destination::SIGN_IN_SECRET},
+};
+use modhost_protocol::messages::ValueKind;
+use modhost_sandbox::logs::ModLog;
+use modhost_store::{
+    Store,
+    values::{Effect, ValueWrite, Written},
+};
+use rmcp::transport::auth::{
+    AuthError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadata, CredentialStore,
+    InMemoryCredentialStore, OAuthClientConfig, StoredCredentials,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// A token is refreshed this long before it expires, or after three quarters of a shorter life.
+const MARGIN_MS: i64 = 30_000;
+
+/// All that a refresh needs. Its form is stored, so it holds none of `rmcp`'s own types but the server's metadata.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Login {
+    /// The tokens are for this URL alone.
+    url: String,
+    metadata: AuthorizationMetadata,
+    client_id: String,
+    client_secret: Option<String>,
+    redirect_uri: String,
+    issuer: Option<String>,
+    scopes: Vec<String>,
+    /// The token endpoint's last answer.
+    tokens: serde_json::Value,
+    received_at_ms: i64,
+}
+
+/// A sign-in that waits for its user.
+pub struct Pending {
+    pub authorization_url: String,
+    manager: AuthorizationManager,
+    kept: InMemoryCredentialStore,
+    login: Login,
+}
+
+/// An application that was registered with the server by hand.
+pub struct Registration {
+    pub client_id: String,
+    pub client_secret: Option<String>,
+}
+
+impl Pending {
+    pub async fn begin(
+        url: &str,
+        redirect_uri: &str,
+        registration: Option<Registration>,
+        scopes: Vec<String>,
+    ) -> Result<Self> {
+        let (mut manager, kept) = manager_for(url).await.map_err(failed)?;
+        let resolved = manager.resolve_metadata().await.map_err(failed)?;
+        manager.set_metadata(resolved.metadata.clone());
+        let scopes = if scopes.is_empty() { manager.select_scopes(None, &[]) } else { scopes };
+        let scope_names: Vec<_> = scopes.iter().map(String::as_str).collect();
+        let client = match registration {
+            Some(Registration { client_id, client_secret }) => client_config(client_id, client_secret, redirect_uri),
+            None => manager.register_client("modhost", redirect_uri, &scope_names).await.map_err(|error| {
+                failed(error).fix("if the server takes OAuth, register an application with it and give --client-id; else set a bearer token")
+            })?,
+        };
+        manager.configure_client(client.clone()).map_err(failed)?;
+        let authorization_url = manager.get_authorization_url(&scope_names).await.map_err(failed)?;
+        let login = Login {
+            url: url.into(),
+            metadata: resolved.metadata,
+            client_id: client.client_id,
+            client_secret: client.client_secret,
+            redirect_uri: redirect_uri.into(),
+            issuer: None,
+            scopes,
+            tokens: json!({}),
+            received_at_ms: 0,
+        };
+        Ok(Self { authorization_url, manager, kept, login })
+    }
+
+    /// `redirected_to` is the whole URL that the browser was sent to.
+    pub async fn finish(&self, redirected_to: &str) -> Result<Login> {
+        let parameter = |name: &str| {
+            let url = reqwest::Url::parse(redirected_to).ok()?;
+            url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        };
+        if let Some(refusal) = parameter("error_description").or(parameter("error")) {
+            return Err(Code::Conflict
+                .because(format!("the server refused the sign-in: {refusal}"))
+                .fix("sign in again"));
+        }
+        let AuthorizationCallback { code, csrf_token, issuer, .. } =
+            AuthorizationCallback::from_redirect_url(redirected_to).map_err(failed)?;
+        let asked_at = Timestamp::now();
+        self.manager
+            .exchange_code_for_token_with_issuer(&code, &csrf_token, issuer.as_deref())
+            .await
+            .map_err(failed)?;
+        self.login.with_tokens_from(&self.kept, asked_at).await.map_err(failed)
+    }
+}
+
+impl Login {
+    pub async fn save(
+        &self,
+        store: &Store,
+        release: &Release,
+        log: &ModLog,
+        effect: Effect,
+    ) -> Result<Written> {
+        self.mask_in(log);
+        let json = json!(self).to_string();
+        store
+            .write_value(ValueWrite {
+                id: release.id(),
+                kind: ValueKind::Secret,
+                key: &release.stored_name(ValueKind::Secret, SIGN_IN_SECRET),
+                value: Some(&json),
+                expect: None,
+                effect,
+                is_operators: true,
+                max_keys: usize::MAX,
+            })
+            .await
+    }
+
+    fn mask_in(&self, log: &ModLog) {
+        for name in ["access_token", "refresh_token"] {
+            log.masks.hold(&format!("{SIGN_IN_SECRET}\n{name}"), self.tokens[name].as_str());
+        }
+    }
+
+    fn access_token(&self) -> &str {
+        self.tokens["access_token"].as_str().unwrap_or_default()
+    }
+
+    fn is_due(&self) -> bool {
+        let life_ms = self.tokens["expires_in"].as_i64().map(|seconds| seconds.saturating_mul(1000));
+        let age_ms = Timestamp::now().as_millisecond() - self.received_at_ms;
+        self.tokens["refresh_token"].is_string()
+            && life_ms.is_some_and(|life| age_ms >= life - MARGIN_MS.min(life / 4))
+    }
+
+    async fn refreshed(&self) -> Result<Self, AuthError> {
+        let (mut manager, kept) = manager_for(&self.url).await?;
+        manager.set_metadata(self.metadata.clone());
+        manager.configure_client(client_config(
+            self.client_id.clone(),
+            self.client_secret.clone(),
+            &self.redirect_uri,
+        ))?;
+        let tokens = serde_json::from_value(self.tokens.clone()).ok();
+        kept.save(
+            StoredCredentials::new(self.client_id.clone(), tokens, self.scopes.clone(), None)
+                .with_issuer(self.issuer.clone()),
+        )
+        .await?;
+        let asked_at = Timestamp::now();
+        manager.refresh_token().await?;
+        self.with_tokens_from(&kept, asked_at).await
+    }
+
+    async fn with_tokens_from(
+        &self,
+        kept: &InMemoryCredentialStore,
+        asked_at: Timestamp,
+    ) -> Result<Self, AuthError> {
+        let StoredCredentials { token_response, granted_scopes: scopes, issuer, .. } =
+            kept.load().await?.ok_or(AuthError::AuthorizationRequired)?;
+        Ok(Self {
+            tokens: json!(token_response),
+            scopes,
+            issuer,
+            received_at_ms: asked_at.as_millisecond(),
+            ..self.clone()
+        })
+    }
+}
+
+/// The tokens of one running instance.
+pub(super) struct Tokens(Arc<Vaulted>);
+
+struct Vaulted {
+    login: tokio::sync::Mutex<Login>,
+    store: Store,
+    release: Arc<Release>,
+    log: Arc<ModLog>,
+}
+
+impl Tokens {
+    pub async fn load(
+        store: &Store,
+        release: &Arc<Release>,
+        url: &str,
+        log: &Arc<ModLog>,
+    ) -> Result<Option<Self>> {
+        let name = release.stored_name(ValueKind::Secret, SIGN_IN_SECRET);
+        let stored = store.value(release.id(), ValueKind::Secret, &name).await?;
+        let login = stored
+            .and_then(|json| serde_json::from_str::<Login>(&json).ok())
+            .filter(|login| login.url == url);
+        login.iter().for_each(|login| login.mask_in(log));
+        Ok(login.map(|login| {
+            Self(Arc::new(Vaulted {
+                login: login.into(),
+                store: store.clone(),
+                release: Arc::clone(release),
+                log: Arc::clone(log),
+            }))
+        }))
+    }
+
+    /// A token other than the `refused` one. Calls that need a refresh at the same time share one.
+    pub async fn access(&self, refused: Option<String>) -> Result<String, String> {
+        let vaulted = Arc::clone(&self.0);
+        // A task of its own: a refresh token may work only once, so its successor must not be lost with a cancelled call.
+        let access = tokio::spawn(async move {
+            let Vaulted { login, store, release, log } = &*vaulted;
+            let id = release.id();
+            let mut login = login.lock().await;
+            let is_refused = refused.as_deref() == Some(login.access_token());
+            if is_refused || login.is_due() {
+                *login = login.refreshed().await.map_err(|error| match error {
+                    AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_) => {
+                        format!("its sign-in has expired; run `modhost login {id}`")
+                    }
+                    other => format!("its token could not be refreshed: {}", with_causes(&other)),
+                })?;
+                if let Err(error) = login.save(store, release, log, Effect::None).await {
+                    log.note("error", &format!("its refreshed token was not stored: {error}"), None);
+                }
+            }
+            Ok(login.access_token().to_owned())
+        });
+        access.await.map_err(|error| error.to_string())?
+    }
+}
+
+async fn manager_for(url: &str) -> Result<(AuthorizationManager, InMemoryCredentialStore), AuthError> {
+    let (mut manager, kept) = (AuthorizationManager::new(url).await?, InMemoryCredentialStore::new());
+    manager.set_credential_store(kept.clone());
+    Ok((manager, kept))
+}
+
+fn client_config(id: String, secret: Option<String>, redirect_uri: &str) -> OAuthClientConfig {
+    secret.into_iter().fold(OAuthClientConfig::new(id, redirect_uri), OAuthClientConfig::with_client_secret)
+}
+
+fn failed(error: AuthError) -> Error {
+    Code::Conflict
+        .because(format!("the sign-in failed: {}", with_causes(&error)))
+        .fix("check the server's URL, and try again")
+}

@@ -1,0 +1,246 @@
+//! An instance that is an MCP server: it is called in its own protocol, over the same peer as any mod.
+
+mod adapter;
+mod calls;
+mod inbound;
+mod inventory;
+pub mod login;
+mod opening;
+mod remote;
+mod subscriptions;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use modhost_common::json::Fields;
+use modhost_engine::instance::{ChangeBus, ClientChannel};
+use modhost_protocol::{
+    Caller, ModId,
+    contract::code,
+    peer::{CallError, Cancellation, Peer},
+    trace::TraceParent,
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+pub use self::{
+    adapter::{McpAdapter, McpSession},
+    inventory::Inventory,
+    subscriptions::{ResourceSubscriptions, Subscription},
+};
+use self::{calls::Calls, opening::McpRevision};
+use crate::{
+    http_link::Unanswered,
+    wire,
+    wire::{STATELESS_REVISION, meta, method},
+};
+
+pub(super) const CANCELLATION: Cancellation = Cancellation { method: method::CANCELLED, field: "requestId" };
+const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(2);
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Server {
+    id: ModId,
+    peer: Peer,
+    subscriptions: Arc<ResourceSubscriptions>,
+    change_bus: Arc<ChangeBus>,
+    /// Set by the opening.
+    revision: OnceLock<McpRevision>,
+    calls: Calls,
+    /// In the stateless revision, each subscription is a request that stays open. By URI.
+    listeners: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
+    acknowledged: Notify,
+    /// Which lists it has said have changed, by [`List`](wire::List).
+    stale: Mutex<[bool; 3]>,
+    has_stale: Notify,
+    /// Lists are read one at a time, so that an older reading never replaces a newer one.
+    reading: tokio::sync::Mutex<()>,
+    disconnected: CancellationToken,
+}
+
+impl Server {
+    pub(super) fn new(
+        id: ModId,
+        peer: Peer,
+        subscriptions: Arc<ResourceSubscriptions>,
+        change_bus: Arc<ChangeBus>,
+    ) -> Self {
+        let (revision, calls, listeners, acknowledged, stale, has_stale, reading, disconnected) =
+            Default::default();
+        Self {
+            id,
+            peer,
+            subscriptions,
+            change_bus,
+            revision,
+            calls,
+            listeners,
+            acknowledged,
+            stale,
+            has_stale,
+            reading,
+            disconnected,
+        }
+    }
+
+    /// `None` if `limit` passed with no answer, no progress, and no question open to the caller.
+    pub async fn call(
+        &self,
+        name: &str,
+        mut params: Fields,
+        caller: &Caller,
+        client_channel: Option<&Arc<ClientChannel>>,
+        trace: Option<TraceParent>,
+        limit: Duration,
+    ) -> Option<Result<Bytes, CallError>> {
+        if name == method::SUBSCRIBE {
+            return timeout(limit, self.subscribe(&params.text("uri").unwrap_or_default())).await.ok();
+        }
+        let call = self.calls.begin(caller, client_channel.cloned(), limit);
+        params.extend(
+            client_channel.map(|client_channel| client_channel.passed_on.clone()).unwrap_or_default(),
+        );
+        let mut own = params.object("_meta").with(meta::PROGRESS_TOKEN, &call.token);
+        if self.is_stateless() {
+            own.extend(stateless_meta(client_channel.map(Arc::as_ref)));
+        }
+        trace.iter().for_each(|trace| own.set(TraceParent::NAME, trace));
+        params.set("_meta", &own);
+        let mut answering = std::pin::pin!(self.ask(name, &params));
+        loop {
+            if let Ok(answer) = timeout(limit, &mut answering).await {
+                call.finish();
+                return Some(
+                    answer
+                        .map(|result| if name == method::CALL_TOOL { with_content(result) } else { result }),
+                );
+            }
+            if !call.is_making_headway() {
+                return None;
+            }
+        }
+    }
+
+    /// Any answer will do, an error too.
+    pub(super) async fn ping(&self, limit: Duration) {
+        let name = if self.is_stateless() { method::DISCOVER } else { "ping" };
+        // Some servers pass over what they do not know in silence.
+        let second_try = async {
+            sleep(limit / 2).await;
+            self.ask_as_host(method::LIST_TOOLS, Fields::default()).await
+        };
+        tokio::select! {
+            _ = self.ask_as_host(name, Fields::default()) => {}
+            _ = second_try => {}
+        }
+    }
+
+    /// Whether one of the calls up to `newest` is still open. Without one, it is set to the latest call.
+    pub(super) fn is_busy(&self, newest: &mut Option<u64>) -> bool {
+        self.calls.has_any_up_to(newest)
+    }
+
+    pub(super) fn note_disconnection(&self) {
+        self.disconnected.cancel();
+        self.listeners.lock().clear();
+    }
+
+    async fn subscribe(&self, uri: &str) -> Result<Bytes, CallError> {
+        if !self.is_stateless() {
+            return self.ask(method::SUBSCRIBE, &Fields::default().with("uri", uri)).await;
+        }
+        if !self.listeners.lock().contains_key(uri) {
+            self.listen(uri, json!({"resourceSubscriptions": [uri]})).await;
+        }
+        Ok(Bytes::from_static(b"{}"))
+    }
+
+    async fn unsubscribe(&self, uri: &str) {
+        if self.listeners.lock().remove(uri).is_none() && !self.is_stateless() {
+            let params = Fields::default().with("uri", uri);
+            _ = timeout(ACKNOWLEDGEMENT_TIMEOUT, self.ask(method::UNSUBSCRIBE, &params)).await;
+        }
+    }
+
+    async fn listen(&self, key: &str, filter: Value) {
+        let params = Fields::default().with("notifications", &filter).with("_meta", &stateless_meta(None));
+        let (peer, acknowledged) = (self.peer.clone(), self.acknowledged.notified());
+        let listening = tokio::spawn(async move {
+            while match peer.call(method::LISTEN, &params, None).await {
+                Ok(_) => true,
+                Err(CallError::Remote(fault)) => Unanswered::of(&fault) == Some(Unanswered::Lost),
+                Err(_) => false,
+            } {
+                sleep(LISTEN_AGAIN_AFTER).await;
+            }
+        });
+        self.listeners.lock().insert(key.into(), AbortOnDropHandle::new(listening));
+        _ = timeout(ACKNOWLEDGEMENT_TIMEOUT, acknowledged).await;
+    }
+
+    async fn ask_as_host(&self, name: &str, mut params: Fields) -> Result<Bytes, CallError> {
+        if self.is_stateless() {
+            params.set("_meta", &stateless_meta(None));
+        }
+        self.ask(name, &params).await
+    }
+
+    /// What became of a request to a remote server is told in the terms of a socket.
+    async fn ask(&self, name: &str, params: &Fields) -> Result<Bytes, CallError> {
+        match self.peer.call(name, params, None).await {
+            Err(CallError::Remote(fault)) if Unanswered::of(&fault) == Some(Unanswered::Unsent) => {
+                // The link ends next. Until it has, the call would be sent to it again.
+                _ = timeout(ACKNOWLEDGEMENT_TIMEOUT, self.disconnected.cancelled()).await;
+                Err(CallError::Unread)
+            }
+            Err(CallError::Remote(fault)) if Unanswered::of(&fault) == Some(Unanswered::Lost) => {
+                Err(CallError::Lost)
+            }
+            Ok(result) if !result.starts_with(b"{") => {
+                Err(CallError::Malformed("its result is not an object".into()))
+            }
+            other => other,
+        }
+    }
+
+    fn is_stateless(&self) -> bool {
+        self.revision.get() == Some(&McpRevision::Stateless)
+    }
+}
+
+fn stateless_meta(client_channel: Option<&ClientChannel>) -> Fields {
+    let own =
+        Fields::default().with(meta::REVISION, STATELESS_REVISION).with(meta::CLIENT, &wire::own_identity());
+    let mut own = own.with(
+        meta::CAPABILITIES,
+        &client_channel.map_or(json!({}), |client_channel| client_channel.capabilities.clone()),
+    );
+    client_channel
+        .and_then(|client_channel| client_channel.log_level.as_ref())
+        .into_iter()
+        .for_each(|level| own.set(meta::LOG_LEVEL, level));
+    own
+}
+
+/// Clients refuse a tool's result that has no `content`.
+fn with_content(result: Bytes) -> Bytes {
+    match Fields::parse(&result) {
+        Some(fields) if !fields.has("content") && !fields.requires_input() => {
+            fields.with("content", &json!([])).to_bytes()
+        }
+        _ => result,
+    }
+}
+
+fn is_unknown_method(error: &CallError) -> bool {
+    matches!(error, CallError::Remote(fault) if fault.code() == code::METHOD_NOT_FOUND)
+}

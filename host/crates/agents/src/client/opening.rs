@@ -1,0 +1,128 @@
+//! Finds out which revision a server speaks.
+//!
+//! It is asked `server/discover` first, and `initialize` too if that is refused or takes long. Some servers die of
+//! the first, and some let the first that they read decide, so an unclear outcome is settled in a fresh process.
+
+use std::{pin::pin, time::Duration};
+
+use futures_util::FutureExt;
+use modhost_common::json::Fields;
+use modhost_protocol::peer::CallError;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{Server, stateless_meta};
+use crate::{
+    wire,
+    wire::{SESSION_REVISION, STATELESS_REVISION, meta, method},
+};
+
+/// After this, a server may be ignoring the question, or still starting.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum McpRevision {
+    Session,
+    Stateless,
+}
+
+pub enum Opening {
+    /// With what the server said of itself.
+    Open(Fields),
+    /// A fresh process may do better in `next`.
+    Failed { error: CallError, next: McpRevision },
+}
+
+impl Server {
+    /// `known` is what worked the last time.
+    pub(crate) async fn open(&self, known: Option<McpRevision>) -> Opening {
+        let mut discovery = pin!(self.discover().fuse());
+        let discovered = match known {
+            Some(McpRevision::Session) => {
+                return self.settle(self.initialize().await, McpRevision::Session, McpRevision::Stateless);
+            }
+            Some(McpRevision::Stateless) => {
+                return self.settle(discovery.await, McpRevision::Stateless, McpRevision::Session);
+            }
+            None => timeout(PROBE_TIMEOUT, &mut discovery).await,
+        };
+        match discovered {
+            Ok(Err(_)) => {
+                return self.settle(self.initialize().await, McpRevision::Session, McpRevision::Session);
+            }
+            Ok(found) => return self.settle(found, McpRevision::Stateless, McpRevision::Session),
+            Err(_) => {}
+        }
+        let mut initialization = pin!(self.initialize());
+        let (discovered, initialized) = tokio::select! {
+            biased;
+            found = &mut discovery => match found {
+                Ok(found) => (Some(found), timeout(PROBE_TIMEOUT, initialization).await.ok()),
+                Err(_) => (None, Some(initialization.await)),
+            },
+            opened = &mut initialization => match opened {
+                Ok(opened) => (None, Some(Ok(opened))),
+                Err(error) => (timeout(PROBE_TIMEOUT, discovery).await.ok().and_then(Result::ok), Some(Err(error))),
+            },
+        };
+        match (discovered, initialized) {
+            // It may now be in either.
+            (Some(_), Some(Ok(_))) => {
+                Opening::Failed { error: CallError::NotSent, next: McpRevision::Stateless }
+            }
+            (Some(found), _) => self.settle(Ok(found), McpRevision::Stateless, McpRevision::Session),
+            (None, opened) => self.settle(
+                opened.unwrap_or(Err(CallError::Lost)),
+                McpRevision::Session,
+                McpRevision::Session,
+            ),
+        }
+    }
+
+    pub(crate) fn revision(&self) -> Option<McpRevision> {
+        self.revision.get().copied()
+    }
+
+    fn settle(
+        &self,
+        answer: Result<Fields, CallError>,
+        revision: McpRevision,
+        otherwise: McpRevision,
+    ) -> Opening {
+        match answer {
+            Ok(introduction) => {
+                _ = self.revision.set(revision);
+                if revision == McpRevision::Session {
+                    self.peer.notify(method::INITIALIZED, &json!({}));
+                }
+                Opening::Open(introduction)
+            }
+            Err(error) => Opening::Failed { error, next: otherwise },
+        }
+    }
+
+    async fn discover(&self) -> Result<Fields, CallError> {
+        let answer =
+            self.ask(method::DISCOVER, &Fields::default().with("_meta", &stateless_meta(None))).await?;
+        let is_spoken = |found: &Fields| {
+            found.get::<Vec<&str>>("supportedVersions").is_some_and(|all| all.contains(&STATELESS_REVISION))
+        };
+        let found = Fields::parse(answer).filter(is_spoken);
+        let found = found.ok_or_else(|| {
+            CallError::Malformed(format!("it does not list the revision {STATELESS_REVISION}"))
+        })?;
+        let identity = found.object("_meta").object(meta::SERVER);
+        Ok(found.with("serverInfo", &identity))
+    }
+
+    async fn initialize(&self) -> Result<Fields, CallError> {
+        // No `roots`: a server keeps them, and would apply one agent's to all.
+        let capabilities = json!({"sampling": {}, "elicitation": {"form": {}, "url": {}}});
+        let params =
+            Fields::default().with("protocolVersion", SESSION_REVISION).with("capabilities", &capabilities);
+        let answer = self.ask(method::INITIALIZE, &params.with("clientInfo", &wire::own_identity())).await?;
+        Ok(Fields::parse(answer).unwrap_or_default())
+    }
+}

@@ -1,0 +1,88 @@
+//! A server on the network, as the place that an [`mcp_link`] sends to.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header::AUTHORIZATION};
+use modhost_common::{
+    net::web,
+    release::{Release, command},
+};
+use modhost_protocol::{ModId, manifest::Network};
+use modhost_sandbox::logs::ModLog;
+use modhost_store::Store;
+use reqwest::{Client, RequestBuilder, Url};
+
+use super::login::Tokens;
+use crate::http_link;
+
+pub struct Remote {
+    id: ModId,
+    client: Client,
+    url: Url,
+    headers: HeaderMap,
+    tokens: Option<Tokens>,
+}
+
+impl Remote {
+    pub async fn new(
+        release: &Arc<Release>,
+        (url, written): (&str, &BTreeMap<String, String>),
+        network: &Network,
+        store: &Store,
+        log: &Arc<ModLog>,
+    ) -> Result<Self, String> {
+        let for_client = url.to_owned();
+        let client = tokio::task::spawn_blocking(move || web::for_url(&for_client))
+            .await
+            .map_err(|error| error.to_string())?;
+        let client = client.map_err(|error| error.message)?;
+        let parsed = Url::parse(url).map_err(|why| why.to_string())?;
+        let port = parsed.port_or_known_default().unwrap_or_default();
+        if !matches!(network, Network::Any)
+            && !matches!(network, Network::Ports(ports) if ports.contains(&port))
+        {
+            let allow = command(release.id(), "permissions.network", &[port].into());
+            return Err(format!("`permissions.network` does not allow port {port}; `{allow}` would"));
+        }
+        let mut headers = HeaderMap::new();
+        for (name, value) in written {
+            let unfit =
+                || format!("the value for the header {name} holds a line break or another control character");
+            headers.insert(
+                HeaderName::try_from(name).map_err(|_| unfit())?,
+                HeaderValue::try_from(value.trim()).map_err(|_| unfit())?,
+            );
+        }
+        let tokens = match headers.contains_key(AUTHORIZATION) {
+            true => None,
+            false => Tokens::load(store, release, url, log).await.map_err(|error| error.to_string())?,
+        };
+        Ok(Self { id: release.id().clone(), client, url: parsed, headers, tokens })
+    }
+}
+
+#[async_trait]
+impl http_link::Destination for Remote {
+    async fn request(&self, method: Method) -> Result<RequestBuilder, String> {
+        let request = self.client.request(method, self.url.clone()).headers(self.headers.clone());
+        match &self.tokens {
+            Some(tokens) => Ok(request.bearer_auth(tokens.access(None).await?)),
+            None => Ok(request),
+        }
+    }
+
+    async fn renew(&self, refused: Option<HeaderValue>) -> Result<(), String> {
+        let (id, refused) =
+            (&self.id, refused.as_ref().and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")));
+        match &self.tokens {
+            Some(tokens) => tokens.access(refused.map(Into::into)).await.map(drop),
+            None if self.headers.contains_key(AUTHORIZATION) => Err(format!(
+                "it refused its credential (HTTP 401); `modhost secrets list {id}` shows which secret to set again"
+            )),
+            None => Err(format!(
+                "it wants a credential (HTTP 401); run `modhost login {id}`, or give it a bearer token with `modhost secrets set {id} token`"
+            )),
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Runs one call for a client, and carries what is said meanwhile: progress, log lines and questions.
+//!
+//! In a session a server asks by a request of its own. In the stateless revision it answers `input_required`, and the
+//! client calls again with the answers. Where client and server differ in this, each is spoken to in its own way.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use modhost_common::{
+    error::{Code, Error, Result},
+    json::Fields,
+    util::random,
+};
+use modhost_engine::{
+    dispatch::{ModDispatcher, Request},
+    instance::{ClientChannel, ClientMessage},
+};
+use modhost_protocol::{
+    Caller, CallerKind, RawJson,
+    contract::{code, fault},
+    peer::Fault,
+    trace::TraceParent,
+};
+use parking_lot::Mutex;
+use rmcp::{
+    ServiceError,
+    model::{CustomNotification, CustomRequest, ServerNotification, ServerRequest},
+    service::PeerRequestOptions,
+};
+use serde_json::{Map, Value, json};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{handler::ClientRequest, sessions::About};
+use crate::wire::{can_answer, meta, method};
+
+const CLIENT_MESSAGES: usize = 256;
+const MAX_ROUNDS: usize = 32;
+/// How long a call waits for a stateless client to come back with an answer.
+const PARKING: Duration = Duration::from_secs(300);
+pub(super) const PARKED_PREFIX: &str = "modhost:";
+const QUESTION_KEY: &str = "question";
+const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+#[derive(Clone)]
+pub(super) enum Work {
+    Tool { name: String, arguments: RawJson },
+    Relay { method: &'static str, params: Fields },
+}
+
+/// Calls that wait for their client's answer, by the `requestState` that it was given.
+#[derive(Default)]
+pub(super) struct Parked(Arc<Mutex<HashMap<String, Waiting>>>);
+
+struct Waiting {
+    ongoing: Ongoing,
+    question: Value,
+    answer: oneshot::Sender<Result<Value, Fault>>,
+}
+
+/// Dropping it cancels the call.
+struct Ongoing {
+    call: AbortOnDropHandle<Result<Bytes>>,
+    client_messages: mpsc::Receiver<ClientMessage>,
+    client_channel: Arc<ClientChannel>,
+}
+
+impl ClientRequest<'_> {
+    pub async fn converse(&self, mod_dispatcher: Arc<ModDispatcher>, work: Work) -> Result<Fields> {
+        self.run_rounds(&mod_dispatcher, work).await.map(|result| self.qualify_uris(&mod_dispatcher, result))
+    }
+
+    async fn run_rounds(&self, mod_dispatcher: &Arc<ModDispatcher>, work: Work) -> Result<Fields> {
+        if let Some(state) = self.params.text("requestState").filter(|state| state.starts_with(PARKED_PREFIX))
+        {
+            return self.resume(&state).await;
+        }
+        let mut passed_on = self.passed_on();
+        for _ in 0..MAX_ROUNDS {
+            let ongoing = self.begin(mod_dispatcher, work.clone(), passed_on.clone());
+            let client_channel = Arc::clone(&ongoing.client_channel);
+            let result = self.attend(ongoing).await?;
+            if !result.requires_input() {
+                return Ok(result);
+            }
+            let questions: Map<_, _> = result.get("inputRequests").unwrap_or_default();
+            if !questions.is_empty() && !client_channel.has_whole_grant {
+                let (agent, id) = (&self.agent.record.id, &mod_dispatcher.id);
+                let error = Code::Conflict.because(format!(
+                    "`{id}` has a question for the client, which takes a grant of the whole mod"
+                ));
+                return Err(error.fix(format!("the operator gives it with `modhost grant {agent} {id}`")));
+            }
+            if self.is_stateless {
+                return Ok(result);
+            }
+            passed_on.set("inputResponses", &self.collect_answers(questions, &client_channel).await?);
+            passed_on.remove("requestState");
+            result.raw("requestState").into_iter().for_each(|state| passed_on.set("requestState", state));
+        }
+        Err(Code::ModError
+            .because(format!("`{}` still asked for more after {MAX_ROUNDS} rounds", mod_dispatcher.id)))
+    }
+
+    pub fn caller(&self) -> Caller {
+        let mut caller = Caller::new(CallerKind::Agent).with_id(&self.agent.record.id);
+        caller.session = self.session.map(Into::into);
+        caller
+    }
+
+    fn passed_on(&self) -> Fields {
+        let (mut passed_on, mut meta) = (Fields::default(), self.meta.clone());
+        for field in ["inputResponses", "requestState"] {
+            self.params.raw(field).into_iter().for_each(|value| passed_on.set(field, value));
+        }
+        [meta::PROGRESS_TOKEN, meta::REVISION, meta::CLIENT, meta::CAPABILITIES, meta::LOG_LEVEL]
+            .iter()
+            .for_each(|key| meta.remove(key));
+        if meta.is_empty() { passed_on } else { passed_on.with("_meta", &meta) }
+    }
+
+    /// A task of its own makes the call, so that a client that stops reading holds up no instance.
+    fn begin(&self, mod_dispatcher: &Arc<ModDispatcher>, work: Work, passed_on: Fields) -> Ongoing {
+        let (has_whole_grant, (sender, client_messages)) =
+            (self.agent.has_whole(mod_dispatcher.id.as_str()), mpsc::channel(CLIENT_MESSAGES));
+        let mut capabilities = if has_whole_grant { self.capabilities.clone() } else { json!({}) };
+        // A task is polled for by methods that the gateway does not pass on.
+        capabilities
+            .get_mut("extensions")
+            .and_then(Value::as_object_mut)
+            .map(|all| all.remove("io.modelcontextprotocol/tasks"));
+        let log_level = self.log_level.clone().filter(|_| has_whole_grant);
+        let client_channel = Arc::new(ClientChannel {
+            client_messages: sender,
+            has_whole_grant,
+            capabilities,
+            log_level,
+            passed_on,
+        });
+        let request = Request::with_client_channel(self.caller(), None, Some(Arc::clone(&client_channel)));
+        request.continue_trace(self.meta.get(TraceParent::NAME));
+        let (catalog, agent, mod_dispatcher) =
+            (Arc::clone(&self.endpoint.host.catalog), Arc::clone(self.agent), Arc::clone(mod_dispatcher));
+        let dispatcher = Arc::clone(&self.endpoint.host.dispatcher);
+        let call = tokio::spawn(async move {
+            match work {
+                Work::Tool { name, arguments } => {
+                    catalog.call_tool(&dispatcher, &agent, mod_dispatcher, &request, &name, arguments).await
+                }
+                Work::Relay { method, params } => {
+                    catalog.relay(&agent, mod_dispatcher, &request, method, params).await
+                }
+            }
+        });
+        Ongoing { call: AbortOnDropHandle::new(call), client_messages, client_channel }
+    }
+
+    async fn attend(&self, mut ongoing: Ongoing) -> Result<Fields> {
+        let attending = async move {
+            let mut questions = FuturesUnordered::new();
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(aside) = ongoing.client_messages.recv() => match aside {
+                        ClientMessage::Question { method, params, answer } if self.is_stateless => {
+                            let question = json!({"method": method, "params": params});
+                            return Ok(self.park(Waiting { ongoing, question, answer }));
+                        }
+                        ClientMessage::Question { method, params, mut answer } => questions.push(async move {
+                            let outcome = self.ask(method, params, answer.closed()).await;
+                            _ = answer.send(outcome);
+                        }),
+                        ClientMessage::Progress(progress) => {
+                            if let Some(token) = self.meta.get::<Value>(meta::PROGRESS_TOKEN) {
+                                let mut params = json!(progress);
+                                params[meta::PROGRESS_TOKEN] = token;
+                                self.tell(method::PROGRESS, params).await;
+                            }
+                        }
+                        ClientMessage::Log(line) if self.wants_log(&line) => self.tell(method::LOG, line).await,
+                        ClientMessage::Log(_) => {}
+                    },
+                    Some(()) = questions.next() => {}
+                    result = &mut ongoing.call => return Ok(Fields::parse(result??).unwrap_or_default()),
+                }
+            }
+        };
+        self.context.ct.run_until_cancelled(attending).await.unwrap_or_else(|| Err(cancelled()))
+    }
+
+    async fn resume(&self, state: &str) -> Result<Fields> {
+        let gone = || {
+            Code::InvalidArguments
+                .because("no call waits under this `requestState`")
+                .fix("make the call again from its start")
+        };
+        let waiting = self.endpoint.parked.0.lock().remove(state).ok_or_else(gone)?;
+        let Some(response) = self.params.object("inputResponses").get(QUESTION_KEY) else {
+            return Ok(self.park(waiting));
+        };
+        _ = waiting.answer.send(Ok(response));
+        self.attend(waiting.ongoing).await
+    }
+
+    async fn collect_answers(
+        &self,
+        questions: Map<String, Value>,
+        client_channel: &ClientChannel,
+    ) -> Result<Map<String, Value>> {
+        let mut answers = Map::new();
+        for (key, mut question) in questions {
+            let method = question["method"].as_str().unwrap_or_default().to_owned();
+            let unanswered = |why: &str| {
+                Code::Conflict.because(format!("the server asked the client for `{method}`, and {why}"))
+            };
+            if !can_answer(client_channel, &method) {
+                return Err(unanswered("the client does not take that"));
+            }
+            let params = question.get_mut("params").map_or(json!({}), Value::take);
+            let answer = self.ask(method.clone(), params, self.context.ct.cancelled()).await;
+            answers
+                .insert(key, answer.map_err(|fault| unanswered(&format!("it failed: {}", fault.message())))?);
+        }
+        Ok(answers)
+    }
+
+    async fn ask(
+        &self,
+        method: String,
+        params: Value,
+        withdrawn: impl Future<Output = ()>,
+    ) -> Result<Value, Fault> {
+        let failed = |error: ServiceError| match error {
+            ServiceError::McpError(error) => Fault::owned(error.code.0, error.message, error.data),
+            other => fault(code::FAILED, other.to_string()),
+        };
+        let request = ServerRequest::CustomRequest(CustomRequest::new(method, Some(params)));
+        let mut asked = self
+            .context
+            .peer
+            .send_cancellable_request(request, PeerRequestOptions::no_options())
+            .await
+            .map_err(failed)?;
+        tokio::select! {
+            answer = &mut asked.rx => return answer.unwrap_or(Err(ServiceError::TransportClosed)).map(|answer| json!(answer)).map_err(failed),
+            () = withdrawn => {}
+        }
+        _ = asked.cancel(None).await;
+        Err(fault(code::FAILED, "the question was withdrawn"))
+    }
+
+    async fn tell(&self, method: &str, params: Value) {
+        let mut notice = CustomNotification::new(method, Some(params));
+        notice.extensions.insert(About(self.context.id.clone()));
+        _ = self.context.peer.send_notification(ServerNotification::CustomNotification(notice)).await;
+    }
+
+    fn wants_log(&self, line: &Value) -> bool {
+        let rank = |level: Option<&str>| LOG_LEVELS.iter().position(|known| Some(*known) == level);
+        rank(self.log_level.as_deref()).is_some_and(|least| rank(line["level"].as_str()) >= Some(least))
+    }
+}
+
+impl ClientRequest<'_> {
+    /// Returns the result that asks the client.
+    fn park(&self, waiting: Waiting) -> Fields {
+        let host_id = self.endpoint.host.engine.membership().map_or("", |membership| &membership.own.id);
+        let state = format!("{PARKED_PREFIX}{host_id}:{}", random::hex::<16>());
+        let result = Fields::default().with("resultType", "input_required").with("requestState", &state);
+        let result = result.with("inputRequests", &json!({QUESTION_KEY: waiting.question}));
+        self.endpoint.parked.0.lock().insert(state.clone(), waiting);
+        let parked = Arc::downgrade(&self.endpoint.parked.0);
+        tokio::spawn(async move {
+            tokio::time::sleep(PARKING).await;
+            parked.upgrade().map(|parked| parked.lock().remove(&state));
+        });
+        result
+    }
+}
+
+fn cancelled() -> Error {
+    Code::Conflict.because("the client cancelled the call")
+}

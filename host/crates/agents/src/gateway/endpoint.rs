@@ -1,0 +1,145 @@
+//! What one agent finds at one endpoint.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use modhost_common::{
+    error::{Code, Error},
+    json::Fields,
+};
+use modhost_engine::dispatch::ModDispatcher;
+use modhost_protocol::{ModId, contract::code};
+use rmcp::{ErrorData, model::ErrorCode};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{HostParts, conversation::Parked};
+use crate::catalog::{
+    Agent, Provider,
+    skills::{Skill, Survey},
+};
+
+/// Some clients read a list only once, so it waits this long after the host's start for mods that have never run.
+const FIRST_REGISTRATIONS: Duration = Duration::from_secs(3);
+/// Many clients read only the first page.
+const PAGE: usize = 2000;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Scope {
+    /// Every mod, with its id in each name.
+    Granted,
+    Menu,
+    Mod(ModId),
+}
+
+pub(super) struct AgentEndpoint {
+    pub host: HostParts,
+    pub scope: Scope,
+    pub parked: Parked,
+    token_hash: String,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Granted => f.write_str("/mcp"),
+            Self::Menu => f.write_str("/mcp/menu"),
+            Self::Mod(id) => write!(f, "/mcp/mods/{id}"),
+        }
+    }
+}
+
+impl AgentEndpoint {
+    pub fn new(host: HostParts, agent: &Agent, scope: Scope) -> Self {
+        Self { host, scope, parked: Parked::default(), token_hash: agent.record.token_hash.clone() }
+    }
+
+    /// As it is now, unless its token has ended.
+    pub fn agent(&self) -> Option<Arc<Agent>> {
+        self.host.catalog.agent_with_hash(&self.token_hash)
+    }
+
+    pub fn is_for_one_mod(&self) -> bool {
+        matches!(self.scope, Scope::Mod(_))
+    }
+
+    pub fn mod_dispatchers(&self) -> Vec<Arc<ModDispatcher>> {
+        match &self.scope {
+            Scope::Mod(id) => self.host.dispatcher.for_mod(id.as_str()).into_iter().collect(),
+            _ => self.host.dispatcher.mod_dispatchers(),
+        }
+    }
+
+    /// The mods whose tools, prompts and resources are listed. The menu lists none.
+    pub fn providers_now(&self, agent: &Agent) -> Vec<Provider> {
+        let mod_dispatchers = if self.scope == Scope::Menu { Vec::new() } else { self.mod_dispatchers() };
+        mod_dispatchers.into_iter().filter_map(|mod_dispatcher| agent.provider(mod_dispatcher)).collect()
+    }
+
+    pub async fn providers(&self, agent: &Agent) -> Vec<Provider> {
+        self.await_first_registrations(agent).await;
+        self.providers_now(agent)
+    }
+
+    pub async fn await_first_registrations(&self, agent: &Agent) {
+        let is_awaited = |mod_dispatcher: &Arc<ModDispatcher>| {
+            agent.record.grants.contains_key(&mod_dispatcher.id) && mod_dispatcher.registered().is_none()
+        };
+        let waits = self.mod_dispatchers().into_iter().filter(is_awaited).map(|mod_dispatcher| async move {
+            let deadline = if self.is_for_one_mod() {
+                Instant::now() + mod_dispatcher.view().timeouts.hold
+            } else {
+                mod_dispatcher.born + FIRST_REGISTRATIONS
+            };
+            mod_dispatcher.first_registrations(deadline).await;
+        });
+        join_all(waits).await;
+    }
+
+    pub async fn list_skills(&self, agent: &Agent) -> modhost_common::error::Result<Survey> {
+        self.host.catalog.list_skills(Some(agent), self.host.engine.enabled_releases().await?).await
+    }
+
+    /// Those that the agent has. An endpoint for one mod has none.
+    pub async fn skills(&self, agent: &Agent) -> Vec<Skill> {
+        if self.is_for_one_mod() {
+            return Vec::new();
+        }
+        self.list_skills(agent).await.map(|survey| survey.usable()).unwrap_or_default()
+    }
+}
+
+/// One page of a list, as the result that holds it in `field`.
+pub(super) fn page(
+    field: &str,
+    items: impl Iterator<Item = Fields>,
+    params: &Fields,
+) -> Result<Fields, ErrorData> {
+    let start = params
+        .text("cursor")
+        .filter(|cursor| !cursor.is_empty())
+        .map_or(Ok(0), |cursor| cursor.parse::<usize>());
+    let start = start.map_err(|_| {
+        ErrorData::invalid_params("the cursor is not one that this list gave; start again without one", None)
+    })?;
+    let mut rest = items.skip(start);
+    let result = Fields::default().with(field, &rest.by_ref().take(PAGE).collect::<Vec<_>>());
+    Ok(if rest.next().is_some() { result.with("nextCursor", &(start + PAGE).to_string()) } else { result })
+}
+
+/// A server's own error passes as it is.
+pub(super) fn protocol_error(error: Error) -> ErrorData {
+    if let Some(fault) = &error.fault {
+        let data = fault.data().and_then(|data| serde_json::from_str(data.get()).ok());
+        return ErrorData::new(ErrorCode(fault.code()), fault.message().to_owned(), data);
+    }
+    let number = match error.code {
+        Code::Forbidden
+        | Code::InvalidArguments
+        | Code::ModNotFound
+        | Code::SkillNotFound
+        | Code::ToolNotFound => code::INVALID_PARAMS,
+        _ => ErrorCode::INTERNAL_ERROR.0,
+    };
+    ErrorData::new(ErrorCode(number), error.to_string(), Some(json!({"code": error.code()})))
+}

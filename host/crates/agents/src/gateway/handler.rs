@@ -1,0 +1,227 @@
+//! The methods that `rmcp` asks for, and how a result differs between revisions.
+
+use std::sync::Arc;
+
+use modhost_common::json::Fields;
+use parking_lot::Mutex;
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::*,
+    service::{RequestContext, SubscriptionContext},
+    transport::streamable_http_server::session::SessionRestoreMarker,
+};
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    endpoint::{AgentEndpoint, protocol_error},
+    verbatim::Exchange,
+    watch::{Subscriptions, Watch},
+};
+use crate::{
+    catalog::Agent,
+    wire,
+    wire::{STATELESS_REVISION, meta},
+};
+
+type Context = RequestContext<RoleServer>;
+type Outcome<T> = Result<T, ErrorData>;
+
+/// One for each session, and for each request that has none.
+pub(super) struct Handler {
+    endpoint: Arc<AgentEndpoint>,
+    log_level: Mutex<Option<String>>,
+    subscriptions: Subscriptions,
+    watching: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+/// One request, with what is known of its client.
+pub(super) struct ClientRequest<'a> {
+    pub endpoint: &'a Arc<AgentEndpoint>,
+    pub context: &'a Context,
+    pub agent: &'a Arc<Agent>,
+    pub params: &'a Fields,
+    pub meta: Fields,
+    pub is_stateless: bool,
+    pub session: Option<&'a str>,
+    pub capabilities: Value,
+    pub log_level: Option<String>,
+}
+
+#[derive(PartialEq)]
+enum Caching {
+    Possible,
+    Never,
+}
+
+impl Handler {
+    pub fn new(endpoint: Arc<AgentEndpoint>) -> Self {
+        let (log_level, subscriptions, watching) = Default::default();
+        Self { endpoint, log_level, subscriptions, watching }
+    }
+
+    fn visit<'a>(&'a self, context: &'a Context) -> Outcome<ClientRequest<'a>> {
+        let Exchange { agent, params, session, .. } = Exchange::of(context)?;
+        let meta = params.object("_meta");
+        let is_stateless =
+            context.protocol_version().is_some_and(|revision| revision.as_str() >= STATELESS_REVISION);
+        let session = session.as_ref().filter(|_| !is_stateless);
+        let (capabilities, log_level) = match session {
+            Some(session) => {
+                (session.capabilities.clone(), Some(self.log_level.lock().clone().unwrap_or("info".into())))
+            }
+            None => (meta.get(meta::CAPABILITIES).unwrap_or(json!({})), meta.text(meta::LOG_LEVEL)),
+        };
+        let session = session.map(|session| session.key.as_str());
+        Ok(ClientRequest {
+            endpoint: &self.endpoint,
+            context,
+            agent,
+            params,
+            meta,
+            is_stateless,
+            session,
+            capabilities,
+            log_level,
+        })
+    }
+
+    async fn greeting(&self, agent: &Agent) -> Outcome<Option<String>> {
+        let providers = self.endpoint.providers(agent).await;
+        Ok(self.endpoint.instructions(agent, &providers).await.map_err(protocol_error)?.into_greeting())
+    }
+
+    /// What it returns only stands in for the result.
+    fn leave<T>(
+        visit: &ClientRequest<'_>,
+        mut result: Fields,
+        caching: Caching,
+        stand_in: impl Into<T>,
+    ) -> Outcome<T> {
+        if !visit.is_stateless {
+            ["resultType", "ttlMs", "cacheScope"].iter().for_each(|field| result.remove(field));
+            if result.raw("structuredContent").is_some_and(|content| !content.get().starts_with('{')) {
+                result.remove("structuredContent");
+            }
+        } else if !result.requires_input() {
+            result.set("resultType", "complete");
+            if caching == Caching::Possible {
+                // Each agent sees its own, and a revocation may come at any time.
+                result = result.with("ttlMs", &0).with("cacheScope", "private");
+            }
+        }
+        Exchange::of(visit.context)?.leave_result(&result);
+        Ok(stand_in.into())
+    }
+}
+
+/// Serves a method by a function of [`ClientRequest`].
+macro_rules! verbatim {
+    ($($method:ident($params:ty) -> $result:ty = $caching:ident, $stand_in:expr;)*) => {$(
+        async fn $method(&self, _: $params, context: Context) -> Outcome<$result> {
+            let visit = self.visit(&context)?;
+            Self::leave(&visit, visit.$method().await?, Caching::$caching, $stand_in)
+        }
+    )*};
+}
+
+// The methods that the stateless revision dropped are still in use.
+#[allow(deprecated)]
+impl ServerHandler for Handler {
+    verbatim! {
+        list_tools(Option<PaginatedRequestParams>) -> ListToolsResult = Possible, ListToolsResult::default();
+        call_tool(CallToolRequestParams) -> CallToolResponse = Never, CallToolResult::default();
+        list_prompts(Option<PaginatedRequestParams>) -> ListPromptsResult = Possible, ListPromptsResult::default();
+        get_prompt(GetPromptRequestParams) -> GetPromptResponse = Never, GetPromptResult::default();
+        complete(CompleteRequestParams) -> CompleteResult = Never, CompleteResult::default();
+        list_resources(Option<PaginatedRequestParams>) -> ListResourcesResult = Possible, ListResourcesResult::default();
+        list_resource_templates(Option<PaginatedRequestParams>) -> ListResourceTemplatesResult = Possible, ListResourceTemplatesResult::default();
+        read_resource(ReadResourceRequestParams) -> ReadResourceResponse = Possible, ReadResourceResult::new(Vec::new());
+    }
+
+    /// All of it, whatever is granted now: a client asks only once.
+    fn get_info(&self) -> ServerConfig {
+        let changing = json!({"listChanged": true});
+        let resources = json!({"listChanged": true, "subscribe": true});
+        let capabilities = json!({"tools": changing, "prompts": changing, "resources": resources, "logging": {}, "completions": {}});
+        let identity = serde_json::from_value(wire::own_identity()).unwrap_or_default();
+        ServerConfig::new(serde_json::from_value(capabilities).unwrap_or_default()).with_server_info(identity)
+    }
+
+    /// `rmcp` holds a call's headers against it.
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        serde_json::from_slice(&self.endpoint.tool_with_mirrored_arguments(name)?.to_bytes()).ok()
+    }
+
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: Context,
+    ) -> Outcome<InitializeResult> {
+        let (agent, mut result) = (&Exchange::of(&context)?.agent, self.negotiate_initialize(&request)?);
+        let is_restored = context.extensions.get::<SessionRestoreMarker>().is_some();
+        if !is_restored {
+            result.instructions = self.greeting(agent).await?;
+        }
+        let mut watch = Watch::new(&self.endpoint, agent, Arc::clone(&self.subscriptions)).await;
+        let peer = context.peer.clone();
+        let watching = tokio::spawn(async move {
+            // Its lists may have changed while the session was away.
+            let mut news = if is_restored { Watch::all_lists() } else { Vec::new() };
+            loop {
+                for notice in news {
+                    _ = peer.send_notification(notice).await;
+                }
+                let Some(next) = watch.next().await else { return };
+                news = next;
+            }
+        });
+        *self.watching.lock() = Some(AbortOnDropHandle::new(watching));
+        Ok(result)
+    }
+
+    async fn discover(&self, context: Context) -> Outcome<DiscoverResult> {
+        let mut result = DiscoverResult::from_server_info(
+            self.supported_protocol_versions().into_owned(),
+            self.get_info(),
+        );
+        result.instructions = self.greeting(&Exchange::of(&context)?.agent).await?;
+        Ok(result)
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(requested.clone())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Outcome<()> {
+        let Some(mut watch) = Exchange::of(context.request_context())?.watch.lock().take() else {
+            return Ok(());
+        };
+        while let Some(Some(news)) = context.request_context().ct.run_until_cancelled(watch.next()).await {
+            for notice in news {
+                // The sink refuses what was not asked for.
+                _ = context.sink().send(notice).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn subscribe(&self, request: SubscribeRequestParams, context: Context) -> Outcome<()> {
+        let subscription = self
+            .endpoint
+            .subscribe(&Exchange::of(&context)?.agent, &request.uri, &self.subscriptions)
+            .await?;
+        self.subscriptions.lock().insert(request.uri, subscription);
+        Ok(())
+    }
+
+    async fn unsubscribe(&self, request: UnsubscribeRequestParams, _: Context) -> Outcome<()> {
+        self.subscriptions.lock().remove(&request.uri);
+        Ok(())
+    }
+
+    async fn set_level(&self, _: SetLevelRequestParams, context: Context) -> Outcome<()> {
+        *self.log_level.lock() = Exchange::of(&context)?.params.text("level");
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! The host's MCP face. `rmcp` speaks the protocol; the catalog decides what an agent may reach.
+
+mod admission;
+mod conversation;
+mod endpoint;
+mod fleet;
+mod handler;
+mod instructions;
+mod menu;
+mod prompts;
+mod resources;
+mod session_id;
+mod sessions;
+mod skills;
+mod tools;
+mod uris;
+mod verbatim;
+mod watch;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode},
+    response::{IntoResponse, Response},
+    routing::any,
+};
+use http_body_util::Full;
+use modhost_common::{
+    error::{Code, Result},
+    json::Fields,
+    trace,
+};
+use modhost_engine::{
+    dispatch::Dispatcher,
+    engine::{Engine, HostService},
+    instance::ChangeBus,
+};
+use modhost_protocol::{text::excerpt, trace::TraceParent};
+use parking_lot::RwLock;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::json;
+
+use self::{
+    endpoint::{AgentEndpoint, Scope},
+    handler::Handler,
+    session_id::SessionIds,
+    sessions::Sessions,
+    verbatim::Exchange,
+    watch::Watch,
+};
+use crate::{
+    catalog::{Agent, Catalog},
+    client::ResourceSubscriptions,
+    servers::McpServers,
+    wire::{STATELESS_REVISION, meta, method},
+};
+
+const SESSION_HEADER: &str = "mcp-session-id";
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+
+struct Gateway {
+    host: HostParts,
+    /// By the hash of an agent's token. No session or request id means anything at another door.
+    endpoint_services: RwLock<HashMap<(String, Scope), Arc<EndpointService>>>,
+}
+
+/// One agent's way to one endpoint.
+struct EndpointService {
+    service: StreamableHttpService<Handler, Sessions>,
+    endpoint: Arc<AgentEndpoint>,
+    sessions: Arc<Sessions>,
+    ids: Arc<SessionIds>,
+    /// Requests that find their session gone bring it back once between them.
+    restoring: tokio::sync::Mutex<()>,
+}
+
+/// The service that serves `/mcp`.
+pub struct McpGateway;
+
+/// What the gateway uses of a running host.
+#[derive(Clone)]
+struct HostParts {
+    engine: Engine,
+    dispatcher: Arc<Dispatcher>,
+    change_bus: Arc<ChangeBus>,
+    catalog: Arc<Catalog>,
+    subscriptions: Arc<ResourceSubscriptions>,
+}
+
+impl HostService for McpGateway {
+    fn router(&self, engine: &Engine) -> Router {
+        // With no host running there is nothing to serve.
+        let Ok(host) = HostParts::of(engine) else { return Router::new() };
+        let gateway = Arc::new(Gateway { host, endpoint_services: RwLock::default() });
+        let paths = ["/mcp", "/mcp/", "/mcp/menu", "/mcp/menu/", "/mcp/mods/{mod_id}", "/mcp/mods/{mod_id}/"];
+        let add = |router: Router<_>, path| {
+            router
+                .route(path, any(serve))
+                .route(&format!("{}{path}", fleet::PREFIX), any(fleet::take_passed_on))
+        };
+        paths.into_iter().fold(Router::new(), add).with_state(gateway)
+    }
+}
+
+impl HostParts {
+    fn of(engine: &Engine) -> Result<Self> {
+        Ok(Self {
+            engine: engine.clone(),
+            dispatcher: Arc::clone(engine.dispatcher()?),
+            change_bus: Arc::clone(engine.change_bus()?),
+            catalog: engine.service()?,
+            subscriptions: Arc::clone(engine.service::<McpServers>()?.subscriptions()),
+        })
+    }
+
+    /// This host's id, in a fleet.
+    fn id(&self) -> Option<&str> {
+        self.engine.store().coordination().host_id()
+    }
+}
+
+async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response> {
+    let (mut parts, body) = request.into_parts();
+    if parts.extensions.get::<fleet::PassedOn>().is_none() {
+        gateway.host.engine.origin_policy().check_local_page(&parts.headers)?;
+    }
+    let agent = gateway.admit(&parts.headers)?;
+    let endpoint_service =
+        gateway.endpoint_service(&agent, parts.uri.path().trim_start_matches(fleet::PREFIX))?;
+    let limit = gateway.host.engine.limits().body_bytes;
+    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await;
+    let body =
+        body.map_err(|_| Code::RequestTimeout.because("the body did not arrive in time"))?.map_err(|_| {
+            Code::TooLarge
+                .because(format!(
+                    "the body is cut short, or larger than the limit of {limit} bytes (limits.body_bytes)"
+                ))
+                .fix("send less")
+        })?;
+
+    let message = Fields::parse(&body).unwrap_or_default();
+    if gateway.host.id().is_some()
+        && let Some(response) = Box::pin(gateway.pass_on(&parts, &message, &body)).await?
+    {
+        return Ok(response);
+    }
+    let (name, mut params) = (message.text("method").unwrap_or_default(), message.object("params"));
+    if name == method::INITIALIZE && params.object("_meta").get(meta::REVISION) == Some(STATELESS_REVISION) {
+        let error = json!({"code": -32601, "message": "this revision has no `initialize`"});
+        return Ok((
+            StatusCode::NOT_FOUND,
+            Json(json!({"jsonrpc": "2.0", "id": message.raw("id"), "error": error})),
+        )
+            .into_response());
+    }
+    if gateway.host.engine.config().serving.traces.is_some()
+        && name != method::INITIALIZE
+        && !params.object("_meta").has(TraceParent::NAME)
+        && let Some(parent) = trace::parent_in(&parts.headers)
+    {
+        params.set("_meta", &params.object("_meta").with(TraceParent::NAME, &parent));
+    }
+    // Before it is acknowledged, so that no change falls in between.
+    let watch = match name.as_str() {
+        method::LISTEN => {
+            Some(Watch::for_filter(&endpoint_service.endpoint, &agent, &params.object("notifications")).await)
+        }
+        _ => None,
+    };
+    let session_id = parts.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok()).map(String::from);
+    let exchange = Arc::new(Exchange::new(
+        agent,
+        params,
+        session_id.as_deref().and_then(|id| endpoint_service.ids.read(id)),
+        watch,
+    ));
+    parts.extensions.insert(Arc::clone(&exchange));
+    let lock = match session_id.filter(|id| !endpoint_service.sessions.is_open(id)) {
+        Some(_) => Some(endpoint_service.restoring.lock().await),
+        None => None,
+    };
+    let mut response =
+        endpoint_service.service.handle(Request::from_parts(parts, Full::new(body))).await.map(Body::new);
+    drop(lock);
+    if let Some(key) = response.headers_mut().get_mut(SESSION_HEADER) {
+        let id = endpoint_service.ids.issue(key.to_str().unwrap_or_default(), &exchange.params);
+        *key = HeaderValue::try_from(id).map_err(|why| Code::Internal.because(why.to_string()))?;
+    }
+    Ok(exchange.restore_result(response).await)
+}
+
+impl Gateway {
+    fn endpoint_service(&self, agent: &Agent, path: &str) -> Result<Arc<EndpointService>> {
+        let scope = match path.trim_end_matches('/').strip_prefix("/mcp").unwrap_or_default() {
+            "" => Scope::Granted,
+            "/menu" => Scope::Menu,
+            rest => {
+                let name = rest.trim_start_matches("/mods/");
+                let id = name.parse().ok().filter(|id| self.host.dispatcher.knows(id));
+                let unknown = || {
+                    Code::ModNotFound
+                        .because(format!("no mod is named `{}`", excerpt(name)))
+                        .fix("`modhost list` shows the mods")
+                };
+                Scope::Mod(id.ok_or_else(unknown)?)
+            }
+        };
+        let key = (agent.record.token_hash.clone(), scope);
+        if let Some(endpoint_service) = self.endpoint_services.read().get(&key) {
+            return Ok(Arc::clone(endpoint_service));
+        }
+        let mut endpoint_services = self.endpoint_services.write();
+        endpoint_services
+            .retain(|_, endpoint_service| !endpoint_service.service.config.cancellation_token.is_cancelled());
+        Ok(Arc::clone(
+            endpoint_services
+                .entry(key)
+                .or_insert_with_key(|(_, scope)| Arc::new(self.new_endpoint_service(agent, scope.clone()))),
+        ))
+    }
+
+    fn new_endpoint_service(&self, agent: &Agent, scope: Scope) -> EndpointService {
+        let sessions =
+            Arc::new(Sessions::new(self.host.engine.closing().clone(), self.host.id().map(Into::into)));
+        let ids = Arc::new(SessionIds::new(&agent.record.token_hash, &scope));
+        let endpoint = Arc::new(AgentEndpoint::new(self.host.clone(), agent, scope));
+        // The host is checked on admission, where the error can say what to do.
+        let mut config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_json_response(true)
+            .with_sse_retry(None)
+            .with_max_request_body_bytes(usize::MAX)
+            .with_cancellation_token(agent.token_ended.child_token());
+        config.session_store = Some(Arc::clone(&ids) as _);
+        let for_handlers = Arc::clone(&endpoint);
+        let service = StreamableHttpService::new(
+            move || Ok(Handler::new(Arc::clone(&for_handlers))),
+            Arc::clone(&sessions),
+            config,
+        );
+        EndpointService { service, endpoint, sessions, ids, restoring: Default::default() }
+    }
+}

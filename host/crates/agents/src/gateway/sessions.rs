@@ -1,0 +1,314 @@
+//! Sessions, for the revisions that have them: which HTTP response each of the server's messages goes out on.
+//!
+//! `rmcp`'s own manager lets a call run on when its client has left, and sends a call's log lines on another stream.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use futures_util::{Stream, StreamExt};
+use modhost_common::util::random;
+use parking_lot::{Mutex, RwLock};
+use rmcp::{
+    ErrorData, RoleServer,
+    model::{
+        CancelledNotification, CancelledNotificationParam, ClientJsonRpcMessage, ClientNotification,
+        GetExtensions, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+    },
+    service::OriginatingRequestId,
+    transport::{
+        Transport,
+        streamable_http_server::session::{RestoreOutcome, ServerSseMessage, SessionId, SessionManager},
+    },
+};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{fleet, session_id::key_of};
+
+/// Past either, a session with no open stream is put away. Its id brings it back.
+const MAX_SESSIONS: usize = 256;
+const MAX_IDLE: Duration = Duration::from_secs(3600);
+/// Messages that wait for a slow client, or for one that has no stream open.
+const BACKLOG: usize = 256;
+
+/// Marks a notification as being about a request.
+#[derive(Clone)]
+pub(super) struct About(pub RequestId);
+
+pub(super) struct Sessions {
+    open: RwLock<HashMap<String, Session>>,
+    closing: CancellationToken,
+    /// In a fleet. It goes into each question's id, so that the answer finds this host.
+    host_id: Option<Arc<str>>,
+}
+
+#[derive(Clone)]
+struct Session {
+    to_service: mpsc::UnboundedSender<ClientJsonRpcMessage>,
+    streams: Arc<Mutex<Streams>>,
+}
+
+struct Streams {
+    by_request: HashMap<RequestId, mpsc::Sender<ServerSseMessage>>,
+    /// The stream on which the server speaks first, and what waits for the next one.
+    standalone: Option<mpsc::Sender<ServerSseMessage>>,
+    missed: VecDeque<ServerSseMessage>,
+    is_initialized: bool,
+    last_used: Instant,
+}
+
+pub(super) struct SessionTransport {
+    from_client: mpsc::UnboundedReceiver<ClientJsonRpcMessage>,
+    streams: Arc<Mutex<Streams>>,
+    host_id: Option<Arc<str>>,
+}
+
+/// The messages about one request, ending with its answer. Dropping it before that cancels the request.
+struct Answering {
+    messages: mpsc::Receiver<ServerSseMessage>,
+    id: RequestId,
+    session: Session,
+}
+
+impl Sessions {
+    pub fn new(closing: CancellationToken, host_id: Option<Arc<str>>) -> Self {
+        Self { open: RwLock::default(), closing, host_id }
+    }
+
+    pub fn is_open(&self, id: &str) -> bool {
+        self.session(id).is_ok_and(|session| session.streams.lock().is_initialized)
+    }
+
+    fn session(&self, id: &str) -> io::Result<Session> {
+        self.open.read().get(key_of(id)).cloned().ok_or_else(|| io::Error::other("the session has ended"))
+    }
+
+    fn add(&self, key: &str) -> SessionTransport {
+        let ((to_service, from_client), (by_request, standalone, missed)) =
+            (mpsc::unbounded_channel(), Default::default());
+        let streams = Arc::new(Mutex::new(Streams {
+            by_request,
+            standalone,
+            missed,
+            is_initialized: false,
+            last_used: Instant::now(),
+        }));
+        let mut open = self.open.write();
+        let mut idle: Vec<_> = open
+            .iter()
+            .filter_map(|(key, session)| Some((session.streams.lock().idle_since()?, key.clone())))
+            .collect();
+        idle.sort();
+        for (since, key) in idle {
+            if open.len() >= MAX_SESSIONS || since.elapsed() > MAX_IDLE {
+                open.remove(&key);
+            }
+        }
+        open.insert(key.into(), Session { to_service, streams: Arc::clone(&streams) });
+        SessionTransport { from_client, streams, host_id: self.host_id.clone() }
+    }
+
+    fn ask(&self, id: &str, message: ClientJsonRpcMessage) -> io::Result<Answering> {
+        let (session, (sender, messages)) = (self.session(id)?, mpsc::channel(BACKLOG));
+        let JsonRpcMessage::Request(request) = &message else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
+        let id = request.id.clone();
+        let mut streams = session.streams.lock();
+        (streams.last_used, streams.is_initialized) = (Instant::now(), true);
+        if streams.by_request.contains_key(&id) {
+            let taken = ErrorData::invalid_request(
+                "another request of this session with this id is still open",
+                None,
+            );
+            _ = sender
+                .try_send(ServerSseMessage::from_message(JsonRpcMessage::error(taken, Some(id.clone()))));
+        } else if session.to_service.send(message).is_ok() {
+            streams.by_request.insert(id.clone(), sender);
+        }
+        drop(streams);
+        Ok(Answering { messages, id, session })
+    }
+}
+
+impl SessionManager for Sessions {
+    type Error = io::Error;
+    type Transport = SessionTransport;
+
+    async fn create_session(&self) -> io::Result<(SessionId, SessionTransport)> {
+        let key = random::hex::<12>();
+        Ok((key.as_str().into(), self.add(&key)))
+    }
+
+    async fn restore_session(&self, id: SessionId) -> io::Result<RestoreOutcome<SessionTransport>> {
+        Ok(RestoreOutcome::Restored(self.add(key_of(&id))))
+    }
+
+    async fn initialize_session(
+        &self,
+        id: &SessionId,
+        message: ClientJsonRpcMessage,
+    ) -> io::Result<ServerJsonRpcMessage> {
+        let answer = self.ask(id, message)?.next().await.and_then(|event| event.message);
+        answer.map(Arc::unwrap_or_clone).ok_or_else(|| io::Error::other("the session ended as it began"))
+    }
+
+    async fn has_session(&self, id: &SessionId) -> io::Result<bool> {
+        Ok(self.is_open(id))
+    }
+
+    async fn close_session(&self, id: &SessionId) -> io::Result<()> {
+        let session = self.open.write().remove(key_of(id));
+        if let Some(session) = session {
+            let mut streams = session.streams.lock();
+            streams.standalone = None;
+            streams.by_request.drain().for_each(|(id, _)| session.cancel(id));
+        }
+        Ok(())
+    }
+
+    async fn create_stream(
+        &self,
+        id: &SessionId,
+        message: ClientJsonRpcMessage,
+    ) -> io::Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
+        self.ask(id, message)
+    }
+
+    async fn accept_message(&self, id: &SessionId, message: ClientJsonRpcMessage) -> io::Result<()> {
+        let session = self.session(id)?;
+        if let JsonRpcMessage::Notification(notice) = &message
+            && let ClientNotification::CancelledNotification(cancelled) = &notice.notification
+        {
+            // No answer will come to end its stream.
+            cancelled
+                .params
+                .request_id
+                .iter()
+                .for_each(|id| _ = session.streams.lock().by_request.remove(id));
+        }
+        session.to_service.send(message).map_err(|_| io::Error::other("the session has ended"))
+    }
+
+    async fn create_standalone_stream(
+        &self,
+        id: &SessionId,
+    ) -> io::Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
+        let (session, (sender, mut messages)) = (self.session(id)?, mpsc::channel(BACKLOG));
+        let mut streams = session.streams.lock();
+        streams.missed.drain(..).for_each(|message| _ = sender.try_send(message));
+        streams.standalone = Some(sender);
+        let messages = futures_util::stream::poll_fn(move |context| messages.poll_recv(context));
+        Ok(messages.take_until(self.closing.clone().cancelled_owned()))
+    }
+
+    /// No event has an id, so there is nothing to go back to.
+    async fn resume(
+        &self,
+        id: &SessionId,
+        _: String,
+    ) -> io::Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
+        self.create_standalone_stream(id).await
+    }
+}
+
+impl Session {
+    fn cancel(&self, id: RequestId) {
+        let notice = CancelledNotification::new(CancelledNotificationParam::new(
+            Some(id),
+            Some("the client has left".into()),
+        ));
+        _ = self
+            .to_service
+            .send(JsonRpcMessage::notification(ClientNotification::CancelledNotification(notice)));
+    }
+}
+
+impl Streams {
+    fn idle_since(&self) -> Option<Instant> {
+        (self.by_request.is_empty() && self.standalone.as_ref().is_none_or(mpsc::Sender::is_closed))
+            .then_some(self.last_used)
+    }
+
+    fn route(&mut self, message: ServerJsonRpcMessage) -> io::Result<()> {
+        let (about, is_answer) = match &message {
+            JsonRpcMessage::Response(response) => (Some(response.id.clone()), true),
+            JsonRpcMessage::Error(error) => (error.id.clone(), true),
+            JsonRpcMessage::Request(asking) => {
+                (asking.request.extensions().get().map(|OriginatingRequestId(id)| id.clone()), false)
+            }
+            JsonRpcMessage::Notification(notice) => {
+                (notice.notification.extensions().get().map(|About(id)| id.clone()), false)
+            }
+        };
+        let event = ServerSseMessage::from_message(message);
+        let sent = match about {
+            Some(id) if is_answer => self.by_request.remove(&id).map(|stream| stream.try_send(event)),
+            // One place is kept for the answer.
+            Some(id) => self
+                .by_request
+                .get(&id)
+                .filter(|stream| stream.capacity() > 1)
+                .map(|stream| stream.try_send(event)),
+            None => match self.standalone.as_ref().filter(|stream| !stream.is_closed()) {
+                Some(stream) => Some(stream.try_send(event)),
+                None => {
+                    self.missed.drain(..self.missed.len().saturating_sub(BACKLOG - 1));
+                    self.missed.push_back(event);
+                    return Ok(());
+                }
+            },
+        };
+        sent.and_then(Result::ok).ok_or_else(|| io::Error::other("the client has left, or is not reading"))
+    }
+}
+
+impl Transport<RoleServer> for SessionTransport {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        mut message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.host_id.iter().for_each(|host_id| fleet::mark(&mut message, host_id));
+        std::future::ready(self.streams.lock().route(message))
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        let mut message = self.from_client.recv().await?;
+        self.host_id.iter().for_each(|host_id| fleet::unmark(&mut message, host_id));
+        Some(message)
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.from_client.close();
+        self.streams.lock().by_request.clear();
+        Ok(())
+    }
+}
+
+impl Stream for Answering {
+    type Item = ServerSseMessage;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<ServerSseMessage>> {
+        self.messages.poll_recv(context)
+    }
+}
+
+impl Drop for Answering {
+    fn drop(&mut self) {
+        self.messages.close();
+        let mut streams = self.session.streams.lock();
+        // An open one belongs to a later request with the same id.
+        if streams.by_request.get(&self.id).is_some_and(mpsc::Sender::is_closed) {
+            streams.by_request.remove(&self.id);
+            self.session.cancel(self.id.clone());
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Listing and calling tools.
+
+use std::sync::Arc;
+
+use modhost_common::{
+    error::{Code, Error, Result},
+    json::Fields,
+};
+use modhost_engine::dispatch::{ModDispatcher, Request};
+use modhost_protocol::{RawJson, text::excerpt};
+use rmcp::ErrorData;
+use serde::Serialize;
+use serde_json::{json, value::RawValue};
+use tokio::time::Instant;
+
+use super::{
+    conversation::Work,
+    endpoint::{AgentEndpoint, Scope, page, protocol_error},
+    handler::ClientRequest,
+    menu, skills, uris,
+};
+use crate::{
+    catalog::{Agent, alias},
+    wire::result_of,
+};
+
+/// The dialect that MCP assumes. Some clients refuse a schema that names it.
+const DEFAULT_DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
+
+impl ClientRequest<'_> {
+    pub async fn list_tools(&self) -> Result<Fields, ErrorData> {
+        let (endpoint, mut own) = (self.endpoint, Vec::new());
+        own.extend(if endpoint.scope == Scope::Menu { menu::tools() } else { Vec::new() });
+        own.extend(if endpoint.skills(self.agent).await.is_empty() { Vec::new() } else { skills::tools() });
+        let providers = endpoint.providers(self.agent).await;
+        // A profile that cannot be read must not cost the agent its other tools.
+        own.extend(endpoint.instructions(self.agent, &providers).await.ok().and_then(|all| all.tool()));
+        let of_mods = providers.iter().flat_map(|provider| {
+            provider.granted_tools().map(move |(position, _)| {
+                let (listing, is_native) = (provider.listing(), !provider.registered.is_adapted());
+                let (alias, mut tool) = listing.tools[position].clone();
+                if !endpoint.is_for_one_mod() {
+                    tool.set("name", &alias);
+                }
+                self.fit_schemas(
+                    self.qualify_uris(&provider.mod_dispatcher, tool),
+                    is_native || !endpoint.is_for_one_mod(),
+                )
+            })
+        });
+        page("tools", own.into_iter().chain(of_mods), self.params)
+    }
+
+    pub async fn call_tool(&self) -> Result<Fields, ErrorData> {
+        let (name, arguments) =
+            (self.params.text("name").unwrap_or_default(), self.params.object("arguments"));
+        let outcome = match (&self.endpoint.scope, name.as_str()) {
+            (Scope::Granted | Scope::Menu, skills::LIST | skills::LOAD) => {
+                self.call_skill_tool(&name, &arguments).await
+            }
+            (Scope::Menu, menu::PROVIDERS | menu::CAPABILITIES | menu::CALL) => {
+                self.call_menu_tool(&name, &arguments).await
+            }
+            _ => match self.call_instructions_tool(&name, &arguments).await {
+                Some(outcome) => outcome,
+                None => self.call_by_listed_name(&name).await,
+            },
+        };
+        outcome.or_else(|error| match error.code {
+            // The same for both, so that an agent learns nothing of what it is not granted.
+            Code::ToolNotFound | Code::Forbidden | Code::ModNotFound => {
+                let (name, agent) = (excerpt(&name), &self.agent.record.id);
+                Err(ErrorData::invalid_params(
+                    format!(
+                        "`{agent}` has no tool `{name}` here; list the tools to see those that it is granted"
+                    ),
+                    None,
+                ))
+            }
+            _ if error.fault.is_some()
+                || (error.code == Code::InvalidArguments && self.params.has("requestState")) =>
+            {
+                Err(protocol_error(error))
+            }
+            _ => Ok(failure(error.code(), &error)),
+        })
+    }
+
+    async fn call_by_listed_name(&self, name: &str) -> Result<Fields> {
+        match self.endpoint.find_tool(self.agent, name).await {
+            Some((mod_dispatcher, own_name)) => {
+                self.call_mods_tool(mod_dispatcher, own_name, self.params.raw("arguments")).await
+            }
+            None => Err(self.refuse_unknown("", name)),
+        }
+    }
+
+    pub(super) async fn call_mods_tool(
+        &self,
+        mod_dispatcher: Arc<ModDispatcher>,
+        name: String,
+        arguments: Option<&RawValue>,
+    ) -> Result<Fields> {
+        let arguments = self.arguments_for(&mod_dispatcher, arguments.map_or("{}", RawValue::get))?;
+        self.converse(mod_dispatcher, Work::Tool { name, arguments }).await.map(crate::wire::with_content)
+    }
+
+    /// A model passes a URI on as it was given it, and the mod knows only its own form.
+    pub(super) fn arguments_for(&self, mod_dispatcher: &ModDispatcher, json: &str) -> Result<RawJson> {
+        let may_hold_uris = !self.endpoint.is_for_one_mod() && json.contains("modhost");
+        let plain = may_hold_uris.then(|| uris::unqualify_all(&mod_dispatcher.id, json));
+        RawJson::from_slice(plain.as_deref().unwrap_or(json).as_bytes())
+            .map_err(|why| Error::invalid_json("`arguments`", &why))
+    }
+
+    /// Records the attempt.
+    pub(super) fn refuse_unknown(&self, mod_id: &str, name: &str) -> Error {
+        let error = Code::ToolNotFound.because(format!("there is no tool `{}`", excerpt(name)));
+        self.endpoint
+            .host
+            .engine
+            .audit()
+            .begin_call(&Request::new(self.caller(), None), mod_id, name)
+            .end(error.code());
+        error
+    }
+
+    pub(super) fn fit_schemas(&self, mut tool: Fields, drops_dialect: bool) -> Fields {
+        if !self.is_stateless && tool.object("outputSchema").get("type") != Some("object") {
+            tool.remove("outputSchema");
+        }
+        for field in ["inputSchema", "outputSchema"].into_iter().filter(|_| drops_dialect) {
+            if tool.raw(field).is_some_and(|schema| schema.get().contains("2020-12")) {
+                let mut schema = tool.object(field);
+                if schema
+                    .text("$schema")
+                    .is_some_and(|dialect| dialect.trim_end_matches('#') == DEFAULT_DIALECT)
+                {
+                    schema.remove("$schema");
+                    tool.set(field, &schema);
+                }
+            }
+        }
+        tool
+    }
+}
+
+impl AgentEndpoint {
+    /// The mod, and the tool's own name. Whether the agent may call it is the catalog's to say.
+    async fn find_tool(&self, agent: &Agent, name: &str) -> Option<(Arc<ModDispatcher>, String)> {
+        let mod_dispatcher = self.mod_dispatcher_of(name)?;
+        if agent.record.grants.contains_key(&mod_dispatcher.id) && mod_dispatcher.registered().is_none() {
+            mod_dispatcher.first_registrations(Instant::now() + mod_dispatcher.view().timeouts.hold).await;
+        }
+        let own_name = match agent.provider(Arc::clone(&mod_dispatcher)) {
+            _ if self.is_for_one_mod() => name.into(),
+            Some(provider) => {
+                provider.registered.registrations.tools[provider.listing().position_of(name)?].name.clone()
+            }
+            // The dispatcher says why the mod is away.
+            None => name.split_once("__")?.1.into(),
+        };
+        Some((mod_dispatcher, own_name))
+    }
+
+    /// The mod that a tool or prompt of this name would belong to.
+    pub fn mod_dispatcher_of(&self, name: &str) -> Option<Arc<ModDispatcher>> {
+        let dispatcher = &self.host.dispatcher;
+        match (&self.scope, name.split_once("__")) {
+            (Scope::Mod(id), _) => dispatcher.for_mod(id.as_str()).ok(),
+            // An id has no underscore, unless it was shortened.
+            (Scope::Granted, Some((prefix, _))) if prefix.contains('_') => {
+                let start = prefix.split('_').next().unwrap_or_default();
+                dispatcher.mod_dispatchers().into_iter().find(|mod_dispatcher| {
+                    mod_dispatcher.id.as_str().starts_with(start)
+                        && alias(&mod_dispatcher.id, " ").starts_with(prefix)
+                })
+            }
+            (Scope::Granted, Some((id, _))) => dispatcher.for_mod(id).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn tool_with_mirrored_arguments(&self, name: &str) -> Option<Fields> {
+        let provider = self.agent()?.provider(self.mod_dispatcher_of(name)?)?;
+        let (listing, tools) = (provider.listing(), &provider.registered.registrations.tools);
+        let position = if self.is_for_one_mod() {
+            tools.iter().position(|tool| tool.name == name)
+        } else {
+            listing.position_of(name)
+        };
+        let (_, tool) = &listing.tools[position.filter(|position| provider.is_granted(&tools[*position]))?];
+        tool.raw("inputSchema")?.get().contains("x-mcp-header").then(|| tool.clone())
+    }
+}
+
+pub(super) fn of_value(value: &impl Serialize) -> Fields {
+    result_of(serde_json::value::to_raw_value(value).as_deref().unwrap_or(RawValue::NULL))
+}
+
+/// As a result and not a protocol error, so that the model reads it and can mend its call.
+pub(super) fn failure(code: &str, error: &Error) -> Fields {
+    Fields::default()
+        .with("content", &json!([{"type": "text", "text": format!("{code}: {error}")}]))
+        .with("isError", &true)
+}
+
+/// One of the gateway's own tools.
+pub(super) fn own_tool(
+    name: &str,
+    description: &str,
+    properties: serde_json::Value,
+    required: &[&str],
+) -> Fields {
+    let schema = json!({"type": "object", "properties": properties, "required": required});
+    Fields::default().with("name", name).with("description", description).with("inputSchema", &schema)
+}
+
+pub(super) fn read_only(tool: Fields) -> Fields {
+    tool.with("annotations", &json!({"readOnlyHint": true}))
+}
+
+pub(super) fn arguments_of<T: serde::de::DeserializeOwned>(tool: &str, arguments: &Fields) -> Result<T> {
+    let read = RawJson::from_value(arguments).map_err(|why| why.to_string()).and_then(|json| json.parse());
+    read.map_err(|why| {
+        Code::InvalidArguments.because(format!("the arguments do not fit the tool `{tool}`: {why}"))
+    })
+}

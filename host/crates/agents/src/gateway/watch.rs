@@ -1,0 +1,156 @@
+//! Notices when what an agent sees has changed. It is told of nothing that it cannot see.
+
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use modhost_common::json::Fields;
+use modhost_protocol::ModId;
+use parking_lot::Mutex;
+use rmcp::model::{ResourceUpdatedNotification, ResourceUpdatedNotificationParam, ServerNotification};
+use tokio::sync::{broadcast, watch};
+
+use super::endpoint::AgentEndpoint;
+use crate::{catalog::Agent, client::Subscription, wire::List};
+
+/// One command makes several changes in a row.
+const SETTLING: Duration = Duration::from_millis(20);
+
+/// By the URI that the client knows.
+pub(super) type Subscriptions = Arc<Mutex<HashMap<String, Subscription>>>;
+
+pub(super) struct Watch {
+    endpoint: Arc<AgentEndpoint>,
+    offers: watch::Receiver<()>,
+    catalog: watch::Receiver<()>,
+    updates: broadcast::Receiver<(ModId, String)>,
+    subscriptions: Subscriptions,
+    digests: [u64; 3],
+    /// Reading skills is costly, so it is done only when the catalog or these releases have changed.
+    releases: Vec<(String, PathBuf)>,
+    has_skills: bool,
+    has_instructions_tool: bool,
+    skill_prompts: Vec<(String, String)>,
+}
+
+impl Watch {
+    pub async fn new(endpoint: &Arc<AgentEndpoint>, agent: &Agent, subscriptions: Subscriptions) -> Self {
+        let (change_bus, catalog) = (&endpoint.host.change_bus, &endpoint.host.catalog);
+        let watching = Arc::clone(catalog);
+        _ = tokio::task::spawn_blocking(move || watching.watch_workspace()).await;
+        let (digests, releases, has_skills, skill_prompts) = Default::default();
+        let (endpoint, offers, catalog, updates) = (
+            Arc::clone(endpoint),
+            change_bus.changes(),
+            catalog.changes(),
+            endpoint.host.subscriptions.updates(),
+        );
+        let mut watch = Self {
+            endpoint,
+            offers,
+            catalog,
+            updates,
+            subscriptions,
+            digests,
+            releases,
+            has_skills,
+            has_instructions_tool: false,
+            skill_prompts,
+        };
+        watch.digests = watch.look(agent, true).await;
+        watch
+    }
+
+    /// A resource that the agent cannot read is never heard of.
+    pub async fn for_filter(endpoint: &Arc<AgentEndpoint>, agent: &Agent, filter: &Fields) -> Self {
+        let watch = Self::new(endpoint, agent, Subscriptions::default()).await;
+        for uri in filter.get::<Vec<String>>("resourceSubscriptions").unwrap_or_default() {
+            if let Ok(subscription) = endpoint.subscribe(agent, &uri, &watch.subscriptions).await {
+                watch.subscriptions.lock().insert(uri, subscription);
+            }
+        }
+        watch
+    }
+
+    pub fn all_lists() -> Vec<ServerNotification> {
+        List::ALL.map(changed).into()
+    }
+
+    /// `None` once the host is shutting down, or the agent's token has ended.
+    pub async fn next(&mut self) -> Option<Vec<ServerNotification>> {
+        let closing = self.endpoint.host.engine.closing().clone();
+        let has_catalog_changed = tokio::select! {
+            () = closing.cancelled() => return None,
+            _ = self.catalog.changed() => true,
+            _ = self.offers.changed() => false,
+            update = self.updates.recv() => {
+                let (agent, subscriptions) = (self.endpoint.agent()?, self.subscriptions.lock());
+                // After a gap, any of them may have been updated.
+                let is_updated = |resource: &(ModId, String)| agent.has_whole(resource.0.as_str()) && update.as_ref().ok().is_none_or(|updated| updated == resource);
+                let uris = subscriptions.iter().filter(|(_, subscription)| is_updated(&subscription.resource));
+                let notice = |uri| ResourceUpdatedNotification::new(ResourceUpdatedNotificationParam::new(uri));
+                return Some(uris.map(|(uri, _)| ServerNotification::ResourceUpdatedNotification(notice(uri))).collect());
+            }
+        };
+        tokio::time::sleep(SETTLING).await;
+        self.offers.mark_unchanged();
+        let has_catalog_changed = self.catalog.borrow_and_update().has_changed() || has_catalog_changed;
+        let now = self
+            .look(&*self.endpoint.agent().filter(|_| !closing.is_cancelled())?, has_catalog_changed)
+            .await;
+        let before = std::mem::replace(&mut self.digests, now);
+        Some(
+            List::ALL
+                .into_iter()
+                .filter(|list| before[*list as usize] != now[*list as usize])
+                .map(changed)
+                .collect(),
+        )
+    }
+
+    /// By [`List`].
+    async fn look(&mut self, agent: &Agent, has_catalog_changed: bool) -> [u64; 3] {
+        let releases = self.endpoint.host.engine.enabled_releases().await.unwrap_or_default();
+        let providers = self.endpoint.providers_now(agent);
+        if has_catalog_changed || releases != self.releases {
+            let instructions = self.endpoint.instructions(agent, &providers).await;
+            self.has_instructions_tool = instructions.is_ok_and(|all| all.tool().is_some());
+            let skills = self.endpoint.skills(agent).await;
+            (self.releases, self.has_skills) = (releases, !skills.is_empty());
+            self.skill_prompts = skills
+                .into_iter()
+                .filter(|skill| skill.user_invocable)
+                .map(|skill| (skill.id, skill.description))
+                .collect();
+        }
+        let mut hashers = List::ALL.map(|_| DefaultHasher::new());
+        (self.has_skills, self.has_instructions_tool).hash(&mut hashers[List::Tools as usize]);
+        self.skill_prompts.hash(&mut hashers[List::Prompts as usize]);
+        for provider in providers {
+            let granted: Vec<_> = provider.granted_tools().map(|(position, _)| position).collect();
+            for list in List::ALL {
+                let is_seen =
+                    if list == List::Tools { !granted.is_empty() } else { provider.inventory().is_some() };
+                if let Some(digest) =
+                    is_seen.then(|| provider.listing().digests[list as usize]).filter(|digest| *digest != 0)
+                {
+                    (&provider.mod_dispatcher.id, digest, (list == List::Tools).then_some(&granted))
+                        .hash(&mut hashers[list as usize]);
+                }
+            }
+        }
+        hashers.map(|hasher| hasher.finish())
+    }
+}
+
+fn changed(list: List) -> ServerNotification {
+    match list {
+        List::Tools => ServerNotification::ToolListChangedNotification(Default::default()),
+        List::Prompts => ServerNotification::PromptListChangedNotification(Default::default()),
+        List::Resources => ServerNotification::ResourceListChangedNotification(Default::default()),
+    }
+}

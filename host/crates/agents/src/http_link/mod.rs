@@ -1,0 +1,190 @@
+//! Carries MCP between a stream of lines and a Streamable HTTP endpoint, for remote servers and for `modhost mcp`.
+//!
+//! Messages pass as they are. The link keeps what HTTP adds: the session, which it opens again when the server has
+//! forgotten it, the headers that mirror a message, and the stream on which a server speaks first.
+
+mod headers;
+mod incoming;
+mod outgoing;
+mod reply;
+mod session;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{HeaderValue, Method};
+use modhost_common::{json::Fields, util::random};
+use modhost_protocol::peer::{Fault, LineError, LineReader};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+    task::{AbortHandle, JoinSet},
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::headers::MirroredArguments;
+use crate::wire::method;
+
+/// The parameter that names, by its progress token, the call on whose stream a server sent a message.
+pub const ORIGIN: &str = "$origin";
+
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Is the `data` of the link's own errors. A server cannot know it, so none of its errors has a call sent again.
+static OWN_ERROR: LazyLock<String> = LazyLock::new(random::hex::<8>);
+
+/// Why the link answers a request in the server's place. The value is the error's code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unanswered {
+    /// The server cannot have acted on it.
+    Unsent = -32090,
+    /// The server may have.
+    Lost = -32091,
+}
+
+impl Unanswered {
+    /// `None` for a server's own error, whatever its code.
+    pub fn of(fault: &Fault) -> Option<Self> {
+        fault.data().filter(|data| data.get().trim_matches('"') == *OWN_ERROR)?;
+        [Self::Unsent, Self::Lost].into_iter().find(|fate| *fate as i32 == fault.code())
+    }
+
+    fn to_error(self, why: &str) -> Value {
+        json!({"code": self as i32, "message": why, "data": *OWN_ERROR})
+    }
+}
+
+/// Where requests go, and with what credential.
+#[async_trait]
+pub trait Destination: Send + Sync + 'static {
+    /// An error says why the server cannot be reached now.
+    async fn request(&self, method: Method) -> Result<reqwest::RequestBuilder, String>;
+
+    /// The server refused this `Authorization`. Succeeds if another is worth trying.
+    async fn renew(&self, refused: Option<HeaderValue>) -> Result<(), String>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It waits this long for a server that is away, and outlives it.
+    Bridge { time_limit: Duration },
+    /// It ends with the first request that cannot be sent, so that a supervisor takes over.
+    Supervised,
+}
+
+struct Link {
+    destination: Box<dyn Destination>,
+    role: Role,
+    max_bytes: usize,
+    /// `Err` ends the link, with that reason.
+    output: mpsc::Sender<Result<Bytes, String>>,
+    state: Mutex<State>,
+    /// Calls that find the session gone open one new one between them.
+    renewing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    session: Option<HeaderValue>,
+    renewed_at: Option<Instant>,
+    revision: Option<String>,
+    /// The client's `initialize`.
+    opening: Option<Fields>,
+    /// Requests whose effect a new session would lack, by what they are about.
+    standing: BTreeMap<String, Fields>,
+    mirrored: HashMap<String, MirroredArguments>,
+}
+
+/// Runs until `input` ends, or fails with why the server cannot be reached.
+pub async fn run(
+    input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+    destination: impl Destination,
+    role: Role,
+    max_bytes: usize,
+) -> Result<(), String> {
+    let (sender, mut lines) = mpsc::channel(16);
+    let (state, renewing) = Default::default();
+    let link = Link { destination: Box::new(destination), role, max_bytes, output: sender, state, renewing };
+    let writing = async {
+        while let Some(line) = lines.recv().await {
+            let line = [&line?[..], b"\n"].concat();
+            if async { output.write_all(&line).await.and(output.flush().await) }.await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    tokio::try_join!(Arc::new(link).read(input), writing).map(drop)
+}
+
+impl Link {
+    async fn read(self: Arc<Self>, input: impl AsyncRead + Unpin) -> Result<(), String> {
+        // A last line with no break is whole too, as `printf` writes it.
+        let mut lines = LineReader::new(tokio::io::AsyncReadExt::chain(input, &b"\n"[..]), self.max_bytes);
+        let (mut calls, mut streams) = (JoinSet::new(), JoinSet::new());
+        let (mut open, mut _listener) = (HashMap::<String, AbortHandle>::new(), None);
+        loop {
+            let line = match lines.next().await {
+                Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
+                Ok(Some(line)) => line,
+                Ok(None) | Err(LineError::Io(_)) => break,
+                Err(error) => return Err(format!("it was given {error}")),
+            };
+            while calls.try_join_next().is_some() || streams.try_join_next().is_some() {}
+            open.retain(|_, task| !task.is_finished());
+            let Some(message) = Fields::parse(line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&line)) else {
+                let error = json!({"code": -32700, "message": "each line must be one JSON-RPC message"});
+                self.emit(&envelope().with("id", &()).with("error", &error)).await;
+                continue;
+            };
+            let (link, name) = (Arc::clone(&self), message.text("method").unwrap_or_default());
+            match name.as_str() {
+                // Awaited, since all that follows belongs to the session that they open.
+                method::INITIALIZE => self.initialize(message).await,
+                method::INITIALIZED => {
+                    self.send(&message).await;
+                    _listener = Some(AbortOnDropHandle::new(tokio::spawn(link.listen())));
+                }
+                method::CANCELLED => {
+                    let task = message.object("params").raw("requestId").and_then(|id| open.remove(id.get()));
+                    calls.spawn(link.cancel(message, task));
+                }
+                _ => {
+                    let id = message.request_id().map(|id| id.get().to_owned());
+                    let tasks = if name == method::LISTEN { &mut streams } else { &mut calls };
+                    let task = tasks.spawn(async move { link.send(&message).await });
+                    open.extend(id.map(|id| (id, task)));
+                }
+            }
+        }
+        while self.role != Role::Supervised && calls.join_next().await.is_some() {}
+        _listener = None;
+        _ = timeout(FAREWELL, self.end_session()).await;
+        Ok(())
+    }
+
+    /// Without a session, closing the request's stream is how it is cancelled.
+    async fn cancel(self: Arc<Self>, notice: Fields, task: Option<AbortHandle>) {
+        if self.state.lock().opening.is_some() {
+            _ = timeout(FAREWELL, self.send(&notice)).await;
+        }
+        task.iter().for_each(AbortHandle::abort);
+    }
+
+    async fn emit(&self, message: &Fields) {
+        _ = self.output.send(Ok(message.to_bytes())).await;
+    }
+}
+
+fn envelope() -> Fields {
+    Fields::default().with("jsonrpc", "2.0")
+}

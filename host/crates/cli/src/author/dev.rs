@@ -1,0 +1,245 @@
+//! `modhost dev`: runs a mod in a host of its own, and swaps in a new build whenever its sources change.
+
+use std::{net::SocketAddr, path::Path, sync::Arc};
+
+use modhost_common::{
+    config::Config,
+    error::{Code, Error, IoContext, Result},
+    root::Root,
+};
+use modhost_engine::{
+    engine::Engine,
+    operations::{
+        install,
+        install::{InstallOutcome, InstallRequest},
+        lifecycle, status,
+    },
+    supervisor::State,
+};
+use modhost_package::{build, build::Profile};
+use modhost_protocol::{ModId, manifest::Manifest, shell::quote};
+use modhost_sandbox::logs::Selection;
+use modhost_store::Change;
+use tempfile::TempDir;
+use tokio::sync::{Notify, broadcast::error::RecvError};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    introduction,
+    sources::{OUTPUT_STREAK, Sources},
+    values::Given,
+};
+use crate::{
+    Outcome,
+    args::Global,
+    mods::logs,
+    serve::{Served, Signals},
+    terminal::output,
+};
+
+/// For a build that writes a file of a new name each time.
+const MAX_BUILDS_IN_A_ROW: usize = 10;
+
+struct Session<'a> {
+    served: &'a Served,
+    source: &'a Path,
+    given: &'a Given,
+    as_json: bool,
+    installed: Option<Installed>,
+    /// The routes and tools that the author was last shown.
+    introduced: Option<String>,
+}
+
+struct Installed {
+    id: ModId,
+    _log: AbortOnDropHandle<()>,
+}
+
+pub async fn run(
+    global: &Global,
+    source: &Path,
+    listen: SocketAddr,
+    attaches: bool,
+    given: &Given,
+) -> Outcome {
+    let scratch = TempDir::with_prefix("modhost-dev-").cannot("make a root in", &std::env::temp_dir())?;
+    let root = Root::open(global.root.as_deref().unwrap_or(scratch.path()))?;
+    // A scratch host takes nothing from the environment, which may name the real host's database.
+    let mut config =
+        if global.root.is_some() { Config::load(root.path())? } else { Config::new(root.path()) };
+    let source = &modhost_package::package_folder(source)?;
+    let manifest = build::read_manifest(source, &config.limits)?.manifest;
+    if attaches && manifest.mcp_server().is_some() {
+        let error = Code::InvalidArguments
+            .because("an MCP server speaks on the pipes of whoever starts it, so it cannot attach");
+        return Err(error.fix("leave out --attach, or serve it over HTTP and name its `url`").into());
+    }
+    (config.listen, config.attached) = (listen, attaches.then(|| manifest.id.clone()));
+    config.require_signatures = false;
+    let mut signals = Signals::with_hangup()?;
+    let served = Served::start(config, Vec::new(), global.assemble).await?;
+    let mut session =
+        Session { served: &served, source, given, as_json: global.json, installed: None, introduced: None };
+    let outcome = tokio::select! {
+        outcome = session.run(&manifest) => outcome.map_err(Into::into),
+        () = signals.next() => Ok(()),
+    };
+    let log = session.installed.take();
+    let stopped = served.stop(&mut signals).await;
+    drop(log);
+    outcome.and(stopped)
+}
+
+impl Session<'_> {
+    async fn run(&mut self, manifest: &Manifest) -> Result<()> {
+        let engine = self.engine().clone();
+        let mut sources = Sources::watch(self.source, engine.root().path())?;
+        let mut events = engine.events()?;
+        let attachment = engine.runtime().await?.attachment();
+        if let Some(attachment) = attachment {
+            self.deploy(Profile::Without).await?;
+            introduction::invite(self.served, manifest, attachment, self.as_json);
+        }
+        let value_changed = Arc::new(Notify::new());
+        let signal = Arc::clone(&value_changed);
+        engine.store().on_change(move |change| {
+            if matches!(change, Change::Value(..)) {
+                signal.notify_one();
+            }
+        });
+        let (mut is_stale, mut awaits_value) = (attachment.is_none(), false);
+        loop {
+            if is_stale {
+                awaits_value = self.catch_up(&mut sources).await?;
+            }
+            self.introduce().await;
+            is_stale = tokio::select! {
+                () = sources.changed(), if attachment.is_none() => true,
+                () = value_changed.notified(), if awaits_value => true,
+                _ = events.recv() => false,
+            };
+        }
+    }
+
+    /// Builds until the sources stand still. True if the last build lacks only a setting or a secret.
+    async fn catch_up(&mut self, sources: &mut Sources) -> Result<bool> {
+        let mut builds = 0;
+        loop {
+            let error = self.deploy(Profile::Debug).await.err();
+            let code = error.as_ref().map(|error| error.code);
+            match error {
+                // No edit can mend a flag.
+                Some(error) if error.code == Code::InvalidArguments && self.introduced.is_none() => {
+                    return Err(error);
+                }
+                Some(error) => self.report(error),
+                None => {}
+            }
+            builds += 1;
+            let manifest = build::read_manifest(self.source, &self.engine().config().limits);
+            let may_write = manifest.is_ok_and(|read| read.manifest.build.is_some());
+            let during = sources.changed_during_build(may_write);
+            if let Some(file) = during.new_output.first() {
+                output::warn(&format!(
+                    "{} changed during each of {OUTPUT_STREAK} builds, so it is taken for their output; if it is not, save it again",
+                    file.display()
+                ));
+            }
+            match during.has_saves {
+                true if !may_write || builds < MAX_BUILDS_IN_A_ROW => continue,
+                true => output::warn(&format!(
+                    "files changed during each of {builds} builds; save one to build again"
+                )),
+                false => {}
+            }
+            return Ok(code == Some(Code::NeedsConfig));
+        }
+    }
+
+    async fn deploy(&mut self, profile: Profile) -> Result<()> {
+        let engine = self.engine().clone();
+        let (root, limits) = (engine.root().path(), engine.limits());
+        let built = build::build(self.source, profile, Some(root), limits).await?;
+        let id = build::read_manifest(built.path(), limits)?.manifest.id;
+        if let Some(renamed) = self.installed.take_if(|installed| installed.id != id) {
+            self.introduced = None;
+            _ = lifecycle::uninstall(&engine, renamed.id.as_str(), false).await;
+        }
+        if self.installed.is_none() {
+            self.installed = Some(Installed { _log: follow_log(&engine, &id)?, id: id.clone() });
+            // A kept root may hold an instance from before, which an upgrade would wait for.
+            _ = lifecycle::disable(&engine, id.as_str()).await;
+        }
+        let request = InstallRequest {
+            source: built.path().to_string_lossy().into(),
+            allow_new_permissions: true,
+            ..InstallRequest::default()
+        };
+        let installed = install::from_source(&engine, request)
+            .await
+            .map_err(|error| Error { message: built.as_authored(&error.message), ..error })?;
+        installed.warnings.iter().for_each(|warning| output::warn(&built.as_authored(warning)));
+        if !installed.status.enabled {
+            self.given.apply(&engine, id.as_str()).await?;
+            // Not awaited: a mod that is started by hand may take all day.
+            tokio::spawn(start(engine, id));
+        } else if installed.outcome == InstallOutcome::Upgraded {
+            output::note("The new build is in place.");
+        }
+        Ok(())
+    }
+
+    /// Once it runs, and again when what it offers has changed.
+    async fn introduce(&mut self) {
+        let Some(Installed { id, .. }) = &self.installed else { return };
+        let Ok(status) = status::of(self.engine(), id.as_str()).await else { return };
+        let offered = introduction::offered(&status);
+        if status.state == State::Running && self.introduced.as_ref() != Some(&offered) {
+            introduction::introduce(self.served, &status, self.as_json).await;
+            self.introduced = Some(offered);
+        }
+    }
+
+    fn report(&self, error: Error) {
+        report(self.engine(), error);
+        let serving = if self.introduced.is_some() { "The last good build serves on. " } else { "" };
+        output::note(&format!("{serving}Waiting for a change."));
+    }
+
+    fn engine(&self) -> &Engine {
+        self.served.host.engine()
+    }
+}
+
+async fn start(engine: Engine, id: ModId) {
+    match lifecycle::enable(&engine, id.as_str()).await {
+        // Its author can set the value from another terminal.
+        Err(error) if error.code == Code::NeedsConfig => report(&engine, error),
+        Err(error) if error.code == Code::StartFailed => {
+            report(&engine, error.fix("correct the mod; it is rebuilt when you save"))
+        }
+        _ => {}
+    }
+}
+
+/// Without `--root`, a command in the hint would act on the author's real host.
+fn report(engine: &Engine, mut error: Error) {
+    let here = format!("`modhost --root {} ", quote(&engine.root().path().to_string_lossy()));
+    error.hint = error.hint.map(|hint| hint.replace("`modhost ", &here));
+    output::report(&error.into(), false);
+}
+
+fn follow_log(engine: &Engine, id: &ModId) -> Result<AbortOnDropHandle<()>> {
+    let nothing_earlier = Selection { last: 0, since: None };
+    let (_, mut entries) =
+        engine.logs().of(id).read(nothing_earlier).cannot("read", &engine.root().logs(id))?;
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            match entries.recv().await {
+                Ok(entry) => output::aside(logs::line(&entry)),
+                Err(RecvError::Lagged(count)) => output::warn(&format!("{count} log lines were skipped")),
+                Err(RecvError::Closed) => return,
+            }
+        }
+    })))
+}

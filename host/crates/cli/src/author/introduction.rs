@@ -1,0 +1,127 @@
+//! What `modhost dev` tells an author about the mod that it runs.
+
+use modhost_console::sessions::console_link;
+use modhost_engine::{
+    instance::{Attachment, data_folder::create, runner},
+    operations::status::Status,
+};
+use modhost_protocol::{
+    SOCKET_VARIABLE, TOKEN_VARIABLE,
+    manifest::{Manifest, Program},
+    registrations::Route,
+    routes::parameter_names,
+    shell::quote,
+};
+use serde_json::json;
+
+use crate::{
+    serve::Served,
+    terminal::{
+        output,
+        output::{BOLD, paint},
+    },
+};
+
+/// Its routes and tools, one on each line.
+pub fn offered(status: &Status) -> String {
+    let routes =
+        status.routes.iter().map(|route| format!("  {} {}\n", route.method, output::one_line(&route.path)));
+    routes.chain(status.tools.iter().map(|tool| format!("  tool {}\n", tool.name))).collect()
+}
+
+pub async fn introduce(served: &Served, status: &Status, as_json: bool) {
+    let (root, curl) = (served.host.engine().root().path().to_string_lossy(), curl_line(served, status));
+    let link = console_link(served.host.engine()).await.ok();
+    let console = link.map(|link| format!("{}/mods/{}", link.url, status.id));
+    if as_json {
+        let token = served.host.engine().operator_token();
+        return output::json(
+            &json!({"url": served.url, "root": root, "token": token, "curl": curl, "console": console, "mod": status})
+                .to_string(),
+        );
+    }
+    let pids: String = status.pids.iter().map(|pid| format!(", pid {pid}")).collect();
+    let console =
+        console.map(|url| format!("Its console, by a link that works once: {url}\n")).unwrap_or_default();
+    output::aside(format_args!(
+        "\n{id} is running at {}/api/mods/{id}{pids}\n{}{console}Operate it with `modhost --root {} …`. Ctrl-C stops it. Try:\n",
+        served.url,
+        offered(status),
+        quote(&root),
+        id = status.id,
+    ));
+    output::print(paint(BOLD, output::one_line(&curl)));
+    output::note("");
+}
+
+/// Says how to start the mod by hand.
+pub fn invite(served: &Served, manifest: &Manifest, attachment: &Attachment, as_json: bool) {
+    let (root, socket) = (served.host.engine().root(), attachment.socket().to_string_lossy());
+    let data = create(root, manifest).unwrap_or_default();
+    let (mut variables, data) =
+        (vec![(SOCKET_VARIABLE, &*socket), (TOKEN_VARIABLE, &attachment.token)], data.to_string_lossy());
+    let command = match &manifest.program {
+        Some(Program::Command(words)) => {
+            // The SDK learns its data folder from `hello`, and Cargo needs the real home.
+            variables.push(("HOME", &data));
+            words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+        }
+        Some(program) if program.is_burrow() => {
+            variables.extend([
+                ("HOME", &*data),
+                ("BURROW_RUNTIME_ROOT", root.path().to_str().unwrap_or_default()),
+            ]);
+            let runner = runner::write_in(&root.run().join("runner")).unwrap_or_default();
+            runner.iter().chain(&program.words()).map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+        }
+        Some(Program::Server(server)) if manifest.build.is_some() => format!("./{}", quote(server.as_str())),
+        _ => "cargo run".into(),
+    };
+    if as_json {
+        let (env, token) = (
+            variables.into_iter().collect::<std::collections::BTreeMap<_, _>>(),
+            served.host.engine().operator_token(),
+        );
+        return output::json(
+            &json!({"url": served.url, "root": root.path(), "token": token, "env": env}).to_string(),
+        );
+    }
+    output::aside(format_args!(
+        "Waiting for `{}`, with no deadlines and no confinement. Start it in its folder, under a debugger or not, as \
+         often as you like:\n",
+        manifest.id
+    ));
+    let assignments: String =
+        variables.iter().map(|(name, value)| format!("{name}={} ", quote(value))).collect();
+    output::print(paint(BOLD, output::one_line(&(assignments + &command))));
+    let settings = manifest.settings.values().filter_map(|setting| setting.env.as_deref());
+    let handed_over: Vec<_> =
+        settings.chain(manifest.secrets.values().filter_map(|secret| secret.env.as_deref())).collect();
+    if !handed_over.is_empty() {
+        output::aside(format_args!("\nA host would also set {}.", handed_over.join(", ")));
+    }
+}
+
+/// The request most likely to succeed with no knowledge of the mod, and to change nothing.
+fn curl_line(served: &Served, status: &Status) -> String {
+    let plain = |method: &str| {
+        let needs_query = |route: &Route| {
+            route.query_schema.as_ref().is_some_and(|schema| schema.get("required").is_some())
+        };
+        let is_plain = |route: &&Route| {
+            route.method == method && parameter_names(&route.path).next().is_none() && !needs_query(route)
+        };
+        let path = &status.routes.iter().find(is_plain)?.path;
+        let url = reqwest::Url::parse(&format!("{}/api/mods/{}{path}", served.url, status.id)).ok()?;
+        Some(quote(url.as_str()).into_owned())
+    };
+    let post = || {
+        Some(format!(r#"-H 'Content-Type: application/json' -d '{{"hello": "world"}}' {}"#, plain("POST")?))
+    };
+    let request =
+        plain("GET").or_else(post).unwrap_or_else(|| format!("{}/api/v1/mods/{}", served.url, status.id));
+    format!(
+        "curl -H {} {request}",
+        quote(&format!("Authorization: Bearer {}", served.host.engine().operator_token()))
+    )
+}

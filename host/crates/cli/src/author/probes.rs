@@ -1,0 +1,115 @@
+//! The questions that `check` puts to a running instance.
+
+use std::time::Duration;
+
+use modhost_common::json::Schema;
+use modhost_engine::{instance::Instance, operations::watch::Verdict};
+use modhost_protocol::{
+    Caller, CallerKind, RawJson,
+    contract::{code, method},
+    manifest::Policy,
+    messages::ToolCall,
+    peer::CallError,
+    registrations::Tool,
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::check::Finding;
+
+/// A result, or the code of an error. `Err` says why there was neither.
+async fn ask(
+    instance: &Instance,
+    method: &str,
+    params: &impl Serialize,
+    time_limit: Duration,
+) -> Result<Option<i32>, String> {
+    match timeout(time_limit, instance.peer.call(method, params, None)).await {
+        Ok(Ok(_)) => Ok(None),
+        Ok(Err(CallError::Remote(fault))) => Ok(Some(fault.code())),
+        Ok(Err(CallError::NotSent | CallError::Unread | CallError::Lost)) => Err("it crashed".into()),
+        Ok(Err(error)) => Err(instance.log.of_mod.clean(error.to_string())),
+        Err(_) => Err(format!("it gave no answer in {} ms", time_limit.as_millis())),
+    }
+}
+
+pub(super) async fn ping(instance: &Instance, time_limit: Duration) -> Finding {
+    match ask(instance, "ping", &json!({}), time_limit).await {
+        Ok(None) => (Verdict::Ok, "it answers".into()),
+        Ok(Some(code)) => (
+            Verdict::Problem,
+            format!("it answers with the error {code}; answer with any result, such as null"),
+        ),
+        Err(why) => (Verdict::Problem, format!("{why}; a host would take it for frozen, and replace it")),
+    }
+}
+
+pub(super) async fn unknown_method(instance: &Instance, time_limit: Duration) -> Finding {
+    let rule = "later hosts will have more methods, so answer an unknown request with -32601 and ignore an unknown notification";
+    instance.peer.notify("check.unknownNotification", &json!({}));
+    match ask(instance, "check.unknownMethod", &json!({}), time_limit).await {
+        Ok(Some(code::METHOD_NOT_FOUND)) => (Verdict::Ok, "it answers -32601".into()),
+        Ok(Some(other)) => (Verdict::Problem, format!("it answers {other}; {rule}")),
+        Ok(None) => (Verdict::Problem, format!("it answers with a result; {rule}")),
+        Err(why) => (Verdict::Problem, format!("{why}; {rule}")),
+    }
+}
+
+/// For an instance that is itself the mod's second start. It may refuse another `activate`, but must live.
+pub(super) async fn activate_again(
+    instance: &Instance,
+    registers_the_same: bool,
+    policy: &Policy,
+) -> Finding {
+    match ask(instance, method::ACTIVATE, &json!({}), policy.timeouts.activate).await {
+        Err(why) => (
+            Verdict::Problem,
+            format!("when it was sent `activate` twice, {why}; answer the second, if only with an error"),
+        ),
+        Ok(_) if registers_the_same => {
+            (Verdict::Ok, "it starts again on the same data, and offers the same".into())
+        }
+        Ok(_) => (Verdict::Warning, "it starts again on the same data, but registers something else".into()),
+    }
+}
+
+pub(super) async fn bad_arguments(instance: &Instance, time_limit: Duration) -> Finding {
+    let (registered, mut refused, mut sent) = (instance.registered.load_full(), 0, 0);
+    for tool in &registered.registrations.tools {
+        let schema = registered.tool(&tool.name).and_then(|(_, schema)| schema.ok());
+        let Some(arguments) = schema.and_then(|schema| misfit(tool, schema)) else { continue };
+        refused += 1;
+        if tool.annotations.get("readOnlyHint") == Some(&Value::Bool(true)) {
+            sent += 1;
+            let (name, caller) = (tool.name.clone(), Caller::new(CallerKind::Operator));
+            let timeout_ms = time_limit.as_millis().try_into().unwrap_or(u64::MAX);
+            let call = ToolCall { name, arguments, caller, timeout_ms, request_id: "check".into() };
+            if let Err(why) = ask(instance, method::TOOL_CALL, &call, time_limit).await {
+                let (name, arguments) = (&tool.name, call.arguments.as_str());
+                return (
+                    Verdict::Problem,
+                    format!("when the tool `{name}` was sent {arguments}, {why}; answer with an error"),
+                );
+            }
+        }
+    }
+    match refused {
+        0 => (Verdict::Skipped, "no tool's schema refuses anything".into()),
+        _ => (
+            Verdict::Ok,
+            format!(
+                "tools whose schema refuses them: {refused}; read-only ones that were sent some, and answered: {sent}"
+            ),
+        ),
+    }
+}
+
+/// Arguments that the schema refuses.
+fn misfit(tool: &Tool, schema: &Schema) -> Option<RawJson> {
+    let names =
+        tool.input_schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+    let mistyped = names.flat_map(|name| [json!({name: [[]]}), json!({name: false})]);
+    let mut candidates = mistyped.chain([json!({}), json!({"unknownArgument": true})]);
+    RawJson::from_value(&candidates.find(|arguments| schema.check(arguments).is_err())?).ok()
+}

@@ -1,0 +1,5 @@
+//! The commands about a host as a whole.
+
+pub mod audit;
+pub mod backup;
+pub mod console;

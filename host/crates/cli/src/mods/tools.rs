@@ -1,0 +1,73 @@
+//! `modhost tools` and `modhost call`.
+
+use std::{io, io::Read};
+
+use modhost_common::error::{Code, Error};
+use modhost_engine::{
+    operations::tools::{verbs as tool_verbs, verbs::ToolList},
+    supervisor::State,
+};
+use modhost_protocol::{messages::ToolReply, text};
+use serde::Deserialize;
+
+use crate::{
+    Outcome,
+    client::{Call, Client, JSON},
+    terminal::{Cell, Table, output},
+};
+
+pub async fn list(client: &Client<'_>) -> Outcome {
+    let print = |ToolList { tools }: &ToolList| {
+        if tools.is_empty() {
+            return output::note("No enabled mod has registered a tool.");
+        }
+        let mut table = Table::with_header(&["MOD", "TOOL", "DESCRIPTION"]);
+        for tool in tools {
+            let owner = match tool.state {
+                State::Running | State::Idle | State::Stopped => tool.mod_id.clone(),
+                state => format!("{} ({})", tool.mod_id, state.name()),
+            };
+            table.row(
+                [&*owner, &tool.name, tool.description.lines().next().unwrap_or_default()].map(Cell::from),
+            );
+        }
+        table.print("");
+    };
+    client.show(Call::to(tool_verbs::LIST, []), print).await.map(drop)
+}
+
+/// `-` stands for standard input.
+pub fn json_argument(argument: String) -> Outcome<String> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).map_err(|why| Error::invalid_json("standard input", &why))?;
+    Ok(text::decode(&bytes).map_err(|why| Error::invalid_json("standard input", &why))?)
+}
+
+pub async fn call(client: &Client<'_>, id: &str, tool: &str, arguments: String) -> Outcome {
+    let call = Call::to(tool_verbs::CALL, [id, tool]).body(JSON, json_argument(arguments)?);
+    let reply: ToolReply = client.show(call.answered_with(), print_reply).await?;
+    if reply.is_error == Some(true) {
+        return Err(Code::ModError.because(format!("the tool `{tool}` reported an error")).into());
+    }
+    Ok(())
+}
+
+fn print_reply(reply: &ToolReply) {
+    #[derive(Deserialize)]
+    struct Text {
+        text: String,
+    }
+
+    if let Some(value) = reply.json.as_ref().or(reply.structured_content.as_ref()) {
+        return output::json(value.as_str());
+    }
+    for block in reply.content.iter().flatten() {
+        match block.parse() {
+            Ok(Text { text }) => output::print(output::plain(&text)),
+            Err(_) => output::json(block.as_str()),
+        }
+    }
+}

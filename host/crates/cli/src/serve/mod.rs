@@ -1,0 +1,161 @@
+//! `modhost serve`: a host on its listeners, until it is told to stop.
+
+mod listeners;
+mod systemd;
+
+use std::{
+    io::IsTerminal,
+    net::{SocketAddr, TcpListener},
+    time::Duration,
+};
+
+use modhost_common::{
+    config::{Config, LogFormat},
+    error::{Code, Result},
+};
+use modhost_console::sessions::console_link;
+use modhost_engine::{
+    engine::Assemble,
+    host::{RunningHost, StartOptions, claim},
+    http::Server,
+};
+use modhost_sandbox::process;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::timeout,
+};
+
+use self::listeners::Listeners;
+pub use self::systemd::Inheritance;
+use crate::{
+    Outcome,
+    args::Global,
+    log_to_stderr,
+    terminal::{json_log, output},
+};
+
+/// Before the mods are told to stop, requests that were accepted get this long to reach them.
+const LAST_REQUESTS: Duration = Duration::from_secs(5);
+/// Once the mods have stopped, answers get this long to reach slow clients.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
+
+pub async fn run(
+    global: &Global,
+    listen: Option<SocketAddr>,
+    Inheritance { sockets, notifier }: Inheritance,
+) -> Outcome {
+    let mut config = configure_with_log(global)?;
+    config.listen = listen.unwrap_or(config.listen);
+    let mut signals = Signals::listen()?;
+    notifier.feed_watchdog();
+    let served = tokio::select! {
+        served = Served::start(config, sockets?, global.assemble) => served?,
+        () = signals.next() => return Ok(()),
+    };
+    if global.json {
+        output::json(&serde_json::json!({"url": served.url, "pid": std::process::id()}).to_string());
+    }
+    tracing::info!(
+        "listening on {}, with the root {}",
+        served.url,
+        served.host.engine().root().path().display()
+    );
+    served.public_url.iter().for_each(|url| tracing::info!("serving public routes on {url}"));
+    notifier.notify("READY=1");
+    // Never into a file or a journal, where others could read it.
+    if std::io::stderr().is_terminal() && !json_log::is_installed() {
+        match console_link(served.host.engine()).await {
+            Ok(link) => output::note(&format!("The console, by a link that works once: {}", link.url)),
+            Err(error) => tracing::warn!("there is no link to the console: {error}"),
+        }
+    }
+    signals.next().await;
+    notifier.notify("STOPPING=1");
+    tracing::info!("shutting down");
+    served.stop(&mut signals).await
+}
+
+/// The log is set up even if the configuration is invalid, so that this is reported in the format asked for.
+fn configure_with_log(global: &Global) -> Result<Config> {
+    let root = global.root()?;
+    let loaded = Config::load(&root);
+    let (format, level) = match &loaded {
+        Ok(config) => (config.serving.log_format, config.log_level),
+        Err(_) => (LogFormat::despite_faults(&root), tracing::Level::INFO),
+    };
+    match format {
+        LogFormat::Text => log_to_stderr(level),
+        LogFormat::Json => json_log::install(level),
+    }
+    loaded
+}
+
+pub struct Served {
+    pub host: RunningHost,
+    pub url: String,
+    public_url: Option<String>,
+    server: Server,
+}
+
+impl Served {
+    pub async fn start(
+        mut config: Config,
+        inherited: Vec<(String, TcpListener)>,
+        assemble: Assemble,
+    ) -> Result<Self> {
+        process::raise_descriptor_limit();
+        // The lock first: a second host should hear of the first, not of a busy port.
+        let claimed = claim(&config.root).await?;
+        let listeners = Listeners::open(&config, inherited)?;
+        config.listen = listeners.address();
+        if config.database_url.is_some() && config.peer_url.is_none() && config.listen.ip().is_unspecified() {
+            tracing::warn!("hosts on other machines cannot forward calls to this one; set `peer_url`");
+        }
+        let announcement = listeners.announcement();
+        let (url, public_url) = (announcement.url.clone(), announcement.public_listener_url.clone());
+        let options = StartOptions { announcement: Some(announcement), authenticator: None };
+        let host = RunningHost::start(claimed, config, options, assemble).await?;
+        let server = Server::new(host.http_app(), host.http_app().router());
+        listeners.hand_to(&server);
+        Ok(Self { host, url, public_url, server })
+    }
+
+    /// A second signal ends it at once, and the mods with it.
+    pub async fn stop(self, signals: &mut Signals) -> Outcome {
+        self.host.withdraw();
+        let answered = self.server.stop_accepting();
+        let orderly = async {
+            _ = timeout(LAST_REQUESTS, answered).await;
+            self.host.shut_down().await;
+            _ = timeout(LAST_ANSWERS, self.server.closed()).await;
+        };
+        tokio::select! {
+            () = orderly => Ok(()),
+            () = signals.next() => Err(Code::Internal.because("stopped at once by a second signal; the mods were killed").into()),
+        }
+    }
+}
+
+/// The signals that ask this process to stop.
+pub struct Signals(Vec<Signal>);
+
+impl Signals {
+    /// `SIGHUP` is left alone, so that `nohup` keeps a host running.
+    pub fn listen() -> Result<Self> {
+        Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
+    }
+
+    /// For a command that ends with its terminal.
+    pub fn with_hangup() -> Result<Self> {
+        Self::of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()])
+    }
+
+    pub async fn next(&mut self) {
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+
+    fn of(kinds: &[SignalKind]) -> Result<Self> {
+        let signals = kinds.iter().map(|kind| signal(*kind)).collect::<std::io::Result<_>>();
+        signals.map(Self).map_err(|error| Code::Internal.because(format!("cannot handle signals: {error}")))
+    }
+}

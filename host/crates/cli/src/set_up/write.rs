@@ -1,0 +1,98 @@
+//! Writes a set-up as TOML: the same text for the same set-up.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use modhost_package::servers::ServerSpec;
+use modhost_set_up::{ModSetUp, SetUp};
+
+use super::{
+    FIRST_LINE, LAST_LINE, VERSION,
+    values::{key, list, quoted, to_toml, verbatim},
+};
+
+pub fn toml(set_up: &SetUp) -> String {
+    let (mut text, mut variables) = (format!("{FIRST_LINE}\nversion = {VERSION}\n"), BTreeSet::new());
+    if set_up.require_signatures {
+        text += "require_signatures = true\n";
+    }
+    if let Some(skills) = any(set_up.disabled_skills.iter().map(|skill| quoted(skill)).collect()) {
+        text += &format!("disabled_skills = {skills}\n");
+    }
+    if set_up.mods.is_empty() {
+        text += "\n[mods]\n";
+    }
+    for (id, entry) in &set_up.mods {
+        let name = format!("mods.{}", key(id));
+        text += &table(&name, head(entry));
+        let mut part = |part: &str, lines: Vec<(&str, String)>| {
+            text.extend((!lines.is_empty()).then(|| table(&format!("{name}.{part}"), lines)));
+        };
+        for (name, texts) in
+            entry.server.iter().flat_map(|server| [("env", &server.env), ("headers", &server.headers)])
+        {
+            part(name, texts.iter().map(|(name, value)| (name.as_str(), quoted(value))).collect());
+        }
+        let (mut in_toml, mut in_json) = (Vec::new(), Vec::new());
+        for (name, value) in &entry.settings {
+            match to_toml(value) {
+                Some(value) => in_toml.push((name.as_str(), value)),
+                None => in_json.push((name.as_str(), verbatim(value.as_str()))),
+            }
+        }
+        part("settings", in_toml);
+        part("settings_json", in_json);
+        for (table, referred) in [("secrets", &entry.secrets), ("secret_settings", &entry.secret_settings)] {
+            let reference =
+                |name: &str| format!("{{ env = \"{}\" }}", variable_for(id, name, &mut variables));
+            let names = referred.keys().map(String::as_str);
+            part(table, names.clone().zip(names.map(reference)).collect());
+        }
+        if !entry.policy.is_empty() {
+            // Its keys are TOML's dotted keys as they are, and its values are written alike in JSON and TOML.
+            let lines = entry.policy.0.iter().map(|(key, value)| format!("{key} = {value}\n"));
+            text += &format!("\n[{name}.policy]\n{}", lines.collect::<String>());
+        }
+    }
+    for (name, agent) in &set_up.agents {
+        let grants = agent.grants.iter().map(|(id, tools)| {
+            let tools = tools.as_ref().map(|tools| list(tools.iter().map(|tool| quoted(tool)).collect()));
+            (id.as_str(), tools.unwrap_or("true".into()))
+        });
+        text += &table(&format!("agents.{}.grants", key(name)), grants.collect());
+    }
+    format!("{text}\n{LAST_LINE}\n")
+}
+
+fn head(entry: &ModSetUp) -> Vec<(&'static str, String)> {
+    let ServerSpec { command, cwd, read, write, url, plain, .. } = entry.server.clone().unwrap_or_default();
+    let path = |path: &PathBuf| quoted(&path.to_string_lossy());
+    let lines = [
+        ("source", entry.source.as_deref().map(quoted)),
+        ("digest", entry.digest.as_deref().map(quoted)),
+        ("command", any(command.iter().map(|word| quoted(word)).collect())),
+        ("url", url.as_deref().map(quoted)),
+        ("cwd", cwd.as_ref().map(path)),
+        ("read", any(read.iter().map(path).collect())),
+        ("write", any(write.iter().map(path).collect())),
+        ("plain", any(plain.iter().map(|mark| quoted(mark)).collect())),
+        ("daily_tokens", entry.daily_tokens.map(|tokens| tokens.to_string())),
+        ("enabled", Some(entry.enabled.to_string())),
+    ];
+    lines.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+fn any(items: Vec<String>) -> Option<String> {
+    (!items.is_empty()).then(|| list(items))
+}
+
+fn table(name: &str, lines: Vec<(&str, String)>) -> String {
+    let lines: String = lines.iter().map(|(name, value)| format!("{} = {value}\n", key(name))).collect();
+    format!("\n[{name}]\n{lines}")
+}
+
+/// With a prefix, or a `GITHUB_TOKEN` that happens to be set would replace the token of the mod `github`.
+fn variable_for(id: &str, key: &str, taken: &mut BTreeSet<String>) -> String {
+    let name = format!("SECRET_{id}_{key}").replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_uppercase();
+    let mut names = (1..).map(|n| if n == 1 { name.clone() } else { format!("{name}_{n}") });
+    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+}

@@ -1,0 +1,7 @@
+//! What the command line prints.
+
+pub mod json_log;
+pub mod output;
+pub mod table;
+
+pub use self::table::{Cell, Table};

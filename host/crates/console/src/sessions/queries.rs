@@ -1,0 +1,53 @@
+//! The console's one-time links and sessions, by the hashes of their tokens.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use modhost_common::error::Result;
+use modhost_store::Store;
+
+/// Forgets those that have expired.
+pub async fn add_sign_in(store: &Store, token_hash: &str, is_link: bool, expires: Timestamp) -> Result<()> {
+    let mut transaction = store.writers()?.begin().await?;
+    let sweep = sqlx::query("DELETE FROM sign_ins WHERE expires_micros <= $1");
+    sweep.bind(Timestamp::now().as_microsecond()).execute(&mut *transaction).await?;
+    let insert =
+        sqlx::query("INSERT INTO sign_ins (token_hash, is_link, expires_micros) VALUES ($1, $2, $3)");
+    let insert = insert.bind(token_hash).bind(i64::from(is_link)).bind(expires.as_microsecond());
+    insert.execute(&mut *transaction).await?;
+    Ok(transaction.commit().await?)
+}
+
+/// True for one caller at most, and only in time.
+pub async fn use_up_link(store: &Store, token_hash: &str) -> Result<bool> {
+    let delete =
+        sqlx::query("DELETE FROM sign_ins WHERE token_hash = $1 AND is_link = 1 AND expires_micros > $2");
+    let delete = delete.bind(token_hash).bind(Timestamp::now().as_microsecond());
+    Ok(delete.execute(store.writers()?).await?.rows_affected() > 0)
+}
+
+/// When each session expires.
+pub async fn sessions(store: &Store) -> Result<HashMap<String, Timestamp>> {
+    let select = sqlx::query_as("SELECT token_hash, expires_micros FROM sign_ins WHERE is_link = 0");
+    let rows: Vec<(String, i64)> = select.fetch_all(store.readers()?).await?;
+    let expiry = |micros| Timestamp::from_microsecond(micros).unwrap_or_default();
+    Ok(rows.into_iter().map(|(hash, micros)| (hash, expiry(micros))).collect())
+}
+
+/// Notes the hash of the operator's token, and ends every session and link if another was noted before.
+pub async fn end_sign_ins_of_other_token(store: &Store, token_hash: &str) -> Result<()> {
+    const END: &str = "DELETE FROM sign_ins \
+        WHERE EXISTS (SELECT 1 FROM meta WHERE name = 'operator_token' AND value <> $1)";
+    const NOTE: &str = "INSERT INTO meta (name, value) VALUES ('operator_token', $1) \
+        ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE meta.value <> excluded.value";
+    for statement in [END, NOTE] {
+        sqlx::query(statement).bind(token_hash).execute(store.writers()?).await?;
+    }
+    Ok(())
+}
+
+/// With no hash, every session and link. Returns how many ended.
+pub async fn end_sign_ins(store: &Store, token_hash: Option<&str>) -> Result<u64> {
+    let delete = sqlx::query("DELETE FROM sign_ins WHERE $1 IN ('', token_hash)");
+    Ok(delete.bind(token_hash.unwrap_or_default()).execute(store.writers()?).await?.rows_affected())
+}

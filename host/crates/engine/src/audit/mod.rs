@@ -1,0 +1,322 @@
+//! The audit trail: who did what, and how it ended. It is never given an argument, a result or a secret.
+//!
+//! A call only queues its entry. One task writes them in batches.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use compact_str::CompactString;
+use jiff::Timestamp;
+use modhost_common::error::Result;
+use modhost_protocol::{CallerKind, text::shorten};
+use modhost_store::{
+    Store,
+    records::{AuditFilter, AuditRow},
+};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, mpsc, oneshot};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::dispatch::Request;
+
+pub const OK: &str = "ok";
+const QUEUE: usize = 65_536;
+const BATCH: usize = 4096;
+/// How long entries gather before a write, unless someone waits for it.
+const GATHERING: Duration = Duration::from_millis(200);
+const MAX_TEXT_BYTES: usize = 256;
+const DEFAULT_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 10_000;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    /// When it ended.
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    /// `operator` or `agent`; `host` for a gap in the trail.
+    pub actor: String,
+    /// `call` for a tool; else a change, such as `enable` or `secrets.set`.
+    pub action: String,
+    /// The agent that called, or that a change is about.
+    pub agent: Option<String>,
+    #[serde(rename = "mod")]
+    pub mod_id: Option<String>,
+    /// A tool, a key, a skill or a document.
+    pub subject: Option<String>,
+    /// `ok`, `tool_error`, `input_required`, `cancelled`, or an error's code.
+    pub outcome: String,
+    pub duration_ms: f64,
+    pub request_id: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AuditQuery {
+    pub agent: Option<String>,
+    #[serde(rename = "mod")]
+    pub mod_id: Option<String>,
+    pub action: Option<String>,
+    /// Only entries whose outcome is not `ok`.
+    #[serde(default)]
+    pub failed: bool,
+    /// Only changes, and no calls.
+    #[serde(default)]
+    pub changes: bool,
+    #[param(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+    /// For the next page: the time of the last entry.
+    #[param(value_type = Option<String>, format = DateTime)]
+    pub before: Option<Timestamp>,
+    /// 100 by default, and 10,000 at most.
+    pub limit: Option<u32>,
+}
+
+impl AuditQuery {
+    pub fn changes_to(mod_id: &str) -> Self {
+        Self { mod_id: Some(mod_id.into()), changes: true, ..Self::default() }
+    }
+}
+
+pub struct Audit {
+    store: Store,
+    queue: mpsc::Sender<Job>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    hurry: Notify,
+    /// Entries that found the queue full, or could not be written.
+    lost: AtomicUsize,
+}
+
+enum Job {
+    Write(Box<AuditRow>),
+    Flush(oneshot::Sender<()>),
+}
+
+/// Something that is under way. Dropped before its end, it is recorded as cancelled.
+pub struct OpenEntry<'a> {
+    audit: &'a Audit,
+    began: Instant,
+    row: AuditRow,
+}
+
+/// What a change is about.
+#[derive(Clone, Default)]
+pub struct About {
+    pub agent: Option<String>,
+    pub mod_id: Option<String>,
+    pub subject: Option<String>,
+}
+
+impl Audit {
+    pub(crate) fn start(store: Store, kept: usize) -> Self {
+        let ((queue, jobs), shared) = (mpsc::channel(QUEUE), Arc::default());
+        tokio::spawn(write(store.clone(), jobs, Arc::clone(&shared), kept));
+        Self { store, queue, shared }
+    }
+
+    pub fn begin_call(&self, request: &Request, mod_id: &str, tool: &str) -> OpenEntry<'_> {
+        let actor = if request.caller.kind == CallerKind::Operator { "operator" } else { "agent" };
+        let row = AuditRow {
+            is_call: true,
+            actor: actor.into(),
+            action: "call".into(),
+            agent_id: request.caller.id.as_deref().unwrap_or_default().into(),
+            mod_id: short(mod_id),
+            subject: short(tool),
+            outcome: "cancelled".into(),
+            request_id: request.id.as_str().into(),
+            ..AuditRow::default()
+        };
+        OpenEntry { audit: self, began: Instant::now(), row }
+    }
+
+    /// For the application's traffic, which is queued and kept as tool calls are.
+    pub fn record_traffic(&self, action: &str, about: About, outcome: &str, duration: Duration) {
+        self.enqueue(AuditRow { is_call: true, ..operators_row(action, about, outcome) }, duration);
+    }
+
+    fn enqueue(&self, row: AuditRow, duration: Duration) {
+        if self.queue.try_send(Job::Write(stamped(Box::new(row), duration))).is_err() {
+            self.shared.lost.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Returns once it is written, since a command's process may end next.
+    pub async fn record_change(&self, action: &str, about: About, outcome: &str, duration: Duration) {
+        let row = operators_row(action, about, outcome);
+        _ = self.queue.send(Job::Write(stamped(Box::new(row), duration))).await;
+        self.flush().await;
+    }
+
+    /// Returns once all that has been recorded so far is in the store.
+    pub async fn flush(&self) {
+        let (done, is_done) = oneshot::channel();
+        _ = self.queue.send(Job::Flush(done)).await;
+        self.shared.hurry.notify_one();
+        _ = is_done.await;
+    }
+
+    /// Newest first.
+    pub async fn read(&self, query: AuditQuery) -> Result<Vec<AuditEntry>> {
+        self.flush().await;
+        let micros = |time: Option<Timestamp>, otherwise| time.map_or(otherwise, Timestamp::as_microsecond);
+        let filter = AuditFilter {
+            agent_id: query.agent.unwrap_or_default(),
+            mod_id: query.mod_id.unwrap_or_default(),
+            action: query.action.unwrap_or_default(),
+            only_failures: query.failed,
+            only_changes: query.changes,
+            micros: micros(query.since, i64::MIN)..micros(query.before, i64::MAX),
+            limit: query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT).into(),
+        };
+        let present = |text: CompactString| (!text.is_empty()).then(|| text.into());
+        let entry = |row: AuditRow| AuditEntry {
+            time: Timestamp::from_microsecond(row.at_micros).unwrap_or_default(),
+            actor: row.actor.into(),
+            action: row.action.into(),
+            agent: present(row.agent_id),
+            mod_id: present(row.mod_id),
+            subject: present(row.subject),
+            outcome: row.outcome.into(),
+            duration_ms: row.duration_micros as f64 / 1000.0,
+            request_id: present(row.request_id),
+        };
+        Ok(self.store.audit_rows(&filter).await?.into_iter().map(entry).collect())
+    }
+}
+
+impl OpenEntry<'_> {
+    pub fn end(mut self, outcome: &str) {
+        self.row.outcome = outcome.into();
+    }
+
+    /// Passes the outcome on.
+    pub fn end_call(self, outcome: Result<Bytes>) -> Result<Bytes> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Verdict<'a> {
+            is_error: Option<bool>,
+            result_type: Option<&'a str>,
+        }
+
+        self.end(match outcome.as_ref().map(|result| serde_json::from_slice(result)) {
+            Ok(Ok(Verdict { is_error: Some(true), .. })) => "tool_error",
+            Ok(Ok(Verdict { result_type: Some(asks @ "input_required"), .. })) => asks,
+            Ok(_) => OK,
+            Err(error) => error.code(),
+        });
+        outcome
+    }
+}
+
+impl Drop for OpenEntry<'_> {
+    fn drop(&mut self) {
+        self.audit.enqueue(std::mem::take(&mut self.row), self.began.elapsed());
+    }
+}
+
+fn operators_row(action: &str, about: About, outcome: &str) -> AuditRow {
+    let text = |text: Option<String>| short(&text.unwrap_or_default());
+    AuditRow {
+        actor: "operator".into(),
+        action: action.into(),
+        agent_id: text(about.agent),
+        mod_id: text(about.mod_id),
+        subject: text(about.subject),
+        outcome: outcome.into(),
+        ..AuditRow::default()
+    }
+}
+
+fn short(text: &str) -> CompactString {
+    if text.len() <= MAX_TEXT_BYTES { text.into() } else { shorten(text, MAX_TEXT_BYTES).into() }
+}
+
+fn stamped(mut row: Box<AuditRow>, duration: Duration) -> Box<AuditRow> {
+    (row.at_micros, row.duration_micros) =
+        (Timestamp::now().as_microsecond(), duration.as_micros().try_into().unwrap_or(i64::MAX));
+    row
+}
+
+async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>, kept: usize) {
+    let (mut jobs, mut last_micros, mut untrimmed) = (Vec::new(), 0, kept);
+    let mut rows = Vec::new();
+    loop {
+        // Rows that are left over wait for the database to come back.
+        tokio::select! {
+            first = queue.recv() => match first {
+                Some(first) => jobs.push(first),
+                None => return,
+            },
+            () = store.back(), if !rows.is_empty() => {}
+        }
+        if queue.len() < BATCH {
+            _ = tokio::time::timeout(GATHERING, shared.hurry.notified()).await;
+        }
+        jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
+        let lost = if rows.len() < QUEUE { shared.lost.swap(0, Relaxed) } else { 0 };
+        let (mut waiting, is_outage) = (Vec::new(), !rows.is_empty());
+        for job in jobs.drain(..).chain((lost > 0).then(|| gap(lost))) {
+            match job {
+                Job::Flush(done) => waiting.push(done),
+                Job::Write(row) if is_outage && rows.len() >= QUEUE && row.actor != HOST => {
+                    _ = shared.lost.fetch_add(1, Relaxed)
+                }
+                Job::Write(row) => {
+                    // No two share a time, so that one marks a page's end.
+                    last_micros = row.at_micros.max(last_micros + 1);
+                    rows.push(AuditRow { at_micros: last_micros, ..*row });
+                }
+            }
+        }
+        let mut done = 0;
+        for batch in rows.chunks(BATCH) {
+            match store.unless_outage(store.add_audit_rows(batch)).await {
+                Ok(()) => {}
+                Err(error) if error.is_outage => break,
+                Err(error) => {
+                    tracing::warn!("{} audit entries were not written: {error}", batch.len());
+                    let count = |row: &AuditRow| if row.actor == HOST { lost.max(1) } else { 1 };
+                    shared.lost.fetch_add(batch.iter().map(count).sum(), Relaxed);
+                }
+            }
+            done += batch.len();
+        }
+        rows = rows.split_off(done);
+        // Trimming walks all that is kept, so it waits until there is a tenth too many.
+        untrimmed = untrimmed.saturating_add(done);
+        if done > 0
+            && untrimmed > kept / 10
+            && store.trim_audit(kept.try_into().unwrap_or(i64::MAX)).await.is_ok()
+        {
+            untrimmed = 0;
+        }
+        waiting.into_iter().for_each(|done| _ = done.send(()));
+        jobs.shrink_to(BATCH);
+    }
+}
+
+const HOST: &str = "host";
+
+fn gap(lost: usize) -> Job {
+    let subject = format!("{lost} entries were not recorded").into();
+    let row = AuditRow {
+        actor: HOST.into(),
+        action: "audit.gap".into(),
+        subject,
+        outcome: "overloaded".into(),
+        ..AuditRow::default()
+    };
+    Job::Write(stamped(Box::new(row), Duration::ZERO))
+}

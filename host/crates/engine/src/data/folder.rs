@@ -1,0 +1,185 @@
+//! A mod's data folder on this host.
+//!
+//! The store has the version of the mod's values, which all hosts share. Each folder has a label with its own version, and
+//! is brought to its release's version when an instance starts, however long the host was away.
+
+use std::{fs, path::PathBuf};
+
+use modhost_common::{
+    error::{IoContext, Result},
+    root::Root,
+    util::files,
+};
+use modhost_protocol::ModId;
+use modhost_store::mods::Resets;
+use serde::{Deserialize, Serialize};
+use tokio::{sync::OwnedMutexGuard, task::spawn_blocking};
+
+use super::snapshots;
+use crate::{context::HostContext, instance::data_folder};
+
+/// What the store says of a mod's data.
+#[derive(Clone, Copy)]
+pub struct Stored {
+    pub data_version: Option<u32>,
+    pub resets: Resets,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Label {
+    data_version: u32,
+    purges: i64,
+    rewinds: i64,
+    /// The copy of that version is the true data.
+    is_migrating: bool,
+}
+
+/// No other instance starts while it lives. Unless it is finished, the next start undoes it.
+pub struct Migration {
+    pub from: u32,
+    to: Label,
+    _lock: OwnedMutexGuard<()>,
+}
+
+/// Readies the folder for an instance of the data version `to`.
+pub async fn prepare(
+    context: &HostContext,
+    id: &ModId,
+    stored: Stored,
+    to: u32,
+) -> Result<Option<Migration>> {
+    let lock = context.folder_locks.take(id.as_str()).await;
+    let (Resets { purges, rewinds, rewound_to }, found) =
+        (stored.resets, purged(context, id, stored.resets.purges).await?);
+    // Data that no release has activated on has no version yet.
+    let shared = stored.data_version.unwrap_or(to);
+    let own = found.filter(|_| stored.data_version.is_some()).map_or(shared, |found| found.data_version);
+    let missed = found.filter(|found| found.rewinds < rewinds);
+    let highest = missed.map_or(to, |_| rewound_to.min(to)).min(shared);
+    let ready = Label { data_version: to, purges, rewinds, is_migrating: false };
+    if found.is_some_and(|found| found.is_migrating) {
+        snapshots::load(context, id, own).await?;
+    }
+    if own == to && own <= highest {
+        return if found == Some(ready) {
+            Ok(None)
+        } else {
+            write(&context.root, id, ready).await.map(|()| None)
+        };
+    }
+    if found.is_none_or(|found| !found.is_migrating) {
+        snapshots::save(context, id, own).await?;
+    }
+    let rewinds = missed.map_or(rewinds, |missed| missed.rewinds);
+    write(&context.root, id, Label { data_version: own, purges, rewinds, is_migrating: true }).await?;
+    let from = if own > highest { rewind(context, id, highest).await? } else { own };
+    Ok(Some(Migration { from, to: ready, _lock: lock }))
+}
+
+/// Besides those of the `needed` data versions, the copies that this host's folder may yet be taken from.
+pub fn copies_needed(context: &HostContext, id: &ModId, needed: &[u32]) -> Vec<u32> {
+    let label = fs::read(label_file(&context.root, id))
+        .ok()
+        .and_then(|text| serde_json::from_slice::<Label>(&text).ok());
+    let Some(label) = label else { return Vec::new() };
+    needed
+        .iter()
+        .filter_map(|&version| newest_copy(context, id, version))
+        .chain([label.data_version])
+        .collect()
+}
+
+/// Returns the version that the folder then has: a lower one, if this host was away for all of `version`.
+async fn rewind(context: &HostContext, id: &ModId, version: u32) -> Result<u32> {
+    if let Some(copy) = newest_copy(context, id, version) {
+        return snapshots::load(context, id, copy).await.map(|()| copy);
+    }
+    // This host joined later, so it had nothing then.
+    let live = data_folder::of_package(&context.root, id)?;
+    spawn_blocking(move || files::remove_tree(&live).cannot("remove", &live)).await?.map(|()| version)
+}
+
+fn newest_copy(context: &HostContext, id: &ModId, at_most: u32) -> Option<u32> {
+    snapshots::versions(context, id).into_iter().filter(|&version| version <= at_most).max()
+}
+
+/// Erases the mod's files if it was purged through another host.
+pub async fn follow_purge(context: &HostContext, id: &ModId, purges: i64) -> Result<()> {
+    let _lock = context.folder_locks.take(id.as_str()).await;
+    purged(context, id, purges).await.map(drop)
+}
+
+/// A migration is about to begin, and [`restore`] must be able to tell whether it has touched the folder.
+pub async fn label_if_unlabelled(
+    context: &HostContext,
+    id: &ModId,
+    data_version: u32,
+    resets: Resets,
+) -> Result<()> {
+    let _lock = context.folder_locks.take(id.as_str()).await;
+    if purged(context, id, resets.purges).await?.is_some() {
+        return Ok(());
+    }
+    let Resets { purges, rewinds, .. } = resets;
+    write(&context.root, id, Label { data_version, purges, rewinds, is_migrating: false }).await
+}
+
+/// Puts the copy back, if an unfinished migration from `version` has touched the folder.
+pub async fn restore(context: &HostContext, id: &ModId, version: u32) -> Result<()> {
+    let _lock = context.folder_locks.take(id.as_str()).await;
+    let label = read(&context.root, id).await?;
+    // Only the migration can have put a single host's folder at another version. A root of 0.1.0 has no label.
+    let is_touched = !context.store.is_fleet() && label.is_none_or(|label| label.data_version != version);
+    let data_version = match label {
+        Some(label) if label.is_migrating => label.data_version,
+        _ if is_touched => version,
+        _ => return Ok(()),
+    };
+    snapshots::load(context, id, data_version).await?;
+    match label {
+        Some(label) => write(&context.root, id, Label { data_version, is_migrating: false, ..label }).await,
+        None => Ok(()),
+    }
+}
+
+/// The folder's data version, and whether it is being migrated from that. `None` if it has no label.
+pub fn version(root: &Root, id: &ModId) -> Option<(u32, bool)> {
+    let label: Label = serde_json::from_slice(&fs::read(label_file(root, id)).ok()?).ok()?;
+    Some((label.data_version, label.is_migrating))
+}
+
+impl Migration {
+    pub async fn finish(self, context: &HostContext, id: &ModId) -> Result<()> {
+        write(&context.root, id, self.to).await
+    }
+}
+
+/// Returns the label of what is left.
+async fn purged(context: &HostContext, id: &ModId, purges: i64) -> Result<Option<Label>> {
+    match read(&context.root, id).await? {
+        Some(label) if label.purges < purges => snapshots::erase(context, id).await.map(|()| None),
+        label => Ok(label),
+    }
+}
+
+async fn read(root: &Root, id: &ModId) -> Result<Option<Label>> {
+    let path = label_file(root, id);
+    let text = files::unless_missing(tokio::fs::read(&path).await).cannot("read", &path)?;
+    text.map(|text| serde_json::from_slice(&text).map_err(Into::into).cannot("read", &path)).transpose()
+}
+
+async fn write(root: &Root, id: &ModId, label: Label) -> Result<()> {
+    let (folder, path) = (root.snapshots(id), label_file(root, id));
+    let write = move || {
+        let text = serde_json::json!(label).to_string();
+        files::create_private_dir(&folder)
+            .and_then(|()| files::write_atomically(&path, text.as_bytes()))
+            .cannot("write", &path)
+    };
+    spawn_blocking(write).await?
+}
+
+fn label_file(root: &Root, id: &ModId) -> PathBuf {
+    root.snapshots(id).join("live.json")
+}

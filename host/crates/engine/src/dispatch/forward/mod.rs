@@ -1,0 +1,64 @@
+//! Carries a call to the host of the fleet that runs its mod, and the answer back.
+//!
+//! The host that the caller reached has checked who they are. The other delivers the call as one of its own.
+
+mod receive;
+mod send;
+mod wire;
+
+use std::{collections::HashMap, time::Duration};
+
+use modhost_common::{
+    error::{Code, Result},
+    net::web,
+};
+use modhost_protocol::peer::Fault;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+
+pub use self::{
+    send::{Answer, Undelivered},
+    wire::{CarriedError, Work},
+};
+
+/// How often a host that is working on a call says so.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
+
+/// How the other hosts reach one.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Address {
+    /// Absent for an application that serves no HTTP.
+    pub url: Option<String>,
+    /// Made for one run of that host, so that no other which has since taken its URL accepts it.
+    pub token: String,
+}
+
+pub struct OtherHost {
+    pub id: String,
+    pub name: String,
+    address: Address,
+    client: Result<reqwest::Client>,
+    /// A host that stops waits for these.
+    calls: TaskTracker,
+}
+
+/// An MCP server's questions that have gone to another host's client, by the token of their answer.
+#[derive(Default)]
+pub(super) struct OpenQuestions(Mutex<HashMap<String, oneshot::Sender<Result<Value, Fault>>>>);
+
+impl OtherHost {
+    pub fn new(id: String, name: String, address: Address, calls: TaskTracker) -> Self {
+        let unserved = || Code::InvalidConfig.because("it has no `peer_url`");
+        let client = address.url.as_deref().ok_or_else(unserved).and_then(web::for_other_host);
+        Self { id, name, address, client, calls }
+    }
+
+    /// To a path below `/api/fleet/`, with its token.
+    pub fn request(&self, method: http::Method, path: &str) -> Result<reqwest::RequestBuilder> {
+        let url = format!("{}/api/fleet/{path}", self.address.url.as_deref().unwrap_or_default());
+        Ok(self.client.clone()?.request(method, url).header(web::FLEET_TOKEN, &self.address.token))
+    }
+}

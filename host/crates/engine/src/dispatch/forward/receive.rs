@@ -1,0 +1,179 @@
+//! The side of the host that runs the mod.
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use modhost_common::{
+    error::{Code, Error, Result},
+    util::random,
+};
+use modhost_protocol::RawJson;
+use serde_json::Value;
+use tokio::{sync::mpsc, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    SIGN_OF_LIFE, wire,
+    wire::{CarriedError, CarriedFault, Client, ForwardedCall, Head, Said, Work},
+};
+use crate::{
+    dispatch::{
+        Dispatcher,
+        mod_dispatcher::Availability,
+        request::Request,
+        route::{RouteBody, RouteRequest},
+    },
+    instance::{ClientChannel, ClientMessage},
+};
+
+const CLIENT_MESSAGES: usize = 256;
+
+type Frames = mpsc::Sender<Bytes>;
+
+impl Dispatcher {
+    /// Takes a call from another host, and returns the frames of its answer. Dropping those cancels it.
+    pub async fn take_forwarded(
+        self: Arc<Self>,
+        id: String,
+        mut call: &[u8],
+    ) -> Result<mpsc::Receiver<Bytes>> {
+        let read = async {
+            let errand: ForwardedCall = wire::parse(&wire::read_frame(&mut call).await?.1)?;
+            io::Result::Ok((errand, wire::read_frame(&mut call).await?.1))
+        };
+        let (errand, body) = read.await.map_err(|why| Error::invalid_json("the forwarded call", &why))?;
+        let (frames, answer) = mpsc::channel(1);
+        tokio::spawn(async move {
+            let signs_of_life = async {
+                while frames.send(wire::frame(wire::ALIVE, b"")).await.is_ok() {
+                    sleep(SIGN_OF_LIFE).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = self.answer(&id, errand, body, &frames) => {}
+                () = frames.closed() => {}
+                () = signs_of_life => {}
+            }
+        });
+        Ok(answer)
+    }
+
+    /// Takes a client's answer to a question in a forwarded call.
+    pub fn take_answer(&self, token: &str, json: &[u8]) {
+        let answer = wire::parse::<Option<Result<Value, CarriedFault>>>(json).ok().flatten();
+        if let Some((asker, answer)) = self.questions.0.lock().remove(token).zip(answer) {
+            _ = asker.send(answer.map_err(Into::into));
+        }
+    }
+
+    async fn answer(
+        &self,
+        id: &str,
+        ForwardedCall { request_id, caller, client, work, trace }: ForwardedCall,
+        body: Bytes,
+        frames: &Frames,
+    ) {
+        let (client_messages, mut said) = mpsc::channel(CLIENT_MESSAGES);
+        let client_channel = client.map(|Client { has_whole_grant, capabilities, log_level, passed_on }| {
+            Arc::new(ClientChannel { client_messages, has_whole_grant, capabilities, log_level, passed_on })
+        });
+        let request = Request::forwarded(caller, request_id, client_channel);
+        request.continue_trace(trace);
+        let answered = CancellationToken::new();
+        let passing_on = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(aside) = said.recv() => drop(frames.send(self.frame_of(aside)).await),
+                    () = answered.cancelled() => return,
+                }
+            }
+        };
+        let working = async {
+            let _when_done = answered.drop_guard_ref();
+            self.work_on(id, &request, work, body, frames).await
+        };
+        let (outcome, ()) = tokio::join!(working, passing_on);
+        let last = match outcome {
+            Ok(Some(bytes)) => wire::frame(wire::LAST, &bytes),
+            Ok(None) => return,
+            Err(error)
+                if matches!(error.code, Code::ModUnavailable | Code::ModNotFound) && !self.is_home_of(id) =>
+            {
+                wire::frame(wire::MOVED, b"")
+            }
+            Err(error) => wire::json_frame(wire::ERROR, &CarriedError::from(&error)),
+        };
+        _ = frames.send(last).await;
+    }
+
+    /// Returns the last bytes, or `None` for a stream that was cut.
+    async fn work_on(
+        &self,
+        id: &str,
+        request: &Arc<Request>,
+        work: Work,
+        body: Bytes,
+        frames: &Frames,
+    ) -> Result<Option<Bytes>> {
+        let mut call_permit = self.for_mod(id)?.admit()?;
+        call_permit.grow(body.len())?;
+        let json = || RawJson::from_slice(&body).map_err(|why| Error::invalid_json("the call", &why));
+        let result = match work {
+            Work::Tool { name } => call_permit.call_tool(request, &name, json()?).await,
+            Work::Relay { method, params } => call_permit.relay(request, &method, params).await,
+            Work::Job { handler, run } => call_permit.run_job(request, &handler, run, json()?).await,
+            Work::Event(event) => call_permit.deliver_event(request, event, json()?).await,
+            Work::Hook(call) => call_permit.call_hook(request, call).await,
+            Work::Route { method, path, query, headers, foreign_authorization, is_granted } => {
+                let headers =
+                    headers.iter().map(|(name, value)| (name.as_str(), value.as_str().into())).collect();
+                let (method, path, query) = (method.as_str(), path.as_str(), query.as_str());
+                let route =
+                    RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted };
+                return Ok(send_response(call_permit.call_route(request, route).await?, frames).await);
+            }
+        };
+        result.map(Some)
+    }
+
+    fn frame_of(&self, aside: ClientMessage) -> Bytes {
+        let said = match aside {
+            ClientMessage::Progress(progress) => Said::Progress(progress),
+            ClientMessage::Log(line) => Said::Log(line),
+            ClientMessage::Question { method, params, answer } => {
+                let (token, mut open) = (random::hex::<16>(), self.questions.0.lock());
+                open.retain(|_, asker| !asker.is_closed());
+                open.insert(token.clone(), answer);
+                Said::Question { token, method, params }
+            }
+        };
+        wire::json_frame(wire::ASIDE, &said)
+    }
+
+    fn is_home_of(&self, id: &str) -> bool {
+        self.for_mod(id).is_ok_and(|mod_dispatcher| {
+            let view = mod_dispatcher.view();
+            !view.is_leaving && !matches!(view.availability, Availability::Elsewhere(_))
+        })
+    }
+}
+
+async fn send_response(response: http::Response<RouteBody>, frames: &Frames) -> Option<Bytes> {
+    let (head, body) = response.into_parts();
+    let headers =
+        head.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
+    let head =
+        Head { status: head.status.as_u16(), headers, is_stream: matches!(body, RouteBody::Stream(_)) };
+    frames.send(wire::json_frame(wire::HEAD, &head)).await.ok()?;
+    let mut parts = match body {
+        RouteBody::Whole(bytes) => return Some(bytes),
+        RouteBody::Stream(parts) => parts,
+    };
+    while let Some(part) = parts.next().await {
+        frames.send(wire::frame(wire::PART, &part.ok()?)).await.ok()?;
+    }
+    Some(Bytes::new())
+}

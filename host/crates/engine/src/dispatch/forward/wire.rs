@@ -1,0 +1,188 @@
+//! What two hosts say to each other about a call: frames of a kind, a length and that many bytes.
+//!
+//! A call is an `ERRAND` and a `LAST` with its body. An answer is any `ALIVE` and `ASIDE`, a route's `HEAD`, any
+//! `PART`, and then one of `LAST`, `ERROR` and `MOVED`. Hosts of two versions run side by side while a fleet is
+//! upgraded, so unknown frames and fields are passed over.
+
+use std::io;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use modhost_common::{
+    error::{Code, Error},
+    json::Fields,
+};
+use modhost_protocol::{
+    Caller,
+    messages::Progress,
+    peer::Fault,
+    services::wire::{Delivery, HookCall},
+    trace::TraceParent,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+pub const ERRAND: u8 = b'c';
+pub const ALIVE: u8 = b'.';
+pub const ASIDE: u8 = b'a';
+pub const HEAD: u8 = b'h';
+pub const PART: u8 = b'p';
+pub const LAST: u8 = b'z';
+pub const ERROR: u8 = b'e';
+/// The mod does not run here, and the call can be made again.
+pub const MOVED: u8 = b'm';
+
+#[derive(Serialize, Deserialize)]
+pub struct ForwardedCall {
+    pub request_id: String,
+    pub caller: Caller,
+    pub client: Option<Client>,
+    pub work: Work,
+    pub trace: Option<TraceParent>,
+}
+
+/// A [`ClientChannel`](crate::runtime::mcp::Dialogue), without its channel.
+#[derive(Serialize, Deserialize)]
+pub struct Client {
+    pub has_whole_grant: bool,
+    pub capabilities: Value,
+    pub log_level: Option<String>,
+    pub passed_on: Fields,
+}
+
+/// A route's body, a tool's arguments and a payload follow in a frame of their own.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Work {
+    Route {
+        method: String,
+        path: String,
+        query: String,
+        headers: Vec<(String, String)>,
+        foreign_authorization: Option<String>,
+        is_granted: bool,
+    },
+    Tool {
+        name: String,
+    },
+    Relay {
+        method: String,
+        params: Fields,
+    },
+    Job {
+        handler: String,
+        run: Delivery,
+    },
+    Event(Delivery),
+    Hook(HookCall),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Said {
+    Progress(Progress),
+    Log(Value),
+    Question { token: String, method: String, params: Value },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Head {
+    pub status: u16,
+    pub headers: Vec<(String, Vec<u8>)>,
+    pub is_stream: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CarriedFault(i32, String, Option<Box<RawValue>>);
+
+/// An [`Error`] on its way to another host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CarriedError {
+    code: String,
+    status: u16,
+    message: String,
+    hint: Option<String>,
+    allowed_methods: Option<Box<str>>,
+    fault: Option<CarriedFault>,
+}
+
+pub fn frame(kind: u8, contents: &[u8]) -> Bytes {
+    let mut frame = BytesMut::with_capacity(contents.len() + 9);
+    frame.put_u8(kind);
+    frame.put_u64(contents.len() as u64);
+    frame.put_slice(contents);
+    frame.freeze()
+}
+
+pub fn json_frame(kind: u8, contents: &impl Serialize) -> Bytes {
+    frame(kind, &serde_json::to_vec(contents).unwrap_or_default())
+}
+
+/// Memory is taken as the bytes come, and not for the length that is announced.
+pub async fn read_frame(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, Bytes)> {
+    let (kind, length, mut contents) = (from.read_u8().await?, from.read_u64().await?, Vec::new());
+    if from.take(length).read_to_end(&mut contents).await? as u64 != length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok((kind, contents.into()))
+}
+
+/// What it holds has been checked for depth already, and lies a few levels deeper here.
+pub fn parse<T: DeserializeOwned>(json: &[u8]) -> io::Result<T> {
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    reader.disable_recursion_limit();
+    Ok(T::deserialize(&mut reader)?)
+}
+
+impl From<&Fault> for CarriedFault {
+    fn from(fault: &Fault) -> Self {
+        Self(fault.code(), fault.message().into(), fault.data().map(ToOwned::to_owned))
+    }
+}
+
+impl From<CarriedFault> for Fault {
+    fn from(CarriedFault(code, message, data): CarriedFault) -> Self {
+        Self::owned(code, message, data)
+    }
+}
+
+impl From<&Error> for CarriedError {
+    fn from(error: &Error) -> Self {
+        let Error { message, hint, allowed_methods, fault, .. } = error.clone();
+        let (code, status, fault) = (error.code().into(), error.status(), fault.as_deref().map(Into::into));
+        Self { code, status, message, hint, allowed_methods, fault }
+    }
+}
+
+impl From<CarriedError> for Error {
+    fn from(CarriedError { code, status, message, hint, allowed_methods, fault }: CarriedError) -> Self {
+        use Code::*;
+        let of_calls = [
+            InvalidJson,
+            InvalidArguments,
+            Unauthenticated,
+            Forbidden,
+            ModNotFound,
+            RouteNotFound,
+            ToolNotFound,
+            NotFound("handler_not_found"),
+            MethodNotAllowed,
+            TooLarge,
+            ModRefused(status),
+            ModError,
+            OutcomeUnknown,
+            ModUnavailable,
+            StoreUnavailable,
+            Overloaded,
+            Timeout,
+        ];
+        let mut known = of_calls.into_iter().chain([Conflict, NeedsConfig, StartFailed]);
+        let code = known.find(|known| known.name_and_status().0 == code).unwrap_or(Internal);
+        Self {
+            hint,
+            allowed_methods,
+            fault: fault.map(|fault| Box::new(fault.into())),
+            ..code.because(message)
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! Calls to a mod's HTTP routes.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
+use modhost_common::{
+    error::{Code, Error, Result},
+    trace::Span,
+};
+use modhost_protocol::{
+    Body, BodyForm, Caller, CallerKind, WORTH_ATTACHING,
+    contract::method,
+    messages::{Chunk, RouteReply},
+    registrations::{Access, Route},
+    routes::{Match, Miss},
+    text::excerpt,
+};
+use serde::{Serialize, Serializer};
+
+use super::{
+    delivery::{Call, LARGE_BYTES, Terms, aside_if},
+    forward::{Answer, Work},
+    mod_dispatcher::{CallPermit, ModDispatcher},
+    request::Request,
+    stream::{Begun, Parts},
+};
+use crate::instance::CheckedRegistrations;
+
+pub struct RouteRequest<'a> {
+    pub method: &'a str,
+    /// Below the mod's prefix, as it was sent.
+    pub path: &'a str,
+    pub query: &'a str,
+    /// Without credentials, and with each name once.
+    pub headers: Vec<(&'a str, Cow<'a, str>)>,
+    /// An `Authorization` header that holds none of the host's tokens. Only a public route gets it.
+    pub foreign_authorization: Option<String>,
+    pub body: Bytes,
+    /// Whether the caller, if an agent, is granted the whole mod.
+    pub is_granted: bool,
+}
+
+pub enum RouteBody {
+    Whole(Bytes),
+    Stream(Parts),
+}
+
+impl CallPermit {
+    /// The response's headers are the mod's own, not yet filtered.
+    pub async fn call_route(
+        mut self,
+        request: &Arc<Request>,
+        route: RouteRequest<'_>,
+    ) -> Result<Response<RouteBody>> {
+        let delivery = RouteDelivery { request, asked: route, found: None, body: None };
+        let (response, stream) = self.deliver(request, delivery).await?;
+        let is_events = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        Ok(response.map(|body| match stream {
+            Some(Flow::Forwarded(parts)) => RouteBody::Stream(parts),
+            Some(Flow::Begun(stream)) => RouteBody::Stream(stream.into_parts(
+                Chunk { done: false, body },
+                is_events,
+                self,
+                Arc::clone(request),
+            )),
+            None => RouteBody::Whole(body.into_bytes()),
+        }))
+    }
+}
+
+impl ModDispatcher {
+    /// By what the mod last offered, even if it is down. One that has yet to say may have any route.
+    pub fn may_have_public_route(&self, method: &str, path: &str) -> bool {
+        let is_public = |registered: Arc<CheckedRegistrations>| {
+            find(&registered, method, path)
+                .is_ok_and(|found| registered.registrations.routes[found.index].access == Access::Public)
+        };
+        // What stands for a mod that has not run on this host has its hooks and subscriptions, and says nothing of routes.
+        let standing =
+            || self.standing_registrations().filter(|registered| !registered.registrations.routes.is_empty());
+        self.has_public_routes() && self.registered().or_else(standing).is_none_or(is_public)
+    }
+}
+
+struct RouteDelivery<'a> {
+    request: &'a Request,
+    asked: RouteRequest<'a>,
+    found: Option<Found>,
+    body: Option<Packed>,
+}
+
+struct Found {
+    registered: Arc<CheckedRegistrations>,
+    matched: Match,
+    timeout_ms: u64,
+}
+
+enum Flow {
+    Begun(Begun),
+    Forwarded(Parts),
+}
+
+enum Packed {
+    Inline(Body),
+    Attached,
+}
+
+/// [`RouteCall`](modhost_protocol::messages::RouteCall), borrowed: a copy costs a dozen allocations.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Params<'a> {
+    method: &'a str,
+    route: &'a str,
+    path: &'a str,
+    params: &'a BTreeMap<String, String>,
+    query: &'a str,
+    headers: Headers<'a>,
+    caller: &'a Caller,
+    timeout_ms: u64,
+    request_id: &'a str,
+    #[serde(flatten)]
+    body: &'a Body,
+}
+
+struct Headers<'a> {
+    passed: &'a [(&'a str, Cow<'a, str>)],
+    authorization: Option<&'a str>,
+}
+
+impl Call for RouteDelivery<'_> {
+    const METHOD: &'static str = method::ROUTE_CALL;
+    type Reply = (Response<Body>, Option<Flow>);
+
+    async fn resolve(
+        &mut self,
+        registered: &Arc<CheckedRegistrations>,
+        default_timeout: Duration,
+    ) -> Result<Terms> {
+        let RouteRequest { method, path, is_granted, .. } = self.asked;
+        let matched = find(registered, method, path).map_err(|miss| self.missed(miss))?;
+        let route = &registered.registrations.routes[matched.index];
+        authorize(route, self.request.caller.kind, is_granted)?;
+        let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);
+        let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        (self.found, self.body) =
+            (Some(Found { registered: Arc::clone(registered), matched, timeout_ms }), None);
+        Ok(Terms { is_idempotent: route.is_idempotent(), timeout })
+    }
+
+    async fn pack(&mut self, may_attach: bool) -> Result<()> {
+        let attaches = may_attach && self.asked.body.len() >= WORTH_ATTACHING;
+        if self.body.as_ref().is_some_and(|body| matches!(body, Packed::Attached) == attaches) {
+            return Ok(());
+        }
+        let (bytes, is_raw) =
+            (self.asked.body.clone(), self.found.as_ref().is_some_and(|found| found.route().raw_body));
+        let content_type = self.asked.headers.iter().find(|(name, _)| *name == CONTENT_TYPE);
+        let form = BodyForm::of(content_type.map(|(_, value)| &**value), is_raw);
+        let body = aside_if(bytes.len() >= LARGE_BYTES && !is_raw, move || match attaches {
+            true => form.check(&bytes).map(|()| Packed::Attached),
+            false => form.read(bytes).map(Packed::Inline),
+        });
+        self.body = Some(body.await?.map_err(|why| Error::invalid_json("the body", &why))?);
+        Ok(())
+    }
+
+    fn params(&self) -> impl Serialize {
+        let (Self { request, asked, .. }, found) = (self, self.found.as_ref()?);
+        let route = found.route();
+        let authorization = asked.foreign_authorization.as_deref().filter(|_| route.access == Access::Public);
+        Some(Params {
+            method: &route.method,
+            route: &route.path,
+            path: asked.path,
+            params: &found.matched.params,
+            query: asked.query,
+            headers: Headers { passed: &asked.headers, authorization },
+            caller: &request.caller,
+            timeout_ms: found.timeout_ms,
+            request_id: &request.id,
+            body: if let Some(Packed::Inline(body)) = &self.body { body } else { &Body::Empty },
+        })
+    }
+
+    fn attachment(&self) -> Option<&Bytes> {
+        matches!(self.body, Some(Packed::Attached)).then_some(&self.asked.body)
+    }
+
+    fn attach((response, _): &mut Self::Reply, bytes: Bytes) {
+        response
+            .headers_mut()
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static("application/octet-stream"));
+        *response.body_mut() = Body::Binary(bytes);
+    }
+
+    fn describe(&self) -> String {
+        let route = self.found.as_ref().map(Found::route);
+        route.map(|route| format!("{} {}", route.method, route.path)).unwrap_or_default()
+    }
+
+    fn annotate(&self, (response, _): &Self::Reply, span: &mut Span) {
+        span.set("http.request.method", self.asked.method);
+        self.found.iter().for_each(|found| span.set("http.route", found.route().path.as_str()));
+        span.set("http.response.status_code", response.status().as_u16());
+        span.record.has_failed = response.status().is_server_error();
+    }
+
+    fn parse(result: Bytes, begin: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String> {
+        // Serde would read a list as the fields in order.
+        if !result.starts_with(b"{") {
+            return Err(r#"it must be an object such as {"status": 200, "json": …}"#.into());
+        }
+        let RouteReply { status, headers, stream, body } =
+            serde_json::from_slice(&result).map_err(|why| why.to_string())?;
+        let unagreed =
+            "it has `stream`, but the mod did not list `streams` among the features of its `hello`";
+        let stream = stream.then(|| begin().ok_or(unagreed)).transpose()?;
+        let status = StatusCode::from_u16(status.unwrap_or(200))
+            .ok()
+            .filter(|code| (200..600).contains(&code.as_u16()));
+        let mut map = HeaderMap::new();
+        for (name, values) in &headers {
+            let invalid =
+                || format!("the header `{}` has a name or value that HTTP does not allow", excerpt(name));
+            let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+            for value in values.as_slice() {
+                let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+                map.try_append(&name, value)
+                    .ok()
+                    .filter(|_| map.len() <= MAX_HEADERS)
+                    .ok_or("it has too many headers")?;
+            }
+        }
+        if let Some(kind) = body.default_type().or(stream.as_ref().map(|_| "application/octet-stream")) {
+            map.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
+        }
+        let mut response = Response::new(body);
+        *response.status_mut() = status.ok_or("`status` must be from 200 to 599")?;
+        *response.headers_mut() = map;
+        Ok((response, stream.map(Flow::Begun)))
+    }
+
+    fn as_forwarded(&self) -> (Work, Bytes) {
+        let RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted } =
+            &self.asked;
+        let work = Work::Route {
+            method: method.to_string(),
+            path: path.to_string(),
+            query: query.to_string(),
+            headers: headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+            foreign_authorization: foreign_authorization.clone(),
+            is_granted: *is_granted,
+        };
+        (work, body.clone())
+    }
+
+    fn from_forwarded(Answer { response, stream }: Answer) -> Result<Self::Reply, String> {
+        Ok((response.map(Body::Binary), stream.map(Flow::Forwarded)))
+    }
+}
+
+const MAX_HEADERS: usize = 1000;
+
+impl Found {
+    fn route(&self) -> &Route {
+        &self.registered.registrations.routes[self.matched.index]
+    }
+}
+
+impl Serialize for Headers<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let passed = self.passed.iter().map(|(name, value)| (*name, &**value));
+        serializer.collect_map(passed.chain(self.authorization.map(|value| ("authorization", value))))
+    }
+}
+
+impl RouteDelivery<'_> {
+    fn missed(&self, miss: Miss) -> Error {
+        let (method, path) = (excerpt(self.asked.method), excerpt(self.asked.path));
+        match miss {
+            // Which private routes exist is not for strangers to learn.
+            _ if self.request.caller.kind == CallerKind::Anonymous => Error::unauthenticated(),
+            _ if self.request.caller.kind == CallerKind::Agent && !self.asked.is_granted => {
+                Error::ungranted_route()
+            }
+            Miss::NotFound => Code::RouteNotFound
+                .because(format!("the mod has no route {method} {path}"))
+                .fix("`modhost show ID` lists its routes"),
+            Miss::Method(allowed) => Error::method_not_allowed(&method, &path, &allowed.join(", ")),
+            Miss::Encoding => Code::InvalidArguments
+                .because(format!("the path {path} does not decode to UTF-8"))
+                .fix("percent-encode the bytes of UTF-8 text"),
+        }
+    }
+}
+
+fn find(registered: &CheckedRegistrations, method: &str, path: &str) -> Result<Match, Miss> {
+    let trimmed = path.strip_suffix('/').filter(|rest| registered.ignores_trailing_slash && !rest.is_empty());
+    registered.routes.find(method, trimmed.unwrap_or(path))
+}
+
+fn authorize(route: &Route, caller: CallerKind, is_granted: bool) -> Result<()> {
+    match caller {
+        CallerKind::Agent if !is_granted && route.access != Access::Public => Err(Error::ungranted_route()),
+        _ if route.admits(caller) => Ok(()),
+        CallerKind::Anonymous => Err(Error::unauthenticated()),
+        _ => Err(Code::Forbidden
+            .because("this route is not open to this caller")
+            .fix("use the operator's token")),
+    }
+}

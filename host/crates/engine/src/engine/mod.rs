@@ -1,0 +1,329 @@
+//! An open root with its services, and with its supervisor if a host runs. Verbs and services work through it.
+
+mod lookup;
+pub mod progress;
+mod registry;
+mod service;
+pub mod verb;
+
+use std::{any::Any, sync::Arc};
+
+use modhost_common::{
+    config::{Config, Limits},
+    error::{Code, Error, Result},
+    net::{OriginPolicy, web},
+    release::Release,
+    root::Root,
+    util::KeyedMutex,
+};
+use modhost_protocol::ModId;
+use modhost_sandbox::{logs::Logs, process::Spawner};
+use modhost_store::{
+    Store,
+    coordination::SharedLock,
+    mods::{Generation, ModRecord},
+};
+use subtle::ConstantTimeEq;
+use tokio::sync::{OnceCell, OwnedMutexGuard, broadcast};
+use tokio_util::sync::CancellationToken;
+
+use self::registry::ServiceRegistry;
+pub use self::service::{HostService, MethodCall, Provider, Reply, ServiceContext, TokenHolder, reply};
+use crate::{
+    audit::Audit,
+    backup::target,
+    context::{Background, HostContext},
+    data,
+    dispatch::{CallPermit, Dispatcher, OtherHost},
+    instance::{ChangeBus, Dependencies, Runtime},
+    store_upgrade,
+    store_upgrade::OnOutdatedStore,
+    supervisor::{
+        Supervisor,
+        fleet::{Membership, settle_elsewhere},
+    },
+};
+
+/// Makes the services of a build.
+pub type Assemble = fn(&HostContext) -> Vec<Arc<dyn HostService>>;
+
+#[derive(Clone)]
+pub struct Engine(Arc<Parts>);
+
+#[derive(Clone)]
+struct Parts {
+    context: HostContext,
+    services: ServiceRegistry,
+    operator_token: String,
+    origin_policy: OriginPolicy,
+    /// Absent when a command works on the root with no host running.
+    supervisor: Option<Arc<Supervisor>>,
+    /// By mod. The empty name is the lock of `reload`.
+    locks: Arc<KeyedMutex>,
+    /// For a command that must start a process with no host running.
+    own_runtime: Arc<OnceCell<Arc<Runtime>>>,
+}
+
+impl Engine {
+    /// The caller must hold the root's lock.
+    pub async fn open(
+        root: Root,
+        config: Config,
+        on_outdated: OnOutdatedStore,
+        assemble: impl FnOnce(&HostContext) -> Vec<Arc<dyn HostService>>,
+    ) -> Result<Self> {
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let root = root.with_tls_key(config.serving.tls.as_ref().map(|files| &*files.key));
+        let operator_token = root.operator_token()?;
+        target::refuse_unfinished(&root)?;
+        let store = Store::open(&root, &config).await?;
+        let store = store_upgrade::make_current(store, &root, &config, on_outdated).await?;
+        if !store.is_fleet() {
+            store.drop_all_candidates().await?;
+        }
+        store_upgrade::bind_earlier_secrets(&store, &root).await?;
+        let mut context = HostContext {
+            logs: Arc::new(Logs::new(root.clone(), config.limits.log_line_bytes, config.limits.log_bytes)),
+            audit: Arc::new(Audit::start(store.clone(), config.limits.audit_entries)),
+            root,
+            config: Arc::new(config),
+            store,
+            background: Background::default(),
+            adapter: None,
+            folder_locks: Arc::default(),
+        };
+        let services = ServiceRegistry::new(assemble(&context));
+        context.adapter = services.iter().find_map(|service| service.adapter());
+        context.store.reload_caches().await?;
+        let parts = Parts {
+            context,
+            services,
+            operator_token,
+            origin_policy: OriginPolicy::default(),
+            supervisor: None,
+            locks: Arc::default(),
+            own_runtime: Arc::default(),
+        };
+        Ok(Self(Arc::new(parts)))
+    }
+
+    pub(crate) fn with_supervisor(&self, supervisor: Arc<Supervisor>) -> Self {
+        let config = self.config();
+        let origin_policy = OriginPolicy {
+            url: supervisor.runtime.public_url.clone(),
+            listens_beyond_loopback: !config.listen.ip().to_canonical().is_loopback(),
+            allowed_hosts: config.serving.allowed_hosts.as_slice().into(),
+            public_routes_url: config.serving.public_routes_url.clone(),
+        };
+        Self(Arc::new(Parts { supervisor: Some(supervisor), origin_policy, ..Parts::clone(&self.0) }))
+    }
+
+    /// The same engine, for reads that go on during an outage of the database.
+    pub fn or_last_known(&self) -> Self {
+        Self(Arc::new(Parts { context: self.0.context.or_last_known(), ..Parts::clone(&self.0) }))
+    }
+
+    pub fn context(&self) -> &HostContext {
+        &self.0.context
+    }
+
+    pub fn root(&self) -> &Root {
+        &self.0.context.root
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.0.context.config
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.0.context.config.limits
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.context.store
+    }
+
+    pub fn logs(&self) -> &Arc<Logs> {
+        &self.0.context.logs
+    }
+
+    pub fn audit(&self) -> &Arc<Audit> {
+        &self.0.context.audit
+    }
+
+    pub fn origin_policy(&self) -> &OriginPolicy {
+        &self.0.origin_policy
+    }
+
+    /// Fires when the host begins to shut down.
+    pub fn closing(&self) -> &CancellationToken {
+        &self.0.context.background.closing
+    }
+
+    pub(crate) fn services(&self) -> &ServiceRegistry {
+        &self.0.services
+    }
+
+    /// The service of this type.
+    pub fn service<S: HostService>(&self) -> Result<Arc<S>> {
+        let found = self
+            .0
+            .services
+            .iter()
+            .find_map(|service| (Arc::clone(service) as Arc<dyn Any + Send + Sync>).downcast().ok());
+        found
+            .ok_or_else(|| Code::Internal.because(format!("this build lacks {}", std::any::type_name::<S>())))
+    }
+
+    pub fn operator_token(&self) -> &str {
+        &self.0.operator_token
+    }
+
+    pub fn is_operator_token(&self, token: &str) -> bool {
+        token.as_bytes().ct_eq(self.0.operator_token.as_bytes()).into()
+    }
+
+    /// `None` unless this process is a host.
+    pub(crate) fn running(&self) -> Option<&Arc<Supervisor>> {
+        self.0.supervisor.as_ref()
+    }
+
+    /// It fails, with what to do, unless this process is a host. So do the next three.
+    pub fn dispatcher(&self) -> Result<&Arc<Dispatcher>> {
+        Ok(&self.supervisor()?.dispatcher)
+    }
+
+    pub fn change_bus(&self) -> Result<&Arc<ChangeBus>> {
+        Ok(&self.supervisor()?.runtime.change_bus)
+    }
+
+    /// Changes of mods' states.
+    pub fn events(&self) -> Result<broadcast::Receiver<crate::supervisor::Event>> {
+        Ok(self.supervisor()?.events())
+    }
+
+    /// Where callers reach the host, without a final slash. Empty if that is not known.
+    pub fn public_url(&self) -> Result<&str> {
+        Ok(&self.supervisor()?.runtime.public_url)
+    }
+
+    /// The other hosts of a fleet that are not lost.
+    pub fn other_hosts(&self) -> Vec<Arc<OtherHost>> {
+        self.membership().map(Membership::others).unwrap_or_default()
+    }
+
+    /// Whether a host acts on changes: this one, or another of its fleet.
+    pub async fn has_host(&self) -> Result<bool> {
+        Ok(self.store().coordination().running_host().await?.is_some())
+    }
+
+    /// Verbs that change which release of a mod runs hold its lock, on every host. `disable` takes none, so it
+    /// overtakes them.
+    pub async fn lock(&self, name: &str) -> Result<(OwnedMutexGuard<()>, SharedLock)> {
+        let here = self.lock_here(name).await;
+        Ok((here, self.store().coordination().lock(name).await?))
+    }
+
+    /// The same lock, on this host alone.
+    pub(crate) async fn lock_here(&self, name: &str) -> OwnedMutexGuard<()> {
+        self.0.locks.take(name).await
+    }
+
+    /// Waits until a change has taken effect on every host, or has failed to.
+    pub async fn settle(&self, id: &ModId, generation: Generation) -> Result<()> {
+        let here = match self.running() {
+            Some(supervisor) => supervisor.settle(id, generation).await,
+            None => Ok(()),
+        };
+        if here.as_ref().is_err_and(|error| error.code != Code::StartFailed) {
+            return here;
+        }
+        // Also after a failed start, so that the other hosts are as they will stay when the command returns.
+        here.and(settle_elsewhere(self.store(), id, generation).await)
+    }
+
+    /// With no host to do it: puts back what a killed host's migration had changed, so that commands see true values.
+    pub async fn undo_migrations(&self) -> Result<()> {
+        if self.has_host().await? {
+            return Ok(());
+        }
+        for record in self.0.context.store.mid_migration().await? {
+            data::undo(&self.0.context, &record.id).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes what the audit trail still holds, and closes the store.
+    pub async fn close(&self) {
+        if let Some(runtime) = self.0.own_runtime.get() {
+            runtime.spawner.stop().await;
+        }
+        self.0.context.audit.flush().await;
+        self.0.context.store.close().await;
+    }
+
+    pub(crate) fn supervisor(&self) -> Result<&Arc<Supervisor>> {
+        let no_host = || {
+            Code::ModUnavailable
+                .because("no host is running on this root")
+                .fix("start one with `modhost serve`")
+        };
+        self.0.supervisor.as_ref().ok_or_else(no_host)
+    }
+
+    /// A place among a mod's calls. The operator is told more than other callers of why there is none.
+    pub async fn admit(&self, name: &str) -> Result<CallPermit> {
+        if let Some(mod_dispatcher) =
+            self.0.supervisor.as_ref().and_then(|supervisor| supervisor.dispatcher.for_mod(name).ok())
+        {
+            return mod_dispatcher.admit();
+        }
+        let ModRecord { id, .. } =
+            self.or_last_known().find(name).await.map_err(|error| match error.code {
+                Code::InvalidPackage => Error { code: Code::ModNotFound, ..error },
+                _ => error,
+            })?;
+        self.supervisor()?;
+        Err(Code::ModNotFound
+            .because(format!("`{id}` is disabled"))
+            .fix(format!("run `modhost enable {id}`")))
+    }
+
+    /// For a change that starts a release. One whose dependencies may yet be installed again shows its log meanwhile.
+    pub async fn settle_start(&self, release: &Release, generation: Generation) -> Result<()> {
+        let (log, settling) = (self.0.context.logs.of(release.id()), self.settle(release.id(), generation));
+        if self.awaits_smoke_test(release) { progress::showing(&log, settling).await } else { settling.await }
+    }
+
+    /// The host's, or with no host running, one that lasts until this is closed.
+    pub async fn runtime(&self) -> Result<&Arc<Runtime>> {
+        if let Some(supervisor) = &self.0.supervisor {
+            return Ok(&supervisor.runtime);
+        }
+        let HostContext { root, config, .. } = &self.0.context;
+        let start = async || {
+            let spawner = Spawner::start(root, config.keeper.clone()).await?;
+            Runtime::new(spawner, root.clone(), config, "http://host.invalid".into()).map(Arc::new)
+        };
+        self.0.own_runtime.get_or_try_init(start).await
+    }
+
+    pub fn awaits_smoke_test(&self, release: &Release) -> bool {
+        let is_untested = Dependencies::of(release, &self.0.context.root)
+            .is_some_and(|installed| !installed.is_smoke_tested);
+        is_untested && release.manifest.mcp_server().is_some()
+    }
+
+    /// Fails unless a request is from another host of this fleet.
+    pub fn admit_host(&self, headers: &http::HeaderMap) -> Result<()> {
+        let shown = self.membership().zip(headers.get(web::FLEET_TOKEN));
+        if shown.is_some_and(|(membership, token)| membership.accepts(token.as_bytes())) {
+            return Ok(());
+        }
+        Err(Code::Forbidden.because("this is for the other hosts of a fleet alone"))
+    }
+
+    pub fn membership(&self) -> Option<&Membership> {
+        self.0.supervisor.as_ref()?.membership.as_ref()
+    }
+}

@@ -1,0 +1,80 @@
+//! `/api/v1`: serves every declared verb, and records it in the audit trail.
+
+mod document;
+mod progress;
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
+
+use axum::{
+    Json, Router,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::{MethodFilter, get, on},
+};
+use http::header::ACCEPT;
+use modhost_common::error::Result;
+
+use super::App;
+use crate::{
+    engine::{
+        Engine,
+        verb::{AuditNote, Audited, Declaration, HttpMethod, Role, Route},
+    },
+    operations,
+};
+
+/// The routes for the operator, and those that check a credential of their own.
+pub(super) fn routers(engine: &Engine) -> (Router<App>, Router<App>) {
+    let verbs = engine.services().iter().fold(operations::verbs(), |all, service| all.and(service.verbs()));
+    let routes: Vec<_> = verbs.0.into_iter().map(Arc::new).collect();
+    let mut for_operators = Router::new();
+    let mut for_anyone = Router::new();
+    for route in routes.iter().cloned() {
+        let Declaration { method, path, least_role, .. } = route.declaration;
+        let filter = match method {
+            HttpMethod::Get => MethodFilter::GET,
+            HttpMethod::Post => MethodFilter::POST,
+            HttpMethod::Put => MethodFilter::PUT,
+            HttpMethod::Delete => MethodFilter::DELETE,
+        };
+        let handler =
+            on(filter, move |State(app): State<App>, request| serve(route, app.engine.clone(), request));
+        let path = format!("/api/v1/{path}");
+        match least_role {
+            Role::Operator => for_operators = for_operators.route(&path, handler),
+            Role::Anyone => for_anyone = for_anyone.route(&path, handler),
+        }
+    }
+    let written = Arc::new(OnceLock::new());
+    let describe = async move || Json(written.get_or_init(|| document::of(&routes))).into_response();
+    (for_operators.route("/api/v1/openapi.json", get(describe)), for_anyone)
+}
+
+async fn serve(route: Arc<Route>, engine: Engine, request: Request) -> Result<Response> {
+    if !matches!(route.declaration.audit, Some(Audited::Change(_))) {
+        return Ok(run_and_record(route, engine, request).await);
+    }
+    let accepted = request.headers().get(ACCEPT).and_then(|kinds| kinds.to_str().ok());
+    let takes_events = accepted.is_some_and(|kinds| kinds.contains("text/event-stream"));
+    progress::run_to_the_end(run_and_record(route, engine, request), takes_events).await
+}
+
+async fn run_and_record(route: Arc<Route>, engine: Engine, request: Request) -> Response {
+    let began = Instant::now();
+    let note = AuditNote::default();
+    let outcome = (route.handler)(engine.clone(), request, note.clone()).await;
+    let entry = note.conclude(outcome.as_ref().err().map(|error| error.code));
+    match route.declaration.audit.zip(entry) {
+        Some((Audited::Change(action), (about, outcome))) => {
+            engine.audit().record_change(action, about, outcome, began.elapsed()).await
+        }
+        Some((Audited::Traffic(action), (about, outcome))) => {
+            engine.audit().record_traffic(action, about, outcome, began.elapsed())
+        }
+        None => {}
+    }
+    outcome.into_response()
+}

@@ -1,0 +1,117 @@
+//! Serves one connection. A call to a mod's route goes past the router, which it does not need.
+
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    http::{HeaderValue, Method, Request, Response, header::CONNECTION},
+    response::IntoResponse,
+};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use modhost_common::{error::Code, net::tls::Identity};
+use modhost_sandbox::process::end_when_unread;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tower::ServiceExt;
+
+use super::{
+    App,
+    eager::eagerly,
+    mod_routes,
+    pace::{Outgoing, Pace, Paced},
+    public::Public,
+};
+use crate::request::body::Unread;
+
+/// The first byte of every TLS connection, and of no HTTP request.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// What one listener's connections share.
+pub(super) struct ListenerContext {
+    pub app: App,
+    pub router: Router,
+    /// With this, nothing else is served.
+    pub public: Option<Arc<Public>>,
+    pub tls: Option<Arc<Identity>>,
+    pub is_draining: AtomicBool,
+}
+
+struct Connection {
+    listener_context: Arc<ListenerContext>,
+    peer: IpAddr,
+    pace: Arc<Pace>,
+    lacks_tls: bool,
+}
+
+impl ListenerContext {
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: IpAddr, pace: Arc<Pace>) {
+        _ = stream.set_nodelay(true);
+        end_when_unread(&stream, self.app.engine.limits().client_time_limit());
+        let (stream, tls) = (Paced(stream, Arc::clone(&pace)), self.tls.clone());
+        let connection = Connection { listener_context: self, peer, pace, lacks_tls: false };
+        match tls {
+            None => connection.speak_http(stream).await,
+            // Boxed, so that a plain connection does not carry its weight.
+            Some(identity) => Box::pin(connection.speak_tls(stream, &identity)).await,
+        }
+    }
+}
+
+impl Connection {
+    async fn speak_tls(self, stream: Paced, identity: &Identity) {
+        let mut first = [TLS_HANDSHAKE];
+        if stream.0.peek(&mut first).await.is_ok() && first != [TLS_HANDSHAKE] {
+            return Self { lacks_tls: true, ..self }.speak_http(stream).await;
+        }
+        match identity.acceptor().accept(stream).await {
+            Ok(stream) => self.speak_http(stream).await,
+            Err(error) => tracing::debug!("the TLS handshake with {} failed: {error}", self.peer),
+        }
+    }
+
+    async fn speak_http(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let connection = Arc::new(self);
+        let service = service_fn(move |request| Arc::clone(&connection).answer(request));
+        _ = eagerly(pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service))).await;
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Outgoing>, Infallible> {
+        self.pace.begin();
+        let ListenerContext { app, router, public, is_draining, .. } = &*self.listener_context;
+        let is_for_a_mod =
+            request.uri().path().strip_prefix("/api/mods/").is_some_and(|rest| !rest.is_empty());
+        // The rarer ways are boxed, so that a call to a mod does not carry their weight.
+        let mut response = match public {
+            _ if self.lacks_tls => {
+                drop(Unread::from(Body::new(request.into_body())));
+                let error =
+                    Code::InvalidArguments.because("this port speaks TLS, and the request was plain HTTP");
+                error.fix("use https:// in the URL").into_response()
+            }
+            Some(public) => Box::pin(public.answer(app, self.peer, request.map(Body::new))).await,
+            // The router knows how to answer `HEAD`.
+            None if is_for_a_mod && request.method() != Method::HEAD => {
+                mod_routes::call(State(App::clone(app)), request.map(Body::new)).await
+            }
+            None => Box::pin(router.clone().oneshot(request)).await?,
+        };
+        // Told so, a client sends its next request on a new connection, which the next host takes.
+        if self.lacks_tls || is_draining.load(Relaxed) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response.map(|body| self.pace.answer(body)))
+    }
+}

@@ -1,0 +1,118 @@
+//! The host's HTTP server: mods' routes, the operator API and the probes. It speaks the protocol and holds no rules.
+
+mod api;
+mod auth;
+mod connection;
+mod eager;
+mod fleet;
+pub mod mod_routes;
+mod pace;
+mod public;
+mod rate;
+mod server;
+mod users;
+
+use std::{any::Any, sync::Arc};
+
+use axum::{
+    Extension, Json, Router,
+    extract::{Request, State},
+    http::header::CONTENT_TYPE,
+    middleware,
+    response::IntoResponse,
+    routing::{any, get},
+};
+use modhost_common::error::{Code, Error, Result};
+use modhost_protocol::text::excerpt;
+use serde_json::json;
+
+pub use self::{
+    server::{Audience, Server},
+    users::{Authenticator, User},
+};
+use crate::{engine::Engine, operations::watch};
+
+type App = Arc<Shared>;
+
+struct Shared {
+    engine: Engine,
+    authenticator: Option<Authenticator>,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+/// All that the host serves.
+pub struct HttpApp(App);
+
+impl HttpApp {
+    /// It and its router keep `owner` alive.
+    pub fn new(
+        engine: Engine,
+        authenticator: Option<Authenticator>,
+        owner: Arc<dyn Any + Send + Sync>,
+    ) -> Self {
+        Self(Arc::new(Shared { engine, authenticator, _owner: owner }))
+    }
+
+    pub fn router(&self) -> Router {
+        let engine = &self.0.engine;
+        let routers = engine.services().iter().map(|service| service.router(engine));
+        // The services' routes keep the host alive too.
+        let own = routers.fold(Router::new(), Router::merge).layer(Extension(App::clone(&self.0)));
+        self.api_router().merge(own)
+    }
+
+    /// Without the services' own routes, for a command with no host running.
+    pub fn api_router(&self) -> Router {
+        router(Arc::clone(&self.0))
+    }
+}
+
+fn router(app: App) -> Router {
+    let (for_operators, for_anyone) = api::routers(&app.engine);
+    let for_operators = for_operators
+        .route("/metrics", get(metrics))
+        .method_not_allowed_fallback(wrong_method)
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&app), auth::require_operator));
+    Router::new()
+        .route("/api/mods/{*rest}", any(mod_routes::call))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .merge(for_anyone)
+        .merge(fleet::router(&app))
+        .method_not_allowed_fallback(wrong_method)
+        .merge(for_operators)
+        .fallback(unknown_path)
+        .with_state(app)
+}
+
+async fn health() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], r#"{"status":"ok"}"#)
+}
+
+/// No mod's state counts: calls to one that is starting are held, and one bad mod must not take a host out of service.
+async fn readiness(State(app): State<App>) -> Result<impl IntoResponse> {
+    if app.engine.closing().is_cancelled() {
+        return Err(Code::ModUnavailable.because("the host is shutting down"));
+    }
+    Ok(Json(json!({"status": "ready"})))
+}
+
+async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
+    Ok((
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        watch::metrics(&app.engine).await?,
+    ))
+}
+
+async fn unknown_path(request: Request) -> Error {
+    Code::RouteNotFound
+        .because(format!("nothing is served at {}", excerpt(request.uri().path())))
+        .fix("mods' routes are under /api/mods/<id>/, and /api/v1/openapi.json describes the operator API")
+}
+
+/// `axum` adds the `Allow` header.
+async fn wrong_method(request: Request) -> Error {
+    let message =
+        format!("{} does not take {}", excerpt(request.uri().path()), excerpt(request.method().as_str()));
+    Code::MethodNotAllowed.because(message).fix("the Allow header lists what it takes")
+}

@@ -1,0 +1,206 @@
+//! Accepts connections, ends those whose clients are too slow, and lets go of the rest in order.
+//!
+//! Each listener has one task, which alone holds the list of its connections.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use axum::Router;
+use modhost_common::net::tls::Identity;
+use modhost_sandbox::process;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task,
+    task::{AbortHandle, JoinError, JoinSet},
+    time::{Instant, MissedTickBehavior, interval, sleep},
+};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
+
+use super::{
+    App, HttpApp,
+    connection::ListenerContext,
+    pace::{Pace, Phase},
+    public::Public,
+};
+
+/// Times `limits.client_ms`. A proxy should be the one to close an idle connection, and most do within 90 s.
+const IDLE_FACTOR: u32 = 4;
+const LONGEST_SWEEP: Duration = Duration::from_secs(1);
+const DRAINING_SWEEP: Duration = Duration::from_millis(5);
+/// At shutdown, a connection that was used this lately may have its next request on the way.
+const DRAINING_IDLE: Duration = Duration::from_millis(200);
+const DRAINING_HEAD: Duration = Duration::from_secs(2);
+const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// All that the host serves.
+    Main,
+    /// Mods' public routes alone.
+    Public,
+}
+
+pub struct Server {
+    app: App,
+    router: Router,
+    public: Arc<Public>,
+    stop: CancellationToken,
+    /// The listeners that may still have a request to answer.
+    answering: TaskTracker,
+    listeners: TaskTracker,
+}
+
+struct Connections {
+    listener_context: Arc<ListenerContext>,
+    tasks: JoinSet<()>,
+    open: HashMap<task::Id, Open>,
+    by_client: HashMap<IpAddr, usize>,
+}
+
+struct Open {
+    task: AbortHandle,
+    pace: Arc<Pace>,
+    seen: Phase,
+    since: Instant,
+    /// Whose share of the public listener it takes.
+    client: Option<IpAddr>,
+}
+
+impl Server {
+    /// `router` has all that the face has, and more.
+    pub fn new(HttpApp(app): HttpApp, router: Router) -> Self {
+        let public = Arc::new(Public::new(app.engine.config()));
+        let (stop, answering, listeners) = Default::default();
+        Self { app, router, public, stop, answering, listeners }
+    }
+
+    pub fn listen(&self, listener: TcpListener, audience: Audience, tls: Option<Arc<Identity>>) {
+        let public = (audience == Audience::Public).then(|| Arc::clone(&self.public));
+        let (app, router) = (App::clone(&self.app), self.router.clone());
+        let listener_context =
+            Arc::new(ListenerContext { app, router, public, tls, is_draining: false.into() });
+        let (tasks, open, by_client) = Default::default();
+        let mut connections = Connections { listener_context, tasks, open, by_client };
+        let (stop, answering) = (self.stop.clone(), self.answering.token());
+        self.listeners.spawn(async move {
+            stop.run_until_cancelled(connections.accept_from(listener)).await;
+            connections.drain(answering).await;
+        });
+    }
+
+    /// Stops accepting at once. It resolves when every request that was accepted has the head of its answer.
+    pub fn stop_accepting(&self) -> impl Future<Output = ()> {
+        self.stop.cancel();
+        self.answering.close();
+        self.listeners.close();
+        self.answering.wait()
+    }
+
+    /// Resolves when the last connection has closed.
+    pub async fn closed(&self) {
+        self.listeners.wait().await;
+    }
+}
+
+impl Connections {
+    async fn accept_from(&mut self, listener: TcpListener) {
+        let time_limit = self.listener_context.app.engine.limits().client_time_limit();
+        let mut sweeps = interval((time_limit / 4).clamp(DRAINING_SWEEP, LONGEST_SWEEP));
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // Strangers must leave descriptors for the operator and the mods.
+        let most =
+            if self.listener_context.public.is_some() { process::descriptor_limit() / 2 } else { usize::MAX };
+        let mut warned_at = None::<Instant>;
+        loop {
+            tokio::select! {
+                accepted = listener.accept(), if self.open.len() < most => match accepted {
+                    Ok((stream, peer)) => self.admit(stream, peer),
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    // Such as running out of descriptors. The connection still waits, so trying at once would spin.
+                    Err(error) => {
+                        if warned_at.is_none_or(|last| last.elapsed() > BETWEEN_WARNINGS) {
+                            tracing::warn!("connections wait, because none can be accepted: {error}");
+                            warned_at = Some(Instant::now());
+                        }
+                        sleep(AFTER_FAILED_ACCEPT).await;
+                        while let Some(ended) = self.tasks.try_join_next_with_id() {
+                            self.forget(ended);
+                        }
+                    }
+                },
+                Some(ended) = self.tasks.join_next_with_id() => self.forget(ended),
+                _ = sweeps.tick(), if !self.open.is_empty() => self.sweep(time_limit, time_limit * IDLE_FACTOR),
+            }
+        }
+    }
+
+    async fn drain(mut self, answering: TaskTrackerToken) {
+        self.listener_context.is_draining.store(true, Relaxed);
+        let (mut answering, mut sweeps) = (Some(answering), interval(DRAINING_SWEEP));
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        while !self.open.is_empty() {
+            tokio::select! {
+                Some(ended) = self.tasks.join_next_with_id() => self.forget(ended),
+                _ = sweeps.tick() => {
+                    self.sweep(DRAINING_HEAD, DRAINING_IDLE);
+                    let is_answered = |open: &Open| open.seen == Phase::Streaming;
+                    answering.take_if(|_| self.open.values().all(is_answered));
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, stream: TcpStream, peer: SocketAddr) {
+        let peer = peer.ip().to_canonical();
+        let client = self.listener_context.public.as_ref().and_then(|public| public.client_at(peer));
+        if let Some(client) = client {
+            let count = self.by_client.entry(client).or_default();
+            if *count >= self.listener_context.app.engine.limits().public_connections {
+                return;
+            }
+            *count += 1;
+        }
+        let pace = Arc::<Pace>::default();
+        let (seen, since) = (pace.phase(), Instant::now());
+        let task =
+            self.tasks.spawn(Arc::clone(&self.listener_context).serve(stream, peer, Arc::clone(&pace)));
+        self.open.insert(task.id(), Open { task, pace, seen, since, client });
+    }
+
+    fn forget(&mut self, ended: Result<(task::Id, ()), JoinError>) {
+        let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
+        if let Some(client) = self.open.remove(&id).and_then(|open| open.client)
+            && let Some(count) = self.by_client.remove(&client).filter(|count| *count > 1)
+        {
+            self.by_client.insert(client, count - 1);
+        }
+    }
+
+    /// Ends each connection that has been found waiting for its client, in one phase, for too long.
+    fn sweep(&mut self, for_head: Duration, when_idle: Duration) {
+        let now = Instant::now();
+        for open in self.open.values_mut() {
+            let phase = open.pace.phase();
+            if phase != open.seen {
+                (open.seen, open.since) = (phase, now);
+            }
+            let limit = match phase {
+                Phase::Head { .. } => for_head,
+                Phase::Idle { .. } => when_idle,
+                Phase::Answering | Phase::Streaming => continue,
+            };
+            if now - open.since >= limit {
+                open.task.abort();
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Works out what to run for an instance, with which variables and behind which walls.
+
+use std::{collections::BTreeMap, env, ffi::OsString};
+
+use modhost_common::{release::Sandbox, root::Root};
+use modhost_protocol::{
+    SOCKET_VARIABLE, TOKEN_VARIABLE,
+    manifest::{McpServer, Permissions, Program},
+};
+use modhost_sandbox::{
+    confine::{Kernel, Needs},
+    egress::{Egress, Lease},
+    process::{Launch, Scratch, program},
+};
+
+use super::{InstanceSpec, data_folder, dependencies::Dependencies, runner, uv};
+
+const INHERITED: [&str; 2] = ["LANG", "TZ"];
+
+/// Makes the instance's folders and socket. An error is the likely cause, for people. It blocks.
+pub(super) fn prepare(
+    spec: &InstanceSpec,
+    dependencies: Option<&Dependencies>,
+    root: &Root,
+    token: &str,
+) -> Result<(Launch, Scratch, Vec<Lease>), String> {
+    let InstanceSpec { release, policy, sandbox, .. } = spec;
+    let permissions = &policy.permissions;
+    check_sandbox(*sandbox, permissions)?;
+    if !release.folder.is_dir() {
+        return Err(format!("its files are missing from {}; install it again", release.folder.display()));
+    }
+    let data = data_folder::create(root, &release.manifest).map_err(|error| error.message)?;
+    let scratch = Scratch::create(root).map_err(|error| format!("cannot make its socket: {error}"))?;
+
+    let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
+    let mut environment = inherited(&egress);
+    // The operator's own, not one that a setting hands over: it decides which installations are granted.
+    let search_path = program::search_path();
+    for (name, value) in &spec.variables {
+        if value.contains('\0') {
+            return Err(format!("the value for the variable {} holds a NUL character", name.display()));
+        }
+        set_own(&mut environment, &egress, name.clone(), value);
+    }
+    environment
+        .extend([("HOME".into(), data.clone().into()), ("TMPDIR".into(), scratch.temporary.clone().into())]);
+    let mut prepared = Vec::new();
+    let (words, folder) = match &spec.server {
+        Some(McpServer::Command { words, env, cwd }) => {
+            // It knows nothing of data folders, so one that is given the real home is meant to find it there.
+            let home = env::home_dir().filter(|home| permissions.write.contains(home));
+            environment.extend(home.map(|home| ("HOME".into(), home.into())));
+            env.iter().for_each(|(name, value)| set_own(&mut environment, &egress, name.into(), value));
+            (words.clone(), cwd.as_ref().unwrap_or(&release.folder))
+        }
+        _ => {
+            environment.insert(SOCKET_VARIABLE.into(), scratch.socket.clone().into());
+            environment.insert(TOKEN_VARIABLE.into(), token.into());
+            let program = release.manifest.program.as_ref();
+            let mut words = program.map(Program::words).unwrap_or_default();
+            if program.is_some_and(Program::is_burrow) {
+                let place = scratch.temporary.with_file_name("runner");
+                words.splice(
+                    ..0,
+                    runner::write_in(&place).map_err(|error| format!("cannot write its runner: {error}"))?,
+                );
+                prepared.push(place);
+                // BURROW's mods find their data folder from there.
+                environment.insert("BURROW_RUNTIME_ROOT".into(), root.path().into());
+            }
+            (words, &release.folder)
+        }
+    };
+    let (name, arguments) = words.split_first().ok_or("it has neither `server` nor `command`")?;
+    if !folder.is_dir() {
+        return Err(format!("its working folder {} does not exist", folder.display()));
+    }
+    let (mut own_search_path, mut programs) = (search_path.clone(), Vec::new());
+    if let Some(installed) = dependencies.map(Dependencies::folder) {
+        uv::activate(&installed, &mut environment);
+        own_search_path = uv::search_path(&installed, &search_path);
+        programs = uv::pythons(&search_path);
+        prepared.push(installed);
+    }
+    let program = program::find(name, folder, &own_search_path)?;
+    program::check(&program)?;
+    programs.extend(program::with_interpreters(program.clone(), folder, &own_search_path)?);
+    let needs = Needs {
+        permissions: &Permissions { network: egress.network, ..permissions.clone() },
+        release: &release.folder,
+        prepared,
+        own_folders: [&data, &scratch.temporary],
+        socket: &scratch.socket,
+        programs: &programs,
+        search_path: &search_path,
+        named_by_host: egress.readable,
+        private: &root.private_paths(),
+    };
+    let launch = Launch {
+        program,
+        arguments: arguments.to_vec(),
+        environment: environment.into_iter().collect(),
+        folder: folder.clone(),
+        confinement: (*sandbox != Sandbox::Off).then(|| needs.confinement()),
+        scratch: scratch.folders.clone(),
+    };
+    Ok((launch, scratch, egress.leases))
+}
+
+pub(super) fn check_sandbox(sandbox: Sandbox, permissions: &Permissions) -> Result<(), String> {
+    let gaps = Kernel::running().gaps(&permissions.network);
+    if sandbox == Sandbox::Required && !gaps.is_empty() {
+        return Err(format!(
+            "`sandbox` is \"required\", and on this kernel a mod could {}",
+            gaps.join("; and ")
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn inherited(egress: &Egress) -> BTreeMap<OsString, OsString> {
+    let found = INHERITED.iter().filter_map(|name| Some((name.into(), env::var_os(name)?)));
+    let for_network = egress.variables.iter().map(|(name, value)| (name.into(), value.into()));
+    [("PATH".into(), program::search_path()), ("LANG".into(), "C.UTF-8".into())]
+        .into_iter()
+        .chain(found)
+        .chain(for_network)
+        .collect()
+}
+
+/// A mod's own `HTTPS_PROXY` replaces the host's in its other spelling too, which a program may prefer.
+fn set_own(environment: &mut BTreeMap<OsString, OsString>, egress: &Egress, name: OsString, value: &str) {
+    for (spelling, of_host) in egress.variables.iter().filter(|(other, _)| name.eq_ignore_ascii_case(other)) {
+        environment.entry(spelling.into()).and_modify(|held| {
+            if held == of_host.as_str() {
+                *held = value.into();
+            }
+        });
+    }
+    environment.insert(name, value.into());
+}

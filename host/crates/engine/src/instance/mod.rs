@@ -1,0 +1,214 @@
+//! One running instance of a mod: its start, its connection, its health and its end.
+
+mod adapter;
+mod change_bus;
+mod client_channel;
+mod connection;
+pub mod data_folder;
+mod dependencies;
+mod environment;
+mod health;
+mod link;
+mod outcome;
+mod registrar;
+mod registrations;
+pub mod runner;
+mod running;
+mod spans;
+mod spawn;
+mod tree;
+pub mod uv;
+
+use std::{
+    any::Any,
+    ffi::OsString,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use arc_swap::ArcSwap;
+use modhost_common::{
+    config::{Config, Limits},
+    error::{IoContext, Result},
+    release::{Release, Sandbox},
+    root::Root,
+    trace::Tracer,
+    util::KeyedMutex,
+};
+use modhost_protocol::{
+    manifest::{McpServer, Policy},
+    peer,
+    peer::Peer,
+};
+use modhost_sandbox::{logs::InstanceLog, process::Spawner};
+use tokio::sync::Notify;
+use zeroize::Zeroizing;
+
+use self::health::MemoryWatch;
+pub use self::{
+    adapter::{AdaptedCall, Adapter, CallScope, Protocol, Session, SessionStart},
+    change_bus::ChangeBus,
+    client_channel::{ClientChannel, ClientMessage},
+    connection::Services,
+    dependencies::Dependencies,
+    link::Link,
+    outcome::{Cause, Crash, Stop},
+    registrations::{AdapterDetail, CheckedRegistrations, RegistrationSource},
+    running::Running,
+    tree::Attachment,
+};
+
+/// What every instance on this host is started with.
+pub struct Runtime {
+    pub spawner: Spawner,
+    root: Root,
+    limits: Limits,
+    /// Where callers reach the host, without a final slash.
+    pub public_url: String,
+    /// Takes its place for a mod that may have public routes.
+    public_routes_url: Option<String>,
+    pub tracer: Option<Arc<Tracer>>,
+    attachment: Option<Arc<Attachment>>,
+    memory: MemoryWatch,
+    pub change_bus: Arc<ChangeBus>,
+    /// By the folder of a release's dependencies.
+    installing: KeyedMutex,
+}
+
+/// What one instance is started from.
+pub struct InstanceSpec {
+    pub release: Arc<Release>,
+    /// With the operator's overrides.
+    pub policy: Policy,
+    pub sandbox: Sandbox,
+    /// Its author starts it by hand, and may hold it at a breakpoint for as long as they like.
+    pub is_attached: bool,
+    /// Settings and secrets that the manifest hands over as variables.
+    pub variables: Vec<(OsString, Zeroizing<String>)>,
+    /// The manifest's `mcp`, with the values that it refers to in place.
+    pub server: Option<McpServer>,
+    /// Set if it has a `server`.
+    pub adapter: Option<Arc<dyn Adapter>>,
+    /// What the store has from the last run of this release.
+    pub last_registrations: Option<String>,
+}
+
+impl InstanceSpec {
+    /// `registrations` are those that the store has from the release's last run.
+    pub fn new(release: Arc<Release>, config: &Config, registrations: Option<&str>) -> Self {
+        let (id, server) = (release.id(), release.manifest.mcp_server().cloned());
+        Self {
+            policy: config.policy_for(&release),
+            sandbox: config.sandbox_for(&release),
+            is_attached: config.attached.as_ref() == Some(id),
+            variables: Vec::new(),
+            adapter: None,
+            last_registrations: registrations.map(Into::into),
+            server,
+            release,
+        }
+    }
+
+    /// Whether an instance of this could do something that one of `other` could not.
+    pub fn allows_more_than(&self, other: &Self) -> bool {
+        self.policy.permissions.exceed(&other.policy.permissions)
+            || self.sandbox.is_weaker_than(other.sandbox)
+    }
+}
+
+/// The side of an instance that calls use.
+pub struct Instance {
+    pub peer: Peer,
+    pub log: Arc<InstanceLog>,
+    /// Empty until it has activated.
+    pub registered: ArcSwap<CheckedRegistrations>,
+    /// It has replaced its offer.
+    pub registrations_changed: Notify,
+    pub protocol: Protocol,
+    /// Those that both sides have. Set by `hello`.
+    features: OnceLock<Vec<String>>,
+    is_active: AtomicBool,
+}
+
+impl Runtime {
+    pub fn new(spawner: Spawner, root: Root, config: &Config, public_url: String) -> Result<Self> {
+        let attachment = config.attached.as_ref().map(|_| Attachment::open(&root).map(Arc::new)).transpose();
+        let attachment = attachment.cannot("make a socket in", &root.run())?;
+        Ok(Self {
+            spawner,
+            root,
+            limits: config.limits,
+            public_url,
+            public_routes_url: config.serving.public_routes_url.clone(),
+            tracer: None,
+            attachment,
+            memory: MemoryWatch::default(),
+
+            change_bus: Arc::default(),
+
+            installing: KeyedMutex::default(),
+        })
+    }
+
+    fn peer_limits(&self) -> peer::Limits {
+        let Limits { message_bytes, calls, call_bytes, .. } = self.limits;
+        peer::Limits {
+            message_bytes,
+            // Each call in flight may ask the host for a thing or two at once.
+            open_requests: calls.saturating_mul(2).max(8192),
+            open_request_bytes: call_bytes.max(message_bytes),
+            running_requests: 64,
+        }
+    }
+
+    pub fn attachment(&self) -> Option<&Attachment> {
+        self.attachment.as_deref()
+    }
+}
+
+impl Instance {
+    /// Until then it is told nothing.
+    pub fn has_said_hello(&self) -> bool {
+        self.features.get().is_some()
+    }
+
+    pub fn set_registrations(&self, registered: CheckedRegistrations) {
+        self.registered.store(Arc::new(registered));
+        self.registrations_changed.notify_one();
+    }
+
+    fn agree_on(&self, features: Vec<String>) {
+        if features.iter().any(|name| name == modhost_protocol::ATTACHMENTS) {
+            self.peer.agree_on_attachments();
+        }
+        _ = self.features.set(features);
+    }
+
+    pub fn can_stream(&self) -> bool {
+        self.features.get().is_some_and(|shared| shared.iter().any(|name| name == modhost_protocol::STREAMS))
+    }
+
+    pub fn is_activating(&self) -> bool {
+        !self.is_active.load(Relaxed)
+    }
+
+    /// Its session, if its adapter makes sessions of this type.
+    pub fn session<T: Session>(&self) -> Option<&T> {
+        let Protocol::Adapted(session) = &self.protocol else { return None };
+        (&**session as &dyn Any).downcast_ref()
+    }
+
+    fn new(log: Arc<InstanceLog>, peer: Peer, protocol: Protocol) -> Arc<Self> {
+        Arc::new(Self {
+            peer,
+            log,
+            protocol,
+            registered: ArcSwap::default(),
+            registrations_changed: Notify::new(),
+            features: OnceLock::new(),
+            is_active: AtomicBool::new(false),
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! How an instance ends.
+
+use modhost_sandbox::process::Exit;
+
+/// Why an instance can serve no longer.
+#[derive(Debug)]
+pub enum Cause {
+    /// It ended, or closed its socket, by itself.
+    Left,
+    /// It still answers, so its calls may finish.
+    Outgrew(String),
+    Misregistered(Vec<String>),
+    Broke(String),
+}
+
+/// An instance that ended without being asked to.
+#[derive(Debug, Default)]
+pub struct Crash {
+    pub reason: String,
+    pub exit: Option<Exit>,
+    /// It exited with status 0 of its own accord.
+    pub is_success: bool,
+    pub last_lines: Vec<String>,
+}
+
+/// An instance that was asked to end.
+pub struct Stop {
+    pub exit: Exit,
+    pub problems: Vec<String>,
+}
+
+impl Crash {
+    /// The reason, and the mod's last words.
+    pub fn account(&self) -> String {
+        match self.last_lines.as_slice() {
+            [] => self.reason.clone(),
+            lines => format!("{}\nits last output:\n  {}", self.reason, lines.join("\n  ")),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Registrations that have been checked whole, in the form that calls need.
+
+use std::{
+    any::Any,
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use modhost_common::{
+    config::Limits,
+    json::{Fields, Schema},
+    release::Release,
+};
+use modhost_protocol::{
+    FEATURES,
+    listeners::Hooks,
+    manifest::Policy,
+    registrations::{Allowance, Registrations, Tool},
+    routes::RouteTable,
+    services::{EVENTS, HOOKS},
+    text::excerpt,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Instance, InstanceSpec};
+
+#[derive(Default)]
+pub struct CheckedRegistrations {
+    pub registrations: Registrations,
+    pub routes: RouteTable,
+    /// As BURROW does.
+    pub ignores_trailing_slash: bool,
+    /// What an adapter keeps of an instance that speaks another protocol.
+    detail: Option<Box<dyn AdapterDetail>>,
+    /// Each tool's position, and its input schema.
+    tools: HashMap<String, (usize, OnceLock<Result<Schema, String>>)>,
+    derived: OnceLock<Arc<dyn Any + Send + Sync>>,
+}
+
+/// Where a mod's offer is to be had.
+#[derive(Clone)]
+pub enum RegistrationSource {
+    /// It may replace its registrations at any time.
+    Of(Arc<Instance>),
+    Recalled(Arc<CheckedRegistrations>),
+}
+
+/// The registrations of an adapted instance, in its own protocol.
+pub trait AdapterDetail: Any + Send + Sync {
+    /// What the adapter reads again after a restart of the host.
+    fn to_stored(&self) -> Fields;
+}
+
+/// What is stored, with the epoch of the instance that offered it.
+#[derive(Serialize)]
+struct WithEpoch<T> {
+    #[serde(flatten)]
+    registered: T,
+    epoch: i64,
+}
+
+impl RegistrationSource {
+    pub fn get(&self) -> Arc<CheckedRegistrations> {
+        match self {
+            Self::Of(instance) => instance.registered.load_full(),
+            Self::Recalled(registered) => Arc::clone(registered),
+        }
+    }
+}
+
+impl CheckedRegistrations {
+    /// Takes what an instance sent, or says all that is wrong with it. It blocks.
+    pub fn check(json: &[u8], spec: &InstanceSpec, limits: &Limits) -> Result<Self, Vec<String>> {
+        let InstanceSpec { release, policy, .. } = spec;
+        let mut registrations = parse(json).map_err(|why| vec![why])?;
+        if spec.is_attached {
+            registrations.routes.iter_mut().for_each(|route| route.timeout_ms = None);
+            registrations.tools.iter_mut().for_each(|tool| tool.timeout_ms = None);
+            registrations
+                .jobs
+                .iter_mut()
+                .chain(&mut registrations.events)
+                .for_each(|each| each.timeout_ms = None);
+        }
+        let mut problems = Vec::new();
+        let routes = registrations.check(&allowance(policy, limits)).map_err(|found| problems = found);
+        let registered = Self::of_release(release, registrations, routes.unwrap_or_default());
+        for (index, tool) in registered.registrations.tools.iter().enumerate().take(limits.tools) {
+            let input = registered.tool(&tool.name).and_then(|(_, schema)| schema.err().map(String::from));
+            let output = tool.output_schema.as_ref().and_then(|schema| Schema::compile(schema).err());
+            for (field, why) in [("inputSchema", input), ("outputSchema", output)] {
+                problems.extend(
+                    why.map(|why| format!("tools[{index}] ({}): `{field}`: {why}", excerpt(&tool.name))),
+                );
+            }
+        }
+        for (index, ui) in registered.registrations.ui.iter().enumerate() {
+            if let Some(why) = ui.entry.parse().ok().and_then(|path| release.check_file(&path).err()) {
+                problems.push(format!(
+                    "ui[{index}].entry: `{}` {why}; add it, or correct the path",
+                    excerpt(&ui.entry)
+                ));
+            }
+        }
+        if problems.is_empty() { Ok(registered) } else { Err(problems) }
+    }
+
+    /// Takes what was checked and stored earlier, unless the policy no longer allows it. Schemas compile on first use.
+    pub fn recall(json: &str, spec: &InstanceSpec, limits: &Limits) -> Option<Self> {
+        if let Some(adapter) = &spec.adapter {
+            return adapter.recall(json);
+        }
+        let registrations = parse(json.as_bytes()).ok()?;
+        let routes = registrations.check(&allowance(&spec.policy, limits)).ok()?;
+        Some(Self::of_release(&spec.release, registrations, routes))
+    }
+
+    /// Stored registrations to show, whether or not the policy would still let them serve.
+    pub fn parse_stored(json: &str) -> Option<Registrations> {
+        parse(json.as_bytes()).ok()
+    }
+
+    /// The epoch that was given to [`CheckedRegistrations::to_json`]. Version 0.1.0 stored none.
+    pub fn stored_epoch(json: &str) -> Option<i64> {
+        #[derive(Deserialize)]
+        struct Epoch {
+            epoch: i64,
+        }
+
+        serde_json::from_str(json).ok().map(|Epoch { epoch }| epoch)
+    }
+
+    /// Only the hooks and subscriptions of stored registrations, and only those that are permitted.
+    pub fn recall_listeners(json: &str, permitted: &[String]) -> Option<Self> {
+        let (Registrations { events, hooks, .. }, has) =
+            (parse(json.as_bytes()).ok()?, |service| permitted.iter().any(|name| name == service));
+        let (events, hooks) = (
+            if has(EVENTS) { events } else { Vec::new() },
+            if has(HOOKS) { hooks } else { Hooks::default() },
+        );
+        Some(Self::new(Registrations { events, hooks, ..Registrations::default() }, RouteTable::default()))
+    }
+
+    /// The names and schemas of an adapted instance follow no rule of ours, so they are not checked.
+    pub fn adapted(tools: Vec<Tool>, detail: impl AdapterDetail) -> Self {
+        let registrations = Registrations { tools, ..Registrations::default() };
+        Self { detail: Some(Box::new(detail)), ..Self::new(registrations, RouteTable::default()) }
+    }
+
+    pub fn is_adapted(&self) -> bool {
+        self.detail.is_some()
+    }
+
+    pub fn detail<T: AdapterDetail>(&self) -> Option<&T> {
+        (self.detail.as_deref()? as &dyn Any).downcast_ref()
+    }
+
+    /// What [`CheckedRegistrations::recall`] takes.
+    pub fn to_json(&self, epoch: i64) -> serde_json::Result<String> {
+        match &self.detail {
+            Some(detail) => serde_json::to_string(&detail.to_stored().with("epoch", &epoch)),
+            None => serde_json::to_string(&WithEpoch { registered: &self.registrations, epoch }),
+        }
+    }
+
+    /// Lets a caller keep one thing that it works out from the offer, for as long as the offer lives.
+    pub fn derived<T: Any + Send + Sync>(&self, derive: impl Fn(&Self) -> T) -> Arc<T> {
+        let kept = Arc::clone(self.derived.get_or_init(|| Arc::new(derive(self))));
+        kept.downcast().unwrap_or_else(|_| Arc::new(derive(self)))
+    }
+
+    pub fn tool(&self, name: &str) -> Option<(&Tool, Result<&Schema, &str>)> {
+        let (index, schema) = self.tools.get(name)?;
+        let tool = &self.registrations.tools[*index];
+        Some((
+            tool,
+            schema.get_or_init(|| Schema::compile(&tool.input_schema)).as_ref().map_err(String::as_str),
+        ))
+    }
+
+    /// Live and stored registrations both come through here, so that an idle mod matches paths as a running one does.
+    fn of_release(release: &Release, registrations: Registrations, routes: RouteTable) -> Self {
+        let ignores_trailing_slash =
+            release.manifest.program.as_ref().is_some_and(|program| program.is_burrow());
+        Self { ignores_trailing_slash, ..Self::new(registrations, routes) }
+    }
+
+    fn new(registrations: Registrations, routes: RouteTable) -> Self {
+        let tools = registrations.tools.iter().enumerate();
+        let tools = tools.map(|(index, tool)| (tool.name.clone(), (index, OnceLock::new()))).collect();
+        Self {
+            registrations,
+            routes,
+            ignores_trailing_slash: false,
+            tools,
+            detail: None,
+            derived: OnceLock::new(),
+        }
+    }
+}
+
+/// A mod with nothing to offer may answer `null`.
+fn parse(json: &[u8]) -> Result<Registrations, String> {
+    let json = modhost_protocol::RawJson::from_slice(json).map_err(|why| why.to_string())?;
+    if json.as_str().starts_with('[') {
+        return Err("they are a list, and must be an object with `routes`, `tools` and `ui`".into());
+    }
+    Ok(json.parse::<Option<Registrations>>()?.unwrap_or_default())
+}
+
+fn allowance<'a>(policy: &'a Policy, limits: &Limits) -> Allowance<'a> {
+    Allowance {
+        max_routes: limits.routes,
+        max_tools: limits.tools,
+        public_routes: policy.permissions.public_routes,
+        services: &policy.permissions.services,
+        features: &FEATURES,
+    }
+}

@@ -1,0 +1,283 @@
+//! The life of one process tree, from its spawn to the proof that it is gone.
+
+use std::{
+    future::pending,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use modhost_protocol::{
+    PROTOCOL_VERSION,
+    contract::{LifecycleClient, code, method},
+    messages::{Activate, Welcome},
+    peer::{CallError, split_socket},
+};
+use modhost_sandbox::process::{Ended, Exit, Pipes};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Instance, InstanceSpec, Runtime,
+    adapter::{Protocol, Session},
+    connection::{Connection, Greeting, Handshake, Services},
+    data_folder,
+    dependencies::Dependencies,
+    health,
+    link::Link,
+    outcome::{Cause, Crash, Stop},
+    registrar::Registrar,
+    spans::Spans,
+    tree::Tree,
+};
+
+/// A process that exits closes its socket a little before its status is known.
+const EXIT_AFTER_HANGUP: Duration = Duration::from_millis(250);
+/// Many MCP servers do not exit when their input closes, and the protocol has them sent `SIGTERM` then.
+const SERVER_EXIT: Duration = Duration::from_millis(500);
+const MIB: u64 = 1024 * 1024;
+
+pub struct Running {
+    pub instance: Arc<Instance>,
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) spec: Arc<InstanceSpec>,
+    pub(super) tree: Tree,
+    pub(super) token: String,
+    pub(super) activation_deadline: Instant,
+    pub(super) link: Link,
+    /// Those of a server that is a command, until it is activated.
+    pub(super) pipes: Option<Pipes>,
+    pub(super) dependencies: Option<Dependencies>,
+}
+
+impl Running {
+    pub fn pid(&self) -> Option<u32> {
+        Some(self.tree.child()?.pid)
+    }
+
+    pub fn warden(&self) -> Option<u32> {
+        Some(self.tree.child()?.warden)
+    }
+
+    pub async fn activate(
+        &mut self,
+        services: Arc<dyn Services>,
+        previous_data_version: Option<u32>,
+    ) -> Result<(), Cause> {
+        match &self.instance.protocol {
+            Protocol::Adapted(session) => self.activate_server(Arc::clone(session)).await?,
+            Protocol::Native => self.activate_mod(services, previous_data_version).await?,
+        }
+        if let Some(proven) = self.dependencies.as_ref().filter(|dependencies| !dependencies.is_smoke_tested)
+            && let Err(error) = self.runtime.settle_on(proven).await
+        {
+            self.instance.log.of_mod.note("warn", &error.to_string(), None);
+        }
+        self.instance.is_active.store(true, Relaxed);
+        Ok(())
+    }
+
+    async fn activate_server(&mut self, session: Arc<dyn Session>) -> Result<(), Cause> {
+        self.link = Link::spawn(Arc::clone(&session).run(Arc::clone(&self.instance), self.pipes.take()));
+        tokio::select! {
+            biased;
+            outcome = session.activate(&self.instance, self.activation_deadline) => outcome,
+            cause = self.link.closed(&self.instance.log.of_mod) => Err(cause),
+            () = self.tree.ended() => Err(Cause::Left),
+        }
+    }
+
+    /// Takes the connection and its `hello`, then sends `activate`.
+    async fn activate_mod(
+        &mut self,
+        services: Arc<dyn Services>,
+        previous_data_version: Option<u32>,
+    ) -> Result<(), Cause> {
+        let (deadline, limit) = (self.activation_deadline, self.spec.policy.timeouts.activate.as_millis());
+        let late =
+            |step: &str| Cause::Broke(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
+        let (registrar, activation) = Registrar::new(&self.instance, &self.spec, &self.runtime);
+        let (connection, greeted) = self.connection(Arc::clone(&registrar), services);
+        let (reader, writer) = timeout_at(deadline, self.tree.accept())
+            .await
+            .map_err(|_| late("connect to MOD_SOCKET and say `hello`"))?
+            .ok_or(Cause::Left)?
+            .and_then(|stream| split_socket(stream.into_std()?.into()))
+            .map_err(|error| Cause::Broke(format!("its connection could not be accepted: {error}")))?;
+        let peer = self.instance.peer.clone();
+        self.link = Link::spawn(async move { Ok(peer.run(reader, writer, &connection).await) });
+        let peer = &self.instance.peer;
+        let steps = async {
+            match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {
+                Ok(verdict) => self.instance.agree_on(verdict.map_err(Cause::Broke)?),
+                // The connection has ended, and tells why.
+                Err(_) => pending().await,
+            }
+            let answer = timeout_at(
+                deadline,
+                peer.call(method::ACTIVATE, &Activate { previous_data_version }, Some(activation)),
+            )
+            .await;
+            match answer.map_err(|_| late("answer `activate`"))? {
+                Ok(registrations) => {
+                    registrar.activate(registrations.into()).await.map_err(Cause::Misregistered)
+                }
+                Err(CallError::NotSent | CallError::Unread | CallError::Lost) => pending().await,
+                Err(error) => Err(Cause::Broke(format!("its activation failed: {error}"))),
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = steps => outcome,
+            cause = self.link.closed(&self.instance.log.of_mod) => Err(cause),
+            () = self.tree.ended() => Err(Cause::Left),
+        }
+    }
+
+    /// Resolves when the instance can serve no longer. Safe to cancel.
+    pub async fn failure(&mut self) -> Cause {
+        let policy = &self.spec.policy;
+        let (ping, limit_mb, warden) = (policy.timeouts.ping, policy.memory_mb, self.warden());
+        tokio::select! {
+            biased;
+            cause = self.link.closed(&self.instance.log.of_mod) => cause,
+            () = self.tree.ended() => Cause::Left,
+            () = health::silence(&self.instance, ping) => {
+                Cause::Broke(format!("it was silent for {} ms after a ping (timeouts.pingMs)", ping.as_millis()))
+            }
+            bytes = self.runtime.memory.excess(warden.zip(limit_mb.map(|mb| mb * MIB))) => Cause::Outgrew(format!(
+                "it used {} MiB of memory, past its limit of {} (memoryMb)",
+                bytes.div_ceil(MIB),
+                limit_mb.unwrap_or_default(),
+            )),
+        }
+    }
+
+    /// Ends the tree of an instance that has failed.
+    pub async fn kill(mut self, cause: Cause) -> Crash {
+        let exited = matches!(cause, Cause::Left) && self.tree.ends_within(EXIT_AFTER_HANGUP).await;
+        let (log, was_active) = (Arc::clone(&self.instance.log), !self.instance.is_activating());
+        let tried = self
+            .dependencies
+            .as_ref()
+            .filter(|tried| !tried.is_smoke_tested && !was_active)
+            .and_then(|tried| tried.as_of);
+        let Ended { exit, .. } = self.finish().await;
+        let mut reason = match cause {
+            Cause::Left if exited && was_active => format!("it {exit}"),
+            Cause::Left if exited => format!("it {exit} before it had activated"),
+            Cause::Left => "it closed its socket".into(),
+            Cause::Misregistered(problems) => {
+                log.of_mod.clean(format!("its registrations are invalid:\n  {}", problems.join("\n  ")))
+            }
+            Cause::Outgrew(reason) | Cause::Broke(reason) => log.of_mod.clean(reason),
+        };
+        reason.extend(tried.map(|date| format!(", on today's dependencies and on those of {date}")));
+        let is_success = exited && was_active && exit.code == Some(0);
+        Crash { reason, exit: Some(exit), is_success, last_lines: log.last_lines() }
+    }
+
+    /// `deactivate`, then `SIGTERM`, then `SIGKILL`, all within `stopMs`.
+    pub async fn stop(mut self) -> Stop {
+        let limit = self.spec.policy.timeouts.stop;
+        let (mut term_at, kill_at) = (Instant::now() + limit * 3 / 4, Instant::now() + limit);
+        self.tree.expect_exit().await;
+        let is_server = matches!(self.instance.protocol, Protocol::Adapted(_));
+        let mut problems = Vec::new();
+        if is_server {
+            (self.link, term_at) = (Link::default(), term_at.min(Instant::now() + SERVER_EXIT));
+        } else {
+            problems.extend(self.deactivate(term_at).await.err());
+        }
+        let exits = self.tree.ends_within(term_at - Instant::now()).await;
+        if !exits {
+            self.tree.terminate().await;
+            let obeys = self.tree.ends_within(kill_at - Instant::now()).await;
+            let signal = if obeys { "SIGTERM" } else { "SIGKILL" };
+            let problem = format!("it did not exit by itself, and was ended with {signal} (timeouts.stopMs)");
+            problems.extend((!obeys || !is_server).then_some(problem));
+        }
+        let Ended { exit, leftovers } = self.finish().await;
+        if problems.is_empty() && exits && exit.code != Some(0) && exit != Exit::default() {
+            problems.push(format!("it {exit}"));
+        }
+        problems.extend(
+            leftovers.iter().map(|process| format!("it left a process running, which was killed: {process}")),
+        );
+        Stop { exit, problems }
+    }
+
+    /// Closes the socket, as a host that dies does. If the mod then exits within `stopMs`, returns what it left running.
+    pub async fn hang_up(mut self) -> Option<Vec<String>> {
+        self.tree.expect_exit().await;
+        self.link = Link::default();
+        let exits = self.tree.ends_within(self.spec.policy.timeouts.stop).await;
+        exits.then_some(self.finish().await.leftovers)
+    }
+
+    /// Ends an instance that is no longer wanted before it has activated.
+    pub async fn abandon(mut self) {
+        self.tree.terminate().await;
+        self.tree.ends_within(self.spec.policy.timeouts.stop).await;
+        self.finish().await;
+    }
+
+    async fn deactivate(&mut self, deadline: Instant) -> Result<(), String> {
+        let outcome = match timeout_at(deadline, self.instance.peer.deactivate())
+            .await
+            .map(|r| r.map_err(CallError::from))
+        {
+            Ok(Ok(_)) => Ok(()),
+            // With no cleanup of its own, it has left nothing undone.
+            Ok(Err(CallError::Remote(fault))) if fault.code() == code::METHOD_NOT_FOUND => Ok(()),
+            Ok(Err(CallError::NotSent | CallError::Unread | CallError::Lost)) => {
+                Err("it ended without answering `deactivate`".into())
+            }
+            Ok(Err(error)) => {
+                Err(self.instance.log.of_mod.clean(format!("its `deactivate` failed: {error}")))
+            }
+            Err(_) => return Err("it did not answer `deactivate` in time (timeouts.stopMs)".into()),
+        };
+        // A mod exits when its socket closes, so this ends one that does not exit after answering.
+        self.link = Link::default();
+        outcome
+    }
+
+    pub(super) async fn finish(self) -> Ended {
+        let is_remote = matches!(self.tree, Tree::Remote);
+        let ended = self.tree.finish().await;
+        if !is_remote {
+            self.link.read_to_end().await;
+        }
+        if let Protocol::Adapted(session) = &self.instance.protocol {
+            session.end();
+        }
+        ended
+    }
+
+    fn connection(
+        &mut self,
+        registrar: Arc<Registrar>,
+        services: Arc<dyn Services>,
+    ) -> (Connection, oneshot::Receiver<Greeting>) {
+        let (runtime, manifest) = (&self.runtime, &self.spec.release.manifest);
+        let for_public =
+            runtime.public_routes_url.as_ref().filter(|_| self.spec.policy.permissions.public_routes);
+        let welcome = Welcome {
+            protocol: PROTOCOL_VERSION,
+            id: manifest.id.to_string(),
+            version: manifest.version.clone(),
+            data_dir: data_folder::of(&runtime.root, manifest).unwrap_or_default().to_string_lossy().into(),
+            base_url: format!("{}/api/mods/{}", for_public.unwrap_or(&runtime.public_url), manifest.id),
+            features: Vec::new(),
+            max_message_bytes: Some(runtime.limits.message_bytes),
+        };
+        let (outcome, greeted) = oneshot::channel();
+        let handshake =
+            Handshake::Awaited { token: std::mem::take(&mut self.token), welcome, outcome }.into();
+        let (id, log) = (manifest.id.clone(), Arc::clone(&self.instance.log.of_mod));
+        let spans = runtime.tracer.clone().map(|tracer| Spans { tracer, id, log });
+        (Connection { registrar, services, handshake, spans }, greeted)
+    }
+}

@@ -1,0 +1,90 @@
+//! An instance's processes: the host's own, or one that its author starts by hand.
+
+use std::{future::pending, io, path::Path, sync::Arc, time::Duration};
+
+use modhost_common::{root::Root, util::random};
+use modhost_sandbox::{
+    egress::Lease,
+    process::{Child, Ended, Exit, Scratch},
+};
+use tokio::net::UnixStream;
+
+/// Where a mod that is started by hand connects. It stays the same from run to run, so a debugger is set up once.
+pub struct Attachment {
+    pub token: String,
+    scratch: Scratch,
+}
+
+pub(super) enum Tree {
+    Owned {
+        child: Box<Child>,
+        scratch: Scratch,
+        _leases: Vec<Lease>,
+    },
+    /// Not a descendant of the host, so it is never signalled: closing its socket is all that can be done.
+    Attached(Arc<Attachment>),
+    /// An MCP server on the network.
+    Remote,
+}
+
+impl Attachment {
+    pub(super) fn open(root: &Root) -> io::Result<Self> {
+        Ok(Self { token: random::hex::<16>(), scratch: Scratch::create(root)? })
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.scratch.socket
+    }
+}
+
+impl Tree {
+    pub fn child(&self) -> Option<&Child> {
+        if let Self::Owned { child, .. } = self { Some(child) } else { None }
+    }
+
+    /// `None` if the process ended first.
+    pub async fn accept(&mut self) -> Option<io::Result<UnixStream>> {
+        let (child, scratch) = match self {
+            Self::Owned { child, scratch, .. } => (child, scratch),
+            Self::Attached(attachment) => return Some(attachment.scratch.accept().await),
+            Self::Remote => return None,
+        };
+        let accepted = tokio::select! {
+            accepted = scratch.accept() => accepted,
+            () = child.ended() => return None,
+        };
+        scratch.stop_listening();
+        Some(accepted)
+    }
+
+    pub async fn ended(&mut self) {
+        match self {
+            Self::Owned { child, .. } => child.ended().await,
+            Self::Attached(_) | Self::Remote => pending().await,
+        }
+    }
+
+    /// Whether nothing is left to wait for within `patience`.
+    pub async fn ends_within(&mut self, time_limit: Duration) -> bool {
+        self.child().is_none() || tokio::time::timeout(time_limit, self.ended()).await.is_ok()
+    }
+
+    pub async fn expect_exit(&mut self) {
+        if let Self::Owned { child, .. } = self {
+            child.expect_exit().await;
+        }
+    }
+
+    pub async fn terminate(&mut self) {
+        if let Self::Owned { child, .. } = self {
+            child.terminate().await;
+        }
+    }
+
+    pub async fn finish(self) -> Ended {
+        match self {
+            Self::Owned { child, scratch: _scratch, .. } => child.finish().await,
+            Self::Attached(_) | Self::Remote => Ended { exit: Exit::default(), leftovers: Vec::new() },
+        }
+    }
+}

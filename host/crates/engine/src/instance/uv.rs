@@ -1,0 +1,268 @@
+//! Runs `uv` on a copy of a package. A build runs the package's own code, so it is confined as a mod is.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use modhost_common::{release::Sandbox, root::Root, util::files};
+use modhost_protocol::manifest::{Network, Permissions};
+use modhost_sandbox::{
+    confine::Needs,
+    egress::{Egress, Lease},
+    logs::{InstanceLog, ModLog},
+    process::{Launch, Scratch, program},
+};
+use tokio::{sync::broadcast::error::TryRecvError, time::timeout};
+
+use super::{Runtime, environment};
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+const SELECTING_FLAGS: [&str; 8] = [
+    "--all-extras",
+    "--all-groups",
+    "--dev",
+    "--extra",
+    "--group",
+    "--no-extra",
+    "--no-group",
+    "--only-group",
+];
+const RUN_FLAGS_WITH_A_VALUE: &str = "-C -P -f -i -p -w --allow-insecure-host --cache-dir --color --config-file \
+    --config-setting --default-index --directory --env-file --exclude-newer --extra --extra-index-url --find-links \
+    --group --index --index-strategy --index-url --link-mode --no-extra --no-group --only-group --package --prerelease \
+    --project --python --python-preference --resolution --with --with-editable --with-requirements";
+/// The first whose words are all in the output.
+const HINTS: [(&[&str], &str); 12] = [
+    (&["Symbol not found", "librustc_driver"], "the Rust toolchain is broken; install it again with rustup"),
+    (
+        &["Failed to build `cryptography"],
+        "cryptography has no wheel for this platform, as on Intel Macs from version 49 on; its author should cap it there with a marker, as in `cryptography<49; sys_platform == 'darwin' and platform_machine == 'x86_64'`",
+    ),
+    (&["Failed to build", "maturin"], NEEDS_RUST),
+    (&["Failed to build", "rustc"], NEEDS_RUST),
+    (&["No interpreter found"], NEEDS_PYTHON),
+    (&["python-build-standalone"], NEEDS_PYTHON),
+    (&["error sending request"], NEEDS_NETWORK),
+    (&["Request failed after"], NEEDS_NETWORK),
+    (&["network was disabled"], NEEDS_NETWORK),
+    (
+        &["No solution found"],
+        "no set of versions meets its requirements; its author should correct pyproject.toml",
+    ),
+    (
+        &["Failed to build", "@ file://"],
+        "the package itself does not build; its author should run `uv sync` in it",
+    ),
+    (
+        &["Failed to build"],
+        "a dependency has no wheel for this platform and did not build from source; install the compiler and libraries that it names, or ask for a version that has a wheel",
+    ),
+];
+const NEEDS_RUST: &str = "a dependency is built from source and needs Rust; install cargo and rustc under /usr, or ask for a version that has a wheel";
+const NEEDS_PYTHON: &str = "it needs a Python that is not here; install one with `uv python install VERSION`";
+const NEEDS_NETWORK: &str =
+    "the package index cannot be reached; check the host's network, HTTPS_PROXY and UV_DEFAULT_INDEX";
+
+pub struct Failure {
+    /// With the last lines of the output.
+    pub reason: String,
+    pub hint: String,
+}
+
+/// Sets up a folder for [`Runtime::run_uv`]. It blocks.
+pub fn copy_project(package: &Path, folder: &Path) -> io::Result<()> {
+    let project = folder.join("project");
+    files::copy_tree(package, &project)?;
+    // `uv` and the build rewrite some of the files.
+    for entry in ignore::WalkBuilder::new(&project).standard_filters(false).build().flatten() {
+        if entry.file_type().is_some_and(|kind| kind.is_file()) {
+            let mode = std::os::unix::fs::MetadataExt::mode(&fs::metadata(entry.path())?);
+            fs::set_permissions(entry.path(), std::os::unix::fs::PermissionsExt::from_mode(mode | 0o200))?;
+        }
+    }
+    // These end its search for a workspace and for settings, which would fail on a file above that it may not read.
+    fs::write(folder.join("pyproject.toml"), "[project]\nname = \"environment\"\nversion = \"0\"\n")?;
+    fs::write(folder.join("uv.toml"), "")
+}
+
+/// The flags with which a mod's `uv run` chooses extras and groups. It installs nothing itself, so `uv sync` needs them.
+pub(super) fn selection(command: &[String]) -> Vec<String> {
+    let is_uv = command.first().is_some_and(|program| Path::new(program).ends_with("uv"));
+    let mut words = command.iter().skip(1).filter(|_| is_uv).map(String::as_str);
+    let mut selection = Vec::new();
+    let mut is_run = false;
+    while let Some(word) = words.next() {
+        let flag = word.split('=').next().unwrap_or(word);
+        let has_next = flag == word && RUN_FLAGS_WITH_A_VALUE.split_whitespace().any(|known| known == flag);
+        let value = has_next.then(|| words.next()).flatten();
+        if is_run && SELECTING_FLAGS.contains(&flag) {
+            selection.push(value.map_or(word.into(), |value| format!("{flag}={value}")));
+        } else if word == "run" && !is_run {
+            is_run = true;
+        } else if word == "--" || !word.starts_with('-') {
+            // What follows is the program's own.
+            break;
+        }
+    }
+    selection
+}
+
+pub(super) fn virtual_environment(folder: &Path) -> PathBuf {
+    folder.join("project/.venv")
+}
+
+pub(super) fn search_path(folder: &Path, rest: &OsStr) -> OsString {
+    [virtual_environment(folder).join("bin").as_os_str(), rest].join(":".as_ref())
+}
+
+/// Has a mod's `python`, its scripts and any `uv run` of its own use what is installed in the folder.
+pub(super) fn activate(folder: &Path, variables: &mut BTreeMap<OsString, OsString>) {
+    let installed = virtual_environment(folder);
+    let search_path = search_path(folder, &variables.remove(OsStr::new("PATH")).unwrap_or_default());
+    variables.extend([("PATH".into(), search_path), ("UV_NO_SYNC".into(), "1".into())]);
+    variables.extend(
+        ["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"].map(|name| (name.into(), installed.clone().into())),
+    );
+}
+
+/// Those that an environment may be based on: the ones on `PATH`, and then the ones that the operator's `uv` has installed.
+pub(super) fn pythons(search_path: &OsStr) -> Vec<PathBuf> {
+    let data = env::var_os("XDG_DATA_HOME")
+        .map(PathBuf::from)
+        .or(env::home_dir().map(|home| home.join(".local/share")));
+    let managed =
+        env::var_os("UV_PYTHON_INSTALL_DIR").map(PathBuf::from).or(data.map(|data| data.join("uv/python")));
+    let managed =
+        managed.into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path().join("bin"));
+    let folders = env::split_paths(search_path).filter(|folder| folder.is_absolute()).chain(managed);
+    folders.map(|folder| folder.join("python3")).filter(|python| python.is_file()).collect()
+}
+
+impl Runtime {
+    /// Its output goes to the log.
+    pub async fn run_uv(
+        &self,
+        folder: &Path,
+        arguments: &[&str],
+        sandbox: Sandbox,
+        log: &Arc<ModLog>,
+    ) -> Result<(), Failure> {
+        let unstarted = |reason: String| Failure { reason, hint: "then try again".into() };
+        let (launch, _scratch, _leases) =
+            prepare(folder, arguments, sandbox, &self.root).map_err(unstarted)?;
+        let (mut lines, own_log) = (log.follow(), InstanceLog::new(Arc::clone(log)));
+        let spawned = self.spawner.spawn(&launch, &own_log).await;
+        let mut child = spawned.map_err(|error| unstarted(program::explain(&launch.program, &error)))?;
+        let is_late = timeout(TIMEOUT, child.ended()).await.is_err();
+        let ending = match child.finish().await.exit {
+            _ if is_late => format!("did not finish within {} minutes", TIMEOUT.as_secs() / 60),
+            exit if exit.code == Some(0) => return Ok(()),
+            exit => exit.to_string(),
+        };
+        let mut output = String::new();
+        loop {
+            match lines.try_recv() {
+                Ok(entry) => output.extend([entry.message.trim(), " "]),
+                Err(TryRecvError::Lagged(_)) => {}
+                Err(_) => break,
+            }
+        }
+        let reason = format!(
+            "`uv {}` {ending}\n{}",
+            arguments.first().unwrap_or(&""),
+            own_log.last_lines().join("\n")
+        );
+        Err(Failure { reason, hint: hint_for(&output).into() })
+    }
+}
+
+fn hint_for(output: &str) -> &'static str {
+    let found = HINTS.iter().find(|(words, _)| words.iter().all(|word| output.contains(word)));
+    found.map_or("`uv sync` in the package's folder should show the same", |(_, hint)| hint)
+}
+
+/// It gets the network, and neither the mod's values, nor its data, nor a password of the host's.
+fn prepare(
+    folder: &Path,
+    arguments: &[&str],
+    sandbox: Sandbox,
+    root: &Root,
+) -> Result<(Launch, Scratch, Vec<Lease>), String> {
+    let permissions = Permissions { network: Network::Any, ..Permissions::default() };
+    environment::check_sandbox(sandbox, &permissions)?;
+    let mut scratch =
+        Scratch::create(root).map_err(|error| format!("cannot make a temporary folder: {error}"))?;
+    scratch.stop_listening();
+    let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
+    let mut variables = environment::inherited(&egress);
+    let search_path = program::search_path();
+    let (program, pythons) = (program::find("uv", root.path(), &search_path)?, pythons(&search_path));
+    let folders = env::split_paths(&search_path)
+        .chain(pythons.iter().filter_map(|python| Some(python.parent()?.into())));
+    let needs = Needs {
+        permissions: &permissions,
+        release: folder,
+        prepared: Vec::new(),
+        own_folders: [folder, &scratch.temporary],
+        socket: &scratch.socket,
+        programs: &[program::with_interpreters(program.clone(), folder, &search_path)?, pythons.clone()]
+            .concat(),
+        search_path: &search_path,
+        named_by_host: egress.readable,
+        private: &root.private_paths(),
+    };
+    // Its cache goes with its home: one that outlived it would let one package's build change the next.
+    variables.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.temporary.clone().into())));
+    variables.insert("PATH".into(), env::join_paths(folders).unwrap_or_else(|_| search_path.clone()));
+    variables.insert("UV_PYTHON_INSTALL_DIR".into(), folder.join("python").into());
+    let launch = Launch {
+        program,
+        arguments: arguments.iter().map(ToString::to_string).collect(),
+        environment: variables.into_iter().collect(),
+        folder: folder.join("project"),
+        confinement: (sandbox != Sandbox::Off).then(|| needs.confinement()),
+        scratch: scratch.folders.clone(),
+    };
+    Ok((launch, scratch, egress.leases))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extras_and_groups_are_those_named_to_uv_and_not_to_the_program() {
+        let of = |line: &str| selection(&Vec::from_iter(line.split(' ').map(String::from))).join(" ");
+        assert_eq!(
+            of("uv --directory . run --extra a -p 3.12 --group=b --all-extras main.py --extra c"),
+            "--extra=a --group=b --all-extras"
+        );
+        assert_eq!(of("uv run main.py --group admins"), "");
+        assert_eq!(of("python3 run --extra a"), "");
+    }
+
+    #[test]
+    fn the_most_particular_hint_is_given() {
+        for (output, hint) in [
+            (
+                "Failed to build `x==1` maturin dyld: Symbol not found in librustc_driver.dylib",
+                "toolchain is broken",
+            ),
+            ("Failed to build `cryptography==49.0.0` maturin", "Intel Macs"),
+            ("Failed to build `x==1` can't find rustc", "needs Rust"),
+            ("Failed to build `x==1` gcc", "no wheel for this platform"),
+            (
+                "Failed to build `own @ file:///p` No solution found error sending request",
+                "cannot be reached",
+            ),
+        ] {
+            assert!(hint_for(output).contains(hint), "{output}");
+        }
+    }
+}

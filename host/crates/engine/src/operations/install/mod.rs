@@ -1,0 +1,241 @@
+//! Installing and upgrading.
+
+pub mod drop_ins;
+mod sources;
+pub mod verbs;
+
+use std::sync::Arc;
+
+use modhost_common::{
+    error::{Code, Error, Result},
+    release::Release,
+};
+use modhost_package::{Staged, manifest::Inspected, source::FetchedPackage};
+use modhost_protocol::{ModId, messages::ValueKind};
+use modhost_store::mods::{ModRecord, ReleaseRecord, Replacement, Source};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::{
+    drop_ins::{DropInOutcome, Reloaded},
+    sources::{InstallRequest, Latest, Upload, from_source, source},
+};
+use super::{
+    lifecycle, releases,
+    releases::{destinations, smoke_test},
+    status,
+    status::{Status, permissions::missing_path},
+    values,
+    values::UnsetValue,
+};
+use crate::{data::release_files, engine::Engine, supervisor::plan};
+
+/// The mod's status, and what the install did.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Installed {
+    #[serde(flatten)]
+    pub status: Status,
+    pub outcome: InstallOutcome,
+    pub warnings: Vec<String>,
+    /// The declared settings and secrets that have no stored value.
+    pub unset: Vec<UnsetValue>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum InstallOutcome {
+    Installed,
+    Upgraded,
+    Unchanged,
+}
+
+pub struct Terms {
+    pub source: Source,
+    pub allows_new_permissions: bool,
+    /// A host that is starting, or `check`, is about to run it, and installs its dependencies then.
+    pub is_about_to_start: bool,
+}
+
+pub async fn install_fetched(
+    engine: &Engine,
+    fetched_package: FetchedPackage,
+    request: InstallRequest,
+) -> Result<Installed> {
+    let (name, staged) =
+        (fetched_package.name.clone(), stage(engine, fetched_package, request.sha256).await?);
+    let id = staged.inspected.manifest.id.clone();
+    if let Some(expected) = request.id.filter(|expected| expected != id.as_str()) {
+        let error =
+            Code::InvalidPackage.because(format!("{name} holds the mod `{id}`, and not `{expected}`"));
+        return Err(error.fix("if you want that one, install it by itself"));
+    }
+    let terms = Terms {
+        source: Source::Folder,
+        allows_new_permissions: request.allow_new_permissions,
+        is_about_to_start: false,
+    };
+    let (outcome, warnings) = install_staged(engine, staged, terms).await?;
+    let status = if request.enable {
+        lifecycle::enable(engine, id.as_str()).await?
+    } else {
+        status::of(engine, id.as_str()).await?
+    };
+    Ok(Installed { status, outcome, warnings, unset: values::unset_values(engine, id.as_str()).await? })
+}
+
+/// For `check`, which starts the mod by itself. Returns its id, its lapses, and all warnings.
+pub async fn install_untried(
+    engine: &Engine,
+    fetched_package: FetchedPackage,
+) -> Result<(ModId, Vec<String>, Vec<String>)> {
+    let staged = stage(engine, fetched_package, None).await?;
+    let (id, lapses) = (staged.inspected.manifest.id.clone(), staged.inspected.lapses.clone());
+    let terms = Terms { source: Source::Folder, allows_new_permissions: true, is_about_to_start: true };
+    Ok((id, lapses, install_staged(engine, staged, terms).await?.1))
+}
+
+pub async fn stage(
+    engine: &Engine,
+    fetched_package: FetchedPackage,
+    sha256: Option<String>,
+) -> Result<Staged> {
+    let (root, config) = (engine.root().clone(), Arc::clone(engine.config()));
+    tokio::task::spawn_blocking(move || {
+        modhost_package::stage(fetched_package, sha256.as_deref(), &root, &config)
+    })
+    .await?
+}
+
+/// As it would be once installed.
+pub async fn release_of(engine: &Engine, staged: &Staged) -> Result<Arc<Release>> {
+    let Staged { digest, inspected, provenance, .. } = staged;
+    let id = &inspected.manifest.id;
+    let overrides = engine.store().policy(id).await?;
+    Release::load(engine.root(), id, digest, &inspected.text, provenance.clone(), overrides).map(Arc::new)
+}
+
+/// Returns what it did, and warnings.
+pub async fn install_staged(
+    engine: &Engine,
+    staged: Staged,
+    terms: Terms,
+) -> Result<(InstallOutcome, Vec<String>)> {
+    let id = staged.inspected.manifest.id.clone();
+    let _lock = engine.lock(id.as_str()).await?;
+    let old = engine.store().installed(&id).await?;
+    old.iter().try_for_each(|old| destinations::claim_data_folder(engine, old))?;
+    let (manifest, digest) = (staged.inspected.text.clone(), staged.digest.clone());
+    let (source, provenance) = (terms.source, staged.provenance.clone());
+    let overrides = engine.store().policy(&id).await?;
+    let record = ReleaseRecord {
+        digest,
+        manifest,
+        source,
+        provenance,
+        activated: false,
+        registrations: None,
+        overrides,
+    };
+    let release = Arc::new(engine.context().release(&id, &record)?);
+    let outcome = match &old {
+        None => InstallOutcome::Installed,
+        Some(old) if old.current.digest == record.digest => InstallOutcome::Unchanged,
+        Some(_) => InstallOutcome::Upgraded,
+    };
+    let is_running = engine.has_host().await? || terms.is_about_to_start;
+    let is_supervised = is_running && old.as_ref().is_some_and(|old| old.enabled);
+    let is_trial = outcome == InstallOutcome::Upgraded && is_supervised;
+    releases::check_release(engine, &release).await?;
+    if let Some(old) = old.as_ref().filter(|_| !terms.allows_new_permissions) {
+        releases::check_permissions(engine, old, &release).await?;
+    }
+    if !terms.allows_new_permissions {
+        destinations::check_source(engine, &release).await?;
+    }
+    let running = match old.as_ref().filter(|_| is_trial) {
+        Some(old) if releases::can_run(engine, Some(old)).await => Some(engine.current_release(old)?),
+        _ => None,
+    };
+    let replacement = match &running {
+        Some(running) => destinations::replacement_of(engine, running, &release).await?,
+        None => Replacement::AtOnce,
+    };
+    if replacement == Replacement::OnTrial && release.manifest.dependencies.is_some() {
+        // Its trial would find the same, after minutes of installing.
+        plan::check_required(engine.context(), &release)
+            .await
+            .map_err(|error| error.during("the installed release stays"))?;
+    }
+    let Inspected { warnings, lapses, .. } = &staged.inspected;
+    let mut warnings =
+        [warnings.clone(), lapses.clone(), host_warnings(engine, &release, old.as_ref()).await?].concat();
+    let (root, limits, folder) = (engine.root().clone(), engine.config().limits, release.folder.clone());
+    let services = engine.services().clone();
+    let publish = move || {
+        staged.publish(&root, &limits)?;
+        Ok::<Vec<_>, Error>(services.iter().flat_map(|service| service.release_warnings(&folder)).collect())
+    };
+    let prepare = async {
+        engine.store().introduce(&id).await?;
+        warnings.extend(tokio::task::spawn_blocking(publish).await??);
+        release_files::publish(engine.store(), engine.root(), &id, &record.digest).await?;
+        if terms.is_about_to_start {
+            return Ok(Ok(()));
+        }
+        smoke_test::install_dependencies(engine, &release).await?;
+        let proof = if is_supervised { Ok(()) } else { smoke_test::run(engine, &release, &record).await };
+        // A new mod stays, since the fault may be in a value that can only then be set.
+        if outcome == InstallOutcome::Upgraded { proof.map(Ok) } else { Ok(proof) }
+    };
+    let proof = match prepare.await {
+        Ok(proof) => proof,
+        Err(error) => {
+            _ = releases::tidy(engine, &id).await;
+            return Err(if old.is_some() { error.during("the installed release stays") } else { error });
+        }
+    };
+    let generation = engine.store().add_release(&id, &record, replacement).await?;
+    releases::conclude(engine, &release, generation).await.map_err(|error| match &running {
+        Some(running) if replacement == Replacement::OnTrial => {
+            destinations::after_failed_trial(running, &release, error)
+        }
+        _ => error,
+    })?;
+    proof.map_err(|error: Error| error.during("it is installed, but"))?;
+    Ok((outcome, warnings))
+}
+
+async fn host_warnings(
+    engine: &Engine,
+    release: &Arc<Release>,
+    old: Option<&ModRecord>,
+) -> Result<Vec<String>> {
+    let (id, manifest, values) = (release.id(), &release.manifest, engine.context().values(release));
+    let mut warnings = status::unknown_services(engine, &manifest.policy.permissions);
+    for key in manifest.settings.keys() {
+        if engine.store().has_value(id, ValueKind::Setting, key).await?
+            && let Err(error) = values.check_setting(key, &values.setting(key).await?)
+        {
+            warnings.push(format!("as it is stored, {}; set it again", error.message));
+        }
+    }
+    for (key, setting) in &manifest.settings {
+        let keywords = setting.schema.as_object().into_iter().flat_map(|schema| schema.keys());
+        warnings.extend(keywords.filter_map(|word| {
+            let near = ["default", "required"]
+                .into_iter()
+                .find(|known| word != known && strsim::osa_distance(word, known) == 1)?;
+            Some(format!("mod.json: settings.{key}.{word} is ignored; did you mean `{near}`?"))
+        }));
+    }
+    if old.is_some_and(|old| old.current.provenance.signed_by.is_some())
+        && release.provenance.signed_by.is_none()
+    {
+        warnings.push("the release before was signed with a trusted key, and this one is not".into());
+    }
+    warnings.extend(destinations::new_data_folder(engine, release)?);
+    let permissions = engine.context().permissions(release).await?;
+    let missing = permissions.read.iter().chain(&permissions.write).filter(|path| !path.exists());
+    warnings.extend(missing.map(|path| missing_path(path)));
+    Ok(warnings)
+}

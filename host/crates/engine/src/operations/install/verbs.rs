@@ -1,0 +1,78 @@
+//! The verbs that install packages, and look for newer ones.
+
+use modhost_common::error::{IoContext, Result};
+use modhost_package::source;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+use utoipa::ToSchema;
+
+use super::{
+    Installed, drop_ins,
+    drop_ins::Reloaded,
+    sources::{InstallRequest, Latest, Upload, from_source, from_upload, latest},
+};
+use crate::engine::{
+    Engine,
+    verb::{Archive, Input, Verb, Verbs},
+};
+
+pub const INSTALL: Verb<0, Installed, InstallRequest> = Verb::post("install", "mods")
+    .summary("Install a mod, or upgrade the one with the same id.")
+    .answers("The release is current")
+    .audit("install");
+
+pub const UPLOAD: Verb<0, Installed, Archive, Upload> = Verb::post("upload", "packages")
+    .summary("Install the archive in the body.")
+    .answers("The release is current")
+    .audit("install");
+
+pub const LATEST: Verb<1, Latest> = Verb::get("latest", "mods/{id}/latest")
+    .summary("Find the highest tag of a mod that came from git.")
+    .answers("To update it, install `source`");
+
+pub const RELOAD: Verb<0, ReloadReport, ReloadRequest> = Verb::post("reload", "reload")
+    .summary("Take up new, changed and removed drop-ins.")
+    .answers("What became of each")
+    .audit("reload");
+
+pub(crate) fn verbs() -> Verbs {
+    Verbs::new()
+        .add(INSTALL, async |engine, Input { body, audit, .. }| {
+            audit.set_subject(body.location());
+            from_source(&engine, body).await.inspect(|installed| audit.set_mod(&installed.status.id))
+        })
+        .add(UPLOAD, upload)
+        .add(LATEST, async |engine, Input { path: [id], .. }| latest(&engine, &id).await)
+        .add(RELOAD, async |engine, Input { body, .. }| {
+            Ok(ReloadReport { mods: drop_ins::reload(&engine, body.allow_new_permissions).await? })
+        })
+}
+
+async fn upload(engine: Engine, input: Input<0, Archive, Upload>) -> Result<Installed> {
+    let Input { body: Archive(mut body), query: upload, audit, .. } = input;
+    audit.set_subject(upload.location());
+    let folder = engine.root().staging();
+    let name = upload.location().unwrap_or("the upload".into());
+    let mut archive = tokio::fs::File::from(source::spool_in(&folder)?);
+    let mut length = 0;
+    while let Some(part) = body.next_part().await? {
+        length += part.len() as u64;
+        source::check_length(&name, length, engine.limits())?;
+        archive.write_all(&part).await.cannot("write in", &folder)?;
+    }
+    archive.flush().await.cannot("write in", &folder)?;
+    let installed = from_upload(&engine, archive.into_std().await, upload).await?;
+    audit.set_mod(&installed.status.id);
+    Ok(installed)
+}
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ReloadRequest {
+    #[serde(default)]
+    pub allow_new_permissions: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ReloadReport {
+    pub mods: Vec<Reloaded>,
+}

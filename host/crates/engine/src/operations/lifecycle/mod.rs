@@ -1,0 +1,215 @@
+//! Enabling, disabling, restarting, rolling back and uninstalling.
+
+pub mod verbs;
+
+use std::{path::PathBuf, sync::Arc};
+
+use modhost_common::{
+    error::{Code, Result},
+    release::Release,
+};
+use modhost_protocol::{
+    ModId,
+    manifest::{PathAccess, Permissions},
+};
+use modhost_store::mods::{ModRecord, Replacement};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{
+    policy, releases,
+    releases::{after_failed_trial, destinations},
+    status,
+    status::Status,
+};
+use crate::{
+    data,
+    data::{folder, folder::Stored, snapshots},
+    engine::Engine,
+    supervisor::{State, plan},
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Uninstalled {
+    pub id: String,
+    /// Its settings, secrets, data and logs are gone too.
+    pub purged: bool,
+    pub warnings: Vec<String>,
+}
+
+pub async fn enable(engine: &Engine, name: &str) -> Result<Status> {
+    let _lock = engine.lock(name).await?;
+    let record = engine.find(name).await?;
+    let (store, id) = (engine.store(), &record.id);
+    let observed = engine.running().and_then(|supervisor| supervisor.observe(id));
+    let is_down_elsewhere = store.is_fleet()
+        && status::of(engine, name)
+            .await?
+            .hosts
+            .iter()
+            .any(|there| ["backoff", "failed", "exited"].contains(&&*there.state));
+    // Whoever enables a mod that is down wants it up.
+    let is_down =
+        record.enabled && (is_down_elsewhere || observed.is_some_and(|observed| observed.is_held_back));
+    let generation = if is_down { store.restart(id).await? } else { store.enable(id).await? };
+    engine.settle_start(&*engine.current_release(&record)?, generation).await?;
+    started(engine, &record).await
+}
+
+pub async fn disable(engine: &Engine, name: &str) -> Result<Status> {
+    let ModRecord { id, .. } = engine.find(name).await?;
+    engine.settle(&id, engine.store().disable(&id).await?).await?;
+    status::of(engine, name).await
+}
+
+pub async fn restart(engine: &Engine, name: &str) -> Result<Status> {
+    let _lock = engine.lock(name).await?;
+    let record = engine.find(name).await?;
+    let id = &record.id;
+    if !record.enabled {
+        return Err(Code::Conflict
+            .because(format!("`{id}` is disabled"))
+            .fix(format!("run `modhost enable {id}`")));
+    }
+    engine.settle(id, engine.store().restart(id).await?).await?;
+    started(engine, &record).await
+}
+
+/// Returns to the last release before the current one that had activated.
+pub async fn roll_back(
+    engine: &Engine,
+    name: &str,
+    restores_data: bool,
+    allows_new_permissions: bool,
+) -> Result<Status> {
+    let _lock = engine.lock(name).await?;
+    let record = engine.find(name).await?;
+    let (context, id) = (engine.context(), &record.id);
+    destinations::claim_data_folder(engine, &record)?;
+    let earlier = Arc::new(releases::earlier_release(engine, &record).await?);
+    let to = releases::data_version_of(engine, &earlier);
+    let from = record.data_version.filter(|&from| from > to && earlier.manifest.program.is_some());
+    if let Some(from) = from {
+        let situation =
+            format!("{} needs dataVersion {to}, and the data of `{id}` is at {from}", earlier.label());
+        if !data::can_return_to(context, id, to) {
+            return Err(Code::Conflict
+                .because(format!("{situation}, with no copy from before"))
+                .fix("install a newer release"));
+        }
+        if !restores_data {
+            let hint = "add --restore-data to put back its data, settings and secrets as they were before the upgrade";
+            return Err(Code::Conflict.because(situation).fix(hint));
+        }
+    }
+    if !allows_new_permissions {
+        let mut regained = context.permissions(&earlier).await?;
+        if from.is_some() {
+            add_restored_paths(engine, &mut regained, &earlier, to).await?;
+        }
+        releases::refuse_gain(engine, &record, &format!("the release {}", earlier.label()), &regained)
+            .await?;
+    }
+    let has_host = engine.has_host().await?;
+    let is_running = has_host && record.enabled && releases::can_run(engine, Some(&record)).await;
+    if !is_running {
+        // Nothing runs once this has settled.
+        _ = engine.settle(id, record.generation).await;
+    }
+    let replacement = if is_running { Replacement::OnTrial } else { Replacement::AtOnce };
+    // Now and not at the next start, which would also undo what is set in between.
+    if let Some(from) = from.filter(|_| !is_running && (!has_host || !record.enabled)) {
+        data::undo(context, id).await?;
+        data::begin(context, id, from, to).await?;
+        let stored = Stored { data_version: Some(from), resets: record.resets };
+        if let Some(migration) = folder::prepare(context, id, stored, to).await? {
+            migration.finish(context, id).await?;
+        }
+        context.store.roll_back_with_data(id, &earlier.digest, to).await?;
+    } else {
+        let generation = context.store.roll_back(id, &earlier.digest, replacement).await?;
+        let concluded = releases::conclude(engine, &earlier, generation).await;
+        concluded.map_err(|error| match engine.current_release(&record) {
+            Ok(running) if is_running => after_failed_trial(&running, &earlier, error),
+            _ => error,
+        })?;
+    }
+    status::of(engine, name).await
+}
+
+/// The settings that come back with the data of this version may grant paths that today's do not.
+async fn add_restored_paths(
+    engine: &Engine,
+    permissions: &mut Permissions,
+    release: &Release,
+    version: u32,
+) -> Result<()> {
+    for (key, setting) in &release.manifest.settings {
+        let granted = match setting.grants {
+            Some(PathAccess::Read) => &mut permissions.read,
+            Some(PathAccess::Write) => &mut permissions.write,
+            None => continue,
+        };
+        let copied = engine.store().copied_setting(release.id(), version, key).await?;
+        let value = copied.and_then(|json| serde_json::from_str(&json).ok());
+        let items = match value.or_else(|| setting.default_value().cloned()) {
+            Some(Value::Array(items)) => items,
+            value => Vec::from_iter(value),
+        };
+        for path in items.iter().filter_map(Value::as_str).map(PathBuf::from) {
+            if path.is_absolute() && !granted.contains(&path) {
+                granted.push(path);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// With `purge`, it also clears what an earlier uninstall kept.
+pub async fn uninstall(engine: &Engine, name: &str, purge: bool) -> Result<Uninstalled> {
+    let (store, root) = (engine.store(), engine.root());
+    let id = match (engine.find(name).await, name.parse::<ModId>()) {
+        (Ok(record), _) => destinations::claim_data_folder(engine, &record).map(|()| record.id)?,
+        (_, Ok(id)) if purge && store.generation(&id).await?.is_some() => id,
+        (Err(error), _) => return Err(error),
+    };
+    // Before its turn, to call off a trial; and again in it, in case a waiting verb enabled it.
+    store.disable(&id).await?;
+    let _lock = engine.lock(name).await?;
+    engine.settle(&id, store.disable(&id).await?).await?;
+    if let Some(supervisor) = engine.running() {
+        supervisor.crashes_written(&id).await;
+    }
+    data::undo(engine.context(), &id).await?;
+    policy::keep_only_restrictions(engine, &id).await?;
+    engine.settle(&id, store.edit_cached(store.uninstall(&id, purge)).await?).await?;
+    releases::tidy(engine, &id).await?;
+    if purge {
+        snapshots::erase(engine.context(), &id).await?;
+    }
+    let drop_in = Some(root.drop_ins().join(name)).filter(|folder| folder.is_dir() && !store.is_fleet());
+    let warning = drop_in
+        .map(|folder| format!("{} is still there, so the next reload finds the mod again", folder.display()));
+    Ok(Uninstalled { id: name.into(), purged: purge, warnings: warning.into_iter().collect() })
+}
+
+/// The status, unless the mod waits for a value.
+async fn started(engine: &Engine, record: &ModRecord) -> Result<Status> {
+    let release = engine.current_release(record)?;
+    plan::check_required(engine.context(), &release).await.map_err(|error| match error.hint.clone() {
+        Some(hint) if error.code == Code::NeedsConfig => {
+            error.fix(format!("{hint}; it is enabled, and starts then"))
+        }
+        _ => error,
+    })?;
+    let status = status::of(engine, record.id.as_str()).await?;
+    match (status.enabled, status.state) {
+        (false, _) => {
+            Err(Code::Conflict.because(format!("`{}` was disabled before it had started", status.id)))
+        }
+        (_, State::Invalid) => Err(Code::StartFailed.because(status.error.unwrap_or_default())),
+        (_, State::NeedsConfig) => Err(Code::NeedsConfig.because(status.error.unwrap_or_default())),
+        _ => Ok(status),
+    }
+}

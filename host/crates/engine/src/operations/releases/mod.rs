@@ -1,0 +1,139 @@
+//! What installs, upgrades and rollbacks share: the checks of a release, and clearing away old ones.
+
+pub mod destinations;
+pub mod housekeeping;
+pub mod smoke_test;
+
+use std::{fs, sync::Arc};
+
+use modhost_common::{
+    error::{Code, Error, IoContext, Result},
+    release::Release,
+    util::files,
+};
+use modhost_protocol::{ModId, manifest::Permissions};
+use modhost_sandbox::confine;
+use modhost_store::mods::{Generation, ModRecord};
+
+pub use self::{destinations::after_failed_trial, smoke_test::StartFailure};
+use super::{policy, status::permissions};
+use crate::{data, engine::Engine, supervisor::plan};
+
+/// Waits until the release is current, or is known not to be, and then clears away what is no longer needed.
+pub async fn conclude(engine: &Engine, release: &Release, generation: Generation) -> Result<()> {
+    let (id, digest) = (release.id(), release.digest.as_str());
+    let settled = engine.settle_start(release, generation).await;
+    if let Err(error) = tidy(engine, id).await {
+        tracing::warn!("{id}: its old releases were not removed: {error}");
+    }
+    settled?;
+    let record = engine.store().installed(id).await?;
+    if record
+        .is_some_and(|record| record.current.digest == digest || record.candidate.as_deref() == Some(digest))
+    {
+        return Ok(());
+    }
+    let or_lost = if engine.store().is_fleet() { ", or the host that tried it was lost," } else { "" };
+    Err(Code::Conflict
+        .because(format!("`{id}` was disabled{or_lost} before the release had activated"))
+        .fix("run the command again"))
+}
+
+/// A mod that waits for a value has nothing running to protect.
+pub async fn can_run(engine: &Engine, record: Option<&ModRecord>) -> bool {
+    match record.map(|record| engine.current_release(record)) {
+        Some(Ok(release)) => !plan::check_required(engine.context(), &release)
+            .await
+            .is_err_and(|e| e.code == Code::NeedsConfig),
+        _ => false,
+    }
+}
+
+/// Call it in the mod's turn.
+pub async fn tidy(engine: &Engine, id: &ModId) -> Result<()> {
+    let store = engine.store();
+    store.prune_releases(id).await?;
+    let releases = store.releases(id).await?;
+    let in_use =
+        engine.running().and_then(|supervisor| supervisor.observe(id)).unwrap_or_default().releases_in_use;
+    let kept: Vec<_> = releases.iter().map(|release| release.digest.clone()).chain(in_use).collect();
+    // In this order, since a start looks for litter among the releases.
+    let folders = [engine.root().environments(id), engine.root().releases(id)];
+    let sweep = move || {
+        for folder in folders {
+            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+                if !kept.iter().any(|digest| entry.file_name() == digest.as_str()) {
+                    files::remove_tree(&entry.path()).cannot("remove", &entry.path())?;
+                }
+            }
+            // It goes only if it is empty.
+            _ = fs::remove_dir(&folder);
+        }
+        Ok::<_, Error>(())
+    };
+    tokio::task::spawn_blocking(sweep).await??;
+    // Of a first install that did not come through.
+    if store.generation(id).await? == Some(0) {
+        engine.logs().of(id).erase().cannot("remove", &engine.root().logs(id))?;
+    }
+    let loaded = releases.iter().filter_map(|release| engine.context().release(id, release).ok());
+    let mut needed: Vec<_> = loaded.map(|release| data_version_of(engine, &release)).collect();
+    needed.extend(store.data_version(id).await?);
+    data::prune(engine.context(), id, &needed).await
+}
+
+pub fn data_version_of(engine: &Engine, release: &Release) -> u32 {
+    engine.config().policy_for(release).data_version
+}
+
+pub async fn check_release(engine: &Engine, release: &Release) -> Result<()> {
+    engine.context().adapter_for(release)?;
+    let (permissions, private) = (&release.manifest.policy.permissions, engine.root().private_paths());
+    for (field, paths) in [("read", &permissions.read), ("write", &permissions.write)] {
+        if let Some(path) = paths.iter().find(|path| confine::reaches_into(path, &private)) {
+            return Err(Code::InvalidPackage
+                .because(format!("mod.json: permissions.{field}: {} is in the host's root", path.display()))
+                .fix("remove it; a mod always has its own data folder"));
+        }
+    }
+    policy::check_data_version(engine, release).await
+}
+
+pub async fn check_permissions(engine: &Engine, old: &ModRecord, new: &Arc<Release>) -> Result<()> {
+    refuse_gain(engine, old, "this release", &engine.context().permissions(new).await?).await
+}
+
+/// Fails with `new_permissions` if `wanted` allows more than the mod has. `release` names who wants it.
+pub async fn refuse_gain(
+    engine: &Engine,
+    old: &ModRecord,
+    release: &str,
+    wanted: &Permissions,
+) -> Result<()> {
+    let had = match engine.current_release(old) {
+        Ok(release) => engine.context().permissions(&release).await?,
+        Err(_) => Default::default(),
+    };
+    match permissions::gained(&had, wanted).as_slice() {
+        [] => Ok(()),
+        gained => Err(Code::NewPermissions
+            .because(format!(
+                "{release} of `{}` asks for more than the installed one: to {}",
+                old.id,
+                gained.join("; to ")
+            ))
+            .fix("if you agree, add --allow-new-permissions")),
+    }
+}
+
+/// The one that a rollback returns to.
+pub async fn earlier_release(engine: &Engine, ModRecord { id, current, .. }: &ModRecord) -> Result<Release> {
+    let releases = engine.store().releases(id).await?;
+    let earlier = releases.iter().find(|release| release.activated && release.digest != current.digest);
+    let earlier = earlier.ok_or_else(|| {
+        Code::Conflict
+            .because(format!("no earlier release of `{id}` that has run is kept"))
+            .fix("install the one that you want")
+    })?;
+    engine.context().release(id, earlier)
+}

@@ -1,0 +1,107 @@
+//! Installing a release's dependencies, and starting it once to see that it runs on them.
+
+use std::sync::Arc;
+
+use modhost_common::{
+    error::{Code, Result},
+    release::Release,
+};
+use modhost_store::mods::ReleaseRecord;
+
+use crate::{
+    engine::{Engine, progress},
+    instance::{Cause, Dependencies, InstanceSpec, Running},
+    supervisor::{ModServices, plan},
+};
+
+pub enum StartFailure {
+    Crashed(String),
+    Misregistered(Vec<String>),
+}
+
+/// An instance that no supervisor knows of, and no call reaches.
+pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Result<Running, StartFailure> {
+    let (context, release) = (engine.context(), &spec.release);
+    let runtime = engine.runtime().await.map_err(|error| StartFailure::Crashed(error.to_string()))?;
+    let mut spawned = runtime.spawn(Arc::clone(spec), context.logs.of(release.id())).await;
+    loop {
+        let mut running = spawned.map_err(|crash| StartFailure::Crashed(crash.account()))?;
+        let services =
+            engine.services().for_instance(spec, context.values(release), Arc::clone(&running.instance));
+        let activated = running.activate(Arc::clone(&services), None).await;
+        // It is only being tried. It sets its jobs again when it really starts.
+        services.retract().await;
+        match activated {
+            Ok(()) => return Ok(running),
+            Err(cause) if running.has_another_try() => spawned = running.try_again(cause).await,
+            Err(Cause::Misregistered(problems)) => {
+                running.abandon().await;
+                return Err(StartFailure::Misregistered(problems));
+            }
+            Err(cause) => return Err(StartFailure::Crashed(running.kill(cause).await.account())),
+        }
+    }
+}
+
+pub async fn install_dependencies(engine: &Engine, release: &Release) -> Result<()> {
+    let Some(wanted) = Dependencies::of(release, engine.root()) else { return Ok(()) };
+    let (log, sandbox) = (engine.logs().of(release.id()), engine.config().sandbox_for(release));
+    let installing = engine.runtime().await?.install_dependencies(&wanted, release, sandbox, &log);
+    let installed = engine.closing().run_until_cancelled(progress::showing(&log, installing)).await;
+    installed.unwrap_or_else(|| {
+        Err(Code::ModUnavailable.because("the host is shutting down").fix("install it again later"))
+    })
+}
+
+/// Only an MCP server is started so, since a mod's activation may migrate its data. Call it in the mod's turn, while
+/// the supervisor leaves the mod alone. It waits for a later call if a required value is missing.
+pub async fn run(engine: &Engine, release: &Release, record: &ReleaseRecord) -> Result<()> {
+    if !engine.awaits_smoke_test(release) {
+        return Ok(());
+    }
+    let (id, log) = (release.id(), engine.logs().of(release.id()));
+    let spec = match plan::spec(engine.context(), id, record).await {
+        Err(error) if error.code == Code::NeedsConfig => return Ok(()),
+        spec => Arc::new(spec?),
+    };
+    plan::mask_secrets(engine.context(), id).await?;
+    let proof = async {
+        let running = start_unsupervised(engine, &spec).await?;
+        let tools = running.instance.registered.load().registrations.tools.len();
+        running.stop().await;
+        log.note(
+            "info",
+            &format!("it starts, and lists {tools} {}", if tools == 1 { "tool" } else { "tools" }),
+            None,
+        );
+        Ok(())
+    };
+    progress::showing(&log, proof).await.map_err(|failure: StartFailure| {
+        let why = failure.explain();
+        let fix = match why.contains("Permission denied") {
+            true => format!(r#"it is confined, and its own folder is read-only; allow other paths with `modhost policy set {id} permissions.write '["/PATH"]'`"#),
+            false => "correct its settings and secrets, or send its author this output".into(),
+        };
+        Code::StartFailed.because(format!("{id} {} does not start: {why}", release.label())).fix(fix)
+    })
+}
+
+/// After a value was set, which may be the last that it needed.
+pub async fn run_on_current(engine: &Engine, name: &str) -> Result<()> {
+    let _lock = engine.lock(name).await?;
+    let (record, release) = engine.current(name).await?;
+    if record.enabled && engine.has_host().await? {
+        Ok(())
+    } else {
+        run(engine, &release, &record.current).await
+    }
+}
+
+impl StartFailure {
+    pub fn explain(self) -> String {
+        match self {
+            Self::Crashed(why) => why,
+            Self::Misregistered(problems) => problems.join("\n"),
+        }
+    }
+}

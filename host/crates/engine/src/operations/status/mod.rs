@@ -1,0 +1,325 @@
+//! A mod as operators see it: the store's record joined with what this host has observed.
+
+mod command_line;
+pub mod hosts;
+mod openapi;
+pub mod permissions;
+mod policy;
+mod services;
+pub mod verbs;
+
+use jiff::{Timestamp, civil::Date};
+use modhost_common::{
+    error::{Code, Result},
+    release::{Provenance, Release, Sandbox},
+};
+use modhost_protocol::{
+    ModId,
+    listeners::Hooks,
+    manifest::{Permissions, Program},
+    registrations::{Availability, Registrations, Route, Slot, Tool, UiEntry},
+    services::HOOKS,
+};
+use modhost_sandbox::confine::Kernel;
+use modhost_store::mods::ModRecord;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+pub use self::{
+    command_line::CommandLine,
+    hosts::{HostStatus, OnHost},
+    policy::{PolicySource, PolicyValue, policy_values},
+    services::{ServiceStatus, unknown_services},
+};
+use self::{hosts::add_hosts, permissions::Allowed, policy::overridden};
+use crate::{
+    engine::Engine,
+    instance::Dependencies,
+    supervisor::{LastExit, LastStop, Observed, State, plan},
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub id: String,
+    pub name: String,
+    pub version: Option<String>,
+    pub description: Option<String>,
+    /// `native`, `burrow` or `mcp`.
+    pub kind: String,
+    /// The digest of the current release.
+    pub release: Option<String>,
+    pub source: Provenance,
+    /// Its dependencies are those of this day, since it does not start on today's.
+    #[schema(value_type = Option<String>, format = Date)]
+    pub dependencies_as_of: Option<Date>,
+    pub enabled: bool,
+    pub state: State,
+    /// The mod's own live processes.
+    pub pids: Vec<u32>,
+    /// When its newest instance became ready.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    /// Restarts after crashes, since the host started.
+    pub restarts: u64,
+    pub error: Option<String>,
+    pub last_exit: Option<LastExit>,
+    pub last_stop: Option<LastStop>,
+    pub permissions: Allowed,
+    pub sandbox: SandboxStatus,
+    /// The fields of its manifest that the operator overrides.
+    #[serde(default)]
+    pub overrides: Vec<PolicyValue>,
+    /// As last registered. They stay while an enabled mod is down, as do its tools, hooks and slots: see `state`.
+    #[schema(value_type = Vec<Object>)]
+    pub routes: Vec<Route>,
+    /// As last registered, with the `availability` that the mod's permissions allow.
+    #[schema(value_type = Vec<Object>)]
+    pub tools: Vec<Tool>,
+    /// `{before?, after?}`, as last registered.
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    pub hooks: Hooks,
+    /// What it has registered and is not permitted, each with the command that permits it.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// `{slot, entry, title?}`, from the manifest and as registered.
+    #[schema(value_type = Vec<Object>)]
+    pub ui: Vec<UiEntry>,
+    /// In a fleet, the mod on each host. The fields above are this host's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<OnHost>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SandboxStatus {
+    /// `auto`, `required` or `off`.
+    #[schema(value_type = String)]
+    pub mode: Sandbox,
+    /// What the mod could do despite its permissions, because this kernel cannot prevent it.
+    pub unenforced: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ListedTool {
+    /// The mod's id.
+    #[serde(rename = "mod")]
+    pub mod_id: String,
+    /// The mod's state. The tools of one that is down stay listed.
+    #[serde(default)]
+    pub state: State,
+    pub name: String,
+    pub description: String,
+    #[schema(value_type = Object)]
+    pub input_schema: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub output_schema: Option<Value>,
+    #[schema(value_type = Object)]
+    pub annotations: Value,
+}
+
+/// In the order of their ids, with the drop-ins that could not be installed among them.
+pub async fn list(engine: &Engine) -> Result<Vec<Status>> {
+    let this = engine.or_last_known();
+    let mut problems = this.store().drop_in_problems().await?;
+    let mut all = Vec::new();
+    for record in this.store().all_installed().await? {
+        all.push(status_of(&this, &record, problems.remove(record.id.as_str())).await?);
+    }
+    add_hosts(&this, &mut all).await?;
+    all.extend(problems.into_iter().map(|(folder, problem)| Status::invalid(folder, problem)));
+    all.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(all)
+}
+
+pub async fn of(engine: &Engine, name: &str) -> Result<Status> {
+    let this = engine.or_last_known();
+    let problem = this.store().drop_in_problems().await?.remove(name);
+    match (this.find(name).await, problem) {
+        (Ok(record), problem) => {
+            let mut status = status_of(&this, &record, problem).await?;
+            add_hosts(&this, std::slice::from_mut(&mut status)).await.map(|()| status)
+        }
+        (Err(error), Some(problem)) if error.code == Code::InvalidPackage => {
+            Ok(Status::invalid(name.into(), problem))
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+pub async fn tools(engine: &Engine) -> Result<Vec<ListedTool>> {
+    let of_mod = |Status { id, state, tools, .. }| {
+        tools.into_iter().map(
+            move |Tool { name, description, input_schema, output_schema, annotations, .. }| ListedTool {
+                mod_id: id.clone(),
+                state,
+                name,
+                description,
+                input_schema,
+                output_schema,
+                annotations: annotations.into(),
+            },
+        )
+    };
+    Ok(list(engine).await?.into_iter().flat_map(of_mod).collect())
+}
+
+async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<String>) -> Result<Status> {
+    let release = match engine.current_release(record) {
+        Ok(release) => release,
+        Err(error) => {
+            let Registrations { routes, tools, hooks, ui, .. } = last_stored(engine, record);
+            return Ok(Status {
+                enabled: record.enabled,
+                routes,
+                tools,
+                hooks,
+                ui,
+                ..Status::invalid(record.id.to_string(), error.to_string())
+            });
+        }
+    };
+    let (observed, registrations) = observe(engine, record, &release).await?;
+    let Registrations { routes, mut tools, hooks, ui, .. } = registrations;
+    let (manifest, ui) = (&release.manifest, slots_of(record, &release, ui));
+    let permissions = engine.context().permissions(&release).await?;
+    let notes = Vec::from_iter(require_grants(&record.id, &mut tools, &permissions));
+    let may_hook = permissions.services.iter().any(|name| name == HOOKS);
+    let mode = engine.config().sandbox_for(&release);
+    let unenforced =
+        if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps(&permissions.network) };
+    let Observed { state, pids, started_at, restarts, error, last_exit, last_stop, .. } = observed;
+    Ok(Status {
+        id: record.id.to_string(),
+        name: manifest.name.clone(),
+        version: manifest.version.clone(),
+        description: manifest.description.clone(),
+        kind: kind(manifest.program.as_ref()).into(),
+        release: Some(release.digest.clone()),
+        source: release.provenance.clone(),
+        dependencies_as_of: Dependencies::of(&release, engine.root()).and_then(|installed| installed.as_of),
+        enabled: record.enabled,
+        state,
+        pids,
+        started_at,
+        restarts,
+        error: error.or(drop_in_problem.map(|problem| format!("its drop-in was not taken up: {problem}"))),
+        last_exit,
+        last_stop,
+        permissions: Allowed::from(&permissions),
+        sandbox: SandboxStatus { mode, unenforced },
+        overrides: overridden(engine, &release),
+        routes,
+        tools,
+        hooks: if may_hook { hooks } else { Hooks::default() },
+        notes,
+        ui,
+        hosts: Vec::new(),
+    })
+}
+
+pub async fn observe(
+    engine: &Engine,
+    record: &ModRecord,
+    release: &Release,
+) -> Result<(Observed, Registrations)> {
+    let observed = match engine.running() {
+        Some(supervisor) => supervisor.observe(&record.id).unwrap_or_default(),
+        None if record.enabled => observe_without_host(engine, release).await?,
+        None => Observed::default(),
+    };
+    let registrations = match observed.registered() {
+        Some(registered) => registered.registrations.clone(),
+        None if release.manifest.program.is_some() => last_stored(engine, record),
+        None => Registrations::default(),
+    };
+    Ok((observed, registrations))
+}
+
+async fn observe_without_host(engine: &Engine, release: &Release) -> Result<Observed> {
+    let mut observed = Observed::default();
+    (observed.state, observed.error) = match plan::check_required(engine.context(), release).await {
+        Ok(()) => (State::Stopped, None),
+        Err(error) if error.code == Code::NeedsConfig => (State::NeedsConfig, Some(error.to_string())),
+        Err(error) => return Err(error),
+    };
+    Ok(observed)
+}
+
+impl Status {
+    fn invalid(id: String, problem: String) -> Self {
+        Self {
+            name: id.clone(),
+            id,
+            version: None,
+            description: None,
+            kind: kind(None).into(),
+            release: None,
+            source: Provenance::default(),
+            dependencies_as_of: None,
+            enabled: false,
+            state: State::Invalid,
+            pids: Vec::new(),
+            started_at: None,
+            restarts: 0,
+            error: Some(problem),
+            last_exit: None,
+            last_stop: None,
+            permissions: Allowed::from(&Permissions::default()),
+            sandbox: SandboxStatus::default(),
+            overrides: Vec::new(),
+            routes: Vec::new(),
+            tools: Vec::new(),
+            hooks: Hooks::default(),
+            notes: Vec::new(),
+            ui: Vec::new(),
+            hosts: Vec::new(),
+        }
+    }
+}
+
+/// What an enabled mod last registered: in its current release, or else in the one before.
+fn last_stored(engine: &Engine, record: &ModRecord) -> Registrations {
+    let read = |json: &Option<String>| engine.context().stored_registrations(json.as_ref()?);
+    // The earlier release's slots name files that are not in this one.
+    let inherited = || Some(Registrations { ui: Vec::new(), ..read(&record.inherited)? });
+    if !record.enabled {
+        return Registrations::default();
+    }
+    read(&record.current.registrations).or_else(inherited).unwrap_or_default()
+}
+
+/// Marks the `mod-authorized` tools that need a grant all the same, and says how to lift that.
+fn require_grants(id: &ModId, tools: &mut [Tool], permissions: &Permissions) -> Option<String> {
+    if permissions.ungranted_tools
+        || tools.iter().all(|tool| tool.availability == Availability::GrantRequired)
+    {
+        return None;
+    }
+    tools.iter_mut().for_each(|tool| tool.availability = Availability::GrantRequired);
+    Some(format!(
+        "its `mod-authorized` tools need a grant; to offer them to every agent, \
+         run `modhost policy set {id} permissions.ungrantedTools true`"
+    ))
+}
+
+fn kind(program: Option<&Program>) -> &'static str {
+    match program {
+        Some(Program::Mcp(_)) => "mcp",
+        Some(program) if program.is_burrow() => "burrow",
+        _ => "native",
+    }
+}
+
+/// What an instance registers for a slot takes the place of the manifest's entry.
+pub fn slots_of(record: &ModRecord, release: &Release, mut ui: Vec<UiEntry>) -> Vec<UiEntry> {
+    let registered: Vec<Slot> = ui.iter().map(|entry| entry.slot).collect();
+    let declared =
+        release.manifest.ui.iter().filter(|(slot, _)| record.enabled && !registered.contains(slot));
+    ui.extend(declared.map(|(&slot, entry)| UiEntry { slot, entry: entry.to_string(), title: None }));
+    ui.sort_by_key(|entry| entry.slot);
+    ui
+}

@@ -1,0 +1,103 @@
+//! What a mod may do, as operators are shown it and asked about it.
+
+use std::path::Path;
+
+use modhost_protocol::manifest::Permissions;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+/// A mod's permissions, with the operator's overrides.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Permissions)]
+pub struct Allowed {
+    /// `false`, `true`, or a list of TCP ports.
+    pub network: Value,
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub services: Vec<String>,
+    pub public_routes: bool,
+    pub ungranted_tools: bool,
+}
+
+impl From<&Permissions> for Allowed {
+    fn from(permissions: &Permissions) -> Self {
+        let texts =
+            |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.display().to_string()).collect();
+        Self {
+            network: permissions.network.to_json(),
+            read: texts(&permissions.read),
+            write: texts(&permissions.write),
+            services: permissions.services.clone(),
+            public_routes: permissions.public_routes,
+            ungranted_tools: permissions.ungranted_tools,
+        }
+    }
+}
+
+impl Allowed {
+    /// Each completes "it may".
+    pub fn in_words(&self) -> Vec<String> {
+        let network = match &self.network {
+            Value::Bool(true) => Some("use the network".into()),
+            Value::Array(ports) => Some(format!(
+                "connect to TCP port {}",
+                ports.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
+            )),
+            _ => None,
+        };
+        let each = |verb: &'static str, items: &[String]| {
+            items.iter().map(|item| format!("{verb} {item}")).collect::<Vec<_>>()
+        };
+        let flags = [
+            (self.public_routes, "serve routes to anyone"),
+            (self.ungranted_tools, "offer tools to every agent"),
+        ];
+        network
+            .into_iter()
+            .chain(each("read", &self.read))
+            .chain(each("read and write", &self.write))
+            .chain(each("use the host's service", &self.services))
+            .chain(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, words)| words.into()))
+            .collect()
+    }
+}
+
+/// What `new` allows and `old` does not.
+pub fn gained(old: &Permissions, new: &Permissions) -> Vec<String> {
+    Allowed::from(&new.beyond(old)).in_words()
+}
+
+pub fn missing_path(path: &Path) -> String {
+    let path = modhost_protocol::text::one_line(&path.to_string_lossy());
+    format!("{path} does not exist; it is granted from the first start after it does")
+}
+
+#[cfg(test)]
+mod tests {
+    use modhost_protocol::manifest::Network;
+
+    use super::*;
+
+    #[test]
+    fn only_what_was_not_covered_is_gained() {
+        let old = Permissions {
+            network: Network::Ports(vec![443]),
+            read: vec!["/srv/a".into()],
+            write: vec!["/srv/w".into()],
+            ..Permissions::default()
+        };
+        let new = Permissions {
+            network: Network::Ports(vec![80, 443]),
+            read: vec!["/srv/a/b".into(), "/srv/ab".into(), "/srv/w".into()],
+            write: vec!["/srv/a".into()],
+            public_routes: true,
+            ..Permissions::default()
+        };
+        let expected =
+            ["connect to TCP port 80", "read /srv/ab", "read and write /srv/a", "serve routes to anyone"];
+        assert_eq!(gained(&old, &new), expected);
+        assert!(gained(&new, &new).is_empty() && gained(&old, &Permissions::default()).is_empty());
+    }
+}

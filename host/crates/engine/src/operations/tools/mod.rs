@@ -1,0 +1,3 @@
+//! Listing and calling tools as the operator.
+
+pub mod verbs;

@@ -1,0 +1,235 @@
+//! Settings and secrets, from the operator's side. A secret goes in and never comes out.
+
+mod swap;
+pub mod verbs;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use modhost_common::error::{Code, Error, Result};
+use modhost_protocol::{RawJson, manifest::check_key, messages::ValueKind, shell};
+use modhost_sandbox::confine;
+use modhost_store::values::Written;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+pub use self::swap::{StoredValue, restore_values, swap_values};
+use super::releases::{destinations, smoke_test};
+use crate::{
+    engine::Engine,
+    values::{Author, Values},
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SecretInfo {
+    pub key: String,
+    /// Whether it has a value.
+    pub set: bool,
+    pub required: bool,
+    pub description: Option<String>,
+    /// It has no value here, and one is kept for this other origin or program, which had the mod's id before.
+    #[serde(default, rename = "keptFor", skip_serializing_if = "Option::is_none")]
+    pub kept_for: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct UnsetValue {
+    /// `setting` or `secret`.
+    pub kind: String,
+    pub key: String,
+    /// The mod does not start without it.
+    pub required: bool,
+    pub description: Option<String>,
+    /// The variable that the mod gets it in.
+    pub variable: Option<String>,
+}
+
+pub async fn unset_values(engine: &Engine, name: &str) -> Result<Vec<UnsetValue>> {
+    let (release, mut unset) = (values(engine, name).await?.release, Vec::new());
+    let manifest = &release.manifest;
+    let settings = manifest.settings.iter().map(|(key, setting)| {
+        let description = setting.schema["description"].as_str().or(setting.schema["title"].as_str());
+        (
+            ValueKind::Setting,
+            key,
+            setting.required && setting.default_value().is_none(),
+            description,
+            &setting.env,
+        )
+    });
+    let secrets = manifest.secrets.iter().map(|(key, secret)| {
+        (ValueKind::Secret, key, secret.required, secret.description.as_deref(), &secret.env)
+    });
+    for (kind, key, required, description, env) in settings.chain(secrets).collect::<Vec<_>>() {
+        if !engine.context().values(&release).has(kind, key).await? {
+            let variable =
+                env.as_deref().or_else(|| manifest.mcp_server()?.variable_of(kind, key)).map(Into::into);
+            let (kind, key, description) = (kind.as_str().into(), key.clone(), description.map(Into::into));
+            unset.push(UnsetValue { kind, key, required, description, variable });
+        }
+    }
+    Ok(unset)
+}
+
+/// The keys of the settings without which the mod does not start.
+pub async fn required_settings(engine: &Engine, name: &str) -> Result<Vec<String>> {
+    let (_, release) = engine.or_last_known().current(name).await?;
+    let required = release.manifest.settings.iter().filter(|(_, setting)| setting.required);
+    Ok(required.map(|(key, _)| key.clone()).collect())
+}
+
+/// The values with their defaults, and the schemas of those that the manifest declares.
+pub async fn settings(
+    engine: &Engine,
+    name: &str,
+) -> Result<(BTreeMap<String, RawJson>, BTreeMap<String, Value>)> {
+    let values = values(&engine.or_last_known(), name).await?;
+    let declared = values.release.manifest.settings.iter();
+    let schemas = declared.map(|(key, setting)| (key.clone(), setting.schema.clone())).collect();
+    Ok((values.settings().await?, schemas))
+}
+
+pub async fn setting(engine: &Engine, name: &str, key: &str) -> Result<RawJson> {
+    values(&engine.or_last_known(), name).await?.setting(key).await
+}
+
+/// Reads a value as people type it: text for a key that is declared a string, else JSON, else text.
+pub async fn interpret_setting(engine: &Engine, name: &str, key: &str, typed: &str) -> Result<RawJson> {
+    interpret(&values(engine, name).await?, key, typed)
+}
+
+pub fn interpret(values: &Values, key: &str, typed: &str) -> Result<RawJson> {
+    let text = RawJson::from_value(typed).map_err(|why| Error::invalid_json("the value", &why))?;
+    let schema = values.release.manifest.settings.get(key).map(|setting| &setting.schema);
+    let is_string = schema.is_some_and(|schema| schema["type"] == "string");
+    let json = RawJson::from_slice(typed.as_bytes()).ok().filter(|_| !is_string);
+    // Such as `8080` for a choice among strings.
+    let fits = |value: &RawJson| values.check_setting(key, value).is_ok();
+    let as_list =
+        RawJson::from_value(&[typed]).ok().filter(|list| json.is_none() && !fits(&text) && fits(list));
+    Ok(json.filter(|json| fits(json) || !fits(&text)).or(as_list).unwrap_or(text))
+}
+
+pub async fn set_value(
+    engine: &Engine,
+    name: &str,
+    kind: ValueKind,
+    key: &str,
+    value: &RawJson,
+) -> Result<()> {
+    let values = values(engine, name).await?;
+    check_given(engine, &values, kind, key, value)?;
+    let written = values.set(kind, key, value, None, Author::Operator).await?;
+    applied(engine, &values, &written).await?;
+    if engine.awaits_smoke_test(&values.release) {
+        smoke_test::run_on_current(engine, name)
+            .await
+            .map_err(|error| error.during("the value is stored, but"))?;
+    }
+    Ok(())
+}
+
+/// The rules that bind the operator alone.
+pub fn check_given(
+    engine: &Engine,
+    values: &Values,
+    kind: ValueKind,
+    key: &str,
+    value: &RawJson,
+) -> Result<()> {
+    let (name, manifest) = (values.release.id(), &values.release.manifest);
+    match kind {
+        ValueKind::Setting if manifest.secrets.contains_key(key) && !manifest.settings.contains_key(key) => {
+            let error = Code::InvalidArguments
+                .because(format!("`{key}` is a secret, and a setting is stored as plain text"));
+            return Err(error.fix(format!("run `modhost secrets set {name} {}`", shell::operand(key))));
+        }
+        ValueKind::Secret if value.as_str() == r#""""# => {
+            return Err(Code::InvalidArguments
+                .because("the secret is empty")
+                .fix("to delete a secret, clear it"));
+        }
+        ValueKind::Setting if values.grants_paths(key) => check_paths(engine, value)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn check_paths(engine: &Engine, value: &RawJson) -> Result<()> {
+    let paths =
+        value.parse::<Vec<PathBuf>>().or_else(|_| value.parse().map(|path| vec![path])).unwrap_or_default();
+    for path in paths.iter().filter(|path| !path.as_os_str().is_empty()) {
+        let (fault, fix) = match path.is_absolute() {
+            false => ("is not an absolute path", "write it in full from `/`, without `~`"),
+            true if confine::reaches_into(path, &engine.root().private_paths()) => {
+                ("is in the host's root", "name a place outside it")
+            }
+            true => continue,
+        };
+        return Err(Code::InvalidArguments.because(format!("{} {fault}", path.display())).fix(fix));
+    }
+    Ok(())
+}
+
+/// Returns whether it had a value.
+pub async fn delete_value(engine: &Engine, name: &str, kind: ValueKind, key: &str) -> Result<bool> {
+    let values = match values(engine, name).await {
+        Err(error) if error.code == Code::ModNotFound && kind == ValueKind::Secret => {
+            return delete_kept_secret(engine, name, key).await?.then_some(true).ok_or(error);
+        }
+        found => found?,
+    };
+    let written = values.delete(kind, key, Author::Operator).await?;
+    // A secret is cleared to be rid of it, so no rollback brings it back.
+    let was_copied =
+        kind == ValueKind::Secret && engine.store().erase_secret(values.release.id(), key).await?;
+    applied(engine, &values, &written).await.map(|()| written.existed || was_copied)
+}
+
+/// One that an uninstall kept. With the master key lost, it would keep the host from starting.
+async fn delete_kept_secret(engine: &Engine, name: &str, key: &str) -> Result<bool> {
+    let store = engine.store();
+    let (Ok(id), Ok(())) = (name.parse(), check_key(key)) else { return Ok(false) };
+    store.erase_secret(&id, key).await
+}
+
+/// Those that are declared, and those that are stored.
+pub async fn secrets(engine: &Engine, name: &str) -> Result<Vec<SecretInfo>> {
+    let this = engine.or_last_known();
+    let values = values(&this, name).await?;
+    let declarations = &values.release.manifest.secrets;
+    let set = values.keys(ValueKind::Secret).await?;
+    let kept = destinations::secrets_kept_for_others(&this, &values.release).await?;
+    let all: BTreeSet<_> = declarations.keys().chain(&set).chain(kept.keys()).collect();
+    let describe = |key: &String| {
+        let declared = declarations.get(key).cloned().unwrap_or_default();
+        SecretInfo {
+            key: key.clone(),
+            set: set.contains(key),
+            required: declared.required,
+            description: declared.description,
+            kept_for: kept.get(key).cloned(),
+        }
+    };
+    Ok(all.into_iter().map(describe).collect())
+}
+
+/// Returns how many secrets there are, and where the key is read from.
+pub async fn rotate_key(engine: &Engine, supplied: Option<&str>) -> Result<(usize, String)> {
+    Ok((engine.store().rotate_key(supplied).await?, engine.store().unlock().await?))
+}
+
+async fn values(engine: &Engine, name: &str) -> Result<Values> {
+    Ok(engine.context().values(&engine.current(name).await?.1))
+}
+
+async fn applied(engine: &Engine, values: &Values, written: &Written) -> Result<()> {
+    let Some(generation) = written.generation else { return Ok(()) };
+    engine
+        .settle_start(&values.release, generation)
+        .await
+        .map_err(|error| error.during("the value is stored, but"))
+}

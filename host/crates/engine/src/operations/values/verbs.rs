@@ -1,0 +1,134 @@
+//! The verbs for settings, secrets and the master key.
+
+use std::collections::BTreeMap;
+
+use modhost_common::error::Error;
+use modhost_protocol::{RawJson, messages::ValueKind};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::SecretInfo;
+use crate::engine::verb::{Input, JsonOrText, Verb, Verbs};
+
+pub const LIST_SETTINGS: Verb<1, SettingList> =
+    Verb::get("list_settings", "mods/{id}/settings").summary("List a mod's settings.").answers("By key");
+
+pub const GET_SETTING: Verb<2, RawJson> = Verb::get("get_setting", "mods/{id}/settings/{key}")
+    .summary("Get a setting.")
+    .answers_as::<Value>("Its value, else its default, else null");
+
+pub const SET_SETTING: Verb<2, RawJson, JsonOrText> = Verb::put("set_setting", "mods/{id}/settings/{key}")
+.summary("Set a setting.")
+.description("A `text/plain` body is read as on the command line: text for a key declared a string, else JSON, else text.")
+.answers_as::<Value>("The value as it is stored")
+.audit("settings.set");
+
+pub const UNSET_SETTING: Verb<2, Deleted> = Verb::delete("unset_setting", "mods/{id}/settings/{key}")
+    .summary("Return a setting to its default.")
+    .answers("It has no stored value")
+    .audit("settings.unset");
+
+pub const LIST_SECRETS: Verb<1, SecretList> = Verb::get("list_secrets", "mods/{id}/secrets")
+    .summary("List a mod's secrets, without their values.")
+    .answers("Those that are declared or set");
+
+pub const SET_SECRET: Verb<2, SecretSet, JsonOrText> = Verb::put("set_secret", "mods/{id}/secrets/{key}")
+    .summary("Set a secret.")
+    .answers("It is stored")
+    .audit("secrets.set");
+
+pub const CLEAR_SECRET: Verb<2, Deleted> = Verb::delete("clear_secret", "mods/{id}/secrets/{key}")
+    .summary("Clear a secret.")
+    .answers("It has no value")
+    .audit("secrets.clear");
+
+pub const ROTATE_KEY: Verb<0, Rotated, RotateRequest> = Verb::post("rotate_key", "secrets/rotate-key")
+    .summary("Encrypt every secret under a new master key.")
+    .answers("The old key opens nothing now")
+    .audit("secrets.rotate-key");
+
+pub(crate) fn verbs() -> Verbs {
+    Verbs::new()
+        .add(LIST_SETTINGS, async |engine, Input { path: [id], .. }| {
+            let (settings, schemas) = super::settings(&engine, &id).await?;
+            Ok(SettingList { settings, schemas, required: super::required_settings(&engine, &id).await? })
+        })
+        .add(GET_SETTING, async |engine, Input { path: [id, key], .. }| {
+            super::setting(&engine, &id, &key).await
+        })
+        .add(SET_SETTING, async |engine, Input { path: [id, key], body, .. }| {
+            let value = match body {
+                JsonOrText::Text(typed) => super::interpret_setting(&engine, &id, &key, &typed).await?,
+                JsonOrText::Json(json) => json,
+            };
+            super::set_value(&engine, &id, ValueKind::Setting, &key, &value).await?;
+            Ok(value)
+        })
+        .add(UNSET_SETTING, async |engine, Input { path: [id, key], .. }| {
+            Ok(Deleted { existed: super::delete_value(&engine, &id, ValueKind::Setting, &key).await? })
+        })
+        .add(LIST_SECRETS, async |engine, Input { path: [id], .. }| {
+            Ok(SecretList { secrets: super::secrets(&engine, &id).await? })
+        })
+        .add(SET_SECRET, async |engine, Input { path: [id, key], body, .. }| {
+            let value = match body {
+                JsonOrText::Text(text) => {
+                    RawJson::from_value(&text).map_err(|why| Error::invalid_json("the secret", &why))?
+                }
+                JsonOrText::Json(json) => json,
+            };
+            super::set_value(&engine, &id, ValueKind::Secret, &key, &value).await?;
+            Ok(SecretSet { key })
+        })
+        .add(CLEAR_SECRET, async |engine, Input { path: [id, key], .. }| {
+            Ok(Deleted { existed: super::delete_value(&engine, &id, ValueKind::Secret, &key).await? })
+        })
+        .add(ROTATE_KEY, async |engine, Input { body, .. }| {
+            let (secrets, location) = super::rotate_key(&engine, body.key.as_deref()).await?;
+            Ok(Rotated { secrets, location })
+        })
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SettingList {
+    /// Stored values, and the defaults of the rest.
+    #[schema(value_type = Object)]
+    pub settings: BTreeMap<String, RawJson>,
+    /// The JSON Schema of each declared key.
+    #[schema(value_type = Object)]
+    pub schemas: BTreeMap<String, Value>,
+    /// The keys without which the mod does not start.
+    pub required: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Deleted {
+    /// Whether it had a value.
+    pub existed: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SecretList {
+    pub secrets: Vec<SecretInfo>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SecretSet {
+    pub key: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RotateRequest {
+    /// 32 bytes in base64. Needed when the key comes from `MODHOST_MASTER_KEY`; otherwise one is made.
+    pub key: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Rotated {
+    /// How many secrets were encrypted anew.
+    pub secrets: usize,
+    /// Where the host reads its key from.
+    pub location: String,
+}

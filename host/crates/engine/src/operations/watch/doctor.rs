@@ -1,0 +1,218 @@
+//! Checks of a host's surroundings.
+
+use std::{env, os::unix::fs::PermissionsExt};
+
+use modhost_common::{error::Result, net::web::certificate_fix, release::Sandbox};
+use modhost_protocol::manifest::{Network, PACKAGE, references};
+use modhost_sandbox::{confine, confine::Kernel, process, process::program};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{engine::Engine, operations::status, supervisor::State};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Check {
+    pub name: String,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub hint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Problem,
+    Skipped,
+}
+
+impl Verdict {
+    pub fn on(self, name: &str, detail: impl Into<String>, hint: Option<&str>) -> Check {
+        Check { name: name.into(), verdict: self, detail: detail.into(), hint: hint.map(Into::into) }
+    }
+}
+
+pub async fn check_all(engine: &Engine) -> Result<Vec<Check>> {
+    let host = match engine.running() {
+        Some(_) => {
+            format!("modhost {} is running, pid {}", env!("CARGO_PKG_VERSION"), std::process::id())
+        }
+        None => "none is running".into(),
+    };
+    let store = match engine.store().is_fleet().then(|| engine.store().check_present()) {
+        _ if engine.store().is_preview() => Verdict::Ok.on(
+            "store",
+            "it is from an earlier modhost; `serve` or the first change keeps a copy and migrates it",
+            None,
+        ),
+        None => Verdict::Ok.on("store", "SQLite opens", None),
+        Some(Ok(())) => Verdict::Ok.on("store", "PostgreSQL answers", None),
+        Some(Err(error)) => Verdict::Problem.on("store", &error.message, error.hint()),
+    };
+    let key = match engine.store().unlock().await {
+        Ok(home) => Verdict::Ok.on("master key", format!("in {home}"), None),
+        Err(error) => Verdict::Problem.on("master key", &error.message, error.hint()),
+    };
+    let mut checks = vec![Verdict::Ok.on("host", host, None), check_root(engine), store, key];
+    checks.extend([check_user(), check_sandbox(engine)]);
+    checks.extend(check_fleet(engine).await?);
+    checks.extend(check_tls(engine));
+    checks.extend(check_mods(engine).await?);
+    Ok(checks)
+}
+
+fn check_root(engine: &Engine) -> Check {
+    let root = engine.root();
+    let paths = [root.path().into(), root.token_file(), root.master_key(), root.database()];
+    let is_open = |path: &&std::path::PathBuf| {
+        path.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0)
+    };
+    match paths.iter().find(is_open) {
+        Some(path) => Verdict::Warning.on(
+            "root",
+            format!("other users can open {}", path.display()),
+            Some("run `chmod go=` on it"),
+        ),
+        None => Verdict::Ok.on("root", root.path().display().to_string(), None),
+    }
+}
+
+fn check_sandbox(engine: &Engine) -> Check {
+    let (kernel, mode) = (Kernel::running(), engine.config().sandbox);
+    let gaps = kernel.gaps(&Network::Ports(Vec::new()));
+    if mode == Sandbox::Off {
+        return Verdict::Warning.on(
+            "sandbox",
+            "it is off, so mods can do all that the host can",
+            Some(r#"set sandbox = "auto""#),
+        );
+    }
+    if gaps.is_empty() {
+        return Verdict::Ok.on(
+            "sandbox",
+            format!("Landlock ABI {} and seccomp enforce every rule", kernel.landlock),
+            None,
+        );
+    }
+    let verdict = if mode == Sandbox::Required { Verdict::Problem } else { Verdict::Warning };
+    verdict.on(
+        "sandbox",
+        format!("a mod could {}", gaps.join("; and ")),
+        Some("run a newer kernel, with Landlock enabled"),
+    )
+}
+
+async fn check_fleet(engine: &Engine) -> Result<Vec<Check>> {
+    let (hosts, mut checks) = (status::hosts::list(engine).await?, Vec::new());
+    let others = engine.other_hosts();
+    for host in &hosts {
+        let (name, other) =
+            (format!("host {}", host.name), others.iter().find(|other| other.name == host.name));
+        let unreached = match other.filter(|_| !host.lost) {
+            Some(other) => other.probe().await.err(),
+            None => None,
+        };
+        checks.push(match unreached {
+            _ if host.lost => Verdict::Warning.on(&name, "it is silent", Some("see whether it runs")),
+            Some(why) => Verdict::Warning.on(
+                &name,
+                format!("calls for a singleton cannot be forwarded to it: {why}"),
+                certificate_fix(&why)
+                    .or(Some("set its `peer_url` to an address at which the other hosts reach it")),
+            ),
+            None => Verdict::Ok.on(&name, format!("modhost {}", host.version), None),
+        });
+    }
+    Ok(checks)
+}
+
+fn check_tls(engine: &Engine) -> Option<Check> {
+    let files = engine.config().serving.tls.as_ref()?;
+    if let Err(error) = files.load() {
+        return Some(Verdict::Problem.on("tls", &error.message, error.hint()));
+    }
+    let key = files.key.canonicalize().ok()?;
+    let mode = key.metadata().ok()?.permissions().mode();
+    let (why, hint) = match key.starts_with(engine.root().path()) {
+        false if mode & 0o004 != 0 => ("every user can read it", "run `chmod o=` on it"),
+        false if confine::is_always_readable(&key) => {
+            ("mods are kept from it, but can read any copy or older key near it", "move it into the root")
+        }
+        _ => return Some(Verdict::Ok.on("tls", "the certificate and its key fit", None)),
+    };
+    Some(Verdict::Warning.on("tls", format!("the key is {}: {why}", key.display()), Some(hint)))
+}
+
+async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
+    let mut checks = Vec::new();
+    let all = status::list(engine).await?;
+    for status in &all {
+        let (id, hint) =
+            (&status.id, format!("see `modhost show {}`", modhost_protocol::shell::operand(&status.id)));
+        let mut report = |verdict: Verdict, detail: &str| {
+            checks.push(verdict.on(&format!("mod {id}"), detail, Some(&hint)))
+        };
+        let error = status.error.as_deref().and_then(|error| error.lines().next());
+        match (status.state, error) {
+            (State::Failed | State::Backoff | State::Invalid | State::NeedsConfig, error) => {
+                report(Verdict::Problem, &format!("{}: {}", status.state.name(), error.unwrap_or_default()));
+            }
+            (_, Some(error)) => report(Verdict::Warning, error),
+            (State::Stopped, _) => {
+                missing_program(engine, id).await.iter().for_each(|why| report(Verdict::Problem, why))
+            }
+            _ => {}
+        }
+        let own = engine.membership().map(|membership| &membership.own.name);
+        for there in status.hosts.iter().filter(|there| Some(&there.host) != own) {
+            let Some(error) = there.error.as_deref().and_then(|error| error.lines().next()) else {
+                continue;
+            };
+            let is_down = [State::Failed, State::Backoff].iter().any(|state| state.name() == there.state);
+            let verdict = if is_down { Verdict::Problem } else { Verdict::Warning };
+            report(verdict, &format!("{} on the host {}: {error}", there.state, there.host));
+        }
+        if status.enabled && status.sandbox.mode == Sandbox::Off && engine.config().sandbox != Sandbox::Off {
+            report(Verdict::Warning, "its sandbox is off");
+        }
+    }
+    for id in engine.config().mods.keys().filter(|id| !all.iter().any(|status| status.id == id.as_str())) {
+        let detail = format!("modhost.toml has [mods.{id}], and no such mod is installed");
+        checks.push(Verdict::Warning.on("config", detail, Some("correct the id, or remove the table")));
+    }
+    Ok(checks)
+}
+
+/// What would keep a mod from starting under a host that is started from here.
+async fn missing_program(engine: &Engine, name: &str) -> Option<String> {
+    let (_, release) = engine.current(name).await.ok()?;
+    let name = match release.manifest.program.as_ref()? {
+        program if program.is_burrow() => "node".into(),
+        // Its program may be among its dependencies, which only uv can put there.
+        _ if release.manifest.dependencies.is_some() => "uv".into(),
+        program => program.words().first()?.replace(PACKAGE, "."),
+    };
+    if references(&name).next().is_some() {
+        return None;
+    }
+    program::find(&name, &release.folder, &env::var_os("PATH")?)
+        .and_then(|found| program::check(&found))
+        .err()
+}
+
+fn check_user() -> Check {
+    let hint = Some("run the host as a user of its own");
+    if process::runs_as_root() {
+        return Verdict::Warning.on(
+            "user",
+            "the host runs as root, so mods can read all of /etc, /etc/shadow too",
+            hint,
+        );
+    }
+    Verdict::Ok.on(
+        "user",
+        "mods can read what this user can under /etc, so the host should have a user of its own",
+        None,
+    )
+}

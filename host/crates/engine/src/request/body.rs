@@ -1,0 +1,108 @@
+//! Reading request bodies within their limits.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
+use modhost_common::{
+    config::Limits,
+    error::{Code, Result},
+};
+use tokio::time::{Instant, timeout, timeout_at};
+
+/// Each byte earns its client this much more time, so a body must average 1,000 bytes a second.
+const TIME_PER_BYTE: Duration = Duration::from_millis(1);
+/// The most that is set aside on the client's word alone.
+const MAX_RESERVED: u64 = 4 << 20;
+const DISCARD_FOR: Duration = Duration::from_secs(2);
+
+/// A body that may be refused before it is read.
+///
+/// Closing a connection with bytes unread resets it, and many clients then report that instead of the answer. So
+/// what is left when this is dropped is read and thrown away, for a short while.
+pub struct Unread {
+    body: Body,
+    /// A client that falls this far behind gives up its place among the mod's calls.
+    time_limit: Duration,
+    deadline: Option<Instant>,
+}
+
+impl From<Body> for Unread {
+    fn from(body: Body) -> Self {
+        Self { body, time_limit: Duration::from_millis(Limits::default().client_ms), deadline: None }
+    }
+}
+
+impl Unread {
+    pub fn within(mut self, limits: &Limits) -> Self {
+        self.time_limit = limits.client_time_limit();
+        self
+    }
+
+    /// `grow` is told of each part as it arrives, and may refuse it.
+    pub async fn read(mut self, limit: usize, mut grow: impl FnMut(usize) -> Result<()>) -> Result<Bytes> {
+        let too_large = || {
+            Code::TooLarge
+                .because(format!("the body is larger than the limit of {limit} bytes (limits.body_bytes)"))
+                .fix("send less")
+        };
+        if self.body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        let announced = self.body.size_hint().lower().min(MAX_RESERVED) as usize;
+        let (mut first, mut joined) = (Bytes::new(), BytesMut::new());
+        while let Some(part) = self.next_part().await? {
+            if first.len() + joined.len() + part.len() > limit {
+                return Err(too_large());
+            }
+            grow(part.len())?;
+            // Most bodies come in one part, which is then not copied.
+            if first.is_empty() && joined.is_empty() {
+                first = part;
+            } else {
+                joined.reserve(announced.saturating_sub(joined.len()));
+                joined.extend_from_slice(&std::mem::take(&mut first));
+                joined.extend_from_slice(&part);
+            }
+        }
+        self.body = Body::empty();
+        Ok(if joined.is_empty() { first } else { joined.freeze() })
+    }
+
+    pub async fn next_part(&mut self) -> Result<Option<Bytes>> {
+        if self.body.is_end_stream() {
+            return Ok(None);
+        }
+        let latest = Instant::now() + self.time_limit;
+        let deadline = self.deadline.map_or(latest, |earned| earned.min(latest));
+        let stalled = |_| {
+            let limit = self.time_limit.as_millis();
+            Code::RequestTimeout
+                .because(format!("the body stalled or trickled for {limit} ms (limits.client_ms)"))
+                .fix("send it again, at 1,000 bytes a second or more")
+        };
+        let broken = |error| {
+            Code::InvalidArguments.because(format!("the body was cut short: {error}")).fix("send it again")
+        };
+        let frame =
+            timeout_at(deadline, self.body.frame()).await.map_err(stalled)?.transpose().map_err(broken)?;
+        let part = frame.map(|frame| frame.into_data().unwrap_or_default());
+        let length = part.as_ref().map_or(0, Bytes::len);
+        self.deadline = Some(deadline + TIME_PER_BYTE * length.try_into().unwrap_or(u32::MAX));
+        Ok(part)
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if !self.body.is_end_stream()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let mut body = std::mem::take(&mut self.body);
+            runtime.spawn(async move {
+                timeout(DISCARD_FOR, async { while let Some(Ok(_)) = body.frame().await {} }).await
+            });
+        }
+    }
+}

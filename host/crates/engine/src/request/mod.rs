@@ -1,0 +1,48 @@
+//! What mods' routes and the operator's tool calls share in reading a request.
+
+pub mod body;
+pub mod headers;
+
+use std::sync::Arc;
+
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue};
+use modhost_common::{
+    config::{Config, Limits},
+    error::Result,
+    trace,
+};
+use modhost_protocol::Caller;
+
+pub use self::body::Unread;
+use crate::dispatch::{CallPermit, Request};
+
+/// With the caller's own request id and trace.
+pub fn new_request(config: &Config, caller: Caller, headers: &HeaderMap) -> Arc<Request> {
+    let request = Request::new(caller, headers::request_id(headers));
+    if config.serving.traces.is_some() {
+        request.continue_trace(trace::parent_in(headers));
+    }
+    request
+}
+
+pub fn with_request_id(response: Result<Response>, request: &Request) -> Response {
+    let mut response = response.unwrap_or_else(IntoResponse::into_response);
+    if let Ok(id) = HeaderValue::try_from(&request.id) {
+        response.headers_mut().insert(headers::REQUEST_ID, id);
+    }
+    response
+}
+
+/// Reads a call's body, counting it against the mod's share as it arrives.
+pub async fn read_body(
+    limits: &Limits,
+    mut call_permit: CallPermit,
+    body: Unread,
+) -> Result<(CallPermit, Bytes)> {
+    match body.within(limits).read(limits.body_bytes, |bytes| call_permit.grow(bytes)).await {
+        Ok(body) => Ok((call_permit, body)),
+        Err(error) => Err(call_permit.refuse(error)),
+    }
+}

@@ -1,0 +1,210 @@
+//! Keeps this host listed and its leases renewed, and finds out when the database is away.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use modhost_common::error::{Code, Error, Result};
+use modhost_protocol::ModId;
+use modhost_store::coordination::{Heartbeat, HeldLease, HostRow};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Lease, Membership};
+use crate::{dispatch::OtherHost, supervisor::Supervisor};
+
+/// So that a burst of news makes few beats.
+const SHORTEST_BEAT: Duration = Duration::from_millis(5);
+const RETRY: Duration = Duration::from_millis(200);
+/// A database that takes longer over a beat is away.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+const LAST_CALLS: Duration = Duration::from_secs(5);
+
+impl Supervisor {
+    /// The time between two beats.
+    fn period(&self) -> Duration {
+        self.context.config.lease / 10
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Heartbeat + '_>> {
+        let store = &self.context.store;
+        store
+            .coordination()
+            .heartbeat(store)
+            .await?
+            .ok_or_else(|| Code::Internal.because("the store has no fleet"))
+    }
+
+    /// Runs until `gone` fires, which is when no instance is left, and then leaves the fleet.
+    pub(crate) async fn keep_membership(self: Arc<Self>, gone: CancellationToken) {
+        let Some(membership) = &self.membership else { return };
+        let (renewed, renewals) = watch::channel(Instant::now());
+        tokio::select! {
+            () = self.keep_beating(membership, &renewed) => {}
+            () = self.fence_when_late(membership, renewals) => {}
+            () = self.context.store.coordination().follow(&self.context.store) => {}
+            () = gone.cancelled() => {}
+        }
+        let leave = async { self.connect().await?.leave(&membership.own.id).await };
+        _ = timeout(TIMEOUT, self.context.store.unless_outage(leave)).await;
+        membership.forwarded.close();
+        _ = timeout(LAST_CALLS, membership.forwarded.wait()).await;
+    }
+
+    async fn keep_beating(&self, membership: &Membership, renewed: &watch::Sender<Instant>) {
+        let (mut connection, mut clear_away_at) = (None, Instant::now());
+        loop {
+            let (began, was_connected) = (Instant::now(), connection.is_some());
+            let beat = async {
+                let heartbeat = match &mut connection {
+                    Some(heartbeat) => heartbeat,
+                    none => {
+                        // After an outage every host looks lost, until it has had the time to connect again.
+                        clear_away_at = began + self.context.config.lease / 2;
+                        none.insert(self.connect().await?)
+                    }
+                };
+                self.beat(&mut **heartbeat, membership, renewed).await?;
+                if clear_away_at <= began {
+                    clear_away_at = began + self.period();
+                    heartbeat.clear_away().await?;
+                }
+                Ok::<_, Error>(())
+            };
+            let error = match timeout(TIMEOUT, beat).await {
+                Ok(Ok(())) => {
+                    if self.context.store.set_outage(None) {
+                        tracing::info!("the database is back");
+                    }
+                    sleep(SHORTEST_BEAT).await;
+                    _ = timeout_at(began + self.period(), membership.news.notified()).await;
+                    continue;
+                }
+                // It may be this connection alone.
+                Ok(Err(_)) if was_connected => None,
+                Ok(Err(error)) if error.is_outage => Some(error),
+                Ok(Err(error)) => Some(Error::database_unavailable(&error.message)),
+                Err(_) => Some(Error::database_unavailable(&format!("no answer in {} s", TIMEOUT.as_secs()))),
+            };
+            connection = None;
+            membership.send_all_again();
+            if let Some(error) = error {
+                if self.context.store.set_outage(Some(error.clone())) {
+                    tracing::warn!("{}; mods serve on from what this host last knew", error.message);
+                }
+                sleep(RETRY).await;
+            }
+        }
+    }
+
+    async fn beat(
+        &self,
+        heartbeat: &mut (dyn Heartbeat + '_),
+        membership: &Membership,
+        renewed: &watch::Sender<Instant>,
+    ) -> Result<()> {
+        let (began, own_id) = (Instant::now(), &membership.own.id);
+        if heartbeat.beat(&membership.own).await? {
+            membership.send_all_again();
+        }
+        let (reports, wanted): (Vec<_>, Vec<_>) = {
+            let known = &mut *membership.known.lock();
+            let unsent = known.unsent.drain().filter_map(|id| known.reports.get(&id).cloned());
+            (unsent.collect(), known.wanted.iter().map(ToString::to_string).collect())
+        };
+        if !reports.is_empty() {
+            heartbeat.report(own_id, &reports).await?;
+        }
+        let held = heartbeat.hold(own_id, &wanted).await?;
+        let mut held_leases = if wanted.is_empty() { Vec::new() } else { heartbeat.held_leases().await? };
+        held_leases.retain(|holding| holding.host_id != *own_id || held.contains(&holding.mod_id));
+        if membership.note_hosts(heartbeat.hosts().await?) {
+            self.handles.lock().keys().for_each(|id| self.runtime.change_bus.tell_of_status(id));
+        }
+        renewed.send_replace(began);
+        membership.note_leases(held_leases).iter().for_each(|id| self.wake(id));
+        Ok(())
+    }
+
+    async fn fence_when_late(&self, membership: &Membership, mut renewals: watch::Receiver<Instant>) {
+        loop {
+            // The mod is killed a fifth of a lease before another host could take that.
+            let deadline = *renewals.borrow_and_update() + self.context.config.lease * 4 / 5;
+            if timeout_at(deadline, renewals.changed()).await.is_err() {
+                membership.fence().iter().for_each(|id| self.wake(id));
+                _ = renewals.changed().await;
+            }
+        }
+    }
+}
+
+impl Membership {
+    fn send_all_again(&self) {
+        let known = &mut *self.known.lock();
+        known.unsent.extend(known.reports.keys().cloned());
+    }
+
+    /// Returns whether they have changed.
+    fn note_hosts(&self, hosts: Vec<HostRow>) -> bool {
+        let known = &mut *self.known.lock();
+        if known.hosts == hosts {
+            return false;
+        }
+        let other = |host: &HostRow| {
+            let (id, name) = (host.id.clone(), host.name.clone());
+            let address = serde_json::from_str(&host.address).ok()?;
+            let known = known.others.iter().find(|known| known.id == id).cloned();
+            Some(known.unwrap_or_else(|| Arc::new(OtherHost::new(id, name, address, self.forwarded.clone()))))
+        };
+        known.others =
+            hosts.iter().filter(|host| !host.is_lost && host.id != self.own.id).filter_map(other).collect();
+        known.hosts = hosts;
+        true
+    }
+
+    /// Returns the mods for which something has changed.
+    fn note_leases(&self, held_leases: Vec<HeldLease>) -> Vec<ModId> {
+        let mut held_leases: HashMap<_, _> =
+            held_leases.into_iter().map(|held| (held.mod_id.clone(), held)).collect();
+        let (known, mut changed) = (&mut *self.known.lock(), Vec::new());
+        for id in &known.wanted {
+            let before = known.leases.remove(id);
+            let now = held_leases.remove(id.as_str()).and_then(|holding| match &before {
+                Some(Lease::Ours(_)) if holding.host_id == self.own.id => before.clone(),
+                _ if holding.host_id == self.own.id => {
+                    holding.is_clear.then(|| Lease::Ours(CancellationToken::new()))
+                }
+                _ => {
+                    let holder = known.others.iter().find(|other| other.id == holding.host_id)?;
+                    Some(Lease::Theirs(Arc::clone(holder), holding.report))
+                }
+            });
+            match (&before, &now) {
+                (None, None) | (Some(Lease::Ours(_)), Some(Lease::Ours(_))) => {}
+                (Some(Lease::Theirs(was, said)), Some(Lease::Theirs(is, says)))
+                    if was.id == is.id && said == says => {}
+                (before, _) => {
+                    if let Some(Lease::Ours(fence)) = before {
+                        fence.cancel();
+                    }
+                    changed.push(id.clone());
+                }
+            }
+            known.leases.extend(now.map(|lease| (id.clone(), lease)));
+        }
+        changed
+    }
+
+    /// Gives up every lease, which kills what runs under it. Returns their mods.
+    fn fence(&self) -> Vec<ModId> {
+        let leases = &mut self.known.lock().leases;
+        let ours = leases.extract_if(|_, lease| {
+            let Lease::Ours(fence) = lease else { return false };
+            fence.cancel();
+            true
+        });
+        ours.map(|(id, _)| id).collect()
+    }
+}

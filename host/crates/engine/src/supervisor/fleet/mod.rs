@@ -1,0 +1,175 @@
+//! This host among the others of a fleet: what it tells them, and what it knows of them and of the leases.
+
+mod heartbeat;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use modhost_common::{
+    config::Config,
+    error::{Error, Result},
+    util::random,
+};
+use modhost_protocol::ModId;
+use modhost_store::{
+    Store,
+    coordination::{HostRegistration, HostRow, ReportRow},
+    mods::Generation,
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+use tokio::sync::Notify;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::observed::{Observed, State};
+use crate::dispatch::{Address, CarriedError, OtherHost};
+
+pub struct Membership {
+    pub own: HostRegistration,
+    token: String,
+    /// There is something to tell, or to find out.
+    news: Notify,
+    known: Mutex<Known>,
+    /// The calls that other hosts are working on.
+    forwarded: TaskTracker,
+}
+
+#[derive(Default)]
+struct Known {
+    wanted: HashSet<ModId>,
+    leases: HashMap<ModId, Lease>,
+    reports: HashMap<ModId, ReportRow>,
+    unsent: HashSet<ModId>,
+    hosts: Vec<HostRow>,
+    others: Vec<Arc<OtherHost>>,
+}
+
+#[derive(Clone)]
+pub enum Lease {
+    /// The token fires before any other host can have it.
+    Ours(CancellationToken),
+    /// With what that host reports of the mod, as JSON.
+    Theirs(Arc<OtherHost>, Option<String>),
+}
+
+/// What a host tells the others of one mod. Hosts of other versions read it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub state: State,
+    /// Another host runs the mod, or is about to.
+    pub is_standby: bool,
+    pub version: Option<String>,
+    pub pids: Vec<u32>,
+    pub restarts: u64,
+    pub error: Option<String>,
+    pub(super) settled: Generation,
+    pub(super) failure: Option<(Generation, CarriedError)>,
+}
+
+impl Membership {
+    /// `served_at` is where this host is served, if it is.
+    pub fn new(id: &str, config: &Config, served_at: Option<&str>) -> Self {
+        let url = config.peer_url.as_deref().or(served_at).map(|url| url.trim_end_matches('/').to_owned());
+        let name = config.host_name.clone().unwrap_or_else(|| {
+            let machine =
+                nix::sys::utsname::uname().map(|names| names.nodename().to_string_lossy().into_owned());
+            let port = url.as_deref().and_then(|url| reqwest::Url::parse(url).ok()?.port_or_known_default());
+            machine.unwrap_or("host".into()) + &port.map(|port| format!(":{port}")).unwrap_or_default()
+        });
+        let token = random::hex::<24>();
+        let address = serde_json::json!(Address { url, token: token.clone() }).to_string();
+
+        Self {
+            own: HostRegistration { id: id.into(), name, address },
+            token,
+            news: Notify::new(),
+            known: Mutex::default(),
+            forwarded: TaskTracker::new(),
+        }
+    }
+
+    /// Whether a request is from another host.
+    pub fn accepts(&self, token: &[u8]) -> bool {
+        token.ct_eq(self.token.as_bytes()).into()
+    }
+
+    /// As they were when the database last answered.
+    pub fn hosts(&self) -> Vec<HostRow> {
+        self.known.lock().hosts.clone()
+    }
+
+    /// Those that are not lost.
+    pub fn others(&self) -> Vec<Arc<OtherHost>> {
+        self.known.lock().others.clone()
+    }
+
+    /// As JSON.
+    pub fn own_report(&self, id: &ModId) -> Option<String> {
+        Some(self.known.lock().reports.get(id)?.report.clone())
+    }
+
+    pub(super) fn look_again(&self) {
+        self.news.notify_one();
+    }
+
+    /// Another host has reported on the mod.
+    pub(super) fn hear_of(&self, id: &ModId) {
+        if self.known.lock().wanted.contains(id) {
+            self.look_again();
+        }
+    }
+
+    pub(super) fn lease(&self, id: &ModId) -> Option<Lease> {
+        self.known.lock().leases.get(id).cloned()
+    }
+
+    pub(super) fn tell(&self, id: &ModId, report: ReportRow, wants_lease: bool) {
+        let known = &mut *self.known.lock();
+        let mut is_news = if wants_lease { known.wanted.insert(id.clone()) } else { known.wanted.remove(id) };
+        if !wants_lease {
+            known.leases.remove(id);
+        }
+        if known.reports.get(id) != Some(&report) {
+            known.reports.insert(id.clone(), report);
+            is_news |= known.unsent.insert(id.clone());
+        }
+        if is_news {
+            self.look_again();
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn of(observed: &Observed) -> Self {
+        Self {
+            state: observed.state,
+            is_standby: observed.is_standby,
+            version: observed.version.clone(),
+            pids: observed.pids.clone(),
+            restarts: observed.restarts,
+            error: observed.error.clone().filter(|_| !observed.is_standby),
+            settled: observed.settled,
+            failure: observed.failure.as_ref().map(|(generation, error)| (*generation, error.into())),
+        }
+    }
+
+    pub fn read(json: &str) -> Self {
+        serde_json::from_str(json).unwrap_or_default()
+    }
+}
+
+/// Waits until a change has taken effect on every other host, and returns the first failure.
+pub async fn settle_elsewhere(store: &Store, id: &ModId, generation: Generation) -> Result<()> {
+    for (name, report) in store.coordination().settle(id, generation).await? {
+        if let Some((_, error)) = Report::read(&report).failure.filter(|(failed, _)| *failed >= generation) {
+            let error = Error::from(error).during(format!("on the host {name}"));
+            let there = error.hint().map(|hint| format!("; on that one, {hint}")).unwrap_or_default();
+            return Err(error.fix(format!("the change stands on the other hosts{there}")));
+        }
+    }
+    Ok(())
+}

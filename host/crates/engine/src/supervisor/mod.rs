@@ -1,0 +1,249 @@
+//! Makes the processes match the store: one task for each mod, woken by the store's change feed.
+//!
+//! A task compares what should run with what does, and acts on the difference. It keeps no queue of commands, so
+//! start-up, an upgrade and a disable that overtakes one are all the same code.
+
+mod crash_records;
+pub mod fleet;
+mod instance_task;
+mod notices;
+mod observed;
+pub mod plan;
+mod state;
+mod task;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use modhost_common::error::{Code, Error, Result};
+use modhost_protocol::{ModId, contract::method};
+use modhost_store::{Change, mods::Generation};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore, broadcast, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::{fleet::Membership, notices::Notices, task::ModTask};
+pub use self::{
+    notices::Event,
+    observed::{CrashRecord, LastExit, LastStop, Observed, State},
+};
+use crate::{
+    context::HostContext,
+    dispatch::{Dispatcher, ModDispatcher, activity},
+    instance::{Instance, InstanceSpec, Runtime, Services},
+    values::Values,
+};
+
+const CRASHES_WAITING: usize = 1000;
+
+/// What the supervisor needs of the host's services.
+pub trait ModServices: Send + Sync {
+    /// The methods that one instance may call.
+    fn for_instance(&self, spec: &InstanceSpec, values: Values, instance: Arc<Instance>)
+    -> Arc<dyn Services>;
+
+    /// It may be said more than once.
+    fn mod_disabled(&self, id: &ModId);
+}
+
+pub struct Supervisor {
+    pub dispatcher: Arc<Dispatcher>,
+    context: HostContext,
+    pub runtime: Arc<Runtime>,
+    /// In a fleet.
+    pub membership: Option<Membership>,
+    notices: Notices,
+    handles: Mutex<HashMap<ModId, Arc<Handle>>>,
+    services: Arc<dyn ModServices>,
+    tasks: TaskTracker,
+    /// No instance is left, so the host may leave its fleet.
+    gone: CancellationToken,
+    leaving: TaskTracker,
+    /// For the records that wait out an outage.
+    room_for_crashes: Arc<Semaphore>,
+}
+
+/// What a mod's task shares with the rest of the host.
+struct Handle {
+    store_changed: Notify,
+    observed: watch::Sender<Observed>,
+    /// Crash records are written aside, so that no restart waits for the disk.
+    unwritten_crashes: watch::Sender<usize>,
+}
+
+impl Supervisor {
+    /// Returns once calls to every enabled mod are held or served. The mods start meanwhile.
+    pub async fn start(
+        context: HostContext,
+        runtime: Runtime,
+        services: Arc<dyn ModServices>,
+        served_at: Option<&str>,
+    ) -> Result<Arc<Self>> {
+        let supervisor = Arc::new(Self {
+            dispatcher: Arc::new(Dispatcher::new(context.config.limits)),
+            notices: Notices::new(context.config.webhook_url.as_deref())?,
+            runtime: Arc::new(runtime),
+            membership: context
+                .store
+                .coordination()
+                .host_id()
+                .map(|id| Membership::new(id, &context.config, served_at)),
+            handles: Mutex::default(),
+            services,
+            tasks: TaskTracker::new(),
+            gone: CancellationToken::new(),
+            leaving: TaskTracker::new(),
+            room_for_crashes: Arc::new(Semaphore::new(CRASHES_WAITING)),
+            context,
+        });
+        supervisor.dispatcher.metrics.trace_with(supervisor.runtime.tracer.clone());
+        let store = &supervisor.context.store;
+        store.coordination().begin_following(store).await?;
+        let records = supervisor.context.store.all_installed().await?;
+        let mod_dispatchers =
+            supervisor.dispatcher.add_mod_dispatchers(records.iter().map(|record| record.id.clone()));
+        let mut starting = Vec::new();
+        for (record, mod_dispatcher) in records.into_iter().zip(mod_dispatchers) {
+            plan::fetch_releases(&supervisor.context, &record).await;
+            let desired = plan::Desired::of(&supervisor.context, record).await?;
+            let mut task = supervisor.new_task(mod_dispatcher, &mut supervisor.handles.lock());
+            task.begin_with(desired);
+            starting.push(task);
+        }
+        let identity = supervisor.membership.as_ref().map(|membership| membership.own.clone());
+        store.coordination().join(store, &identity.unwrap_or_default()).await?;
+        let listener = Arc::downgrade(&supervisor);
+        supervisor.context.store.on_change(move |change| Self::on_change(&listener, change));
+        starting.into_iter().for_each(|task| drop(supervisor.tasks.spawn(task.run())));
+        supervisor.leaving.spawn(Arc::clone(&supervisor).keep_membership(supervisor.gone.clone()));
+
+        supervisor.tasks.spawn(Arc::clone(&supervisor).count_periods());
+        Ok(supervisor)
+    }
+
+    pub fn observe(&self, id: &ModId) -> Option<Observed> {
+        Some(self.handle(id)?.observed.borrow().clone())
+    }
+
+    pub fn observe_installed(&self) -> Vec<(ModId, Observed)> {
+        let handles = self.handles.lock();
+        let all = handles.iter().map(|(id, handle)| (id.clone(), handle.observed.borrow().clone()));
+        all.filter(|(_, observed)| observed.is_installed).collect()
+    }
+
+    /// Waits until a change has taken effect on this host, or has failed to.
+    pub async fn settle(&self, id: &ModId, generation: Generation) -> Result<()> {
+        let Some(mut observed) = self.handle(id).map(|handle| handle.observed.subscribe()) else {
+            return Ok(());
+        };
+        // In a fleet, a stall may be left over from an outage that has just ended.
+        let ends_the_wait =
+            |stall: &&Error| self.membership.is_none() || stall.code != Code::StoreUnavailable;
+        let wait = async {
+            let settled = observed.wait_for(|seen| {
+                seen.settled >= generation || seen.stalled.as_ref().filter(ends_the_wait).is_some()
+            });
+            let settled = self.closing().run_until_cancelled(settled).await.and_then(Result::ok);
+            let settled = settled.ok_or_else(|| Code::ModUnavailable.because("the host is shutting down"))?;
+            let failure =
+                settled.failure.as_ref().filter(|(failed, _)| *failed >= generation).map(|(_, error)| error);
+            settled.stalled.as_ref().filter(ends_the_wait).or(failure).cloned().map_or(Ok(()), Err)
+        };
+        self.context.store.unless_outage(wait).await
+    }
+
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.notices.subscribe()
+    }
+
+    /// Fires when the shutdown begins.
+    pub fn closing(&self) -> &CancellationToken {
+        &self.context.background.closing
+    }
+
+    /// Drains and stops every mod, and returns when no process is left.
+    pub async fn shut_down(&self) {
+        self.closing().cancel();
+
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.gone.cancel();
+        self.leaving.close();
+        self.leaving.wait().await;
+        let background = &self.context.background;
+        background.abandoned.cancel();
+        background.tasks.close();
+        background.tasks.wait().await;
+        self.runtime.spawner.stop().await;
+    }
+
+    async fn count_periods(self: Arc<Self>) {
+        let mut periods = tokio::time::interval(activity::PERIOD);
+        while self.closing().run_until_cancelled(periods.tick()).await.is_some() {
+            self.dispatcher.begin_period();
+        }
+    }
+
+    fn handle(&self, id: &ModId) -> Option<Arc<Handle>> {
+        self.handles.lock().get(id).cloned()
+    }
+
+    fn wake(&self, id: &ModId) {
+        self.handle(id).into_iter().for_each(|handle| handle.store_changed.notify_one());
+    }
+
+    /// The files come first, and aside, so that no restart waits for a download.
+    async fn fetch_and_wake(self: Arc<Self>, id: ModId) {
+        let fetch = async {
+            if let Ok(Some(record)) = self.context.store.installed(&id).await {
+                plan::fetch_releases(&self.context, &record).await;
+            }
+        };
+        self.closing().run_until_cancelled(fetch).await;
+        self.wake(&id);
+    }
+
+    fn new_task(
+        self: &Arc<Self>,
+        mod_dispatcher: Arc<ModDispatcher>,
+        handles: &mut HashMap<ModId, Arc<Handle>>,
+    ) -> ModTask {
+        let (store_changed, observed, unwritten_crashes) = Default::default();
+        let handle = Arc::new(Handle { store_changed, observed, unwritten_crashes });
+        handles.insert(mod_dispatcher.id.clone(), Arc::clone(&handle));
+        ModTask::new(Arc::clone(self), handle, mod_dispatcher)
+    }
+
+    fn on_change(this: &Weak<Self>, change: &Change) {
+        let Some(this) = this.upgrade() else { return };
+        match change {
+            Change::Mod(id) => {
+                let mut handles = this.handles.lock();
+                if !handles.contains_key(id) {
+                    for mod_dispatcher in this.dispatcher.add_mod_dispatchers([id.clone()]) {
+                        this.tasks.spawn(this.new_task(mod_dispatcher, &mut handles).run());
+                    }
+                }
+                match this.membership {
+                    Some(_) => drop(this.tasks.spawn(Arc::clone(&this).fetch_and_wake(id.clone()))),
+                    None => handles[id].store_changed.notify_one(),
+                }
+            }
+            // From here and not from the task, so that the notice is ahead of any call that follows the write.
+            Change::Value(id, subject) => {
+                let instances = this.handle(id).map(|handle| handle.observed.borrow().instances.clone());
+                for instance in instances.into_iter().flatten().filter(|instance| instance.has_said_hello()) {
+                    instance.peer.notify(method::CONFIG_CHANGED, subject);
+                }
+            }
+            Change::Report(id) => {
+                this.membership.iter().for_each(|membership| membership.hear_of(id));
+                this.runtime.change_bus.tell_of_status(id);
+            }
+            Change::Hosts => this.membership.iter().for_each(Membership::look_again),
+            Change::Prompts | Change::Cached => {}
+        }
+    }
+}

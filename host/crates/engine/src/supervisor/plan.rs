@@ -1,0 +1,229 @@
+//! What the store says should run.
+
+use std::sync::Arc;
+
+use modhost_common::{
+    config::Limits,
+    error::{Code, Error, Result},
+    release::Release,
+};
+use modhost_protocol::{ModId, manifest::Permissions, messages::ValueKind};
+use modhost_store::mods::{Generation, ModRecord, ReleaseRecord, Resets};
+
+use crate::{
+    context::HostContext,
+    data::release_files,
+    instance::{CheckedRegistrations, InstanceSpec},
+};
+
+/// A release that can be started as it is configured.
+pub struct Plan {
+    pub key: PlanKey,
+    pub spec: Arc<InstanceSpec>,
+}
+
+/// Instances with the same key are interchangeable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlanKey {
+    pub digest: String,
+    pub epoch: i64,
+}
+
+/// A plan, or why the release cannot start.
+pub type Planned = Result<Arc<Plan>>;
+
+#[derive(Default)]
+pub struct Desired {
+    pub generation: Generation,
+    pub is_installed: bool,
+    /// Absent unless the mod is enabled.
+    pub current: Option<Planned>,
+    /// Those of the current release while the mod is enabled, whether or not it can start.
+    pub permissions: Permissions,
+    /// The current release has served before.
+    pub is_activated: bool,
+    /// With its digest.
+    pub candidate: Option<(String, Planned)>,
+    /// In a fleet, the host that tries it, unless that takes the mod's lease.
+    pub trial_host: Option<String>,
+    pub data_version: Option<u32>,
+    pub resets: Resets,
+    pub restore_pending: bool,
+    /// The hooks and subscriptions that it last registered, which stand while no instance is there to ask.
+    pub recalled: Option<Arc<CheckedRegistrations>>,
+}
+
+impl Desired {
+    pub async fn read(context: &HostContext, id: &ModId) -> Result<Self> {
+        // First, so that it is never newer than what it stands for.
+        let generation = context.store.generation(id).await?.unwrap_or_default();
+        match context.store.installed(id).await? {
+            Some(record) => Self::of(context, record).await,
+            None => Ok(Self { generation, ..Self::default() }),
+        }
+    }
+
+    /// Fails only if the store does.
+    pub async fn of(context: &HostContext, record: ModRecord) -> Result<Self> {
+        let ModRecord { generation, data_version, restore_pending, resets, .. } = record;
+        let is_activated = record.current.activated;
+        let mut desired = Self {
+            generation,
+            is_installed: true,
+            is_activated,
+            data_version,
+            restore_pending,
+            resets,
+            trial_host: record.trial_host.clone(),
+            ..Self::default()
+        };
+        if !record.enabled {
+            return Ok(desired);
+        }
+        mask_secrets(context, &record.id).await?;
+        desired.recalled = context.standing_registrations(&record).map(Arc::new);
+        let current = plan(context, &record, &record.current).await?;
+        if let Ok(plan) = &current {
+            desired.permissions = plan.spec.policy.permissions.clone();
+        } else if let Ok(release) = context.release(&record.id, &record.current) {
+            desired.permissions = match context.permissions(&Arc::new(release)).await {
+                Err(error) if error.code == Code::StoreUnavailable => return Err(error),
+                permissions => permissions.unwrap_or_default(),
+            };
+        }
+        desired.current = Some(current);
+        if let Some(digest) = &record.candidate
+            && let Some(release) =
+                context.store.releases(&record.id).await?.iter().find(|release| release.digest == *digest)
+        {
+            desired.candidate = Some((digest.clone(), plan(context, &record, release).await?));
+        }
+        Ok(desired)
+    }
+
+    pub fn current_plan(&self) -> Option<&Arc<Plan>> {
+        self.current.as_ref()?.as_ref().ok()
+    }
+
+    pub fn candidate_plan(&self) -> Option<&Arc<Plan>> {
+        self.candidate.as_ref()?.1.as_ref().ok()
+    }
+
+    /// The version of the data, if the plan is for another.
+    pub fn migrates_from(&self, plan: &Plan) -> Option<u32> {
+        self.data_version.filter(|&version| plan.instances() > 0 && version != plan.spec.policy.data_version)
+    }
+}
+
+/// In a fleet, brings the files of its current release and its candidate into the root.
+/// An instance tries again as it starts, and fails with the cause.
+pub async fn fetch_releases(context: &HostContext, record: &ModRecord) {
+    for digest in std::iter::once(&record.current.digest).chain(&record.candidate) {
+        if let Err(error) = release_files::fetch(&context.store, &context.root, &record.id, digest).await {
+            tracing::warn!("{}: its files were not fetched: {error}", record.id);
+        }
+    }
+}
+
+/// Before any process of the mod can print one.
+pub async fn mask_secrets(context: &HostContext, id: &ModId) -> Result<()> {
+    let log = context.logs.of(id);
+    context.store.secrets(id).await?.iter().for_each(|(key, secret)| log.masks.hold(key, Some(secret)));
+    Ok(())
+}
+
+/// Fails, naming the keys, if a required setting or secret has no value.
+pub async fn check_required(context: &HostContext, release: &Release) -> Result<()> {
+    let (id, manifest) = (release.id(), &release.manifest);
+    let secrets = manifest.secrets.iter().filter(|(_, secret)| secret.required);
+    let settings =
+        manifest.settings.iter().filter(|(_, setting)| setting.required && setting.default_value().is_none());
+    let required = secrets
+        .map(|(key, _)| (ValueKind::Secret, key))
+        .chain(settings.map(|(key, _)| (ValueKind::Setting, key)));
+    let (mut missing, mut commands) = (Vec::new(), Vec::new());
+    for (kind, key) in required.collect::<Vec<_>>() {
+        if !context.store.has_value(id, kind, &release.stored_name(kind, key)).await? {
+            let (kind, value) = (kind.as_str(), if kind == ValueKind::Setting { " VALUE" } else { "" });
+            missing.push(format!("the {kind} `{key}`"));
+            commands
+                .push(format!("`modhost {kind}s set {id} {}{value}`", modhost_protocol::shell::operand(key)));
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Code::NeedsConfig
+        .because(format!("`{id}` needs {}", missing.join(" and ")))
+        .fix(format!("run {}", commands.join(" and "))))
+}
+
+async fn plan(context: &HostContext, record: &ModRecord, release: &ReleaseRecord) -> Result<Planned> {
+    let spec = match spec(context, &record.id, release).await {
+        Err(error) if error.code == Code::StoreUnavailable => return Err(error),
+        other => other,
+    };
+    Ok(spec.map(|spec| {
+        Arc::new(Plan {
+            key: PlanKey { digest: release.digest.clone(), epoch: record.epoch },
+            spec: Arc::new(spec),
+        })
+    }))
+}
+
+pub async fn spec(context: &HostContext, id: &ModId, record: &ReleaseRecord) -> Result<InstanceSpec, Error> {
+    let release = Arc::new(context.release(id, record)?);
+    let adapter = context.adapter_for(&release)?;
+    check_required(context, &release).await?;
+    let (values, manifest) = (context.values(&release), &release.manifest);
+    let settings = manifest.settings.iter().map(|(key, setting)| (ValueKind::Setting, key, &setting.env));
+    let secrets = manifest.secrets.iter().map(|(key, secret)| (ValueKind::Secret, key, &secret.env));
+    let mut variables = Vec::new();
+    for (kind, key, name) in settings.chain(secrets).collect::<Vec<_>>() {
+        if let Some(name) = name {
+            variables.extend(values.as_text(kind, key).await?.map(|value| (name.into(), value)));
+        }
+    }
+    let mut spec = InstanceSpec::new(Arc::clone(&release), &context.config, record.registrations.as_deref());
+    spec.variables = variables;
+    spec.server = values.filled_server().await?;
+    spec.adapter = adapter;
+    spec.policy.permissions = context.permissions(&release).await?;
+    Ok(spec)
+}
+
+impl Plan {
+    /// What its release offered when it last ran.
+    pub fn stored_registrations(&self, limits: &Limits) -> Option<CheckedRegistrations> {
+        CheckedRegistrations::recall(self.spec.last_registrations.as_ref()?, &self.spec, limits)
+    }
+
+    /// Whether the mod was restarted or reconfigured after its registrations were stored, so that they may differ now.
+    pub fn has_stale_registrations(&self) -> bool {
+        self.spec
+            .last_registrations
+            .as_deref()
+            .and_then(CheckedRegistrations::stored_epoch)
+            .is_some_and(|epoch| epoch != self.key.epoch)
+    }
+
+    /// How many instances serve it.
+    pub fn instances(&self) -> usize {
+        self.spec.release.manifest.program.as_ref().map_or(0, |_| self.spec.policy.instances())
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.spec.policy.runs_alone()
+    }
+
+    pub fn is_singleton(&self) -> bool {
+        self.spec.policy.singleton && self.instances() > 0
+    }
+
+    /// Whether both have a program, and one cannot read the other's data.
+    pub fn differs_in_data(&self, other: &Self) -> bool {
+        self.instances() > 0
+            && other.instances() > 0
+            && self.spec.policy.data_version != other.spec.policy.data_version
+    }
+}

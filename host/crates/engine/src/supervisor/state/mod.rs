@@ -1,0 +1,308 @@
+//! The supervision of one mod, as a pure step: a state, an event and the time go in, and actions come out.
+//!
+//! Nothing here reads a clock, the store or a process. The mod's task carries the actions out.
+
+mod converge;
+mod reports;
+mod restart_policy;
+mod standby;
+mod status;
+mod step;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use modhost_common::{config::Config, error::Error};
+use modhost_protocol::ModId;
+use modhost_store::mods::Generation;
+use tokio::time::Instant;
+
+use self::restart_policy::History;
+pub use self::step::{Action, Event, Facts, Holder, InstanceEvent, Order, Reading};
+use super::{
+    observed::{LastExit, LastStop},
+    plan::{Desired, Plan, PlanKey},
+};
+use crate::instance::{CheckedRegistrations, RegistrationSource};
+
+const RETRY_STORE_AFTER: Duration = Duration::from_secs(1);
+
+pub struct ModState {
+    id: ModId,
+    config: Arc<Config>,
+    /// This host's id, in a fleet.
+    host_id: Option<String>,
+    desired: Desired,
+    /// The plan whose instances take calls.
+    serving: Option<Serving>,
+    /// A plan that must activate before it replaces the serving one.
+    trial: Option<Arc<Plan>>,
+    /// A restart that failed, and why. It is not tried again until something changes.
+    rejected: Option<(PlanKey, String)>,
+    members: Vec<Member>,
+    members_started: u64,
+    record: Record,
+    /// Why the store cannot be followed, and when to try again.
+    stalled: Option<(Error, Instant)>,
+    /// The mod has crashed during an outage, which may have been the cause.
+    awaits_database: bool,
+    is_closing: bool,
+    /// The other host that has the mod's lease, and what the mod has registered there.
+    holder: Option<Holder>,
+    registered_elsewhere: Option<Arc<CheckedRegistrations>>,
+    /// Those of the current step.
+    facts: Facts,
+    actions: Vec<Action>,
+    /// An action of the current step has yet to be answered, so nothing more is decided.
+    awaits_answer: bool,
+}
+
+/// One instance of the mod, from its start until it has ended.
+struct Member {
+    number: u64,
+    plan: Arc<Plan>,
+    pid: Option<u32>,
+    /// Set once it has activated.
+    registration_source: Option<RegistrationSource>,
+    order: Order,
+    /// When it was first told to leave.
+    dismissed: Option<Instant>,
+}
+
+struct Serving {
+    plan: Arc<Plan>,
+    pause: Option<Pause>,
+    history: History,
+    /// A command waits for the outcome of the instances that are starting.
+    is_awaited: bool,
+    owed_restarts: u64,
+    registration_source: Option<RegistrationSource>,
+    ready_since: Option<(Instant, Timestamp)>,
+    error: Option<String>,
+}
+
+/// Why no instance is being started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    Backoff { until: Instant },
+    Failed { until: Option<Instant> },
+    Exited,
+    Idle,
+}
+
+/// What has happened since the host started, or the mod was installed.
+#[derive(Default)]
+struct Record {
+    restarts: u64,
+    last_exit: Option<LastExit>,
+    last_stop: Option<LastStop>,
+    stopped_at: Option<Instant>,
+    failure: Option<(Generation, Error)>,
+}
+
+impl Serving {
+    fn new(plan: Arc<Plan>) -> Self {
+        Self {
+            plan,
+            pause: None,
+            history: History::default(),
+            is_awaited: true,
+            owed_restarts: 0,
+            registration_source: None,
+            ready_since: None,
+            error: None,
+        }
+    }
+}
+
+impl Pause {
+    fn until(self) -> Option<Instant> {
+        match self {
+            Self::Backoff { until } => Some(until),
+            Self::Failed { until } => until,
+            Self::Exited | Self::Idle => None,
+        }
+    }
+}
+
+impl Member {
+    fn is_ready(&self) -> bool {
+        self.registration_source.is_some()
+    }
+
+    /// Until when a command waits for it to be gone. A long call does not hold up the upgrade that replaced it.
+    fn awaited_until(&self) -> Option<Instant> {
+        let dismissed = self.dismissed.filter(|_| self.order == Order::Drain)?;
+        Some(dismissed + self.plan.spec.policy.timeouts.stop + Duration::from_millis(500))
+    }
+}
+
+impl ModState {
+    pub fn new(id: ModId, config: Arc<Config>, host_id: Option<String>, facts: Facts) -> Self {
+        Self {
+            id,
+            config,
+            host_id,
+            desired: Desired::default(),
+            serving: None,
+            trial: None,
+            rejected: None,
+            members: Vec::new(),
+            members_started: 0,
+            record: Record::default(),
+            stalled: None,
+            awaits_database: false,
+            is_closing: false,
+            holder: None,
+            registered_elsewhere: None,
+            facts,
+            actions: Vec::new(),
+            awaits_answer: false,
+        }
+    }
+
+    /// At the host's start: takes over what the mod registered before, and leaves the mod idle if it may be.
+    pub fn begin_with(&mut self, desired: Desired) {
+        let current = desired.current_plan().filter(|plan| desired.migrates_from(plan).is_none());
+        self.serving = current.and_then(|plan| {
+            let registered = plan.stored_registrations(&self.config.limits)?;
+            let may_idle = plan.spec.policy.timeouts.idle.is_some() && !plan.has_stale_registrations();
+            Some(Serving {
+                pause: may_idle.then_some(Pause::Idle),
+                is_awaited: !may_idle,
+                registration_source: Some(RegistrationSource::Recalled(Arc::new(registered))),
+                ..Serving::new(Arc::clone(plan))
+            })
+        });
+        self.desired = desired;
+        self.recall_holders_registrations();
+        self.choose();
+    }
+
+    pub fn step(&mut self, event: Event, facts: Facts) -> Vec<Action> {
+        self.facts = facts;
+        self.awaits_answer = false;
+        match event {
+            Event::Tick => {}
+            Event::Closing => self.is_closing = true,
+            Event::OutageEnded => self.forget_crashes(),
+            Event::Instance(number, event) => self.take_report(number, event),
+            Event::Read(reading) => self.take_reading(*reading),
+            Event::MigrationBegun { plan, from, outcome, afterwards } => {
+                self.take_reading(*afterwards);
+                self.migration_begun(&plan, from, outcome);
+            }
+            Event::MigrationUndone(Ok(())) => {
+                self.say("warn", "its data and values were put back as they were before the migration");
+                self.ask(Action::Read);
+            }
+            Event::ActivationRecorded { plan, data_version, outcome } => {
+                self.activation_recorded(&plan, data_version, outcome)
+            }
+            Event::CandidateDropped(Ok(())) => {}
+            Event::MigrationUndone(Err(error)) | Event::CandidateDropped(Err(error)) => self.stall(error),
+        }
+        self.converge();
+        if !self.awaits_answer {
+            self.actions.push(Action::Publish);
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing
+    }
+
+    /// The host is shutting down, and no instance is left.
+    pub fn has_ended(&self) -> bool {
+        self.is_closing && self.members.is_empty()
+    }
+
+    /// Whether an [`Event::OutageEnded`] would change anything.
+    pub fn awaits_database(&self) -> bool {
+        self.awaits_database
+    }
+
+    fn take_reading(&mut self, Reading { desired, holder }: Reading) {
+        self.holder = holder;
+        match desired {
+            Ok(desired) => {
+                self.desired = desired;
+                self.stalled = None;
+            }
+            Err(error) => self.stall(error),
+        }
+        self.recall_holders_registrations();
+        if !self.desired.is_installed {
+            self.record = Record::default();
+        }
+    }
+
+    /// Adds an action whose outcome comes back as an event.
+    fn ask(&mut self, action: Action) {
+        self.actions.push(action);
+        self.awaits_answer = true;
+    }
+
+    fn say(&mut self, level: &'static str, message: &str) {
+        self.actions.push(Action::Log(level, message.into()));
+    }
+
+    /// Gives an order to each instance for which `order_for` has one.
+    fn dismiss(&mut self, order_for: impl Fn(&Member) -> Option<Order>) {
+        for member in &mut self.members {
+            if let Some(order) = order_for(member).filter(|order| *order > member.order) {
+                member.order = order;
+                member.dismissed.get_or_insert(self.facts.now);
+                self.actions.push(Action::Dismiss { number: member.number, order });
+            }
+        }
+    }
+
+    /// What runs keeps running meanwhile.
+    fn stall(&mut self, error: Error) {
+        if self.stalled.is_none() {
+            self.say("error", &error.message);
+        }
+        self.stalled = Some((error, self.facts.now + RETRY_STORE_AFTER));
+    }
+
+    /// Fails the commands that wait for the changes made so far.
+    fn fail_waiters(&mut self, error: Error) {
+        // A failed upgrade is the news, not the old release's trouble in coming back.
+        if self.record.failure.as_ref().is_none_or(|(failed, _)| *failed < self.desired.generation) {
+            self.record.failure = Some((self.desired.generation, error));
+        }
+    }
+
+    /// Those that have not been told to leave.
+    fn members_of(&self, plan: &Plan) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(move |member| member.plan.key == plan.key && member.dismissed.is_none())
+    }
+
+    fn ready_count(&self, plan: &Plan) -> usize {
+        self.members_of(plan).filter(|member| member.is_ready()).count()
+    }
+
+    /// When the serving instances are stopped, unless a call comes first.
+    fn idle_at(&self) -> Option<Instant> {
+        let serving =
+            self.serving.as_ref().filter(|serving| serving.pause.is_none() && !serving.is_awaited)?;
+        let idle = serving.plan.spec.policy.timeouts.idle?;
+        let (ready_since, _) =
+            serving.ready_since.filter(|_| self.trial.is_none() && self.ready_count(&serving.plan) > 0)?;
+        Some(ready_since.max(self.facts.last_call) + idle)
+    }
+
+    /// When the next [`Event::Tick`] is due.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let pause_ends = self.serving.as_ref().and_then(|serving| serving.pause?.until());
+        let drains =
+            self.members.iter().filter_map(Member::awaited_until).filter(|until| *until > self.facts.now);
+        let retry = self.stalled.as_ref().map(|(_, retry)| *retry);
+        [pause_ends, retry, self.idle_at()].into_iter().flatten().chain(drains).min()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,171 @@
+//! What the dispatcher and operators are shown of a mod's state.
+
+use std::{sync::Arc, time::Duration};
+
+use modhost_common::error::Code;
+use modhost_protocol::{
+    manifest::{Policy, Timeouts},
+    services::HOOKS,
+};
+
+use super::{Member, ModState, Pause, Serving};
+use crate::{
+    dispatch::{Availability, View},
+    instance::RegistrationSource,
+    supervisor::observed::{Observed, State},
+};
+
+impl ModState {
+    /// The numbers of the instances that take calls.
+    pub fn serving_members(&self) -> impl Iterator<Item = u64> {
+        let members = self.serving.iter().flat_map(|serving| self.members_of(&serving.plan));
+        members.filter(|member| member.is_ready()).map(|member| member.number)
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.desired.current.is_some()
+    }
+
+    /// The task adds the gates of the [serving instances](Self::serving_members).
+    pub fn view(&self) -> View {
+        let plan = self.serving.as_ref().map(|serving| &serving.plan).or(self.trial.as_ref());
+        let is_standby = self.is_standby();
+        let plan = plan.or(self.desired.current_plan().filter(|_| is_standby));
+        let default = Policy::default();
+        let policy = plan.map_or(&default, |plan| &plan.spec.policy);
+        // A call outlasts the lease of a host that has died.
+        let hold = policy.timeouts.hold + if is_standby { self.config.lease } else { Duration::ZERO };
+        let standing = self
+            .last_registration_source()
+            .or(self.desired.recalled.clone().map(RegistrationSource::Recalled))
+            .filter(|_| self.desired.current.is_some());
+        let permits_hooks = |policy: &Policy| policy.permissions.services.iter().any(|name| name == HOOKS);
+        // The serving plan and its hooks stay in place if the mod does not start without the permission.
+        let has_lost_hooks = self.trial.is_none()
+            && self.desired.current_plan().is_some_and(|current| !permits_hooks(&current.spec.policy));
+        let has_hooks = standing
+            .as_ref()
+            .is_some_and(|registration_source| !registration_source.get().registrations.hooks.is_empty());
+        let may_hook = (permits_hooks(policy) || has_hooks) && !has_lost_hooks;
+        // With no plan, a caller of a public route is still to be told that the mod is unavailable.
+        let permissions = plan.map_or(&self.desired.permissions, |_| &policy.permissions);
+        let is_down = matches!(self.state(), State::Failed | State::Exited);
+        View {
+            gates: Vec::new(),
+            availability: self.availability(),
+            timeouts: Timeouts { hold, ..policy.timeouts },
+            has_public_routes: permissions.public_routes,
+            // Not the serving plan's, which stays in place if the restart that takes this away fails.
+            has_ungranted_tools: self.desired.permissions.ungranted_tools,
+            release: plan.map(|plan| Arc::clone(&plan.spec.release)),
+            registration_source: self.last_registration_source().filter(|_| !is_down),
+            standing,
+            services: policy.permissions.services.clone(),
+            is_leaving: self.is_closing,
+            may_hook,
+        }
+    }
+
+    /// What its latest instance offered, here or on another host, even if that is gone.
+    fn last_registration_source(&self) -> Option<RegistrationSource> {
+        if self.is_standby() {
+            return self.registered_elsewhere.clone().map(RegistrationSource::Recalled);
+        }
+        self.serving.as_ref()?.registration_source.clone()
+    }
+
+    fn availability(&self) -> Availability {
+        let id = &self.id;
+        // Strangers may see this, so the reason stays in the status.
+        let unavailable = |why: &str| {
+            let error = Code::ModUnavailable.because(format!("`{id}` is unavailable: {why}"));
+            Availability::Unavailable(error.fix(format!("see `modhost show {id}`")))
+        };
+        match (&self.desired.current, &self.serving) {
+            (None, _) => Availability::Closed,
+            _ if self.is_closing => unavailable("the host is shutting down"),
+            _ if self.is_standby() => self.standby_availability(),
+            (_, Some(Serving { plan, pause, registration_source: Some(registration_source), .. }))
+                if (plan.instances() == 0 || *pause == Some(Pause::Idle)) && !self.trial_runs_alone() =>
+            {
+                Availability::OnDemand(registration_source.get())
+            }
+            _ if self.trial.is_some() => Availability::Coming,
+            (Some(Err(_)), _) => unavailable("it cannot start as it is configured"),
+            // A replica that is still starting will take the call.
+            (_, Some(serving)) if self.members_of(&serving.plan).any(|member| !member.is_ready()) => {
+                Availability::Coming
+            }
+            (_, Some(Serving { pause: Some(Pause::Failed { .. }), .. })) => unavailable("it has failed"),
+            (_, Some(Serving { pause: Some(Pause::Exited), .. })) => unavailable("it has exited"),
+            _ => Availability::Coming,
+        }
+    }
+
+    fn state(&self) -> State {
+        let once_stopped = |state| if self.members.is_empty() { state } else { State::Stopping };
+        match (&self.desired.current, &self.serving) {
+            (Some(_), _) if self.is_standby() && !self.is_closing => self.standby_state(),
+            (_, Some(Serving { plan, .. })) if plan.instances() == 0 || self.ready_count(plan) > 0 => {
+                State::Running
+            }
+            _ if self.trial.is_some() => State::Starting,
+            (_, Some(serving)) => match serving.pause {
+                None => State::Starting,
+                Some(Pause::Idle) => once_stopped(State::Idle),
+                Some(_) if self.members_of(&serving.plan).next().is_some() => State::Starting,
+                Some(Pause::Backoff { .. }) => State::Backoff,
+                Some(Pause::Failed { .. }) => State::Failed,
+                Some(Pause::Exited) => State::Exited,
+            },
+            (None, _) => once_stopped(State::Disabled),
+            (Some(Ok(_)), _) => once_stopped(State::Stopped),
+            (Some(Err(error)), _) if error.code == Code::NeedsConfig => once_stopped(State::NeedsConfig),
+            (Some(Err(_)), _) => once_stopped(State::Invalid),
+        }
+    }
+
+    /// Whether every change that has been read has taken effect, or has failed to.
+    pub fn is_settled(&self) -> bool {
+        let is_awaited = |member: &Member| {
+            member.dismissed.is_some() && member.awaited_until().is_none_or(|until| until > self.facts.now)
+        };
+        self.trial.is_none()
+            && self.is_settled_elsewhere()
+            && !self.desired.restore_pending
+            && !self.serving.as_ref().is_some_and(|serving| serving.is_awaited)
+            && !self.members.iter().any(is_awaited)
+    }
+
+    /// The task adds the wardens and the instances.
+    pub fn observed(&self) -> Observed {
+        let (state, serving) = (self.state(), self.serving.as_ref());
+
+        let blocked = self.desired.current.as_ref().and_then(|current| current.as_ref().err());
+        let error = blocked.or(self.stalled.as_ref().map(|(error, _)| error)).map(ToString::to_string);
+        let error = error.or_else(|| serving?.error.clone()).or_else(|| Some(self.rejected.clone()?.1));
+        let error = error.or_else(|| self.standby_error());
+        Observed {
+            state,
+            version: serving.and_then(|serving| serving.plan.spec.release.manifest.version.clone()),
+            pids: self.members.iter().filter_map(|member| member.pid).collect(),
+            wardens: Vec::new(),
+            restarts: self.record.restarts,
+            is_held_back: serving.and_then(|serving| serving.pause).is_some_and(|pause| pause != Pause::Idle),
+            is_standby: self.is_standby(),
+            error,
+            started_at: serving
+                .filter(|_| state == State::Running)
+                .and_then(|serving| Some(serving.ready_since?.1)),
+            last_exit: self.record.last_exit.clone(),
+            last_stop: self.record.last_stop.clone(),
+            releases_in_use: self.members.iter().map(|member| member.plan.key.digest.clone()).collect(),
+            is_installed: self.desired.is_installed,
+            registration_source: self.last_registration_source(),
+            instances: Vec::new(),
+            settled: self.desired.generation,
+            failure: self.record.failure.clone(),
+            stalled: self.stalled.as_ref().map(|(error, _)| error.clone()),
+        }
+    }
+}

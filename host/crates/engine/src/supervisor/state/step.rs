@@ -1,0 +1,134 @@
+//! What goes into a step of supervision, and what comes out of it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use modhost_common::error::Result;
+use tokio::time::Instant;
+
+use crate::{
+    data::folder::Stored,
+    dispatch::{LostCall, OtherHost},
+    instance::{CheckedRegistrations, Crash, RegistrationSource, Stop},
+    supervisor::{
+        fleet::Report,
+        observed::CrashRecord,
+        plan::{Desired, Plan},
+    },
+};
+
+pub enum Event {
+    /// A deadline has passed, or a call waits for an idle mod.
+    Tick,
+    /// The host has begun to shut down.
+    Closing,
+    OutageEnded,
+    /// With the instance's number.
+    Instance(u64, InstanceEvent),
+    /// The answer to [`Action::Read`]. The task also reads by itself when the store changes.
+    Read(Box<Reading>),
+    MigrationBegun {
+        plan: Arc<Plan>,
+        from: u32,
+        outcome: Result<()>,
+        afterwards: Box<Reading>,
+    },
+    MigrationUndone(Result<()>),
+    /// False if the release was by then neither current nor on trial.
+    ActivationRecorded {
+        plan: Arc<Plan>,
+        data_version: u32,
+        outcome: Result<bool>,
+    },
+    CandidateDropped(Result<()>),
+}
+
+pub enum InstanceEvent {
+    /// It has no pid if its author started it by hand, or if it is a remote server.
+    Spawned {
+        pid: Option<u32>,
+    },
+    Ready(RegistrationSource),
+    /// It has replaced its registrations.
+    Registered,
+    /// It was killed, because the mod's lease was lost.
+    Fenced,
+    Crashed(Box<Crash>, Vec<LostCall>),
+    /// `None` if it had not activated.
+    Stopped(Option<Stop>),
+}
+
+/// What the store says should run, and which other host has the mod's lease.
+pub struct Reading {
+    pub desired: Result<Desired>,
+    pub holder: Option<Holder>,
+}
+
+/// The mod as this host knows it from the host that runs it.
+pub struct Holder {
+    pub host: Arc<OtherHost>,
+    pub report: Report,
+}
+
+/// The clock and all else that a step needs to know, as the task read them just before.
+#[derive(Clone, Copy)]
+pub struct Facts {
+    pub now: Instant,
+    pub time: Timestamp,
+    /// A call waits for an instance.
+    pub is_called_for: bool,
+    /// When the last call ended, or `now` if one is open.
+    pub last_call: Instant,
+    pub has_lease: bool,
+    pub is_outage: bool,
+}
+
+pub enum Action {
+    Start {
+        number: u64,
+        plan: Arc<Plan>,
+        previous_data_version: Option<u32>,
+        stored: Stored,
+    },
+    Dismiss {
+        number: u64,
+        order: Order,
+    },
+    /// Shows the dispatcher where calls go now.
+    RouteCalls,
+    /// The same, and shows operators and other hosts the mod's status.
+    Publish,
+    Log(&'static str, String),
+    /// No instance is left to write to the mod's log.
+    CloseLog,
+    RecordCrash(Box<CrashRecord>),
+    SaveRegistrations(Arc<Plan>, Arc<CheckedRegistrations>),
+    /// Reads the store once the task has nothing else to do.
+    ReadLater,
+    // Each of these is answered with an event, and the task brings no other event before that one.
+    Read,
+    BeginMigration {
+        plan: Arc<Plan>,
+        from: u32,
+    },
+    UndoMigration,
+    RecordActivation {
+        plan: Arc<Plan>,
+        data_version: u32,
+    },
+    DropCandidate {
+        digest: String,
+    },
+}
+
+/// What an instance is told to do. A later variant overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    Stay,
+    /// Its calls finish, however long they take.
+    Drain,
+    /// The next instance waits for it, so its calls finish unless held calls would fail for that.
+    MakeRoom,
+    /// Its calls get `stopMs`.
+    Stop,
+}

@@ -1,0 +1,323 @@
+//! One mod's task: it turns what happens into events for the mod's state, and carries out the actions that come back.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use modhost_sandbox::logs::{ECHO, ModLog};
+use modhost_store::{Store, coordination::ReportRow};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Handle, Supervisor,
+    fleet::{Lease, Report},
+    instance_task::{InstanceTask, Process, Report as InstanceReport},
+    notices,
+    observed::Observed,
+    plan::{Desired, Plan, PlanKey},
+    state::{Action, Event, Facts, Holder, InstanceEvent, ModState, Order, Reading},
+};
+use crate::{
+    context::HostContext,
+    data,
+    dispatch::{InstanceGate, ModDispatcher, View},
+    instance::{CheckedRegistrations, RegistrationSource},
+};
+
+pub(super) struct ModTask {
+    state: ModState,
+    supervisor: Arc<Supervisor>,
+    handle: Arc<Handle>,
+    mod_dispatcher: Arc<ModDispatcher>,
+    log: Arc<ModLog>,
+    /// By their numbers.
+    instances: BTreeMap<u64, InstanceHandle>,
+    reports: mpsc::UnboundedSender<(u64, InstanceReport)>,
+    inbox: mpsc::UnboundedReceiver<(u64, InstanceReport)>,
+    /// Set while this host has the mod's lease. It fires if the lease is lost.
+    fence: Option<CancellationToken>,
+    /// The registrations that this task last stored, or `None` if that failed.
+    saved: Option<(PlanKey, Option<String>)>,
+}
+
+struct InstanceHandle {
+    order: watch::Sender<Order>,
+    process: Option<Process>,
+    gate: Option<Arc<InstanceGate>>,
+}
+
+impl ModTask {
+    pub fn new(supervisor: Arc<Supervisor>, handle: Arc<Handle>, mod_dispatcher: Arc<ModDispatcher>) -> Self {
+        let HostContext { config, store, logs, .. } = &supervisor.context;
+        let host_id = store.coordination().host_id().map(Into::into);
+        let (reports, inbox) = mpsc::unbounded_channel();
+        Self {
+            state: ModState::new(
+                mod_dispatcher.id.clone(),
+                Arc::clone(config),
+                host_id,
+                facts(&mod_dispatcher, store, None),
+            ),
+            log: logs.of(&mod_dispatcher.id),
+            supervisor,
+            handle,
+            mod_dispatcher,
+            instances: BTreeMap::new(),
+            reports,
+            inbox,
+            fence: None,
+            saved: None,
+        }
+    }
+
+    /// At the host's start, so that calls are held from the first one on.
+    pub fn begin_with(&mut self, desired: Desired) {
+        self.state.begin_with(desired);
+        self.publish();
+    }
+
+    pub async fn run(mut self) {
+        let mut event = Event::Tick;
+        loop {
+            // Boxed, so that a mod at rest holds no memory for it.
+            Box::pin(self.handle_event(event)).await;
+            if self.state.has_ended() {
+                return;
+            }
+            let HostContext { store, background, .. } = &self.supervisor.context;
+            event = tokio::select! {
+                biased;
+                () = background.closing.cancelled(), if !self.state.is_closing() => Event::Closing,
+                Some((number, report)) = self.inbox.recv() => self.take_report(number, report),
+                () = self.handle.store_changed.notified() => Event::Read(Box::pin(self.read()).await),
+                () = store.back(), if self.state.awaits_database() => Event::OutageEnded,
+                () = self.mod_dispatcher.wanted() => Event::Tick,
+                () = at(self.state.next_deadline()) => Event::Tick,
+            };
+        }
+    }
+
+    async fn handle_event(&mut self, event: Event) {
+        let mut events = VecDeque::from([event]);
+        while let Some(event) = events.pop_front() {
+            let facts = facts(&self.mod_dispatcher, &self.supervisor.context.store, self.fence.as_ref());
+            for action in self.state.step(event, facts) {
+                events.extend(self.carry_out(action).await);
+            }
+        }
+    }
+
+    async fn carry_out(&mut self, action: Action) -> Option<Event> {
+        let context = &self.supervisor.context;
+        let id = &self.mod_dispatcher.id;
+        match action {
+            Action::Start { number, plan, previous_data_version, stored } => {
+                let life = InstanceTask {
+                    supervisor: Arc::clone(&self.supervisor),
+                    mod_dispatcher: Arc::clone(&self.mod_dispatcher),
+                    plan,
+                    previous_data_version,
+                    stored,
+                    fence: self.fence.clone().unwrap_or_default(),
+                    number,
+                    reports: self.reports.clone(),
+                };
+                self.instances
+                    .insert(number, InstanceHandle { order: life.spawn(), process: None, gate: None });
+            }
+            Action::Dismiss { number, order } => {
+                let instance = self.instances.get(&number)?;
+                instance.gate.iter().for_each(|gate| gate.retire());
+                instance.order.send_replace(order);
+            }
+            Action::RouteCalls => self.route_calls(),
+            Action::Publish => self.publish(),
+            Action::Log(level, message) => self.say(level, &message),
+            Action::CloseLog => self.log.rest(),
+            Action::RecordCrash(record) => self.supervisor.record_crash(id, &self.handle, *record),
+            Action::SaveRegistrations(plan, registered) => self.save_registrations(&plan, &registered).await,
+            Action::ReadLater => self.handle.store_changed.notify_one(),
+            Action::Read => return Some(Event::Read(self.read().await)),
+            Action::BeginMigration { plan, from } => {
+                let to = plan.spec.policy.data_version;
+                let outcome = context.store.unless_outage(data::begin(context, id, from, to)).await;
+                return Some(Event::MigrationBegun { plan, from, outcome, afterwards: self.read().await });
+            }
+            Action::UndoMigration => {
+                return Some(Event::MigrationUndone(
+                    context.store.unless_outage(data::undo(context, id)).await,
+                ));
+            }
+            Action::RecordActivation { plan, data_version } => {
+                let outcome = context
+                    .store
+                    .unless_outage(context.store.record_activation(id, &plan.key.digest, data_version))
+                    .await;
+                return Some(Event::ActivationRecorded { plan, data_version, outcome });
+            }
+            Action::DropCandidate { digest } => {
+                let outcome = context.store.unless_outage(context.store.drop_candidate(id, &digest)).await;
+                return Some(Event::CandidateDropped(outcome));
+            }
+        }
+        None
+    }
+
+    /// Keeps the handles that a report brings, and returns the rest as an event.
+    fn take_report(&mut self, number: u64, report: InstanceReport) -> Event {
+        let Some(instance) = self.instances.get_mut(&number) else { return Event::Tick };
+        let event = match report {
+            InstanceReport::Spawned(process) => {
+                InstanceEvent::Spawned { pid: instance.process.insert(process).pid }
+            }
+            InstanceReport::Ready(gate) => {
+                InstanceEvent::Ready(RegistrationSource::Of(Arc::clone(&instance.gate.insert(gate).instance)))
+            }
+            InstanceReport::Registered => InstanceEvent::Registered,
+            InstanceReport::Ended(event) => {
+                instance.gate.iter().for_each(|gate| gate.retire());
+                self.instances.remove(&number);
+                event
+            }
+        };
+        Event::Instance(number, event)
+    }
+
+    async fn read(&mut self) -> Box<Reading> {
+        // The lease comes first, so that the store is at least as new as what its holder has reported.
+        let lease = self
+            .supervisor
+            .membership
+            .as_ref()
+            .and_then(|membership| membership.lease(&self.mod_dispatcher.id));
+        let mut holder = None;
+        self.fence = None;
+        match lease {
+            Some(Lease::Ours(fence)) => self.fence = Some(fence),
+            Some(Lease::Theirs(host, report)) => {
+                holder = Some(Holder { host, report: Report::read(&report.unwrap_or_default()) })
+            }
+            None => {}
+        }
+        let context = &self.supervisor.context;
+        let desired = context.store.unless_outage(Desired::read(context, &self.mod_dispatcher.id)).await;
+        Box::new(Reading { desired, holder })
+    }
+
+    async fn save_registrations(&mut self, plan: &Plan, registered: &CheckedRegistrations) {
+        let Ok(json) = registered.to_json(plan.key.epoch) else { return };
+        let stored = match &self.saved {
+            Some((key, saved)) if *key == plan.key => saved,
+            _ => &plan.spec.last_registrations,
+        };
+        if stored.as_ref() != Some(&json) {
+            let store = &self.supervisor.context.store;
+            let outcome = store
+                .unless_outage(store.record_registrations(&self.mod_dispatcher.id, &plan.key.digest, &json))
+                .await;
+            self.saved = Some((plan.key.clone(), outcome.is_ok().then_some(json)));
+        }
+    }
+
+    fn route_calls(&self) {
+        let gates =
+            self.state.serving_members().filter_map(|number| self.instances.get(&number)?.gate.clone());
+        let view = View { gates: gates.collect(), ..self.state.view() };
+        let may_hook = view.may_hook;
+        self.mod_dispatcher.publish(view);
+        if !self.state.is_enabled() {
+            self.supervisor.services.mod_disabled(&self.mod_dispatcher.id);
+        }
+        self.supervisor.dispatcher.set_hooking(&self.mod_dispatcher, may_hook);
+        self.supervisor.runtime.change_bus.tell_of_change(&self.mod_dispatcher.id);
+    }
+
+    fn publish(&mut self) {
+        // Calls come first, since a command that sees its change settled may make one at once.
+        self.route_calls();
+        let before = self.handle.observed.borrow().clone();
+        let mut observed = self.state.observed();
+        for process in self.instances.values().filter_map(|instance| instance.process.as_ref()) {
+            observed.wardens.extend(process.warden);
+            observed.instances.push(Arc::clone(&process.instance));
+        }
+        if !self.state.is_settled() {
+            observed.settled = before.settled;
+        }
+        self.tell_fleet(&observed);
+        let Observed { state, version, restarts, error, is_standby, .. } = observed.clone();
+        self.handle.observed.send_replace(observed);
+        let id = &self.mod_dispatcher.id;
+        self.supervisor.runtime.change_bus.tell_of_status(id);
+        if (state, &version, restarts) != (before.state, &before.version, before.restarts) {
+            let event = notices::Event {
+                time: Timestamp::now(),
+                id: id.to_string(),
+                state,
+                version,
+                restarts,
+                error,
+            };
+            // Only the host that runs the mod tells the webhook.
+            self.supervisor.notices.announce(event, if is_standby { state } else { before.state });
+        }
+    }
+
+    fn tell_fleet(&mut self, observed: &Observed) {
+        let Some(membership) = &self.supervisor.membership else { return };
+        let row = ReportRow {
+            mod_id: self.mod_dispatcher.id.to_string(),
+            settled: observed.settled,
+            is_standby: self.state.has_made_room(),
+            report: serde_json::to_string(&Report::of(observed)).unwrap_or_default(),
+        };
+        let wants_lease = self.state.wants_lease(self.fence.is_some());
+        membership.tell(&self.mod_dispatcher.id, row, wants_lease);
+        if !wants_lease {
+            self.fence = None;
+            self.state.forget_holder();
+        }
+    }
+
+    /// Writes to the mod's log and to the host's.
+    fn say(&self, level: &str, message: &str) {
+        self.log.note(level, message, None);
+        if ECHO.get().is_some() {
+            // The host's log has every line of the mod's already.
+            return;
+        }
+        let (id, message) = (
+            self.mod_dispatcher.id.as_str(),
+            self.log.clean(message).replace(modhost_protocol::text::is_control, " "),
+        );
+        match level {
+            "info" => tracing::info!("{id}: {message}"),
+            "warn" => tracing::warn!("{id}: {message}"),
+            _ => tracing::error!("{id}: {message}"),
+        }
+    }
+}
+
+fn facts(mod_dispatcher: &ModDispatcher, store: &Store, fence: Option<&CancellationToken>) -> Facts {
+    Facts {
+        now: Instant::now(),
+        time: Timestamp::now(),
+        is_called_for: mod_dispatcher.is_wanted(),
+        last_call: mod_dispatcher.last_call(),
+        has_lease: fence.is_some_and(|fence| !fence.is_cancelled()),
+        is_outage: store.is_outage(),
+    }
+}
+
+async fn at(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,334 @@
+//! The rules for one mod's settings and secrets. The mod and the operator both go through them.
+
+mod addresses;
+mod methods;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use modhost_common::{
+    config::Limits,
+    error::{Code, Error, Result},
+    release::{Release, destination},
+};
+use modhost_protocol::{
+    RawJson,
+    manifest::{McpServer, MissingValue, PACKAGE, check_key},
+    messages::ValueKind,
+    text::excerpt,
+};
+use modhost_sandbox::logs::ModLog;
+use modhost_store::{
+    Store,
+    values::{Effect, ValueWrite, Written},
+};
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+pub use self::methods::OwnValues;
+
+/// The kernel's limit for one variable, less room for its name.
+const MAX_VARIABLE_BYTES: usize = 127 * 1024;
+
+#[derive(Clone)]
+pub struct Values {
+    pub store: Store,
+    pub limits: Limits,
+    /// Whose declarations apply.
+    pub release: Arc<Release>,
+    pub log: Arc<ModLog>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    Operator,
+    Mod,
+    ActivatingMod,
+}
+
+impl Values {
+    /// The stored value, else the declared default, else `null`.
+    pub async fn setting(&self, key: &str) -> Result<RawJson> {
+        match self.stored(ValueKind::Setting, key).await? {
+            Some(json) => stored_json(&json),
+            None => Ok(self.default_of(key).unwrap_or_else(RawJson::null)),
+        }
+    }
+
+    /// With the defaults of those that are not stored.
+    pub async fn settings(&self) -> Result<BTreeMap<String, RawJson>> {
+        let declared = self.release.manifest.settings.keys();
+        let mut settings: BTreeMap<_, _> =
+            declared.filter_map(|key| Some((key.clone(), self.default_of(key)?))).collect();
+        for (key, json) in self.store.settings(self.release.id(), self.limits.message_bytes).await? {
+            settings.insert(key, stored_json(&json)?);
+        }
+        Ok(settings)
+    }
+
+    pub async fn secret(&self, key: &str) -> Result<Option<Zeroizing<String>>> {
+        let secret = self.stored(ValueKind::Secret, key).await?;
+        // Another host of the fleet may have set it.
+        if let Some(secret) = secret.as_ref().filter(|_| self.store.is_fleet()) {
+            self.log.masks.hold(&self.release.stored_name(ValueKind::Secret, key), Some(secret));
+        }
+        Ok(secret)
+    }
+
+    pub async fn has_secret(&self, key: &str) -> Result<bool> {
+        self.has(ValueKind::Secret, checked(key)?).await
+    }
+
+    /// Whether a value is stored. A default does not count.
+    pub async fn has(&self, kind: ValueKind, key: &str) -> Result<bool> {
+        self.store.has_value(self.release.id(), kind, &self.release.stored_name(kind, key)).await
+    }
+
+    /// Of the values that are stored, in order.
+    pub async fn keys(&self, kind: ValueKind) -> Result<BTreeSet<String>> {
+        let names = self.store.keys(self.release.id(), kind).await?;
+        Ok(names.iter().filter_map(|name| self.release.key_in(kind, name)).collect())
+    }
+
+    /// With `expect`, it fails with a conflict unless a `get` would have returned that.
+    pub async fn set(
+        &self,
+        kind: ValueKind,
+        key: &str,
+        value: &RawJson,
+        expect: Option<&RawJson>,
+        author: Author,
+    ) -> Result<Written> {
+        if kind == ValueKind::Setting && author != Author::Operator && self.grants_paths(key) {
+            let error = Code::Forbidden
+                .because(format!("the setting `{key}` grants a path, so only the operator sets it"));
+            return Err(error.fix("keep the mod's own state under another key"));
+        }
+        let text = match kind {
+            ValueKind::Setting => {
+                self.check_setting(checked(key)?, value).map(|()| value.as_str().to_owned().into())?
+            }
+            ValueKind::Secret => self.check_secret(checked(key)?, value)?,
+        };
+        let is_expected =
+            |stored: Option<&str>| expect.is_some_and(|expected| self.is(kind, key, stored, expected));
+        let write = ValueWrite {
+            value: Some(&text),
+            expect: expect.map(|_| &is_expected as _),
+            ..self.write(kind, key, author)
+        };
+        self.commit(write).await
+    }
+
+    pub async fn delete(&self, kind: ValueKind, key: &str, author: Author) -> Result<Written> {
+        self.commit(self.write(kind, checked(key)?, author)).await
+    }
+
+    async fn commit(&self, write: ValueWrite<'_>) -> Result<Written> {
+        let ValueWrite { kind, key, value, .. } = write;
+        let name = self.release.stored_name(kind, key);
+        let write = ValueWrite { key: &name, ..write };
+        let written = if self.address_keys().contains(&(kind, key.into())) {
+            self.write_address(key, write).await?
+        } else {
+            self.store.write_value(write).await?
+        };
+        if kind == ValueKind::Secret {
+            self.log.masks.hold(&name, value);
+        }
+        Ok(written)
+    }
+
+    /// Fails unless the value fits the setting's declaration, if it has one.
+    pub fn check_setting(&self, key: &str, value: &RawJson) -> Result<()> {
+        check_size("setting", key, value.as_str(), self.limits.setting_bytes)?;
+        let Some(declared) = self.release.manifest.settings.get(key) else { return Ok(()) };
+        let refuse = |why: String| {
+            let message = format!("the value does not fit the setting `{key}`: {}", self.log.clean(why));
+            Code::InvalidArguments
+                .because(message)
+                .fix(format!("its schema is {}", excerpt(&declared.schema.to_string())))
+        };
+        let value: Value = value.parse().map_err(refuse)?;
+        self.release.setting_schema(key).map_or(Ok(()), |schema| schema.check(&value)).map_err(refuse)?;
+        self.check_joined(key, &value)?;
+        declared.env.as_ref().map_or(Ok(()), |_| check_variable(key, &Self::as_variable(&value)))
+    }
+
+    /// A value as a process is handed it.
+    pub async fn as_text(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
+        if kind == ValueKind::Secret {
+            let default = self.release.manifest.secrets.get(key).and_then(|secret| secret.default.clone());
+            return Ok(self.secret(key).await?.or(default.map(Into::into)));
+        }
+        let value = self.setting(key).await?.parse::<Value>().ok().filter(|value| !value.is_null());
+        Ok(value.map(|value| Self::as_variable(&value).into()))
+    }
+
+    /// A value, or a list's items, less those that are blank.
+    pub async fn as_texts(&self, kind: ValueKind, key: &str) -> Result<Vec<String>> {
+        let texts = match kind {
+            ValueKind::Secret => {
+                Vec::from_iter(self.as_text(kind, key).await?.map(|secret| secret.to_string()))
+            }
+            ValueKind::Setting => match self.setting(key).await?.parse().unwrap_or_default() {
+                Value::Null => Vec::new(),
+                Value::Array(items) => items.iter().map(Self::as_variable).collect(),
+                value => vec![Self::as_variable(&value)],
+            },
+        };
+        Ok(texts.into_iter().filter(|text| !text.is_empty()).collect())
+    }
+
+    /// The manifest's `mcp`, with the values that it refers to in place.
+    pub async fn filled_server(&self) -> Result<Option<McpServer>> {
+        let Some(server) = self.release.manifest.mcp_server() else { return Ok(None) };
+        let (id, mut referred) = (self.release.id(), HashMap::new());
+        let package = self.release.folder.to_string_lossy();
+        for (kind, key) in server.references().collect::<Vec<_>>() {
+            if kind == ValueKind::Setting {
+                // A default, or a value that was stored for another release, has not been checked.
+                let value = self.setting(key).await?.parse().unwrap_or_default();
+                self.check_joined(key, &value).map_err(|error| Error { code: Code::NeedsConfig, ..error })?;
+            }
+            let texts = self.as_texts(kind, key).await?.into_iter();
+            // A default may be a file of the package.
+            let texts = texts
+                .map(|text| if kind == ValueKind::Setting { text.replace(PACKAGE, &package) } else { text });
+            referred.insert((kind, key.to_owned()), texts.collect::<Vec<_>>());
+        }
+        let filled =
+            server.filled(&package, |kind, key| referred.get(&(kind, key.into())).map_or(&[], Vec::as_slice));
+        filled.map(Some).map_err(|MissingValue { kind, key, reason }| {
+            let value = if kind == ValueKind::Setting { " VALUE" } else { "" };
+            let kind = kind.as_str();
+            Code::NeedsConfig.because(format!("`{id}` needs the {kind} `{key}`, since {reason}")).fix(
+                format!("run `modhost {kind}s set {id} {}{value}`", modhost_protocol::shell::operand(key)),
+            )
+        })
+    }
+
+    /// Fails for a list that the server would read as another, because it gets the items joined by commas.
+    fn check_joined(&self, key: &str, value: &Value) -> Result<()> {
+        let is_joined = |server: &McpServer| server.joins(ValueKind::Setting, key);
+        let mut items = value.as_array().into_iter().flatten().map(Self::as_variable);
+        if self.release.manifest.mcp_server().is_some_and(is_joined) && items.any(|item| item.contains(',')) {
+            return Err(Code::InvalidArguments
+                .because(format!(
+                    "an item of the setting `{key}` has a comma, where the server would split it"
+                ))
+                .fix("give items without commas; for a path, name a link to it"));
+        }
+        Ok(())
+    }
+
+    pub fn grants_paths(&self, key: &str) -> bool {
+        self.release.manifest.settings.get(key).is_some_and(|declared| declared.grants.is_some())
+    }
+
+    /// A string bare, anything else as JSON.
+    pub(super) fn as_variable(value: &Value) -> String {
+        value.as_str().map_or_else(|| value.to_string(), Into::into)
+    }
+
+    pub fn check_secret(&self, key: &str, value: &RawJson) -> Result<Zeroizing<String>> {
+        let not_text = |_| {
+            Code::InvalidArguments
+                .because(format!("the secret `{key}` must be a string"))
+                .fix("send it in quotes")
+        };
+        let secret: Zeroizing<String> = value.parse::<String>().map_err(not_text)?.into();
+        check_size("secret", key, &secret, self.limits.secret_bytes)?;
+        if self.release.manifest.secrets.get(key).is_some_and(|declared| declared.env.is_some()) {
+            check_variable(key, &secret)?;
+        }
+        // Before it is stored, so that no mod can have it and print it first.
+        self.log.masks.add_for_a_while(&secret);
+        Ok(secret)
+    }
+
+    /// A setting as JSON text.
+    pub async fn stored(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
+        self.store.value(self.release.id(), kind, &self.release.stored_name(kind, checked(key)?)).await
+    }
+
+    fn default_of(&self, key: &str) -> Option<RawJson> {
+        RawJson::from_value(self.release.manifest.settings.get(key)?.default_value()?).ok()
+    }
+
+    fn is(&self, kind: ValueKind, key: &str, stored: Option<&str>, expected: &RawJson) -> bool {
+        // As values, so that spacing and the order of keys do not matter.
+        let equals = |json: &RawJson| {
+            json.as_str() == expected.as_str()
+                || json.parse::<Value>().is_ok_and(|value| Ok(value) == expected.parse())
+        };
+        match (kind, stored) {
+            (_, None) if expected.as_str() == "null" => true,
+            (ValueKind::Setting, None) => self.default_of(key).is_some_and(|default| equals(&default)),
+            (ValueKind::Setting, Some(json)) => stored_json(json).is_ok_and(|json| equals(&json)),
+            (ValueKind::Secret, stored) => {
+                stored.is_some() && expected.parse::<String>().ok().as_deref() == stored
+            }
+        }
+    }
+
+    fn write<'a>(&'a self, kind: ValueKind, key: &'a str, author: Author) -> ValueWrite<'a> {
+        let manifest = &self.release.manifest;
+        let (is_variable, is_required) = match kind {
+            ValueKind::Setting => manifest
+                .settings
+                .get(key)
+                .map(|declared| (declared.env.is_some() || declared.grants.is_some(), declared.required)),
+            ValueKind::Secret => {
+                manifest.secrets.get(key).map(|declared| (declared.env.is_some(), declared.required))
+            }
+        }
+        .unwrap_or_default();
+        let is_read_at_start = |server: &McpServer| {
+            server.references().any(|reference| reference == (kind, key))
+                || (kind, key) == (ValueKind::Secret, destination::SIGN_IN_SECRET)
+        };
+        let effect = match (is_variable || manifest.mcp_server().is_some_and(is_read_at_start), is_required) {
+            // A mod that writes one while it activates would otherwise restart for ever.
+            (true, _) if author != Author::ActivatingMod => Effect::Restart,
+            // A command waits for a generation, and so until every host of a fleet has told its instances.
+            (false, false) if author != Author::Operator || !self.store.is_fleet() => Effect::None,
+            _ => Effect::NextStart,
+        };
+        let (id, max_keys, is_operators) = (self.release.id(), self.limits.keys, author == Author::Operator);
+        ValueWrite { id, kind, key, value: None, expect: None, effect, is_operators, max_keys }
+    }
+}
+
+fn checked(key: &str) -> Result<&str> {
+    let refuse =
+        |rule| Code::InvalidArguments.because(format!(r#""{}" is not a key"#, excerpt(key))).fix(rule);
+    check_key(key).map(|()| key).map_err(refuse)
+}
+
+fn check_size(kind: &str, key: &str, text: &str, limit: usize) -> Result<()> {
+    if text.len() <= limit {
+        return Ok(());
+    }
+    let message =
+        format!("the {kind} `{key}` is longer than the limit of {limit} bytes (limits.{kind}_bytes)");
+    Err(Code::TooLarge.because(message).fix("keep bulk data in the mod's data folder"))
+}
+
+fn check_variable(key: &str, text: &str) -> Result<()> {
+    if text.len() <= MAX_VARIABLE_BYTES && !text.contains('\0') {
+        return Ok(());
+    }
+    let message = format!("`{key}` is handed to the mod as a variable, which cannot hold this value");
+    Err(Code::InvalidArguments
+        .because(message)
+        .fix(format!("use at most {MAX_VARIABLE_BYTES} bytes, and no NUL character")))
+}
+
+fn stored_json(text: &str) -> Result<RawJson, Error> {
+    RawJson::from_slice(text.as_bytes()).map_err(|why| {
+        Code::Internal.because(format!("a stored setting is damaged: {why}")).fix("set it again")
+    })
+}

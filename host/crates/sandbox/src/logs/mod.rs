@@ -1,0 +1,196 @@
+//! Each mod's log: what it prints, what it sends as `log`, and what the host says about it.
+//!
+//! Nothing reaches a file, a follower or a crash record before its secrets are masked.
+
+mod entry;
+mod file;
+mod mask;
+mod pump;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    io,
+    sync::{Arc, OnceLock},
+};
+
+use modhost_common::root::Root;
+use modhost_protocol::{ModId, text::shorten};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::broadcast;
+
+pub use self::{
+    entry::{Entry, Origin},
+    file::Selection,
+    pump::Pumps,
+};
+use self::{file::LogFile, mask::Masks};
+
+const LAST_LINES: usize = 20;
+const LAST_LINE_BYTES: usize = 1000;
+const FOLLOWER_BACKLOG: usize = 1024;
+
+/// Is shown every mod's entries as they are written, for the process's own log. It may not block.
+pub static ECHO: OnceLock<fn(&ModId, &Entry)> = OnceLock::new();
+
+pub struct Logs {
+    root: Root,
+    line_bytes: usize,
+    /// For each mod.
+    kept_bytes: usize,
+    by_mod: Mutex<HashMap<ModId, Arc<ModLog>>>,
+}
+
+pub struct ModLog {
+    id: ModId,
+    line_bytes: usize,
+    pub masks: Masks,
+    sink: Mutex<Sink>,
+}
+
+struct Sink {
+    file: LogFile,
+    followers: Option<broadcast::Sender<Arc<Entry>>>,
+}
+
+/// One instance's view of its mod's log.
+pub struct InstanceLog {
+    pub of_mod: Arc<ModLog>,
+    pub pid: OnceLock<u32>,
+    last_lines: Mutex<VecDeque<String>>,
+}
+
+impl Logs {
+    pub fn new(root: Root, line_bytes: usize, kept_bytes: usize) -> Self {
+        Self { root, line_bytes, kept_bytes, by_mod: Mutex::default() }
+    }
+
+    pub fn of(&self, id: &ModId) -> Arc<ModLog> {
+        let open = || ModLog {
+            id: id.clone(),
+            line_bytes: self.line_bytes,
+            masks: Masks::default(),
+            sink: Mutex::new(Sink {
+                file: LogFile::new(self.root.logs(id), self.kept_bytes),
+                followers: None,
+            }),
+        };
+        Arc::clone(self.by_mod.lock().entry(id.clone()).or_insert_with(|| Arc::new(open())))
+    }
+}
+
+impl ModLog {
+    /// A mod's text, made fit to show: masked, and then cut to the length of a log line.
+    pub fn clean(&self, text: impl AsRef<[u8]>) -> String {
+        self.masks.apply(text.as_ref(), self.line_bytes)
+    }
+
+    /// A line from the host about this mod.
+    pub fn note(&self, level: &str, message: &str, request_id: Option<&str>) {
+        let entry = Entry::new(Origin::Host, self.clean(message));
+        self.append(vec![Entry {
+            level: Some(level.into()),
+            request_id: request_id.map(Into::into),
+            ..entry
+        }]);
+    }
+
+    /// The selected entries, oldest first, and all that come after them. It blocks on the files.
+    pub fn read(&self, selection: Selection) -> io::Result<(Vec<Entry>, broadcast::Receiver<Arc<Entry>>)> {
+        let (snapshot, later) = {
+            let mut sink = self.sink.lock();
+            (sink.file.snapshot()?, sink.follow())
+        };
+        Ok((snapshot.select(selection)?, later))
+    }
+
+    /// The entries from now on.
+    pub fn follow(&self) -> broadcast::Receiver<Arc<Entry>> {
+        self.sink.lock().follow()
+    }
+
+    pub fn erase(&self) -> io::Result<()> {
+        self.masks.forget_all();
+        self.sink.lock().file.erase()
+    }
+
+    /// Gives back the descriptor of a mod that has stopped. The next line opens the file again.
+    pub fn rest(&self) {
+        self.sink.lock().file.close();
+    }
+
+    fn append(&self, entries: Vec<Entry>) {
+        if let Some(echo) = ECHO.get() {
+            entries.iter().for_each(|entry| echo(&self.id, entry));
+        }
+        let mut sink = self.sink.lock();
+        sink.file.append(&entries);
+        sink.followers = sink.followers.take().filter(|followers| followers.receiver_count() > 0);
+        if let Some(followers) = &sink.followers {
+            entries.into_iter().for_each(|entry| _ = followers.send(Arc::new(entry)));
+        }
+    }
+
+    pub fn clean_json(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.clean(text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.clean_json(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(name, field)| (self.clean(name), self.clean_json(field))).collect()
+            }
+            // A secret may be all digits.
+            other => match self.clean(other.to_string()) {
+                masked if masked.contains(mask::MASK) => masked.into(),
+                _ => other,
+            },
+        }
+    }
+}
+
+impl Sink {
+    fn follow(&mut self) -> broadcast::Receiver<Arc<Entry>> {
+        self.followers.get_or_insert_with(|| broadcast::Sender::new(FOLLOWER_BACKLOG)).subscribe()
+    }
+}
+
+impl InstanceLog {
+    pub fn new(of_mod: Arc<ModLog>) -> Arc<Self> {
+        Arc::new(Self { of_mod, pid: OnceLock::new(), last_lines: Mutex::default() })
+    }
+
+    /// A `log` notification.
+    pub fn record(&self, log: modhost_protocol::messages::Log, request_id: Option<&str>) {
+        let of_mod = &self.of_mod;
+        let short = |text: &str| shorten(&of_mod.clean(text), 128);
+        let mut entry = Entry::new(Origin::Mod, of_mod.clean(&log.message));
+        entry.level = Some(short(&log.level).to_lowercase()).filter(|level| !level.is_empty());
+        entry.request_id = request_id.map(short);
+        entry.fields = log.fields.map(|fields| of_mod.clean_json(fields.into()));
+        if entry.fields.as_ref().is_some_and(|fields| fields.to_string().len() > of_mod.line_bytes) {
+            entry.fields =
+                Some(serde_json::json!({"cut": "the fields are longer than limits.log_line_bytes"}));
+        }
+        self.append(vec![entry]);
+    }
+
+    /// A line that stood among the messages on standard output.
+    pub fn record_stray(&self, line: &[u8]) {
+        self.append(vec![Entry::new(Origin::Stdout, self.of_mod.clean(line.trim_ascii_end()))]);
+    }
+
+    pub fn last_lines(&self) -> Vec<String> {
+        self.last_lines.lock().iter().cloned().collect()
+    }
+
+    fn append(&self, mut entries: Vec<Entry>) {
+        entries.iter_mut().for_each(|entry| entry.pid = self.pid.get().copied());
+        {
+            let mut last_lines = self.last_lines.lock();
+            let newest = &entries[entries.len().saturating_sub(LAST_LINES)..];
+            last_lines.extend(newest.iter().map(|entry| shorten(&entry.message, LAST_LINE_BYTES)));
+            let excess = last_lines.len().saturating_sub(LAST_LINES);
+            last_lines.drain(..excess);
+        }
+        self.of_mod.append(entries);
+    }
+}

@@ -1,0 +1,142 @@
+//! The keeper: forks a warden for each request from the host, and ends what a killed warden leaves.
+//!
+//! Its standard input is a socket to the host. Its standard output is a locked file, which wardens inherit: the
+//! next host on the root takes that lock, and so never overlaps with the mods of the last.
+
+use std::{
+    collections::HashSet,
+    env, fs, io,
+    io::IoSliceMut,
+    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
+    process,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use nix::{
+    errno::Errno,
+    libc,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        prctl,
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+        socket::{ControlMessageOwned, MsgFlags, recvmsg},
+        wait::waitpid,
+    },
+    unistd,
+    unistd::{ForkResult, Pid, fork},
+};
+
+use super::{tree, warden};
+
+pub(super) const ROLE_VARIABLE: &str = "MODHOST_KEEPER_ROLE";
+/// Sent first. The two ends share no versioned format, so they must be of one version.
+pub(super) const GREETING: &str = concat!("modhost keeper ", env!("CARGO_PKG_VERSION"));
+
+static CAN_BE_KEEPER: AtomicBool = AtomicBool::new(false);
+
+/// Lets this program start mods. Call it first in `main`.
+///
+/// A host starts its mods through a second, tiny run of the same program, which is how no process outlives a host
+/// that is killed. In that run this function takes over and never returns; in any other it returns at once. Where
+/// there is no `main` of your own, as in a test, set `Config::keeper` instead.
+pub fn init() {
+    CAN_BE_KEEPER.store(true, Relaxed);
+    if env::var_os(ROLE_VARIABLE).is_some() {
+        if let Err(error) = keep() {
+            eprintln!("modhost: the keeper failed: {error}");
+            process::exit(1);
+        }
+        process::exit(0);
+    }
+}
+
+pub(super) fn can_be_keeper() -> bool {
+    CAN_BE_KEEPER.load(Relaxed)
+}
+
+fn keep() -> io::Result<()> {
+    // SAFETY: the default is a valid action. Were the signal ignored, as it may be inherited, no exit would be seen.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    shed_other_threads()?;
+    prctl::set_name(c"mod-keeper")?;
+    prctl::set_child_subreaper(true)?;
+    let deaths = child_deaths()?;
+    let host = io::stdin();
+    unistd::write(&host, GREETING.as_bytes())?;
+    let mut wardens = HashSet::new();
+    let mut host_is_there = true;
+    while host_is_there || !wardens.is_empty() {
+        let mut events = [deaths.as_fd(), host.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        wait_for(&mut events[..1 + usize::from(host_is_there)])?;
+        if events[1].any() == Some(true) {
+            match receive(host.as_raw_fd())? {
+                None => host_is_there = false,
+                // A request that fails closes its descriptors, which tells the host.
+                Some(descriptors) => wardens.extend(fork_warden(descriptors)),
+            }
+        }
+        while deaths.read_signal()?.is_some() {}
+        let mut has_orphans = false;
+        while let tree::Reaped::One(pid, exit) = tree::reap() {
+            has_orphans |= wardens.remove(&pid) && exit.code != Some(0);
+        }
+        if has_orphans {
+            tree::kill_children_except(&wardens);
+        }
+    }
+    Ok(())
+}
+
+/// `SIGCHLD` as a descriptor. The host blocked all signals before `exec`, so that every thread has them blocked.
+pub(super) fn child_deaths() -> io::Result<SignalFd> {
+    Ok(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}
+
+pub(super) fn wait_for(events: &mut [PollFd<'_>]) -> io::Result<()> {
+    match poll(events, PollTimeout::NONE) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Under `#[tokio::main]`, threads exist before `init` runs. They are idle, and a fork leaves them behind.
+fn shed_other_threads() -> io::Result<()> {
+    if fs::read_dir("/proc/self/task")?.count() > 1 {
+        // SAFETY: the other threads have been given no work, so the only locks that they can hold are the
+        // allocator's, which the C library resets across a fork.
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            // SAFETY: this process only waits from here on, and the host must see the socket close with the child.
+            unsafe { libc::close(libc::STDIN_FILENO) };
+            while waitpid(child, None) == Err(Errno::EINTR) {}
+            process::exit(0);
+        }
+    }
+    Ok(())
+}
+
+/// The descriptors of one request, or `None` once the host has gone.
+pub(crate) fn receive(socket: RawFd) -> io::Result<Option<Vec<OwnedFd>>> {
+    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 4]));
+    let mut data = [IoSliceMut::new(&mut byte)];
+    let message = match recvmsg::<()>(socket, &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC) {
+        Ok(message) if message.bytes > 0 => message,
+        Ok(_) | Err(Errno::ECONNRESET) => return Ok(None),
+        Err(errno) => return Err(errno.into()),
+    };
+    let received = message.cmsgs()?.flat_map(|control| match control {
+        ControlMessageOwned::ScmRights(descriptors) => descriptors,
+        _ => Vec::new(),
+    });
+    // SAFETY: the kernel has just opened these descriptors for this process, and nothing else owns them.
+    Ok(Some(received.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect()))
+}
+
+fn fork_warden(descriptors: Vec<OwnedFd>) -> Option<Pid> {
+    let [control, standard @ ..]: [OwnedFd; 4] = descriptors.try_into().ok()?;
+    // SAFETY: this process has one thread, so its child may do all that it could.
+    match unsafe { fork() }.ok()? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => process::exit(i32::from(warden::run(control.into(), standard).is_err())),
+    }
+}

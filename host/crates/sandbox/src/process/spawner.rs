@@ -1,0 +1,187 @@
+//! The host's side of the keeper.
+
+use std::{
+    env, fs,
+    fs::{File, TryLockError},
+    io,
+    io::IoSlice,
+    os::fd::{AsRawFd, OwnedFd},
+    path::PathBuf,
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
+
+use modhost_common::{
+    error::{Code, IoContext, Result},
+    root::Root,
+    util::files,
+};
+use nix::sys::{
+    signal::SigSet,
+    socket::{ControlMessage, MsgFlags, sendmsg},
+};
+use tokio::{
+    io::{AsyncReadExt, Interest},
+    net::{UnixStream, unix::pipe},
+    process::Command,
+    sync::Mutex,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    child::Child,
+    keeper::{GREETING, ROLE_VARIABLE, can_be_keeper},
+    launch::Launch,
+};
+use crate::logs::{InstanceLog, Pumps};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LOCK_FILE: &str = "keeper.lock";
+
+pub struct Spawner {
+    program: PathBuf,
+    lock: File,
+    keeper: Mutex<Option<Keeper>>,
+    pumps: Pumps,
+}
+
+/// The host's ends of a program's standard input and output.
+pub struct Pipes {
+    pub stdin: UnixStream,
+    pub stdout: pipe::Receiver,
+}
+
+struct Keeper {
+    socket: UnixStream,
+    process: tokio::process::Child,
+}
+
+impl Spawner {
+    /// Waits until the mods of an earlier host are gone, clears what they left, and starts the keeper.
+    pub async fn start(root: &Root, keeper_program: Option<PathBuf>) -> Result<Self> {
+        let hint = "call `modhost::init()` first in `main`, or name a modhost binary in `Config::keeper`";
+        // This name stays good when the binary is replaced on disk.
+        let program = keeper_program
+            .or_else(|| can_be_keeper().then(|| "/proc/self/exe".into()))
+            .ok_or_else(|| Code::InvalidConfig.because("this program cannot start mods").fix(hint))?;
+        let lock = take_over(root).await?;
+        let keeper = Keeper::start(&program, &lock).await.map_err(|cause| {
+            Code::InvalidConfig
+                .because(format!("cannot start mods through {}: {cause}", program.display()))
+                .fix(hint)
+        })?;
+        let pumps = Pumps::start().cannot("start a thread for", root.path())?;
+        Ok(Self { program, lock, keeper: Mutex::new(Some(keeper)), pumps })
+    }
+
+    /// For a program whose standard output is log text.
+    pub async fn spawn(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<Child> {
+        let (stdout, stdout_end) = io::pipe()?;
+        self.spawn_with(launch, File::open("/dev/null")?.into(), stdout_end.into(), Some(stdout.into()), log)
+            .await
+    }
+
+    /// For a program that is spoken to on its standard input and output.
+    pub async fn spawn_piped(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<(Child, Pipes)> {
+        // A socket, as under Node's clients: its reset tells that the program died with input unread.
+        let ((stdin, stdin_end), (stdout, stdout_end)) =
+            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+        stdin.set_nonblocking(true)?;
+        let pipes = Pipes {
+            stdin: UnixStream::from_std(stdin)?,
+            stdout: pipe::Receiver::from_owned_fd(stdout.into())?,
+        };
+        Ok((self.spawn_with(launch, stdin_end.into(), stdout_end.into(), None, log).await?, pipes))
+    }
+
+    async fn spawn_with(
+        &self,
+        launch: &Launch,
+        stdin: OwnedFd,
+        stdout: OwnedFd,
+        logged_stdout: Option<OwnedFd>,
+        log: &Arc<InstanceLog>,
+    ) -> io::Result<Child> {
+        let ((control, wardens_end), (stderr, stderr_end)) =
+            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+        self.request_warden([wardens_end.into(), stdin, stdout, stderr_end.into()]).await?;
+        control.set_nonblocking(true)?;
+        let output = self.pumps.pump(logged_stdout, stderr.into(), Arc::clone(log));
+        Child::start(UnixStream::from_std(control)?, launch, output).await
+    }
+
+    /// Call it once every child has ended.
+    pub async fn stop(&self) {
+        if let Some(Keeper { socket, mut process }) = self.keeper.lock().await.take() {
+            drop(socket);
+            _ = timeout(TIMEOUT, process.wait()).await;
+        }
+    }
+
+    async fn request_warden(&self, descriptors: [OwnedFd; 4]) -> io::Result<()> {
+        let mut keeper = self.keeper.lock().await;
+        let keeper = keeper.as_mut().ok_or_else(|| io::Error::other("the host has shut down"))?;
+        if keeper.send(&descriptors).await.is_err() {
+            tracing::warn!("the keeper process has gone, so another is started");
+            *keeper = Keeper::start(&self.program, &self.lock).await?;
+            keeper.send(&descriptors).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Keeper {
+    async fn start(program: &PathBuf, lock: &File) -> io::Result<Self> {
+        let (socket, keepers_end) = std::os::unix::net::UnixStream::pair()?;
+        let mut command = Command::new(program);
+        command.arg0("mod-keeper").env_clear().env(ROLE_VARIABLE, "1");
+        command.envs(env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
+        command.stdin(OwnedFd::from(keepers_end)).stdout(lock.try_clone()?).stderr(Stdio::inherit());
+        // Out of the terminal's reach and deaf to signals: it must outlive the host to clean up after it.
+        let detach = || Ok(nix::unistd::setsid().and_then(|_| SigSet::all().thread_block())?);
+        // SAFETY: `setsid` and `pthread_sigmask` are async-signal-safe, and the closure allocates nothing.
+        let process = unsafe { command.pre_exec(detach) }.spawn()?;
+        drop(command);
+        socket.set_nonblocking(true)?;
+        let mut keeper = Self { socket: UnixStream::from_std(socket)?, process };
+        let mut greeting = [0; GREETING.len()];
+        let heard = timeout(TIMEOUT, keeper.socket.read_exact(&mut greeting)).await;
+        if !matches!(heard, Ok(Ok(_))) || greeting != GREETING.as_bytes() {
+            _ = keeper.process.kill().await;
+            return Err(io::Error::other(format!("it did not answer as a {GREETING}")));
+        }
+        Ok(keeper)
+    }
+
+    async fn send(&self, descriptors: &[OwnedFd; 4]) -> io::Result<()> {
+        let raw = descriptors.each_ref().map(AsRawFd::as_raw_fd);
+        let send = || {
+            let (data, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&raw)]);
+            Ok(sendmsg::<()>(self.socket.as_raw_fd(), &data, &rights, MsgFlags::MSG_NOSIGNAL, None)?)
+        };
+        self.socket.async_io(Interest::WRITABLE, send).await.map(drop)
+    }
+}
+
+async fn take_over(root: &Root) -> Result<File> {
+    let (run, path) = (root.run(), root.run().join(LOCK_FILE));
+    files::create_private_dir(&run).cannot("make", &run)?;
+    let lock = File::create(&path).cannot("open", &path)?;
+    let deadline = Instant::now() + TIMEOUT;
+    while let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        if Instant::now() > deadline {
+            tracing::warn!(
+                "processes of an earlier host are still ending; going on without waiting for them"
+            );
+            break;
+        }
+        sleep(Duration::from_millis(5)).await;
+    }
+    for entry in
+        fs::read_dir(&run).cannot("read", &run)?.flatten().filter(|entry| entry.file_name() != LOCK_FILE)
+    {
+        _ = files::remove_tree(&entry.path());
+    }
+    Ok(lock)
+}

@@ -1,0 +1,11 @@
+//! The SQL of connections, usage and submissions.
+
+mod connections;
+mod submissions;
+mod usage;
+
+pub use self::{
+    connections::{ConnectionRecord, *},
+    submissions::*,
+    usage::{Account, Spending, *},
+};

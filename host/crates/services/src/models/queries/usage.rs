@@ -1,0 +1,128 @@
+//! What each mod has spent on models, and what it may.
+
+use std::collections::BTreeMap;
+
+use modhost_common::error::Result;
+use modhost_protocol::{ModId, services::Usage};
+use modhost_store::{Store, database::columns::count};
+use serde::{Deserialize, Serialize};
+use sqlx::{Any, AnyConnection, Executor};
+use utoipa::ToSchema;
+
+/// Whose spending on what.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Account {
+    #[serde(rename = "mod")]
+    pub mod_id: String,
+    /// In the operator's time zone.
+    pub day: String,
+    pub connection: String,
+    pub model: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spending {
+    #[serde(flatten)]
+    pub account: Account,
+    pub requests: i64,
+    pub input_tokens: i64,
+    pub output_tokens: i64,
+}
+
+pub struct Budget {
+    pub left: u64,
+    /// For requests in flight. It is not part of `left`.
+    pub set_aside: u64,
+}
+
+/// Sets aside what `decide` returns, given what is left of the mod's budget. A mod's reservations take turns.
+pub async fn reserve_tokens(
+    store: &Store,
+    account: &Account,
+    decide: impl FnOnce(Option<Budget>) -> Result<u64>,
+) -> Result<u64> {
+    let mut transaction = store.writers()?.begin().await?;
+    let lock = sqlx::query("UPDATE model_budgets SET daily_tokens = daily_tokens WHERE mod_id = $1");
+    lock.bind(&account.mod_id).execute(&mut *transaction).await?;
+    let reserved = decide(left(&mut *transaction, account).await?)?;
+    add(&mut transaction, account, [1, 0, 0, count(reserved)]).await?;
+    transaction.commit().await?;
+    Ok(reserved)
+}
+
+/// Puts what a request has used in the place of what was set aside for it.
+pub async fn settle_tokens(store: &Store, account: &Account, reserved: u64, usage: Usage) -> Result<()> {
+    // A provider's word must not overflow a column.
+    let [input, output] =
+        [usage.input_tokens, usage.output_tokens].map(|tokens| count(tokens.min(u32::MAX.into())));
+    add(&mut *store.writers()?.acquire().await?, account, [0, input, output, -count(reserved)]).await
+}
+
+pub async fn budget_left(store: &Store, account: &Account) -> Result<Option<u64>> {
+    Ok(left(store.readers()?, account).await?.map(|budget| budget.left))
+}
+
+pub async fn budgets(store: &Store) -> Result<BTreeMap<String, i64>> {
+    let select = sqlx::query_as("SELECT mod_id, daily_tokens FROM model_budgets");
+    Ok(select.fetch_all(store.readers()?).await?.into_iter().collect())
+}
+
+pub async fn set_budget(store: &Store, id: &ModId, daily_tokens: Option<u64>) -> Result<()> {
+    let statement = match daily_tokens {
+        None => sqlx::query("DELETE FROM model_budgets WHERE mod_id = $1").bind(id.as_str()),
+        Some(tokens) => sqlx::query(
+            "INSERT INTO model_budgets (mod_id, daily_tokens) VALUES ($1, $2) ON CONFLICT (mod_id) DO UPDATE SET daily_tokens = $2",
+        )
+        .bind(id.as_str())
+        .bind(count(tokens)),
+    };
+    statement.execute(store.writers()?).await?;
+    Ok(())
+}
+
+/// From that day on, newest first.
+pub async fn spending(store: &Store, first_day: &str, most: usize) -> Result<Vec<Spending>> {
+    let select = sqlx::query_as(
+        "SELECT mod_id, day, connection_id, model, requests, input_tokens, output_tokens FROM model_usage \
+         WHERE day >= $1 ORDER BY day DESC, mod_id, connection_id, model LIMIT $2",
+    );
+    let rows = select.bind(first_day).bind(count(most)).fetch_all(store.readers()?).await?;
+    let spending = |(mod_id, day, connection, model, requests, input_tokens, output_tokens)| Spending {
+        account: Account { mod_id, day, connection, model },
+        requests,
+        input_tokens,
+        output_tokens,
+    };
+    Ok(rows.into_iter().map(spending).collect())
+}
+
+async fn left(executor: impl Executor<'_, Database = Any>, account: &Account) -> Result<Option<Budget>> {
+    let select = sqlx::query_as(
+        "SELECT daily_tokens, used, set_aside FROM model_budgets, ( \
+             SELECT CAST(COALESCE(SUM(input_tokens + output_tokens), 0) AS BIGINT) AS used, \
+                 CAST(COALESCE(SUM(reserved_tokens), 0) AS BIGINT) AS set_aside \
+             FROM model_usage WHERE mod_id = $1 AND day = $2) AS today WHERE mod_id = $1",
+    );
+    let row: Option<(i64, i64, i64)> =
+        select.bind(&account.mod_id).bind(&account.day).fetch_optional(executor).await?;
+    let tokens = |count: i64| count.max(0).unsigned_abs();
+    Ok(row.map(|(budget, used, set_aside)| Budget {
+        left: tokens(budget - used - set_aside),
+        set_aside: tokens(set_aside),
+    }))
+}
+
+/// To the requests, and to the input, output and reserved tokens.
+async fn add(connection: &mut AnyConnection, account: &Account, amounts: [i64; 4]) -> Result<()> {
+    let upsert = sqlx::query(
+        "INSERT INTO model_usage (mod_id, day, connection_id, model, requests, input_tokens, output_tokens, reserved_tokens) \
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (mod_id, day, connection_id, model) DO UPDATE SET \
+             requests = model_usage.requests + $5, input_tokens = model_usage.input_tokens + $6, \
+             output_tokens = model_usage.output_tokens + $7, reserved_tokens = model_usage.reserved_tokens + $8",
+    );
+    let upsert =
+        upsert.bind(&account.mod_id).bind(&account.day).bind(&account.connection).bind(&account.model);
+    amounts.into_iter().fold(upsert, |upsert, amount| upsert.bind(amount)).execute(connection).await?;
+    Ok(())
+}

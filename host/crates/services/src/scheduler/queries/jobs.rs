@@ -1,0 +1,121 @@
+//! Mods' jobs.
+
+use jiff::Timestamp;
+use modhost_common::error::{Code, Result};
+use modhost_protocol::{
+    ModId,
+    services::{Job, Page, Paging, ScheduledJob},
+};
+use modhost_store::{
+    Store,
+    database::{
+        columns,
+        columns::{count, flag, from_json, micros, storable, to_json},
+    },
+};
+use sqlx::{Row, any::AnyRow};
+
+/// A job, and whose it is.
+pub struct OwnedJob {
+    pub mod_id: String,
+    pub scheduled: ScheduledJob,
+}
+
+macro_rules! select_jobs {
+    ($filter:literal) => {
+        concat!(
+            "SELECT jobs.mod_id, jobs.definition, is_paused, next_micros, ",
+            "COALESCE((SELECT run FROM job_runs WHERE job_runs.mod_id = jobs.mod_id AND job_id = jobs.id ",
+            "ORDER BY created_micros DESC LIMIT 1), 'null') AS last_run ",
+            "FROM jobs JOIN mods ON mods.id = jobs.mod_id AND current_release IS NOT NULL ",
+            $filter
+        )
+    };
+}
+
+pub async fn job(store: &Store, mod_id: &ModId, id: &str) -> Result<Option<ScheduledJob>> {
+    let select = sqlx::query(select_jobs!("WHERE jobs.mod_id = $1 AND jobs.id = $2"));
+    let row = select.bind(mod_id.as_str()).bind(storable(id)).fetch_optional(store.readers()?).await?;
+    row.map(|row| Ok(owned_job(&row)?.scheduled)).transpose()
+}
+
+/// One mod's, or with no mod, all.
+pub async fn jobs(store: &Store, mod_id: Option<&ModId>, paging: &Paging) -> Result<Page<OwnedJob>> {
+    let (last_mod, last_id) =
+        columns::after_cursor(paging.cursor.as_deref(), (String::new(), String::new()))?;
+    let select = sqlx::query(select_jobs!(
+        "WHERE $1 IN ('', jobs.mod_id) AND (jobs.mod_id, jobs.id) > ($2, $3) ORDER BY jobs.mod_id, jobs.id LIMIT $4"
+    ));
+    let select = select.bind(mod_id.map_or("", ModId::as_str)).bind(last_mod).bind(last_id);
+    let rows = select.bind(count(paging.size() + 1)).fetch_all(store.readers()?).await?;
+    let jobs = rows.iter().map(owned_job).collect::<Result<_>>()?;
+    Ok(Page::cut(jobs, paging.size(), |job| columns::cursor(&(&job.mod_id, &job.scheduled.job.id))))
+}
+
+/// Those of enabled mods whose time has come, and that have no open run.
+pub async fn due_jobs(store: &Store, now: Timestamp, most: usize) -> Result<Vec<OwnedJob>> {
+    let select = sqlx::query(select_jobs!(
+        "WHERE next_micros <= $1 AND enabled = 1 AND NOT EXISTS ( \
+             SELECT 1 FROM job_runs WHERE job_runs.mod_id = jobs.mod_id AND job_id = jobs.id AND is_open = 1) \
+         ORDER BY next_micros LIMIT $2"
+    ));
+    let rows = select.bind(now.as_microsecond()).bind(count(most)).fetch_all(store.readers()?).await?;
+    rows.iter().map(owned_job).collect()
+}
+
+/// `change` is given the job as it is, and returns it as it is to be. A mod's changes take turns.
+pub async fn change_job(
+    store: &Store,
+    mod_id: &ModId,
+    id: &str,
+    max_jobs: usize,
+    change: impl FnOnce(Option<ScheduledJob>) -> Result<ScheduledJob>,
+) -> Result<ScheduledJob> {
+    let (owner, id, mut transaction) = (mod_id.as_str(), storable(id), store.writers()?.begin().await?);
+    // Updates, so that they lock their rows: against the mod's other changes, and against a run's opening.
+    sqlx::query("UPDATE mods SET key_count = key_count WHERE id = $1")
+        .bind(owner)
+        .execute(&mut *transaction)
+        .await?;
+    let lock = sqlx::query("UPDATE jobs SET is_paused = is_paused WHERE mod_id = $1 AND id = $2");
+    lock.bind(owner).bind(&id).execute(&mut *transaction).await?;
+    let select = sqlx::query(select_jobs!("WHERE jobs.mod_id = $1 AND jobs.id = $2"));
+    let old = select.bind(owner).bind(&id).fetch_optional(&mut *transaction).await?;
+    let is_new = old.is_none();
+    let new = change(old.map(|row| owned_job(&row).map(|job| job.scheduled)).transpose()?)?;
+    let total = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM jobs WHERE mod_id = $1").bind(owner);
+    if is_new && total.fetch_one(&mut *transaction).await? >= count(max_jobs) {
+        return Err(Code::TooLarge
+            .because(format!("a mod has at most {max_jobs} jobs (limits.jobs)"))
+            .fix("delete those that are over"));
+    }
+    let upsert = sqlx::query(
+        "INSERT INTO jobs (mod_id, id, definition, is_paused, next_micros) VALUES ($1, $2, $3, $4, $5) \
+         ON CONFLICT (mod_id, id) DO UPDATE SET definition = $3, is_paused = $4, next_micros = $5",
+    );
+    let upsert = upsert.bind(owner).bind(&id).bind(to_json(&new.job)).bind(i64::from(new.paused));
+    upsert.bind(micros(new.next_run_at)).execute(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(new)
+}
+
+/// With its runs, but for one that is running: that still keeps a new job of the same id waiting.
+pub async fn delete_job(store: &Store, mod_id: &ModId, id: &str) -> Result<bool> {
+    let (id, mut transaction) = (storable(id), store.writers()?.begin().await?);
+    let delete = sqlx::query("DELETE FROM jobs WHERE mod_id = $1 AND id = $2");
+    let existed =
+        delete.bind(mod_id.as_str()).bind(&id).execute(&mut *transaction).await?.rows_affected() > 0;
+    let runs = sqlx::query("DELETE FROM job_runs WHERE mod_id = $1 AND job_id = $2 AND status <> 'running'");
+    runs.bind(mod_id.as_str()).bind(&id).execute(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(existed)
+}
+
+fn owned_job(row: &AnyRow) -> Result<OwnedJob> {
+    let mut scheduled = ScheduledJob::default();
+    scheduled.job = from_json::<Job>(&row.try_get::<String, _>("definition")?)?;
+    scheduled.paused = flag(row, "is_paused")?;
+    scheduled.next_run_at = columns::time(row.try_get("next_micros")?);
+    scheduled.last_run = from_json(&row.try_get::<String, _>("last_run")?)?;
+    Ok(OwnedJob { mod_id: row.try_get("mod_id")?, scheduled })
+}

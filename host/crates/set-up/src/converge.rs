@@ -1,0 +1,181 @@
+//! Carries a plan out. What fails holds back only what depends on it, and all pruning.
+
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Instant};
+
+use modhost_agents::catalog::{
+    Catalog, queries as agent_queries,
+    queries::Grant,
+    skills::{Label, queries as skill_queries},
+};
+use modhost_common::{
+    error::{Code, Result},
+    release::Release,
+};
+use modhost_engine::{
+    audit::{About, OK},
+    engine::Engine,
+    operations::{
+        install, install::Terms, lifecycle, policy, releases::smoke_test, values, values::StoredValue,
+    },
+};
+use modhost_package::Staged;
+use modhost_protocol::messages::ValueKind;
+use modhost_services::models::queries as model_queries;
+use modhost_store::mods::Source;
+
+use crate::{
+    Applied, ChangeOutcome, SetUpChange,
+    plan::{Task, Work, check_tools},
+};
+
+pub async fn converge(engine: &Engine, tasks: Vec<Task>, applied: &mut Applied) {
+    let (mut has_failed, mut unconfigured) = (false, BTreeSet::new());
+    for Task { work, changes, prunes } in tasks {
+        let is_held_back = match &work {
+            _ if prunes => has_failed,
+            Work::Enable(id) => unconfigured.contains(id),
+            // The release that serves on must not keep a grant that the file has narrowed.
+            Work::Grant { id, grant: Some(_), .. } if unconfigured.contains(id) => {
+                engine.find(id.as_str()).await.is_err()
+            }
+            _ => false,
+        };
+        if is_held_back {
+            let skipped = |change| SetUpChange { outcome: ChangeOutcome::Skipped, ..change };
+            applied.changes.extend(changes.into_iter().map(skipped));
+            continue;
+        }
+        let configures =
+            if let Work::Configure { release, .. } = &work { Some(release.id().clone()) } else { None };
+        let (began, done) = (Instant::now(), perform(engine, work, applied).await);
+        let (outcome, code) = match &done {
+            Ok(()) => (ChangeOutcome::Done, OK),
+            Err(error) => (ChangeOutcome::Failed, error.code()),
+        };
+        has_failed |= done.is_err();
+        unconfigured.extend(configures.filter(|_| done.is_err()));
+        for change in changes {
+            let about = About {
+                agent: change.agent.clone(),
+                mod_id: change.mod_id.clone(),
+                subject: change.key.clone(),
+            };
+            engine.audit().record_change(&change.action, about, code, began.elapsed()).await;
+            let error = done.as_ref().err().map(ToString::to_string);
+            applied.changes.push(SetUpChange { outcome, error, ..change });
+        }
+    }
+}
+
+async fn perform(engine: &Engine, work: Work, applied: &mut Applied) -> Result<()> {
+    match work {
+        Work::Configure { release, staged, values } => {
+            let warnings = configure(engine, &release, staged, values).await?;
+            applied.warnings.extend(warnings.iter().map(|warning| format!("`{}`: {warning}", release.id())));
+        }
+        Work::Budget(id, tokens) => model_queries::set_budget(engine.store(), &id, Some(tokens)).await?,
+        // The mod that ships the skill may not be installed yet.
+        Work::DisableSkill(id) => {
+            let label = serde_json::json!(Label::Disabled);
+            engine
+                .store()
+                .edit_cached(skill_queries::label_skill(engine.store(), &id, label.as_str()))
+                .await?;
+        }
+        Work::Enable(id) => match lifecycle::enable(engine, id.as_str()).await {
+            // The plan has warned of that.
+            Err(error) if error.code == Code::NeedsConfig => {}
+            // Left enabled, it would be no change to the next run, which would then pass over a mod that is down.
+            Err(error) => {
+                lifecycle::disable(engine, id.as_str()).await?;
+                return Err(error.fix(format!("it is disabled again; see `modhost logs {id}`")));
+            }
+            Ok(_) => {}
+        },
+        Work::Disable(id) => _ = lifecycle::disable(engine, id.as_str()).await?,
+        Work::Uninstall(id) => _ = lifecycle::uninstall(engine, id.as_str(), false).await?,
+        Work::AddAgent(agent) => {
+            applied.credentials.push(engine.service::<Catalog>()?.add_agent(engine, &agent).await?)
+        }
+        Work::RemoveAgent(agent) => engine.service::<Catalog>()?.remove_agent(&agent).await?,
+        Work::Grant { agent, id, grant } => {
+            if let Some(Grant::Tools(tools)) = &grant {
+                applied
+                    .warnings
+                    .extend(check_tools(engine, &id, tools).await.err().map(|error| error.to_string()));
+            }
+            engine
+                .store()
+                .edit_cached(agent_queries::set_grant(engine.store(), &agent, &id, grant.as_ref()))
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// If the mod does not start with its new release or values, it gets its old values back, and its old policy
+/// unless the new one restricts it. Returns warnings.
+async fn configure(
+    engine: &Engine,
+    release: &Arc<Release>,
+    staged: Option<Box<Staged>>,
+    values: Vec<StoredValue>,
+) -> Result<Vec<String>> {
+    let (id, store) = (release.id(), engine.store());
+    // Before the release, whose trial may need them.
+    store.introduce(id).await?;
+    let (mut earlier, is_new) = (Vec::new(), store.installed(id).await?.is_none());
+    // The old release may need what is to be removed, and an upgrade is tried only beside one that can run. A server's
+    // stored setting, though, would hide its new variable.
+    let is_server = release.manifest.mcp_server().is_some();
+    let (first, last): (Vec<_>, Vec<_>) = values
+        .into_iter()
+        .partition(|(kind, _, value)| value.is_some() || (is_server && *kind == ValueKind::Setting));
+    let (mut before, mut warnings) = (store.generation(id).await?, Vec::new());
+    let old_policy = store.policy(id).await?;
+    let mut restores_policy = old_policy != release.overrides;
+    let change = async {
+        if restores_policy {
+            store.set_policy(id, &release.overrides).await?;
+        }
+        values::swap_values(engine, release, first, &mut earlier).await?;
+        let is_replaced = staged.is_some();
+        if let Some(staged) = staged {
+            warnings = install::install_staged(engine, *staged, terms_for(engine, release)).await?.1;
+            (earlier, restores_policy, before) = (Vec::new(), false, store.generation(id).await?);
+        }
+        values::swap_values(engine, release, last, &mut earlier).await?;
+        if let Some(generation) = store.generation(id).await?.filter(|now| Some(*now) != before) {
+            engine.settle_start(release, generation).await?;
+        }
+        if !is_replaced && engine.awaits_smoke_test(release) {
+            smoke_test::run_on_current(engine, id.as_str()).await?;
+        }
+        Ok(warnings)
+    };
+    let changed: Result<_> = change.await;
+    if changed.is_err() && !is_new && (restores_policy || !earlier.is_empty()) {
+        let (_, current) = engine.current(id.as_str()).await?;
+        if restores_policy
+            && !policy::takes_away(engine, &current.with_overrides(old_policy.clone()), &current)
+        {
+            store.set_policy(id, &old_policy).await?;
+        }
+        // Secrets were written for the new release's destination, and settings must fit the one that stays.
+        let is_same_destination = current.destination == release.destination;
+        values::restore_values(engine, if is_same_destination { &current } else { release }, earlier).await?;
+        if let Some(generation) = store.generation(id).await? {
+            _ = engine.settle(id, generation).await;
+        }
+    }
+    changed
+}
+
+fn terms_for(engine: &Engine, release: &Release) -> Terms {
+    let drop_in = engine.root().drop_ins().join(release.id().as_str());
+    let is_drop_in = !engine.store().is_fleet()
+        && release.provenance.location.as_ref().is_some_and(|location| Path::new(location) == drop_in);
+    let source = if is_drop_in { Source::DropIn } else { Source::Folder };
+    // The plan has held it to the operator's choice.
+    Terms { source, allows_new_permissions: true, is_about_to_start: false }
+}

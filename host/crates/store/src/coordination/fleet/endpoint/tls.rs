@@ -1,0 +1,184 @@
+//! A TLS connection to PostgreSQL that trusts one file of root certificates, and no other authority.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use modhost_common::{
+    error::{Code, Error, Result},
+    net::tls::read_pem,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use tokio_rustls::{
+    TlsConnector,
+    client::TlsStream,
+    rustls,
+    rustls::{
+        CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+        client::{
+            WebPkiServerVerifier,
+            danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+            verify_server_name,
+        },
+        crypto::aws_lc_rs,
+        pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+        server::ParsedCertificate,
+    },
+};
+use tokio_util::either::Either;
+
+use super::parameters::Mode;
+
+/// PostgreSQL's `SSLRequest`: its length, and the code 80877103.
+const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xD2, 0x16, 0x2F];
+
+#[derive(Debug, PartialEq)]
+pub struct Server {
+    pub name: String,
+    /// `hostaddr`, which is connected to in place of the name.
+    pub address: Option<String>,
+    pub port: u16,
+    pub mode: Mode,
+    pub roots: PathBuf,
+    pub revocations: Option<PathBuf>,
+    pub client_cert: Option<PathBuf>,
+    pub client_key: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+struct Verifier {
+    chains: Arc<WebPkiServerVerifier>,
+    roots: Vec<CertificateDer<'static>>,
+    checks_name: bool,
+}
+
+impl Server {
+    pub async fn connect(&self) -> io::Result<Either<TlsStream<TcpStream>, TcpStream>> {
+        // The files are read for each connection, so that renewed ones need no restart.
+        let connector = self.connector().map_err(io::Error::other)?;
+        let name = ServerName::try_from(self.name.clone()).map_err(io::Error::other)?;
+        let allows_plain_text = self.mode < Mode::Require;
+        let mut socket = self.dial().await?;
+        socket.write_all(&TLS_REQUEST).await?;
+        match socket.read_u8().await? {
+            b'S' => {}
+            b'N' if allows_plain_text => return Ok(Either::Right(socket)),
+            _ => return Err(io::Error::other("the server does not support TLS")),
+        }
+        match connector.connect(name, socket).await {
+            Ok(secured) => Ok(Either::Left(secured)),
+            Err(_) if allows_plain_text => self.dial().await.map(Either::Right),
+            Err(error) => Err(io::Error::other(format!(
+                "TLS failed: {error}. The server's certificate must be of version 3 and come from {}, and for \
+                 verify-full its subjectAltName must have {}",
+                self.roots.display(),
+                self.name
+            ))),
+        }
+    }
+
+    /// Fails if one of the files cannot be used.
+    pub fn connector(&self) -> Result<TlsConnector> {
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let roots: Vec<CertificateDer> = read_all("sslrootcert", &self.roots)?;
+        let mut trusted = RootCertStore::empty();
+        trusted.add_parsable_certificates(roots.iter().cloned());
+        let revocations = self.revocations.as_ref().map(|path| read_all("sslcrl", path)).transpose()?;
+        let chains = WebPkiServerVerifier::builder_with_provider(trusted.into(), Arc::clone(&provider))
+            .with_crls(revocations.unwrap_or_default())
+            .build()
+            .map_err(unusable)?;
+        let verifier = Verifier { chains, roots, checks_name: self.mode == Mode::VerifyFull };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(unusable)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let config = match (&self.client_cert, &self.client_key) {
+            (None, None) => builder.with_no_client_auth(),
+            (Some(cert), Some(key)) => {
+                let key = read_all::<PrivateKeyDer>("sslkey", key)?.swap_remove(0);
+                builder.with_client_auth_cert(read_all("sslcert", cert)?, key).map_err(unusable)?
+            }
+            _ => return Err(unusable("sslcert and sslkey must be given together")),
+        };
+        Ok(Arc::new(config).into())
+    }
+
+    async fn dial(&self) -> io::Result<TcpStream> {
+        let socket = TcpStream::connect((self.address.as_deref().unwrap_or(&self.name), self.port)).await?;
+        socket.set_nodelay(true).map(|()| socket)
+    }
+}
+
+/// The result is never empty.
+fn read_all<T: PemObject>(parameter: &str, path: &Path) -> Result<Vec<T>> {
+    let fix = "name a PEM file that is not encrypted and that the host's user may read, by its full path";
+    let text = read_pem(parameter, path).map_err(|error| error.fix(fix))?;
+    let found: Option<Vec<T>> = T::pem_slice_iter(text.as_bytes()).map(Result::ok).collect();
+    found.filter(|found| !found.is_empty()).ok_or_else(|| {
+        Code::InvalidConfig
+            .because(format!("{} does not hold what `{parameter}` needs", path.display()))
+            .fix(fix)
+    })
+}
+
+fn unusable(why: impl std::fmt::Display) -> Error {
+    Code::InvalidConfig
+        .because(format!("TLS to PostgreSQL cannot be set up: {why}"))
+        .fix("check the files of sslrootcert, sslcrl, sslcert and sslkey")
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        use CertificateError::{NotValidForName, NotValidForNameContext, Other};
+        match self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+            // The name is checked last, so the chain is sound.
+            Ok(_)
+            | Err(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {}
+            // A self-signed certificate is usually marked as an authority, which rustls refuses in a server once it has
+            // checked the dates. libpq accepts it if it is in the root file.
+            Err(rustls::Error::InvalidCertificate(Other(_)))
+                if self.roots.iter().any(|root| root == certificate) => {}
+            Err(error) => return Err(error),
+        }
+        if self.checks_name {
+            verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.chains.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.chains.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.chains.supported_verify_schemes()
+    }
+}

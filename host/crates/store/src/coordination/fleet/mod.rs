@@ -1,0 +1,225 @@
+//! What hosts on one PostgreSQL database share. The database does all their coordination.
+
+mod endpoint;
+mod feed;
+mod hosts;
+mod leases;
+mod packages;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicI64},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use modhost_common::{
+    error::{Code, Result, explain},
+    root::Root,
+    util::random,
+};
+use modhost_protocol::ModId;
+use sqlx::{
+    AnyConnection, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool,
+    any::AnyPoolOptions,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+
+pub use self::endpoint::Endpoint;
+use super::{
+    Connected, Coordination, Heartbeat, PackageCopy, SharedLock,
+    rows::{HostRegistration, HostReport, HostRow},
+};
+use crate::{Store, database::columns::storable, mods::Generation, outage::Outage};
+
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Fleet {
+    /// This process's, as its host's id and in the name of each of its connections.
+    pub id: String,
+    _endpoint: Endpoint,
+    options: PgConnectOptions,
+    pool: PgPool,
+    /// This process has joined as a host. A command with no host running never does.
+    has_joined: AtomicBool,
+    outage: Arc<Outage>,
+    /// From a lease's last renewal until another host may take it.
+    lease: Duration,
+    /// The edition of the catalog that this process serves by.
+    catalog: AtomicI64,
+}
+
+/// Keeps every other host from the turn of the same name, until it is dropped or its connection ends.
+pub struct AdvisoryLock {
+    _connection: PgConnection,
+}
+
+pub(super) async fn connect(
+    url: &str,
+    root: &Root,
+    lease: Duration,
+    outage: &Arc<Outage>,
+) -> Result<Connected> {
+    let id = random::hex::<8>();
+    let endpoint = Endpoint::new(url, root)?;
+    let options: PgConnectOptions = endpoint.url.parse()?;
+    let setup = session_setup(&id);
+    let (readers, writers) = pools(&endpoint.url, setup.clone()).await?;
+    let pool = PgPoolOptions::new().max_connections(3).acquire_timeout(CONNECT_TIMEOUT);
+    let pool = pool.after_connect(move |connection, _| {
+        let setup = AssertSqlSafe(setup.clone());
+        Box::pin(async { connection.execute(setup).await.map(drop) })
+    });
+    let fleet = Fleet {
+        id,
+        _endpoint: endpoint,
+        pool: pool.connect_lazy_with(options.clone()),
+        options,
+        has_joined: AtomicBool::new(false),
+        outage: Arc::clone(outage),
+        lease,
+        catalog: AtomicI64::new(0),
+    };
+    Ok(Connected { readers, writers, coordination: Box::new(fleet) })
+}
+
+async fn pools(url: &str, setup: String) -> Result<(AnyPool, AnyPool)> {
+    let unreachable = |cause: String| {
+        Code::StoreUnavailable
+            .because(format!("cannot connect to PostgreSQL: {cause}"))
+            .fix("check `database_url`, and that the server runs")
+    };
+    match tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await {
+        Ok(Ok(connection)) => connection.close().await?,
+        Ok(Err(error)) => return Err(unreachable(explain(&error))),
+        Err(_) => return Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
+    }
+    let pool = AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT);
+    let pool = pool.after_connect(move |connection, _| {
+        let setup = AssertSqlSafe(setup.clone());
+        Box::pin(async { connection.execute(setup).await.map(drop) })
+    });
+    Ok((pool.clone().connect_lazy(url)?, pool.connect_lazy(url)?))
+}
+
+#[async_trait]
+impl Coordination for Fleet {
+    fn host_id(&self) -> Option<&str> {
+        Some(&self.id)
+    }
+
+    async fn lock(&self, name: &str) -> Result<SharedLock> {
+        Ok(Box::new(self.lock(name).await?))
+    }
+
+    async fn begin_following(&self, store: &Store) -> Result<()> {
+        store.take_snapshot(self).await
+    }
+
+    async fn follow(&self, store: &Store) {
+        store.follow(self).await;
+    }
+
+    async fn join(&self, store: &Store, host: &HostRegistration) -> Result<()> {
+        store.join(self, host).await
+    }
+
+    async fn heartbeat<'a>(&'a self, store: &'a Store) -> Result<Option<Box<dyn Heartbeat + 'a>>> {
+        Ok(Some(Box::new(store.heartbeat(self).await?)))
+    }
+
+    async fn running_host(&self) -> Result<Option<String>> {
+        self.trial_host().await
+    }
+
+    async fn hosts(&self) -> Result<Vec<HostRow>> {
+        self.unless_outage(hosts::hosts(self.pool()?, self.lease)).await
+    }
+
+    async fn connected_hosts(&self) -> Result<Vec<String>> {
+        self.running_hosts().await
+    }
+
+    async fn key_id_of_others(&self) -> Result<Option<String>> {
+        self.others_key_id().await
+    }
+
+    async fn reports(&self, id: Option<&ModId>) -> Result<Vec<HostReport>> {
+        self.read_reports(id).await
+    }
+
+    async fn settle(&self, id: &ModId, generation: Generation) -> Result<Vec<(String, String)>> {
+        self.settled_elsewhere(id, generation).await
+    }
+
+    async fn cache_edition(&self) -> Result<i64> {
+        self.catalog_edition().await
+    }
+
+    async fn record_cache_edition(&self, edition: i64) -> Result<()> {
+        self.serve_by_catalog(edition).await
+    }
+
+    async fn await_other_caches(&self) -> Result<()> {
+        self.catalog_spread().await
+    }
+
+    async fn package_copy(&self, id: &ModId, digest: &str) -> Result<PackageCopy> {
+        Ok(if self.has_package(id, digest).await? { PackageCopy::Stored } else { PackageCopy::Missing })
+    }
+
+    async fn add_package(&self, id: &ModId, digest: &str, archive: tokio::fs::File) -> Result<()> {
+        self.insert_package(id, digest, archive).await
+    }
+
+    async fn package_part(&self, id: &ModId, digest: &str, part: i64) -> Result<Option<Vec<u8>>> {
+        self.unless_outage(self.read_package_part(id, digest, part)).await
+    }
+
+    async fn prune_packages(&self, id: &ModId) -> Result<()> {
+        self.delete_unused_packages(id).await
+    }
+
+    async fn close(&self) {
+        self.pool.close().await;
+    }
+}
+
+impl Fleet {
+    async fn lock(&self, name: &str) -> Result<AdvisoryLock> {
+        self.unless_outage(async {
+            let mut connection = self.options.clone().disable_statement_logging().connect().await?;
+            connection.execute(AssertSqlSafe(session_setup(&self.id))).await?;
+            let lock = sqlx::query(
+                "SELECT pg_advisory_lock(hashtext('modhost ' || current_schema()), hashtext($1))",
+            );
+            lock.bind(storable(name)).execute(&mut connection).await?;
+            Ok(AdvisoryLock { _connection: connection })
+        })
+        .await
+    }
+
+    fn pool(&self) -> Result<&PgPool> {
+        self.outage.check_present().map(|()| &self.pool)
+    }
+
+    async fn unless_outage<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.outage.unless_outage(work).await
+    }
+
+    /// No command waits for a host that has been silent for longer. That host catches up by itself.
+    fn responsive(&self) -> Duration {
+        self.lease * 3 / 5
+    }
+}
+
+/// A process that vanishes must not keep its locks. The server probes its connections, and the other hosts end
+/// those of a lost host by their name.
+pub(super) fn session_setup(id: &str) -> String {
+    format!(
+        "SET application_name = 'modhost {id}'; \
+         SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3"
+    )
+}

@@ -1,0 +1,50 @@
+//! What the hosts of a fleet store about themselves.
+
+use jiff::Timestamp;
+
+use crate::mods::Generation;
+
+/// What a host says of itself.
+#[derive(Clone, Default)]
+pub struct HostRegistration {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct HostRow {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+    pub version: String,
+    pub started_at: Timestamp,
+    /// It has been silent for longer than a lease.
+    pub is_lost: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct ReportRow {
+    pub mod_id: String,
+    pub settled: Generation,
+    pub is_standby: bool,
+    pub report: String,
+}
+
+/// A lease that has not ended.
+pub struct HeldLease {
+    pub mod_id: String,
+    pub host_id: String,
+    /// Every other host has stood aside, or has seen every change and is configured not to.
+    pub is_clear: bool,
+    /// The holder's.
+    pub report: Option<String>,
+}
+
+/// What one host last said of one mod.
+pub struct HostReport {
+    pub host_id: String,
+    pub mod_id: String,
+    /// As JSON.
+    pub report: String,
+}

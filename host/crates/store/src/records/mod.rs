@@ -1,0 +1,6 @@
+//! What has happened: the audit trail and crashes.
+
+mod audit;
+mod crashes;
+
+pub use self::audit::{AuditFilter, AuditRow};

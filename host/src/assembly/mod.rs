@@ -1,0 +1,25 @@
+//! Which services a host has. This is the only place that knows all the Cargo features.
+
+#[cfg(not(all(feature = "mcp", feature = "models")))]
+mod left_out;
+
+use std::sync::Arc;
+
+use modhost_engine::{context::HostContext, engine::HostService};
+
+/// Those of this build, without an application's own.
+pub(crate) fn services(context: &HostContext) -> Vec<Arc<dyn HostService>> {
+    let mut services = modhost_services::all(context);
+    #[cfg(not(feature = "models"))]
+    services
+        .push(Arc::new(left_out::LeftOut { name: modhost_protocol::services::MODELS, feature: "models" }));
+    #[cfg(feature = "mcp")]
+    services.extend(modhost_agents::all(context));
+    #[cfg(not(feature = "mcp"))]
+    services.push(Arc::new(left_out::LeftOut { name: modhost_protocol::services::HOOKS, feature: "mcp" }));
+    #[cfg(feature = "console")]
+    services.push(Arc::new(modhost_console::Console::new(context)));
+    #[cfg(feature = "set-up")]
+    services.push(Arc::new(modhost_set_up::SetUpService));
+    services
+}
