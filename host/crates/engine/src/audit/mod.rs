@@ -26,6 +26,8 @@ use utoipa::{IntoParams, ToSchema};
 use crate::dispatch::Request;
 
 pub const OK: &str = "ok";
+/// The actor of an entry that records a gap in the trail.
+const HOST: &str = "host";
 const QUEUE: usize = 65_536;
 const BATCH: usize = 4096;
 /// How long entries gather before a write, unless someone waits for it.
@@ -103,7 +105,7 @@ enum Job {
     Flush(oneshot::Sender<()>),
 }
 
-/// Something that is under way. Dropped before its end, it is recorded as cancelled.
+/// The entry of a call that is under way. If it is dropped before it is ended, the call is recorded as cancelled.
 pub struct OpenEntry<'a> {
     audit: &'a Audit,
     began: Instant,
@@ -120,7 +122,8 @@ pub struct About {
 
 impl Audit {
     pub(crate) fn start(store: Store, kept: usize) -> Self {
-        let ((queue, jobs), shared) = (mpsc::channel(QUEUE), Arc::default());
+        let (queue, jobs) = mpsc::channel(QUEUE);
+        let shared = Arc::default();
         tokio::spawn(write(store.clone(), jobs, Arc::clone(&shared), kept));
         Self { store, queue, shared }
     }
@@ -141,7 +144,7 @@ impl Audit {
         OpenEntry { audit: self, began: Instant::now(), row }
     }
 
-    /// For the application's traffic, which is queued and kept as tool calls are.
+    /// Records the application's traffic, which is queued and kept as tool calls are.
     pub fn record_traffic(&self, action: &str, about: About, outcome: &str, duration: Duration) {
         self.enqueue(AuditRow { is_call: true, ..operators_row(action, about, outcome) }, duration);
     }
@@ -201,7 +204,7 @@ impl OpenEntry<'_> {
         self.row.outcome = outcome.into();
     }
 
-    /// Passes the outcome on.
+    /// Records how a tool call ended, and returns its outcome unchanged.
     pub fn end_call(self, outcome: Result<Bytes>) -> Result<Bytes> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -244,13 +247,15 @@ fn short(text: &str) -> CompactString {
 }
 
 fn stamped(mut row: Box<AuditRow>, duration: Duration) -> Box<AuditRow> {
-    (row.at_micros, row.duration_micros) =
-        (Timestamp::now().as_microsecond(), duration.as_micros().try_into().unwrap_or(i64::MAX));
+    row.at_micros = Timestamp::now().as_microsecond();
+    row.duration_micros = duration.as_micros().try_into().unwrap_or(i64::MAX);
     row
 }
 
 async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>, kept: usize) {
-    let (mut jobs, mut last_micros, mut untrimmed) = (Vec::new(), 0, kept);
+    let mut jobs = Vec::new();
+    let mut last_micros = 0;
+    let mut untrimmed = kept;
     let mut rows = Vec::new();
     loop {
         // Rows that are left over wait for the database to come back.
@@ -266,7 +271,8 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>
         }
         jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
         let lost = if rows.len() < QUEUE { shared.lost.swap(0, Relaxed) } else { 0 };
-        let (mut waiting, is_outage) = (Vec::new(), !rows.is_empty());
+        let mut waiting = Vec::new();
+        let is_outage = !rows.is_empty();
         for job in jobs.drain(..).chain((lost > 0).then(|| gap(lost))) {
             match job {
                 Job::Flush(done) => waiting.push(done),
@@ -274,7 +280,7 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>
                     _ = shared.lost.fetch_add(1, Relaxed)
                 }
                 Job::Write(row) => {
-                    // No two share a time, so that one marks a page's end.
+                    // Times are made unique, so that a time can serve as the cursor for paging.
                     last_micros = row.at_micros.max(last_micros + 1);
                     rows.push(AuditRow { at_micros: last_micros, ..*row });
                 }
@@ -294,7 +300,7 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>
             done += batch.len();
         }
         rows = rows.split_off(done);
-        // Trimming walks all that is kept, so it waits until there is a tenth too many.
+        // Trimming scans every kept row, so it waits until the limit is exceeded by a tenth.
         untrimmed = untrimmed.saturating_add(done);
         if done > 0
             && untrimmed > kept / 10
@@ -302,12 +308,12 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>
         {
             untrimmed = 0;
         }
-        waiting.into_iter().for_each(|done| _ = done.send(()));
+        for flushed in waiting {
+            _ = flushed.send(());
+        }
         jobs.shrink_to(BATCH);
     }
 }
-
-const HOST: &str = "host";
 
 fn gap(lost: usize) -> Job {
     let subject = format!("{lost} entries were not recorded").into();

@@ -39,7 +39,7 @@ pub struct HostContext {
     pub background: Background,
     /// For mods whose manifest has `mcp`, if a service provides one.
     pub(crate) adapter: Option<Arc<dyn Adapter>>,
-    /// By mod: held while its data folder is prepared or migrated.
+    /// One lock for each mod, held while its data folder is prepared or migrated.
     pub(crate) folder_locks: Arc<KeyedMutex>,
 }
 
@@ -54,7 +54,7 @@ pub struct Background {
 }
 
 impl HostContext {
-    /// The same, for what goes on while the database is away.
+    /// A context whose store answers from what it last read while the database is unavailable.
     pub fn or_last_known(&self) -> Self {
         Self { store: self.store.or_last_known(), ..self.clone() }
     }
@@ -65,7 +65,7 @@ impl HostContext {
         ModRecord { id, current, inherited, .. }: &ModRecord,
     ) -> Option<CheckedRegistrations> {
         let json = current.registrations.as_ref().or(inherited.as_ref())?;
-        // Most have neither, and are not parsed for it.
+        // Most mods have neither, so this avoids parsing their registrations.
         if !json.contains("\"hooks\":") && !json.contains("\"events\":") {
             return None;
         }
@@ -96,7 +96,7 @@ impl HostContext {
         record.load(&self.root, id)
     }
 
-    /// With the operator's overrides, and the paths that its settings grant.
+    /// The release's permissions, with the operator's overrides and the paths that its settings grant.
     pub async fn permissions(&self, release: &Arc<Release>) -> Result<Permissions> {
         let mut permissions = self.config.policy_for(release).permissions;
         for (key, setting) in &release.manifest.settings {
@@ -112,7 +112,9 @@ impl HostContext {
     }
 
     pub fn values(&self, release: &Arc<Release>) -> Values {
-        let (store, limits, log) = (self.store.clone(), self.config.limits, self.logs.of(release.id()));
+        let store = self.store.clone();
+        let limits = self.config.limits;
+        let log = self.logs.of(release.id());
         Values { store, limits, release: Arc::clone(release), log }
     }
 }

@@ -1,7 +1,7 @@
 //! A mod's data folder on this host.
 //!
 //! The store has the version of the mod's values, which all hosts share. Each folder has a label with its own version, and
-//! is brought to its release's version when an instance starts, however long the host was away.
+//! is brought to its release's version when an instance starts, however long the host was offline.
 
 use std::{fs, path::PathBuf};
 
@@ -31,11 +31,12 @@ struct Label {
     data_version: u32,
     purges: i64,
     rewinds: i64,
-    /// The copy of that version is the true data.
+    /// A migration is unfinished, so the snapshot of `data_version` is the valid data, and the folder is not.
     is_migrating: bool,
 }
 
-/// No other instance starts while it lives. Unless it is finished, the next start undoes it.
+/// A migration in progress. No other instance of the mod starts while this value lives. Unless it is
+/// finished, the next start undoes it.
 pub struct Migration {
     pub from: u32,
     to: Label,
@@ -50,8 +51,8 @@ pub async fn prepare(
     to: u32,
 ) -> Result<Option<Migration>> {
     let lock = context.folder_locks.take(id.as_str()).await;
-    let (Resets { purges, rewinds, rewound_to }, found) =
-        (stored.resets, purged(context, id, stored.resets.purges).await?);
+    let Resets { purges, rewinds, rewound_to } = stored.resets;
+    let found = apply_purge(context, id, stored.resets.purges).await?;
     // Data that no release has activated on has no version yet.
     let shared = stored.data_version.unwrap_or(to);
     let own = found.filter(|_| stored.data_version.is_some()).map_or(shared, |found| found.data_version);
@@ -77,20 +78,14 @@ pub async fn prepare(
     Ok(Some(Migration { from, to: ready, _lock: lock }))
 }
 
-/// Besides those of the `needed` data versions, the copies that this host's folder may yet be taken from.
+/// The snapshots that this host's folder may yet be restored from, besides those of the `needed` data versions.
 pub fn copies_needed(context: &HostContext, id: &ModId, needed: &[u32]) -> Vec<u32> {
-    let label = fs::read(label_file(&context.root, id))
-        .ok()
-        .and_then(|text| serde_json::from_slice::<Label>(&text).ok());
-    let Some(label) = label else { return Vec::new() };
-    needed
-        .iter()
-        .filter_map(|&version| newest_copy(context, id, version))
-        .chain([label.data_version])
-        .collect()
+    let Some((own_version, _)) = version(&context.root, id) else { return Vec::new() };
+    needed.iter().filter_map(|&version| newest_copy(context, id, version)).chain([own_version]).collect()
 }
 
-/// Returns the version that the folder then has: a lower one, if this host was away for all of `version`.
+/// Takes the folder back to `version`, and returns the version that it then has. That is a lower one if this
+/// host was offline for as long as `version` was in use.
 async fn rewind(context: &HostContext, id: &ModId, version: u32) -> Result<u32> {
     if let Some(copy) = newest_copy(context, id, version) {
         return snapshots::load(context, id, copy).await.map(|()| copy);
@@ -107,10 +102,10 @@ fn newest_copy(context: &HostContext, id: &ModId, at_most: u32) -> Option<u32> {
 /// Erases the mod's files if it was purged through another host.
 pub async fn follow_purge(context: &HostContext, id: &ModId, purges: i64) -> Result<()> {
     let _lock = context.folder_locks.take(id.as_str()).await;
-    purged(context, id, purges).await.map(drop)
+    apply_purge(context, id, purges).await.map(drop)
 }
 
-/// A migration is about to begin, and [`restore`] must be able to tell whether it has touched the folder.
+/// Call it before a migration begins, so that [`restore`] can tell whether the migration has touched the folder.
 pub async fn label_if_unlabelled(
     context: &HostContext,
     id: &ModId,
@@ -118,7 +113,7 @@ pub async fn label_if_unlabelled(
     resets: Resets,
 ) -> Result<()> {
     let _lock = context.folder_locks.take(id.as_str()).await;
-    if purged(context, id, resets.purges).await?.is_some() {
+    if apply_purge(context, id, resets.purges).await?.is_some() {
         return Ok(());
     }
     let Resets { purges, rewinds, .. } = resets;
@@ -155,8 +150,8 @@ impl Migration {
     }
 }
 
-/// Returns the label of what is left.
-async fn purged(context: &HostContext, id: &ModId, purges: i64) -> Result<Option<Label>> {
+/// Erases the mod's files if they predate the latest purge. Returns the folder's label, if it still has one.
+async fn apply_purge(context: &HostContext, id: &ModId, purges: i64) -> Result<Option<Label>> {
     match read(&context.root, id).await? {
         Some(label) if label.purges < purges => snapshots::erase(context, id).await.map(|()| None),
         label => Ok(label),
@@ -170,7 +165,8 @@ async fn read(root: &Root, id: &ModId) -> Result<Option<Label>> {
 }
 
 async fn write(root: &Root, id: &ModId, label: Label) -> Result<()> {
-    let (folder, path) = (root.snapshots(id), label_file(root, id));
+    let folder = root.snapshots(id);
+    let path = label_file(root, id);
     let write = move || {
         let text = serde_json::json!(label).to_string();
         files::create_private_dir(&folder)

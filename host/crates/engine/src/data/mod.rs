@@ -1,7 +1,7 @@
 //! Moving a mod's values and its data folder from one `dataVersion` to another, with a copy to fall back on.
 //!
 //! No instance runs meanwhile. The values are in the store, and are copied by [`begin`]. Each host has a folder of its own,
-//! which [`folder::prepare`] copies when the instance starts. Until a release activates, the copies are the true data,
+//! which [`folder::prepare`] copies when the instance starts. Until a release activates, the copies are the valid data,
 //! so [`undo`] puts them back after a failed start or a host's death.
 
 pub mod folder;
@@ -34,7 +34,8 @@ pub async fn begin(context: &HostContext, id: &ModId, from: u32, to: u32) -> Res
     context.store.begin_migration(id, from, earlier).await
 }
 
-/// A host that joined its fleet later has no copy of an earlier version, and had no data then.
+/// Whether the data can go back to `version`. In a fleet it always can: a host without a copy joined later,
+/// and had no data then.
 pub fn can_return_to(context: &HostContext, id: &ModId, version: u32) -> bool {
     context.store.is_fleet() || snapshots::exists(context, id, version)
 }
@@ -56,11 +57,11 @@ pub async fn prune(context: &HostContext, id: &ModId, needed: &[u32]) -> Result<
     {
         let folder = context.root.snapshots(id).join(version.to_string());
         // The folder is what says that a copy exists, so it goes first, and in one step.
-        let doomed = folder.with_extension("partial");
+        let discarded = folder.with_extension("partial");
         let remove = move || {
-            files::remove_tree(&doomed)
-                .and(fs::rename(&folder, &doomed))
-                .and(files::remove_tree(&doomed))
+            files::remove_tree(&discarded)
+                .and(fs::rename(&folder, &discarded))
+                .and(files::remove_tree(&discarded))
                 .cannot("remove", &folder)
         };
         tokio::task::spawn_blocking(remove).await??;

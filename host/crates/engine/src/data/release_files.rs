@@ -46,7 +46,8 @@ pub async fn fetch(store: &Store, root: &Root, id: &ModId, digest: &str) -> Resu
     }
     archive.flush().await.cannot("write in", &staging)?;
     let archive = archive.into_std().await;
-    let (root, digest) = (root.clone(), digest.to_owned());
+    let root = root.clone();
+    let digest = digest.to_owned();
     let matches = spawn_blocking(move || unpack_release(&root, archive, &digest, &target)).await??;
     if matches { Ok(()) } else { Err(damaged("does not match its digest")) }
 }

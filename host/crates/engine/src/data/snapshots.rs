@@ -21,14 +21,14 @@ pub fn versions(context: &HostContext, id: &ModId) -> Vec<u32> {
 }
 
 pub async fn save(context: &HostContext, id: &ModId, version: u32) -> Result<()> {
-    let (live, snapshot) =
-        (data_folder::of_package(&context.root, id)?, context.root.snapshots(id).join(version.to_string()));
+    let live = data_folder::of_package(&context.root, id)?;
+    let snapshot = context.root.snapshots(id).join(version.to_string());
     tokio::task::spawn_blocking(move || copy_whole(&live, &snapshot).cannot("copy", &live)).await?
 }
 
 pub async fn load(context: &HostContext, id: &ModId, version: u32) -> Result<()> {
-    let (live, snapshot) =
-        (data_folder::of_package(&context.root, id)?, context.root.snapshots(id).join(version.to_string()));
+    let live = data_folder::of_package(&context.root, id)?;
+    let snapshot = context.root.snapshots(id).join(version.to_string());
     let replace = move || {
         // Nothing is removed unless there is something to put back.
         fs::metadata(&snapshot).cannot("find", &snapshot)?;
@@ -54,7 +54,7 @@ fn copy_whole(live: &Path, snapshot: &Path) -> io::Result<()> {
     files::sync_parent(snapshot)
 }
 
-/// Removes its data, the copies of that, and its log.
+/// Removes the mod's data, the copies of that, and its log.
 pub async fn erase(context: &HostContext, id: &ModId) -> Result<()> {
     let mut folders = data_folder::all(&context.root, id);
     folders.push(context.root.snapshots(id));

@@ -29,7 +29,7 @@ pub struct RunningHost(Arc<Owner>);
 /// What a host needs besides its configuration and its services.
 #[derive(Default)]
 pub struct StartOptions {
-    /// Where it is served, for commands to find.
+    /// The address that is written to the root, so that commands can find this host.
     pub announcement: Option<Announcement>,
     pub authenticator: Option<Authenticator>,
 }
@@ -57,7 +57,9 @@ impl RunningHost {
         let public_url =
             config.public_url.as_deref().or(url).unwrap_or_default().trim_end_matches('/').to_owned();
         let spawner = Spawner::start(&root, config.keeper.clone()).await?;
-        config.operator_token.iter().try_for_each(|token| root.set_operator_token(token))?;
+        if let Some(token) = &config.operator_token {
+            root.set_operator_token(token)?;
+        }
         let engine = Engine::open(root, config, OnOutdatedStore::MigrateIfKeyFits, assemble).await?;
         let mut runtime = Runtime::new(spawner, engine.root().clone(), engine.config(), public_url)?;
         runtime.tracer = engine.config().serving.traces.clone().map(Tracer::start).transpose()?;
@@ -89,7 +91,7 @@ impl RunningHost {
         HttpApp::new(self.engine().clone(), self.parts().authenticator.clone(), self.0.clone())
     }
 
-    /// From here on, a command waits for the root and does not call this host.
+    /// Withdraws the announcement, so that commands wait for the root's lock and no longer call this host.
     pub fn withdraw(&self) {
         self.parts().withdraw();
     }
@@ -106,7 +108,9 @@ impl RunningHost {
 
 impl Parts {
     fn withdraw(&self) {
-        self.lock.lock().iter().for_each(RootLock::withdraw);
+        if let Some(lock) = self.lock.lock().as_ref() {
+            lock.withdraw();
+        }
     }
 
     async fn shut_down(&self) {

@@ -27,7 +27,7 @@ pub enum Protocol {
 
 #[async_trait]
 pub trait Adapter: Send + Sync {
-    /// Prepares the conversation with one instance. An error is the likely cause, for people.
+    /// Prepares the conversation with one instance. The error is a message that gives the likely cause.
     async fn new_session(&self, start: SessionStart<'_>) -> Result<Arc<dyn Session>, String>;
 
     /// Reads what was stored of an instance's registrations. `None` if it is not this adapter's.
@@ -52,7 +52,7 @@ pub trait Session: Any + Send + Sync {
     /// Opens the conversation and sets the instance's registrations.
     async fn activate(&self, instance: &Instance, deadline: Instant) -> Result<(), Cause>;
 
-    /// After a failed activation: the adapter with which a fresh process may do better.
+    /// After a failed activation, returns the adapter with which a fresh process may succeed.
     fn second_try(&self) -> Option<Arc<dyn Adapter>>;
 
     /// `None` if the time ran out.
@@ -61,10 +61,10 @@ pub trait Session: Any + Send + Sync {
     /// Resolves on any answer, also an error.
     async fn ping(&self, limit: Duration);
 
-    /// Whether one of the calls up to `newest` is still open. `None` is set to the latest call.
+    /// Whether one of the calls up to `newest` is still open. If `newest` is `None`, it is set to the latest call.
     fn is_busy(&self, newest: &mut Option<u64>) -> bool;
 
-    /// The instance's processes are gone.
+    /// Called once the instance's processes are gone.
     fn end(&self);
 }
 

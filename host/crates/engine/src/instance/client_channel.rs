@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 pub struct ClientChannel {
-    /// What does not fit is dropped, so that a slow client never holds up a mod.
+    /// Messages that do not fit in the queue are dropped, so that a slow client never holds up a mod.
     pub client_messages: mpsc::Sender<ClientMessage>,
     /// Only an agent that is granted the whole mod is asked questions and shown its log.
     pub has_whole_grant: bool,

@@ -18,21 +18,22 @@ use modhost_sandbox::logs::ModLog;
 use super::{Runtime, uv};
 
 const LATEST: &str = "latest";
-/// Names the resolution on which the release has started.
+/// The file that names the resolution on which the release has started successfully.
 const PROVEN: &str = "proven";
 
 #[derive(Clone)]
 pub struct Dependencies {
     of_release: PathBuf,
-    /// They are those that were published by the end of this day.
+    /// If set, only versions that were published by the end of this day are used.
     pub as_of: Option<Date>,
+    /// The release has started successfully on these.
     pub is_smoke_tested: bool,
     /// Flags for `uv sync` that choose extras and groups.
     selection: Vec<String>,
 }
 
 impl Dependencies {
-    /// Those that the release has started on, else today's. `None` if it has none.
+    /// The dependencies that the release has started on before, or else the latest. `None` if it has none.
     pub fn of(release: &Release, root: &Root) -> Option<Self> {
         release.manifest.dependencies?;
         let of_release = root.environments(release.id()).join(&release.digest);
@@ -47,7 +48,8 @@ impl Dependencies {
         })
     }
 
-    /// What to try when it does not start: without a lock file, it may have been given versions that it never saw.
+    /// The dependencies to try if the release does not start. Without a lock file, it may have been given
+    /// versions that are newer than itself.
     pub(super) fn fallback(&self, release: &Release) -> Option<Self> {
         let today = Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
         let date = release.provenance.date.filter(|date| *date < today)?;
@@ -78,7 +80,8 @@ impl Dependencies {
         self.folder().into_os_string().into_encoded_bytes().into_iter().chain(flags).collect()
     }
 
-    /// It is no longer once the root has been moved, or its Python has gone.
+    /// Whether the installation finished and is still usable. It is not once the root has been moved, or its
+    /// Python is gone.
     fn is_complete(&self) -> bool {
         let python = uv::virtual_environment(&self.folder()).join("bin/python");
         fs::read(self.marker()).is_ok_and(|held| held == self.description()) && python.exists()
@@ -90,7 +93,7 @@ impl Dependencies {
 }
 
 impl Runtime {
-    /// Does nothing if they are complete.
+    /// Does nothing if they are already installed.
     pub async fn install_dependencies(
         &self,
         wanted: &Dependencies,
@@ -102,7 +105,9 @@ impl Runtime {
         if wanted.is_complete() {
             return Ok(());
         }
-        let (folder, package, own) = (wanted.folder(), release.folder.clone(), wanted.clone());
+        let folder = wanted.folder();
+        let package = release.folder.clone();
+        let own = wanted.clone();
         let begin = move || own.remove().and_then(|()| uv::copy_project(&package, &own.folder()));
         tokio::task::spawn_blocking(begin).await?.cannot("write", &folder)?;
         log.note("info", "installing its dependencies with `uv sync`", None);
@@ -110,13 +115,16 @@ impl Runtime {
         // Nothing can write there later, so Python would otherwise compile them at every start.
         let flags = wanted.selection.iter().chain(&cutoff).map(String::as_str);
         let arguments = ["sync", "--no-dev", "--compile-bytecode"].into_iter().chain(flags);
-        let (ran, own) =
-            (self.run_uv(&folder, &Vec::from_iter(arguments), sandbox, log).await, wanted.clone());
+        let ran = self.run_uv(&folder, &Vec::from_iter(arguments), sandbox, log).await;
+        let own = wanted.clone();
         let is_done = ran.is_ok();
-        let end = move || match is_done {
-            true => files::sync_tree(&own.folder())
-                .and_then(|()| files::write_atomically(&own.marker(), &own.description())),
-            false => own.remove(),
+        let end = move || {
+            if is_done {
+                files::sync_tree(&own.folder())
+                    .and_then(|()| files::write_atomically(&own.marker(), &own.description()))
+            } else {
+                own.remove()
+            }
         };
         let ended = tokio::task::spawn_blocking(end).await?.cannot("write", &folder);
         ran.map_err(|failure| {
@@ -127,9 +135,10 @@ impl Runtime {
         ended
     }
 
-    /// From now on the release runs on these, and any others go.
+    /// Records that the release runs on these dependencies from now on, and removes its other resolutions.
     pub(super) async fn settle_on(&self, proven: &Dependencies) -> Result<()> {
-        let (_lock, own) = (self.installing.take(&proven.of_release.to_string_lossy()).await, proven.clone());
+        let _lock = self.installing.take(&proven.of_release.to_string_lossy()).await;
+        let own = proven.clone();
         let settle = move || {
             let kept = [own.folder(), own.marker(), own.of_release.join(PROVEN)];
             files::write_atomically(&kept[2], own.name().as_bytes())?;

@@ -1,4 +1,4 @@
-//! Works out what to run for an instance, with which variables and behind which walls.
+//! Works out what to run for an instance, with which variables and in which sandbox.
 
 use std::{collections::BTreeMap, env, ffi::OsString};
 
@@ -17,7 +17,7 @@ use super::{InstanceSpec, data_folder, dependencies::Dependencies, runner, uv};
 
 const INHERITED: [&str; 2] = ["LANG", "TZ"];
 
-/// Makes the instance's folders and socket. An error is the likely cause, for people. It blocks.
+/// Makes the instance's folders and socket. The error is a message that gives the likely cause. It blocks.
 pub(super) fn prepare(
     spec: &InstanceSpec,
     dependencies: Option<&Dependencies>,
@@ -35,7 +35,7 @@ pub(super) fn prepare(
 
     let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
     let mut environment = inherited(&egress);
-    // The operator's own, not one that a setting hands over: it decides which installations are granted.
+    // This is the operator's `PATH` and never one from a setting, because it decides which installations are granted.
     let search_path = program::search_path();
     for (name, value) in &spec.variables {
         if value.contains('\0') {
@@ -48,10 +48,13 @@ pub(super) fn prepare(
     let mut prepared = Vec::new();
     let (words, folder) = match &spec.server {
         Some(McpServer::Command { words, env, cwd }) => {
-            // It knows nothing of data folders, so one that is given the real home is meant to find it there.
+            // An MCP server knows nothing of data folders. If it may write to the real home, it is meant to
+            // use that as `HOME`.
             let home = env::home_dir().filter(|home| permissions.write.contains(home));
             environment.extend(home.map(|home| ("HOME".into(), home.into())));
-            env.iter().for_each(|(name, value)| set_own(&mut environment, &egress, name.into(), value));
+            for (name, value) in env {
+                set_own(&mut environment, &egress, name.into(), value);
+            }
             (words.clone(), cwd.as_ref().unwrap_or(&release.folder))
         }
         _ => {
@@ -76,7 +79,8 @@ pub(super) fn prepare(
     if !folder.is_dir() {
         return Err(format!("its working folder {} does not exist", folder.display()));
     }
-    let (mut own_search_path, mut programs) = (search_path.clone(), Vec::new());
+    let mut own_search_path = search_path.clone();
+    let mut programs = Vec::new();
     if let Some(installed) = dependencies.map(Dependencies::folder) {
         uv::activate(&installed, &mut environment);
         own_search_path = uv::search_path(&installed, &search_path);

@@ -37,7 +37,7 @@ impl Link {
         }
     }
 
-    /// Once the processes are gone: answers that they sent before are still read.
+    /// Reads the answers that the processes sent before they ended. Call it once they are gone.
     pub async fn read_to_end(self) {
         if let Some(task) = self.0 {
             _ = tokio::time::timeout(CLOSE_AFTER_EXIT, task).await;

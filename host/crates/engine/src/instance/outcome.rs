@@ -7,7 +7,7 @@ use modhost_sandbox::process::Exit;
 pub enum Cause {
     /// It ended, or closed its socket, by itself.
     Left,
-    /// It still answers, so its calls may finish.
+    /// It exceeded its memory limit. It still answers, so its calls may finish.
     Outgrew(String),
     Misregistered(Vec<String>),
     Broke(String),
@@ -30,7 +30,7 @@ pub struct Stop {
 }
 
 impl Crash {
-    /// The reason, and the mod's last words.
+    /// The reason, followed by the mod's last lines of output.
     pub fn account(&self) -> String {
         match self.last_lines.as_slice() {
             [] => self.reason.clone(),

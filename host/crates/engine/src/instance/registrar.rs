@@ -17,7 +17,7 @@ pub(super) struct Registrar {
     /// The peer drops it on reading the answer to `activate`, before it reads the next line.
     activation: Weak<Activation>,
     replacements: AtomicU64,
-    /// Checks run on other threads, and may finish in any order.
+    /// The position of the registrations in force. Checks run on other threads, and may finish in any order.
     in_force: Mutex<Position>,
 }
 
@@ -52,10 +52,11 @@ impl Registrar {
         self.register(json, Position { follows_activation: true, number: 0 }).await
     }
 
-    /// Call it on the connection's reader.
+    /// Must be called on the task that reads the connection, because the order of calls decides which
+    /// registrations win.
     pub fn replace(self: &Arc<Self>, json: Vec<u8>) -> impl Future<Output = Result<(), Vec<String>>> + use<> {
-        let (follows_activation, number) =
-            (self.activation.strong_count() == 0, self.replacements.fetch_add(1, Relaxed));
+        let follows_activation = self.activation.strong_count() == 0;
+        let number = self.replacements.fetch_add(1, Relaxed);
         Arc::clone(self).register(json, Position { follows_activation, number })
     }
 

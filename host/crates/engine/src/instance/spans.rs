@@ -20,12 +20,12 @@ const MAX_VALUE_BYTES: usize = 256;
 pub(super) struct Spans {
     pub tracer: Arc<Tracer>,
     pub id: ModId,
-    /// For its masks.
+    /// Used to mask secrets in names and attributes.
     pub log: Arc<ModLog>,
 }
 
 impl Spans {
-    /// A request that names no span is part of no trace.
+    /// Wraps the answering of a mod's request in a span, if the request names a parent span.
     pub fn around(
         &self,
         method: &str,
@@ -44,7 +44,7 @@ impl Spans {
         .boxed()
     }
 
-    /// A `span` notification. One that is malformed is ignored, as such a `log` is.
+    /// Records a `span` notification. A malformed one is ignored, as a malformed `log` is.
     pub fn record(&self, params: &str) {
         let Ok(SpanReport { traceparent: parent, id, name, start_micros, end_micros, attributes, failed }) =
             serde_json::from_str(params)

@@ -1,4 +1,4 @@
-//! Spawns an instance, and another where a failed start leaves something else to try.
+//! Spawns an instance, and spawns it again if a failed start has a fallback.
 
 use std::sync::Arc;
 
@@ -83,7 +83,9 @@ impl Runtime {
         }
         let token = random::hex::<24>();
         let prepare = {
-            let (spec, root, token) = (Arc::clone(spec), self.root.clone(), token.clone());
+            let spec = Arc::clone(spec);
+            let root = self.root.clone();
+            let token = token.clone();
             tokio::task::spawn_blocking(move || {
                 environment::prepare(&spec, dependencies.as_ref(), &root, &token)
             })
@@ -103,7 +105,7 @@ impl Runtime {
 }
 
 impl Running {
-    /// Whether one that has failed to activate may yet do so: in another way that its adapter knows, or on older dependencies.
+    /// Whether an instance that failed to activate has a fallback: another adapter, or older dependencies.
     pub fn has_another_try(&self) -> bool {
         self.second_try().is_some() || self.older_dependencies().is_some()
     }
@@ -121,7 +123,7 @@ impl Running {
             return runtime.spawn_on(dependencies, second_try, spec, log).await;
         };
         let crash = self.kill(cause).await;
-        let plan = format!(
+        let notice = format!(
             "it does not start on today's dependencies and has no uv.lock, so they are resolved again as of {date}, its own date"
         );
         log.note(
@@ -134,7 +136,7 @@ impl Running {
                 .join(": "),
             None,
         );
-        log.note("warn", &plan, None);
+        log.note("warn", &notice, None);
         let spawned = runtime.spawn_on(older, spec.adapter.clone(), spec, log).await;
         spawned.map_err(|second| Crash {
             reason: format!("{}; and as of {date}, {}", crash.reason, second.reason),

@@ -64,7 +64,7 @@ impl Tree {
         }
     }
 
-    /// Whether nothing is left to wait for within `patience`.
+    /// Whether nothing is left to wait for within `time_limit`.
     pub async fn ends_within(&mut self, time_limit: Duration) -> bool {
         self.child().is_none() || tokio::time::timeout(time_limit, self.ended()).await.is_ok()
     }

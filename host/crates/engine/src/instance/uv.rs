@@ -37,7 +37,7 @@ const RUN_FLAGS_WITH_A_VALUE: &str = "-C -P -f -i -p -w --allow-insecure-host --
     --config-setting --default-index --directory --env-file --exclude-newer --extra --extra-index-url --find-links \
     --group --index --index-strategy --index-url --link-mode --no-extra --no-group --only-group --package --prerelease \
     --project --python --python-preference --resolution --with --with-editable --with-requirements";
-/// The first whose words are all in the output.
+/// The hint that is shown is the first whose phrases all occur in `uv`'s output.
 const HINTS: [(&[&str], &str); 12] = [
     (&["Symbol not found", "librustc_driver"], "the Rust toolchain is broken; install it again with rustup"),
     (
@@ -70,7 +70,7 @@ const NEEDS_NETWORK: &str =
     "the package index cannot be reached; check the host's network, HTTPS_PROXY and UV_DEFAULT_INDEX";
 
 pub struct Failure {
-    /// With the last lines of the output.
+    /// Includes the last lines of the output.
     pub reason: String,
     pub hint: String,
 }
@@ -121,7 +121,7 @@ pub(super) fn search_path(folder: &Path, rest: &OsStr) -> OsString {
     [virtual_environment(folder).join("bin").as_os_str(), rest].join(":".as_ref())
 }
 
-/// Has a mod's `python`, its scripts and any `uv run` of its own use what is installed in the folder.
+/// Makes a mod's `python`, its scripts and any `uv run` of its own use what is installed in the folder.
 pub(super) fn activate(folder: &Path, variables: &mut BTreeMap<OsString, OsString>) {
     let installed = virtual_environment(folder);
     let search_path = search_path(folder, &variables.remove(OsStr::new("PATH")).unwrap_or_default());
@@ -131,7 +131,8 @@ pub(super) fn activate(folder: &Path, variables: &mut BTreeMap<OsString, OsStrin
     );
 }
 
-/// Those that an environment may be based on: the ones on `PATH`, and then the ones that the operator's `uv` has installed.
+/// The interpreters that an environment may be based on: the ones on `PATH`, and then the ones that the
+/// operator's `uv` has installed.
 pub(super) fn pythons(search_path: &OsStr) -> Vec<PathBuf> {
     let data = env::var_os("XDG_DATA_HOME")
         .map(PathBuf::from)
@@ -145,7 +146,7 @@ pub(super) fn pythons(search_path: &OsStr) -> Vec<PathBuf> {
 }
 
 impl Runtime {
-    /// Its output goes to the log.
+    /// Runs `uv` in a folder that [`copy_project`] has set up. Its output goes to `log`.
     pub async fn run_uv(
         &self,
         folder: &Path,
@@ -156,7 +157,8 @@ impl Runtime {
         let unstarted = |reason: String| Failure { reason, hint: "then try again".into() };
         let (launch, _scratch, _leases) =
             prepare(folder, arguments, sandbox, &self.root).map_err(unstarted)?;
-        let (mut lines, own_log) = (log.follow(), InstanceLog::new(Arc::clone(log)));
+        let mut lines = log.follow();
+        let own_log = InstanceLog::new(Arc::clone(log));
         let spawned = self.spawner.spawn(&launch, &own_log).await;
         let mut child = spawned.map_err(|error| unstarted(program::explain(&launch.program, &error)))?;
         let is_late = timeout(TIMEOUT, child.ended()).await.is_err();
@@ -187,7 +189,7 @@ fn hint_for(output: &str) -> &'static str {
     found.map_or("`uv sync` in the package's folder should show the same", |(_, hint)| hint)
 }
 
-/// It gets the network, and neither the mod's values, nor its data, nor a password of the host's.
+/// `uv` gets network access, but not the mod's values, its data, or any credential of the host's.
 fn prepare(
     folder: &Path,
     arguments: &[&str],
@@ -202,7 +204,8 @@ fn prepare(
     let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
     let mut variables = environment::inherited(&egress);
     let search_path = program::search_path();
-    let (program, pythons) = (program::find("uv", root.path(), &search_path)?, pythons(&search_path));
+    let program = program::find("uv", root.path(), &search_path)?;
+    let pythons = pythons(&search_path);
     let folders = env::split_paths(&search_path)
         .chain(pythons.iter().filter_map(|python| Some(python.parent()?.into())));
     let needs = Needs {
@@ -217,7 +220,7 @@ fn prepare(
         named_by_host: egress.readable,
         private: &root.private_paths(),
     };
-    // Its cache goes with its home: one that outlived it would let one package's build change the next.
+    // Its cache is in this temporary home, because a lasting cache would let one package's build change the next.
     variables.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.temporary.clone().into())));
     variables.insert("PATH".into(), env::join_paths(folders).unwrap_or_else(|_| search_path.clone()));
     variables.insert("UV_PYTHON_INSTALL_DIR".into(), folder.join("python").into());

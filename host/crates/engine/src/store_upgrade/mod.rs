@@ -27,7 +27,8 @@ pub enum OnOutdatedStore {
     /// Work on a temporary copy.
     Preview,
     Migrate,
-    /// For a host, which would fail next if the master key does not open the secrets.
+    /// Migrate only if the master key decrypts the secrets. A host uses this, since it would otherwise fail
+    /// just after migrating.
     MigrateIfKeyFits,
 }
 
@@ -74,7 +75,7 @@ async fn upgrade(store: &Store, root: &Root, config: &Config) -> Result<()> {
     tracing::warn!(
         "the store is migrated, so an earlier modhost refuses it. It is kept as it was in {}. {}",
         copy.display(),
-        way_back(store, root, &copy)
+        rollback_instructions(store, root, &copy)
     );
     Ok(())
 }
@@ -112,7 +113,9 @@ async fn keep_copy(store: &Store, root: &Root, config: &Config) -> Result<PathBu
 
 async fn write_backup(store: &Store, root: &Root, config: &Config, file: File) -> Result<()> {
     let mut moment = store.moment().await?;
-    let (store, root, key_source) = (store.clone(), root.clone(), key_source(config));
+    let store = store.clone();
+    let root = root.clone();
+    let key_source = key_source(config);
     let write = move || {
         let mut writer =
             Writer::begin(Box::new(BufWriter::new(file)), root.staging(), key_source, moment.level)?;
@@ -128,7 +131,7 @@ async fn write_backup(store: &Store, root: &Root, config: &Config, file: File) -
     })
 }
 
-fn way_back(store: &Store, root: &Root, copy: &Path) -> String {
+fn rollback_instructions(store: &Store, root: &Root, copy: &Path) -> String {
     let word = |path: &Path| quote(&path.to_string_lossy()).into_owned();
     let copy = word(copy);
     if store.is_fleet() {
@@ -142,9 +145,6 @@ fn way_back(store: &Store, root: &Root, copy: &Path) -> String {
     format!("To go back, stop the host and run `rm -f {database}-wal {database}-shm && cp {copy} {database}`")
 }
 
-#[cfg(test)]
-mod tests;
-
 /// Completes the migration that gave secrets their destinations: each goes to that of its mod's installed release.
 pub async fn bind_earlier_secrets(store: &Store, root: &Root) -> Result<()> {
     for id in store.with_unbound_secrets().await? {
@@ -156,3 +156,6 @@ pub async fn bind_earlier_secrets(store: &Store, root: &Root) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

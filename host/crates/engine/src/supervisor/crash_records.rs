@@ -1,4 +1,4 @@
-//! Writes crash records beside the mod's task, so that no restart waits for the disk.
+//! Writes crash records outside the mod's task, so that no restart waits for the disk.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,15 +17,16 @@ impl Supervisor {
         };
         let store = self.context.store.clone();
         let closing = self.closing().clone();
-        let room = Arc::clone(&self.room_for_crashes);
-        let (id, handle) = (id.clone(), Arc::clone(handle));
+        let permits = Arc::clone(&self.pending_crash_permits);
+        let id = id.clone();
+        let handle = Arc::clone(handle);
         handle.unwritten_crashes.send_modify(|count| *count += 1);
         self.tasks.spawn(async move {
             let json = serde_json::json!(record).to_string();
             let write = || store.unless_outage(store.add_crash(&id, record.time, &json));
             let mut written = write().await;
             handle.unwritten_crashes.send_modify(|count| *count -= 1);
-            let permit = room.try_acquire();
+            let permit = permits.try_acquire();
             while permit.is_ok() && written.as_ref().is_err_and(|error| error.is_outage) {
                 let pause = async { (sleep(RETRY).await, store.back().await) };
                 if closing.run_until_cancelled(pause).await.is_none() {

@@ -12,12 +12,11 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Supervisor,
     plan::Plan,
-    state::{InstanceEvent, Order},
+    state::{InstanceEvent, StopRequest},
 };
 use crate::{
     data::{
-        folder,
-        folder::{Migration, Stored},
+        folder::{self, Migration, Stored},
         release_files,
     },
     dispatch::{InstanceGate, ModDispatcher},
@@ -25,7 +24,7 @@ use crate::{
 };
 
 /// An instance past its memory limit may still be growing, so its calls get only this long.
-const OUTGROWN_DRAIN: Duration = Duration::from_secs(1);
+const OVER_MEMORY_DRAIN: Duration = Duration::from_secs(1);
 const DEMAND_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
@@ -41,7 +40,7 @@ pub(super) enum Report {
     Ready(Arc<InstanceGate>),
     /// It has replaced its registrations.
     Registered,
-    /// Its last report.
+    /// The instance has ended. No report follows this one.
     Ended(InstanceEvent),
 }
 
@@ -57,19 +56,20 @@ pub(super) struct InstanceTask {
 }
 
 impl InstanceTask {
-    /// Returns the way to give the instance orders.
-    pub fn spawn(self) -> watch::Sender<Order> {
-        let (order, orders) = watch::channel(Order::Stay);
+    /// Returns the sender through which the instance is asked to stop.
+    pub fn spawn(self) -> watch::Sender<StopRequest> {
+        let (sender, stop_requests) = watch::channel(StopRequest::None);
         tokio::spawn(async move {
             // Dropping the future kills the instance's processes.
-            let ending = self.fence.run_until_cancelled(self.live(orders)).await;
+            let ending = self.fence.run_until_cancelled(self.run(stop_requests)).await;
             self.report(Report::Ended(ending.unwrap_or(InstanceEvent::Fenced)));
         });
-        order
+        sender
     }
 
-    async fn live(&self, orders: watch::Receiver<Order>) -> InstanceEvent {
-        let (context, spec) = (&self.supervisor.context.or_last_known(), &self.plan.spec);
+    async fn run(&self, stop_requests: watch::Receiver<StopRequest>) -> InstanceEvent {
+        let context = &self.supervisor.context.or_last_known();
+        let spec = &self.plan.spec;
         let not_started = |error: Error| {
             InstanceEvent::Crashed(Crash { reason: error.to_string(), ..Crash::default() }.into(), Vec::new())
         };
@@ -83,7 +83,7 @@ impl InstanceTask {
             .filter(|from| *from < spec.policy.data_version);
         let spawning =
             self.supervisor.runtime.spawn(Arc::clone(spec), context.logs.of(&self.mod_dispatcher.id));
-        let mut spawned = self.unless_dismissed(spawning, &orders).await;
+        let mut spawned = self.unless_stopped(spawning, &stop_requests).await;
         loop {
             let mut running = match spawned {
                 Some(Ok(running)) => running,
@@ -103,7 +103,7 @@ impl InstanceTask {
             );
             let activated = tokio::select! {
                 activated = running.activate(Arc::clone(&services), earlier.or(self.previous_data_version)) => Some(activated),
-                () = ordered(&orders, Order::Drain) => None,
+                () = stop_requested(&stop_requests, StopRequest::Drain) => None,
             };
             match activated {
                 Some(Ok(())) => {
@@ -114,11 +114,15 @@ impl InstanceTask {
                         return not_started(error);
                     }
                     return self
-                        .serve(running, &InstanceGate::new(instance, spec.policy.timeouts.stop), &orders)
+                        .serve(
+                            running,
+                            &InstanceGate::new(instance, spec.policy.timeouts.stop),
+                            &stop_requests,
+                        )
                         .await;
                 }
                 Some(Err(cause)) if running.has_another_try() => {
-                    spawned = self.unless_dismissed(running.try_again(cause), &orders).await
+                    spawned = self.unless_stopped(running.try_again(cause), &stop_requests).await
                 }
                 Some(Err(cause)) => {
                     let crash = running.kill(cause).await;
@@ -137,13 +141,15 @@ impl InstanceTask {
 
     /// Brings its release into the root, and its data folder to the right version.
     async fn prepare_files(&self) -> Result<Option<Migration>> {
-        let (context, version) = (&self.supervisor.context, self.plan.spec.policy.data_version);
+        let context = &self.supervisor.context;
+        let version = self.plan.spec.policy.data_version;
         release_files::fetch(&context.store, &context.root, &self.mod_dispatcher.id, &self.plan.key.digest)
             .await?;
         folder::prepare(context, &self.mod_dispatcher.id, self.stored, version).await
     }
 
-    /// The other hosts know a singleton's routes and tools from the store alone.
+    /// Reports each change to a singleton's registrations, because other hosts know them only from the store.
+    /// Never returns.
     async fn report_registrations(&self, instance: &Instance) -> Cause {
         loop {
             instance.registrations_changed.notified().await;
@@ -159,15 +165,15 @@ impl InstanceTask {
     }
 
     /// Installing dependencies can take minutes, which a stop does not wait for.
-    async fn unless_dismissed<T>(
+    async fn unless_stopped<T>(
         &self,
         spawning: impl Future<Output = T>,
-        orders: &watch::Receiver<Order>,
+        stop_requests: &watch::Receiver<StopRequest>,
     ) -> Option<T> {
         let may_install = self.plan.spec.release.manifest.dependencies.is_some();
         tokio::select! {
             spawned = Box::pin(spawning) => Some(spawned),
-            () = ordered(orders, Order::Drain), if may_install => None,
+            () = stop_requested(stop_requests, StopRequest::Drain), if may_install => None,
         }
     }
 
@@ -175,14 +181,14 @@ impl InstanceTask {
         &self,
         mut running: Running,
         gate: &Arc<InstanceGate>,
-        orders: &watch::Receiver<Order>,
+        stop_requests: &watch::Receiver<StopRequest>,
     ) -> InstanceEvent {
         self.report(Report::Ready(Arc::clone(gate)));
         let cause = tokio::select! {
             biased;
             cause = running.failure() => cause,
             never = self.report_registrations(&gate.instance) => never,
-            is_drained = self.leave(gate, orders) => {
+            is_drained = self.drain_when_asked(gate, stop_requests) => {
                 let mut stop = running.stop().await;
                 stop.problems.extend((!is_drained).then(|| "calls were still in flight when it had to stop".into()));
                 return InstanceEvent::Stopped(Some(stop));
@@ -190,7 +196,7 @@ impl InstanceTask {
         };
         gate.retire();
         if matches!(cause, Cause::Outgrew(_)) {
-            _ = timeout(OUTGROWN_DRAIN, gate.drain()).await;
+            _ = timeout(OVER_MEMORY_DRAIN, gate.drain()).await;
         }
         let crash = running.kill(cause).await;
         // Every call has failed by now; this lets each record itself. One that nobody polls is not waited for.
@@ -198,23 +204,29 @@ impl InstanceTask {
         InstanceEvent::Crashed(crash.into(), gate.take_lost_calls())
     }
 
-    /// Resolves when the instance is to be stopped: true if no call is left in it.
-    async fn leave(&self, gate: &InstanceGate, orders: &watch::Receiver<Order>) -> bool {
+    /// Waits for a stop request, and then for the calls in flight, as long as the request allows. Returns
+    /// whether they finished.
+    async fn drain_when_asked(
+        &self,
+        gate: &InstanceGate,
+        stop_requests: &watch::Receiver<StopRequest>,
+    ) -> bool {
         let timeouts = self.plan.spec.policy.timeouts;
         let must_stop = async {
-            ordered(orders, Order::Stop).await;
+            stop_requested(stop_requests, StopRequest::Stop).await;
             sleep(timeouts.stop).await;
         };
-        let must_make_room = async {
-            ordered(orders, Order::MakeRoom).await;
+        let must_hand_over = async {
+            stop_requested(stop_requests, StopRequest::HandOver).await;
             gate.end_event_streams();
             sleep(timeouts.stop.max(timeouts.hold * 3 / 4)).await;
-            // Calls that wait on other hosts do not show here.
+            // A single host waits on until a call needs the next instance. In a fleet, such a call may be on
+            // another host, where this one cannot see it.
             while !self.mod_dispatcher.is_wanted() && self.supervisor.membership.is_none() {
                 sleep(DEMAND_POLL).await;
             }
         };
-        ordered(orders, Order::Drain).await;
+        stop_requested(stop_requests, StopRequest::Drain).await;
         let drained = async {
             gate.drain().await;
             gate.streams_ended().await;
@@ -223,16 +235,16 @@ impl InstanceTask {
             biased;
             () = drained => true,
             () = must_stop => false,
-            () = must_make_room => false,
+            () = must_hand_over => false,
         }
     }
 
     fn report(&self, report: Report) {
-        // The mod's task outlives its members.
+        // The mod's task outlives its instances.
         _ = self.reports.send((self.number, report));
     }
 }
 
-async fn ordered(orders: &watch::Receiver<Order>, at_least: Order) {
-    _ = orders.clone().wait_for(|order| *order >= at_least).await;
+async fn stop_requested(stop_requests: &watch::Receiver<StopRequest>, at_least: StopRequest) {
+    _ = stop_requests.clone().wait_for(|request| *request >= at_least).await;
 }

@@ -36,7 +36,8 @@ use crate::{
     values::Values,
 };
 
-const CRASHES_WAITING: usize = 1000;
+/// Cap on the crash records that are kept in memory until a database outage ends.
+const MAX_PENDING_CRASHES: usize = 1000;
 
 /// What the supervisor needs of the host's services.
 pub trait ModServices: Send + Sync {
@@ -44,7 +45,7 @@ pub trait ModServices: Send + Sync {
     fn for_instance(&self, spec: &InstanceSpec, values: Values, instance: Arc<Instance>)
     -> Arc<dyn Services>;
 
-    /// It may be said more than once.
+    /// Called when a mod is disabled, possibly more than once.
     fn mod_disabled(&self, id: &ModId);
 }
 
@@ -52,24 +53,25 @@ pub struct Supervisor {
     pub dispatcher: Arc<Dispatcher>,
     context: HostContext,
     pub runtime: Arc<Runtime>,
-    /// In a fleet.
+    /// Set only if this host is part of a fleet.
     pub membership: Option<Membership>,
     notices: Notices,
     handles: Mutex<HashMap<ModId, Arc<Handle>>>,
     services: Arc<dyn ModServices>,
     tasks: TaskTracker,
-    /// No instance is left, so the host may leave its fleet.
-    gone: CancellationToken,
-    leaving: TaskTracker,
-    /// For the records that wait out an outage.
-    room_for_crashes: Arc<Semaphore>,
+    /// Fires at shutdown once no instance is left, so that the host may leave its fleet.
+    instances_stopped: CancellationToken,
+    membership_task: TaskTracker,
+    /// Each crash record that waits for an outage to end holds one permit.
+    pending_crash_permits: Arc<Semaphore>,
 }
 
 /// What a mod's task shares with the rest of the host.
+#[derive(Default)]
 struct Handle {
     store_changed: Notify,
     observed: watch::Sender<Observed>,
-    /// Crash records are written aside, so that no restart waits for the disk.
+    /// Crash records are written in the background, so that no restart waits for the disk.
     unwritten_crashes: watch::Sender<usize>,
 }
 
@@ -93,9 +95,9 @@ impl Supervisor {
             handles: Mutex::default(),
             services,
             tasks: TaskTracker::new(),
-            gone: CancellationToken::new(),
-            leaving: TaskTracker::new(),
-            room_for_crashes: Arc::new(Semaphore::new(CRASHES_WAITING)),
+            instances_stopped: CancellationToken::new(),
+            membership_task: TaskTracker::new(),
+            pending_crash_permits: Arc::new(Semaphore::new(MAX_PENDING_CRASHES)),
             context,
         });
         supervisor.dispatcher.metrics.trace_with(supervisor.runtime.tracer.clone());
@@ -116,8 +118,12 @@ impl Supervisor {
         store.coordination().join(store, &identity.unwrap_or_default()).await?;
         let listener = Arc::downgrade(&supervisor);
         supervisor.context.store.on_change(move |change| Self::on_change(&listener, change));
-        starting.into_iter().for_each(|task| drop(supervisor.tasks.spawn(task.run())));
-        supervisor.leaving.spawn(Arc::clone(&supervisor).keep_membership(supervisor.gone.clone()));
+        for task in starting {
+            supervisor.tasks.spawn(task.run());
+        }
+        supervisor
+            .membership_task
+            .spawn(Arc::clone(&supervisor).keep_membership(supervisor.instances_stopped.clone()));
 
         supervisor.tasks.spawn(Arc::clone(&supervisor).count_periods());
         Ok(supervisor)
@@ -169,9 +175,9 @@ impl Supervisor {
 
         self.tasks.close();
         self.tasks.wait().await;
-        self.gone.cancel();
-        self.leaving.close();
-        self.leaving.wait().await;
+        self.instances_stopped.cancel();
+        self.membership_task.close();
+        self.membership_task.wait().await;
         let background = &self.context.background;
         background.abandoned.cancel();
         background.tasks.close();
@@ -191,10 +197,13 @@ impl Supervisor {
     }
 
     fn wake(&self, id: &ModId) {
-        self.handle(id).into_iter().for_each(|handle| handle.store_changed.notify_one());
+        if let Some(handle) = self.handle(id) {
+            handle.store_changed.notify_one();
+        }
     }
 
-    /// The files come first, and aside, so that no restart waits for a download.
+    /// Fetches the mod's files and then wakes its task. It runs outside that task, so that no restart waits
+    /// for a download.
     async fn fetch_and_wake(self: Arc<Self>, id: ModId) {
         let fetch = async {
             if let Ok(Some(record)) = self.context.store.installed(&id).await {
@@ -210,8 +219,7 @@ impl Supervisor {
         mod_dispatcher: Arc<ModDispatcher>,
         handles: &mut HashMap<ModId, Arc<Handle>>,
     ) -> ModTask {
-        let (store_changed, observed, unwritten_crashes) = Default::default();
-        let handle = Arc::new(Handle { store_changed, observed, unwritten_crashes });
+        let handle = Arc::new(Handle::default());
         handles.insert(mod_dispatcher.id.clone(), Arc::clone(&handle));
         ModTask::new(Arc::clone(self), handle, mod_dispatcher)
     }
@@ -226,12 +234,13 @@ impl Supervisor {
                         this.tasks.spawn(this.new_task(mod_dispatcher, &mut handles).run());
                     }
                 }
-                match this.membership {
-                    Some(_) => drop(this.tasks.spawn(Arc::clone(&this).fetch_and_wake(id.clone()))),
-                    None => handles[id].store_changed.notify_one(),
+                if this.membership.is_some() {
+                    this.tasks.spawn(Arc::clone(&this).fetch_and_wake(id.clone()));
+                } else {
+                    handles[id].store_changed.notify_one();
                 }
             }
-            // From here and not from the task, so that the notice is ahead of any call that follows the write.
+            // This is sent from here and not from the task, so that it arrives before any call that follows the write.
             Change::Value(id, subject) => {
                 let instances = this.handle(id).map(|handle| handle.observed.borrow().instances.clone());
                 for instance in instances.into_iter().flatten().filter(|instance| instance.has_said_hello()) {
@@ -239,10 +248,16 @@ impl Supervisor {
                 }
             }
             Change::Report(id) => {
-                this.membership.iter().for_each(|membership| membership.hear_of(id));
+                if let Some(membership) = &this.membership {
+                    membership.on_report(id);
+                }
                 this.runtime.change_bus.tell_of_status(id);
             }
-            Change::Hosts => this.membership.iter().for_each(Membership::look_again),
+            Change::Hosts => {
+                if let Some(membership) = &this.membership {
+                    membership.request_heartbeat();
+                }
+            }
             Change::Prompts | Change::Cached => {}
         }
     }

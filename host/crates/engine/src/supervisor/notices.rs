@@ -15,6 +15,7 @@ use super::observed::State;
 
 const BACKLOG: usize = 1024;
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(10);
+/// The seconds to wait before each attempt.
 const WEBHOOK_DELAYS: [u64; 4] = [0, 1, 10, 60];
 
 /// A mod's state, version or count of restarts has changed.
@@ -62,7 +63,7 @@ async fn post(client: reqwest::Client, url: String, event: Event) {
         let sent = client.post(&url).json(&event).timeout(WEBHOOK_TIMEOUT).send().await;
         match sent.and_then(reqwest::Response::error_for_status) {
             Ok(_) => return,
-            // A webhook's URL is its password.
+            // The URL is left out of the log, because it is the webhook's credential.
             Err(error) => tracing::warn!(
                 "the webhook was not told of `{}`: {}",
                 event.id,

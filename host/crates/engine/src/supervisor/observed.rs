@@ -46,7 +46,7 @@ pub struct Observed {
     pub restarts: u64,
     /// The restart policy keeps one of its instances, or all, from starting.
     pub is_held_back: bool,
-    /// Another host of the fleet runs it, or is about to. `state` is as it is there.
+    /// Another host of the fleet runs it, or is about to. `state` is then the state on that host.
     pub is_standby: bool,
     pub error: Option<String>,
     pub started_at: Option<Timestamp>,
@@ -65,7 +65,7 @@ pub struct Observed {
 }
 
 impl Observed {
-    /// What its latest instance offered, even if the mod is down.
+    /// What its latest instance registered, even if the mod is down.
     pub fn registered(&self) -> Option<Arc<CheckedRegistrations>> {
         self.registration_source.as_ref().map(RegistrationSource::get)
     }

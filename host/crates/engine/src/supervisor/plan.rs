@@ -42,20 +42,21 @@ pub struct Desired {
     pub permissions: Permissions,
     /// The current release has served before.
     pub is_activated: bool,
-    /// With its digest.
+    /// The release that is to be tried as an upgrade, with its digest.
     pub candidate: Option<(String, Planned)>,
-    /// In a fleet, the host that tries it, unless that takes the mod's lease.
+    /// In a fleet, the host that tries the candidate. If the trial needs the mod's lease, the lease's holder
+    /// does instead.
     pub trial_host: Option<String>,
     pub data_version: Option<u32>,
     pub resets: Resets,
     pub restore_pending: bool,
-    /// The hooks and subscriptions that it last registered, which stand while no instance is there to ask.
+    /// The hooks and subscriptions that it last registered, which stay in force while no instance runs.
     pub recalled: Option<Arc<CheckedRegistrations>>,
 }
 
 impl Desired {
     pub async fn read(context: &HostContext, id: &ModId) -> Result<Self> {
-        // First, so that it is never newer than what it stands for.
+        // The generation is read first, so that it is never newer than the record that it describes.
         let generation = context.store.generation(id).await?.unwrap_or_default();
         match context.store.installed(id).await? {
             Some(record) => Self::of(context, record).await,
@@ -109,14 +110,14 @@ impl Desired {
         self.candidate.as_ref()?.1.as_ref().ok()
     }
 
-    /// The version of the data, if the plan is for another.
+    /// The data's current version, if the plan needs a different one.
     pub fn migrates_from(&self, plan: &Plan) -> Option<u32> {
         self.data_version.filter(|&version| plan.instances() > 0 && version != plan.spec.policy.data_version)
     }
 }
 
 /// In a fleet, brings the files of its current release and its candidate into the root.
-/// An instance tries again as it starts, and fails with the cause.
+/// A failure is only logged, because an instance fetches them again as it starts, and then fails with the cause.
 pub async fn fetch_releases(context: &HostContext, record: &ModRecord) {
     for digest in std::iter::once(&record.current.digest).chain(&record.candidate) {
         if let Err(error) = release_files::fetch(&context.store, &context.root, &record.id, digest).await {
@@ -125,26 +126,31 @@ pub async fn fetch_releases(context: &HostContext, record: &ModRecord) {
     }
 }
 
-/// Before any process of the mod can print one.
+/// Masks the mod's secrets in its log. Call it before any process of the mod can print one.
 pub async fn mask_secrets(context: &HostContext, id: &ModId) -> Result<()> {
     let log = context.logs.of(id);
-    context.store.secrets(id).await?.iter().for_each(|(key, secret)| log.masks.hold(key, Some(secret)));
+    for (key, secret) in &context.store.secrets(id).await? {
+        log.masks.hold(key, Some(secret));
+    }
     Ok(())
 }
 
 /// Fails, naming the keys, if a required setting or secret has no value.
 pub async fn check_required(context: &HostContext, release: &Release) -> Result<()> {
-    let (id, manifest) = (release.id(), &release.manifest);
+    let id = release.id();
+    let manifest = &release.manifest;
     let secrets = manifest.secrets.iter().filter(|(_, secret)| secret.required);
     let settings =
         manifest.settings.iter().filter(|(_, setting)| setting.required && setting.default_value().is_none());
     let required = secrets
         .map(|(key, _)| (ValueKind::Secret, key))
         .chain(settings.map(|(key, _)| (ValueKind::Setting, key)));
-    let (mut missing, mut commands) = (Vec::new(), Vec::new());
+    let mut missing = Vec::new();
+    let mut commands = Vec::new();
     for (kind, key) in required.collect::<Vec<_>>() {
         if !context.store.has_value(id, kind, &release.stored_name(kind, key)).await? {
-            let (kind, value) = (kind.as_str(), if kind == ValueKind::Setting { " VALUE" } else { "" });
+            let value = if kind == ValueKind::Setting { " VALUE" } else { "" };
+            let kind = kind.as_str();
             missing.push(format!("the {kind} `{key}`"));
             commands
                 .push(format!("`modhost {kind}s set {id} {}{value}`", modhost_protocol::shell::operand(key)));
@@ -175,7 +181,8 @@ pub async fn spec(context: &HostContext, id: &ModId, record: &ReleaseRecord) -> 
     let release = Arc::new(context.release(id, record)?);
     let adapter = context.adapter_for(&release)?;
     check_required(context, &release).await?;
-    let (values, manifest) = (context.values(&release), &release.manifest);
+    let values = context.values(&release);
+    let manifest = &release.manifest;
     let settings = manifest.settings.iter().map(|(key, setting)| (ValueKind::Setting, key, &setting.env));
     let secrets = manifest.secrets.iter().map(|(key, secret)| (ValueKind::Secret, key, &secret.env));
     let mut variables = Vec::new();
@@ -193,7 +200,7 @@ pub async fn spec(context: &HostContext, id: &ModId, record: &ReleaseRecord) -> 
 }
 
 impl Plan {
-    /// What its release offered when it last ran.
+    /// What its release registered when it last ran.
     pub fn stored_registrations(&self, limits: &Limits) -> Option<CheckedRegistrations> {
         CheckedRegistrations::recall(self.spec.last_registrations.as_ref()?, &self.spec, limits)
     }

@@ -21,7 +21,7 @@ use super::{
     notices,
     observed::Observed,
     plan::{Desired, Plan, PlanKey},
-    state::{Action, Event, Facts, Holder, InstanceEvent, ModState, Order, Reading},
+    state::{Action, Event, Facts, Holder, InstanceEvent, LogLevel, ModState, Reading, StopRequest},
 };
 use crate::{
     context::HostContext,
@@ -36,18 +36,18 @@ pub(super) struct ModTask {
     handle: Arc<Handle>,
     mod_dispatcher: Arc<ModDispatcher>,
     log: Arc<ModLog>,
-    /// By their numbers.
+    /// Keyed by instance number.
     instances: BTreeMap<u64, InstanceHandle>,
     reports: mpsc::UnboundedSender<(u64, InstanceReport)>,
     inbox: mpsc::UnboundedReceiver<(u64, InstanceReport)>,
     /// Set while this host has the mod's lease. It fires if the lease is lost.
     fence: Option<CancellationToken>,
-    /// The registrations that this task last stored, or `None` if that failed.
+    /// The plan whose registrations this task last stored, with their JSON, or with `None` if the write failed.
     saved: Option<(PlanKey, Option<String>)>,
 }
 
 struct InstanceHandle {
-    order: watch::Sender<Order>,
+    stop_request: watch::Sender<StopRequest>,
     process: Option<Process>,
     gate: Option<Arc<InstanceGate>>,
 }
@@ -76,7 +76,7 @@ impl ModTask {
         }
     }
 
-    /// At the host's start, so that calls are held from the first one on.
+    /// Sets the initial state when the host starts, so that even the first call is held until the mod is ready.
     pub fn begin_with(&mut self, desired: Desired) {
         self.state.begin_with(desired);
         self.publish();
@@ -85,7 +85,7 @@ impl ModTask {
     pub async fn run(mut self) {
         let mut event = Event::Tick;
         loop {
-            // Boxed, so that a mod at rest holds no memory for it.
+            // Boxed, so that the task holds no memory for this future while it waits.
             Box::pin(self.handle_event(event)).await;
             if self.state.has_ended() {
                 return;
@@ -98,7 +98,7 @@ impl ModTask {
                 () = self.handle.store_changed.notified() => Event::Read(Box::pin(self.read()).await),
                 () = store.back(), if self.state.awaits_database() => Event::OutageEnded,
                 () = self.mod_dispatcher.wanted() => Event::Tick,
-                () = at(self.state.next_deadline()) => Event::Tick,
+                () = sleep_until(self.state.next_deadline()) => Event::Tick,
             };
         }
     }
@@ -118,7 +118,7 @@ impl ModTask {
         let id = &self.mod_dispatcher.id;
         match action {
             Action::Start { number, plan, previous_data_version, stored } => {
-                let life = InstanceTask {
+                let task = InstanceTask {
                     supervisor: Arc::clone(&self.supervisor),
                     mod_dispatcher: Arc::clone(&self.mod_dispatcher),
                     plan,
@@ -129,16 +129,18 @@ impl ModTask {
                     reports: self.reports.clone(),
                 };
                 self.instances
-                    .insert(number, InstanceHandle { order: life.spawn(), process: None, gate: None });
+                    .insert(number, InstanceHandle { stop_request: task.spawn(), process: None, gate: None });
             }
-            Action::Dismiss { number, order } => {
+            Action::RequestStop { number, request } => {
                 let instance = self.instances.get(&number)?;
-                instance.gate.iter().for_each(|gate| gate.retire());
-                instance.order.send_replace(order);
+                if let Some(gate) = &instance.gate {
+                    gate.retire();
+                }
+                instance.stop_request.send_replace(request);
             }
             Action::RouteCalls => self.route_calls(),
             Action::Publish => self.publish(),
-            Action::Log(level, message) => self.say(level, &message),
+            Action::Log(level, message) => self.write_log(level, &message),
             Action::CloseLog => self.log.rest(),
             Action::RecordCrash(record) => self.supervisor.record_crash(id, &self.handle, *record),
             Action::SaveRegistrations(plan, registered) => self.save_registrations(&plan, &registered).await,
@@ -181,7 +183,9 @@ impl ModTask {
             }
             InstanceReport::Registered => InstanceEvent::Registered,
             InstanceReport::Ended(event) => {
-                instance.gate.iter().for_each(|gate| gate.retire());
+                if let Some(gate) = &instance.gate {
+                    gate.retire();
+                }
                 self.instances.remove(&number);
                 event
             }
@@ -190,7 +194,7 @@ impl ModTask {
     }
 
     async fn read(&mut self) -> Box<Reading> {
-        // The lease comes first, so that the store is at least as new as what its holder has reported.
+        // The lease is read first, so that the store is at least as new as what its holder has reported.
         let lease = self
             .supervisor
             .membership
@@ -227,7 +231,7 @@ impl ModTask {
 
     fn route_calls(&self) {
         let gates =
-            self.state.serving_members().filter_map(|number| self.instances.get(&number)?.gate.clone());
+            self.state.serving_instances().filter_map(|number| self.instances.get(&number)?.gate.clone());
         let view = View { gates: gates.collect(), ..self.state.view() };
         let may_hook = view.may_hook;
         self.mod_dispatcher.publish(view);
@@ -239,7 +243,7 @@ impl ModTask {
     }
 
     fn publish(&mut self) {
-        // Calls come first, since a command that sees its change settled may make one at once.
+        // Calls are routed first, since a command that sees its change settled may make one at once.
         self.route_calls();
         let before = self.handle.observed.borrow().clone();
         let mut observed = self.state.observed();
@@ -250,7 +254,7 @@ impl ModTask {
         if !self.state.is_settled() {
             observed.settled = before.settled;
         }
-        self.tell_fleet(&observed);
+        self.report_to_fleet(&observed);
         let Observed { state, version, restarts, error, is_standby, .. } = observed.clone();
         self.handle.observed.send_replace(observed);
         let id = &self.mod_dispatcher.id;
@@ -269,16 +273,16 @@ impl ModTask {
         }
     }
 
-    fn tell_fleet(&mut self, observed: &Observed) {
+    fn report_to_fleet(&mut self, observed: &Observed) {
         let Some(membership) = &self.supervisor.membership else { return };
         let row = ReportRow {
             mod_id: self.mod_dispatcher.id.to_string(),
             settled: observed.settled,
-            is_standby: self.state.has_made_room(),
+            is_standby: self.state.has_handed_over(),
             report: serde_json::to_string(&Report::of(observed)).unwrap_or_default(),
         };
         let wants_lease = self.state.wants_lease(self.fence.is_some());
-        membership.tell(&self.mod_dispatcher.id, row, wants_lease);
+        membership.publish_report(&self.mod_dispatcher.id, row, wants_lease);
         if !wants_lease {
             self.fence = None;
             self.state.forget_holder();
@@ -286,20 +290,23 @@ impl ModTask {
     }
 
     /// Writes to the mod's log and to the host's.
-    fn say(&self, level: &str, message: &str) {
-        self.log.note(level, message, None);
+    fn write_log(&self, level: LogLevel, message: &str) {
+        let level_name = match level {
+            LogLevel::Info => "info",
+            LogLevel::Warn => "warn",
+            LogLevel::Error => "error",
+        };
+        self.log.note(level_name, message, None);
         if ECHO.get().is_some() {
             // The host's log has every line of the mod's already.
             return;
         }
-        let (id, message) = (
-            self.mod_dispatcher.id.as_str(),
-            self.log.clean(message).replace(modhost_protocol::text::is_control, " "),
-        );
+        let id = self.mod_dispatcher.id.as_str();
+        let message = self.log.clean(message).replace(modhost_protocol::text::is_control, " ");
         match level {
-            "info" => tracing::info!("{id}: {message}"),
-            "warn" => tracing::warn!("{id}: {message}"),
-            _ => tracing::error!("{id}: {message}"),
+            LogLevel::Info => tracing::info!("{id}: {message}"),
+            LogLevel::Warn => tracing::warn!("{id}: {message}"),
+            LogLevel::Error => tracing::error!("{id}: {message}"),
         }
     }
 }
@@ -308,14 +315,15 @@ fn facts(mod_dispatcher: &ModDispatcher, store: &Store, fence: Option<&Cancellat
     Facts {
         now: Instant::now(),
         time: Timestamp::now(),
-        is_called_for: mod_dispatcher.is_wanted(),
+        has_waiting_call: mod_dispatcher.is_wanted(),
         last_call: mod_dispatcher.last_call(),
         has_lease: fence.is_some_and(|fence| !fence.is_cancelled()),
         is_outage: store.is_outage(),
     }
 }
 
-async fn at(deadline: Option<Instant>) {
+/// Never resolves if there is no deadline.
+async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,
         None => std::future::pending().await,

@@ -11,7 +11,7 @@ use modhost_store::values::{Transfer, ValueWrite, Written};
 use super::Values;
 
 impl Values {
-    /// The values that stand in its [`destination::addresses`].
+    /// The settings and secrets that are referred to in the server's [`destination::addresses`].
     pub fn address_keys(&self) -> Vec<(ValueKind, String)> {
         let addresses = destination::addresses(&self.release.manifest);
         addresses
@@ -27,7 +27,7 @@ impl Values {
         let mut addresses = destination::addresses(&self.release.manifest);
         for address in &mut addresses {
             let template = address.clone();
-            // From the end, so that the places before stay where they are.
+            // References are replaced from the end, so that the offsets of earlier ones stay valid.
             for (place, kind, key) in references(&template).collect::<Vec<_>>().into_iter().rev() {
                 let text = match changes.iter().find(|change| (change.0, change.1) == (kind, key)) {
                     Some((.., stored)) => self.text_of(kind, key, *stored),

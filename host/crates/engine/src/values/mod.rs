@@ -36,7 +36,7 @@ const MAX_VARIABLE_BYTES: usize = 127 * 1024;
 pub struct Values {
     pub store: Store,
     pub limits: Limits,
-    /// Whose declarations apply.
+    /// The release whose declarations apply.
     pub release: Arc<Release>,
     pub log: Arc<ModLog>,
 }
@@ -57,7 +57,7 @@ impl Values {
         }
     }
 
-    /// With the defaults of those that are not stored.
+    /// All settings, with the defaults of those that are not stored.
     pub async fn settings(&self) -> Result<BTreeMap<String, RawJson>> {
         let declared = self.release.manifest.settings.keys();
         let mut settings: BTreeMap<_, _> =
@@ -86,7 +86,7 @@ impl Values {
         self.store.has_value(self.release.id(), kind, &self.release.stored_name(kind, key)).await
     }
 
-    /// Of the values that are stored, in order.
+    /// The keys of the stored values, in order.
     pub async fn keys(&self, kind: ValueKind) -> Result<BTreeSet<String>> {
         let names = self.store.keys(self.release.id(), kind).await?;
         Ok(names.iter().filter_map(|name| self.release.key_in(kind, name)).collect())
@@ -112,18 +112,19 @@ impl Values {
             }
             ValueKind::Secret => self.check_secret(checked(key)?, value)?,
         };
-        let is_expected =
-            |stored: Option<&str>| expect.is_some_and(|expected| self.is(kind, key, stored, expected));
+        let is_expected = |stored: Option<&str>| {
+            expect.is_some_and(|expected| self.matches_expected(kind, key, stored, expected))
+        };
         let write = ValueWrite {
             value: Some(&text),
             expect: expect.map(|_| &is_expected as _),
-            ..self.write(kind, key, author)
+            ..self.new_write(kind, key, author)
         };
         self.commit(write).await
     }
 
     pub async fn delete(&self, kind: ValueKind, key: &str, author: Author) -> Result<Written> {
-        self.commit(self.write(kind, checked(key)?, author)).await
+        self.commit(self.new_write(kind, checked(key)?, author)).await
     }
 
     async fn commit(&self, write: ValueWrite<'_>) -> Result<Written> {
@@ -157,7 +158,7 @@ impl Values {
         declared.env.as_ref().map_or(Ok(()), |_| check_variable(key, &Self::as_variable(&value)))
     }
 
-    /// A value as a process is handed it.
+    /// A value as text, in the form that a process is given.
     pub async fn as_text(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
         if kind == ValueKind::Secret {
             let default = self.release.manifest.secrets.get(key).and_then(|secret| secret.default.clone());
@@ -167,7 +168,7 @@ impl Values {
         Ok(value.map(|value| Self::as_variable(&value).into()))
     }
 
-    /// A value, or a list's items, less those that are blank.
+    /// A value as text, or each item if it is a list. Empty strings are left out.
     pub async fn as_texts(&self, kind: ValueKind, key: &str) -> Result<Vec<String>> {
         let texts = match kind {
             ValueKind::Secret => {
@@ -185,7 +186,8 @@ impl Values {
     /// The manifest's `mcp`, with the values that it refers to in place.
     pub async fn filled_server(&self) -> Result<Option<McpServer>> {
         let Some(server) = self.release.manifest.mcp_server() else { return Ok(None) };
-        let (id, mut referred) = (self.release.id(), HashMap::new());
+        let id = self.release.id();
+        let mut referred = HashMap::new();
         let package = self.release.folder.to_string_lossy();
         for (kind, key) in server.references().collect::<Vec<_>>() {
             if kind == ValueKind::Setting {
@@ -210,7 +212,8 @@ impl Values {
         })
     }
 
-    /// Fails for a list that the server would read as another, because it gets the items joined by commas.
+    /// Fails if an item of a list has a comma and the server gets the items joined by commas, since it would
+    /// split them wrongly.
     fn check_joined(&self, key: &str, value: &Value) -> Result<()> {
         let is_joined = |server: &McpServer| server.joins(ValueKind::Setting, key);
         let mut items = value.as_array().into_iter().flatten().map(Self::as_variable);
@@ -228,8 +231,8 @@ impl Values {
         self.release.manifest.settings.get(key).is_some_and(|declared| declared.grants.is_some())
     }
 
-    /// A string bare, anything else as JSON.
-    pub(super) fn as_variable(value: &Value) -> String {
+    /// Returns a string without quotes, and any other value as JSON.
+    fn as_variable(value: &Value) -> String {
         value.as_str().map_or_else(|| value.to_string(), Into::into)
     }
 
@@ -244,12 +247,12 @@ impl Values {
         if self.release.manifest.secrets.get(key).is_some_and(|declared| declared.env.is_some()) {
             check_variable(key, &secret)?;
         }
-        // Before it is stored, so that no mod can have it and print it first.
+        // It is masked before it is stored, so that no mod can have it and print it first.
         self.log.masks.add_for_a_while(&secret);
         Ok(secret)
     }
 
-    /// A setting as JSON text.
+    /// The stored value, without defaults. A setting is returned as JSON text.
     pub async fn stored(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
         self.store.value(self.release.id(), kind, &self.release.stored_name(kind, checked(key)?)).await
     }
@@ -258,8 +261,8 @@ impl Values {
         RawJson::from_value(self.release.manifest.settings.get(key)?.default_value()?).ok()
     }
 
-    fn is(&self, kind: ValueKind, key: &str, stored: Option<&str>, expected: &RawJson) -> bool {
-        // As values, so that spacing and the order of keys do not matter.
+    fn matches_expected(&self, kind: ValueKind, key: &str, stored: Option<&str>, expected: &RawJson) -> bool {
+        // They are compared as parsed values, so that spacing and the order of keys do not matter.
         let equals = |json: &RawJson| {
             json.as_str() == expected.as_str()
                 || json.parse::<Value>().is_ok_and(|value| Ok(value) == expected.parse())
@@ -274,7 +277,8 @@ impl Values {
         }
     }
 
-    fn write<'a>(&'a self, kind: ValueKind, key: &'a str, author: Author) -> ValueWrite<'a> {
+    /// A write with no value yet, which as it stands deletes the key.
+    fn new_write<'a>(&'a self, kind: ValueKind, key: &'a str, author: Author) -> ValueWrite<'a> {
         let manifest = &self.release.manifest;
         let (is_variable, is_required) = match kind {
             ValueKind::Setting => manifest
@@ -293,11 +297,14 @@ impl Values {
         let effect = match (is_variable || manifest.mcp_server().is_some_and(is_read_at_start), is_required) {
             // A mod that writes one while it activates would otherwise restart for ever.
             (true, _) if author != Author::ActivatingMod => Effect::Restart,
-            // A command waits for a generation, and so until every host of a fleet has told its instances.
+            // An operator's write in a fleet needs a new generation, so that the command can wait until every
+            // host has told its instances.
             (false, false) if author != Author::Operator || !self.store.is_fleet() => Effect::None,
             _ => Effect::NextStart,
         };
-        let (id, max_keys, is_operators) = (self.release.id(), self.limits.keys, author == Author::Operator);
+        let id = self.release.id();
+        let max_keys = self.limits.keys;
+        let is_operators = author == Author::Operator;
         ValueWrite { id, kind, key, value: None, expect: None, effect, is_operators, max_keys }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps this host listed and its leases renewed, and finds out when the database is away.
+//! Keeps this host listed and its leases renewed, and detects database outages.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,16 +14,17 @@ use tokio_util::sync::CancellationToken;
 use super::{Lease, Membership};
 use crate::{dispatch::OtherHost, supervisor::Supervisor};
 
-/// So that a burst of news makes few beats.
-const SHORTEST_BEAT: Duration = Duration::from_millis(5);
+/// The minimum time between heartbeats, so that a burst of changes causes only a few.
+const MIN_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_millis(200);
-/// A database that takes longer over a beat is away.
+/// The database counts as unavailable if a heartbeat takes longer than this.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-const LAST_CALLS: Duration = Duration::from_secs(5);
+/// How long a host that has left the fleet waits for the calls that it forwarded to others.
+const FORWARDED_CALLS_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Supervisor {
-    /// The time between two beats.
+    /// The time between two heartbeats.
     fn period(&self) -> Duration {
         self.context.config.lease / 10
     }
@@ -37,26 +38,28 @@ impl Supervisor {
             .ok_or_else(|| Code::Internal.because("the store has no fleet"))
     }
 
-    /// Runs until `gone` fires, which is when no instance is left, and then leaves the fleet.
-    pub(crate) async fn keep_membership(self: Arc<Self>, gone: CancellationToken) {
+    /// Runs until `instances_stopped` fires, which is when no instance is left, and then leaves the fleet.
+    pub(crate) async fn keep_membership(self: Arc<Self>, instances_stopped: CancellationToken) {
         let Some(membership) = &self.membership else { return };
         let (renewed, renewals) = watch::channel(Instant::now());
         tokio::select! {
             () = self.keep_beating(membership, &renewed) => {}
             () = self.fence_when_late(membership, renewals) => {}
             () = self.context.store.coordination().follow(&self.context.store) => {}
-            () = gone.cancelled() => {}
+            () = instances_stopped.cancelled() => {}
         }
         let leave = async { self.connect().await?.leave(&membership.own.id).await };
         _ = timeout(TIMEOUT, self.context.store.unless_outage(leave)).await;
         membership.forwarded.close();
-        _ = timeout(LAST_CALLS, membership.forwarded.wait()).await;
+        _ = timeout(FORWARDED_CALLS_TIMEOUT, membership.forwarded.wait()).await;
     }
 
     async fn keep_beating(&self, membership: &Membership, renewed: &watch::Sender<Instant>) {
-        let (mut connection, mut clear_away_at) = (None, Instant::now());
+        let mut connection = None;
+        let mut clear_away_at = Instant::now();
         loop {
-            let (began, was_connected) = (Instant::now(), connection.is_some());
+            let began = Instant::now();
+            let was_connected = connection.is_some();
             let beat = async {
                 let heartbeat = match &mut connection {
                     Some(heartbeat) => heartbeat,
@@ -78,11 +81,11 @@ impl Supervisor {
                     if self.context.store.set_outage(None) {
                         tracing::info!("the database is back");
                     }
-                    sleep(SHORTEST_BEAT).await;
-                    _ = timeout_at(began + self.period(), membership.news.notified()).await;
+                    sleep(MIN_HEARTBEAT_INTERVAL).await;
+                    _ = timeout_at(began + self.period(), membership.heartbeat_requested.notified()).await;
                     continue;
                 }
-                // It may be this connection alone.
+                // Only this connection may have broken, so reconnect before declaring an outage.
                 Ok(Err(_)) if was_connected => None,
                 Ok(Err(error)) if error.is_outage => Some(error),
                 Ok(Err(error)) => Some(Error::database_unavailable(&error.message)),
@@ -105,7 +108,8 @@ impl Supervisor {
         membership: &Membership,
         renewed: &watch::Sender<Instant>,
     ) -> Result<()> {
-        let (began, own_id) = (Instant::now(), &membership.own.id);
+        let began = Instant::now();
+        let own_id = &membership.own.id;
         if heartbeat.beat(&membership.own).await? {
             membership.send_all_again();
         }
@@ -130,7 +134,7 @@ impl Supervisor {
 
     async fn fence_when_late(&self, membership: &Membership, mut renewals: watch::Receiver<Instant>) {
         loop {
-            // The mod is killed a fifth of a lease before another host could take that.
+            // The mod is killed a fifth of a lease before another host could take the lease.
             let deadline = *renewals.borrow_and_update() + self.context.config.lease * 4 / 5;
             if timeout_at(deadline, renewals.changed()).await.is_err() {
                 membership.fence().iter().for_each(|id| self.wake(id));
@@ -146,14 +150,15 @@ impl Membership {
         known.unsent.extend(known.reports.keys().cloned());
     }
 
-    /// Returns whether they have changed.
+    /// Stores the list of hosts, and returns whether it has changed.
     fn note_hosts(&self, hosts: Vec<HostRow>) -> bool {
         let known = &mut *self.known.lock();
         if known.hosts == hosts {
             return false;
         }
         let other = |host: &HostRow| {
-            let (id, name) = (host.id.clone(), host.name.clone());
+            let id = host.id.clone();
+            let name = host.name.clone();
             let address = serde_json::from_str(&host.address).ok()?;
             let known = known.others.iter().find(|known| known.id == id).cloned();
             Some(known.unwrap_or_else(|| Arc::new(OtherHost::new(id, name, address, self.forwarded.clone()))))
@@ -164,11 +169,12 @@ impl Membership {
         true
     }
 
-    /// Returns the mods for which something has changed.
+    /// Stores who holds each wanted lease. Returns the mods whose holder, or whose holder's report, has changed.
     fn note_leases(&self, held_leases: Vec<HeldLease>) -> Vec<ModId> {
         let mut held_leases: HashMap<_, _> =
             held_leases.into_iter().map(|held| (held.mod_id.clone(), held)).collect();
-        let (known, mut changed) = (&mut *self.known.lock(), Vec::new());
+        let known = &mut *self.known.lock();
+        let mut changed = Vec::new();
         for id in &known.wanted {
             let before = known.leases.remove(id);
             let now = held_leases.remove(id.as_str()).and_then(|holding| match &before {

@@ -30,8 +30,8 @@ use crate::dispatch::{Address, CarriedError, OtherHost};
 pub struct Membership {
     pub own: HostRegistration,
     token: String,
-    /// There is something to tell, or to find out.
-    news: Notify,
+    /// Triggers a heartbeat ahead of time, when there is something to send or to read.
+    heartbeat_requested: Notify,
     known: Mutex<Known>,
     /// The calls that other hosts are working on.
     forwarded: TaskTracker,
@@ -49,9 +49,9 @@ struct Known {
 
 #[derive(Clone)]
 pub enum Lease {
-    /// The token fires before any other host can have it.
+    /// The token fires before any other host can take the lease.
     Ours(CancellationToken),
-    /// With what that host reports of the mod, as JSON.
+    /// The holder, and its [`Report`] on the mod as JSON.
     Theirs(Arc<OtherHost>, Option<String>),
 }
 
@@ -71,7 +71,7 @@ pub struct Report {
 }
 
 impl Membership {
-    /// `served_at` is where this host is served, if it is.
+    /// `served_at` is the URL that this host listens on, if it has one.
     pub fn new(id: &str, config: &Config, served_at: Option<&str>) -> Self {
         let url = config.peer_url.as_deref().or(served_at).map(|url| url.trim_end_matches('/').to_owned());
         let name = config.host_name.clone().unwrap_or_else(|| {
@@ -86,40 +86,40 @@ impl Membership {
         Self {
             own: HostRegistration { id: id.into(), name, address },
             token,
-            news: Notify::new(),
+            heartbeat_requested: Notify::new(),
             known: Mutex::default(),
             forwarded: TaskTracker::new(),
         }
     }
 
-    /// Whether a request is from another host.
+    /// Whether `token` proves that a request is from another host of the fleet.
     pub fn accepts(&self, token: &[u8]) -> bool {
         token.ct_eq(self.token.as_bytes()).into()
     }
 
-    /// As they were when the database last answered.
+    /// The fleet's hosts, as they were when the database last answered.
     pub fn hosts(&self) -> Vec<HostRow> {
         self.known.lock().hosts.clone()
     }
 
-    /// Those that are not lost.
+    /// The other hosts, except those that are lost.
     pub fn others(&self) -> Vec<Arc<OtherHost>> {
         self.known.lock().others.clone()
     }
 
-    /// As JSON.
+    /// This host's [`Report`] on the mod, as JSON.
     pub fn own_report(&self, id: &ModId) -> Option<String> {
         Some(self.known.lock().reports.get(id)?.report.clone())
     }
 
-    pub(super) fn look_again(&self) {
-        self.news.notify_one();
+    pub(super) fn request_heartbeat(&self) {
+        self.heartbeat_requested.notify_one();
     }
 
-    /// Another host has reported on the mod.
-    pub(super) fn hear_of(&self, id: &ModId) {
+    /// Called when another host has reported on the mod.
+    pub(super) fn on_report(&self, id: &ModId) {
         if self.known.lock().wanted.contains(id) {
-            self.look_again();
+            self.request_heartbeat();
         }
     }
 
@@ -127,18 +127,20 @@ impl Membership {
         self.known.lock().leases.get(id).cloned()
     }
 
-    pub(super) fn tell(&self, id: &ModId, report: ReportRow, wants_lease: bool) {
+    /// Sets what the next heartbeat reports of the mod, and whether it asks for the mod's lease.
+    pub(super) fn publish_report(&self, id: &ModId, report: ReportRow, wants_lease: bool) {
         let known = &mut *self.known.lock();
-        let mut is_news = if wants_lease { known.wanted.insert(id.clone()) } else { known.wanted.remove(id) };
+        let mut has_changed =
+            if wants_lease { known.wanted.insert(id.clone()) } else { known.wanted.remove(id) };
         if !wants_lease {
             known.leases.remove(id);
         }
         if known.reports.get(id) != Some(&report) {
             known.reports.insert(id.clone(), report);
-            is_news |= known.unsent.insert(id.clone());
+            has_changed |= known.unsent.insert(id.clone());
         }
-        if is_news {
-            self.look_again();
+        if has_changed {
+            self.request_heartbeat();
         }
     }
 }

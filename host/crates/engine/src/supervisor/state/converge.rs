@@ -1,13 +1,13 @@
-//! One pass from what is towards what should be. Running it twice does no more than running it once.
+//! Moves the mod's actual state towards the desired one. Running it twice does no more than running it once.
 
 use std::sync::Arc;
 
 use modhost_common::error::Result;
 
 use super::{
-    Member, ModState, Pause, Serving,
+    InstanceRecord, ModState, Pause, Serving,
     restart_policy::Ending,
-    step::{Action, Facts, Order},
+    step::{Action, Facts, LogLevel, StopRequest},
 };
 use crate::{data::Stored, instance::Crash, supervisor::plan::Plan};
 
@@ -30,7 +30,7 @@ impl ModState {
             return false;
         }
         if self.desired.restore_pending
-            && self.members.is_empty()
+            && self.instances.is_empty()
             && self.stalled.is_none()
             && !self.is_standby()
         {
@@ -39,7 +39,7 @@ impl ModState {
         }
         self.choose();
         self.update_pause();
-        self.dismiss_unwanted();
+        self.stop_unwanted();
         self.start_missing()
     }
 
@@ -51,7 +51,7 @@ impl ModState {
             self.desired.candidate_plan().filter(|_| may_run && !self.awaits_trial_elsewhere()).cloned();
         match (&mut self.serving, &current) {
             (_, None) => self.serving = None,
-            // The same plan, with the latest values for its next instance.
+            // The key is the same, but the new plan has the latest values for the next instance.
             (Some(serving), Some(current)) if serving.plan.key == current.key => {
                 serving.plan = Arc::clone(current)
             }
@@ -64,14 +64,14 @@ impl ModState {
             || self.rejected.as_ref().is_some_and(|(key, _)| *key == target.key);
         let is_under_way = self.trial.take().is_some_and(|trial| trial.key == target.key);
         // Once another host has migrated the values, there is no way back to the release before.
-        let has_much_to_lose = self.serving.as_ref().is_some_and(|serving| {
+        let needs_trial = self.serving.as_ref().is_some_and(|serving| {
             self.ready_count(&serving.plan) > 0 && !self.follows_migration(&target, &serving.plan)
         });
         // An instance must not keep a permission because its successor fails to start without it.
         let is_restriction = self.serving.as_ref().is_some_and(|serving| {
             serving.plan.key.digest == target.key.digest && serving.plan.spec.allows_more_than(&target.spec)
         });
-        if candidate.is_some() || (!is_settled && !is_restriction && (is_under_way || has_much_to_lose)) {
+        if candidate.is_some() || (!is_settled && !is_restriction && (is_under_way || needs_trial)) {
             self.trial = Some(target);
         } else if !is_settled {
             // Its tools stay listed while the calls wait.
@@ -93,7 +93,7 @@ impl ModState {
     fn must_run_alone(&self, plan: &Plan) -> bool {
         plan.is_exclusive()
             || self.desired.migrates_from(plan).is_some()
-            || self.members.iter().any(|member| plan.differs_in_data(&member.plan))
+            || self.instances.iter().any(|instance| plan.differs_in_data(&instance.plan))
     }
 
     fn follows_migration(&self, plan: &Plan, before: &Plan) -> bool {
@@ -101,11 +101,11 @@ impl ModState {
     }
 
     fn update_pause(&mut self) {
-        let Facts { now, is_called_for, .. } = self.facts;
+        let Facts { now, has_waiting_call, .. } = self.facts;
         let idle_at = self.idle_at();
         let Some(serving) = &mut self.serving else { return };
         match serving.pause {
-            Some(Pause::Idle) if is_called_for => serving.pause = None,
+            Some(Pause::Idle) if has_waiting_call => serving.pause = None,
             Some(pause) if pause.until().is_some_and(|until| until <= now) => serving.pause = None,
             None if idle_at.is_some_and(|idle_at| idle_at <= now) => {
                 serving.pause = Some(Pause::Idle);
@@ -115,27 +115,28 @@ impl ModState {
         }
     }
 
-    fn dismiss_unwanted(&mut self) {
+    fn stop_unwanted(&mut self) {
         let runs_alone = self.trial_runs_alone();
         let serving =
             self.serving.as_ref().filter(|serving| !runs_alone && serving.pause != Some(Pause::Idle));
         let wanted: Vec<_> = self.trial.iter().chain(serving.map(|serving| &serving.plan)).cloned().collect();
         let is_in_the_way = wanted.iter().any(|plan| self.must_run_alone(plan));
         let is_off = self.serving.is_none() && self.trial.is_none();
-        // A host that stands aside makes room for another's instance, as it would for its own.
+        // A host on standby hands over to another host's instance, as it would to one of its own.
         let is_standby = self.is_standby() && self.desired.current.is_some() && !self.is_closing;
-        let (is_off, is_in_the_way) = (is_off && !is_standby, is_in_the_way || is_standby);
-        self.dismiss(|member| {
-            let is_wanted =
-                member.dismissed.is_none() && wanted.iter().any(|plan| plan.key == member.plan.key);
+        let is_off = is_off && !is_standby;
+        let is_in_the_way = is_in_the_way || is_standby;
+        self.request_stop(|instance| {
+            let is_wanted = instance.stop_requested_at.is_none()
+                && wanted.iter().any(|plan| plan.key == instance.plan.key);
             if is_wanted {
                 None
             } else if is_off {
-                Some(Order::Stop)
-            } else if is_in_the_way || member.plan.is_exclusive() {
-                Some(Order::MakeRoom)
+                Some(StopRequest::Stop)
+            } else if is_in_the_way || instance.plan.is_exclusive() {
+                Some(StopRequest::HandOver)
             } else {
-                Some(Order::Drain)
+                Some(StopRequest::Drain)
             }
         });
     }
@@ -157,9 +158,10 @@ impl ModState {
 
     /// Starts as many instances of the plan as may start now. True if another pass is needed.
     fn fill(&mut self, plan: &Arc<Plan>) -> bool {
-        let is_blocked = |task: &Self| {
-            let conflicts = |member: &Member| task.must_run_alone(plan) || member.plan.is_exclusive();
-            task.desired.restore_pending || task.is_standby() || task.members.iter().any(conflicts)
+        let is_blocked = |state: &Self| {
+            let conflicts =
+                |instance: &InstanceRecord| state.must_run_alone(plan) || instance.plan.is_exclusive();
+            state.desired.restore_pending || state.is_standby() || state.instances.iter().any(conflicts)
         };
         if plan.instances() == 0 {
             let is_new =
@@ -171,14 +173,15 @@ impl ModState {
             }
             return is_due;
         }
-        // A rollback to the release that this host has kept, when it alone could not take an upgrade.
+        // The plan's instances may already run: this host alone failed an upgrade and kept the release that
+        // is now rolled back to.
         if self.trial.as_ref().is_some_and(|trial| trial.key == plan.key)
             && self.ready_count(plan) >= plan.instances()
         {
             self.accept(plan);
             return true;
         }
-        while self.members_of(plan).count() < plan.instances() && !is_blocked(self) {
+        while self.active_instances_of(plan).count() < plan.instances() && !is_blocked(self) {
             match self.desired.migrates_from(plan) {
                 Some(_) if self.stalled.is_some() => break,
                 Some(from) => {
@@ -193,7 +196,7 @@ impl ModState {
 
     fn migrate(&mut self, plan: &Arc<Plan>, from: u32) {
         let to = plan.spec.policy.data_version;
-        self.say("info", &format!("copying its data, to go from dataVersion {from} to {to}"));
+        self.log(LogLevel::Info, &format!("copying its data, to go from dataVersion {from} to {to}"));
         self.actions.push(Action::Publish);
         self.ask(Action::BeginMigration { plan: Arc::clone(plan), from });
     }
@@ -224,18 +227,18 @@ impl ModState {
             serving.owed_restarts -= 1;
             self.record.restarts += 1;
         }
-        self.members_started += 1;
-        let number = self.members_started;
+        self.instances_started += 1;
+        let number = self.instances_started;
         let plan = Arc::clone(plan);
         let stored = Stored { data_version: self.desired.data_version, resets: self.desired.resets };
         self.actions.push(Action::Start { number, plan: Arc::clone(&plan), previous_data_version, stored });
-        self.members.push(Member {
+        self.instances.push(InstanceRecord {
             number,
             plan,
             pid: None,
             registration_source: None,
-            order: Order::Stay,
-            dismissed: None,
+            stop_request: StopRequest::None,
+            stop_requested_at: None,
         });
     }
 }

@@ -18,7 +18,7 @@ use modhost_store::mods::Generation;
 use tokio::time::Instant;
 
 use self::restart_policy::History;
-pub use self::step::{Action, Event, Facts, Holder, InstanceEvent, Order, Reading};
+pub use self::step::{Action, Event, Facts, Holder, InstanceEvent, LogLevel, Reading, StopRequest};
 use super::{
     observed::{LastExit, LastStop},
     plan::{Desired, Plan, PlanKey},
@@ -39,8 +39,8 @@ pub struct ModState {
     trial: Option<Arc<Plan>>,
     /// A restart that failed, and why. It is not tried again until something changes.
     rejected: Option<(PlanKey, String)>,
-    members: Vec<Member>,
-    members_started: u64,
+    instances: Vec<InstanceRecord>,
+    instances_started: u64,
     record: Record,
     /// Why the store cannot be followed, and when to try again.
     stalled: Option<(Error, Instant)>,
@@ -50,7 +50,7 @@ pub struct ModState {
     /// The other host that has the mod's lease, and what the mod has registered there.
     holder: Option<Holder>,
     registered_elsewhere: Option<Arc<CheckedRegistrations>>,
-    /// Those of the current step.
+    /// The facts and the actions of the current step.
     facts: Facts,
     actions: Vec<Action>,
     /// An action of the current step has yet to be answered, so nothing more is decided.
@@ -58,15 +58,15 @@ pub struct ModState {
 }
 
 /// One instance of the mod, from its start until it has ended.
-struct Member {
+struct InstanceRecord {
     number: u64,
     plan: Arc<Plan>,
     pid: Option<u32>,
     /// Set once it has activated.
     registration_source: Option<RegistrationSource>,
-    order: Order,
-    /// When it was first told to leave.
-    dismissed: Option<Instant>,
+    stop_request: StopRequest,
+    /// When it was first asked to stop.
+    stop_requested_at: Option<Instant>,
 }
 
 struct Serving {
@@ -75,6 +75,7 @@ struct Serving {
     history: History,
     /// A command waits for the outcome of the instances that are starting.
     is_awaited: bool,
+    /// Crashed instances that have not been replaced yet. Starting a replacement counts as a restart.
     owed_restarts: u64,
     registration_source: Option<RegistrationSource>,
     ready_since: Option<(Instant, Timestamp)>,
@@ -125,15 +126,15 @@ impl Pause {
     }
 }
 
-impl Member {
+impl InstanceRecord {
     fn is_ready(&self) -> bool {
         self.registration_source.is_some()
     }
 
     /// Until when a command waits for it to be gone. A long call does not hold up the upgrade that replaced it.
     fn awaited_until(&self) -> Option<Instant> {
-        let dismissed = self.dismissed.filter(|_| self.order == Order::Drain)?;
-        Some(dismissed + self.plan.spec.policy.timeouts.stop + Duration::from_millis(500))
+        let stop_requested_at = self.stop_requested_at.filter(|_| self.stop_request == StopRequest::Drain)?;
+        Some(stop_requested_at + self.plan.spec.policy.timeouts.stop + Duration::from_millis(500))
     }
 }
 
@@ -147,8 +148,8 @@ impl ModState {
             serving: None,
             trial: None,
             rejected: None,
-            members: Vec::new(),
-            members_started: 0,
+            instances: Vec::new(),
+            instances_started: 0,
             record: Record::default(),
             stalled: None,
             awaits_database: false,
@@ -161,7 +162,8 @@ impl ModState {
         }
     }
 
-    /// At the host's start: takes over what the mod registered before, and leaves the mod idle if it may be.
+    /// Sets the initial state when the host starts. It restores the stored registrations, and leaves the mod
+    /// idle if that is allowed.
     pub fn begin_with(&mut self, desired: Desired) {
         let current = desired.current_plan().filter(|plan| desired.migrates_from(plan).is_none());
         self.serving = current.and_then(|plan| {
@@ -193,7 +195,10 @@ impl ModState {
                 self.migration_begun(&plan, from, outcome);
             }
             Event::MigrationUndone(Ok(())) => {
-                self.say("warn", "its data and values were put back as they were before the migration");
+                self.log(
+                    LogLevel::Warn,
+                    "its data and values were put back as they were before the migration",
+                );
                 self.ask(Action::Read);
             }
             Event::ActivationRecorded { plan, data_version, outcome } => {
@@ -215,7 +220,7 @@ impl ModState {
 
     /// The host is shutting down, and no instance is left.
     pub fn has_ended(&self) -> bool {
-        self.is_closing && self.members.is_empty()
+        self.is_closing && self.instances.is_empty()
     }
 
     /// Whether an [`Event::OutageEnded`] would change anything.
@@ -244,44 +249,47 @@ impl ModState {
         self.awaits_answer = true;
     }
 
-    fn say(&mut self, level: &'static str, message: &str) {
+    fn log(&mut self, level: LogLevel, message: &str) {
         self.actions.push(Action::Log(level, message.into()));
     }
 
-    /// Gives an order to each instance for which `order_for` has one.
-    fn dismiss(&mut self, order_for: impl Fn(&Member) -> Option<Order>) {
-        for member in &mut self.members {
-            if let Some(order) = order_for(member).filter(|order| *order > member.order) {
-                member.order = order;
-                member.dismissed.get_or_insert(self.facts.now);
-                self.actions.push(Action::Dismiss { number: member.number, order });
+    /// Sends each instance the request that `request_for` returns for it, unless it already has one as strong.
+    fn request_stop(&mut self, request_for: impl Fn(&InstanceRecord) -> Option<StopRequest>) {
+        for instance in &mut self.instances {
+            if let Some(request) = request_for(instance).filter(|request| *request > instance.stop_request) {
+                instance.stop_request = request;
+                instance.stop_requested_at.get_or_insert(self.facts.now);
+                self.actions.push(Action::RequestStop { number: instance.number, request });
             }
         }
     }
 
-    /// What runs keeps running meanwhile.
+    /// Notes that the store failed, and schedules a retry. Running instances are left alone meanwhile.
     fn stall(&mut self, error: Error) {
         if self.stalled.is_none() {
-            self.say("error", &error.message);
+            self.log(LogLevel::Error, &error.message);
         }
         self.stalled = Some((error, self.facts.now + RETRY_STORE_AFTER));
     }
 
     /// Fails the commands that wait for the changes made so far.
     fn fail_waiters(&mut self, error: Error) {
-        // A failed upgrade is the news, not the old release's trouble in coming back.
+        // The first failure is kept, so that a command reports the failed upgrade and not a later failure of
+        // the old release.
         if self.record.failure.as_ref().is_none_or(|(failed, _)| *failed < self.desired.generation) {
             self.record.failure = Some((self.desired.generation, error));
         }
     }
 
-    /// Those that have not been told to leave.
-    fn members_of(&self, plan: &Plan) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(move |member| member.plan.key == plan.key && member.dismissed.is_none())
+    /// The plan's instances that have not been asked to stop.
+    fn active_instances_of(&self, plan: &Plan) -> impl Iterator<Item = &InstanceRecord> {
+        self.instances
+            .iter()
+            .filter(move |instance| instance.plan.key == plan.key && instance.stop_requested_at.is_none())
     }
 
     fn ready_count(&self, plan: &Plan) -> usize {
-        self.members_of(plan).filter(|member| member.is_ready()).count()
+        self.active_instances_of(plan).filter(|instance| instance.is_ready()).count()
     }
 
     /// When the serving instances are stopped, unless a call comes first.
@@ -297,8 +305,11 @@ impl ModState {
     /// When the next [`Event::Tick`] is due.
     pub fn next_deadline(&self) -> Option<Instant> {
         let pause_ends = self.serving.as_ref().and_then(|serving| serving.pause?.until());
-        let drains =
-            self.members.iter().filter_map(Member::awaited_until).filter(|until| *until > self.facts.now);
+        let drains = self
+            .instances
+            .iter()
+            .filter_map(InstanceRecord::awaited_until)
+            .filter(|until| *until > self.facts.now);
         let retry = self.stalled.as_ref().map(|(_, retry)| *retry);
         [pause_ends, retry, self.idle_at()].into_iter().flatten().chain(drains).min()
     }

@@ -7,9 +7,9 @@ use modhost_common::error::{Code, Error, Result};
 use modhost_sandbox::process::Exit;
 
 use super::{
-    Member, ModState, Pause, Serving, restart_policy,
-    restart_policy::{Decision, Ending, History},
-    step::{Action, InstanceEvent, Order},
+    InstanceRecord, ModState, Pause, Serving,
+    restart_policy::{self, Decision, Ending, History},
+    step::{Action, InstanceEvent, LogLevel, StopRequest},
 };
 use crate::{
     dispatch::LostCall,
@@ -20,43 +20,48 @@ use crate::{
     },
 };
 
-/// For a failure that takes no time, which with no delay set would otherwise never yield.
+/// The minimum delay after a failure in which no process exited. Such a failure is instant, so without a
+/// delay the task would never yield.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
 impl ModState {
     pub(super) fn take_report(&mut self, number: u64, report: InstanceEvent) {
-        let Some(index) = self.members.iter().position(|member| member.number == number) else { return };
+        let Some(index) = self.instances.iter().position(|instance| instance.number == number) else {
+            return;
+        };
         match report {
-            InstanceEvent::Spawned { pid } => self.members[index].pid = pid,
+            InstanceEvent::Spawned { pid } => self.instances[index].pid = pid,
             InstanceEvent::Ready(registration_source) => {
-                self.members[index].registration_source = Some(registration_source);
-                if self.members[index].dismissed.is_none() {
+                self.instances[index].registration_source = Some(registration_source);
+                if self.instances[index].stop_requested_at.is_none() {
                     self.ready(index);
                 }
             }
             InstanceEvent::Registered => self.save_registrations(),
             InstanceEvent::Fenced => {
-                let member = self.members.remove(index);
+                let instance = self.instances.remove(index);
                 let why = "was killed, because this host could not renew the mod's lease";
-                self.say("warn", &format!("{} {why}", name(&member)));
+                self.log(LogLevel::Warn, &format!("{} {why}", name(&instance)));
             }
             InstanceEvent::Crashed(crash, lost_calls) => {
-                let member = self.members.remove(index);
-                self.crashed(&member, &crash, lost_calls);
+                let instance = self.instances.remove(index);
+                self.crashed(&instance, &crash, lost_calls);
             }
             InstanceEvent::Stopped(stop) => {
-                let member = self.members.remove(index);
-                stop.into_iter().for_each(|stop| self.stopped(&member, stop));
+                let instance = self.instances.remove(index);
+                if let Some(stop) = stop {
+                    self.stopped(&instance, stop);
+                }
             }
         }
-        if self.members.is_empty() {
+        if self.instances.is_empty() {
             self.actions.push(Action::CloseLog);
         }
     }
 
     fn ready(&mut self, index: usize) {
-        let plan = Arc::clone(&self.members[index].plan);
-        self.say("info", &format!("{} is ready", name(&self.members[index])));
+        let plan = Arc::clone(&self.instances[index].plan);
+        self.log(LogLevel::Info, &format!("{} is ready", name(&self.instances[index])));
         // One instance migrates; the others start once it has.
         let needed = if self.is_on_trial(&plan) && self.desired.migrates_from(&plan).is_none() {
             plan.instances()
@@ -68,9 +73,9 @@ impl ModState {
         }
     }
 
-    /// Lets a plan whose instances have activated take the calls. The store learns of it first.
+    /// Lets a plan whose instances have activated take the calls. The activation is recorded in the store first.
     pub(super) fn accept(&mut self, plan: &Arc<Plan>) {
-        // A release with no program has no say in the data.
+        // A release with no program does not change the data's version.
         let own_version = plan.spec.policy.data_version;
         let data_version = self.desired.data_version.filter(|_| plan.instances() == 0).unwrap_or(own_version);
         let is_recorded = !self.is_candidate(plan)
@@ -91,7 +96,7 @@ impl ModState {
         };
         if let Some(reason) = failure {
             self.actions.push(Action::ReadLater);
-            self.dismiss(|member| (member.plan.key == plan.key).then_some(Order::Stop));
+            self.request_stop(|instance| (instance.plan.key == plan.key).then_some(StopRequest::Stop));
             return self.failed(plan, &Crash { reason, ..Crash::default() }, Ending::default());
         }
         if self.is_candidate(plan) {
@@ -108,33 +113,36 @@ impl ModState {
         if self.is_on_trial(plan) {
             self.serving = self.trial.take().map(Serving::new);
         }
-        let registration_source = self.members_of(plan).find_map(|member| member.registration_source.clone());
+        let registration_source =
+            self.active_instances_of(plan).find_map(|instance| instance.registration_source.clone());
         let is_complete = self.ready_count(plan) >= plan.instances();
         let Some(serving) = &mut self.serving else { return };
         serving.registration_source =
             Some(registration_source.unwrap_or_else(|| RegistrationSource::Recalled(Arc::default())));
         serving.ready_since = Some((self.facts.now, self.facts.time));
         if is_complete {
-            (serving.is_awaited, serving.error) = (false, None);
+            serving.is_awaited = false;
+            serving.error = None;
         }
         self.actions.push(Action::RouteCalls);
         self.save_registrations();
     }
 
-    /// So that an idle mod's tools are known after a restart of the host.
+    /// Stores the serving plan's registrations, so that an idle mod's tools are known after a restart of the host.
     pub(super) fn save_registrations(&mut self) {
         let Some(Serving { registration_source: Some(registration_source), plan, .. }) = &self.serving else {
             return;
         };
         let registered = registration_source.get();
-        // The store is not read again before the mod stops serving, as at a shutdown, and its hooks must outlast that.
+        // The mod may stop serving before the store is read again, as at a shutdown, and its hooks must stay
+        // in force then.
         self.desired.recalled = Some(Arc::clone(&registered));
         self.actions.push(Action::SaveRegistrations(Arc::clone(plan), registered));
     }
 
-    fn crashed(&mut self, member: &Member, crash: &Crash, lost_calls: Vec<LostCall>) {
-        let verb = if member.is_ready() { "crashed" } else { "failed to start" };
-        self.say("error", &format!("{} {verb}: {}", name(member), crash.reason));
+    fn crashed(&mut self, instance: &InstanceRecord, crash: &Crash, lost_calls: Vec<LostCall>) {
+        let verb = if instance.is_ready() { "crashed" } else { "failed to start" };
+        self.log(LogLevel::Error, &format!("{} {verb}: {}", name(instance), crash.reason));
         let during_redelivery = lost_calls.iter().any(|call| call.delivery > 1);
         let ending =
             Ending { is_success: crash.is_success, calls_in_flight: lost_calls.len(), during_redelivery };
@@ -145,24 +153,24 @@ impl ModState {
             reason: crash.reason.clone(),
             code: exit.code,
             signal: exit.signal,
-            pid: member.pid,
+            pid: instance.pid,
             host: None,
-            version: member.plan.spec.release.manifest.version.clone(),
-            release: member.plan.key.digest.clone(),
+            version: instance.plan.spec.release.manifest.version.clone(),
+            release: instance.plan.key.digest.clone(),
             calls_in_flight: lost_calls,
             last_lines: crash.last_lines.clone(),
         })));
-        match member.dismissed {
-            Some(_) => {
-                self.record.last_stop = Some(LastStop { clean: false, problems: vec![crash.reason.clone()] })
-            }
-            None => self.failed(&member.plan, crash, ending),
+        if instance.stop_requested_at.is_some() {
+            self.record.last_stop = Some(LastStop { clean: false, problems: vec![crash.reason.clone()] });
+        } else {
+            self.failed(&instance.plan, crash, ending);
         }
     }
 
     /// Ends a trial, or applies the restart policy.
     pub(super) fn failed(&mut self, plan: &Plan, crash: &Crash, ending: Ending) {
-        let (id, label) = (self.id.clone(), plan.spec.release.label());
+        let id = self.id.clone();
+        let label = plan.spec.release.label();
         let error = Code::StartFailed.because(format!("`{id}` {label} failed to start: {}", crash.account()));
         if self.is_on_trial(plan) {
             return self.reject(plan, error);
@@ -171,10 +179,11 @@ impl ModState {
             return;
         };
         self.awaits_database |= self.facts.is_outage;
-        let (now, history) = (self.facts.now, std::mem::take(&mut serving.history));
-        let decision;
-        (decision, serving.history) =
+        let now = self.facts.now;
+        let history = std::mem::take(&mut serving.history);
+        let (decision, history) =
             restart_policy::decide(&plan.spec.policy.restart, history, ending, now.into_std());
+        serving.history = history;
         serving.error = (decision != Decision::Exited).then(|| crash.account());
         serving.owed_restarts += 1;
         serving.pause = match decision {
@@ -196,8 +205,8 @@ impl ModState {
         if let Decision::Failed { retry_after } = decision {
             let retry =
                 retry_after.map_or(String::new(), |after| format!(" for {} minutes", after.as_secs() / 60));
-            self.say(
-                "error",
+            self.log(
+                LogLevel::Error,
                 &format!("the restart policy has given up{retry}; `modhost restart {id}` tries again"),
             );
         }
@@ -232,17 +241,18 @@ impl ModState {
         self.ask(Action::DropCandidate { digest });
     }
 
-    fn stopped(&mut self, member: &Member, Stop { exit, problems }: Stop) {
+    fn stopped(&mut self, instance: &InstanceRecord, Stop { exit, problems }: Stop) {
         match problems.as_slice() {
-            [] => self.say("info", &format!("{} has stopped", name(member))),
-            problems => {
-                self.say("warn", &format!("{} has stopped, but {}", name(member), problems.join("; ")))
-            }
+            [] => self.log(LogLevel::Info, &format!("{} has stopped", name(instance))),
+            problems => self
+                .log(LogLevel::Warn, &format!("{} has stopped, but {}", name(instance), problems.join("; "))),
         }
         self.record.last_exit = Some(last_exit(exit, None, self.facts.time));
-        // Of replicas that stop together, one that was clean must not hide one that was not.
-        let is_same_stop =
-            self.record.stopped_at.is_some_and(|at| member.dismissed.is_some_and(|told| told <= at));
+        // When replicas stop together, a clean stop must not hide another replica's problems.
+        let is_same_stop = self
+            .record
+            .stopped_at
+            .is_some_and(|at| instance.stop_requested_at.is_some_and(|asked| asked <= at));
         let earlier = self.record.last_stop.take().filter(|_| is_same_stop).map(|stop| stop.problems);
         let problems = [earlier.unwrap_or_default(), problems].concat();
         self.record.last_stop = Some(LastStop { clean: problems.is_empty(), problems });
@@ -258,9 +268,9 @@ impl ModState {
     }
 }
 
-fn name(member: &Member) -> String {
-    let label = member.plan.spec.release.label();
-    member.pid.map_or_else(|| label.into(), |pid| format!("{label} (pid {pid})"))
+fn name(instance: &InstanceRecord) -> String {
+    let label = instance.plan.spec.release.label();
+    instance.pid.map_or_else(|| label.into(), |pid| format!("{label} (pid {pid})"))
 }
 
 fn last_exit(Exit { code, signal }: Exit, reason: Option<String>, time: Timestamp) -> LastExit {

@@ -14,7 +14,7 @@ pub struct Ending {
     /// It exited with status 0, of its own accord.
     pub is_success: bool,
     pub calls_in_flight: usize,
-    /// One of those had been in flight at an earlier crash.
+    /// One of those calls had also been in flight at an earlier crash.
     pub during_redelivery: bool,
 }
 
@@ -27,9 +27,9 @@ pub enum Decision {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct History {
-    /// Those that count, oldest first.
+    /// The crashes that count against `maxRestarts`, oldest first.
     crashes: VecDeque<Instant>,
-    /// How many more crashes the calls that were lost in those can cause.
+    /// How many more crashes may be blamed on redelivering the calls that those crashes lost.
     redeliveries_left: usize,
 }
 
@@ -83,7 +83,8 @@ mod tests {
 
     /// Each ending happens at its second.
     fn decisions(policy: super::Restart, endings: impl IntoIterator<Item = (u64, Ending)>) -> Vec<Decision> {
-        let (start, mut history) = (Instant::now(), History::default());
+        let start = Instant::now();
+        let mut history = History::default();
         let next = |(second, ending)| {
             let decision;
             (decision, history) =

@@ -1,12 +1,12 @@
-//! A mod in a fleet: when it needs its lease, and what holds while another host has that.
+//! A mod in a fleet: when it needs its lease, and how it behaves on standby, while this host does not have the lease.
 
 use std::sync::Arc;
 
-use super::{Member, ModState, step::Holder};
+use super::{InstanceRecord, ModState, step::Holder};
 use crate::{dispatch::Availability, supervisor::observed::State};
 
 impl ModState {
-    /// After the store was read.
+    /// On standby, loads the registrations that the lease's holder has stored. Call it after each read of the store.
     pub(super) fn recall_holders_registrations(&mut self) {
         if self.is_standby() {
             let registered =
@@ -36,7 +36,7 @@ impl ModState {
         if self.needs_lease() { self.is_standby() } else { self.desired.trial_host != self.host_id }
     }
 
-    /// For a task that stands aside.
+    /// Where calls go while this host is on standby.
     pub(super) fn standby_availability(&self) -> Availability {
         let is_singleton = self.desired.current_plan().is_some_and(|plan| plan.is_singleton());
         // Any other mod's data is on this host, so its calls wait for the migration to end.
@@ -68,13 +68,14 @@ impl ModState {
     }
 
     /// Whether another host may start the mod as far as this one is concerned.
-    pub fn has_made_room(&self) -> bool {
-        (self.is_standby() || self.is_closing) && self.members.is_empty()
+    pub fn has_handed_over(&self) -> bool {
+        (self.is_standby() || self.is_closing) && self.instances.is_empty()
     }
 
     /// `is_taken` says that this host has taken the lease, even if it has lost it since.
     pub fn wants_lease(&self, is_taken: bool) -> bool {
-        let runs_under_it = |member: &Member| member.plan.is_singleton() || self.desired.restore_pending;
-        (self.needs_lease() && !self.is_closing) || (is_taken && self.members.iter().any(runs_under_it))
+        let runs_under_it =
+            |instance: &InstanceRecord| instance.plan.is_singleton() || self.desired.restore_pending;
+        (self.needs_lease() && !self.is_closing) || (is_taken && self.instances.iter().any(runs_under_it))
     }
 }

@@ -8,7 +8,7 @@ use modhost_protocol::{
     services::HOOKS,
 };
 
-use super::{Member, ModState, Pause, Serving};
+use super::{InstanceRecord, ModState, Pause, Serving};
 use crate::{
     dispatch::{Availability, View},
     instance::RegistrationSource,
@@ -17,23 +17,24 @@ use crate::{
 
 impl ModState {
     /// The numbers of the instances that take calls.
-    pub fn serving_members(&self) -> impl Iterator<Item = u64> {
-        let members = self.serving.iter().flat_map(|serving| self.members_of(&serving.plan));
-        members.filter(|member| member.is_ready()).map(|member| member.number)
+    pub fn serving_instances(&self) -> impl Iterator<Item = u64> {
+        let instances = self.serving.iter().flat_map(|serving| self.active_instances_of(&serving.plan));
+        instances.filter(|instance| instance.is_ready()).map(|instance| instance.number)
     }
 
     pub fn is_enabled(&self) -> bool {
         self.desired.current.is_some()
     }
 
-    /// The task adds the gates of the [serving instances](Self::serving_members).
+    /// What the dispatcher needs to route calls. The task adds the gates of the
+    /// [serving instances](Self::serving_instances).
     pub fn view(&self) -> View {
         let plan = self.serving.as_ref().map(|serving| &serving.plan).or(self.trial.as_ref());
         let is_standby = self.is_standby();
         let plan = plan.or(self.desired.current_plan().filter(|_| is_standby));
         let default = Policy::default();
         let policy = plan.map_or(&default, |plan| &plan.spec.policy);
-        // A call outlasts the lease of a host that has died.
+        // On standby, a call is held long enough for a dead host's lease to expire.
         let hold = policy.timeouts.hold + if is_standby { self.config.lease } else { Duration::ZERO };
         let standing = self
             .last_registration_source()
@@ -55,7 +56,8 @@ impl ModState {
             availability: self.availability(),
             timeouts: Timeouts { hold, ..policy.timeouts },
             has_public_routes: permissions.public_routes,
-            // Not the serving plan's, which stays in place if the restart that takes this away fails.
+            // This is not read from the serving plan, which stays in place if the restart that revokes the
+            // permission fails.
             has_ungranted_tools: self.desired.permissions.ungranted_tools,
             release: plan.map(|plan| Arc::clone(&plan.spec.release)),
             registration_source: self.last_registration_source().filter(|_| !is_down),
@@ -66,7 +68,7 @@ impl ModState {
         }
     }
 
-    /// What its latest instance offered, here or on another host, even if that is gone.
+    /// What its latest instance registered, here or on another host, even if that instance is gone.
     fn last_registration_source(&self) -> Option<RegistrationSource> {
         if self.is_standby() {
             return self.registered_elsewhere.clone().map(RegistrationSource::Recalled);
@@ -76,7 +78,7 @@ impl ModState {
 
     fn availability(&self) -> Availability {
         let id = &self.id;
-        // Strangers may see this, so the reason stays in the status.
+        // Unauthenticated callers may see this error, so the details are only in the mod's status.
         let unavailable = |why: &str| {
             let error = Code::ModUnavailable.because(format!("`{id}` is unavailable: {why}"));
             Availability::Unavailable(error.fix(format!("see `modhost show {id}`")))
@@ -93,7 +95,9 @@ impl ModState {
             _ if self.trial.is_some() => Availability::Coming,
             (Some(Err(_)), _) => unavailable("it cannot start as it is configured"),
             // A replica that is still starting will take the call.
-            (_, Some(serving)) if self.members_of(&serving.plan).any(|member| !member.is_ready()) => {
+            (_, Some(serving))
+                if self.active_instances_of(&serving.plan).any(|instance| !instance.is_ready()) =>
+            {
                 Availability::Coming
             }
             (_, Some(Serving { pause: Some(Pause::Failed { .. }), .. })) => unavailable("it has failed"),
@@ -103,7 +107,7 @@ impl ModState {
     }
 
     fn state(&self) -> State {
-        let once_stopped = |state| if self.members.is_empty() { state } else { State::Stopping };
+        let once_stopped = |state| if self.instances.is_empty() { state } else { State::Stopping };
         match (&self.desired.current, &self.serving) {
             (Some(_), _) if self.is_standby() && !self.is_closing => self.standby_state(),
             (_, Some(Serving { plan, .. })) if plan.instances() == 0 || self.ready_count(plan) > 0 => {
@@ -113,7 +117,7 @@ impl ModState {
             (_, Some(serving)) => match serving.pause {
                 None => State::Starting,
                 Some(Pause::Idle) => once_stopped(State::Idle),
-                Some(_) if self.members_of(&serving.plan).next().is_some() => State::Starting,
+                Some(_) if self.active_instances_of(&serving.plan).next().is_some() => State::Starting,
                 Some(Pause::Backoff { .. }) => State::Backoff,
                 Some(Pause::Failed { .. }) => State::Failed,
                 Some(Pause::Exited) => State::Exited,
@@ -127,19 +131,21 @@ impl ModState {
 
     /// Whether every change that has been read has taken effect, or has failed to.
     pub fn is_settled(&self) -> bool {
-        let is_awaited = |member: &Member| {
-            member.dismissed.is_some() && member.awaited_until().is_none_or(|until| until > self.facts.now)
+        let is_awaited = |instance: &InstanceRecord| {
+            instance.stop_requested_at.is_some()
+                && instance.awaited_until().is_none_or(|until| until > self.facts.now)
         };
         self.trial.is_none()
             && self.is_settled_elsewhere()
             && !self.desired.restore_pending
             && !self.serving.as_ref().is_some_and(|serving| serving.is_awaited)
-            && !self.members.iter().any(is_awaited)
+            && !self.instances.iter().any(is_awaited)
     }
 
-    /// The task adds the wardens and the instances.
+    /// The mod's status. The task adds the wardens and the instances.
     pub fn observed(&self) -> Observed {
-        let (state, serving) = (self.state(), self.serving.as_ref());
+        let state = self.state();
+        let serving = self.serving.as_ref();
 
         let blocked = self.desired.current.as_ref().and_then(|current| current.as_ref().err());
         let error = blocked.or(self.stalled.as_ref().map(|(error, _)| error)).map(ToString::to_string);
@@ -148,7 +154,7 @@ impl ModState {
         Observed {
             state,
             version: serving.and_then(|serving| serving.plan.spec.release.manifest.version.clone()),
-            pids: self.members.iter().filter_map(|member| member.pid).collect(),
+            pids: self.instances.iter().filter_map(|instance| instance.pid).collect(),
             wardens: Vec::new(),
             restarts: self.record.restarts,
             is_held_back: serving.and_then(|serving| serving.pause).is_some_and(|pause| pause != Pause::Idle),
@@ -159,7 +165,7 @@ impl ModState {
                 .and_then(|serving| Some(serving.ready_since?.1)),
             last_exit: self.record.last_exit.clone(),
             last_stop: self.record.last_stop.clone(),
-            releases_in_use: self.members.iter().map(|member| member.plan.key.digest.clone()).collect(),
+            releases_in_use: self.instances.iter().map(|instance| instance.plan.key.digest.clone()).collect(),
             is_installed: self.desired.is_installed,
             registration_source: self.last_registration_source(),
             instances: Vec::new(),

@@ -34,7 +34,7 @@ pub enum Event {
         afterwards: Box<Reading>,
     },
     MigrationUndone(Result<()>),
-    /// False if the release was by then neither current nor on trial.
+    /// The outcome is `false` if the release was by then neither current nor on trial.
     ActivationRecorded {
         plan: Arc<Plan>,
         data_version: u32,
@@ -76,7 +76,7 @@ pub struct Facts {
     pub now: Instant,
     pub time: Timestamp,
     /// A call waits for an instance.
-    pub is_called_for: bool,
+    pub has_waiting_call: bool,
     /// When the last call ended, or `now` if one is open.
     pub last_call: Instant,
     pub has_lease: bool,
@@ -90,15 +90,15 @@ pub enum Action {
         previous_data_version: Option<u32>,
         stored: Stored,
     },
-    Dismiss {
+    RequestStop {
         number: u64,
-        order: Order,
+        request: StopRequest,
     },
-    /// Shows the dispatcher where calls go now.
+    /// Tells the dispatcher where calls go now.
     RouteCalls,
-    /// The same, and shows operators and other hosts the mod's status.
+    /// Routes calls, and also publishes the mod's status to operators and other hosts.
     Publish,
-    Log(&'static str, String),
+    Log(LogLevel, String),
     /// No instance is left to write to the mod's log.
     CloseLog,
     RecordCrash(Box<CrashRecord>),
@@ -121,14 +121,22 @@ pub enum Action {
     },
 }
 
-/// What an instance is told to do. A later variant overrides an earlier one.
+#[derive(Clone, Copy)]
+pub enum LogLevel {
+    Info,
+    Warn,
+    Error,
+}
+
+/// Whether an instance is asked to stop, and how urgently. A later variant overrides an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Order {
-    Stay,
+pub enum StopRequest {
+    None,
     /// Its calls finish, however long they take.
     Drain,
-    /// The next instance waits for it, so its calls finish unless held calls would fail for that.
-    MakeRoom,
-    /// Its calls get `stopMs`.
+    /// The next instance cannot start until this one has ended, so its calls may finish only until held calls
+    /// would time out.
+    HandOver,
+    /// Its calls get `stopMs` to finish.
     Stop,
 }

@@ -78,7 +78,7 @@ impl Supervised {
         let facts = Facts {
             now,
             time: Timestamp::UNIX_EPOCH,
-            is_called_for: false,
+            has_waiting_call: false,
             last_call: now,
             has_lease: false,
             is_outage: false,
@@ -96,7 +96,7 @@ impl Supervised {
                 self.asked = Some(action);
             }
         }
-        self.facts.is_called_for = false;
+        self.facts.has_waiting_call = false;
         described
     }
 
@@ -135,7 +135,7 @@ impl Supervised {
             }
             DatabaseIsDown(true) => self.facts.is_outage = true,
             Milliseconds(count) => self.facts.now += Duration::from_millis(count),
-            CallWaits => self.facts.is_called_for = true,
+            CallWaits => self.facts.has_waiting_call = true,
             HasLease(has_lease) => self.facts.has_lease = has_lease,
         }
         Event::Tick
@@ -168,7 +168,7 @@ impl Supervised {
 fn describe(action: &Action) -> Option<String> {
     Some(match action {
         Action::Start { number, plan, .. } => format!("start {} as {number}", plan.key.digest),
-        Action::Dismiss { number, order } => format!("{order:?} {number}"),
+        Action::RequestStop { number, request } => format!("{request:?} {number}"),
         Action::RouteCalls => "route calls".into(),
         Action::RecordCrash(_) => "record crash".into(),
         Action::RecordActivation { plan, .. } => format!("promote {}", plan.key.digest),
@@ -247,7 +247,7 @@ fn an_exclusive_mod_never_overlaps_and_comes_back_after_a_failed_upgrade() {
     let rows: &[Row] = &[
         (Enable("v1"), &["start v1 as 1"], Starting),
         (Activates(1), &["route calls"], Running),
-        (Upgrade("v1", "v2"), &["MakeRoom 1"], Starting),
+        (Upgrade("v1", "v2"), &["HandOver 1"], Starting),
         (Stops(1), &["start v2 as 2"], Starting),
         (Crashes(2), &["record crash", "drop v2"], Starting),
         (StoreAnswers, &["start v1 as 3"], Starting),
@@ -289,7 +289,7 @@ fn a_singleton_runs_only_while_its_host_has_the_lease() {
         (Enable("v1"), &[], Starting),
         (HasLease(true), &["start v1 as 1"], Starting),
         (Activates(1), &["route calls"], Running),
-        (HasLease(false), &["MakeRoom 1"], Starting),
+        (HasLease(false), &["HandOver 1"], Starting),
         (Fenced(1), &[], Starting),
         (Milliseconds(60_000), &[], Starting),
         (HasLease(true), &["start v1 as 2"], Starting),
