@@ -1,6 +1,25 @@
 //! The plugin host itself: it supervises mods, dispatches calls to them, and serves their routes and the operator API.
 //!
-//! Everything else plugs in as a [`HostService`](engine::HostService). `docs/architecture.md` gives the order of the folders.
+//! Every other feature plugs in as a [`HostService`](engine::HostService).
+//!
+//! Each module may import only from those above it in this table.
+//!
+//! | Module | Purpose |
+//! |---|---|
+//! | [`instance`] | One running instance of a mod: its start, its connection, its health and its end |
+//! | [`values`] | The rules for a mod's settings and secrets |
+//! | [`dispatch`] | Holds, delivers, replays, times out and counts every call to a mod |
+//! | [`audit`] | The audit trail |
+//! | [`context`] | What a process has once it has opened a root |
+//! | `data` | Migrates a mod's values and data folder between `dataVersion`s |
+//! | [`backup`] | Writes and reads the backup file |
+//! | [`store_upgrade`] | Migrates a store that an earlier version wrote |
+//! | [`supervisor`] | Makes the running processes match the store |
+//! | [`request`] | Reads an HTTP request's body and headers for a call to a mod |
+//! | [`engine`] | An open root with its services, and the types that declare the operator API's verbs |
+//! | [`operations`] | What an operator can do to mods, and the verbs for it |
+//! | [`http`](crate::http) | The HTTP server |
+//! | [`host`] | Starts a host and shuts it down |
 //!
 //! This crate is a part of [`modhost`](https://docs.rs/modhost), and has no stable API of its own.
 

@@ -27,7 +27,7 @@ pub fn add(writer: &mut Writer, root: &Root) -> Result<()> {
     }
 }
 
-/// `None` if it is not TOML, and so may hide anything.
+/// Removes what ties the file to one root. Returns `None` if it is not TOML, since it could then hide a password.
 pub(super) fn portable(written: Vec<u8>) -> Option<Vec<u8>> {
     let mut document: DocumentMut = text::decode(&written).ok()?.parse().ok()?;
     let removed = LEFT_OUT.into_iter().filter_map(|key| document.remove(key)).count();

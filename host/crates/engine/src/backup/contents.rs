@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use super::{tree::Owner, write::Writer};
 use crate::data::release_files;
 
-/// As a backup's header names it.
+/// Where the master key comes from, as a backup's header names it.
 pub fn key_source(config: &Config) -> &'static str {
     match (&config.master_key, config.master_key_source) {
         (Some(_), _) => "variable",
@@ -24,11 +24,11 @@ pub fn key_source(config: &Config) -> &'static str {
     }
 }
 
-/// It blocks.
-pub fn write_tables(writer: &mut Writer, moment: &mut ReadTransaction) -> Result<()> {
+/// Writes every table of the store. It blocks.
+pub fn write_tables(writer: &mut Writer, transaction: &mut ReadTransaction) -> Result<()> {
     let runtime = Handle::current();
-    for table in runtime.block_on(moment.tables())? {
-        let mut rows = moment.rows(table);
+    for table in runtime.block_on(transaction.tables())? {
+        let mut rows = transaction.rows(table);
         writer.table(table, std::iter::from_fn(|| runtime.block_on(rows.next())))?;
     }
     Ok(())

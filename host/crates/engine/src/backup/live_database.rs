@@ -21,7 +21,7 @@ use nix::{
 };
 use tempfile::SpooledTempFile;
 
-use super::tree::{ATTEMPTS, open, version};
+use super::live_file::{ATTEMPTS, open, version};
 
 const LOG: &str = "-wal";
 const JOURNAL: &str = "-journal";
@@ -30,11 +30,12 @@ const INDEX: &str = "-shm";
 pub const SUFFIXES: [&str; 3] = [LOG, JOURNAL, INDEX];
 
 const MAGIC: &[u8; 16] = b"SQLite format 3\0";
-/// In the database. It keeps out a writer with a journal, and keeps the log and its index from being deleted.
+/// A byte range of the database. Locking it keeps out a writer with a journal, and keeps the log and its index from
+/// being deleted.
 const SHARED_LOCK: (i64, i64) = (0x4000_0002, 510);
-/// In the index. The first keeps the log from being moved into the database, and the second from being begun again.
+/// Two bytes of the index. Locking the first prevents a checkpoint, and locking the second prevents a reset of the log.
 const READ_LOCKS: (i64, i64) = (123, 2);
-/// A mod with `locking_mode = EXCLUSIVE` never lets go.
+/// A mod with `locking_mode = EXCLUSIVE` never releases its lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 const IN_MEMORY_BYTES: usize = 4 << 20;
 
@@ -44,7 +45,7 @@ pub struct Copy {
     pub is_consistent: bool,
 }
 
-pub fn is_one(file: &File) -> bool {
+pub fn is_database(file: &File) -> bool {
     start_of(file) == Some(*MAGIC)
 }
 
@@ -58,21 +59,22 @@ pub fn beside(database: &Path, suffix: &str) -> PathBuf {
 pub fn copy(top: &Dir, path: &Path, database: &File, staging: &Path) -> io::Result<Copy> {
     let sibling = |suffix| unless_missing(open(top, &beside(path, suffix)).map(|(file, _)| file));
     files::create_private_dir(staging)?;
-    // Closing it lets go.
+    // Closing this file releases the lock.
     let (holder, _) = open(top, path)?;
     let is_locked = lock(&holder, SHARED_LOCK)?;
     let mut copy = Copy { parts: Vec::new(), is_consistent: false };
     for _ in 0..ATTEMPTS {
         let index = sibling(INDEX)?;
         let is_held = index.as_ref().map_or(Ok(true), |index| lock(index, READ_LOCKS))? && is_locked;
-        let (log, before) = (sibling(LOG)?, version(database)?);
+        let log = sibling(LOG)?;
+        let before = version(database)?;
         let log_header = || log.as_ref().and_then(start_of::<32>);
         let header_before = log_header();
         copy.parts = vec![spool("", database, staging)?];
         for (suffix, file) in [(LOG, &log), (JOURNAL, &sibling(JOURNAL)?)] {
             copy.parts.extend(file.as_ref().map(|file| spool(suffix, file, staging)).transpose()?);
         }
-        // The locks miss a log that was being begun again as they were taken, and a mod that connected since.
+        // The locks do not cover a log that was being reset as they were taken, or a mod that has connected since.
         let is_guarded = is_held && (index.is_some() || sibling(INDEX)?.is_none());
         copy.is_consistent = log_header() == header_before && (is_guarded || version(database)? == before);
         if copy.is_consistent {

@@ -5,6 +5,7 @@
 pub mod config;
 mod contents;
 mod live_database;
+mod live_file;
 pub mod read;
 pub mod target;
 mod tree;
@@ -45,10 +46,10 @@ pub struct Header {
 /// The last entry.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct End {
-    /// Those that were installed.
+    /// The mods that were installed.
     pub mods: Vec<String>,
     pub warnings: Vec<String>,
-    /// Set if the backup failed, which a stream that has begun can say in no other way.
+    /// Set if the backup failed. A stream that has begun has no other way to report that.
     pub error: Option<Failure>,
 }
 
@@ -58,7 +59,7 @@ pub struct Failure {
     pub hint: Option<String>,
 }
 
-/// What a whole backup says of itself.
+/// The first and last entries of a complete backup.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub header: Header,

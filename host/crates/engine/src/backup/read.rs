@@ -23,7 +23,7 @@ use tar::EntryType;
 
 use super::{END_ENTRY, End, FILES_FOLDER, FOLDERS, FORMAT, HEADER_ENTRY, Header, Summary, TABLES_FOLDER};
 
-/// For the header and the end.
+/// The size limit of the header and of the end entry.
 const MAX_JSON_BYTES: u64 = 16 << 20;
 
 pub enum Item<'a> {
@@ -46,12 +46,12 @@ pub enum Kind<'a> {
     Link(&'a Path),
 }
 
-/// Checks a backup, which `name` stands for in errors.
+/// Checks a whole backup. Errors refer to it as `name`.
 pub fn check(source: impl Read, name: &Path) -> Result<Summary> {
     each(source, name, |_| Ok(()))
 }
 
-/// The checksum comes last, so what `take` was given counts only if this succeeds.
+/// Passes each item to `take`. The checksum comes last, so the items can be trusted only if this succeeds.
 pub fn each(source: impl Read, name: &Path, mut take: impl FnMut(Item) -> Result<()>) -> Result<Summary> {
     let broken = |why: io::Error| damaged(name, why);
     let mut archive = tar::Archive::new(GzDecoder::new(source));
@@ -61,7 +61,8 @@ pub fn each(source: impl Read, name: &Path, mut take: impl FnMut(Item) -> Result
     let mut folders = HashSet::from([PathBuf::new()]);
     let end: End = loop {
         let mut entry = entries.next().ok_or_else(|| damaged(name, "it has no end"))?.map_err(broken)?;
-        let (whole, kind) = (entry.path().map_err(broken)?.into_owned(), entry.header().entry_type());
+        let whole = entry.path().map_err(broken)?.into_owned();
+        let kind = entry.header().entry_type();
         let stray = || damaged(name, format!("it has the entry `{}`", excerpt(&whole.to_string_lossy())));
         if whole == Path::new(END_ENTRY) {
             break json(entry).map_err(broken)?;
@@ -73,7 +74,8 @@ pub fn each(source: impl Read, name: &Path, mut take: impl FnMut(Item) -> Result
             continue;
         }
         let path = whole.strip_prefix(FILES_FOLDER).ok().filter(|path| belongs(path, kind, &folders));
-        let (path, target) = (path.ok_or_else(stray)?, entry.link_name_bytes().map(Vec::from));
+        let path = path.ok_or_else(stray)?;
+        let target = entry.link_name_bytes().map(Vec::from);
         let mode = entry.header().mode().map_err(broken)? & 0o777;
         let modified = entry.header().mtime().map_err(broken)?;
         let kind = match (kind, &target) {
@@ -109,7 +111,8 @@ fn header(entry: Option<impl Read>, name: &Path) -> Result<Header> {
     serde_json::from_value(header).map_err(|why| damaged(name, why))
 }
 
-/// Its parent must have come as a folder, so no entry is ever written through a link.
+/// Whether a backup may hold this path. Its parent must have come earlier as a folder, so that no entry is ever written
+/// through a link.
 fn belongs(path: &Path, kind: EntryType, folders: &HashSet<PathBuf>) -> bool {
     let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
     match path.parent() {

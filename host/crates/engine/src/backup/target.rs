@@ -1,7 +1,7 @@
 //! The root that a backup's files are restored into.
 //!
-//! They are written in place, behind a marker that keeps every host and command out. So all that a root with the
-//! marker holds is an unfinished restore's, and the next one may clear it away.
+//! The files are written in place, while a marker file keeps every host and command out. So the contents of a root with
+//! the marker come from an unfinished restore, and the next restore may remove them.
 
 use std::{
     fs, io,
@@ -26,8 +26,9 @@ use super::{FOLDERS, config, read::Kind};
 const MARKER: &str = "restore.unfinished";
 /// Where the backup's configuration goes in a root that has its own.
 const SECOND_CONFIG: &str = "modhost.toml.restored";
-/// A root that holds only these, keys, certificates and empty folders is empty. The store is asked for itself.
-const NO_OBSTACLES: [&str; 12] = [
+/// A root counts as empty if it holds only these, keys, certificates and empty folders. The store is checked
+/// separately.
+const ALLOWED_IN_EMPTY_ROOT: [&str; 12] = [
     CONFIG_FILE,
     SECOND_CONFIG,
     LOCK_FILE,
@@ -42,7 +43,7 @@ const NO_OBSTACLES: [&str; 12] = [
     "lost+found",
 ];
 
-/// Files on their way into a root.
+/// Writes a backup's files into a root.
 pub struct Unpacking<'a> {
     root: &'a Root,
     top: Dir,
@@ -68,13 +69,15 @@ pub fn refuse_unfinished(root: &Root) -> Result<()> {
 
 /// Fails unless the root is empty. The backup itself may lie in it.
 pub fn check_empty(root: &Root, backup: &Path) -> Result<()> {
-    let (backup, mut folders) = (backup.canonicalize().ok(), vec![root.path().to_path_buf()]);
+    let backup = backup.canonicalize().ok();
+    let mut folders = vec![root.path().to_path_buf()];
     let is_unfinished = is_unfinished(root);
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(&folder).cannot("read", &folder)? {
             let entry = entry.cannot("read", &folder)?;
-            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-            let is_allowed = NO_OBSTACLES.contains(&name.as_str())
+            let path = entry.path();
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_allowed = ALLOWED_IN_EMPTY_ROOT.contains(&name.as_str())
                 || [".key", ".pem", ".crt"].iter().any(|end| name.ends_with(end))
                 || (is_unfinished && (name == MARKER || FOLDERS.contains(&name.as_str())))
                 || Some(&path) == backup.as_ref();
@@ -110,7 +113,7 @@ pub fn abandon(root: &Root) -> Result<()> {
     conclude(root)
 }
 
-/// Opens the root to hosts and commands.
+/// Removes the marker, so that hosts and commands can use the root.
 pub fn conclude(root: &Root) -> Result<()> {
     let marker = root.path().join(MARKER);
     let removed = files::unless_missing(fs::remove_file(&marker));
@@ -139,7 +142,7 @@ impl<'a> Unpacking<'a> {
     /// Makes the files durable, and returns what the operator should know.
     pub fn finish(mut self) -> Result<Vec<String>> {
         let root = self.root.path();
-        // Last, and from the inside out: a mode may forbid what the unpacking needs.
+        // Modes are set last, innermost folder first, because a mode may forbid what the unpacking needs.
         for (path, mode) in self.folder_modes.iter().rev() {
             self.top
                 .set_permissions(path, Permissions::from_mode(*mode))
@@ -188,9 +191,10 @@ impl<'a> Unpacking<'a> {
         let Some(contents) = contents.filter(|contents| !contents.trim_ascii().is_empty()) else {
             return Ok(None);
         };
-        let (own, second) = (self.root.path().join(CONFIG_FILE), self.root.path().join(SECOND_CONFIG));
+        let own = self.root.path().join(CONFIG_FILE);
+        let second = self.root.path().join(SECOND_CONFIG);
         if own.symlink_metadata().is_err() {
-            // The copy in the marker tells it from a configuration that the operator has written.
+            // The copy in the marker lets `abandon` tell this file from one that the operator has written.
             let write = |path: &Path| files::write_atomically(path, &contents).cannot("write", path);
             return write(&self.root.path().join(MARKER)).and_then(|()| write(&own)).map(|()| None);
         }

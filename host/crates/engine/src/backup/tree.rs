@@ -1,7 +1,7 @@
 //! Copies a folder into a backup while it is in use.
 //!
-//! A mod may change its files meanwhile, and may mean harm. So every access goes through `cap-std`, which never leaves
-//! the folder, no link is followed, and nothing is opened in a way that can block.
+//! A mod may change its files meanwhile, and may be malicious. So every access goes through `cap-std`, which never
+//! leaves the folder, no link is followed, and nothing is opened in a way that can block.
 
 use std::{
     collections::BTreeSet,
@@ -13,13 +13,14 @@ use std::{
 
 use cap_std::{
     ambient_authority,
-    fs::{Dir, File, Metadata, MetadataExt, OpenOptions, OpenOptionsExt},
+    fs::{Dir, File, Metadata},
 };
 use modhost_common::error::{Code, IoContext, Result};
 use nix::libc;
 
 use super::{
     live_database,
+    live_file::{ATTEMPTS, open, version},
     write::{Stamp, Writer},
 };
 
@@ -27,23 +28,22 @@ use super::{
 const MAX_NAME_BYTES: usize = 3800;
 /// A file up to this size is read whole, and again if it changed meanwhile.
 const SMALL_BYTES: u64 = 1 << 20;
-pub(super) const ATTEMPTS: usize = 5;
 
 /// Who writes in a folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     /// Releases and snapshots, which do not change.
     Host,
-    /// Who may have linked things in from elsewhere.
+    /// The operator, who may have linked things in from elsewhere.
     Operator,
-    /// Which may have databases open.
+    /// A mod, which may have databases open.
     Mod,
 }
 
 struct Walk<'a> {
     writer: &'a mut Writer,
     top: Dir,
-    /// Of `top`, within the root.
+    /// The path of `top` within the root.
     name: &'a Path,
     root: &'a Path,
     owner: Owner,
@@ -52,12 +52,13 @@ struct Walk<'a> {
 impl Writer {
     /// Adds the root's folder `name`, less those of its own entries that are in `except`. False if there is none.
     ///
-    /// That folder alone may be a link: only the operator can make it one, as to another disk.
+    /// Only that folder itself may be a link. Only the operator can make it one, for example to another disk.
     pub fn tree(&mut self, root: &Path, name: &Path, owner: Owner, except: &[&str]) -> Result<bool> {
         check_link(&root.join(name))?;
         let opened = Dir::open_ambient_dir(root.join(name), ambient_authority());
-        let Some(top) = self.unless_out_of_reach(opened, &root.join(name))? else { return Ok(false) };
-        let (mut walk, mut folders) = (Walk { writer: self, top, name, root, owner }, vec![PathBuf::new()]);
+        let Some(top) = self.skip_if_inaccessible(opened, &root.join(name))? else { return Ok(false) };
+        let mut walk = Walk { writer: self, top, name, root, owner };
+        let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             let except = if folder.as_os_str().is_empty() { except } else { &[] };
             folders.extend(walk.folder(&folder, except)?);
@@ -65,8 +66,9 @@ impl Writer {
         Ok(true)
     }
 
-    /// What has gone is passed over. What the host may not read is warned of, so that one mod cannot stop all backups.
-    fn unless_out_of_reach<T>(&mut self, result: io::Result<T>, path: &Path) -> Result<Option<T>> {
+    /// Skips a file that has vanished. A file that the host may not read is skipped with a warning, so that one mod
+    /// cannot stop all backups.
+    fn skip_if_inaccessible<T>(&mut self, result: io::Result<T>, path: &Path) -> Result<Option<T>> {
         let Err(error) = &result else { return Ok(result.ok()) };
         let has_changed_kind = matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENXIO | libc::EINVAL));
         match error.kind() {
@@ -81,7 +83,7 @@ impl Writer {
     }
 }
 
-/// A backup without what is on a disk that is away must not replace one with it.
+/// Fails on a dangling link, so that a backup that lacks an unmounted disk does not replace a complete one.
 pub fn check_link(folder: &Path) -> Result<()> {
     if folder.is_symlink() && !folder.exists() {
         let error = Code::Conflict.because(format!("{} is a link that leads nowhere", folder.display()));
@@ -98,7 +100,7 @@ impl Walk<'_> {
             let names = opened.entries()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
             Ok((opened.dir_metadata()?, names))
         };
-        let listed: Option<(Metadata, BTreeSet<OsString>)> = self.reach(list(), folder)?;
+        let listed: Option<(Metadata, BTreeSet<OsString>)> = self.or_skip(list(), folder)?;
         let Some((metadata, mut names)) = listed else { return Ok(Vec::new()) };
         self.writer.folder(&self.name.join(folder), Stamp::of(&metadata))?;
         names.retain(|name| !except.iter().any(|left_out| name == left_out));
@@ -110,7 +112,7 @@ impl Walk<'_> {
                 ..=MAX_NAME_BYTES => self.top.symlink_metadata(&path),
                 _ => Err(ErrorKind::InvalidFilename.into()),
             };
-            let Some(metadata) = self.reach(found, &path)? else { continue };
+            let Some(metadata) = self.or_skip(found, &path)? else { continue };
             if metadata.is_dir() {
                 folders.push(path);
             } else if metadata.is_symlink() {
@@ -125,7 +127,7 @@ impl Walk<'_> {
     }
 
     fn link(&mut self, path: &Path, metadata: &Metadata) -> Result<()> {
-        let Some(target) = self.reach(self.top.read_link_contents(path), path)? else { return Ok(()) };
+        let Some(target) = self.or_skip(self.top.read_link_contents(path), path)? else { return Ok(()) };
         let name = self.name.join(path);
         let leads_out =
             || self.root.join(&name).canonicalize().is_ok_and(|real| !real.starts_with(self.root));
@@ -141,11 +143,12 @@ impl Walk<'_> {
 
     /// True if it was a database, which is added with its journal.
     fn file(&mut self, path: &Path) -> Result<bool> {
-        let Some((file, metadata)) = self.reach(open(&self.top, path), path)? else { return Ok(false) };
-        let (name, stamp) = (self.name.join(path), Stamp::of(&metadata));
-        if self.owner == Owner::Mod && live_database::is_one(&file) {
+        let Some((file, metadata)) = self.or_skip(open(&self.top, path), path)? else { return Ok(false) };
+        let name = self.name.join(path);
+        let stamp = Stamp::of(&metadata);
+        if self.owner == Owner::Mod && live_database::is_database(&file) {
             let copied = live_database::copy(&self.top, path, &file, &self.writer.staging);
-            let Some(copy) = self.reach(copied, path)? else { return Ok(true) };
+            let Some(copy) = self.or_skip(copied, path)? else { return Ok(true) };
             if !copy.is_consistent {
                 let name = name.display();
                 self.writer
@@ -158,31 +161,15 @@ impl Walk<'_> {
         }
         if metadata.len() > SMALL_BYTES {
             self.writer.file(&name, stamp, metadata.len(), &file)?;
-        } else if let Some(contents) = self.reach(read_settled(&file), path)? {
+        } else if let Some(contents) = self.or_skip(read_settled(&file), path)? {
             self.writer.file(&name, stamp, contents.len() as u64, contents.as_slice())?;
         }
         Ok(false)
     }
 
-    fn reach<T>(&mut self, result: io::Result<T>, path: &Path) -> Result<Option<T>> {
-        self.writer.unless_out_of_reach(result, &self.root.join(self.name).join(path))
+    fn or_skip<T>(&mut self, result: io::Result<T>, path: &Path) -> Result<Option<T>> {
+        self.writer.skip_if_inaccessible(result, &self.root.join(self.name).join(path))
     }
-}
-
-/// Anything but a plain file counts as missing: sockets and pipes hold no data.
-pub(super) fn open(top: &Dir, path: &Path) -> io::Result<(File, Metadata)> {
-    if !top.symlink_metadata(path)?.is_file() {
-        return Err(ErrorKind::NotFound.into());
-    }
-    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-    let file = top.open_with(path, OpenOptions::new().read(true).custom_flags(flags))?;
-    let metadata = file.metadata()?;
-    if metadata.is_file() { Ok((file, metadata)) } else { Err(ErrorKind::NotFound.into()) }
-}
-
-/// Differs once the file has been written to.
-pub(super) fn version(file: &File) -> io::Result<(u64, i64, i64)> {
-    file.metadata().map(|metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
 }
 
 fn read_settled(mut file: &File) -> io::Result<Vec<u8>> {

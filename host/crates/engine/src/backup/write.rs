@@ -19,7 +19,7 @@ use tar::EntryType;
 
 use super::{END_ENTRY, End, FILES_FOLDER, FORMAT, Failure, HEADER_ENTRY, Header, TABLES_FOLDER};
 
-/// An entry begins with its length, so a table is cut into parts that memory holds.
+/// An entry begins with its length, so a table is cut into parts that fit in memory.
 const PART_BYTES: usize = 1 << 20;
 const MAX_WARNINGS: usize = 100;
 
@@ -27,7 +27,7 @@ pub struct Writer {
     archive: tar::Builder<GzEncoder<Box<dyn Write>>>,
     began: Timestamp,
     warnings: Vec<String>,
-    /// Where a large database waits between its copy and its turn in the stream.
+    /// Where the copy of a large database is spooled until it is written to the stream.
     pub(super) staging: PathBuf,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Stamp {
     pub modified: i64,
 }
 
-/// Gives zeros for what a file has lost since its length was written, so that the stream stays whole.
+/// Pads a file with zeros if it has shrunk since its length was written, so that the archive stays valid.
 struct Padded<R> {
     source: R,
     is_short: bool,
@@ -51,8 +51,8 @@ impl Writer {
         master_key_source: &str,
         migrations: usize,
     ) -> Result<Self> {
-        let (archive, began) =
-            (tar::Builder::new(GzEncoder::new(sink, Compression::fast())), Timestamp::now());
+        let archive = tar::Builder::new(GzEncoder::new(sink, Compression::fast()));
+        let began = Timestamp::now();
         let header = Header {
             format: FORMAT,
             migrations,
@@ -67,7 +67,9 @@ impl Writer {
     }
 
     pub fn table(&mut self, name: &str, rows: impl Iterator<Item = Result<Row>>) -> Result<()> {
-        let (mut rows, mut parts, mut text) = (rows.peekable(), 0, String::new());
+        let mut rows = rows.peekable();
+        let mut parts = 0;
+        let mut text = String::new();
         while let Some(row) = rows.next() {
             text += &format!("{}\n", serde_json::Value::Object(row?));
             if text.len() >= PART_BYTES || rows.peek().is_none() {
@@ -79,12 +81,12 @@ impl Writer {
         Ok(())
     }
 
-    /// A file of the root that is not taken from the disk as it is.
+    /// Adds a file of the root with the given contents, instead of those on the disk.
     pub fn text(&mut self, name: &str, contents: &[u8]) -> Result<()> {
         self.own_entry(&Path::new(FILES_FOLDER).join(name), contents)
     }
 
-    /// A folder of the root, without what is in it.
+    /// Adds a folder of the root without its contents.
     pub fn bare_folder(&mut self, name: &Path) -> Result<()> {
         self.folder(name, Stamp { mode: 0o700, modified: self.began.as_second() })
     }
@@ -119,8 +121,10 @@ impl Writer {
     }
 
     pub(super) fn link(&mut self, name: &Path, stamp: Stamp, target: &Path) -> Result<()> {
-        let (mut head, name) = (head(EntryType::Symlink, stamp, 0), Path::new(FILES_FOLDER).join(name));
-        // A release's digest covers a target's very bytes, which `append_link` tidies unless they are long.
+        let mut head = head(EntryType::Symlink, stamp, 0);
+        let name = Path::new(FILES_FOLDER).join(name);
+        // A release's digest covers the exact bytes of a link's target, and `append_link` normalizes them unless they
+        // are long.
         match head.set_link_name_literal(target.as_os_str().as_bytes()) {
             Ok(()) => self.archive.append_data(&mut head, name, io::empty()),
             Err(_) => self.archive.append_link(&mut head, name, target),
@@ -130,7 +134,8 @@ impl Writer {
 
     pub(super) fn file(&mut self, name: &Path, stamp: Stamp, length: u64, source: impl Read) -> Result<()> {
         let mut padded = Padded { source, is_short: false, fault: None };
-        let (mut head, entry) = (head(EntryType::Regular, stamp, length), Path::new(FILES_FOLDER).join(name));
+        let mut head = head(EntryType::Regular, stamp, length);
+        let entry = Path::new(FILES_FOLDER).join(name);
         self.archive.append_data(&mut head, entry, (&mut padded).take(length)).map_err(undelivered)?;
         if let Some(fault) = padded.fault {
             return Err(Code::Internal
@@ -163,7 +168,10 @@ impl<R: Read> Read for Padded<R> {
                 Ok(0) => self.is_short = true,
                 Ok(count) => return Ok(count),
                 Err(fault) if fault.kind() == io::ErrorKind::Interrupted => {}
-                Err(fault) => (self.is_short, self.fault) = (true, Some(fault)),
+                Err(fault) => {
+                    self.is_short = true;
+                    self.fault = Some(fault);
+                }
             }
         }
         buffer.fill(0);

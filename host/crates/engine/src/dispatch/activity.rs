@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub const PERIOD: Duration = Duration::from_secs(10);
-pub const PERIODS: usize = 60;
+const PERIODS: usize = 60;
 
 /// One number for each period, oldest first. The last period is still open.
 #[derive(Debug, Default, PartialEq, Serialize, ToSchema)]
@@ -19,7 +19,7 @@ pub struct Traffic {
     pub latency_ms: Vec<Option<f64>>,
 }
 
-/// Since the host started.
+/// Running totals since the host started.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
     pub calls: u64,
@@ -39,14 +39,14 @@ impl History {
         self.0.push_back(now);
     }
 
-    /// `None` if there has been no call in that time.
+    /// The traffic of each period up to `now`, or `None` if there was no call in any of them.
     pub fn until(&self, now: Totals) -> Option<Traffic> {
         let before_first_call = std::iter::repeat_n(Totals::default(), PERIODS - self.0.len());
         let marks: Vec<_> = before_first_call.chain(self.0.iter().copied()).chain([now]).collect();
         let mut traffic = Traffic::default();
         for [start, end] in marks.array_windows() {
-            let (calls, micros) =
-                (end.calls.saturating_sub(start.calls), end.micros.saturating_sub(start.micros));
+            let calls = end.calls.saturating_sub(start.calls);
+            let micros = end.micros.saturating_sub(start.micros);
             traffic.calls.push(calls);
             traffic.errors.push(end.errors.saturating_sub(start.errors));
             traffic.latency_ms.push(micros.checked_div(calls).map(|mean| mean as f64 / 1000.0));
@@ -61,7 +61,8 @@ mod tests {
 
     #[test]
     fn a_call_stays_in_its_period_until_that_is_too_old() {
-        let (mut history, first) = (History::default(), Totals { calls: 4, errors: 1, micros: 6000 });
+        let mut history = History::default();
+        let first = Totals { calls: 4, errors: 1, micros: 6000 };
         history.begin_period(first);
         let traffic = history.until(Totals { calls: 5, micros: 6250, ..first }).unwrap();
         assert_eq!(traffic.calls.len(), PERIODS);

@@ -1,4 +1,4 @@
-//! An instance as calls see it: a gate that they pass together, or one alone, until it is retired.
+//! Controls calls' access to one instance. Calls pass the gate together, or one alone, until the instance is retired.
 
 use std::{
     sync::{
@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use utoipa::ToSchema;
 
-use super::mod_dispatcher::Counted;
+use super::counted::Counted;
 use crate::instance::Instance;
 
 const RECORDED_CALLS: usize = 100;
@@ -26,13 +26,13 @@ pub struct InstanceGate {
     pub instance: Arc<Instance>,
     /// Fair, so a call that must be alone, or a drain, is not starved by those behind it.
     gate: RwLock<()>,
-    /// Only one call that must be alone stands at the gate, so that others get in between.
+    /// Lets only one call that must be alone queue at the gate at a time, so that other calls get in between.
     lock_alone: tokio::sync::Mutex<()>,
     retired: CancellationToken,
     is_retired: AtomicBool,
-    /// The next instance waits for this one, or none follows.
+    /// Cancelled when the next instance is waiting for this one to stop, or when no instance follows.
     stopping: CancellationToken,
-    /// Streams stay outside the gate: one that never ends would keep it shut.
+    /// Streams do not hold the gate, because one that never ends would block a drain forever.
     pub(super) streams: TaskTracker,
     stop_timeout: Duration,
     load: AtomicUsize,
@@ -50,6 +50,7 @@ pub struct LostCall {
     pub delivery: u32,
 }
 
+/// Held while a call is inside the gate.
 pub(super) struct Pass<'a> {
     _together: Option<RwLockReadGuard<'a, ()>>,
     _alone: Option<(RwLockWriteGuard<'a, ()>, MutexGuard<'a, ()>)>,
@@ -58,18 +59,17 @@ pub(super) struct Pass<'a> {
 
 impl InstanceGate {
     pub fn new(instance: Arc<Instance>, stop_timeout: Duration) -> Arc<Self> {
-        let (gate, lock_alone, retired, is_retired, stopping, streams, load, lost) = Default::default();
         Arc::new(Self {
             instance,
-            gate,
-            lock_alone,
-            retired,
-            is_retired,
-            stopping,
-            streams,
+            gate: RwLock::default(),
+            lock_alone: tokio::sync::Mutex::default(),
+            retired: CancellationToken::new(),
+            is_retired: AtomicBool::new(false),
+            stopping: CancellationToken::new(),
+            streams: TaskTracker::new(),
             stop_timeout,
-            load,
-            lost,
+            load: AtomicUsize::new(0),
+            lost: Mutex::default(),
         })
     }
 
@@ -84,7 +84,7 @@ impl InstanceGate {
         self.stopping.cancel();
     }
 
-    /// Resolves when the streams of a drained seat have ended, or have been cut.
+    /// Resolves when the streams of a drained instance have ended, or have been cut.
     pub async fn streams_ended(&self) {
         self.streams.close();
         self.streams.wait().await;
@@ -100,23 +100,23 @@ impl InstanceGate {
         }
     }
 
-    /// Retires the seat, and resolves when the calls that it has taken have ended.
+    /// Retires the instance, and resolves when the calls that it has taken have ended.
     pub async fn drain(&self) {
         self.retire();
         drop(self.gate.write().await);
     }
 
-    /// Complete once the connection has ended and the seat is drained.
+    /// The list is complete once the connection has ended and the gate is drained.
     pub fn take_lost_calls(&self) -> Vec<LostCall> {
         std::mem::take(&mut self.lost.lock())
     }
 
-    /// Its calls in flight or at the gate, if it takes calls.
+    /// The number of calls in flight or waiting at the gate, or `None` if the instance takes no calls.
     pub(super) fn load(&self) -> Option<usize> {
         self.is_open().then(|| self.load.load(SeqCst))
     }
 
-    /// `None` if the seat was retired meanwhile.
+    /// Returns `None` if the instance was retired meanwhile.
     pub(super) async fn enter(&self, alone: bool) -> Option<Pass<'_>> {
         let mut pass = Pass { _together: None, _alone: None, _load: Counted::new(&self.load, None) };
         if alone {
@@ -128,7 +128,7 @@ impl InstanceGate {
         self.is_open().then_some(pass)
     }
 
-    /// The common case, with no timer.
+    /// The fast path: enters only if that needs no wait.
     pub(super) fn try_enter(&self) -> Option<Pass<'_>> {
         let together = self.gate.try_read().ok().filter(|_| self.is_open())?;
         Some(Pass { _together: Some(together), _alone: None, _load: Counted::new(&self.load, None) })

@@ -15,18 +15,18 @@ use modhost_protocol::{
 use serde::Serialize;
 
 use super::{
-    delivery::{Call, Terms},
+    delivery::{Call, CallPolicy},
     forward::Work,
     mod_dispatcher::CallPermit,
     request::Request,
-    stream::Begun,
+    stream::OpenStream,
 };
 use crate::instance::CheckedRegistrations;
 
-/// Neither is delivered again here: each has attempts of its own, which are counted in the store.
-struct Listened<const IS_JOB: bool>(ListenerCall);
+/// A job's run or an event. The dispatcher replays neither, because each has its own retries, which the store counts.
+struct JobOrEvent<const IS_JOB: bool>(ListenerCall);
 
-struct Hooked<const IS_BEFORE: bool>(HookCall);
+struct HookDelivery<const IS_BEFORE: bool>(HookCall);
 
 impl CallPermit {
     pub async fn run_job(
@@ -36,7 +36,7 @@ impl CallPermit {
         run: Delivery,
         payload: RawJson,
     ) -> Result<Bytes> {
-        self.deliver(request, Listened::<true>(listener_call(request, handler, run, payload))).await
+        self.deliver(request, JobOrEvent::<true>(listener_call(request, handler, run, payload))).await
     }
 
     pub async fn deliver_event(
@@ -45,51 +45,51 @@ impl CallPermit {
         event: Delivery,
         payload: RawJson,
     ) -> Result<Bytes> {
-        self.deliver(request, Listened::<false>(listener_call(request, "", event, payload))).await
+        self.deliver(request, JobOrEvent::<false>(listener_call(request, "", event, payload))).await
     }
 
-    /// It is `hook.after` if the call has an outcome.
+    /// Calls `hook.after` if the call has an outcome, and `hook.before` otherwise.
     pub async fn call_hook(mut self, request: &Arc<Request>, call: HookCall) -> Result<Bytes> {
         self.grow(call.arguments.as_str().len())?;
         match call.outcome {
-            None => self.deliver(request, Hooked::<true>(call)).await,
-            Some(_) => self.deliver(request, Hooked::<false>(call)).await,
+            None => self.deliver(request, HookDelivery::<true>(call)).await,
+            Some(_) => self.deliver(request, HookDelivery::<false>(call)).await,
         }
     }
 }
 
 fn listener_call(request: &Request, handler: &str, delivery: Delivery, payload: RawJson) -> ListenerCall {
-    let (caller, request_id) = (request.caller.clone(), request.id.clone());
+    let caller = request.caller.clone();
+    let request_id = request.id.clone();
     ListenerCall { handler: handler.into(), delivery, payload, caller, timeout_ms: 0, request_id }
 }
 
-impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
+impl<const IS_JOB: bool> Call for JobOrEvent<IS_JOB> {
     const METHOD: &str = if IS_JOB { wire::RUN_JOB } else { wire::DELIVER_EVENT };
-    const TELLS_CAUSE: bool = true;
+    const REVEALS_CAUSE: bool = true;
     type Reply = Bytes;
 
     async fn resolve(
         &mut self,
         registered: &Arc<CheckedRegistrations>,
         default_timeout: Duration,
-    ) -> Result<Terms> {
-        let (registrations, call) = (&registered.registrations, &mut self.0);
-        let (listener, wanted) = match IS_JOB {
-            true => (
-                registrations.job_handler(&call.handler),
-                format!("job handler `{}`", excerpt(&call.handler)),
-            ),
-            false => (
+    ) -> Result<CallPolicy> {
+        let registrations = &registered.registrations;
+        let call = &mut self.0;
+        let (listener, wanted) = if IS_JOB {
+            (registrations.job_handler(&call.handler), format!("job handler `{}`", excerpt(&call.handler)))
+        } else {
+            (
                 registrations.subscription(&call.delivery.name),
                 format!("subscription to `{}`", call.delivery.name),
-            ),
+            )
         };
         let listener = listener
             .ok_or_else(|| Code::NotFound("handler_not_found").because(format!("the mod has no {wanted}")))?;
         let timeout = listener.timeout_ms.map_or(default_timeout, Duration::from_millis);
-        (call.handler, call.timeout_ms) =
-            (listener.name.clone(), timeout.as_millis().try_into().unwrap_or(u64::MAX));
-        Ok(Terms { is_idempotent: false, timeout })
+        call.handler = listener.name.clone();
+        call.timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        Ok(CallPolicy { is_idempotent: false, timeout })
     }
 
     fn params(&self) -> impl Serialize {
@@ -97,7 +97,8 @@ impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
     }
 
     fn as_forwarded(&self) -> (Work, Bytes) {
-        let (handler, run) = (self.0.handler.clone(), self.0.delivery.clone());
+        let handler = self.0.handler.clone();
+        let run = self.0.delivery.clone();
         (
             if IS_JOB { Work::Job { handler, run } } else { Work::Event(run) },
             self.0.payload.as_str().to_owned().into(),
@@ -108,17 +109,17 @@ impl<const IS_JOB: bool> Call for Listened<IS_JOB> {
         format!("{} {}", if IS_JOB { "job" } else { "event" }, self.0.delivery.name)
     }
 
-    fn parse(result: Bytes, _: impl FnOnce() -> Option<Begun>) -> Result<Bytes, String> {
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<OpenStream>) -> Result<Bytes, String> {
         Ok(result)
     }
 }
 
-impl<const IS_BEFORE: bool> Call for Hooked<IS_BEFORE> {
+impl<const IS_BEFORE: bool> Call for HookDelivery<IS_BEFORE> {
     const METHOD: &str = if IS_BEFORE { wire::BEFORE_TOOL } else { wire::AFTER_TOOL };
     type Reply = Bytes;
 
-    async fn resolve(&mut self, _: &Arc<CheckedRegistrations>, _: Duration) -> Result<Terms> {
-        Ok(Terms { is_idempotent: true, timeout: Duration::from_millis(self.0.timeout_ms) })
+    async fn resolve(&mut self, _: &Arc<CheckedRegistrations>, _: Duration) -> Result<CallPolicy> {
+        Ok(CallPolicy { is_idempotent: true, timeout: Duration::from_millis(self.0.timeout_ms) })
     }
 
     fn params(&self) -> impl Serialize {
@@ -133,7 +134,7 @@ impl<const IS_BEFORE: bool> Call for Hooked<IS_BEFORE> {
         Self::METHOD.into()
     }
 
-    fn parse(result: Bytes, _: impl FnOnce() -> Option<Begun>) -> Result<Bytes, String> {
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<OpenStream>) -> Result<Bytes, String> {
         Ok(result)
     }
 }

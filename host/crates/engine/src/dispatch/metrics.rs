@@ -109,14 +109,16 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    /// Without the closing line, so that more can follow.
+    /// Omits the closing `# EOF` line, so that more metrics can follow.
     pub fn write_to(&self, text: &mut String) -> fmt::Result {
         encode_registry(text, &self.registry)
     }
 
     /// Call it before the first call is made.
     pub fn trace_with(&self, tracer: Option<Arc<Tracer>>) {
-        tracer.into_iter().for_each(|tracer| _ = self.tracer.set(tracer));
+        if let Some(tracer) = tracer {
+            _ = self.tracer.set(tracer);
+        }
     }
 
     pub(super) fn for_mod(&self, id: &ModId) -> ModMetrics {

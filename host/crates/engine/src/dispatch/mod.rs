@@ -1,9 +1,10 @@
-//! The one way in to a mod: holds, delivers, replays, times out and counts every call.
+//! Every call to a mod goes through this module, which holds, delivers, replays, times out and counts it.
 //!
 //! A call reads the snapshot that the supervisor last published and goes to the socket. It touches no database,
 //! no lock that another mod's calls take, and not the supervisor's task.
 
 pub mod activity;
+mod counted;
 mod delivery;
 mod forward;
 mod gate;
@@ -37,8 +38,8 @@ pub use self::{
 };
 
 pub struct Dispatcher {
-    mod_dispatchers: ArcSwap<HashMap<ModId, Arc<ModDispatcher>>>,
-    /// Those that may have hooks, so that a tool call need not look through all.
+    by_id: ArcSwap<HashMap<ModId, Arc<ModDispatcher>>>,
+    /// The mods that may have hooks, so that a tool call need not search all mods.
     hooking: ArcSwap<Vec<Arc<ModDispatcher>>>,
     adding: Mutex<()>,
     limits: Limits,
@@ -48,80 +49,74 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(limits: Limits) -> Self {
-        let (mod_dispatchers, hooking, adding, questions, metrics) = Default::default();
-        Self { mod_dispatchers, hooking, adding, limits, questions, metrics }
+        Self {
+            by_id: ArcSwap::default(),
+            hooking: ArcSwap::default(),
+            adding: Mutex::default(),
+            limits,
+            questions: forward::OpenQuestions::default(),
+            metrics: Arc::default(),
+        }
     }
 
-    /// The lane of an enabled mod.
+    /// The dispatcher of an enabled mod.
     pub fn for_mod(&self, id: &str) -> Result<Arc<ModDispatcher>> {
-        let mod_dispatchers = self.mod_dispatchers.load();
-        mod_dispatchers
-            .get(id)
-            .filter(|mod_dispatcher| mod_dispatcher.is_open())
-            .cloned()
-            .ok_or_else(|| not_enabled(id))
+        let dispatchers = self.by_id.load();
+        dispatchers.get(id).filter(|dispatcher| dispatcher.is_open()).cloned().ok_or_else(|| not_enabled(id))
     }
 
     /// Whether the mod is installed, or has been since the host started.
     pub fn knows(&self, id: &ModId) -> bool {
-        self.mod_dispatchers.load().contains_key(id)
+        self.by_id.load().contains_key(id)
     }
 
-    /// The lanes of all enabled mods, in the order of their ids.
+    /// The dispatchers of all enabled mods, in the order of their ids.
     pub fn mod_dispatchers(&self) -> Vec<Arc<ModDispatcher>> {
-        let mut mod_dispatchers: Vec<_> = self
-            .mod_dispatchers
-            .load()
-            .values()
-            .filter(|mod_dispatcher| mod_dispatcher.is_open())
-            .cloned()
-            .collect();
-        mod_dispatchers.sort_by(|a, b| a.id.cmp(&b.id));
-        mod_dispatchers
+        let mut dispatchers: Vec<_> =
+            self.by_id.load().values().filter(|dispatcher| dispatcher.is_open()).cloned().collect();
+        dispatchers.sort_by(|a, b| a.id.cmp(&b.id));
+        dispatchers
     }
 
-    /// The lanes of the enabled mods that may have hooks, in the order of their ids. `None` if there are none.
+    /// The dispatchers of the enabled mods that may have hooks, in the order of their ids. `None` if there are none.
     pub fn hooking(&self) -> Option<Arc<Vec<Arc<ModDispatcher>>>> {
-        let mod_dispatchers = self.hooking.load();
-        (!mod_dispatchers.is_empty()).then(|| Arc::clone(&mod_dispatchers))
+        let dispatchers = self.hooking.load();
+        (!dispatchers.is_empty()).then(|| Arc::clone(&dispatchers))
     }
 
-    pub fn set_hooking(&self, mod_dispatcher: &Arc<ModDispatcher>, may_hook: bool) {
-        if self.hooking.load().iter().any(|known| known.id == mod_dispatcher.id) == may_hook {
+    pub fn set_hooking(&self, dispatcher: &Arc<ModDispatcher>, may_hook: bool) {
+        if self.hooking.load().iter().any(|known| known.id == dispatcher.id) == may_hook {
             return;
         }
-        self.hooking.rcu(|mod_dispatchers| {
-            let others = mod_dispatchers.iter().filter(|known| known.id != mod_dispatcher.id);
-            let mut mod_dispatchers: Vec<_> =
-                others.chain(may_hook.then_some(mod_dispatcher)).cloned().collect();
-            mod_dispatchers.sort_by(|a, b| a.id.cmp(&b.id));
-            mod_dispatchers
+        self.hooking.rcu(|dispatchers| {
+            let others = dispatchers.iter().filter(|known| known.id != dispatcher.id);
+            let mut dispatchers: Vec<_> = others.chain(may_hook.then_some(dispatcher)).cloned().collect();
+            dispatchers.sort_by(|a, b| a.id.cmp(&b.id));
+            dispatchers
         });
     }
 
     /// Call it once every [`activity::PERIOD`].
     pub fn begin_period(&self) {
-        self.mod_dispatchers
+        self.by_id
             .load()
             .values()
-            .filter_map(|mod_dispatcher| mod_dispatcher.metrics_if_called())
+            .filter_map(|dispatcher| dispatcher.metrics_if_called())
             .for_each(ModMetrics::begin_period);
     }
 
     pub fn traffic(&self, id: &ModId) -> Option<activity::Traffic> {
-        self.mod_dispatchers.load().get(id)?.metrics_if_called()?.traffic()
+        self.by_id.load().get(id)?.metrics_if_called()?.traffic()
     }
 
-    /// Adds closed lanes. The map is copied once for all of them.
+    /// Adds a closed dispatcher for each id. The map is copied once for all of them.
     pub fn add_mod_dispatchers(&self, ids: impl IntoIterator<Item = ModId>) -> Vec<Arc<ModDispatcher>> {
-        let mod_dispatcher = |id| Arc::new(ModDispatcher::new(id, self.limits, Arc::clone(&self.metrics)));
-        let added: Vec<_> = ids.into_iter().map(mod_dispatcher).collect();
+        let dispatcher = |id| Arc::new(ModDispatcher::new(id, self.limits, Arc::clone(&self.metrics)));
+        let added: Vec<_> = ids.into_iter().map(dispatcher).collect();
         let _one_at_a_time = self.adding.lock();
-        let mut mod_dispatchers = HashMap::clone(&self.mod_dispatchers.load());
-        mod_dispatchers.extend(
-            added.iter().map(|mod_dispatcher| (mod_dispatcher.id.clone(), Arc::clone(mod_dispatcher))),
-        );
-        self.mod_dispatchers.store(Arc::new(mod_dispatchers));
+        let mut dispatchers = HashMap::clone(&self.by_id.load());
+        dispatchers.extend(added.iter().map(|dispatcher| (dispatcher.id.clone(), Arc::clone(dispatcher))));
+        self.by_id.store(Arc::new(dispatchers));
         added
     }
 }

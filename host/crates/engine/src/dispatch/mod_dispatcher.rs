@@ -1,4 +1,4 @@
-//! One mod's share of the dispatcher: where its calls may go now, and how many it may have.
+//! The dispatcher of one mod: where its calls can go now, and how many it may have in flight.
 
 use std::{
     sync::{
@@ -32,7 +32,7 @@ pub struct ModDispatcher {
     pub id: ModId,
     pub(super) limits: Limits,
     pub(super) view: ArcSwap<View>,
-    /// The view has changed, or the last replay has ended.
+    /// Notified when the view changes, or when the last replay ends.
     pub(super) changed: Notify,
     pub(super) wanted: Notify,
     /// Calls that wait for an instance.
@@ -43,17 +43,17 @@ pub struct ModDispatcher {
     calls: AtomicUsize,
     bytes: AtomicUsize,
     pub born: Instant,
-    /// Since `born`.
+    /// When the last call ended, in milliseconds since `born`.
     last_call_ms: AtomicU64,
     all_metrics: Arc<Metrics>,
     /// Made on first use, so that a mod that is never called adds no series.
     metrics: OnceLock<ModMetrics>,
 }
 
-/// What the supervisor publishes.
+/// The snapshot of a mod that the supervisor publishes for calls to read.
 pub struct View {
     pub gates: Vec<Arc<InstanceGate>>,
-    /// What a call can expect while no seat takes it.
+    /// What a call can expect while no instance is ready for it.
     pub availability: Availability,
     pub timeouts: Timeouts,
     pub has_public_routes: bool,
@@ -61,7 +61,7 @@ pub struct View {
     pub has_ungranted_tools: bool,
     pub release: Option<Arc<Release>>,
     pub registration_source: Option<RegistrationSource>,
-    /// What it last offered, even if it is down: its hooks and subscriptions stand until it is disabled.
+    /// Its last registrations, even if it is down. Its hooks and subscriptions stay in force until it is disabled.
     pub standing: Option<RegistrationSource>,
     pub services: Vec<String>,
     /// The host is shutting down, so another may soon run the mod.
@@ -75,14 +75,14 @@ pub enum Availability {
     /// Disabled, or not installed.
     Closed,
     Coming,
-    /// No process runs, and one is started for a call that this offer takes.
+    /// No process runs. One is started for a call that these registrations accept.
     OnDemand(Arc<CheckedRegistrations>),
     /// It runs on another host of the fleet.
     Elsewhere(Arc<OtherHost>),
     Unavailable(Error),
 }
 
-/// One call's place in the lane, from before its body is read until it is answered.
+/// Counts one call against its mod's limits, from before its body is read until it is answered.
 pub struct CallPermit {
     pub(super) mod_dispatcher: Arc<ModDispatcher>,
     bytes: usize,
@@ -140,7 +140,7 @@ impl ModDispatcher {
         self.view.load_full()
     }
 
-    /// What the mod offers, or will again when its next instance is ready.
+    /// The mod's registrations. They stay available while its next instance starts.
     pub fn registered(&self) -> Option<Arc<CheckedRegistrations>> {
         self.view.load().registration_source.as_ref().map(RegistrationSource::get)
     }
@@ -149,10 +149,11 @@ impl ModDispatcher {
         self.view.load().standing.as_ref().map(RegistrationSource::get)
     }
 
-    /// Waits, until `deadline` at most, for a mod that is starting for the first time to say what it offers.
+    /// Waits, until `deadline` at most, for the registrations of a mod that is starting for the first time.
     pub async fn first_registrations(&self, deadline: Instant) {
         loop {
-            let (changed, view) = (std::pin::pin!(self.changed.notified()), self.view());
+            let changed = std::pin::pin!(self.changed.notified());
+            let view = self.view();
             let is_awaited = view.registration_source.is_none()
                 && matches!(view.availability, Availability::Coming | Availability::Elsewhere(_));
             if !is_awaited || tokio::time::timeout_at(deadline, changed).await.is_err() {
@@ -161,10 +162,11 @@ impl ModDispatcher {
         }
     }
 
-    /// Resolves once the mod runs on another host than this one.
+    /// Resolves once the mod runs somewhere other than on `host`.
     pub(super) async fn leaves(&self, host: &OtherHost) {
         loop {
-            let (changed, view) = (std::pin::pin!(self.changed.notified()), self.view());
+            let changed = std::pin::pin!(self.changed.notified());
+            let view = self.view();
             if !view.gates.is_empty()
                 || matches!(&view.availability, Availability::Elsewhere(now) if now.id != host.id)
             {
@@ -194,13 +196,14 @@ impl ModDispatcher {
 
     pub fn admit(self: Arc<Self>) -> Result<CallPermit> {
         let is_full = self.calls.fetch_add(1, SeqCst) >= self.limits.calls;
-        let mut call_permit =
+        let mut permit =
             CallPermit { mod_dispatcher: self, bytes: 0, began: Instant::now(), is_counted: false };
         if is_full {
-            return Err(call_permit
-                .overloaded(&format!("{} calls (limits.calls)", call_permit.mod_dispatcher.limits.calls)));
+            return Err(
+                permit.overloaded(&format!("{} calls (limits.calls)", permit.mod_dispatcher.limits.calls))
+            );
         }
-        Ok(call_permit)
+        Ok(permit)
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -217,7 +220,7 @@ impl ModDispatcher {
 }
 
 impl CallPermit {
-    /// Counts more of the call's body against the mod's share.
+    /// Counts more of the call's body against the mod's `limits.call_bytes`.
     pub fn grow(&mut self, bytes: usize) -> Result<()> {
         let limits = self.mod_dispatcher.limits;
         self.bytes += bytes;
@@ -250,32 +253,12 @@ impl CallPermit {
 impl Drop for CallPermit {
     fn drop(&mut self) {
         self.count(Outcome::Abandoned);
-        let (mod_dispatcher, now) = (&self.mod_dispatcher, Instant::now());
+        let mod_dispatcher = &self.mod_dispatcher;
+        let now = Instant::now();
         mod_dispatcher
             .last_call_ms
             .store((now - mod_dispatcher.born).as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
         mod_dispatcher.bytes.fetch_sub(self.bytes, SeqCst);
         mod_dispatcher.calls.fetch_sub(1, SeqCst);
-    }
-}
-
-/// Keeps a count raised while it lives.
-pub(super) struct Counted<'a> {
-    count: &'a AtomicUsize,
-    at_zero: Option<&'a Notify>,
-}
-
-impl<'a> Counted<'a> {
-    pub fn new(count: &'a AtomicUsize, at_zero: Option<&'a Notify>) -> Self {
-        count.fetch_add(1, SeqCst);
-        Self { count, at_zero }
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        if self.count.fetch_sub(1, SeqCst) == 1 {
-            self.at_zero.into_iter().for_each(Notify::notify_waiters);
-        }
     }
 }

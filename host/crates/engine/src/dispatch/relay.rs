@@ -10,11 +10,11 @@ use modhost_common::{
 use serde::Serialize;
 
 use super::{
-    delivery::{Call, Terms},
+    delivery::{Call, CallPolicy},
     forward::Work,
     mod_dispatcher::CallPermit,
     request::Request,
-    stream::Begun,
+    stream::OpenStream,
 };
 use crate::instance::{AdaptedCall, CheckedRegistrations};
 
@@ -34,10 +34,14 @@ impl Call for Relay<'_> {
     const METHOD: &'static str = "";
     type Reply = Bytes;
 
-    async fn resolve(&mut self, registered: &Arc<CheckedRegistrations>, timeout: Duration) -> Result<Terms> {
+    async fn resolve(
+        &mut self,
+        registered: &Arc<CheckedRegistrations>,
+        timeout: Duration,
+    ) -> Result<CallPolicy> {
         let refusal =
             || Code::InvalidArguments.because(format!("only an MCP server takes `{}`", self.method));
-        registered.is_adapted().then_some(Terms { is_idempotent: true, timeout }).ok_or_else(refusal)
+        registered.is_adapted().then_some(CallPolicy { is_idempotent: true, timeout }).ok_or_else(refusal)
     }
 
     fn params(&self) -> impl Serialize {
@@ -56,7 +60,7 @@ impl Call for Relay<'_> {
         self.method.into()
     }
 
-    fn parse(result: Bytes, _: impl FnOnce() -> Option<Begun>) -> Result<Bytes, String> {
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<OpenStream>) -> Result<Bytes, String> {
         Ok(result)
     }
 }

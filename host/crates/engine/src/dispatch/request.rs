@@ -1,3 +1,5 @@
+//! The identity of a call: its id, its caller and its trace.
+
 use std::sync::{
     Arc, LazyLock,
     atomic::{AtomicU64, Ordering::Relaxed},
@@ -15,16 +17,16 @@ const MAX_ID_BYTES: usize = 128;
 pub struct Request {
     pub id: String,
     pub caller: Caller,
-    /// With an MCP client.
+    /// Present if the caller is an MCP client.
     pub client_channel: Option<Arc<ClientChannel>>,
-    /// It came from another host, and goes on to none.
+    /// It came from another host, and must not be forwarded again.
     pub(super) is_forwarded: bool,
     /// The span that its calls are part of. A host that does not trace never reads it.
     trace: Mutex<Option<TraceParent>>,
 }
 
 impl Request {
-    /// Keeps the caller's own id where it is fit for a header and a log.
+    /// Keeps the caller's own id if it is safe to put in a header and a log.
     pub fn new(caller: Caller, proposed_id: Option<&str>) -> Arc<Self> {
         Self::with_client_channel(caller, proposed_id, None)
     }

@@ -19,13 +19,15 @@ use modhost_protocol::{
 use serde::{Serialize, Serializer};
 
 use super::{
-    delivery::{Call, LARGE_BYTES, Terms, aside_if},
+    delivery::{Call, CallPolicy, LARGE_BYTES, offload_if},
     forward::{Answer, Work},
     mod_dispatcher::{CallPermit, ModDispatcher},
     request::Request,
-    stream::{Begun, Parts},
+    stream::{OpenStream, Parts},
 };
 use crate::instance::CheckedRegistrations;
+
+const MAX_HEADERS: usize = 1000;
 
 pub struct RouteRequest<'a> {
     pub method: &'a str,
@@ -60,8 +62,8 @@ impl CallPermit {
             .get(CONTENT_TYPE)
             .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
         Ok(response.map(|body| match stream {
-            Some(Flow::Forwarded(parts)) => RouteBody::Stream(parts),
-            Some(Flow::Begun(stream)) => RouteBody::Stream(stream.into_parts(
+            Some(StreamSource::Forwarded(parts)) => RouteBody::Stream(parts),
+            Some(StreamSource::Local(stream)) => RouteBody::Stream(stream.into_parts(
                 Chunk { done: false, body },
                 is_events,
                 self,
@@ -73,13 +75,15 @@ impl CallPermit {
 }
 
 impl ModDispatcher {
-    /// By what the mod last offered, even if it is down. One that has yet to say may have any route.
+    /// Judges by the mod's last registrations, even if it is down. A mod that has not registered yet may have any
+    /// route.
     pub fn may_have_public_route(&self, method: &str, path: &str) -> bool {
         let is_public = |registered: Arc<CheckedRegistrations>| {
             find(&registered, method, path)
                 .is_ok_and(|found| registered.registrations.routes[found.index].access == Access::Public)
         };
-        // What stands for a mod that has not run on this host has its hooks and subscriptions, and says nothing of routes.
+        // For a mod that has not run on this host, the standing registrations hold only hooks and subscriptions, so an
+        // empty list of routes proves nothing.
         let standing =
             || self.standing_registrations().filter(|registered| !registered.registrations.routes.is_empty());
         self.has_public_routes() && self.registered().or_else(standing).is_none_or(is_public)
@@ -99,8 +103,8 @@ struct Found {
     timeout_ms: u64,
 }
 
-enum Flow {
-    Begun(Begun),
+enum StreamSource {
+    Local(OpenStream),
     Forwarded(Parts),
 }
 
@@ -133,22 +137,22 @@ struct Headers<'a> {
 
 impl Call for RouteDelivery<'_> {
     const METHOD: &'static str = method::ROUTE_CALL;
-    type Reply = (Response<Body>, Option<Flow>);
+    type Reply = (Response<Body>, Option<StreamSource>);
 
     async fn resolve(
         &mut self,
         registered: &Arc<CheckedRegistrations>,
         default_timeout: Duration,
-    ) -> Result<Terms> {
+    ) -> Result<CallPolicy> {
         let RouteRequest { method, path, is_granted, .. } = self.asked;
         let matched = find(registered, method, path).map_err(|miss| self.missed(miss))?;
         let route = &registered.registrations.routes[matched.index];
         authorize(route, self.request.caller.kind, is_granted)?;
         let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        (self.found, self.body) =
-            (Some(Found { registered: Arc::clone(registered), matched, timeout_ms }), None);
-        Ok(Terms { is_idempotent: route.is_idempotent(), timeout })
+        self.found = Some(Found { registered: Arc::clone(registered), matched, timeout_ms });
+        self.body = None;
+        Ok(CallPolicy { is_idempotent: route.is_idempotent(), timeout })
     }
 
     async fn pack(&mut self, may_attach: bool) -> Result<()> {
@@ -156,20 +160,24 @@ impl Call for RouteDelivery<'_> {
         if self.body.as_ref().is_some_and(|body| matches!(body, Packed::Attached) == attaches) {
             return Ok(());
         }
-        let (bytes, is_raw) =
-            (self.asked.body.clone(), self.found.as_ref().is_some_and(|found| found.route().raw_body));
+        let bytes = self.asked.body.clone();
+        let is_raw = self.found.as_ref().is_some_and(|found| found.route().raw_body);
         let content_type = self.asked.headers.iter().find(|(name, _)| *name == CONTENT_TYPE);
         let form = BodyForm::of(content_type.map(|(_, value)| &**value), is_raw);
-        let body = aside_if(bytes.len() >= LARGE_BYTES && !is_raw, move || match attaches {
-            true => form.check(&bytes).map(|()| Packed::Attached),
-            false => form.read(bytes).map(Packed::Inline),
+        let body = offload_if(bytes.len() >= LARGE_BYTES && !is_raw, move || {
+            if attaches {
+                form.check(&bytes).map(|()| Packed::Attached)
+            } else {
+                form.read(bytes).map(Packed::Inline)
+            }
         });
         self.body = Some(body.await?.map_err(|why| Error::invalid_json("the body", &why))?);
         Ok(())
     }
 
     fn params(&self) -> impl Serialize {
-        let (Self { request, asked, .. }, found) = (self, self.found.as_ref()?);
+        let Self { request, asked, .. } = self;
+        let found = self.found.as_ref()?;
         let route = found.route();
         let authorization = asked.foreign_authorization.as_deref().filter(|_| route.access == Access::Public);
         Some(Params {
@@ -205,12 +213,14 @@ impl Call for RouteDelivery<'_> {
 
     fn annotate(&self, (response, _): &Self::Reply, span: &mut Span) {
         span.set("http.request.method", self.asked.method);
-        self.found.iter().for_each(|found| span.set("http.route", found.route().path.as_str()));
+        if let Some(found) = &self.found {
+            span.set("http.route", found.route().path.as_str());
+        }
         span.set("http.response.status_code", response.status().as_u16());
         span.record.has_failed = response.status().is_server_error();
     }
 
-    fn parse(result: Bytes, begin: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String> {
+    fn parse(result: Bytes, begin: impl FnOnce() -> Option<OpenStream>) -> Result<Self::Reply, String> {
         // Serde would read a list as the fields in order.
         if !result.starts_with(b"{") {
             return Err(r#"it must be an object such as {"status": 200, "json": …}"#.into());
@@ -242,7 +252,7 @@ impl Call for RouteDelivery<'_> {
         let mut response = Response::new(body);
         *response.status_mut() = status.ok_or("`status` must be from 200 to 599")?;
         *response.headers_mut() = map;
-        Ok((response, stream.map(Flow::Begun)))
+        Ok((response, stream.map(StreamSource::Local)))
     }
 
     fn as_forwarded(&self) -> (Work, Bytes) {
@@ -260,11 +270,9 @@ impl Call for RouteDelivery<'_> {
     }
 
     fn from_forwarded(Answer { response, stream }: Answer) -> Result<Self::Reply, String> {
-        Ok((response.map(Body::Binary), stream.map(Flow::Forwarded)))
+        Ok((response.map(Body::Binary), stream.map(StreamSource::Forwarded)))
     }
 }
-
-const MAX_HEADERS: usize = 1000;
 
 impl Found {
     fn route(&self) -> &Route {
@@ -281,9 +289,10 @@ impl Serialize for Headers<'_> {
 
 impl RouteDelivery<'_> {
     fn missed(&self, miss: Miss) -> Error {
-        let (method, path) = (excerpt(self.asked.method), excerpt(self.asked.path));
+        let method = excerpt(self.asked.method);
+        let path = excerpt(self.asked.path);
         match miss {
-            // Which private routes exist is not for strangers to learn.
+            // Anonymous callers must not learn which private routes exist.
             _ if self.request.caller.kind == CallerKind::Anonymous => Error::unauthenticated(),
             _ if self.request.caller.kind == CallerKind::Agent && !self.asked.is_granted => {
                 Error::ungranted_route()

@@ -8,7 +8,7 @@ use super::{mod_dispatcher::ModDispatcher, request::Request};
 const MAX_NAME_BYTES: usize = 200;
 
 impl ModDispatcher {
-    /// `None` unless the host traces. Boxed, so that a call that is not traced does not carry its weight.
+    /// Returns `None` unless the host traces. The span is boxed to keep the futures of untraced calls small.
     pub fn begin_span(&self, request: &Request, describe: impl FnOnce() -> String) -> Option<Box<Span>> {
         let tracer = self.metrics().tracer.as_ref()?;
         let mut span = Box::new(tracer.begin(self.span_name(&describe()), request.trace()));

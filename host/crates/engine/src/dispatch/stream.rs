@@ -21,7 +21,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::{gate::InstanceGate, mod_dispatcher::CallPermit, request::Request};
 
 /// A stream that a mod has begun. Until it has ended, dropping this tells the mod that nobody reads it.
-pub(super) struct Begun {
+pub(super) struct OpenStream {
     gate: Arc<InstanceGate>,
     id: Option<u64>,
     /// How long it may go on once its instance is being replaced.
@@ -29,14 +29,14 @@ pub(super) struct Begun {
     _keeps_instance: TaskTrackerToken,
 }
 
-/// The parts of a body. One that is cut short ends in an error, so that no client takes it for whole.
+/// The parts of a body. A body that is cut short ends in an error, so that no client mistakes it for a complete one.
 pub struct Parts {
     receiver: mpsc::Receiver<Chunk>,
     is_done: bool,
 }
 
-impl Begun {
-    /// Make it while the call still holds its pass, so that no drain comes between the two.
+impl OpenStream {
+    /// The caller must still hold its pass of the gate, so that a drain cannot miss the stream.
     pub fn new(gate: &Arc<InstanceGate>, id: u64, time_limit: Duration) -> Self {
         Self { gate: Arc::clone(gate), id: Some(id), time_limit, _keeps_instance: gate.streams.token() }
     }
@@ -46,12 +46,13 @@ impl Begun {
         mut self,
         first: Chunk,
         is_events: bool,
-        call_permit: CallPermit,
+        permit: CallPermit,
         request: Arc<Request>,
     ) -> Parts {
         let (sender, receiver) = mpsc::channel(1);
         tokio::spawn(async move {
-            let (gate, id) = (Arc::clone(&self.gate), self.id.unwrap_or_default());
+            let gate = Arc::clone(&self.gate);
+            let id = self.id.unwrap_or_default();
             let outcome = tokio::select! {
                 biased;
                 outcome = pump(&gate.instance.peer, id, first, &sender) => outcome,
@@ -66,15 +67,17 @@ impl Begun {
                     Some(&request.id),
                 ),
             }
-            drop((self, call_permit));
+            drop((self, permit));
         });
         Parts::new(receiver)
     }
 }
 
-impl Drop for Begun {
+impl Drop for OpenStream {
     fn drop(&mut self) {
-        self.id.into_iter().for_each(|id| self.gate.instance.peer.cancel(id));
+        if let Some(id) = self.id {
+            self.gate.instance.peer.cancel(id);
+        }
     }
 }
 

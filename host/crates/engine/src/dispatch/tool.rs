@@ -17,11 +17,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    delivery::{Call, LARGE_BYTES, Terms},
+    delivery::{Call, CallPolicy, LARGE_BYTES},
     forward::Work,
     mod_dispatcher::CallPermit,
     request::Request,
-    stream::Begun,
+    stream::OpenStream,
 };
 use crate::instance::{AdaptedCall, CheckedRegistrations};
 
@@ -33,7 +33,8 @@ impl CallPermit {
         name: &str,
         arguments: RawJson,
     ) -> Result<Bytes> {
-        let (caller, request_id) = (request.caller.clone(), request.id.clone());
+        let caller = request.caller.clone();
+        let request_id = request.id.clone();
         self.deliver(request, ToolCall { name: name.into(), arguments, caller, timeout_ms: 0, request_id })
             .await
     }
@@ -47,20 +48,21 @@ impl Call for ToolCall {
         &mut self,
         registered: &Arc<CheckedRegistrations>,
         default_timeout: Duration,
-    ) -> Result<Terms> {
+    ) -> Result<CallPolicy> {
         let has_references =
             registered.tool(&self.name).is_some_and(|(_, schema)| schema.is_ok_and(Schema::has_references));
         let is_costly = has_references || self.arguments.as_str().len() >= LARGE_BYTES;
-        let terms = if is_costly {
-            let (registered, name, arguments) =
-                (Arc::clone(registered), self.name.clone(), self.arguments.clone());
+        let policy = if is_costly {
+            let registered = Arc::clone(registered);
+            let name = self.name.clone();
+            let arguments = self.arguments.clone();
             tokio::task::spawn_blocking(move || check(&registered, &name, &arguments, default_timeout))
                 .await??
         } else {
             check(registered, &self.name, &self.arguments, default_timeout)?
         };
-        self.timeout_ms = terms.timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        Ok(terms)
+        self.timeout_ms = policy.timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        Ok(policy)
     }
 
     fn params(&self) -> impl Serialize {
@@ -79,7 +81,7 @@ impl Call for ToolCall {
         format!("tool {}", self.name)
     }
 
-    fn parse(result: Bytes, _: impl FnOnce() -> Option<Begun>) -> Result<Bytes, String> {
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<OpenStream>) -> Result<Bytes, String> {
         let reply = Some(&result)
             .filter(|result| result.starts_with(b"{"))
             .map(|result| serde_json::from_slice(result));
@@ -99,12 +101,12 @@ fn check(
     name: &str,
     arguments: &RawJson,
     default_timeout: Duration,
-) -> Result<Terms> {
+) -> Result<CallPolicy> {
     let (tool, schema) = registered.tool(name).ok_or_else(|| no_such_tool(name, registered))?;
     let fits = |value: Value| {
         match schema {
             _ if !value.is_object() => Err("they must be an object".to_owned()),
-            // An MCP server is left to judge by a schema that the host cannot read.
+            // If the host cannot compile an MCP server's schema, the server checks the arguments itself.
             Err(_) if registered.is_adapted() => Ok(()),
             schema => schema?.check(&value),
         }
@@ -115,7 +117,7 @@ fn check(
             .fix("`modhost tools --json` shows each tool's schema")
     })?;
     let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
-    Ok(Terms { is_idempotent: tool.is_idempotent(), timeout })
+    Ok(CallPolicy { is_idempotent: tool.is_idempotent(), timeout })
 }
 
 fn no_such_tool(name: &str, registered: &CheckedRegistrations) -> Error {

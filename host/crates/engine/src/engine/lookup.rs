@@ -19,7 +19,7 @@ use crate::instance::CheckedRegistrations;
 impl Engine {
     pub async fn find(&self, name: &str) -> Result<ModRecord> {
         if let Ok(id) = name.parse()
-            && let Some(record) = self.0.context.store.installed(&id).await?
+            && let Some(record) = self.store().installed(&id).await?
         {
             return Ok(record);
         }
@@ -27,7 +27,7 @@ impl Engine {
     }
 
     async fn not_found(&self, name: &str) -> Result<Error> {
-        if let Some(problem) = self.0.context.store.drop_in_problems().await?.get(name) {
+        if let Some(problem) = self.store().drop_in_problems().await?.get(name) {
             let error = Code::InvalidPackage.because(problem);
             return Ok(if self.store().is_fleet() {
                 error
@@ -35,11 +35,9 @@ impl Engine {
                 error.fix("correct the drop-in, then run `modhost reload`")
             });
         }
-        let installed = self.0.context.store.installed_ids().await?;
-        let is_drop_in = !self.0.context.store.is_fleet()
-            && name
-                .parse::<ModId>()
-                .is_ok_and(|id| self.0.context.root.drop_ins().join(id.as_str()).is_dir());
+        let installed = self.store().installed_ids().await?;
+        let is_drop_in = !self.store().is_fleet()
+            && name.parse::<ModId>().is_ok_and(|id| self.root().drop_ins().join(id.as_str()).is_dir());
         let hint = match nearest(name, installed.iter().map(String::as_str)) {
             _ if is_drop_in => "`modhost reload` takes up its folder in mods/".into(),
             Some(near) => format!("did you mean `{near}`?"),
@@ -54,7 +52,7 @@ impl Engine {
     }
 
     pub fn current_release(&self, record: &ModRecord) -> Result<Arc<Release>> {
-        self.0.context.release(&record.id, &record.current).map(Arc::new)
+        self.context().release(&record.id, &record.current).map(Arc::new)
     }
 
     /// Fails unless the mod is installed.
@@ -67,23 +65,23 @@ impl Engine {
         &self,
         pick: impl Fn(&CheckedRegistrations) -> Option<T>,
     ) -> Result<Vec<(ModId, T)>> {
-        // The lanes of a host that is shutting down are closed, and its mods are still enabled.
+        // During shutdown the dispatchers are closed although the mods are still enabled, so the store is asked then.
         if let Some(supervisor) = &self.0.supervisor {
-            let mod_dispatchers = supervisor.dispatcher.mod_dispatchers();
-            let found = mod_dispatchers
+            let dispatchers = supervisor.dispatcher.mod_dispatchers();
+            let found = dispatchers
                 .iter()
-                .filter_map(|mod_dispatcher| {
-                    Some((mod_dispatcher.id.clone(), pick(&*mod_dispatcher.standing_registrations()?)?))
+                .filter_map(|dispatcher| {
+                    Some((dispatcher.id.clone(), pick(&*dispatcher.standing_registrations()?)?))
                 })
                 .collect();
             if !supervisor.closing().is_cancelled() {
                 return Ok(found);
             }
         }
-        let enabled = self.0.context.store.all_installed().await?.into_iter().filter(|record| record.enabled);
+        let enabled = self.store().all_installed().await?.into_iter().filter(|record| record.enabled);
         Ok(enabled
             .filter_map(|record| {
-                Some((record.id.clone(), pick(&self.0.context.standing_registrations(&record)?)?))
+                Some((record.id.clone(), pick(&self.context().standing_registrations(&record)?)?))
             })
             .collect())
     }
@@ -91,42 +89,35 @@ impl Engine {
     /// The id and the folder of each enabled mod's release.
     pub async fn enabled_releases(&self) -> Result<Vec<(String, PathBuf)>> {
         if let Some(supervisor) = &self.0.supervisor {
-            let mod_dispatchers = supervisor.dispatcher.mod_dispatchers().into_iter();
-            return Ok(mod_dispatchers
-                .filter_map(|mod_dispatcher| {
-                    Some((
-                        mod_dispatcher.id.to_string(),
-                        mod_dispatcher.view().release.as_ref()?.folder.clone(),
-                    ))
+            let dispatchers = supervisor.dispatcher.mod_dispatchers().into_iter();
+            return Ok(dispatchers
+                .filter_map(|dispatcher| {
+                    Some((dispatcher.id.to_string(), dispatcher.view().release.as_ref()?.folder.clone()))
                 })
                 .collect());
         }
-        let mut enabled = self.0.context.store.enabled_releases().await?;
+        let mut enabled = self.store().enabled_releases().await?;
         enabled.sort();
         Ok(enabled
             .into_iter()
-            .map(|(id, digest)| (id.clone(), self.0.context.root.all_releases().join(id).join(digest)))
+            .map(|(id, digest)| (id.clone(), self.root().all_releases().join(id).join(digest)))
             .collect())
     }
 
-    /// The names of a mod's tools, if it has ever said them.
+    /// The mod's id, and the names of its tools if it has ever registered.
     pub async fn known_tools(&self, name: &str) -> Result<(ModId, Option<BTreeSet<String>>)> {
         let record = self.find(name).await?;
         let names = |registrations: &Registrations| {
             registrations.tools.iter().map(|tool| tool.name.clone()).collect()
         };
-        let known = match self
-            .0
-            .supervisor
-            .as_ref()
-            .and_then(|supervisor| supervisor.observe(&record.id)?.registered())
-        {
+        let registered = self.running().and_then(|supervisor| supervisor.observe(&record.id)?.registered());
+        let known = match registered {
             Some(registered) => Some(names(&registered.registrations)),
             None => record
                 .current
                 .registrations
                 .as_deref()
-                .and_then(|json| self.0.context.stored_registrations(json))
+                .and_then(|json| self.context().stored_registrations(json))
                 .as_ref()
                 .map(names),
         };

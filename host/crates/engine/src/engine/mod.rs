@@ -58,7 +58,7 @@ struct Parts {
     origin_policy: OriginPolicy,
     /// Absent when a command works on the root with no host running.
     supervisor: Option<Arc<Supervisor>>,
-    /// By mod. The empty name is the lock of `reload`.
+    /// One lock for each mod. The empty name is the lock of `reload`.
     locks: Arc<KeyedMutex>,
     /// For a command that must start a process with no host running.
     own_runtime: Arc<OnceCell<Arc<Runtime>>>,
@@ -188,21 +188,23 @@ impl Engine {
         self.0.supervisor.as_ref()
     }
 
-    /// It fails, with what to do, unless this process is a host. So do the next three.
+    /// Fails unless this process is a host.
     pub fn dispatcher(&self) -> Result<&Arc<Dispatcher>> {
         Ok(&self.supervisor()?.dispatcher)
     }
 
+    /// Fails unless this process is a host.
     pub fn change_bus(&self) -> Result<&Arc<ChangeBus>> {
         Ok(&self.supervisor()?.runtime.change_bus)
     }
 
-    /// Changes of mods' states.
+    /// Subscribes to changes of mods' states. Fails unless this process is a host.
     pub fn events(&self) -> Result<broadcast::Receiver<crate::supervisor::Event>> {
         Ok(self.supervisor()?.events())
     }
 
-    /// Where callers reach the host, without a final slash. Empty if that is not known.
+    /// Where callers reach the host, without a final slash, or empty if that is not known. Fails unless this process is
+    /// a host.
     pub fn public_url(&self) -> Result<&str> {
         Ok(&self.supervisor()?.runtime.public_url)
     }
@@ -217,8 +219,8 @@ impl Engine {
         Ok(self.store().coordination().running_host().await?.is_some())
     }
 
-    /// Verbs that change which release of a mod runs hold its lock, on every host. `disable` takes none, so it
-    /// overtakes them.
+    /// Takes a mod's lock, across all hosts. Verbs that change which release runs hold it. `disable` does not, so that
+    /// it can interrupt them.
     pub async fn lock(&self, name: &str) -> Result<(OwnedMutexGuard<()>, SharedLock)> {
         let here = self.lock_here(name).await;
         Ok((here, self.store().coordination().lock(name).await?))
@@ -238,11 +240,12 @@ impl Engine {
         if here.as_ref().is_err_and(|error| error.code != Code::StartFailed) {
             return here;
         }
-        // Also after a failed start, so that the other hosts are as they will stay when the command returns.
+        // Wait for the other hosts even after a failed start, so that their state is final when the command returns.
         here.and(settle_elsewhere(self.store(), id, generation).await)
     }
 
-    /// With no host to do it: puts back what a killed host's migration had changed, so that commands see true values.
+    /// If no host is running, undoes the migrations that a killed host left unfinished, so that commands see correct
+    /// values.
     pub async fn undo_migrations(&self) -> Result<()> {
         if self.has_host().await? {
             return Ok(());
@@ -271,7 +274,7 @@ impl Engine {
         self.0.supervisor.as_ref().ok_or_else(no_host)
     }
 
-    /// A place among a mod's calls. The operator is told more than other callers of why there is none.
+    /// Admits an operator's call to a mod. A refusal gives more detail than other callers get.
     pub async fn admit(&self, name: &str) -> Result<CallPermit> {
         if let Some(mod_dispatcher) =
             self.0.supervisor.as_ref().and_then(|supervisor| supervisor.dispatcher.for_mod(name).ok())
@@ -289,13 +292,15 @@ impl Engine {
             .fix(format!("run `modhost enable {id}`")))
     }
 
-    /// For a change that starts a release. One whose dependencies may yet be installed again shows its log meanwhile.
+    /// Like [`Self::settle`], for a change that starts a release. If its dependencies may still be reinstalled, its log
+    /// is shown as progress.
     pub async fn settle_start(&self, release: &Release, generation: Generation) -> Result<()> {
-        let (log, settling) = (self.0.context.logs.of(release.id()), self.settle(release.id(), generation));
+        let log = self.0.context.logs.of(release.id());
+        let settling = self.settle(release.id(), generation);
         if self.awaits_smoke_test(release) { progress::showing(&log, settling).await } else { settling.await }
     }
 
-    /// The host's, or with no host running, one that lasts until this is closed.
+    /// The host's runtime. With no host running, this starts one that lasts until the engine is closed.
     pub async fn runtime(&self) -> Result<&Arc<Runtime>> {
         if let Some(supervisor) = &self.0.supervisor {
             return Ok(&supervisor.runtime);

@@ -1,4 +1,4 @@
-//! What a slow verb has to say while it works, for a caller that listens.
+//! Progress lines from a slow verb, for a caller that listens for them.
 
 use std::{pin::pin, sync::Arc};
 
@@ -20,7 +20,8 @@ pub fn listen_to<F: Future>(work: F) -> (impl Future<Output = F::Output>, mpsc::
 /// Passes on what the host and an installer add to the mod's log during the work. What the mod prints stays there.
 pub async fn showing<T>(log: &ModLog, work: impl Future<Output = T>) -> T {
     let Ok(listener) = LISTENER.try_with(Clone::clone) else { return work.await };
-    let (mut entries, mut work) = (log.follow(), pin!(work));
+    let mut entries = log.follow();
+    let mut work = pin!(work);
     let pass_on = |entry: Arc<Entry>| entry.pid.is_none().then(|| listener.try_send(entry.message.clone()));
     let outcome = loop {
         tokio::select! {

@@ -65,10 +65,10 @@ pub trait HostService: Any + Send + Sync {
     /// Starts its workers, as tasks of the context's `background`.
     fn start(self: Arc<Self>, _dispatcher: &Arc<Dispatcher>) {}
 
-    /// It may be said more than once.
+    /// Called when a mod is disabled, possibly more than once.
     fn mod_disabled(&self, _id: &ModId) {}
 
-    /// What is wrong with its own part of a release that is being installed. It may block.
+    /// Warnings about the service's own part of a release that is being installed. It may block.
     fn release_warnings(&self, _folder: &Path) -> Vec<String> {
         Vec::new()
     }
@@ -83,7 +83,7 @@ pub trait HostService: Any + Send + Sync {
         None
     }
 
-    /// Whether one of its tokens stands anywhere in the text.
+    /// Whether one of its tokens appears anywhere in the text.
     fn finds_token_in(&self, _text: &str) -> bool {
         false
     }
@@ -99,19 +99,20 @@ pub enum Provider {
     LeftOut(Error),
 }
 
-/// A caller other than the operator with their own token.
+/// A caller with a token that a service has issued.
 pub trait TokenHolder: Send + Sync {
-    /// One whose kind is the operator's may do all that the operator may.
+    /// A caller of the operator's kind may do all that the operator may.
     fn caller(&self) -> Caller;
 
     /// Whether they may call the mod's routes.
     fn is_granted(&self, mod_id: &str) -> bool;
 
-    /// Resolves, with the refusal, once they may no longer. With no mod, once the token has ended.
+    /// Resolves with the refusal once they may no longer call the mod. With no mod, resolves once the token is no
+    /// longer valid.
     fn revoked(&self, mod_id: Option<&str>) -> BoxFuture<'static, Error>;
 }
 
-/// One request of a mod's.
+/// A request from a mod to a service.
 pub struct MethodCall {
     pub context: Arc<ServiceContext>,
     /// In full, such as `scheduler.set`.

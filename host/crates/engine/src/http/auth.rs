@@ -1,4 +1,4 @@
-//! Who a request is from.
+//! Identifies who a request is from.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ pub(super) enum Bearer {
     Console(Box<dyn TokenHolder>),
     Agent(Box<dyn TokenHolder>),
     User(User),
-    Stranger,
+    Anonymous,
 }
 
 impl Bearer {
@@ -38,21 +38,21 @@ impl Bearer {
             Self::Operator => Caller::new(CallerKind::Operator),
             Self::Console(holder) | Self::Agent(holder) => holder.caller(),
             Self::User(user) => user.caller(),
-            Self::Stranger => Caller::new(CallerKind::Anonymous),
+            Self::Anonymous => Caller::new(CallerKind::Anonymous),
         }
     }
 }
 
 impl Shared {
     pub(super) fn bearer(&self, headers: &HeaderMap) -> Bearer {
-        let Some(token) = bearer_token(headers) else { return Bearer::Stranger };
+        let Some(token) = bearer_token(headers) else { return Bearer::Anonymous };
         if self.engine.is_operator_token(token) {
             return Bearer::Operator;
         }
         match self.engine.services().iter().find_map(|service| Arc::clone(service).token_holder(token)) {
             Some(holder) if holder.caller().kind == CallerKind::Operator => Bearer::Console(holder),
             Some(holder) => Bearer::Agent(holder),
-            None => Bearer::Stranger,
+            None => Bearer::Anonymous,
         }
     }
 
@@ -79,7 +79,7 @@ pub(super) async fn require_operator(State(app): State<App>, request: Request, n
             (_, Bearer::Agent(_)) => Code::Forbidden
                 .because("this is an agent's token, and this is for the operator alone")
                 .fix("an agent uses /mcp"),
-            (_, Bearer::User(_) | Bearer::Stranger) => Error::unauthenticated(),
+            (_, Bearer::User(_) | Bearer::Anonymous) => Error::unauthenticated(),
         };
     drop(Unread::from(request.into_body()));
     refusal.into_response()

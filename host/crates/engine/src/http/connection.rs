@@ -43,14 +43,14 @@ const TLS_HANDSHAKE: u8 = 0x16;
 pub(super) struct ListenerContext {
     pub app: App,
     pub router: Router,
-    /// With this, nothing else is served.
+    /// Set on the public listener, which serves nothing but public routes.
     pub public: Option<Arc<Public>>,
     pub tls: Option<Arc<Identity>>,
     pub is_draining: AtomicBool,
 }
 
 struct Connection {
-    listener_context: Arc<ListenerContext>,
+    context: Arc<ListenerContext>,
     peer: IpAddr,
     pace: Arc<Pace>,
     lacks_tls: bool,
@@ -60,11 +60,12 @@ impl ListenerContext {
     pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: IpAddr, pace: Arc<Pace>) {
         _ = stream.set_nodelay(true);
         end_when_unread(&stream, self.app.engine.limits().client_time_limit());
-        let (stream, tls) = (Paced(stream, Arc::clone(&pace)), self.tls.clone());
-        let connection = Connection { listener_context: self, peer, pace, lacks_tls: false };
+        let stream = Paced(stream, Arc::clone(&pace));
+        let tls = self.tls.clone();
+        let connection = Connection { context: self, peer, pace, lacks_tls: false };
         match tls {
             None => connection.speak_http(stream).await,
-            // Boxed, so that a plain connection does not carry its weight.
+            // Boxed to keep the future of a plain connection small.
             Some(identity) => Box::pin(connection.speak_tls(stream, &identity)).await,
         }
     }
@@ -90,10 +91,10 @@ impl Connection {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Outgoing>, Infallible> {
         self.pace.begin();
-        let ListenerContext { app, router, public, is_draining, .. } = &*self.listener_context;
+        let ListenerContext { app, router, public, is_draining, .. } = &*self.context;
         let is_for_a_mod =
             request.uri().path().strip_prefix("/api/mods/").is_some_and(|rest| !rest.is_empty());
-        // The rarer ways are boxed, so that a call to a mod does not carry their weight.
+        // The rarer branches are boxed to keep the future of a call to a mod small.
         let mut response = match public {
             _ if self.lacks_tls => {
                 drop(Unread::from(Body::new(request.into_body())));
@@ -108,7 +109,7 @@ impl Connection {
             }
             None => Box::pin(router.clone().oneshot(request)).await?,
         };
-        // Told so, a client sends its next request on a new connection, which the next host takes.
+        // This makes the client send its next request on a new connection, which the next host accepts.
         if self.lacks_tls || is_draining.load(Relaxed) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

@@ -1,7 +1,7 @@
 //! Polls a future again at once when it wakes itself.
 //!
-//! A `hyper` connection does that for each request with a body. Tokio would queue it behind every other task, and
-//! rouse a sleeping thread to share the work.
+//! A `hyper` connection does that for each request with a body. Tokio would queue it behind every other task, and wake
+//! a sleeping thread to share the work.
 
 use std::{
     future::poll_fn,
@@ -15,10 +15,10 @@ use std::{
 
 use futures_util::task::AtomicWaker;
 
-/// After this many polls in a row, other tasks have their turn.
+/// After this many polls in a row, the task yields to others.
 const TURNS: usize = 2;
 
-const RESTING: u8 = 0;
+const IDLE: u8 = 0;
 const POLLED: u8 = 1;
 const WOKEN: u8 = 2;
 
@@ -29,14 +29,14 @@ struct WakeFlag {
 }
 
 pub(super) async fn eagerly<F: Future>(mut future: Pin<&mut F>) -> F::Output {
-    let alarm = Arc::new(WakeFlag::default());
-    let waker = Waker::from(Arc::clone(&alarm));
+    let flag = Arc::new(WakeFlag::default());
+    let waker = Waker::from(Arc::clone(&flag));
     poll_fn(|context| {
-        alarm.task.register(context.waker());
+        flag.task.register(context.waker());
         for _ in 0..TURNS {
-            alarm.state.store(POLLED, SeqCst);
+            flag.state.store(POLLED, SeqCst);
             let outcome = future.as_mut().poll(&mut Context::from_waker(&waker));
-            if alarm.state.swap(RESTING, SeqCst) != WOKEN || outcome.is_ready() {
+            if flag.state.swap(IDLE, SeqCst) != WOKEN || outcome.is_ready() {
                 return outcome;
             }
         }
@@ -52,7 +52,7 @@ impl Wake for WakeFlag {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if self.state.compare_exchange(POLLED, WOKEN, SeqCst, SeqCst) == Err(RESTING) {
+        if self.state.compare_exchange(POLLED, WOKEN, SeqCst, SeqCst) == Err(IDLE) {
             self.task.wake();
         }
     }
@@ -73,9 +73,12 @@ mod tests {
         }
     }
 
-    /// The polls of a future that wakes itself so many times, and the wakings of its task before and after a later one.
+    /// For a future that wakes itself `own_wakings` times, returns how often it is polled, and how often its task has
+    /// been woken before and after one later wake from outside.
     fn counts(own_wakings: usize) -> [usize; 3] {
-        let (task, mut polls, mut kept) = (Arc::new(Task::default()), 0, None);
+        let task = Arc::new(Task::default());
+        let mut polls = 0;
+        let mut kept = None;
         let future = pin!(poll_fn(|context| {
             polls += 1;
             kept = Some(context.waker().clone());

@@ -44,7 +44,7 @@ async fn answer(State(app): State<App>, Path(token): Path<String>, body: Body) -
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// The host that the caller reached has held it to the limit.
+/// Reads without a size limit, because the forwarding host has already enforced it.
 async fn read(body: Body) -> Result<Bytes> {
     Unread::from(body).read(usize::MAX, |_| Ok(())).await
 }

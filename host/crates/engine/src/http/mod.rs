@@ -1,4 +1,5 @@
-//! The host's HTTP server: mods' routes, the operator API and the probes. It speaks the protocol and holds no rules.
+//! The host's HTTP server: mods' routes, the operator API and the health probes. The logic behind them is in other
+//! modules.
 
 mod api;
 mod auth;
@@ -44,7 +45,7 @@ struct Shared {
 pub struct HttpApp(App);
 
 impl HttpApp {
-    /// It and its router keep `owner` alive.
+    /// The app and its router keep `owner` alive.
     pub fn new(
         engine: Engine,
         authenticator: Option<Authenticator>,
@@ -89,7 +90,8 @@ async fn health() -> impl IntoResponse {
     ([(CONTENT_TYPE, "application/json")], r#"{"status":"ok"}"#)
 }
 
-/// No mod's state counts: calls to one that is starting are held, and one bad mod must not take a host out of service.
+/// Ignores the state of mods: calls to one that is starting are held, and one bad mod must not take a host out of
+/// service.
 async fn readiness(State(app): State<App>) -> Result<impl IntoResponse> {
     if app.engine.closing().is_cancelled() {
         return Err(Code::ModUnavailable.because("the host is shutting down"));

@@ -21,8 +21,8 @@ use crate::{
 pub(super) async fn call(State(app): State<App>, request: HttpRequest) -> Response {
     let (parts, body) = request.into_parts();
     let bearer = match (app.bearer(&parts.headers), &app.authenticator) {
-        (Bearer::Stranger, Some(authenticate)) => {
-            authenticate(parts.clone()).await.map_or(Bearer::Stranger, Bearer::User)
+        (Bearer::Anonymous, Some(authenticate)) => {
+            authenticate(parts.clone()).await.map_or(Bearer::Anonymous, Bearer::User)
         }
         (bearer, _) => bearer,
     };
@@ -48,17 +48,17 @@ pub(super) async fn forward(
     let mod_dispatcher = app.engine.dispatcher()?.for_mod(id);
     let (is_anonymous, granted) = match bearer {
         Bearer::Agent(agent) => (false, Some(agent).filter(|agent| agent.is_granted(id))),
-        bearer => (matches!(bearer, Bearer::Stranger), None),
+        bearer => (matches!(bearer, Bearer::Anonymous), None),
     };
     if matches!(bearer, Bearer::Console(_)) {
         app.engine.origin_policy().check_own_page(&parts.headers)?;
     }
-    // A stranger learns nothing of a mod without public routes, and takes no place among its calls.
+    // An anonymous caller learns nothing about a mod without public routes, and does not count against its limits.
     if granted.is_none()
         && !mod_dispatcher.as_ref().is_ok_and(|mod_dispatcher| mod_dispatcher.has_public_routes())
     {
         match bearer {
-            Bearer::Stranger => return Err(Error::unauthenticated()),
+            Bearer::Anonymous => return Err(Error::unauthenticated()),
             Bearer::Agent(_) => return Err(Error::ungranted_route()),
             Bearer::User(_) if mod_dispatcher.as_deref().is_ok_and(is_closed_to_users) => {
                 return Err(Code::Forbidden
@@ -68,7 +68,7 @@ pub(super) async fn forward(
             _ => {}
         }
     }
-    let (call_permit, body) = read_body(app.engine.limits(), mod_dispatcher?.admit()?, body).await?;
+    let (permit, body) = read_body(app.engine.limits(), mod_dispatcher?.admit()?, body).await?;
     let mut passed_headers = headers::for_mod(&parts.headers);
     if let Bearer::User(user) = bearer {
         passed_headers.retain(|(name, _)| user.passes_header(name));
@@ -83,9 +83,9 @@ pub(super) async fn forward(
         is_granted: granted.is_some(),
     };
     let response = match granted {
-        None => call_permit.call_route(request, route).await?,
+        None => permit.call_route(request, route).await?,
         Some(agent) => {
-            Box::pin(unless_revoked(agent.revoked(Some(id)), call_permit.call_route(request, route))).await?
+            Box::pin(unless_revoked(agent.revoked(Some(id)), permit.call_route(request, route))).await?
         }
     };
     let (mut head, body) = response.into_parts();

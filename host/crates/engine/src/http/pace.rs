@@ -1,4 +1,4 @@
-//! Whose turn it is on a connection, so that a client that is too slow can be told from a call that is long.
+//! Tracks whether a connection waits for the client or for the host, to tell a slow client from a long call.
 //!
 //! A request only raises counters. The listener's task reads them now and then, so no request sets a timer.
 
@@ -26,15 +26,15 @@ pub(super) struct Pace {
     begun: AtomicU64,
     answered: AtomicU64,
     ended: AtomicU64,
-    /// Since the last response ended.
+    /// Whether anything was read since the last response ended.
     has_read: AtomicBool,
     is_blocked: AtomicBool,
 }
 
-/// Each count tells a phase from a later one of its kind.
+/// The `requests` counts distinguish a phase from a later one of the same kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// The client owes a handshake or the head of a request.
+    /// Waiting for the client's handshake, or for the head of a request.
     Head {
         requests: u64,
     },
@@ -46,7 +46,7 @@ pub(super) enum Phase {
     },
 }
 
-/// A socket that keeps its [`Pace`] told.
+/// A socket that reports its reads and writes to a [`Pace`].
 pub(super) struct Paced(pub TcpStream, pub Arc<Pace>);
 
 /// A response's body, which ends its request when it is dropped.

@@ -33,10 +33,10 @@ impl Public {
 
     /// The client that a connection is from. `None` for a proxy, which speaks for many.
     pub fn client_at(&self, peer: IpAddr) -> Option<IpAddr> {
-        (!self.trusts(peer)).then(|| subscriber(peer))
+        (!self.trusts(peer)).then(|| client_network(peer))
     }
 
-    /// No token counts here, so none can be tried here either.
+    /// Ignores tokens, so that this listener cannot be used to guess one.
     pub async fn answer(&self, app: &App, peer: IpAddr, request: Request) -> Response {
         let (parts, body) = request.into_parts();
         let body = Unread::from(body);
@@ -44,20 +44,21 @@ impl Public {
         if let Err(wait) = self.rates.lock().admit(client, Instant::now()) {
             return too_many(app.engine.limits().public_requests_per_minute, wait);
         }
-        let request = new_request(app.engine.config(), Bearer::Stranger.caller(), &parts.headers);
+        let request = new_request(app.engine.config(), Bearer::Anonymous.caller(), &parts.headers);
         let response = async {
             app.engine.origin_policy().check_host_for_route(&parts.headers)?;
-            // Before the body is read or the call is held, either of which would show that the mod exists.
+            // Check this before the body is read or the call is held, since either would show that the mod exists.
             let (id, path) = mod_routes::split(parts.uri.path());
             if !app.engine.dispatcher()?.for_mod(id)?.may_have_public_route(parts.method.as_str(), path) {
                 return Err(Error::unauthenticated());
             }
-            mod_routes::forward(app, &Bearer::Stranger, &request, &parts, body).await
+            mod_routes::forward(app, &Bearer::Anonymous, &request, &parts, body).await
         };
-        with_request_id(response.await.map_err(for_strangers), &request)
+        with_request_id(response.await.map_err(redact), &request)
     }
 
-    /// Each proxy adds the address that it heard from, so only the end of the list is not the client's own word.
+    /// Each proxy appends the address of its peer. The client can forge the rest, so the list is read from its end, and
+    /// only as far as the proxies are trusted.
     fn client_behind(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let lines = headers.get_all("x-forwarded-for").into_iter().rev();
         let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')).map(address_in);
@@ -67,7 +68,7 @@ impl Public {
         {
             client = earlier;
         }
-        subscriber(client)
+        client_network(client)
     }
 
     fn trusts(&self, address: IpAddr) -> bool {
@@ -75,8 +76,8 @@ impl Public {
     }
 }
 
-/// Whoever has one IPv6 address has its whole /64.
-fn subscriber(address: IpAddr) -> IpAddr {
+/// Reduces an IPv6 address to its /64, because one client usually controls all of that.
+fn client_network(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V4(_) => address,
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -90,8 +91,8 @@ fn address_in(hop: &[u8]) -> Option<IpAddr> {
     address.ok().map(|address| address.to_canonical())
 }
 
-/// The host's own errors are worded for its operator, and may say why a mod is down.
-fn for_strangers(error: Error) -> Error {
+/// Removes the detail from the host's own errors, which are worded for its operator and may say why a mod is down.
+fn redact(error: Error) -> Error {
     match error.code {
         Code::Unauthenticated | Code::ModNotFound => {
             Code::RouteNotFound.because("there is no such public route")

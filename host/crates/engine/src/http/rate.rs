@@ -1,4 +1,4 @@
-//! How often each client may call, in bounded memory.
+//! A rate limiter for each client, in bounded memory.
 
 use std::{
     collections::HashMap,
@@ -8,7 +8,7 @@ use std::{
 };
 
 const WINDOW: Duration = Duration::from_secs(60);
-/// In each of the two generations. A client is forgotten once this many others have called since it did.
+/// The size of each of the two generations. A client may be forgotten once this many others have called since it did.
 const CLIENTS: usize = 50_000;
 
 /// A client may spend a minute's requests at once, and gets them back evenly.
@@ -25,17 +25,18 @@ impl Rates {
         Self { cost, recent: HashMap::new(), older: HashMap::new() }
     }
 
-    /// An error is how long the client has to wait. A refused request costs nothing.
+    /// On refusal, returns how long the client has to wait. A refused request costs nothing.
     pub fn admit(&mut self, client: IpAddr, now: Instant) -> Result<(), Duration> {
         if self.recent.len() >= CLIENTS {
             self.older = mem::take(&mut self.recent);
         }
-        let rested = self.recent.entry(client).or_insert_with(|| self.older.remove(&client).unwrap_or(now));
-        let after_this = now.max(*rested) + self.cost;
+        let refilled_at =
+            self.recent.entry(client).or_insert_with(|| self.older.remove(&client).unwrap_or(now));
+        let after_this = now.max(*refilled_at) + self.cost;
         if after_this > now + WINDOW {
             return Err(after_this - (now + WINDOW));
         }
-        *rested = after_this;
+        *refilled_at = after_this;
         Ok(())
     }
 }
@@ -52,7 +53,8 @@ mod tests {
 
     #[test]
     fn requests_come_back_evenly_and_none_is_saved_up() {
-        let (mut rates, start) = (Rates::new(2), Instant::now());
+        let mut rates = Rates::new(2);
+        let start = Instant::now();
         let waits = [0, 0, 0, 10, 30, 30, 999, 999, 999].map(|second| {
             rates.admit(client(0), start + Duration::from_secs(second)).err().map_or(0, |wait| wait.as_secs())
         });
@@ -61,7 +63,8 @@ mod tests {
 
     #[test]
     fn a_crowd_takes_bounded_memory_and_does_not_free_a_client_that_keeps_calling() {
-        let (mut rates, now) = (Rates::new(1), Instant::now());
+        let mut rates = Rates::new(1);
+        let now = Instant::now();
         assert!(rates.admit(client(0), now).is_ok());
         for other in 1..3 * CLIENTS {
             assert!(rates.admit(client(other), now).is_ok());

@@ -1,4 +1,4 @@
-//! Accepts connections, ends those whose clients are too slow, and lets go of the rest in order.
+//! Accepts connections, ends those whose clients are too slow, and drains the rest at shutdown.
 //!
 //! Each listener has one task, which alone holds the list of its connections.
 
@@ -31,7 +31,8 @@ use super::{
     public::Public,
 };
 
-/// Times `limits.client_ms`. A proxy should be the one to close an idle connection, and most do within 90 s.
+/// The idle timeout, as a multiple of `limits.client_ms`. A proxy should be the one to close an idle connection, and
+/// most do within 90 s.
 const IDLE_FACTOR: u32 = 4;
 const LONGEST_SWEEP: Duration = Duration::from_secs(1);
 const DRAINING_SWEEP: Duration = Duration::from_millis(5);
@@ -60,7 +61,7 @@ pub struct Server {
 }
 
 struct Connections {
-    listener_context: Arc<ListenerContext>,
+    context: Arc<ListenerContext>,
     tasks: JoinSet<()>,
     open: HashMap<task::Id, Open>,
     by_client: HashMap<IpAddr, usize>,
@@ -71,26 +72,33 @@ struct Open {
     pace: Arc<Pace>,
     seen: Phase,
     since: Instant,
-    /// Whose share of the public listener it takes.
+    /// On the public listener, the client whose connection limit it counts against.
     client: Option<IpAddr>,
 }
 
 impl Server {
-    /// `router` has all that the face has, and more.
+    /// `router` must include the app's own routes, and may add others.
     pub fn new(HttpApp(app): HttpApp, router: Router) -> Self {
         let public = Arc::new(Public::new(app.engine.config()));
-        let (stop, answering, listeners) = Default::default();
-        Self { app, router, public, stop, answering, listeners }
+        Self {
+            app,
+            router,
+            public,
+            stop: CancellationToken::new(),
+            answering: TaskTracker::new(),
+            listeners: TaskTracker::new(),
+        }
     }
 
     pub fn listen(&self, listener: TcpListener, audience: Audience, tls: Option<Arc<Identity>>) {
         let public = (audience == Audience::Public).then(|| Arc::clone(&self.public));
-        let (app, router) = (App::clone(&self.app), self.router.clone());
-        let listener_context =
-            Arc::new(ListenerContext { app, router, public, tls, is_draining: false.into() });
-        let (tasks, open, by_client) = Default::default();
-        let mut connections = Connections { listener_context, tasks, open, by_client };
-        let (stop, answering) = (self.stop.clone(), self.answering.token());
+        let app = App::clone(&self.app);
+        let router = self.router.clone();
+        let context = Arc::new(ListenerContext { app, router, public, tls, is_draining: false.into() });
+        let mut connections =
+            Connections { context, tasks: JoinSet::new(), open: HashMap::new(), by_client: HashMap::new() };
+        let stop = self.stop.clone();
+        let answering = self.answering.token();
         self.listeners.spawn(async move {
             stop.run_until_cancelled(connections.accept_from(listener)).await;
             connections.drain(answering).await;
@@ -113,19 +121,20 @@ impl Server {
 
 impl Connections {
     async fn accept_from(&mut self, listener: TcpListener) {
-        let time_limit = self.listener_context.app.engine.limits().client_time_limit();
+        let time_limit = self.context.app.engine.limits().client_time_limit();
         let mut sweeps = interval((time_limit / 4).clamp(DRAINING_SWEEP, LONGEST_SWEEP));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // Strangers must leave descriptors for the operator and the mods.
-        let most =
-            if self.listener_context.public.is_some() { process::descriptor_limit() / 2 } else { usize::MAX };
+        // Public connections must leave file descriptors for the operator and the mods.
+        let max_open =
+            if self.context.public.is_some() { process::descriptor_limit() / 2 } else { usize::MAX };
         let mut warned_at = None::<Instant>;
         loop {
             tokio::select! {
-                accepted = listener.accept(), if self.open.len() < most => match accepted {
+                accepted = listener.accept(), if self.open.len() < max_open => match accepted {
                     Ok((stream, peer)) => self.admit(stream, peer),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                    // Such as running out of descriptors. The connection still waits, so trying at once would spin.
+                    // For example, the host is out of descriptors. The connection stays queued, so retrying at once
+                    // would spin.
                     Err(error) => {
                         if warned_at.is_none_or(|last| last.elapsed() > BETWEEN_WARNINGS) {
                             tracing::warn!("connections wait, because none can be accepted: {error}");
@@ -144,8 +153,9 @@ impl Connections {
     }
 
     async fn drain(mut self, answering: TaskTrackerToken) {
-        self.listener_context.is_draining.store(true, Relaxed);
-        let (mut answering, mut sweeps) = (Some(answering), interval(DRAINING_SWEEP));
+        self.context.is_draining.store(true, Relaxed);
+        let mut answering = Some(answering);
+        let mut sweeps = interval(DRAINING_SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while !self.open.is_empty() {
             tokio::select! {
@@ -161,18 +171,18 @@ impl Connections {
 
     fn admit(&mut self, stream: TcpStream, peer: SocketAddr) {
         let peer = peer.ip().to_canonical();
-        let client = self.listener_context.public.as_ref().and_then(|public| public.client_at(peer));
+        let client = self.context.public.as_ref().and_then(|public| public.client_at(peer));
         if let Some(client) = client {
             let count = self.by_client.entry(client).or_default();
-            if *count >= self.listener_context.app.engine.limits().public_connections {
+            if *count >= self.context.app.engine.limits().public_connections {
                 return;
             }
             *count += 1;
         }
         let pace = Arc::<Pace>::default();
-        let (seen, since) = (pace.phase(), Instant::now());
-        let task =
-            self.tasks.spawn(Arc::clone(&self.listener_context).serve(stream, peer, Arc::clone(&pace)));
+        let seen = pace.phase();
+        let since = Instant::now();
+        let task = self.tasks.spawn(Arc::clone(&self.context).serve(stream, peer, Arc::clone(&pace)));
         self.open.insert(task.id(), Open { task, pace, seen, since, client });
     }
 
@@ -191,7 +201,8 @@ impl Connections {
         for open in self.open.values_mut() {
             let phase = open.pace.phase();
             if phase != open.seen {
-                (open.seen, open.since) = (phase, now);
+                open.seen = phase;
+                open.since = now;
             }
             let limit = match phase {
                 Phase::Head { .. } => for_head,

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 /// Each byte earns its client this much more time, so a body must average 1,000 bytes a second.
 const TIME_PER_BYTE: Duration = Duration::from_millis(1);
-/// The most that is set aside on the client's word alone.
+/// Cap on preallocation from an untrusted length.
 const MAX_RESERVED: u64 = 4 << 20;
 const DISCARD_FOR: Duration = Duration::from_secs(2);
 
@@ -23,7 +23,7 @@ const DISCARD_FOR: Duration = Duration::from_secs(2);
 /// what is left when this is dropped is read and thrown away, for a short while.
 pub struct Unread {
     body: Body,
-    /// A client that falls this far behind gives up its place among the mod's calls.
+    /// A client that falls this far behind is timed out, which frees its call permit.
     time_limit: Duration,
     deadline: Option<Instant>,
 }
@@ -51,7 +51,8 @@ impl Unread {
             return Err(too_large());
         }
         let announced = self.body.size_hint().lower().min(MAX_RESERVED) as usize;
-        let (mut first, mut joined) = (Bytes::new(), BytesMut::new());
+        let mut first = Bytes::new();
+        let mut joined = BytesMut::new();
         while let Some(part) = self.next_part().await? {
             if first.len() + joined.len() + part.len() > limit {
                 return Err(too_large());

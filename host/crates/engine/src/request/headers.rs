@@ -1,4 +1,5 @@
-//! Which headers pass between callers and mods. Mods share the host's origin, so none may speak for it.
+//! Which headers pass between callers and mods. Mods share the host's origin, so none may set a header that affects the
+//! whole origin.
 
 use std::borrow::Cow;
 
@@ -10,7 +11,7 @@ pub fn request_id(headers: &HeaderMap) -> Option<&str> {
     headers.get(REQUEST_ID)?.to_str().ok()
 }
 
-/// Without credentials, and with repeated headers joined.
+/// The headers that a mod receives: without credentials, and with repeated headers joined.
 pub fn for_mod(headers: &HeaderMap) -> Vec<(&str, Cow<'_, str>)> {
     let hop_by_hop = HopByHop::of(headers);
     let mut passed = Vec::<(&str, Cow<str>)>::with_capacity(headers.len());
@@ -29,7 +30,7 @@ pub fn for_mod(headers: &HeaderMap) -> Vec<(&str, Cow<'_, str>)> {
 }
 
 pub fn make_safe_for_caller(headers: &mut HeaderMap, is_stream: bool) {
-    // Only the mod knows a stream's length. The server holds the body to it.
+    // Only the mod knows a stream's length, so its header is kept. The server enforces it.
     let length = headers.remove(header::CONTENT_LENGTH).filter(|_| is_stream);
     let length = length.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     let hop_by_hop = HopByHop::of(headers);
@@ -39,7 +40,7 @@ pub fn make_safe_for_caller(headers: &mut HeaderMap, is_stream: bool) {
     }
     if is_stream {
         headers.extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
-        // Or nginx would hold parts back.
+        // Without this, nginx would buffer the parts.
         headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
     }
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

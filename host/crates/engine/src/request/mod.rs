@@ -1,4 +1,4 @@
-//! What mods' routes and the operator's tool calls share in reading a request.
+//! Reads an HTTP request for a call to a mod. Mods' routes and the operator's tool calls share this.
 
 pub mod body;
 pub mod headers;
@@ -18,7 +18,7 @@ use modhost_protocol::Caller;
 pub use self::body::Unread;
 use crate::dispatch::{CallPermit, Request};
 
-/// With the caller's own request id and trace.
+/// Makes a request that keeps the caller's own request id and trace.
 pub fn new_request(config: &Config, caller: Caller, headers: &HeaderMap) -> Arc<Request> {
     let request = Request::new(caller, headers::request_id(headers));
     if config.serving.traces.is_some() {
@@ -35,14 +35,10 @@ pub fn with_request_id(response: Result<Response>, request: &Request) -> Respons
     response
 }
 
-/// Reads a call's body, counting it against the mod's share as it arrives.
-pub async fn read_body(
-    limits: &Limits,
-    mut call_permit: CallPermit,
-    body: Unread,
-) -> Result<(CallPermit, Bytes)> {
-    match body.within(limits).read(limits.body_bytes, |bytes| call_permit.grow(bytes)).await {
-        Ok(body) => Ok((call_permit, body)),
-        Err(error) => Err(call_permit.refuse(error)),
+/// Reads a call's body, counting it against the mod's limit as it arrives.
+pub async fn read_body(limits: &Limits, mut permit: CallPermit, body: Unread) -> Result<(CallPermit, Bytes)> {
+    match body.within(limits).read(limits.body_bytes, |bytes| permit.grow(bytes)).await {
+        Ok(body) => Ok((permit, body)),
+        Err(error) => Err(permit.refuse(error)),
     }
 }

@@ -1,4 +1,4 @@
-//! Delivering to the host that runs the mod. That host's death is treated as the instance's would be.
+//! Delivers a call to the other host that runs the mod. Losing that host is treated like losing an instance.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -9,25 +9,27 @@ use super::{Call, Delivery, MAX_DELIVERIES, unavailable};
 use crate::dispatch::forward::{OtherHost, Undelivered};
 
 const RETRY: Duration = Duration::from_millis(200);
-/// A host gives up its lease after its last answers, which may still be on their way.
+/// A host releases its lease right after it sends its last answers. This is how long they get to arrive.
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 impl<C: Call> Delivery<'_, C> {
-    /// `None` if it is to be delivered again.
+    /// Returns `None` if the call must be delivered again.
     pub(super) async fn forward(&mut self, host: &Arc<OtherHost>) -> Result<Option<C::Reply>> {
-        let (mod_dispatcher, name) = (self.mod_dispatcher, &host.name);
+        let mod_dispatcher = self.mod_dispatcher;
+        let name = &host.name;
         let changed = pin!(mod_dispatcher.changed.notified());
         let may_repeat = match mod_dispatcher.registered() {
-            Some(registered) => self.resolve(registered).await.is_ok_and(|terms| terms.is_idempotent),
+            Some(registered) => self.resolve(registered).await.is_ok_and(|policy| policy.is_idempotent),
             None => false,
         };
-        // Any other waits: a host that restarts on a socket of systemd's will yet refuse it, so that it is not lost.
+        // Only a repeatable call gives up when the mod moves. Any other keeps waiting, because a host that restarts on
+        // a systemd socket will still refuse it, and a refused call can be sent again while a lost one cannot.
         let given_up = async {
             mod_dispatcher.leaves(host).await;
             sleep(LAST_ANSWERS).await;
         };
         if let Some(registered) = self.span.as_ref().and_then(|_| mod_dispatcher.registered()) {
-            // Only to name the span: the other host judges the call.
+            // This only names the span. The other host decides whether to accept the call.
             _ = self.resolve(registered).await;
         }
         let trace = self.span.as_ref().map(|span| span.context);
@@ -47,7 +49,7 @@ impl<C: Call> Delivery<'_, C> {
                     Instant::now() + mod_dispatcher.view.load().timeouts.hold
                 });
                 if deadline <= Instant::now() {
-                    // Strangers may see the error, so the address stays in the log.
+                    // Anonymous callers may see the error, so the address goes only to the log.
                     tracing::warn!(
                         "{}: the host {name} takes no call: {why}; check its `peer_url`",
                         mod_dispatcher.id
@@ -61,7 +63,8 @@ impl<C: Call> Delivery<'_, C> {
     }
 
     fn lost_elsewhere(&mut self, host_name: &str, may_repeat: bool) -> Result<()> {
-        (self.losses, self.hold_deadline) = (self.losses + 1, None);
+        self.losses += 1;
+        self.hold_deadline = None;
         if may_repeat && self.losses < MAX_DELIVERIES {
             self.mod_dispatcher.metrics().replays.inc();
             return Ok(());

@@ -28,18 +28,19 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
+    counted::Counted,
     forward::{Answer, OtherHost, Work},
     gate::{InstanceGate, LostCall, Pass},
     metrics::Outcome,
-    mod_dispatcher::{Availability, CallPermit, Counted, ModDispatcher},
+    mod_dispatcher::{Availability, CallPermit, ModDispatcher},
     not_enabled,
     request::Request,
-    stream::Begun,
+    stream::OpenStream,
 };
 use crate::instance::{AdaptedCall, CallScope, CheckedRegistrations, Protocol};
 
 const MAX_DELIVERIES: u32 = 3;
-/// How long a write keeps out of the way of replays, one of which may be what crashed the mod.
+/// How long a call that is not idempotent waits for replays, since one of them may crash the mod again.
 const YIELD_TO_REPLAYS: Duration = Duration::from_millis(500);
 
 /// The longest that a second delivery waits for those of younger calls.
@@ -48,18 +49,18 @@ const MAX_STAGGER: Duration = Duration::from_secs(1);
 /// A kind of call.
 pub(super) trait Call {
     const METHOD: &str;
-    /// Whether only the operator and the mod will read why it failed.
-    const TELLS_CAUSE: bool = false;
+    /// Whether the error may include the mod's own message. True if only the operator and the mod will read it.
+    const REVEALS_CAUSE: bool = false;
     type Reply;
 
-    /// Fits the call to what an instance offers, or refuses it. It is asked again if the offer changes.
+    /// Checks the call against an instance's registrations, or refuses it. Called again if the registrations change.
     async fn resolve(
         &mut self,
         registered: &Arc<CheckedRegistrations>,
         default_timeout: Duration,
-    ) -> Result<Terms>;
+    ) -> Result<CallPolicy>;
 
-    /// Readies the body for an instance that takes attachments, or for one that does not.
+    /// Prepares the body, as an attachment if the instance accepts those and inline otherwise.
     async fn pack(&mut self, _may_attach: bool) -> Result<()> {
         Ok(())
     }
@@ -71,10 +72,11 @@ pub(super) trait Call {
         None
     }
 
-    /// Gives a reply the bytes that came with it.
+    /// Adds the attachment that came with a reply to that reply.
     fn attach(_reply: &mut Self::Reply, _bytes: Bytes) {}
 
-    /// The call for an instance that speaks another protocol. Without it, [`Call::aim`] must refuse such an instance.
+    /// The call's form for an instance that speaks another protocol. If this returns `None`, [`Call::resolve`] must
+    /// refuse such an instance.
     fn as_adapted(&self) -> Option<AdaptedCall<'_>> {
         None
     }
@@ -85,8 +87,8 @@ pub(super) trait Call {
     /// Adds to the span of a call that was answered.
     fn annotate(&self, _reply: &Self::Reply, _span: &mut Span) {}
 
-    /// An error is what is wrong with the mod's answer. `stream` takes up a stream that the answer begins.
-    fn parse(result: Bytes, stream: impl FnOnce() -> Option<Begun>) -> Result<Self::Reply, String>;
+    /// Parses the mod's answer, or says what is wrong with it. If the answer begins a stream, `stream` opens it.
+    fn parse(result: Bytes, stream: impl FnOnce() -> Option<OpenStream>) -> Result<Self::Reply, String>;
 
     /// The call as it goes to another host, and its body.
     fn as_forwarded(&self) -> (Work, Bytes);
@@ -102,7 +104,7 @@ enum Place {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Terms {
+pub(super) struct CallPolicy {
     pub is_idempotent: bool,
     pub timeout: Duration,
 }
@@ -111,8 +113,9 @@ struct Delivery<'a, C> {
     mod_dispatcher: &'a ModDispatcher,
     request: &'a Arc<Request>,
     call: C,
-    aimed: Option<(Arc<CheckedRegistrations>, Terms)>,
-    /// Deliveries that ended with the instance.
+    /// The registrations that the call was last resolved against, and the result.
+    resolved: Option<(Arc<CheckedRegistrations>, CallPolicy)>,
+    /// How many deliveries were lost because the instance ended.
     losses: u32,
     may_have_been_read: bool,
     hold_deadline: Option<Instant>,
@@ -124,19 +127,21 @@ struct Delivery<'a, C> {
 
 impl CallPermit {
     pub(super) async fn deliver<C: Call>(&mut self, request: &Arc<Request>, call: C) -> Result<C::Reply> {
-        let (mod_dispatcher, aimed, hold_deadline, replaying) = (&*self.mod_dispatcher, None, None, None);
+        let mod_dispatcher = &*self.mod_dispatcher;
         let mut span = mod_dispatcher.begin_span(request, || call.describe());
-        span.iter_mut().for_each(|span| span.await_outcome());
+        if let Some(span) = &mut span {
+            span.await_outcome();
+        }
         let mut delivery = Delivery {
             mod_dispatcher,
             request,
             call,
-            aimed,
+            resolved: None,
             losses: 0,
             may_have_been_read: false,
-            hold_deadline,
+            hold_deadline: None,
             age_at_loss: Duration::ZERO,
-            replaying,
+            replaying: None,
             span,
         };
         let reply = delivery.run().await;
@@ -149,7 +154,9 @@ impl CallPermit {
 impl<C: Call> Delivery<'_, C> {
     fn end(self, reply: &Result<C::Reply>) {
         let Some(mut span) = self.span else { return };
-        reply.iter().for_each(|reply| self.call.annotate(reply, &mut span));
+        if let Ok(reply) = reply {
+            self.call.annotate(reply, &mut span);
+        }
         if self.losses > 0 {
             span.set("modhost.lost_deliveries", self.losses);
         }
@@ -168,10 +175,10 @@ impl<C: Call> Delivery<'_, C> {
                     },
                 },
             };
-            let terms = self.resolve(gate.instance.registered.load_full()).await?;
+            let policy = self.resolve(gate.instance.registered.load_full()).await?;
             self.call.pack(gate.instance.peer.attaches()).await?;
             if self.mod_dispatcher.replays.load(SeqCst) > usize::from(self.replaying.is_some())
-                && self.waited_for_replays(terms).await
+                && self.waited_for_replays(policy).await
             {
                 continue;
             }
@@ -181,12 +188,15 @@ impl<C: Call> Delivery<'_, C> {
             }
             let sent_at = Instant::now();
             let log = &gate.instance.log.of_mod;
-            match self.send(&gate, terms.timeout).await.ok_or_else(|| self.timed_out(terms, log))? {
+            match self.send(&gate, policy.timeout).await.ok_or_else(|| self.timed_out(policy, log))? {
                 Ok(Reply { id, result, attached }) => {
-                    let stream = || gate.instance.can_stream().then(|| Begun::new(&gate, id, terms.timeout));
+                    let stream =
+                        || gate.instance.can_stream().then(|| OpenStream::new(&gate, id, policy.timeout));
                     let mut reply = C::parse(result, stream)
                         .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log))?;
-                    attached.into_iter().for_each(|bytes| C::attach(&mut reply, bytes));
+                    if let Some(bytes) = attached {
+                        C::attach(&mut reply, bytes);
+                    }
                     return Ok(reply);
                 }
                 Err(CallError::Remote(fault)) if matches!(gate.instance.protocol, Protocol::Adapted(_)) => {
@@ -204,15 +214,16 @@ impl<C: Call> Delivery<'_, C> {
                 Err(CallError::Unread) => self.lost(&gate, sent_at, true)?,
                 Err(CallError::Lost) => {
                     self.may_have_been_read = true;
-                    self.lost(&gate, sent_at, terms.is_idempotent)?;
+                    self.lost(&gate, sent_at, policy.is_idempotent)?;
                 }
             }
         }
     }
 
-    /// `None` if time ran out.
+    /// Returns `None` on a timeout.
     async fn send(&self, gate: &InstanceGate, limit: Duration) -> Option<Result<Reply, CallError>> {
-        let (instance, request) = (&gate.instance, self.request);
+        let instance = &gate.instance;
+        let request = self.request;
         let trace = self.span.as_ref().map(|span| span.context);
         let Protocol::Adapted(session) = &instance.protocol else {
             let params = self.call.params();
@@ -245,7 +256,8 @@ impl<C: Call> Delivery<'_, C> {
     }
 
     async fn hold(&mut self) -> Result<Place> {
-        let (mod_dispatcher, mut held) = (self.mod_dispatcher, None);
+        let mod_dispatcher = self.mod_dispatcher;
+        let mut held = None;
         loop {
             let changed = pin!(mod_dispatcher.changed.notified());
             if let Some(gate) = self.least_loaded() {
@@ -255,7 +267,7 @@ impl<C: Call> Delivery<'_, C> {
             match &view.availability {
                 Availability::Closed => return Err(not_enabled(mod_dispatcher.id.as_str())),
                 Availability::Unavailable(error) => return Err(error.clone()),
-                // A call that would be refused wakes nothing.
+                // Check the call first, so that one that would be refused does not start the mod.
                 Availability::OnDemand(registered) => {
                     self.resolve(Arc::clone(registered)).await?;
                     self.call.pack(true).await?;
@@ -284,36 +296,37 @@ impl<C: Call> Delivery<'_, C> {
         }
     }
 
-    async fn resolve(&mut self, registered: Arc<CheckedRegistrations>) -> Result<Terms> {
-        if let Some((aimed_at, terms)) = &self.aimed
-            && Arc::ptr_eq(aimed_at, &registered)
+    async fn resolve(&mut self, registered: Arc<CheckedRegistrations>) -> Result<CallPolicy> {
+        if let Some((resolved_against, policy)) = &self.resolved
+            && Arc::ptr_eq(resolved_against, &registered)
         {
-            return Ok(*terms);
+            return Ok(*policy);
         }
         let default_timeout = self.mod_dispatcher.view.load().timeouts.call;
-        let terms = self.call.resolve(&registered, default_timeout).await?;
-        self.aimed = Some((registered, terms));
+        let policy = self.call.resolve(&registered, default_timeout).await?;
+        self.resolved = Some((registered, policy));
         if let Some(span) = &mut self.span {
             // A route has no name until it is matched.
             span.record.name = self.mod_dispatcher.span_name(&self.call.describe());
         }
-        Ok(terms)
+        Ok(policy)
     }
 
-    /// Keeps out of the way of other calls that are being delivered again. True if that took time.
-    async fn waited_for_replays(&mut self, terms: Terms) -> bool {
+    /// Waits for other calls that are being delivered again. Returns whether it waited.
+    async fn waited_for_replays(&mut self, policy: CallPolicy) -> bool {
         let wait = match self.losses {
-            0 if terms.is_idempotent => return false,
+            0 if policy.is_idempotent => return false,
             0 => YIELD_TO_REPLAYS,
-            1 if terms.is_idempotent => (self.age_at_loss * 2).min(MAX_STAGGER),
+            1 if policy.is_idempotent => (self.age_at_loss * 2).min(MAX_STAGGER),
             1 => YIELD_TO_REPLAYS,
             _ => return false,
         };
         let changed = pin!(self.mod_dispatcher.changed.notified());
-        // Counted from when an instance was first there for them, so that one long replay delays no later call.
+        // The wait counts from when an instance first became ready for the replays, so that one long replay does not
+        // delay every later call.
         let deadline = *self.mod_dispatcher.replays_resumed.lock().get_or_insert_with(Instant::now) + wait;
         // Writes that were never read would otherwise wait for each other.
-        if !terms.is_idempotent {
+        if !policy.is_idempotent {
             self.replaying = None;
         }
         if deadline <= Instant::now() || self.mod_dispatcher.replays.load(SeqCst) == 0 {
@@ -324,7 +337,7 @@ impl<C: Call> Delivery<'_, C> {
         true
     }
 
-    /// `None` if the seat no longer takes calls.
+    /// Returns `None` if the instance no longer takes calls.
     async fn enter<'s>(&mut self, gate: &'s InstanceGate) -> Option<Pass<'s>> {
         let alone = self.losses + 1 == MAX_DELIVERIES;
         if !alone && let Some(pass) = gate.try_enter() {
@@ -386,11 +399,12 @@ impl<C: Call> Delivery<'_, C> {
         }
     }
 
-    /// The detail is for the operator, not the caller.
+    /// Logs `detail` for the operator. The caller sees it only if [`Call::REVEALS_CAUSE`] is set.
     fn failed(&self, detail: &str, log: &ModLog) -> Error {
-        let (id, request_id) = (&self.mod_dispatcher.id, &self.request.id);
+        let id = &self.mod_dispatcher.id;
+        let request_id = &self.request.id;
         log.note("error", &format!("{} failed: {detail}", self.call.describe()), Some(request_id));
-        if C::TELLS_CAUSE {
+        if C::REVEALS_CAUSE {
             return Code::ModError.because(log.clean(detail));
         }
         Code::ModError
@@ -398,8 +412,8 @@ impl<C: Call> Delivery<'_, C> {
             .fix(format!("`modhost logs {id}` has the cause, under request {request_id}"))
     }
 
-    fn timed_out(&self, terms: Terms, log: &ModLog) -> Error {
-        let late = format!("did not answer within {} ms", terms.timeout.as_millis());
+    fn timed_out(&self, policy: CallPolicy, log: &ModLog) -> Error {
+        let late = format!("did not answer within {} ms", policy.timeout.as_millis());
         log.note(
             "warn",
             &format!("{} {late}, and was cancelled", self.call.describe()),
@@ -422,7 +436,7 @@ fn unavailable(mod_dispatcher: &ModDispatcher, why: &str) -> Error {
 pub(super) const LARGE_BYTES: usize = 256 * 1024;
 
 /// Runs costly work off the threads that serve other calls.
-pub(super) async fn aside_if<T: Send + 'static>(
+pub(super) async fn offload_if<T: Send + 'static>(
     is_costly: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {

@@ -1,6 +1,7 @@
 //! Carries a call to the host of the fleet that runs its mod, and the answer back.
 //!
-//! The host that the caller reached has checked who they are. The other delivers the call as one of its own.
+//! The host that the caller reached has already authenticated them. The receiving host delivers the call like a local
+//! one.
 
 mod receive;
 mod send;
@@ -25,14 +26,14 @@ pub use self::{
 };
 
 /// How often a host that is working on a call says so.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How the other hosts reach one.
+/// How the other hosts of a fleet reach a host.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Address {
     /// Absent for an application that serves no HTTP.
     pub url: Option<String>,
-    /// Made for one run of that host, so that no other which has since taken its URL accepts it.
+    /// Generated each time the host starts, so that a host that has since taken over the URL rejects it.
     pub token: String,
 }
 
@@ -41,7 +42,7 @@ pub struct OtherHost {
     pub name: String,
     address: Address,
     client: Result<reqwest::Client>,
-    /// A host that stops waits for these.
+    /// The forwarded calls in flight, which a host waits for when it stops.
     calls: TaskTracker,
 }
 
@@ -56,7 +57,7 @@ impl OtherHost {
         Self { id, name, address, client, calls }
     }
 
-    /// To a path below `/api/fleet/`, with its token.
+    /// Builds a request to a path below `/api/fleet/`, with that host's token.
     pub fn request(&self, method: http::Method, path: &str) -> Result<reqwest::RequestBuilder> {
         let url = format!("{}/api/fleet/{path}", self.address.url.as_deref().unwrap_or_default());
         Ok(self.client.clone()?.request(method, url).header(web::FLEET_TOKEN, &self.address.token))

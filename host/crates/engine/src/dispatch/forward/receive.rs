@@ -1,4 +1,4 @@
-//! The side of the host that runs the mod.
+//! The receiving side of a forwarded call, on the host that runs the mod.
 
 use std::{io, sync::Arc};
 
@@ -14,8 +14,8 @@ use tokio::{sync::mpsc, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    SIGN_OF_LIFE, wire,
-    wire::{CarriedError, CarriedFault, Client, ForwardedCall, Head, Said, Work},
+    HEARTBEAT_INTERVAL, wire,
+    wire::{CarriedError, CarriedFault, CarriedMessage, Client, ForwardedCall, Head, Work},
 };
 use crate::{
     dispatch::{
@@ -39,22 +39,22 @@ impl Dispatcher {
         mut call: &[u8],
     ) -> Result<mpsc::Receiver<Bytes>> {
         let read = async {
-            let errand: ForwardedCall = wire::parse(&wire::read_frame(&mut call).await?.1)?;
-            io::Result::Ok((errand, wire::read_frame(&mut call).await?.1))
+            let forwarded: ForwardedCall = wire::parse(&wire::read_frame(&mut call).await?.1)?;
+            io::Result::Ok((forwarded, wire::read_frame(&mut call).await?.1))
         };
-        let (errand, body) = read.await.map_err(|why| Error::invalid_json("the forwarded call", &why))?;
+        let (forwarded, body) = read.await.map_err(|why| Error::invalid_json("the forwarded call", &why))?;
         let (frames, answer) = mpsc::channel(1);
         tokio::spawn(async move {
-            let signs_of_life = async {
+            let heartbeats = async {
                 while frames.send(wire::frame(wire::ALIVE, b"")).await.is_ok() {
-                    sleep(SIGN_OF_LIFE).await;
+                    sleep(HEARTBEAT_INTERVAL).await;
                 }
             };
             tokio::select! {
                 biased;
-                () = self.answer(&id, errand, body, &frames) => {}
+                () = self.answer(&id, forwarded, body, &frames) => {}
                 () = frames.closed() => {}
-                () = signs_of_life => {}
+                () = heartbeats => {}
             }
         });
         Ok(answer)
@@ -75,7 +75,7 @@ impl Dispatcher {
         body: Bytes,
         frames: &Frames,
     ) {
-        let (client_messages, mut said) = mpsc::channel(CLIENT_MESSAGES);
+        let (client_messages, mut messages) = mpsc::channel(CLIENT_MESSAGES);
         let client_channel = client.map(|Client { has_whole_grant, capabilities, log_level, passed_on }| {
             Arc::new(ClientChannel { client_messages, has_whole_grant, capabilities, log_level, passed_on })
         });
@@ -86,7 +86,7 @@ impl Dispatcher {
             loop {
                 tokio::select! {
                     biased;
-                    Some(aside) = said.recv() => drop(frames.send(self.frame_of(aside)).await),
+                    Some(message) = messages.recv() => drop(frames.send(self.frame_of(message)).await),
                     () = answered.cancelled() => return,
                 }
             }
@@ -100,7 +100,7 @@ impl Dispatcher {
             Ok(Some(bytes)) => wire::frame(wire::LAST, &bytes),
             Ok(None) => return,
             Err(error)
-                if matches!(error.code, Code::ModUnavailable | Code::ModNotFound) && !self.is_home_of(id) =>
+                if matches!(error.code, Code::ModUnavailable | Code::ModNotFound) && !self.runs_here(id) =>
             {
                 wire::frame(wire::MOVED, b"")
             }
@@ -118,42 +118,45 @@ impl Dispatcher {
         body: Bytes,
         frames: &Frames,
     ) -> Result<Option<Bytes>> {
-        let mut call_permit = self.for_mod(id)?.admit()?;
-        call_permit.grow(body.len())?;
+        let mut permit = self.for_mod(id)?.admit()?;
+        permit.grow(body.len())?;
         let json = || RawJson::from_slice(&body).map_err(|why| Error::invalid_json("the call", &why));
         let result = match work {
-            Work::Tool { name } => call_permit.call_tool(request, &name, json()?).await,
-            Work::Relay { method, params } => call_permit.relay(request, &method, params).await,
-            Work::Job { handler, run } => call_permit.run_job(request, &handler, run, json()?).await,
-            Work::Event(event) => call_permit.deliver_event(request, event, json()?).await,
-            Work::Hook(call) => call_permit.call_hook(request, call).await,
+            Work::Tool { name } => permit.call_tool(request, &name, json()?).await,
+            Work::Relay { method, params } => permit.relay(request, &method, params).await,
+            Work::Job { handler, run } => permit.run_job(request, &handler, run, json()?).await,
+            Work::Event(event) => permit.deliver_event(request, event, json()?).await,
+            Work::Hook(call) => permit.call_hook(request, call).await,
             Work::Route { method, path, query, headers, foreign_authorization, is_granted } => {
                 let headers =
                     headers.iter().map(|(name, value)| (name.as_str(), value.as_str().into())).collect();
-                let (method, path, query) = (method.as_str(), path.as_str(), query.as_str());
+                let method = method.as_str();
+                let path = path.as_str();
+                let query = query.as_str();
                 let route =
                     RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted };
-                return Ok(send_response(call_permit.call_route(request, route).await?, frames).await);
+                return Ok(send_response(permit.call_route(request, route).await?, frames).await);
             }
         };
         result.map(Some)
     }
 
-    fn frame_of(&self, aside: ClientMessage) -> Bytes {
-        let said = match aside {
-            ClientMessage::Progress(progress) => Said::Progress(progress),
-            ClientMessage::Log(line) => Said::Log(line),
+    fn frame_of(&self, message: ClientMessage) -> Bytes {
+        let carried = match message {
+            ClientMessage::Progress(progress) => CarriedMessage::Progress(progress),
+            ClientMessage::Log(line) => CarriedMessage::Log(line),
             ClientMessage::Question { method, params, answer } => {
-                let (token, mut open) = (random::hex::<16>(), self.questions.0.lock());
+                let token = random::hex::<16>();
+                let mut open = self.questions.0.lock();
                 open.retain(|_, asker| !asker.is_closed());
                 open.insert(token.clone(), answer);
-                Said::Question { token, method, params }
+                CarriedMessage::Question { token, method, params }
             }
         };
-        wire::json_frame(wire::ASIDE, &said)
+        wire::json_frame(wire::CLIENT_MESSAGE, &carried)
     }
 
-    fn is_home_of(&self, id: &str) -> bool {
+    fn runs_here(&self, id: &str) -> bool {
         self.for_mod(id).is_ok_and(|mod_dispatcher| {
             let view = mod_dispatcher.view();
             !view.is_leaving && !matches!(view.availability, Availability::Elsewhere(_))

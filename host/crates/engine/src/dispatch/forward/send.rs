@@ -1,4 +1,4 @@
-//! The side of the host that the caller reached.
+//! The sending side of a forwarded call, on the host that the caller reached.
 
 use std::{io, pin::Pin, sync::Arc, time::Duration};
 
@@ -17,15 +17,15 @@ use tokio_util::io::StreamReader;
 
 use super::{
     OtherHost, wire,
-    wire::{CarriedError, CarriedFault, Client, ForwardedCall, Head, Said, Work},
+    wire::{CarriedError, CarriedFault, CarriedMessage, Client, ForwardedCall, Head, Work},
 };
 use crate::{
     dispatch::{request::Request, stream::Parts},
     instance::ClientMessage,
 };
 
-/// A host that says nothing for this long is taken for dead.
-const SILENCE: Duration = Duration::from_secs(8);
+/// A host that sends nothing for this long is considered dead.
+const SILENCE_LIMIT: Duration = Duration::from_secs(8);
 
 type Frames = Pin<Box<dyn AsyncRead + Send>>;
 
@@ -37,7 +37,7 @@ pub struct Answer {
 
 pub enum Undelivered {
     Refused(Error),
-    /// It has had no effect. With the reason.
+    /// The call had no effect. Holds the reason.
     NotTaken(String),
     Lost,
 }
@@ -58,13 +58,13 @@ impl OtherHost {
         (work, body): (Work, Bytes),
     ) -> Result<Answer, Undelivered> {
         let _in_flight = self.calls.token();
-        let client = request.client_channel.as_ref().map(|client_channel| Client {
-            has_whole_grant: client_channel.has_whole_grant,
-            capabilities: client_channel.capabilities.clone(),
-            log_level: client_channel.log_level.clone(),
-            passed_on: client_channel.passed_on.clone(),
+        let client = request.client_channel.as_ref().map(|channel| Client {
+            has_whole_grant: channel.has_whole_grant,
+            capabilities: channel.capabilities.clone(),
+            log_level: channel.log_level.clone(),
+            passed_on: channel.passed_on.clone(),
         });
-        let errand = ForwardedCall {
+        let forwarded = ForwardedCall {
             request_id: request.id.clone(),
             caller: request.caller.clone(),
             client,
@@ -72,14 +72,17 @@ impl OtherHost {
             trace,
         };
         let mut frames = self
-            .open(id, [wire::json_frame(wire::ERRAND, &errand), wire::frame(wire::LAST, &body)].concat())
+            .open(id, [wire::json_frame(wire::CALL, &forwarded), wire::frame(wire::LAST, &body)].concat())
             .await?;
-        let (mut response, mut questions) = (Response::new(Bytes::new()), JoinSet::new());
+        let mut response = Response::new(Bytes::new());
+        let mut questions = JoinSet::new();
         loop {
             match next_frame(&mut frames).await? {
-                (wire::ASIDE, said) => wire::parse(&said)
-                    .into_iter()
-                    .for_each(|said| self.pass_on(said, request, &mut questions)),
+                (wire::CLIENT_MESSAGE, json) => {
+                    if let Ok(carried) = wire::parse(&json) {
+                        self.pass_on(carried, request, &mut questions);
+                    }
+                }
                 (wire::HEAD, head) => {
                     let head: Head = wire::parse(&head)?;
                     *response.status_mut() = StatusCode::from_u16(head.status).map_err(io::Error::other)?;
@@ -105,10 +108,10 @@ impl OtherHost {
         }
     }
 
-    /// Fails with why this host cannot reach it.
+    /// Checks that the other host can be reached, and returns the reason if not.
     pub async fn probe(&self) -> Result<(), String> {
         let request = self.request(Method::GET, "").map_err(|error| error.message)?;
-        let response = request.timeout(SILENCE).send().await.map_err(|error| with_causes(&error))?;
+        let response = request.timeout(SILENCE_LIMIT).send().await.map_err(|error| with_causes(&error))?;
         match response.status() {
             StatusCode::NO_CONTENT => Ok(()),
             status => Err(format!("{} answers {status}, so it is not that host", response.url())),
@@ -118,7 +121,7 @@ impl OtherHost {
     async fn open(&self, id: &ModId, call: Vec<u8>) -> Result<Frames, Undelivered> {
         let request = self.request(Method::POST, &format!("calls/{id}"));
         let request = request.map_err(|error| Undelivered::NotTaken(error.message))?;
-        match timeout(SILENCE, request.body(call).send()).await.map_err(|_| Undelivered::Lost)? {
+        match timeout(SILENCE_LIMIT, request.body(call).send()).await.map_err(|_| Undelivered::Lost)? {
             Ok(response) if response.status() == StatusCode::OK => {
                 Ok(Box::pin(StreamReader::new(response.bytes_stream().map_err(io::Error::other))))
             }
@@ -131,36 +134,42 @@ impl OtherHost {
         }
     }
 
-    fn pass_on(self: &Arc<Self>, said: Said, request: &Request, questions: &mut JoinSet<Option<()>>) {
-        let aside = match said {
-            Said::Progress(progress) => ClientMessage::Progress(progress),
-            Said::Log(line) => ClientMessage::Log(line),
-            Said::Question { token, method, params } => {
-                let ((answer, answered), host) = (oneshot::channel(), Arc::clone(self));
+    fn pass_on(
+        self: &Arc<Self>,
+        carried: CarriedMessage,
+        request: &Request,
+        questions: &mut JoinSet<Option<()>>,
+    ) {
+        let message = match carried {
+            CarriedMessage::Progress(progress) => ClientMessage::Progress(progress),
+            CarriedMessage::Log(line) => ClientMessage::Log(line),
+            CarriedMessage::Question { token, method, params } => {
+                let (answer, answered) = oneshot::channel();
+                let host = Arc::clone(self);
                 questions.spawn(async move {
                     let answer: Option<Result<_, _>> = answered.await.ok();
                     let answer = answer.map(|answer| answer.map_err(|fault| CarriedFault::from(&fault)));
                     let request = host.request(Method::POST, &format!("answers/{token}")).ok()?;
-                    request.json(&answer).timeout(SILENCE).send().await.ok().map(drop)
+                    request.json(&answer).timeout(SILENCE_LIMIT).send().await.ok().map(drop)
                 });
                 ClientMessage::Question { method, params, answer }
             }
         };
-        _ = request
-            .client_channel
-            .as_ref()
-            .map(|client_channel| client_channel.client_messages.try_send(aside));
+        if let Some(channel) = &request.client_channel {
+            _ = channel.client_messages.try_send(message);
+        }
     }
 }
 
-/// A proxy can answer with any 5xx after it has passed a call on. A host that turns one away says when to retry.
+/// A proxy can answer with any 5xx after it has passed a call on. Only a 503 with `Retry-After` shows that a host
+/// itself refused the call.
 fn may_have_passed_on(status: StatusCode, headers: &HeaderMap) -> bool {
     status.is_server_error()
         && !(status == StatusCode::SERVICE_UNAVAILABLE && headers.contains_key(RETRY_AFTER))
 }
 
 async fn next_frame(frames: &mut Frames) -> io::Result<(u8, Bytes)> {
-    timeout(SILENCE, wire::read_frame(frames)).await?
+    timeout(SILENCE_LIMIT, wire::read_frame(frames)).await?
 }
 
 fn parts_of(mut frames: Frames) -> Parts {

@@ -1,8 +1,8 @@
-//! What two hosts say to each other about a call: frames of a kind, a length and that many bytes.
+//! The wire format of a forwarded call. Each frame is a kind, a length, and that many bytes.
 //!
-//! A call is an `ERRAND` and a `LAST` with its body. An answer is any `ALIVE` and `ASIDE`, a route's `HEAD`, any
-//! `PART`, and then one of `LAST`, `ERROR` and `MOVED`. Hosts of two versions run side by side while a fleet is
-//! upgraded, so unknown frames and fields are passed over.
+//! A call is a `CALL` frame, then a `LAST` frame with its body. An answer is any number of `ALIVE` and `CLIENT_MESSAGE`
+//! frames, a `HEAD` for a route, any number of `PART` frames, and then one of `LAST`, `ERROR` and `MOVED`. Hosts of two
+//! versions run side by side while a fleet is upgraded, so unknown frames and fields are ignored.
 
 use std::io;
 
@@ -22,9 +22,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-pub const ERRAND: u8 = b'c';
+pub const CALL: u8 = b'c';
 pub const ALIVE: u8 = b'.';
-pub const ASIDE: u8 = b'a';
+pub const CLIENT_MESSAGE: u8 = b'a';
 pub const HEAD: u8 = b'h';
 pub const PART: u8 = b'p';
 pub const LAST: u8 = b'z';
@@ -41,7 +41,7 @@ pub struct ForwardedCall {
     pub trace: Option<TraceParent>,
 }
 
-/// A [`ClientChannel`](crate::runtime::mcp::Dialogue), without its channel.
+/// A [`ClientChannel`](crate::instance::ClientChannel), without its channel.
 #[derive(Serialize, Deserialize)]
 pub struct Client {
     pub has_whole_grant: bool,
@@ -79,7 +79,7 @@ pub enum Work {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Said {
+pub enum CarriedMessage {
     Progress(Progress),
     Log(Value),
     Question { token: String, method: String, params: Value },
@@ -118,16 +118,19 @@ pub fn json_frame(kind: u8, contents: &impl Serialize) -> Bytes {
     frame(kind, &serde_json::to_vec(contents).unwrap_or_default())
 }
 
-/// Memory is taken as the bytes come, and not for the length that is announced.
+/// Allocates as the bytes arrive, because the announced length is not trusted.
 pub async fn read_frame(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, Bytes)> {
-    let (kind, length, mut contents) = (from.read_u8().await?, from.read_u64().await?, Vec::new());
+    let kind = from.read_u8().await?;
+    let length = from.read_u64().await?;
+    let mut contents = Vec::new();
     if from.take(length).read_to_end(&mut contents).await? as u64 != length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     Ok((kind, contents.into()))
 }
 
-/// What it holds has been checked for depth already, and lies a few levels deeper here.
+/// Parses without a recursion limit. The depth of the embedded JSON was already checked, and the frame nests it a few
+/// levels deeper.
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> io::Result<T> {
     let mut reader = serde_json::Deserializer::from_slice(json);
     reader.disable_recursion_limit();
@@ -149,7 +152,9 @@ impl From<CarriedFault> for Fault {
 impl From<&Error> for CarriedError {
     fn from(error: &Error) -> Self {
         let Error { message, hint, allowed_methods, fault, .. } = error.clone();
-        let (code, status, fault) = (error.code().into(), error.status(), fault.as_deref().map(Into::into));
+        let code = error.code().into();
+        let status = error.status();
+        let fault = fault.as_deref().map(Into::into);
         Self { code, status, message, hint, allowed_methods, fault }
     }
 }

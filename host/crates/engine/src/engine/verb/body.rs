@@ -35,7 +35,7 @@ pub struct NoBody;
 
 pub struct AnyJson(pub RawJson);
 
-/// A text file, however it was saved.
+/// A text file, in any encoding that [`modhost_protocol::text::decode`] reads.
 pub struct Markdown(pub String);
 
 /// A value as JSON, or as people type it.
@@ -157,7 +157,7 @@ fn described<const N: usize>(forms: [(&str, Option<RefOr<Schema>>); N]) -> Optio
 
 pub fn object_or_empty(body: &[u8]) -> Result<RawJson> {
     let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
-    RawJson::from_slice(body).map_err(|why| Error::invalid_json("the body", &why))
+    json_in(body)
 }
 
 pub(super) fn invalid(why: &str) -> Error {

@@ -35,10 +35,10 @@ pub struct Input<const N: usize, B = NoBody, Q = NoQuery> {
     pub audit: AuditNote,
 }
 
-/// An answer that its handler has already made a response of.
+/// An answer that is already an HTTP response.
 pub struct Raw(pub Response);
 
-/// Any other type is answered as JSON.
+/// What a handler returns. Every type but [`Raw`] is sent as JSON.
 pub trait Answer {
     fn into_answer(self) -> Response;
 }

@@ -5,7 +5,7 @@ use utoipa::{
     openapi::{Ref, RefOr, Schema},
 };
 
-/// Those of the document's `components`, by name.
+/// The schemas in the document's `components`, by name.
 pub type Schemas = Vec<(String, RefOr<Schema>)>;
 pub type SchemaFn = fn(&mut Schemas) -> RefOr<Schema>;
 

@@ -1,4 +1,4 @@
-//! Runs a change to its end, and tells a client that takes events what it does meanwhile.
+//! Runs a change to completion, and streams its progress to a client that accepts server-sent events.
 
 use std::convert::Infallible;
 
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::engine::progress;
 
-/// A client that leaves must not stop a verb halfway.
+/// Runs `work` in a task of its own, so that a client that disconnects cannot stop a verb halfway.
 pub(super) async fn run_to_the_end(
     work: impl Future<Output = Response> + Send + 'static,
     takes_events: bool,
@@ -22,7 +22,7 @@ pub(super) async fn run_to_the_end(
     }
     let (work, mut lines) = progress::listen_to(work);
     let work = tokio::spawn(work);
-    // Most verbs say nothing, and answer as they always do.
+    // Most verbs report no progress, and give their ordinary response.
     let Some(first) = lines.recv().await else { return Ok(work.await?) };
     let lines = stream::iter([first]).chain(stream::poll_fn(move |context| lines.poll_recv(context)));
     let output = lines.map(|line| Event::default().event("output").data(json!(line).to_string()));

@@ -36,12 +36,12 @@ use crate::{
 };
 
 const PART_BYTES: usize = 256 * 1024;
-/// Installs wait for a backup, so a reader that has stalled is given up.
+/// Installs wait for a backup, so the backup is abandoned if its reader stalls for this long.
 const READER_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Locks = HashMap<String, OwnedMutexGuard<()>>;
 
-/// Which version a mod's data has: by the store, and by this host's label on its folder.
+/// The version of a mod's data, according to the store and to this host's label on its data folder.
 struct State {
     stored: DataState,
     folder: Option<(u32, bool)>,
@@ -57,18 +57,20 @@ struct Sink {
 /// The backup's bytes as they are made. If it fails, an error is the last part.
 pub async fn stream(engine: &Engine) -> Result<mpsc::Receiver<Result<Bytes>>> {
     let began = Instant::now();
-    // So that no release is pruned and no data migrated between the rows and the files. In `reload`'s order.
-    // Only this host's: each of a fleet's would cost a connection, and the files are this host's own.
+    // The locks keep releases from being pruned, and data from being migrated, between copying the rows and the files.
+    // They are taken in the same order as `reload` takes them. Local locks are enough, because the files are this
+    // host's own, and each fleet-wide lock would cost a connection.
     let mut locks = Locks::from([(String::new(), engine.lock_here("").await)]);
     for id in BTreeSet::from_iter(engine.store().release_counts().await?.into_keys()) {
         locks.insert(id.clone(), engine.lock_here(&id).await);
     }
     engine.audit().flush().await;
-    let moment = engine.store().moment().await?;
+    let transaction = engine.store().moment().await?;
     let (parts, receiver) = mpsc::channel(4);
     let closing = engine.closing().clone();
-    let (sink, writer_engine) = (Sink { parts: parts.clone(), closing, is_broken: false }, engine.clone());
-    let writing = tokio::task::spawn_blocking(move || write_backup(&writer_engine, sink, moment, locks));
+    let sink = Sink { parts: parts.clone(), closing, is_broken: false };
+    let writer_engine = engine.clone();
+    let writing = tokio::task::spawn_blocking(move || write_backup(&writer_engine, sink, transaction, locks));
     let trail = Arc::clone(engine.audit());
     tokio::spawn(async move {
         let outcome = writing.await.unwrap_or_else(|error| Err(error.into()));
@@ -81,10 +83,11 @@ pub async fn stream(engine: &Engine) -> Result<mpsc::Receiver<Result<Bytes>>> {
     Ok(receiver)
 }
 
-fn write_backup(engine: &Engine, sink: Sink, moment: ReadTransaction, locks: Locks) -> Result<()> {
+fn write_backup(engine: &Engine, sink: Sink, transaction: ReadTransaction, locks: Locks) -> Result<()> {
     let sink = Box::new(BufWriter::with_capacity(PART_BYTES, sink));
-    let mut writer = Writer::begin(sink, engine.root().staging(), key_source(engine.config()), moment.level)?;
-    let outcome = write_contents(engine, &mut writer, moment, locks);
+    let mut writer =
+        Writer::begin(sink, engine.root().staging(), key_source(engine.config()), transaction.level)?;
+    let outcome = write_contents(engine, &mut writer, transaction, locks);
     writer.end(outcome)
 }
 
@@ -92,14 +95,15 @@ fn write_backup(engine: &Engine, sink: Sink, moment: ReadTransaction, locks: Loc
 fn write_contents(
     engine: &Engine,
     writer: &mut Writer,
-    mut moment: ReadTransaction,
+    mut transaction: ReadTransaction,
     mut locks: Locks,
 ) -> Result<Vec<String>> {
-    let (runtime, root) = (Handle::current(), engine.root().path());
-    write_tables(writer, &mut moment)?;
-    let releases = runtime.block_on(moment.releases())?;
-    let stored = runtime.block_on(moment.data_states())?;
-    drop(moment);
+    let runtime = Handle::current();
+    let root = engine.root().path();
+    write_tables(writer, &mut transaction)?;
+    let releases = runtime.block_on(transaction.releases())?;
+    let stored = runtime.block_on(transaction.data_states())?;
+    drop(transaction);
     let mut states = HashMap::new();
     for (id, stored) in stored {
         let state = state_of(engine, &id, stored);
@@ -111,7 +115,8 @@ fn write_contents(
     let mods = write_releases(writer, engine.store(), engine.root(), &releases)?;
     writer.tree(root, "snapshots".as_ref(), Owner::Host, &[])?;
     if writer.tree(root, "mods".as_ref(), Owner::Operator, &[ModId::RESERVED])? {
-        let (all_data, ids) = (Path::new("mods").join(ModId::RESERVED), names_in(&engine.root().all_data())?);
+        let all_data = Path::new("mods").join(ModId::RESERVED);
+        let ids = names_in(&engine.root().all_data())?;
         locks.retain(|id, _| ids.contains(id));
         writer.bare_folder(&all_data)?;
         for id in ids {
@@ -120,7 +125,7 @@ fn write_contents(
             if states.contains_key(&id) || now()?.is_none() {
                 writer.tree(root, &all_data.join(&id), Owner::Mod, &[])?;
             }
-            // A start can migrate data, and takes no turn.
+            // Starting a mod can migrate its data without taking its lock, so check again.
             if let Some((then, now)) = states.get(&id).zip(now()?) {
                 then.check_unchanged(&state_of(engine, &id, now), &id)?;
             }
@@ -177,9 +182,10 @@ impl Write for Sink {
         let send = self.parts.send_timeout(Ok(Bytes::copy_from_slice(bytes)), READER_TIMEOUT);
         self.is_broken = self.is_broken
             || !matches!(Handle::current().block_on(self.closing.run_until_cancelled(send)), Some(Ok(())));
-        match self.is_broken {
-            true => Err(io::Error::other("its reader left or stalled, or the host is shutting down")),
-            false => Ok(bytes.len()),
+        if self.is_broken {
+            Err(io::Error::other("its reader left or stalled, or the host is shutting down"))
+        } else {
+            Ok(bytes.len())
         }
     }
 

@@ -39,17 +39,19 @@ struct Restore {
     runtime: Handle,
 }
 
-/// It blocks.
+/// Restores the backup file `name` into `root`. It blocks.
 pub fn restore(name: &Path, root: &Path) -> Result<Restored> {
     if !name.metadata().cannot("read", name).map_err(|error| error.fix("check the path"))?.is_file() {
         return Err(Code::InvalidArguments
             .because(format!("{} is not a plain file", name.display()))
             .fix("name a file that `modhost backup` wrote"));
     }
-    let (file, runtime) = (File::open(name).cannot("read", name)?, Handle::current());
+    let file = File::open(name).cannot("read", name)?;
+    let runtime = Handle::current();
     let backup = read::check(&file, name)?;
     let root = Root::open(root)?;
-    // Taking the lock clears what a host has left, which in any other folder would be the operator's.
+    // Taking the lock deletes a host's leftovers. In a folder that was never a root, files with those names would be
+    // the operator's.
     if !root.path().join(LOCK_FILE).exists() {
         target::check_empty(&root, name)?;
     }
@@ -114,7 +116,9 @@ impl Restore {
     }
 
     fn fill(&self, store: &Store) -> Result<Vec<String>> {
-        let (staging, header, runtime) = (self.root.staging(), &self.backup.header, &self.runtime);
+        let staging = self.root.staging();
+        let header = &self.backup.header;
+        let runtime = &self.runtime;
         let keeps_drop_ins = !store.is_fleet();
         files::create_private_dir(&staging).cannot("make", &staging)?;
         let mut scratch =

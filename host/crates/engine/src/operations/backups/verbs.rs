@@ -15,6 +15,10 @@ use crate::engine::{
     verb::{Input, Raw, Verb, Verbs},
 };
 
+/// An error cuts the connection and drops whatever is unsent. This pause lets out the backup's last bytes, which say
+/// why it failed.
+const FLUSH_BEFORE_ERROR: Duration = Duration::from_millis(250);
+
 pub const BACKUP: Verb<0, Raw> = Verb::get("backup", "backup")
     .summary("Make a backup, without the master key.")
     .streams_bytes("application/gzip", "A tar.gz file. If the backup fails, the body is cut short");
@@ -28,7 +32,7 @@ async fn download(engine: Engine, _: Input<0>) -> Result<Raw> {
         let part = parts.recv().await?;
         if let Err(error) = &part {
             tracing::warn!("a backup failed: {}", error.to_string().escape_debug());
-            tokio::time::sleep(TIME_TO_SEND_THE_CAUSE).await;
+            tokio::time::sleep(FLUSH_BEFORE_ERROR).await;
         }
         Some((part, parts))
     });
@@ -39,6 +43,3 @@ async fn download(engine: Engine, _: Input<0>) -> Result<Raw> {
     ];
     Ok(Raw((headers, Body::from_stream(parts)).into_response()))
 }
-
-/// An error cuts the connection, with whatever is still unsent. The backup's last bytes say why it failed.
-const TIME_TO_SEND_THE_CAUSE: Duration = Duration::from_millis(250);

@@ -19,8 +19,8 @@ use crate::{
     operations::{lifecycle, releases},
 };
 
-/// So that one slow start does not hold up the rest.
-const AT_ONCE: usize = 8;
+/// Several drop-ins are installed at once, so that one slow start does not hold up the rest.
+const CONCURRENT_INSTALLS: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reloaded {
@@ -42,12 +42,12 @@ pub enum DropInOutcome {
     Failed,
 }
 
-/// Takes up new, changed and removed drop-ins. Each succeeds or fails alone.
+/// Installs, upgrades and removes drop-ins to match their folders. Each succeeds or fails independently.
 pub async fn reload(engine: &Engine, allows_new_permissions: bool) -> Result<Vec<Reloaded>> {
     scan(engine, allows_new_permissions, false).await
 }
 
-/// Before the supervisor starts: takes up the drop-ins, and clears what a killed install left.
+/// Installs the drop-ins, and clears what a killed install left. Call it before the supervisor starts.
 pub async fn prepare_start(engine: &Engine) -> Result<()> {
     for Reloaded { id, error, warnings, .. } in scan(engine, false, true).await? {
         for problem in error.iter().chain(&warnings) {
@@ -67,7 +67,7 @@ pub async fn prepare_start(engine: &Engine) -> Result<()> {
         let Some(id) = entry.file_name().to_str().and_then(|name| name.parse::<ModId>().ok()) else {
             continue;
         };
-        // A store that knows nothing of the mod may be the wrong one, and must not cost the right one its files.
+        // Keep the files of a mod that the store does not know, because the host may be using the wrong store.
         let Some(count) = known.remove(id.as_str()) else { continue };
         if count == 0 || fs::read_dir(entry.path()).map_or(0, Iterator::count) > count {
             releases::tidy(engine, &id).await?;
@@ -88,7 +88,7 @@ async fn scan(
             Terms { source: Source::DropIn, allows_new_permissions, is_about_to_start: is_host_starting };
         report(name.clone(), install_drop_in(engine, &name, folder, terms).await)
     });
-    let mut reloaded: Vec<_> = stream::iter(each).buffer_unordered(AT_ONCE).collect().await;
+    let mut reloaded: Vec<_> = stream::iter(each).buffer_unordered(CONCURRENT_INSTALLS).collect().await;
     for record in engine.store().all_installed().await? {
         let is_gone = record.current.source == Source::DropIn && !folders.contains_key(record.id.as_str());
         if is_gone && !engine.store().is_fleet() {
@@ -111,11 +111,11 @@ fn drop_in_folders(engine: &Engine) -> Result<BTreeMap<String, PathBuf>> {
         fs::read_dir(&mods).and_then(Iterator::collect::<std::io::Result<Vec<_>>>).cannot("read", &mods)?;
     let named =
         entries.into_iter().map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()));
-    // A link whose target is away is a drop-in with a problem, not one that was removed.
+    // A dangling link is a drop-in with a problem, not one that was removed.
     let is_folder = |path: &PathBuf| path.is_dir() || (path.is_symlink() && !path.exists());
-    let is_litter =
+    let is_ignored =
         |name: &str| name.starts_with('.') || [ModId::RESERVED, "__MACOSX", "lost+found"].contains(&name);
-    Ok(named.filter(|(name, path)| is_folder(path) && !is_litter(name)).collect())
+    Ok(named.filter(|(name, path)| is_folder(path) && !is_ignored(name)).collect())
 }
 
 async fn install_drop_in(
@@ -135,7 +135,9 @@ async fn install_drop_in(
         Err(_) => None,
     };
     if let Some(last) = installed.as_ref().and_then(|record| record.drop_in_release.as_ref()) {
-        let (root, limits, folder) = (engine.root().clone(), engine.config().limits, folder.clone());
+        let root = engine.root().clone();
+        let limits = engine.config().limits;
+        let folder = folder.clone();
         if tokio::task::spawn_blocking(move || modhost_package::digest_of(&folder, &root, &limits)).await??
             == *last
         {
@@ -152,7 +154,7 @@ async fn install_drop_in(
             ))
             .fix(format!("rename the folder to `{id}`, or change the id")));
     }
-    // Enabling it will show what it may do.
+    // A mod that is not enabled needs no consent yet, because enabling it shows its permissions.
     terms.allows_new_permissions |= installed.as_ref().is_none_or(|record| !record.enabled);
     let (outcome, mut warnings) = install_staged(engine, staged, terms).await?;
     if outcome == InstallOutcome::Upgraded

@@ -58,11 +58,11 @@ pub struct Terms {
 
 pub async fn install_fetched(
     engine: &Engine,
-    fetched_package: FetchedPackage,
+    package: FetchedPackage,
     request: InstallRequest,
 ) -> Result<Installed> {
-    let (name, staged) =
-        (fetched_package.name.clone(), stage(engine, fetched_package, request.sha256).await?);
+    let name = package.name.clone();
+    let staged = stage(engine, package, request.sha256).await?;
     let id = staged.inspected.manifest.id.clone();
     if let Some(expected) = request.id.filter(|expected| expected != id.as_str()) {
         let error =
@@ -83,30 +83,27 @@ pub async fn install_fetched(
     Ok(Installed { status, outcome, warnings, unset: values::unset_values(engine, id.as_str()).await? })
 }
 
-/// For `check`, which starts the mod by itself. Returns its id, its lapses, and all warnings.
+/// Installs without a smoke test, for `check`, which starts the mod by itself. Returns the id, the warnings that
+/// `check` treats as errors, and all warnings.
 pub async fn install_untried(
     engine: &Engine,
-    fetched_package: FetchedPackage,
+    package: FetchedPackage,
 ) -> Result<(ModId, Vec<String>, Vec<String>)> {
-    let staged = stage(engine, fetched_package, None).await?;
-    let (id, lapses) = (staged.inspected.manifest.id.clone(), staged.inspected.lapses.clone());
+    let staged = stage(engine, package, None).await?;
+    let id = staged.inspected.manifest.id.clone();
+    let lapses = staged.inspected.lapses.clone();
     let terms = Terms { source: Source::Folder, allows_new_permissions: true, is_about_to_start: true };
     Ok((id, lapses, install_staged(engine, staged, terms).await?.1))
 }
 
-pub async fn stage(
-    engine: &Engine,
-    fetched_package: FetchedPackage,
-    sha256: Option<String>,
-) -> Result<Staged> {
-    let (root, config) = (engine.root().clone(), Arc::clone(engine.config()));
-    tokio::task::spawn_blocking(move || {
-        modhost_package::stage(fetched_package, sha256.as_deref(), &root, &config)
-    })
-    .await?
+pub async fn stage(engine: &Engine, package: FetchedPackage, sha256: Option<String>) -> Result<Staged> {
+    let root = engine.root().clone();
+    let config = Arc::clone(engine.config());
+    tokio::task::spawn_blocking(move || modhost_package::stage(package, sha256.as_deref(), &root, &config))
+        .await?
 }
 
-/// As it would be once installed.
+/// The staged release as it would be once installed.
 pub async fn release_of(engine: &Engine, staged: &Staged) -> Result<Arc<Release>> {
     let Staged { digest, inspected, provenance, .. } = staged;
     let id = &inspected.manifest.id;
@@ -123,9 +120,13 @@ pub async fn install_staged(
     let id = staged.inspected.manifest.id.clone();
     let _lock = engine.lock(id.as_str()).await?;
     let old = engine.store().installed(&id).await?;
-    old.iter().try_for_each(|old| destinations::claim_data_folder(engine, old))?;
-    let (manifest, digest) = (staged.inspected.text.clone(), staged.digest.clone());
-    let (source, provenance) = (terms.source, staged.provenance.clone());
+    if let Some(old) = &old {
+        destinations::claim_data_folder(engine, old)?;
+    }
+    let manifest = staged.inspected.text.clone();
+    let digest = staged.digest.clone();
+    let source = terms.source;
+    let provenance = staged.provenance.clone();
     let overrides = engine.store().policy(&id).await?;
     let record = ReleaseRecord {
         digest,
@@ -161,7 +162,7 @@ pub async fn install_staged(
         None => Replacement::AtOnce,
     };
     if replacement == Replacement::OnTrial && release.manifest.dependencies.is_some() {
-        // Its trial would find the same, after minutes of installing.
+        // The trial would fail on a missing value too, but only after minutes of installing dependencies.
         plan::check_required(engine.context(), &release)
             .await
             .map_err(|error| error.during("the installed release stays"))?;
@@ -169,7 +170,9 @@ pub async fn install_staged(
     let Inspected { warnings, lapses, .. } = &staged.inspected;
     let mut warnings =
         [warnings.clone(), lapses.clone(), host_warnings(engine, &release, old.as_ref()).await?].concat();
-    let (root, limits, folder) = (engine.root().clone(), engine.config().limits, release.folder.clone());
+    let root = engine.root().clone();
+    let limits = engine.config().limits;
+    let folder = release.folder.clone();
     let services = engine.services().clone();
     let publish = move || {
         staged.publish(&root, &limits)?;
@@ -183,12 +186,13 @@ pub async fn install_staged(
             return Ok(Ok(()));
         }
         smoke_test::install_dependencies(engine, &release).await?;
-        let proof = if is_supervised { Ok(()) } else { smoke_test::run(engine, &release, &record).await };
-        // A new mod stays, since the fault may be in a value that can only then be set.
-        if outcome == InstallOutcome::Upgraded { proof.map(Ok) } else { Ok(proof) }
+        let tested = if is_supervised { Ok(()) } else { smoke_test::run(engine, &release, &record).await };
+        // A new mod is installed even if its smoke test fails, since the cause may be a value that can only be set
+        // afterwards.
+        if outcome == InstallOutcome::Upgraded { tested.map(Ok) } else { Ok(tested) }
     };
-    let proof = match prepare.await {
-        Ok(proof) => proof,
+    let tested = match prepare.await {
+        Ok(tested) => tested,
         Err(error) => {
             _ = releases::tidy(engine, &id).await;
             return Err(if old.is_some() { error.during("the installed release stays") } else { error });
@@ -201,7 +205,7 @@ pub async fn install_staged(
         }
         _ => error,
     })?;
-    proof.map_err(|error: Error| error.during("it is installed, but"))?;
+    tested.map_err(|error: Error| error.during("it is installed, but"))?;
     Ok((outcome, warnings))
 }
 
@@ -210,7 +214,9 @@ async fn host_warnings(
     release: &Arc<Release>,
     old: Option<&ModRecord>,
 ) -> Result<Vec<String>> {
-    let (id, manifest, values) = (release.id(), &release.manifest, engine.context().values(release));
+    let id = release.id();
+    let manifest = &release.manifest;
+    let values = engine.context().values(release);
     let mut warnings = status::unknown_services(engine, &manifest.policy.permissions);
     for key in manifest.settings.keys() {
         if engine.store().has_value(id, ValueKind::Setting, key).await?

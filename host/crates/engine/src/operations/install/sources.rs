@@ -63,7 +63,7 @@ pub struct Latest {
 }
 
 impl InstallRequest {
-    /// For the audit trail.
+    /// The source's location, for the audit trail.
     pub fn location(&self) -> Option<String> {
         Source::parse(&self.source).ok().map(|source| source.location())
     }
@@ -99,7 +99,7 @@ impl Latest {
         let error = Code::Conflict.because(format!("`{id}` was not installed from a version's git tag"));
         let revision =
             provenance.revision.as_ref().map(|revision| format!("#{revision}")).unwrap_or_default();
-        // A link whose query was not kept cannot be given as a command.
+        // A URL whose query was not stored would not work in a command.
         let location = provenance.location.as_ref().filter(|location| !lacks_query(location));
         match location.map(|location| format!("{location}{revision}")) {
             Some(source) => error.fix(format!(
@@ -125,12 +125,15 @@ pub async fn from_source(engine: &Engine, request: InstallRequest) -> Result<Ins
         }
         _ => {}
     }
-    let (folder, limits, is_pinned) = (engine.root().staging(), engine.limits(), request.sha256.is_some());
+    let folder = engine.root().staging();
+    let limits = engine.limits();
+    let is_pinned = request.sha256.is_some();
     let how = Fetching { folder: &folder, limits, may_ask: false, is_pinned, on_progress: &|_, _| () };
     install_fetched(engine, source.fetch(&how).await?, request).await
 }
 
-/// A repository with no tag named does not take a mod back from its pre-release to an earlier release.
+/// Parses a source. For a repository with no tag, it makes sure that a mod on a pre-release is not downgraded to an
+/// earlier release.
 pub async fn source(engine: &Engine, written: &str) -> Result<Source> {
     let source = Source::parse(written)?;
     if !source.is_untagged() {
@@ -148,17 +151,17 @@ pub async fn from_upload(engine: &Engine, archive: File, upload: Upload) -> Resu
         (location, _) => location.clone().unwrap_or("the upload".into()),
     };
     let provenance = Provenance { location, revision, ..Provenance::default() };
-    let fetched_package =
+    let package =
         FetchedPackage { contents: Contents::Archive(archive), name, provenance, signature, warning: None };
     install_fetched(
         engine,
-        fetched_package,
+        package,
         InstallRequest { source: String::new(), sha256, id, enable, allow_new_permissions },
     )
     .await
 }
 
-/// Asked with the git credentials of the host's user.
+/// Asks the mod's repository, with the git credentials of the host's user.
 pub async fn latest(engine: &Engine, name: &str) -> Result<Latest> {
     let provenance = engine.find(name).await?.current.provenance;
     Latest::of(&provenance, false, false).await.unwrap_or_else(|| Err(Latest::has_no_tags(name, &provenance)))

@@ -65,6 +65,7 @@ async fn upload(engine: Engine, input: Input<0, Archive, Upload>) -> Result<Inst
     audit.set_mod(&installed.status.id);
     Ok(installed)
 }
+
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ReloadRequest {

@@ -41,7 +41,8 @@ pub struct Uninstalled {
 pub async fn enable(engine: &Engine, name: &str) -> Result<Status> {
     let _lock = engine.lock(name).await?;
     let record = engine.find(name).await?;
-    let (store, id) = (engine.store(), &record.id);
+    let store = engine.store();
+    let id = &record.id;
     let observed = engine.running().and_then(|supervisor| supervisor.observe(id));
     let is_down_elsewhere = store.is_fleet()
         && status::of(engine, name)
@@ -49,7 +50,7 @@ pub async fn enable(engine: &Engine, name: &str) -> Result<Status> {
             .hosts
             .iter()
             .any(|there| ["backoff", "failed", "exited"].contains(&&*there.state));
-    // Whoever enables a mod that is down wants it up.
+    // Enabling a mod that is already enabled but down restarts it.
     let is_down =
         record.enabled && (is_down_elsewhere || observed.is_some_and(|observed| observed.is_held_back));
     let generation = if is_down { store.restart(id).await? } else { store.enable(id).await? };
@@ -85,7 +86,8 @@ pub async fn roll_back(
 ) -> Result<Status> {
     let _lock = engine.lock(name).await?;
     let record = engine.find(name).await?;
-    let (context, id) = (engine.context(), &record.id);
+    let context = engine.context();
+    let id = &record.id;
     destinations::claim_data_folder(engine, &record)?;
     let earlier = Arc::new(releases::earlier_release(engine, &record).await?);
     let to = releases::data_version_of(engine, &earlier);
@@ -118,7 +120,7 @@ pub async fn roll_back(
         _ = engine.settle(id, record.generation).await;
     }
     let replacement = if is_running { Replacement::OnTrial } else { Replacement::AtOnce };
-    // Now and not at the next start, which would also undo what is set in between.
+    // Restore the data now. Doing it at the next start would also undo any values that are set in between.
     if let Some(from) = from.filter(|_| !is_running && (!has_host || !record.enabled)) {
         data::undo(context, id).await?;
         data::begin(context, id, from, to).await?;
@@ -168,13 +170,15 @@ async fn add_restored_paths(
 
 /// With `purge`, it also clears what an earlier uninstall kept.
 pub async fn uninstall(engine: &Engine, name: &str, purge: bool) -> Result<Uninstalled> {
-    let (store, root) = (engine.store(), engine.root());
+    let store = engine.store();
+    let root = engine.root();
     let id = match (engine.find(name).await, name.parse::<ModId>()) {
         (Ok(record), _) => destinations::claim_data_folder(engine, &record).map(|()| record.id)?,
         (_, Ok(id)) if purge && store.generation(&id).await?.is_some() => id,
         (Err(error), _) => return Err(error),
     };
-    // Before its turn, to call off a trial; and again in it, in case a waiting verb enabled it.
+    // Disable it before taking the lock, to cancel a trial. Disable it again under the lock, in case a waiting verb has
+    // enabled it.
     store.disable(&id).await?;
     let _lock = engine.lock(name).await?;
     engine.settle(&id, store.disable(&id).await?).await?;
@@ -194,7 +198,7 @@ pub async fn uninstall(engine: &Engine, name: &str, purge: bool) -> Result<Unins
     Ok(Uninstalled { id: name.into(), purged: purge, warnings: warning.into_iter().collect() })
 }
 
-/// The status, unless the mod waits for a value.
+/// Returns the status, or an error if the mod could not start, for example because it lacks a required value.
 async fn started(engine: &Engine, record: &ModRecord) -> Result<Status> {
     let release = engine.current_release(record)?;
     plan::check_required(engine.context(), &release).await.map_err(|error| match error.hint.clone() {

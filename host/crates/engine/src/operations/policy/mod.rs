@@ -83,7 +83,8 @@ async fn change_policy(
         Err(error) if error.code == Code::StartFailed => error,
         Err(error) => return Err(error),
     };
-    // A mod must not keep a permission by failing to start without it, and one that was down may need several changes.
+    // Keep the change in two cases: a mod must not retain a permission by failing to start without it, and one that was
+    // already down may need several changes.
     if !was_serving || takes_away(engine, &before, &after) {
         return Ok((after, Some(format!("the policy is in force, and {}", error.message))));
     }
@@ -91,7 +92,8 @@ async fn change_policy(
     Err(error.during("the policy is as it was, since with the change").fix("choose another value"))
 }
 
-/// For an uninstall, since another program may be the next to have the id. The caller must hold the mod's turn.
+/// Drops the overrides that loosen the mod's policy. An uninstall does this because another program may be the next to
+/// have the id. The caller must hold the mod's lock.
 pub async fn keep_only_restrictions(engine: &Engine, id: &ModId) -> Result<()> {
     let Some(ModRecord { current, .. }) = engine.store().installed(id).await? else { return Ok(()) };
     let declared =

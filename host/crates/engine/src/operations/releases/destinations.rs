@@ -28,7 +28,7 @@ pub async fn secrets_kept_for_others(engine: &Engine, release: &Release) -> Resu
     Ok(kept)
 }
 
-/// Those of them that the release would use if they were its own.
+/// The secrets kept for another destination that this release would otherwise use.
 pub async fn withheld_secrets(engine: &Engine, release: &Arc<Release>) -> Result<BTreeMap<String, String>> {
     let manifest = &release.manifest;
     let signs_in = matches!(manifest.mcp_server(), Some(McpServer::Remote { .. }));
@@ -39,7 +39,8 @@ pub async fn withheld_secrets(engine: &Engine, release: &Arc<Release>) -> Result
     Ok(kept)
 }
 
-/// A package chooses its own id, so it could claim what was given to another mod or server, installed or not.
+/// Refuses a package that would inherit secrets from a different source. A package chooses its own id, so it could
+/// claim what was given to another mod or server, installed or not.
 pub async fn check_source(engine: &Engine, new: &Release) -> Result<()> {
     let id = new.id();
     let Some(before) = engine.store().last_provenance(id).await? else { return Ok(()) };
@@ -98,7 +99,7 @@ pub async fn replacement_of(engine: &Engine, running: &Release, new: &Arc<Releas
     Err(Code::NeedsConfig.because(why).fix(how_to_move(new)))
 }
 
-/// The usual hint is to set a secret, which would go to the release that stays.
+/// Replaces the usual hint to set a secret, because that secret would go to the release that is still running.
 pub fn after_failed_trial(running: &Release, new: &Release, error: Error) -> Error {
     if new.manifest.secrets.is_empty() || !destination::differ(&running.manifest, &new.manifest) {
         return error;

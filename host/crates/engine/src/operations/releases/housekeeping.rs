@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::tidy;
 use crate::{data::folder, engine::Engine};
 
-/// Old releases are forgotten just after the change that replaces them has settled.
+/// The store forgets an old release just after its replacement has settled, so a sweep waits this long after a change.
 const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(500);
 
 /// Until the host stops, removes its copies of what commands through other hosts have removed.
@@ -24,7 +24,8 @@ pub fn keep_house(engine: &Engine) {
     let names = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.file_name());
     let ids: HashSet<ModId> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
     let changed = Arc::new((Mutex::new(ids), Notify::new()));
-    let (listener, own_engine) = (Arc::clone(&changed), engine.clone());
+    let listener = Arc::clone(&changed);
+    let own_engine = engine.clone();
     engine.store().on_change(move |change| {
         if let Change::Mod(id) | Change::Report(id) = change {
             listener.0.lock().insert(id.clone());
@@ -48,8 +49,9 @@ pub fn keep_house(engine: &Engine) {
 }
 
 async fn clear_leftovers(engine: &Engine, id: &ModId) -> Result<()> {
-    let (store, supervisor) = (engine.store(), engine.supervisor()?);
-    // A store that knows nothing of the mod may be the wrong one, and must not cost the right one its files.
+    let store = engine.store();
+    let supervisor = engine.supervisor()?;
+    // Keep the files of a mod that the store does not know, because the host may be using the wrong store.
     let Some(purges) = store.purges(id).await? else { return Ok(()) };
     let in_use = supervisor.observe(id).unwrap_or_default().releases_in_use;
     if in_use.is_empty() {

@@ -21,7 +21,8 @@ use crate::{data, engine::Engine, supervisor::plan};
 
 /// Waits until the release is current, or is known not to be, and then clears away what is no longer needed.
 pub async fn conclude(engine: &Engine, release: &Release, generation: Generation) -> Result<()> {
-    let (id, digest) = (release.id(), release.digest.as_str());
+    let id = release.id();
+    let digest = release.digest.as_str();
     let settled = engine.settle_start(release, generation).await;
     if let Err(error) = tidy(engine, id).await {
         tracing::warn!("{id}: its old releases were not removed: {error}");
@@ -39,7 +40,8 @@ pub async fn conclude(engine: &Engine, release: &Release, generation: Generation
         .fix("run the command again"))
 }
 
-/// A mod that waits for a value has nothing running to protect.
+/// False if the release does not load or lacks a required value. Such a mod has nothing running that a trial would
+/// protect.
 pub async fn can_run(engine: &Engine, record: Option<&ModRecord>) -> bool {
     match record.map(|record| engine.current_release(record)) {
         Some(Ok(release)) => !plan::check_required(engine.context(), &release)
@@ -49,7 +51,7 @@ pub async fn can_run(engine: &Engine, record: Option<&ModRecord>) -> bool {
     }
 }
 
-/// Call it in the mod's turn.
+/// Removes the releases, environments and data copies that are no longer needed. The caller must hold the mod's lock.
 pub async fn tidy(engine: &Engine, id: &ModId) -> Result<()> {
     let store = engine.store();
     store.prune_releases(id).await?;
@@ -57,7 +59,7 @@ pub async fn tidy(engine: &Engine, id: &ModId) -> Result<()> {
     let in_use =
         engine.running().and_then(|supervisor| supervisor.observe(id)).unwrap_or_default().releases_in_use;
     let kept: Vec<_> = releases.iter().map(|release| release.digest.clone()).chain(in_use).collect();
-    // In this order, since a start looks for litter among the releases.
+    // Releases go last, because a starting host looks only among them for signs of an unfinished cleanup.
     let folders = [engine.root().environments(id), engine.root().releases(id)];
     let sweep = move || {
         for folder in folders {
@@ -66,13 +68,13 @@ pub async fn tidy(engine: &Engine, id: &ModId) -> Result<()> {
                     files::remove_tree(&entry.path()).cannot("remove", &entry.path())?;
                 }
             }
-            // It goes only if it is empty.
+            // This succeeds only if the folder is empty.
             _ = fs::remove_dir(&folder);
         }
         Ok::<_, Error>(())
     };
     tokio::task::spawn_blocking(sweep).await??;
-    // Of a first install that did not come through.
+    // Remove the log of a first install that failed.
     if store.generation(id).await? == Some(0) {
         engine.logs().of(id).erase().cannot("remove", &engine.root().logs(id))?;
     }
@@ -88,7 +90,8 @@ pub fn data_version_of(engine: &Engine, release: &Release) -> u32 {
 
 pub async fn check_release(engine: &Engine, release: &Release) -> Result<()> {
     engine.context().adapter_for(release)?;
-    let (permissions, private) = (&release.manifest.policy.permissions, engine.root().private_paths());
+    let permissions = &release.manifest.policy.permissions;
+    let private = engine.root().private_paths();
     for (field, paths) in [("read", &permissions.read), ("write", &permissions.write)] {
         if let Some(path) = paths.iter().find(|path| confine::reaches_into(path, &private)) {
             return Err(Code::InvalidPackage
@@ -126,7 +129,7 @@ pub async fn refuse_gain(
     }
 }
 
-/// The one that a rollback returns to.
+/// The release that a rollback returns to.
 pub async fn earlier_release(engine: &Engine, ModRecord { id, current, .. }: &ModRecord) -> Result<Release> {
     let releases = engine.store().releases(id).await?;
     let earlier = releases.iter().find(|release| release.activated && release.digest != current.digest);

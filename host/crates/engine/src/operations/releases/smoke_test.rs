@@ -19,9 +19,10 @@ pub enum StartFailure {
     Misregistered(Vec<String>),
 }
 
-/// An instance that no supervisor knows of, and no call reaches.
+/// Starts an instance that no supervisor knows of, and that no call reaches.
 pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Result<Running, StartFailure> {
-    let (context, release) = (engine.context(), &spec.release);
+    let context = engine.context();
+    let release = &spec.release;
     let runtime = engine.runtime().await.map_err(|error| StartFailure::Crashed(error.to_string()))?;
     let mut spawned = runtime.spawn(Arc::clone(spec), context.logs.of(release.id())).await;
     loop {
@@ -29,7 +30,7 @@ pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Re
         let services =
             engine.services().for_instance(spec, context.values(release), Arc::clone(&running.instance));
         let activated = running.activate(Arc::clone(&services), None).await;
-        // It is only being tried. It sets its jobs again when it really starts.
+        // This start is only a test, so undo what it set up. The mod sets its jobs again when it really starts.
         services.retract().await;
         match activated {
             Ok(()) => return Ok(running),
@@ -45,7 +46,8 @@ pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Re
 
 pub async fn install_dependencies(engine: &Engine, release: &Release) -> Result<()> {
     let Some(wanted) = Dependencies::of(release, engine.root()) else { return Ok(()) };
-    let (log, sandbox) = (engine.logs().of(release.id()), engine.config().sandbox_for(release));
+    let log = engine.logs().of(release.id());
+    let sandbox = engine.config().sandbox_for(release);
     let installing = engine.runtime().await?.install_dependencies(&wanted, release, sandbox, &log);
     let installed = engine.closing().run_until_cancelled(progress::showing(&log, installing)).await;
     installed.unwrap_or_else(|| {
@@ -53,19 +55,21 @@ pub async fn install_dependencies(engine: &Engine, release: &Release) -> Result<
     })
 }
 
-/// Only an MCP server is started so, since a mod's activation may migrate its data. Call it in the mod's turn, while
-/// the supervisor leaves the mod alone. It waits for a later call if a required value is missing.
+/// Starts the release once, and stops it. Only MCP servers are tested, since another mod's activation may migrate its
+/// data. If a required value is missing, the test is left to a later call. The caller must hold the mod's lock, and the
+/// supervisor must not be running the mod.
 pub async fn run(engine: &Engine, release: &Release, record: &ReleaseRecord) -> Result<()> {
     if !engine.awaits_smoke_test(release) {
         return Ok(());
     }
-    let (id, log) = (release.id(), engine.logs().of(release.id()));
+    let id = release.id();
+    let log = engine.logs().of(release.id());
     let spec = match plan::spec(engine.context(), id, record).await {
         Err(error) if error.code == Code::NeedsConfig => return Ok(()),
         spec => Arc::new(spec?),
     };
     plan::mask_secrets(engine.context(), id).await?;
-    let proof = async {
+    let smoke_test = async {
         let running = start_unsupervised(engine, &spec).await?;
         let tools = running.instance.registered.load().registrations.tools.len();
         running.stop().await;
@@ -76,17 +80,18 @@ pub async fn run(engine: &Engine, release: &Release, record: &ReleaseRecord) -> 
         );
         Ok(())
     };
-    progress::showing(&log, proof).await.map_err(|failure: StartFailure| {
+    progress::showing(&log, smoke_test).await.map_err(|failure: StartFailure| {
         let why = failure.explain();
-        let fix = match why.contains("Permission denied") {
-            true => format!(r#"it is confined, and its own folder is read-only; allow other paths with `modhost policy set {id} permissions.write '["/PATH"]'`"#),
-            false => "correct its settings and secrets, or send its author this output".into(),
+        let fix = if why.contains("Permission denied") {
+            format!(r#"it is confined, and its own folder is read-only; allow other paths with `modhost policy set {id} permissions.write '["/PATH"]'`"#)
+        } else {
+            "correct its settings and secrets, or send its author this output".into()
         };
         Code::StartFailed.because(format!("{id} {} does not start: {why}", release.label())).fix(fix)
     })
 }
 
-/// After a value was set, which may be the last that it needed.
+/// Tests the current release after a value was set, since that may have been the last one it needed.
 pub async fn run_on_current(engine: &Engine, name: &str) -> Result<()> {
     let _lock = engine.lock(name).await?;
     let (record, release) = engine.current(name).await?;

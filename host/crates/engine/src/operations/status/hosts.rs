@@ -55,7 +55,7 @@ pub async fn list(engine: &Engine) -> Result<Vec<HostStatus>> {
     Ok(host_rows(engine).await?.into_iter().map(status).collect())
 }
 
-/// Adds what each host reports. While the database is away, only this one's is known.
+/// Adds what each host reports. While the database is unavailable, only this host's report is known.
 pub async fn add_hosts(engine: &Engine, statuses: &mut [Status]) -> Result<()> {
     let only = if let [only] = statuses { only.id.parse().ok() } else { None };
     let rows = engine

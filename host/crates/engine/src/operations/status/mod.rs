@@ -121,27 +121,27 @@ pub struct ListedTool {
     pub annotations: Value,
 }
 
-/// In the order of their ids, with the drop-ins that could not be installed among them.
+/// Lists the mods in the order of their ids, including drop-ins that could not be installed.
 pub async fn list(engine: &Engine) -> Result<Vec<Status>> {
-    let this = engine.or_last_known();
-    let mut problems = this.store().drop_in_problems().await?;
+    let last_known = engine.or_last_known();
+    let mut problems = last_known.store().drop_in_problems().await?;
     let mut all = Vec::new();
-    for record in this.store().all_installed().await? {
-        all.push(status_of(&this, &record, problems.remove(record.id.as_str())).await?);
+    for record in last_known.store().all_installed().await? {
+        all.push(status_of(&last_known, &record, problems.remove(record.id.as_str())).await?);
     }
-    add_hosts(&this, &mut all).await?;
+    add_hosts(&last_known, &mut all).await?;
     all.extend(problems.into_iter().map(|(folder, problem)| Status::invalid(folder, problem)));
     all.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(all)
 }
 
 pub async fn of(engine: &Engine, name: &str) -> Result<Status> {
-    let this = engine.or_last_known();
-    let problem = this.store().drop_in_problems().await?.remove(name);
-    match (this.find(name).await, problem) {
+    let last_known = engine.or_last_known();
+    let problem = last_known.store().drop_in_problems().await?.remove(name);
+    match (last_known.find(name).await, problem) {
         (Ok(record), problem) => {
-            let mut status = status_of(&this, &record, problem).await?;
-            add_hosts(&this, std::slice::from_mut(&mut status)).await.map(|()| status)
+            let mut status = status_of(&last_known, &record, problem).await?;
+            add_hosts(&last_known, std::slice::from_mut(&mut status)).await.map(|()| status)
         }
         (Err(error), Some(problem)) if error.code == Code::InvalidPackage => {
             Ok(Status::invalid(name.into(), problem))
@@ -184,7 +184,8 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
     };
     let (observed, registrations) = observe(engine, record, &release).await?;
     let Registrations { routes, mut tools, hooks, ui, .. } = registrations;
-    let (manifest, ui) = (&release.manifest, slots_of(record, &release, ui));
+    let manifest = &release.manifest;
+    let ui = slots_of(record, &release, ui);
     let permissions = engine.context().permissions(&release).await?;
     let notes = Vec::from_iter(require_grants(&record.id, &mut tools, &permissions));
     let may_hook = permissions.services.iter().any(|name| name == HOOKS);

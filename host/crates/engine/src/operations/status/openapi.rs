@@ -12,7 +12,8 @@ use crate::engine::Engine;
 
 pub async fn document_of(engine: &Engine, id: &str) -> Result<Value> {
     let Status { id, name, version, description, routes, .. } = super::of(engine, id).await?;
-    let (mut paths, mut schemas) = (json!({}), Map::new());
+    let mut paths = json!({});
+    let mut schemas = Map::new();
     for (index, route) in routes.iter().enumerate() {
         paths[template(&route.path)][route.method.to_lowercase()] = operation(route, index, &mut schemas);
     }
@@ -33,7 +34,7 @@ pub async fn document_of(engine: &Engine, id: &str) -> Result<Value> {
     }))
 }
 
-/// OpenAPI has one way to write a parameter, and none for a remainder.
+/// Writes every parameter as `{name}`. OpenAPI has no other syntax, not even for the rest of a path.
 fn template(path: &str) -> String {
     let segment =
         |segment| parameter_names(segment).next().map_or(segment.into(), |name| format!("{{{name}}}"));
@@ -44,7 +45,8 @@ fn operation(route: &Route, index: usize, shared: &mut Map<String, Value>) -> Va
     let mut schema = |part: &str, schema: &Option<Value>| {
         Some(rooted(schema.clone()?, &format!("Route{index}{part}"), shared))
     };
-    let (path, query) = (schema("Path", &route.path_schema), schema("Query", &route.query_schema));
+    let path = schema("Path", &route.path_schema);
+    let query = schema("Query", &route.query_schema);
     let in_path = parameter_names(&route.path).enumerate().map(|(position, name)| {
         let schema = path.as_ref().and_then(|all| match all["type"].as_str() {
             Some("object") => all["properties"].get(name),
@@ -93,9 +95,11 @@ fn parameter(name: &str, place: &str, is_required: bool, schema: &Value) -> Valu
     parameter
 }
 
-/// In the document, `#` is the document. So a schema that refers to itself gets a copy under a name, to refer to.
+/// Inside the document, `#` means the whole document. So a schema that refers to itself is copied to `shared` under
+/// `name`, and its references are pointed there.
 fn rooted(mut schema: Value, name: &str, shared: &mut Map<String, Value>) -> Value {
-    let (mut parts, mut has_references) = (vec![&mut schema], false);
+    let mut parts = vec![&mut schema];
+    let mut has_references = false;
     while let Some(part) = parts.pop() {
         if let Some(Value::String(reference)) =
             part.get_mut("$ref").filter(|to| to.as_str().is_some_and(|to| to.starts_with('#')))
@@ -119,7 +123,8 @@ mod tests {
 
     #[test]
     fn a_recursive_schema_refers_to_its_own_copy() {
-        let (tree, mut shared) = (json!({"items": {"$ref": "#"}, "not": {"$ref": "#/items"}}), Map::new());
+        let tree = json!({"items": {"$ref": "#"}, "not": {"$ref": "#/items"}});
+        let mut shared = Map::new();
         let moved = rooted(tree, "Tree", &mut shared);
         assert_eq!(
             [&moved["items"]["$ref"], &moved["not"]["$ref"]],

@@ -37,7 +37,7 @@ impl From<&Permissions> for Allowed {
 }
 
 impl Allowed {
-    /// Each completes "it may".
+    /// The permissions as phrases that each complete the sentence "it may".
     pub fn in_words(&self) -> Vec<String> {
         let network = match &self.network {
             Value::Bool(true) => Some("use the network".into()),

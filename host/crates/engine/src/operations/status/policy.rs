@@ -31,7 +31,7 @@ pub enum PolicySource {
 }
 
 pub fn overridden(engine: &Engine, release: &Release) -> Vec<PolicyValue> {
-    // Most mods have none, and a list of them is not slowed for it.
+    // Most mods have no overrides, and this shortcut keeps listing them fast.
     if release.overrides.is_empty() && engine.config().overrides_for(release).is_empty() {
         return Vec::new();
     }

@@ -44,7 +44,8 @@ pub async fn services(engine: &Engine) -> Result<Vec<ServiceStatus>> {
     Ok(services)
 }
 
-/// With no host running, the application's own are not known, so only a near miss is worth a word.
+/// Warns of permitted services that this host lacks. With no host running, the application's services are not known, so
+/// only a likely misspelling is reported.
 pub fn unknown_services(engine: &Engine, permissions: &Permissions) -> Vec<String> {
     let known = || engine.services().iter().filter_map(|service| service.name());
     let warning = |name: &String| {

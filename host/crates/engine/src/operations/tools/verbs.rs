@@ -34,10 +34,10 @@ async fn call(engine: Engine, input: Input<2, Streamed<AnyObject>>) -> Result<Ra
     let request = new_request(engine.config(), Caller::new(CallerKind::Operator), &headers);
     let entry = engine.audit().begin_call(&request, &id, &name);
     let result = async {
-        let (call_permit, body) = read_body(engine.limits(), engine.admit(&id).await?, body.unread).await?;
+        let (permit, body) = read_body(engine.limits(), engine.admit(&id).await?, body.unread).await?;
         match object_or_empty(&body) {
-            Ok(arguments) => call_permit.call_tool(&request, &name, arguments).await,
-            Err(error) => Err(call_permit.refuse(error)),
+            Ok(arguments) => permit.call_tool(&request, &name, arguments).await,
+            Err(error) => Err(permit.refuse(error)),
         }
     };
     let answer = entry
@@ -45,6 +45,7 @@ async fn call(engine: Engine, input: Input<2, Streamed<AnyObject>>) -> Result<Ra
         .map(|result| ([(CONTENT_TYPE, "application/json")], result).into_response());
     Ok(Raw(with_request_id(answer, &request)))
 }
+
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ToolList {
     pub tools: Vec<ListedTool>,

@@ -48,7 +48,8 @@ pub struct UnsetValue {
 }
 
 pub async fn unset_values(engine: &Engine, name: &str) -> Result<Vec<UnsetValue>> {
-    let (release, mut unset) = (values(engine, name).await?.release, Vec::new());
+    let release = values(engine, name).await?.release;
+    let mut unset = Vec::new();
     let manifest = &release.manifest;
     let settings = manifest.settings.iter().map(|(key, setting)| {
         let description = setting.schema["description"].as_str().or(setting.schema["title"].as_str());
@@ -67,7 +68,9 @@ pub async fn unset_values(engine: &Engine, name: &str) -> Result<Vec<UnsetValue>
         if !engine.context().values(&release).has(kind, key).await? {
             let variable =
                 env.as_deref().or_else(|| manifest.mcp_server()?.variable_of(kind, key)).map(Into::into);
-            let (kind, key, description) = (kind.as_str().into(), key.clone(), description.map(Into::into));
+            let kind = kind.as_str().into();
+            let key = key.clone();
+            let description = description.map(Into::into);
             unset.push(UnsetValue { kind, key, required, description, variable });
         }
     }
@@ -106,7 +109,7 @@ pub fn interpret(values: &Values, key: &str, typed: &str) -> Result<RawJson> {
     let schema = values.release.manifest.settings.get(key).map(|setting| &setting.schema);
     let is_string = schema.is_some_and(|schema| schema["type"] == "string");
     let json = RawJson::from_slice(typed.as_bytes()).ok().filter(|_| !is_string);
-    // Such as `8080` for a choice among strings.
+    // Prefer the form that fits the schema. For example, `8080` is text if the setting is a choice among strings.
     let fits = |value: &RawJson| values.check_setting(key, value).is_ok();
     let as_list =
         RawJson::from_value(&[typed]).ok().filter(|list| json.is_none() && !fits(&text) && fits(list));
@@ -132,7 +135,7 @@ pub async fn set_value(
     Ok(())
 }
 
-/// The rules that bind the operator alone.
+/// Checks the rules that apply only to values that the operator gives.
 pub fn check_given(
     engine: &Engine,
     values: &Values,
@@ -140,7 +143,8 @@ pub fn check_given(
     key: &str,
     value: &RawJson,
 ) -> Result<()> {
-    let (name, manifest) = (values.release.id(), &values.release.manifest);
+    let name = values.release.id();
+    let manifest = &values.release.manifest;
     match kind {
         ValueKind::Setting if manifest.secrets.contains_key(key) && !manifest.settings.contains_key(key) => {
             let error = Code::InvalidArguments
@@ -162,12 +166,12 @@ fn check_paths(engine: &Engine, value: &RawJson) -> Result<()> {
     let paths =
         value.parse::<Vec<PathBuf>>().or_else(|_| value.parse().map(|path| vec![path])).unwrap_or_default();
     for path in paths.iter().filter(|path| !path.as_os_str().is_empty()) {
-        let (fault, fix) = match path.is_absolute() {
-            false => ("is not an absolute path", "write it in full from `/`, without `~`"),
-            true if confine::reaches_into(path, &engine.root().private_paths()) => {
-                ("is in the host's root", "name a place outside it")
-            }
-            true => continue,
+        let (fault, fix) = if !path.is_absolute() {
+            ("is not an absolute path", "write it in full from `/`, without `~`")
+        } else if confine::reaches_into(path, &engine.root().private_paths()) {
+            ("is in the host's root", "name a place outside it")
+        } else {
+            continue;
         };
         return Err(Code::InvalidArguments.because(format!("{} {fault}", path.display())).fix(fix));
     }
@@ -183,26 +187,26 @@ pub async fn delete_value(engine: &Engine, name: &str, kind: ValueKind, key: &st
         found => found?,
     };
     let written = values.delete(kind, key, Author::Operator).await?;
-    // A secret is cleared to be rid of it, so no rollback brings it back.
+    // Erase the copies of a cleared secret too, so that no rollback brings it back.
     let was_copied =
         kind == ValueKind::Secret && engine.store().erase_secret(values.release.id(), key).await?;
     applied(engine, &values, &written).await.map(|()| written.existed || was_copied)
 }
 
-/// One that an uninstall kept. With the master key lost, it would keep the host from starting.
+/// Deletes a secret that an uninstall kept. If the master key is lost, such a secret would keep the host from starting.
 async fn delete_kept_secret(engine: &Engine, name: &str, key: &str) -> Result<bool> {
     let store = engine.store();
     let (Ok(id), Ok(())) = (name.parse(), check_key(key)) else { return Ok(false) };
     store.erase_secret(&id, key).await
 }
 
-/// Those that are declared, and those that are stored.
+/// Lists the secrets that are declared or stored.
 pub async fn secrets(engine: &Engine, name: &str) -> Result<Vec<SecretInfo>> {
-    let this = engine.or_last_known();
-    let values = values(&this, name).await?;
+    let last_known = engine.or_last_known();
+    let values = values(&last_known, name).await?;
     let declarations = &values.release.manifest.secrets;
     let set = values.keys(ValueKind::Secret).await?;
-    let kept = destinations::secrets_kept_for_others(&this, &values.release).await?;
+    let kept = destinations::secrets_kept_for_others(&last_known, &values.release).await?;
     let all: BTreeSet<_> = declarations.keys().chain(&set).chain(kept.keys()).collect();
     let describe = |key: &String| {
         let declared = declarations.get(key).cloned().unwrap_or_default();

@@ -21,7 +21,7 @@ pub async fn swap_values(
     earlier: &mut Vec<StoredValue>,
 ) -> Result<()> {
     let values = engine.context().values(release);
-    // The other secrets are for the origin that these name.
+    // Write the values that make up the address first, because the other secrets are bound to that origin.
     let address = values.address_keys();
     new.sort_by_key(|(kind, key, _)| !address.contains(&(*kind, key.clone())));
     for (kind, key, value) in new {

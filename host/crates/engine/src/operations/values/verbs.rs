@@ -19,10 +19,10 @@ pub const GET_SETTING: Verb<2, RawJson> = Verb::get("get_setting", "mods/{id}/se
     .answers_as::<Value>("Its value, else its default, else null");
 
 pub const SET_SETTING: Verb<2, RawJson, JsonOrText> = Verb::put("set_setting", "mods/{id}/settings/{key}")
-.summary("Set a setting.")
-.description("A `text/plain` body is read as on the command line: text for a key declared a string, else JSON, else text.")
-.answers_as::<Value>("The value as it is stored")
-.audit("settings.set");
+    .summary("Set a setting.")
+    .description("A `text/plain` body is read as on the command line: text for a key declared a string, else JSON, else text.")
+    .answers_as::<Value>("The value as it is stored")
+    .audit("settings.set");
 
 pub const UNSET_SETTING: Verb<2, Deleted> = Verb::delete("unset_setting", "mods/{id}/settings/{key}")
     .summary("Return a setting to its default.")

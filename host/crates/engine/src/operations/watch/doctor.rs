@@ -79,7 +79,8 @@ fn check_root(engine: &Engine) -> Check {
 }
 
 fn check_sandbox(engine: &Engine) -> Check {
-    let (kernel, mode) = (Kernel::running(), engine.config().sandbox);
+    let kernel = Kernel::running();
+    let mode = engine.config().sandbox;
     let gaps = kernel.gaps(&Network::Ports(Vec::new()));
     if mode == Sandbox::Off {
         return Verdict::Warning.on(
@@ -104,11 +105,12 @@ fn check_sandbox(engine: &Engine) -> Check {
 }
 
 async fn check_fleet(engine: &Engine) -> Result<Vec<Check>> {
-    let (hosts, mut checks) = (status::hosts::list(engine).await?, Vec::new());
+    let hosts = status::hosts::list(engine).await?;
+    let mut checks = Vec::new();
     let others = engine.other_hosts();
     for host in &hosts {
-        let (name, other) =
-            (format!("host {}", host.name), others.iter().find(|other| other.name == host.name));
+        let name = format!("host {}", host.name);
+        let other = others.iter().find(|other| other.name == host.name);
         let unreached = match other.filter(|_| !host.lost) {
             Some(other) => other.probe().await.err(),
             None => None,
@@ -134,12 +136,13 @@ fn check_tls(engine: &Engine) -> Option<Check> {
     }
     let key = files.key.canonicalize().ok()?;
     let mode = key.metadata().ok()?.permissions().mode();
-    let (why, hint) = match key.starts_with(engine.root().path()) {
-        false if mode & 0o004 != 0 => ("every user can read it", "run `chmod o=` on it"),
-        false if confine::is_always_readable(&key) => {
-            ("mods are kept from it, but can read any copy or older key near it", "move it into the root")
-        }
-        _ => return Some(Verdict::Ok.on("tls", "the certificate and its key fit", None)),
+    let is_outside_root = !key.starts_with(engine.root().path());
+    let (why, hint) = if is_outside_root && mode & 0o004 != 0 {
+        ("every user can read it", "run `chmod o=` on it")
+    } else if is_outside_root && confine::is_always_readable(&key) {
+        ("mods are kept from it, but can read any copy or older key near it", "move it into the root")
+    } else {
+        return Some(Verdict::Ok.on("tls", "the certificate and its key fit", None));
     };
     Some(Verdict::Warning.on("tls", format!("the key is {}: {why}", key.display()), Some(hint)))
 }
@@ -148,8 +151,8 @@ async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     let all = status::list(engine).await?;
     for status in &all {
-        let (id, hint) =
-            (&status.id, format!("see `modhost show {}`", modhost_protocol::shell::operand(&status.id)));
+        let id = &status.id;
+        let hint = format!("see `modhost show {}`", modhost_protocol::shell::operand(&status.id));
         let mut report = |verdict: Verdict, detail: &str| {
             checks.push(verdict.on(&format!("mod {id}"), detail, Some(&hint)))
         };
@@ -160,7 +163,9 @@ async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
             }
             (_, Some(error)) => report(Verdict::Warning, error),
             (State::Stopped, _) => {
-                missing_program(engine, id).await.iter().for_each(|why| report(Verdict::Problem, why))
+                if let Some(why) = missing_program(engine, id).await {
+                    report(Verdict::Problem, &why);
+                }
             }
             _ => {}
         }

@@ -59,7 +59,8 @@ pub async fn logs(
     selection: Selection,
 ) -> Result<(Vec<Entry>, broadcast::Receiver<Arc<Entry>>)> {
     let id = engine.or_last_known().find(name).await?.id;
-    let (log, folder) = (engine.logs().of(&id), engine.root().logs(&id));
+    let log = engine.logs().of(&id);
+    let folder = engine.root().logs(&id);
     tokio::task::spawn_blocking(move || log.read(selection).cannot("read", &folder)).await?
 }
 
@@ -89,8 +90,9 @@ pub async fn activity(engine: &Engine) -> Result<Activity> {
 /// In the OpenMetrics text format.
 pub async fn metrics(engine: &Engine) -> Result<String> {
     let supervisor = engine.supervisor()?;
-    let (up, instances, restarts) =
-        (ByMod::<Gauge>::default(), ByMod::<Gauge>::default(), ByMod::<Counter>::default());
+    let up = ByMod::<Gauge>::default();
+    let instances = ByMod::<Gauge>::default();
+    let restarts = ByMod::<Counter>::default();
     let memory = ByMod::<Gauge<u64, AtomicU64>>::default();
     for (id, observed, bytes) in with_memory(supervisor.observe_installed()).await? {
         let labels = [("mod", id.to_string())];

@@ -34,11 +34,14 @@ pub async fn timeline(engine: &Engine, name: &str) -> Result<Timeline> {
     let record = engine.find(name).await?;
     let mut events = Vec::new();
     for arrived in engine.store().promotions(&record.id).await? {
-        let (time, kind, version) = (arrived.time, arrived.replacement, arrived.version);
+        let time = arrived.time;
+        let kind = arrived.replacement;
+        let version = arrived.version;
         events.push(Milestone { time, kind, version, detail: Some(arrived.digest) });
     }
     for crash in crashes(engine, name).await? {
-        let (time, version) = (crash.time, crash.version);
+        let time = crash.time;
+        let version = crash.version;
         events.push(Milestone { time, kind: "crashed".into(), version, detail: Some(crash.reason) });
     }
     for entry in engine.audit().read(AuditQuery::changes_to(name)).await? {

@@ -1,5 +1,35 @@
 //! The verbs for logs, crashes, events and the doctor.
 
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Json,
+    response::{
+        IntoResponse, Sse,
+        sse::{self, KeepAlive},
+    },
+};
+use futures_util::{Stream, StreamExt, stream};
+use jiff::Timestamp;
+use modhost_common::error::Result;
+use modhost_sandbox::logs::{Entry, Selection};
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast::{self, error::RecvError};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Activity, doctor,
+    doctor::Check,
+    timeline::{Timeline, timeline},
+};
+use crate::{
+    engine::{
+        Engine,
+        verb::{Input, NoBody, Raw, Verb, Verbs},
+    },
+    supervisor::{CrashRecord, Event},
+};
+
 pub const LOGS: Verb<1, Raw, NoBody, LogOptions> = Verb::get("logs", "mods/{id}/logs")
     .summary("Read a mod's log.")
     .answers_as::<LogList>("Oldest first")
@@ -17,8 +47,8 @@ pub const EVENTS: Verb<0, Raw> = Verb::get("events", "events")
     .streams_events::<Event>("One in each event");
 
 pub const CHANGES: Verb<0, Raw> = Verb::get("changes", "changes")
-.summary("Hear whenever a mod's status may have changed, as server-sent events. After a `skipped` event, any may have.")
-.streams_events::<Changed>("One in each event");
+    .summary("Hear whenever a mod's status may have changed, as server-sent events. After a `skipped` event, any may have.")
+    .streams_events::<Changed>("One in each event");
 
 pub const TIMELINE: Verb<1, Timeline> = Verb::get("timeline", "mods/{id}/timeline")
     .summary("List a mod's releases, crashes and restarts.")
@@ -59,35 +89,6 @@ async fn logs(engine: Engine, Input { path: [id], query, .. }: Input<1, NoBody, 
     let earlier = stream::iter(entries).map(|entry| event(&entry));
     until_closing(&engine, earlier.chain(subscription(later, |entry: Arc<Entry>| event(&*entry))))
 }
-use std::{convert::Infallible, sync::Arc};
-
-use axum::{
-    Json,
-    response::{
-        IntoResponse, Sse,
-        sse::{self, KeepAlive},
-    },
-};
-use futures_util::{Stream, StreamExt, stream};
-use jiff::Timestamp;
-use modhost_common::error::Result;
-use modhost_sandbox::logs::{Entry, Selection};
-use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast::{self, error::RecvError};
-use utoipa::{IntoParams, ToSchema};
-
-use super::{
-    Activity, doctor,
-    doctor::Check,
-    timeline::{Timeline, timeline},
-};
-use crate::{
-    engine::{
-        Engine,
-        verb::{Input, NoBody, Raw, Verb, Verbs},
-    },
-    supervisor::{CrashRecord, Event},
-};
 
 #[derive(Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -141,7 +142,7 @@ fn subscription<T: Clone>(
     })
 }
 
-/// A stream that went on would keep a graceful shutdown waiting.
+/// Sends the events until the host begins to shut down, since an open stream would delay a graceful shutdown.
 fn until_closing(engine: &Engine, events: impl Stream<Item = sse::Event> + Send + 'static) -> Result<Raw> {
     engine.supervisor()?;
     let closing = engine.closing().clone().cancelled_owned();
