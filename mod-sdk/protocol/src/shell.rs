@@ -1,10 +1,10 @@
-//! Words in suggested commands, which people paste into a shell.
+//! Quotes the words of suggested commands, which people paste into a shell.
 
 use std::{borrow::Cow, fmt::Write};
 
 use crate::text::is_control;
 
-/// `word` as a shell must be given it.
+/// Quotes `word`, if it needs that, so that a shell reads it as one literal argument.
 pub fn quote(word: &str) -> Cow<'_, str> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:=@+,".contains(c);
     if !word.is_empty() && word.chars().all(is_plain) {
@@ -16,13 +16,13 @@ pub fn quote(word: &str) -> Cow<'_, str> {
     }
 }
 
-/// A positional argument, which must not be taken for an option. No option may follow it in the command.
+/// Quotes a positional argument, with `--` before it if it looks like an option. No option may follow it in the command.
 pub fn operand(word: &str) -> String {
     let end_of_options = if word.starts_with('-') { "-- " } else { "" };
     format!("{end_of_options}{}", quote(word))
 }
 
-/// A control is never printed as it is, so it needs the `$'…'` form, in which the shell reads escapes.
+/// Control characters are never printed raw, so they need the `$'…'` form, in which the shell reads escapes.
 fn quote_with_escapes(word: &str) -> String {
     let mut quoted = String::from("$'");
     for c in word.chars() {

@@ -1,4 +1,6 @@
-//! Reading and answering what people type.
+//! Decodes text files, suggests corrections for misspelt names, and makes text safe to print.
+
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 /// A text file that is neither UTF-8 nor UTF-16.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -9,24 +11,18 @@ pub struct NotText {
 
 /// Decodes a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, and any line ending.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| NotText {
-            line: 1 + memchr::memchr_iter(b'\n', &bytes[..error.utf8_error().valid_up_to()]).count(),
-        })?,
+    // A byte-order mark overrides this. Without one, UTF-16 shows by the zero byte in an ASCII first character.
+    let encoding = match bytes {
+        [1..=0x7F, 0, ..] => UTF_16LE,
+        [0, 1..=0x7F, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::new();
-    let not_text = |so_far: &str| NotText { line: 1 + so_far.matches('\n').count() };
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| not_text(&text))?);
+    let (text, _, is_malformed) = encoding.decode(bytes);
+    if is_malformed {
+        let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(NotText { line: 1 + valid.matches('\n').count() });
     }
-    if odd_byte.is_empty() { Ok(text) } else { Err(not_text(&text)) }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The candidate that `typed` most likely misspells.
@@ -34,8 +30,8 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     const SIMILAR: f64 = 0.8;
     let typed = fold(&excerpt(typed));
     let score = |candidate: String| {
-        let one_slip = typed.len() > 1 && strsim::osa_distance(&typed, &candidate) == 1;
-        strsim::jaro_winkler(&typed, &candidate).max(if one_slip { SIMILAR } else { 0.0 })
+        let one_typo = typed.len() > 1 && strsim::osa_distance(&typed, &candidate) == 1;
+        strsim::jaro_winkler(&typed, &candidate).max(if one_typo { SIMILAR } else { 0.0 })
     };
     candidates
         .into_iter()
@@ -45,10 +41,10 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         .map(|(_, candidate)| candidate)
 }
 
-/// The known name that `typed` differs from by a slip of the hand.
+/// The known name that `typed` differs from by a single typo.
 ///
 /// It is stricter than [`nearest`], for where an unknown name is allowed and may well be meant: names that only share a
-/// prefix, or that differ in a number, are not slips.
+/// prefix, or that differ in a number, are not typos.
 pub fn misspelling_of<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let known = Vec::from_iter(known);
     if known.contains(&typed) {
@@ -61,10 +57,10 @@ pub fn misspelling_of<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>)
     let known: Vec<_> = known.into_iter().filter(|name| letter(name) == letter(typed)).collect();
     let typed = fold(&excerpt(typed));
     let digits = |name: &str| String::from_iter(name.chars().filter(char::is_ascii_digit));
-    let allowed_slips = usize::from(typed.len() > 3);
-    let is_slip =
-        |name: &String| digits(name) == digits(&typed) && strsim::osa_distance(&typed, name) <= allowed_slips;
-    known.into_iter().find(|name| is_slip(&fold(name)))
+    let allowed_typos = usize::from(typed.len() > 3);
+    let is_typo =
+        |name: &String| digits(name) == digits(&typed) && strsim::osa_distance(&typed, name) <= allowed_typos;
+    known.into_iter().find(|name| is_typo(&fold(name)))
 }
 
 /// A name without its case and separators.
@@ -97,7 +93,7 @@ pub fn one_line(text: &str) -> String {
 pub fn escape_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
-        // These three can stand unescaped only between values.
+        // In valid JSON, these three occur unescaped only as whitespace between values.
         if is_control(c) && !matches!(c, '\n' | '\r' | '\t') {
             escaped += &format!("\\u{:04x}", u32::from(c));
         } else {

@@ -1,4 +1,4 @@
-//! Small things that are done to text everywhere.
+//! Text helpers that the whole crate uses.
 
 use std::collections::HashSet;
 
@@ -40,7 +40,7 @@ pub fn one_line(text: &str, max_bytes: usize) -> String {
     }
 }
 
-/// Without colours and other control characters, and with Unix line breaks.
+/// Strips colours and other control characters, and converts line breaks to `\n`.
 pub fn plain(text: &str) -> String {
     let text = pattern!(r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))").replace_all(text, "");
     text.replace("\r\n", "\n")
@@ -58,14 +58,8 @@ pub fn likeness(a: &str, b: &str) -> f64 {
     a.intersection(&b).count() as f64 / a.union(&b).count().max(1) as f64
 }
 
-/// A file's text, however an editor has saved it.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark. Returns `None` for anything else.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
-    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then(|| text.into_owned())
 }

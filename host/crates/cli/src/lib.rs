@@ -1,4 +1,5 @@
-//! Arguments in, tables and hints out. Every command but `serve` and the author's is a client of the operator API.
+//! The `modhost` command line. Except for `serve` and the commands for mod authors, each command is a client of the
+//! operator API.
 
 mod agents;
 mod args;
@@ -9,6 +10,7 @@ mod mods;
 mod serve;
 mod services;
 mod set_up;
+mod signals;
 mod terminal;
 
 use std::{env, fmt, io::IsTerminal, path::PathBuf, process::ExitCode};
@@ -58,7 +60,7 @@ pub fn main(assemble: Assemble) -> ExitCode {
     let outcome = match runtime.enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(run(&global, command, inheritance));
-            // Nothing that is left matters, and a read of standard input may never end.
+            // Do not wait for the remaining tasks: none matters, and a read of standard input may never end.
             runtime.shutdown_background();
             outcome
         }
@@ -129,7 +131,7 @@ fn usage_error(message: &str) -> ! {
     Cli::command().error(ErrorKind::ArgumentConflict, message).exit()
 }
 
-/// Only the host's own events: a dependency's debug lines may hold secrets.
+/// Logs only the host's own events, because a dependency's debug lines may hold secrets.
 fn log_to_stderr(level: Level) {
     let has_colour = std::io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
     let lines = tracing_subscriber::fmt::layer()
@@ -143,7 +145,7 @@ fn log_to_stderr(level: Level) {
     );
 }
 
-/// An event stays on one line, whatever a mod has put into its text.
+/// Keeps an event on one line, whatever a mod has put into its text.
 fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
     let text = output::one_line(&format!("{value:?}"));
     match field.name() {

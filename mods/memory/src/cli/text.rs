@@ -1,10 +1,10 @@
-//! Files that people write, however they were saved.
+//! Reads and writes files that people edit, in the encoding that they were saved in.
 
 use anyhow::{Context, Result};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use jsonc_parser::ParseOptions;
 
-/// JSON with comments and trailing commas. Anything looser is more likely a slip than a habit.
+/// JSON with comments and trailing commas. Anything looser is more likely a mistake than intended.
 pub fn json_syntax() -> ParseOptions {
     ParseOptions {
         allow_missing_commas: false,
@@ -14,11 +14,10 @@ pub fn json_syntax() -> ParseOptions {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let (text, _, malformed) = UTF_8.decode(bytes);
-    (!malformed).then(|| text.into_owned()).context("it is not text in UTF-8 or UTF-16")
+    crate::text::decode(bytes).context("it is not text in UTF-8 or UTF-16")
 }
 
-/// The text in the encoding of `model`, with its byte-order mark.
+/// Encodes `text` as `model` is encoded, with a byte-order mark if `model` has one.
 pub fn encode_like(model: &[u8], text: &str) -> Vec<u8> {
     let marked = format!("\u{feff}{text}");
     match Encoding::for_bom(model) {
@@ -35,6 +34,7 @@ pub fn clip(text: &str) -> String {
     if text.len() <= 2 * END {
         return text.into();
     }
-    let (head, tail) = (text.floor_char_boundary(END), text.ceil_char_boundary(text.len() - END));
+    let head = text.floor_char_boundary(END);
+    let tail = text.ceil_char_boundary(text.len() - END);
     format!("{}\n…\n{}", &text[..head], &text[tail..])
 }

@@ -1,4 +1,4 @@
-//! `modhost mcp`: an MCP server on standard input and output that is the host, whenever and wherever that runs.
+//! `modhost mcp`: an MCP server on standard input and output that forwards to the host, even across its restarts.
 
 use std::{env, time::Duration};
 
@@ -24,14 +24,14 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 struct ToHost {
-    place: Place,
+    location: HostLocation,
     path: String,
     token: String,
-    /// With the URL that it was made for.
+    /// The cached client, with the URL that it was made for.
     client: Mutex<Option<(String, reqwest::Client)>>,
 }
 
-enum Place {
+enum HostLocation {
     Url(String),
     /// Its host may come back on another port, so it is looked up for each request.
     Root(Root),
@@ -45,14 +45,14 @@ pub async fn run(global: &Global, menu: bool, only: Option<String>) -> Outcome {
             .fix("set it to an agent's token, from `modhost agents add NAME`")
             .into());
     }
-    let place = match &global.host {
+    let location = match &global.host {
         Some(url) => web::for_url(url)
-            .map(|_| Place::Url(url.trim_end_matches('/').trim_end_matches("/mcp").into()))?,
-        None => Place::Root(Root::open(&global.root()?)?),
+            .map(|_| HostLocation::Url(url.trim_end_matches('/').trim_end_matches("/mcp").into()))?,
+        None => HostLocation::Root(Root::open(&global.root()?)?),
     };
     let path = only.map_or(if menu { "/mcp/menu" } else { "/mcp" }.into(), |id| format!("/mcp/mods/{id}"));
-    let (host, role) =
-        (ToHost { place, path, token, client: Mutex::default() }, Role::Bridge { time_limit: TIMEOUT });
+    let host = ToHost { location, path, token, client: Mutex::default() };
+    let role = Role::Bridge { time_limit: TIMEOUT };
     let bridged =
         http_link::run(tokio::io::stdin(), tokio::io::stdout(), host, role, MAX_MESSAGE_BYTES).await;
     bridged.map_err(|why| Code::TooLarge.because(why).into())
@@ -61,9 +61,9 @@ pub async fn run(global: &Global, menu: bool, only: Option<String>) -> Outcome {
 #[async_trait]
 impl Destination for ToHost {
     async fn request(&self, method: Method) -> Result<RequestBuilder, String> {
-        let url = match &self.place {
-            Place::Url(url) => url.clone(),
-            Place::Root(root) => running_host(root).await.ok_or_else(|| {
+        let url = match &self.location {
+            HostLocation::Url(url) => url.clone(),
+            HostLocation::Root(root) => running_host(root).await.ok_or_else(|| {
                 format!("no host is running on {}; start one with `modhost serve`", root.path().display())
             })?,
         };

@@ -21,13 +21,13 @@ use crate::{
     Outcome,
     args::LoginArgs,
     client::{Call, Client},
-    mods::lifecycle,
+    mods::show,
     terminal::output,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The URL that the browser was sent to, and the way to tell it how that ended.
+/// The URL that the browser was sent to, and a channel for the text to show in the browser.
 type Redirect = (String, Option<oneshot::Sender<&'static str>>);
 
 pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: LoginArgs) -> Outcome {
@@ -59,7 +59,7 @@ pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: 
     let server = axum::serve(listener, Router::new().route("/callback", get(callback)))
         .with_graceful_shutdown(async { _ = stopped.await });
     let server = tokio::spawn(server.into_future());
-    output::aside(format_args!("Sign in to {id} at this address:\n\n  {}\n", output::one_line(&url)));
+    output::eprint(format_args!("Sign in to {id} at this address:\n\n  {}\n", output::one_line(&url)));
     output::note("If your browser is on another machine, paste here the address that it ends at.");
     open_browser(&url);
 
@@ -73,16 +73,16 @@ pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: 
     let outcome = client
         .ask(Call::to(server_verbs::FINISH_LOGIN, [&id]).json(&BrowserUrl { url: redirected_to }))
         .await;
-    browser.map(|browser| {
-        browser.send(if outcome.is_ok() {
+    if let Some(browser) = browser {
+        _ = browser.send(if outcome.is_ok() {
             "You are signed in, and can close this page."
         } else {
             "The sign-in failed. The terminal says why."
-        })
-    });
+        });
+    }
     drop((stop, redirects));
     _ = tokio::time::timeout(Duration::from_secs(1), server).await;
-    outcome.map(|status| lifecycle::tell("Signed in to", &status))
+    outcome.map(|status| show::tell("Signed in to", &status))
 }
 
 async fn read_pasted(redirects: mpsc::Sender<Redirect>) {

@@ -67,7 +67,7 @@ async fn edit(client: &Client<'_>, agent: &str, name: &str) -> Outcome {
         .iter()
         .find_map(|name| env::var(name).ok().filter(|editor| !editor.is_empty()))
         .unwrap_or("vi".into());
-    // The variable may hold arguments, as git takes it.
+    // As with git, the variable may hold arguments, so a shell runs it.
     let status = Command::new("sh")
         .args(["-c", &format!("{editor} \"$1\""), "sh"])
         .arg(&draft)
@@ -78,12 +78,13 @@ async fn edit(client: &Client<'_>, agent: &str, name: &str) -> Outcome {
         output::note("Nothing was changed.");
         return Ok(());
     }
-    let stored = match status.success() {
-        true => store(client, agent, name, after.clone()).await,
-        false => Err(Code::Conflict
+    let stored = if status.success() {
+        store(client, agent, name, after.clone()).await
+    } else {
+        Err(Code::Conflict
             .because(format!("the editor `{editor}` failed ({status})"))
             .fix("name another in EDITOR")
-            .into()),
+            .into())
     };
     if stored.is_err() && after != before.as_bytes() {
         draft.disable_cleanup(true);

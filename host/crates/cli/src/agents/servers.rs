@@ -21,7 +21,7 @@ use crate::{
     Outcome,
     args::{ConnectArgs, ImportArgs},
     client::{Call, Client},
-    mods::lifecycle,
+    mods::show,
     terminal::{
         output,
         output::{BOLD, CAUTION, paint},
@@ -43,10 +43,8 @@ struct Imported {
 pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
     let ConnectArgs { id, url, read, write, env, cwd, header, plain, secret, enable, command } = arguments;
     let absolute = |path: PathBuf| std::path::absolute(&path).cannot("resolve", &path);
-    let (cwd, here) = (
-        cwd.map(absolute).transpose()?,
-        std::env::current_dir().ok().filter(|_| client.global.host.is_none()),
-    );
+    let cwd = cwd.map(absolute).transpose()?;
+    let here = std::env::current_dir().ok().filter(|_| client.global.host.is_none());
     let server = ServerSpec {
         command: command
             .iter()
@@ -74,15 +72,16 @@ pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
         InstallOutcome::Upgraded => "Replaced",
         InstallOutcome::Unchanged => "Already connected:",
     };
-    lifecycle::tell(done, &status);
-    lifecycle::tell_permissions(&status);
+    show::tell(done, &status);
+    show::tell_permissions(&status);
     if enable {
         status = client.ask_quietly(Call::to(lifecycle_verbs::ENABLE, [id])).await?;
-        lifecycle::tell("Enabled", &status);
+        show::tell("Enabled", &status);
     }
-    output::note(&match status.enabled {
-        true => format!("An agent gets it with `modhost grant AGENT {id}`."),
-        false => format!("Start it with `modhost enable {id}`."),
+    output::note(&if status.enabled {
+        format!("An agent gets it with `modhost grant AGENT {id}`.")
+    } else {
+        format!("Start it with `modhost enable {id}`.")
     });
     if client.global.json {
         let mut whole = json!(status);
@@ -118,7 +117,8 @@ pub async fn import(
                 let own = |marks: &[String]| {
                     marks.iter().filter(|mark| spec.has_place_for(mark)).cloned().collect()
                 };
-                let (plain, secret) = (own(&plain), own(&secret));
+                let plain = own(&plain);
+                let secret = own(&secret);
                 let server = ServerSpec { allow_named_paths: allow_paths, plain, secret, ..spec };
                 send(client, ConnectRequest { id: entry.id, server, replace: false, dry_run }).await.map_err(
                     |refusal| {
@@ -214,7 +214,7 @@ fn findings(connected: &Connected, dry_run: bool) -> Vec<String> {
     lines
 }
 
-/// It fails only if no entry could be taken up.
+/// Prints the summary. It fails only if no entry could be imported.
 fn conclude(all: &[Imported], file: &Path, dry_run: bool) -> Outcome {
     let taken: Vec<_> = all.iter().filter_map(|imported| imported.connected.as_ref()).collect();
     if taken.is_empty() {
@@ -223,13 +223,14 @@ fn conclude(all: &[Imported], file: &Path, dry_run: bool) -> Outcome {
             .fix("each one's reason is above")
             .into());
     }
-    output::note(&match dry_run {
-        true => "Nothing was changed.".into(),
-        false => format!(
+    output::note(&if dry_run {
+        "Nothing was changed.".into()
+    } else {
+        format!(
             "{} of {} servers are installed. A new one is disabled until `modhost enable ID`.",
             taken.len(),
             all.len()
-        ),
+        )
     });
     if dry_run && taken.iter().any(|connected| !connected.lacks.is_empty()) {
         output::note("With --allow-paths, each gets the folders and files that its entry names.");

@@ -56,7 +56,7 @@ pub async fn run(client: &Client<'_>, verb: SkillVerb) -> Outcome {
             format!("{} is not assigned {}.", to.agent, to.id),
         ),
         SkillVerb::Label { id, label } => {
-            // `none` is the one word of the grammar that is no label.
+            // `none` is the only accepted word that is not a label, so it becomes `None`.
             let labelling = Labelling { label: serde_json::from_value(json!(label)).ok() };
             let call = Call::to(skill_verbs::LABEL_SKILL, [&id]).json(&labelling).ignoring_answer();
             (call, format!("The label of {id} is {label}."))
@@ -109,7 +109,8 @@ async fn import(client: &Client<'_>, path: &Path, agents: &[String], text_only: 
     Ok(())
 }
 
-/// The file as it is, but with a restriction from the settings beside it, which the database does not hold.
+/// Returns the file's bytes. The database does not hold `agents/openai.yaml`, so if that file keeps the skill from
+/// the model, the restriction is written into the front matter.
 fn text_to_store(file: &Path) -> Result<Vec<u8>, Error> {
     let bytes = fs::read(file).cannot("read", file)?;
     if folders::codex_allows_model(file) {
@@ -143,16 +144,17 @@ fn print_skills(Survey { skills, problems }: &Survey) {
         let from = skill.mod_id.as_ref().map_or_else(|| show::word(&skill.source), |id| format!("mod {id}"));
         let description =
             modhost_protocol::text::shorten(skill.description.lines().next().unwrap_or_default(), 80);
-        table.row(match skill.shadowed {
-            true => [&*skill.id, &from, "shadowed", invoked_by(skill), &description]
-                .map(|text| Cell::styled(text, DIM)),
-            false => [
+        table.row(if skill.shadowed {
+            [&*skill.id, &from, "shadowed", invoked_by(skill), &description]
+                .map(|text| Cell::styled(text, DIM))
+        } else {
+            [
                 (&skill.id).into(),
                 from.into(),
                 skill.label.map_or("in use".into(), |label| Cell::styled(show::word(&label), CAUTION)),
                 invoked_by(skill).into(),
                 description.into(),
-            ],
+            ]
         });
     }
     if skills.is_empty() {

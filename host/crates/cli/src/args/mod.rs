@@ -47,7 +47,7 @@ pub struct Global {
     /// Print JSON, as the operator API returns it
     #[arg(long, global = true)]
     pub json: bool,
-    /// Set by `main`, which is told the services of this build.
+    /// Builds the services of this build. `main` sets it.
     #[arg(skip = no_services as Assemble)]
     pub assemble: Assemble,
 }

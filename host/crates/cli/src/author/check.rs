@@ -1,6 +1,6 @@
-//! Holds a mod in any language to the protocol, by running it confined in a scratch root.
+//! Checks that a mod in any language follows the protocol, by running it confined in a scratch root.
 //!
-//! No route is called, and no tool but a read-only one, with arguments that it must refuse.
+//! It calls no route. It calls only read-only tools, and only with arguments that they must refuse.
 
 use std::{path::Path, sync::Arc};
 
@@ -25,7 +25,7 @@ use modhost_package::{build, build::Profile, source::FetchedPackage};
 use modhost_protocol::registrations::{Availability, Tool};
 use tempfile::TempDir;
 
-use super::{probes, python, values, values::Given};
+use super::{Finding, probes, python, values, values::Given};
 
 const MANIFEST: &str = "manifest";
 const ACTIVATION: &str = "activation";
@@ -41,7 +41,7 @@ const CLEANUP: &str = "cleanup";
 const SKILLS: &str = "skills";
 const LOCK_FILE: &str = "lock file";
 const WHEELS: &str = "wheels";
-/// Listed only for a package that has such a thing.
+/// These checks are listed only for a package that they apply to.
 const OPTIONAL: [&str; 3] = [SKILLS, LOCK_FILE, WHEELS];
 const ALL: [&str; 14] = [
     MANIFEST,
@@ -60,9 +60,6 @@ const ALL: [&str; 14] = [
     CLEANUP,
 ];
 
-/// What one check found.
-pub(super) type Finding = (Verdict, String);
-
 #[derive(Default)]
 struct Checklist(Vec<Check>);
 
@@ -71,10 +68,11 @@ struct Checker {
     spec: Arc<InstanceSpec>,
 }
 
-/// Every check, in order. It fails only if the checking itself cannot be done.
+/// Runs every check, and returns them in order. It fails only if the checking itself cannot be done.
 pub async fn check(source: &Path, given: &Given, assemble: Assemble) -> Result<Vec<Check>> {
     let scratch = TempDir::with_prefix("modhost-check-").cannot("make a root in", &std::env::temp_dir())?;
-    let (root, mut list) = (Root::open(scratch.path())?, Checklist::default());
+    let root = Root::open(scratch.path())?;
+    let mut list = Checklist::default();
     let engine =
         Engine::open(root.clone(), Config::new(root.path()), OnOutdatedStore::Migrate, assemble).await?;
     let outcome = async {
@@ -88,14 +86,15 @@ pub async fn check(source: &Path, given: &Given, assemble: Assemble) -> Result<V
     outcome
 }
 
-/// `None` if there is nothing to run.
+/// Installs the mod, and makes the checks that need no process. Returns `None` if there is nothing to run.
 async fn prepare(
     engine: &Engine,
     source: &Path,
     given: &Given,
     list: &mut Checklist,
 ) -> Result<Option<Arc<InstanceSpec>>> {
-    let (root, config) = (engine.root(), engine.config());
+    let root = engine.root();
+    let config = engine.config();
     let install = async {
         let built = build::build(source, Profile::Debug, None, &config.limits).await?;
         let (id, lapses, warnings) =
@@ -155,14 +154,14 @@ impl Checker {
             Ok(first) => first,
             Err(StartFailure::Crashed(why)) => return list.add(ACTIVATION, (Verdict::Problem, why)),
             Err(StartFailure::Misregistered(problems)) => {
-                return self.judge_registrations(&problems, None, list);
+                return self.check_registrations(&problems, None, list);
             }
         };
-        self.judge_registrations(&[], Some(&first), list);
+        self.check_registrations(&[], Some(&first), list);
         let time_limit = self.spec.policy.timeouts.ping;
         list.add(PING, probes::ping(&first.instance, time_limit).await);
-        // As in a restart: beside the first instance and on its data, unless the two must not overlap.
-        let offered = first.instance.registered.load_full();
+        // As in a restart, the second instance starts beside the first and on its data, unless they must not overlap.
+        let first_registered = first.instance.registered.load_full();
         let (stop, second) = if self.spec.policy.runs_alone() {
             (first.stop().await, self.start().await)
         } else {
@@ -186,20 +185,20 @@ impl Checker {
             }
         };
         if let Some(running) = &second {
-            let is_same = running.instance.registered.load().registrations == offered.registrations;
+            let is_same = running.instance.registered.load().registrations == first_registered.registrations;
             list.add(
                 SECOND_ACTIVATION,
                 probes::activate_again(&running.instance, is_same, &self.spec.policy).await,
             );
         }
         // A probe that ends the instance must not fail those after it.
-        if let Some(running) = self.alive(&mut second).await {
+        if let Some(running) = self.ensure_running(&mut second).await {
             list.add(UNKNOWN_METHOD, probes::unknown_method(&running.instance, time_limit).await);
         }
-        if let Some(running) = self.alive(&mut second).await {
+        if let Some(running) = self.ensure_running(&mut second).await {
             list.add(BAD_ARGUMENTS, probes::bad_arguments(&running.instance, time_limit).await);
         }
-        self.alive(&mut second).await;
+        self.ensure_running(&mut second).await;
         if let Some(running) = second {
             list.add(SOCKET_CLOSE, socket_close(running).await);
         }
@@ -209,7 +208,7 @@ impl Checker {
         smoke_test::start_unsupervised(&self.engine, &self.spec).await
     }
 
-    /// An MCP server is not held to the rules of a protocol that it does not speak.
+    /// An MCP server does not speak the mod protocol, so the checks of that protocol are skipped.
     async fn run_server(&self, running: Running, list: &mut Checklist) {
         let registered = running.instance.registered.load_full();
         let tools = &registered.registrations.tools;
@@ -251,7 +250,7 @@ impl Checker {
         }
     }
 
-    async fn alive<'a>(&self, slot: &'a mut Option<Running>) -> Option<&'a Running> {
+    async fn ensure_running<'a>(&self, slot: &'a mut Option<Running>) -> Option<&'a Running> {
         if let Some(dead) = slot.take_if(|running| running.instance.peer.is_closed()) {
             dead.abandon().await;
         }
@@ -261,7 +260,7 @@ impl Checker {
         slot.as_ref()
     }
 
-    fn judge_registrations(&self, problems: &[String], running: Option<&Running>, list: &mut Checklist) {
+    fn check_registrations(&self, problems: &[String], running: Option<&Running>, list: &mut Checklist) {
         list.add(ACTIVATION, (Verdict::Ok, "it says hello and answers `activate`".into()));
         let checked = running.map(|running| running.instance.registered.load_full()).unwrap_or_default();
         let registered = &checked.registrations;
@@ -298,7 +297,7 @@ fn cleanup(stop: &Stop) -> Finding {
 async fn socket_close(running: Running) -> Finding {
     match running.hang_up().await.as_deref() {
         Some([]) => (Verdict::Ok, "it exits".into()),
-        // Only a warning: it was given no `deactivate` to clean up in.
+        // This is only a warning, because the mod got no `deactivate` in which to clean up.
         Some(left) => {
             (Verdict::Warning, format!("it exits, and leaves it to the host to kill {}", left.join(", ")))
         }

@@ -21,7 +21,7 @@ use crate::{
     Outcome,
     args::{Authoring, Global},
     mods::inspect,
-    serve::Signals,
+    signals::until_interrupted,
     terminal::output,
 };
 
@@ -43,15 +43,6 @@ pub async fn run(global: &Global, verb: Authoring) -> Outcome {
     }
 }
 
-/// Dropping the work ends its build and removes its temporary folders, which dying of the signal would not.
-pub async fn until_interrupted(work: impl Future<Output = Outcome>) -> Outcome {
-    let mut signals = Signals::with_hangup()?;
-    tokio::select! {
-        outcome = work => outcome,
-        () = signals.next() => Err(Code::Internal.because("interrupted").into()),
-    }
-}
-
 fn new(folder: &Path, language: Language, as_json: bool) -> Outcome {
     let id = scaffold::create(folder, language)?;
     let shown = folder.to_string_lossy();
@@ -59,7 +50,7 @@ fn new(folder: &Path, language: Language, as_json: bool) -> Outcome {
         output::json(&json!({"id": id, "path": shown}).to_string());
     }
     output::note(&format!("Made the mod `{id}`. Run it, and edit {} while it runs:", language.main_file()));
-    output::aside(format_args!("\n  cd {}\n  modhost dev .", operand(&shown)));
+    output::eprint(format_args!("\n  cd {}\n  modhost dev .", operand(&shown)));
     Ok(())
 }
 
@@ -78,9 +69,12 @@ async fn check(global: &Global, path: &Path, given: &Given) -> Outcome {
 
 fn read_key(file: Option<PathBuf>) -> Outcome<SecretKey> {
     let file = file.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".minisign/minisign.key"));
-    let password = || match io::stdin().is_terminal() {
-        true => rpassword::prompt_password("The key's password: "),
-        false => io::stdin().lines().next().unwrap_or(Ok(String::new())),
+    let password = || {
+        if io::stdin().is_terminal() {
+            rpassword::prompt_password("The key's password: ")
+        } else {
+            io::stdin().lines().next().unwrap_or(Ok(String::new()))
+        }
     };
     Ok(signing::read_key(&file, || password().cannot("read the password of", &file))?)
 }
@@ -94,8 +88,9 @@ async fn pack(source: &Path, output: Option<PathBuf>, key: Option<SecretKey>, as
             .because(format!("the manifest is incomplete\n{}", inspected.lapses.join("\n")))
             .into());
     }
-    let (Manifest { id, version, .. }, extension) = (inspected.manifest, inspected.format.extension());
-    // Another format's version may be any text.
+    let Manifest { id, version, .. } = inspected.manifest;
+    let extension = inspected.format.extension();
+    // In a package of another format, the version may be any text.
     let suffix = version.iter().map(|version| {
         format!("-{}", version.replace(|c: char| !c.is_ascii_alphanumeric() && !".+-".contains(c), "-"))
     });
@@ -108,17 +103,18 @@ async fn pack(source: &Path, output: Option<PathBuf>, key: Option<SecretKey>, as
     if public_key.is_none() && fs::remove_file(signature::path_beside(&file)).is_ok() {
         output::warn("the signature of the file that this one replaces was removed");
     }
-    let (bytes, shown) = (file.metadata().cannot("read", &file)?.len(), shown.to_string_lossy());
+    let bytes = file.metadata().cannot("read", &file)?.len();
+    let shown = shown.to_string_lossy();
     output::note(&format!(
         "Packed {id}: {bytes} bytes, SHA-256 {sha256}. Install it with `modhost install {}`.",
         operand(&shown)
     ));
-    public_key.iter().for_each(|key| {
+    if let Some(key) = &public_key {
         output::note(&format!(
             "Publish {shown}{} beside it. Operators add \"{key}\" to `trusted_keys`.",
             signature::EXTENSION
-        ))
-    });
+        ));
+    }
     if as_json {
         output::json(
             &json!({"id": id, "publicKey": public_key, "version": version, "path": shown, "bytes": bytes, "sha256": sha256})

@@ -29,15 +29,9 @@ use super::{
     sources::{OUTPUT_STREAK, Sources},
     values::Given,
 };
-use crate::{
-    Outcome,
-    args::Global,
-    mods::logs,
-    serve::{Served, Signals},
-    terminal::output,
-};
+use crate::{Outcome, args::Global, mods::logs, serve::Served, signals::Signals, terminal::output};
 
-/// For a build that writes a file of a new name each time.
+/// Ends the loop that a build would cause by writing a file with a new name each time.
 const MAX_BUILDS_IN_A_ROW: usize = 10;
 
 struct Session<'a> {
@@ -74,7 +68,8 @@ pub async fn run(
             .because("an MCP server speaks on the pipes of whoever starts it, so it cannot attach");
         return Err(error.fix("leave out --attach, or serve it over HTTP and name its `url`").into());
     }
-    (config.listen, config.attached) = (listen, attaches.then(|| manifest.id.clone()));
+    config.listen = listen;
+    config.attached = attaches.then(|| manifest.id.clone());
     config.require_signatures = false;
     let mut signals = Signals::with_hangup()?;
     let served = Served::start(config, Vec::new(), global.assemble).await?;
@@ -98,7 +93,7 @@ impl Session<'_> {
         let attachment = engine.runtime().await?.attachment();
         if let Some(attachment) = attachment {
             self.deploy(Profile::Without).await?;
-            introduction::invite(self.served, manifest, attachment, self.as_json);
+            introduction::explain_manual_start(self.served, manifest, attachment, self.as_json);
         }
         let value_changed = Arc::new(Notify::new());
         let signal = Arc::clone(&value_changed);
@@ -107,10 +102,11 @@ impl Session<'_> {
                 signal.notify_one();
             }
         });
-        let (mut is_stale, mut awaits_value) = (attachment.is_none(), false);
+        let mut is_stale = attachment.is_none();
+        let mut awaits_value = false;
         loop {
             if is_stale {
-                awaits_value = self.catch_up(&mut sources).await?;
+                awaits_value = self.rebuild(&mut sources).await?;
             }
             self.introduce().await;
             is_stale = tokio::select! {
@@ -121,14 +117,14 @@ impl Session<'_> {
         }
     }
 
-    /// Builds until the sources stand still. True if the last build lacks only a setting or a secret.
-    async fn catch_up(&mut self, sources: &mut Sources) -> Result<bool> {
+    /// Builds until the sources stop changing. Returns whether the last build lacks only a setting or a secret.
+    async fn rebuild(&mut self, sources: &mut Sources) -> Result<bool> {
         let mut builds = 0;
         loop {
             let error = self.deploy(Profile::Debug).await.err();
             let code = error.as_ref().map(|error| error.code);
             match error {
-                // No edit can mend a flag.
+                // A command-line flag is wrong, and editing the sources cannot fix that.
                 Some(error) if error.code == Code::InvalidArguments && self.introduced.is_none() => {
                     return Err(error);
                 }
@@ -145,12 +141,13 @@ impl Session<'_> {
                     file.display()
                 ));
             }
-            match during.has_saves {
-                true if !may_write || builds < MAX_BUILDS_IN_A_ROW => continue,
-                true => output::warn(&format!(
+            if during.has_saves {
+                if !may_write || builds < MAX_BUILDS_IN_A_ROW {
+                    continue;
+                }
+                output::warn(&format!(
                     "files changed during each of {builds} builds; save one to build again"
-                )),
-                false => {}
+                ));
             }
             return Ok(code == Some(Code::NeedsConfig));
         }
@@ -158,7 +155,8 @@ impl Session<'_> {
 
     async fn deploy(&mut self, profile: Profile) -> Result<()> {
         let engine = self.engine().clone();
-        let (root, limits) = (engine.root().path(), engine.limits());
+        let root = engine.root().path();
+        let limits = engine.limits();
         let built = build::build(self.source, profile, Some(root), limits).await?;
         let id = build::read_manifest(built.path(), limits)?.manifest.id;
         if let Some(renamed) = self.installed.take_if(|installed| installed.id != id) {
@@ -181,7 +179,7 @@ impl Session<'_> {
         installed.warnings.iter().for_each(|warning| output::warn(&built.as_authored(warning)));
         if !installed.status.enabled {
             self.given.apply(&engine, id.as_str()).await?;
-            // Not awaited: a mod that is started by hand may take all day.
+            // Not awaited: a mod that is started by hand may take any time to attach.
             tokio::spawn(start(engine, id));
         } else if installed.outcome == InstallOutcome::Upgraded {
             output::note("The new build is in place.");
@@ -189,14 +187,14 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Once it runs, and again when what it offers has changed.
+    /// Prints how to use the mod once it runs, and again whenever its routes or tools change.
     async fn introduce(&mut self) {
         let Some(Installed { id, .. }) = &self.installed else { return };
         let Ok(status) = status::of(self.engine(), id.as_str()).await else { return };
-        let offered = introduction::offered(&status);
-        if status.state == State::Running && self.introduced.as_ref() != Some(&offered) {
+        let listing = introduction::routes_and_tools(&status);
+        if status.state == State::Running && self.introduced.as_ref() != Some(&listing) {
             introduction::introduce(self.served, &status, self.as_json).await;
-            self.introduced = Some(offered);
+            self.introduced = Some(listing);
         }
     }
 
@@ -236,7 +234,7 @@ fn follow_log(engine: &Engine, id: &ModId) -> Result<AbortOnDropHandle<()>> {
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             match entries.recv().await {
-                Ok(entry) => output::aside(logs::line(&entry)),
+                Ok(entry) => output::eprint(logs::line(&entry)),
                 Err(RecvError::Lagged(count)) => output::warn(&format!("{count} log lines were skipped")),
                 Err(RecvError::Closed) => return,
             }

@@ -22,15 +22,16 @@ use crate::{
     },
 };
 
-/// Its routes and tools, one on each line.
-pub fn offered(status: &Status) -> String {
+/// Lists the mod's routes and tools, one on each line.
+pub fn routes_and_tools(status: &Status) -> String {
     let routes =
         status.routes.iter().map(|route| format!("  {} {}\n", route.method, output::one_line(&route.path)));
     routes.chain(status.tools.iter().map(|tool| format!("  tool {}\n", tool.name))).collect()
 }
 
 pub async fn introduce(served: &Served, status: &Status, as_json: bool) {
-    let (root, curl) = (served.host.engine().root().path().to_string_lossy(), curl_line(served, status));
+    let root = served.host.engine().root().path().to_string_lossy();
+    let curl = curl_line(served, status);
     let link = console_link(served.host.engine()).await.ok();
     let console = link.map(|link| format!("{}/mods/{}", link.url, status.id));
     if as_json {
@@ -43,10 +44,10 @@ pub async fn introduce(served: &Served, status: &Status, as_json: bool) {
     let pids: String = status.pids.iter().map(|pid| format!(", pid {pid}")).collect();
     let console =
         console.map(|url| format!("Its console, by a link that works once: {url}\n")).unwrap_or_default();
-    output::aside(format_args!(
+    output::eprint(format_args!(
         "\n{id} is running at {}/api/mods/{id}{pids}\n{}{console}Operate it with `modhost --root {} …`. Ctrl-C stops it. Try:\n",
         served.url,
-        offered(status),
+        routes_and_tools(status),
         quote(&root),
         id = status.id,
     ));
@@ -54,12 +55,12 @@ pub async fn introduce(served: &Served, status: &Status, as_json: bool) {
     output::note("");
 }
 
-/// Says how to start the mod by hand.
-pub fn invite(served: &Served, manifest: &Manifest, attachment: &Attachment, as_json: bool) {
-    let (root, socket) = (served.host.engine().root(), attachment.socket().to_string_lossy());
+pub fn explain_manual_start(served: &Served, manifest: &Manifest, attachment: &Attachment, as_json: bool) {
+    let root = served.host.engine().root();
+    let socket = attachment.socket().to_string_lossy();
     let data = create(root, manifest).unwrap_or_default();
-    let (mut variables, data) =
-        (vec![(SOCKET_VARIABLE, &*socket), (TOKEN_VARIABLE, &attachment.token)], data.to_string_lossy());
+    let mut variables = vec![(SOCKET_VARIABLE, &*socket), (TOKEN_VARIABLE, &attachment.token)];
+    let data = data.to_string_lossy();
     let command = match &manifest.program {
         Some(Program::Command(words)) => {
             // The SDK learns its data folder from `hello`, and Cargo needs the real home.
@@ -78,15 +79,13 @@ pub fn invite(served: &Served, manifest: &Manifest, attachment: &Attachment, as_
         _ => "cargo run".into(),
     };
     if as_json {
-        let (env, token) = (
-            variables.into_iter().collect::<std::collections::BTreeMap<_, _>>(),
-            served.host.engine().operator_token(),
-        );
+        let env = variables.into_iter().collect::<std::collections::BTreeMap<_, _>>();
+        let token = served.host.engine().operator_token();
         return output::json(
             &json!({"url": served.url, "root": root.path(), "token": token, "env": env}).to_string(),
         );
     }
-    output::aside(format_args!(
+    output::eprint(format_args!(
         "Waiting for `{}`, with no deadlines and no confinement. Start it in its folder, under a debugger or not, as \
          often as you like:\n",
         manifest.id
@@ -98,7 +97,7 @@ pub fn invite(served: &Served, manifest: &Manifest, attachment: &Attachment, as_
     let handed_over: Vec<_> =
         settings.chain(manifest.secrets.values().filter_map(|secret| secret.env.as_deref())).collect();
     if !handed_over.is_empty() {
-        output::aside(format_args!("\nA host would also set {}.", handed_over.join(", ")));
+        output::eprint(format_args!("\nA host would also set {}.", handed_over.join(", ")));
     }
 }
 

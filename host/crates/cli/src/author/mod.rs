@@ -1,6 +1,6 @@
 //! What the command line does for a mod's author. None of it touches a real root.
 
-pub mod check;
+mod check;
 pub mod commands;
 mod dev;
 mod introduction;
@@ -8,7 +8,10 @@ mod probes;
 mod python;
 pub mod scaffold;
 mod signing;
-pub mod sources;
+mod sources;
 pub mod values;
 
-pub use self::commands::until_interrupted;
+use modhost_engine::operations::watch::Verdict;
+
+/// The verdict of one check, and its explanation.
+type Finding = (Verdict, String);

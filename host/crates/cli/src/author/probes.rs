@@ -1,4 +1,4 @@
-//! The questions that `check` puts to a running instance.
+//! The requests with which `check` probes a running instance.
 
 use std::time::Duration;
 
@@ -16,9 +16,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::check::Finding;
+use super::Finding;
 
-/// A result, or the code of an error. `Err` says why there was neither.
+/// Returns `None` if the mod answers with a result, or else its error's code. `Err` says why it did not answer.
 async fn ask(
     instance: &Instance,
     method: &str,
@@ -56,7 +56,7 @@ pub(super) async fn unknown_method(instance: &Instance, time_limit: Duration) ->
     }
 }
 
-/// For an instance that is itself the mod's second start. It may refuse another `activate`, but must live.
+/// Sends another `activate` to the mod's second instance, which may refuse it but must keep running.
 pub(super) async fn activate_again(
     instance: &Instance,
     registers_the_same: bool,
@@ -75,18 +75,22 @@ pub(super) async fn activate_again(
 }
 
 pub(super) async fn bad_arguments(instance: &Instance, time_limit: Duration) -> Finding {
-    let (registered, mut refused, mut sent) = (instance.registered.load_full(), 0, 0);
+    let registered = instance.registered.load_full();
+    let mut refused = 0;
+    let mut sent = 0;
     for tool in &registered.registrations.tools {
         let schema = registered.tool(&tool.name).and_then(|(_, schema)| schema.ok());
-        let Some(arguments) = schema.and_then(|schema| misfit(tool, schema)) else { continue };
+        let Some(arguments) = schema.and_then(|schema| invalid_arguments(tool, schema)) else { continue };
         refused += 1;
         if tool.annotations.get("readOnlyHint") == Some(&Value::Bool(true)) {
             sent += 1;
-            let (name, caller) = (tool.name.clone(), Caller::new(CallerKind::Operator));
+            let name = tool.name.clone();
+            let caller = Caller::new(CallerKind::Operator);
             let timeout_ms = time_limit.as_millis().try_into().unwrap_or(u64::MAX);
             let call = ToolCall { name, arguments, caller, timeout_ms, request_id: "check".into() };
             if let Err(why) = ask(instance, method::TOOL_CALL, &call, time_limit).await {
-                let (name, arguments) = (&tool.name, call.arguments.as_str());
+                let name = &tool.name;
+                let arguments = call.arguments.as_str();
                 return (
                     Verdict::Problem,
                     format!("when the tool `{name}` was sent {arguments}, {why}; answer with an error"),
@@ -105,8 +109,8 @@ pub(super) async fn bad_arguments(instance: &Instance, time_limit: Duration) -> 
     }
 }
 
-/// Arguments that the schema refuses.
-fn misfit(tool: &Tool, schema: &Schema) -> Option<RawJson> {
+/// Finds arguments that the schema refuses.
+fn invalid_arguments(tool: &Tool, schema: &Schema) -> Option<RawJson> {
     let names =
         tool.input_schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
     let mistyped = names.flat_map(|name| [json!({name: [[]]}), json!({name: false})]);

@@ -1,4 +1,4 @@
-//! What a package with Python dependencies is checked for: that it installs the same everywhere, with no compiler.
+//! Checks that a package with Python dependencies installs the same everywhere, with no compiler.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use modhost_common::{
 };
 use modhost_engine::{engine::Engine, instance::uv, operations::watch::Verdict};
 
-use super::check::Finding;
+use super::Finding;
 
 const PLATFORMS: [(&str, &str); 3] = [
     ("Linux", "x86_64-unknown-linux-gnu"),
@@ -16,21 +16,23 @@ const PLATFORMS: [(&str, &str); 3] = [
     ("Intel Macs", "x86_64-apple-darwin"),
 ];
 
-/// The findings on its lock file and on its wheels.
+/// Returns the findings on its lock file and on its wheels.
 pub(super) async fn examine(engine: &Engine, release: &Release, folder: &Path) -> Result<[Finding; 2]> {
-    let (runtime, log) = (engine.runtime().await?, engine.logs().of(release.id()));
+    let runtime = engine.runtime().await?;
+    let log = engine.logs().of(release.id());
     uv::copy_project(&release.folder, folder).cannot("write", folder)?;
     let run =
         async |arguments: &[&str]| runtime.run_uv(folder, arguments, engine.config().sandbox, &log).await;
-    let lock = match release.folder.join("uv.lock").exists() {
-        false => (
-            Verdict::Warning,
-            "there is no uv.lock, so each install takes that day's versions; run `uv lock`".into(),
-        ),
-        true => match run(&["lock", "--check", "--quiet"]).await {
+    let lock = if release.folder.join("uv.lock").exists() {
+        match run(&["lock", "--check", "--quiet"]).await {
             Ok(()) => (Verdict::Ok, "uv.lock matches pyproject.toml".into()),
             Err(failure) => (Verdict::Problem, format!("{}\nrun `uv lock`", failure.reason)),
-        },
+        }
+    } else {
+        (
+            Verdict::Warning,
+            "there is no uv.lock, so each install takes that day's versions; run `uv lock`".into(),
+        )
     };
     if let Err(failure) = run(&["lock", "--quiet"]).await {
         return Ok([lock, (Verdict::Problem, format!("{}\n{}", failure.reason, failure.hint))]);
@@ -42,15 +44,16 @@ pub(super) async fn examine(engine: &Engine, release: &Release, folder: &Path) -
         let planned = run(&[&plan[..], &["--python-platform", platform]].concat()).await;
         faults.extend(planned.err().map(|failure| format!("on {name}, {}", failure.reason)));
     }
-    let wheels = match faults.is_empty() {
-        true => (Verdict::Ok, "each dependency has one for Linux, Apple silicon and Intel Macs".into()),
-        false => (
+    let wheels = if faults.is_empty() {
+        (Verdict::Ok, "each dependency has one for Linux, Apple silicon and Intel Macs".into())
+    } else {
+        (
             Verdict::Problem,
             format!(
                 "{}\ncap that dependency on that platform, with a marker, at a version that has a wheel",
                 faults.join("\n")
             ),
-        ),
+        )
     };
     Ok([lock, wheels])
 }

@@ -27,7 +27,7 @@ pub fn read_key(file: &Path, password: impl FnOnce() -> Result<String>) -> Resul
     key.map_err(|why| refuse(why.to_string()).fix("check the password"))
 }
 
-/// With the line that holds it.
+/// Returns the line that holds the key, and the key.
 fn secret_key_in(written: &str) -> Option<(&str, SecretKey)> {
     let encoded = written.trim().lines().last().map(str::trim).filter(|line| line.starts_with("RW"))?;
     Some((encoded, SecretKey::from_bytes(&BASE64_STANDARD.decode(encoded).ok()?).ok()?))

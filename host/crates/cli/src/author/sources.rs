@@ -14,10 +14,10 @@ use modhost_common::error::{Code, Result};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::{sync::Notify, time::timeout};
 
-/// An editor saves in several steps, and a checkout changes many files.
-const QUIET: Duration = Duration::from_millis(80);
-/// For folders that cannot be watched, and mounts that tell of no change.
-const POLL: Duration = Duration::from_secs(2);
+/// How long events must pause before a build starts: an editor saves in several steps, and a checkout changes many files.
+const DEBOUNCE: Duration = Duration::from_millis(80);
+/// Polling covers folders that cannot be watched, and mounts that report no changes.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// A file that changes during this many builds in a row, and never between builds, is their output.
 pub const OUTPUT_STREAK: usize = 3;
 const NEVER_SOURCES: [&str; 4] = ["target", "node_modules", "__pycache__", "venv"];
@@ -27,12 +27,12 @@ type Stamps = BTreeMap<PathBuf, (u64, i64, i64)>;
 
 pub struct Sources {
     folder: PathBuf,
-    /// The host's own files, if they are in the folder.
+    /// The host's root, which is skipped if it is inside the folder.
     root: PathBuf,
     watcher: RecommendedWatcher,
-    stirred: Arc<Notify>,
+    activity: Arc<Notify>,
     seen: Stamps,
-    /// Of the files that have changed at least once. `None` for one that is gone.
+    /// The fingerprints of the files that have changed at least once. It is `None` for one that is gone.
     contents: HashMap<PathBuf, Option<u64>>,
     /// Files that have changed while no build ran, so that no build can be what writes them.
     authored: BTreeSet<PathBuf>,
@@ -49,8 +49,8 @@ pub struct DuringBuild {
 
 impl Sources {
     pub fn watch(folder: &Path, root: &Path) -> Result<Self> {
-        let stirred = Arc::new(Notify::new());
-        let signal = Arc::clone(&stirred);
+        let activity = Arc::new(Notify::new());
+        let signal = Arc::clone(&activity);
         let on_event = move |event: notify::Result<notify::Event>| {
             if !event.is_ok_and(|event| event.kind.is_access()) {
                 signal.notify_one();
@@ -62,9 +62,16 @@ impl Sources {
                 .fix("raise fs.inotify.max_user_instances")
         })?;
         let folder = folder.canonicalize().unwrap_or(folder.into());
-        let (seen, contents, authored, streaks) = Default::default();
-        let mut sources =
-            Self { folder, root: root.into(), watcher, stirred, seen, contents, authored, streaks };
+        let mut sources = Self {
+            folder,
+            root: root.into(),
+            watcher,
+            activity,
+            seen: Stamps::new(),
+            contents: HashMap::new(),
+            authored: BTreeSet::new(),
+            streaks: HashMap::new(),
+        };
         sources.seen = sources.scan();
         Ok(sources)
     }
@@ -72,10 +79,12 @@ impl Sources {
     /// Resolves once a file differs from when it was last seen. Safe to cancel.
     pub async fn changed(&mut self) {
         loop {
-            if timeout(POLL, self.stirred.notified()).await.is_ok() {
+            if timeout(POLL_INTERVAL, self.activity.notified()).await.is_ok() {
                 // A file that is written without pause must not put the build off for ever.
-                _ = timeout(POLL, async { while timeout(QUIET, self.stirred.notified()).await.is_ok() {} })
-                    .await;
+                _ = timeout(POLL_INTERVAL, async {
+                    while timeout(DEBOUNCE, self.activity.notified()).await.is_ok() {}
+                })
+                .await;
             }
             let changes = self.take_changes();
             if !changes.is_empty() {
@@ -114,16 +123,18 @@ impl Sources {
 
     /// Each folder is watched by itself, so that the thousands in a build folder cost nothing.
     fn scan(&mut self) -> Stamps {
-        let (mut stamps, mut folders) = (Stamps::new(), vec![self.folder.clone()]);
+        let mut stamps = Stamps::new();
+        let mut folders = vec![self.folder.clone()];
         while let Some(folder) = folders.pop() {
             _ = self.watcher.watch(&folder, RecursiveMode::NonRecursive);
             for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-                let (path, name) = (entry.path(), entry.file_name());
+                let path = entry.path();
+                let name = entry.file_name();
                 let name = name.to_string_lossy();
-                let is_litter = (name.starts_with(['.', '#']) && name != ".modignore")
+                let is_ignored = (name.starts_with(['.', '#']) && name != ".modignore")
                     || name.ends_with('~')
                     || name.ends_with(".zip");
-                if is_litter || NEVER_SOURCES.contains(&&*name) || path == self.root {
+                if is_ignored || NEVER_SOURCES.contains(&&*name) || path == self.root {
                     continue;
                 }
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

@@ -20,7 +20,7 @@ pub struct Given {
 
 impl Given {
     pub async fn apply(&self, engine: &Engine, id: &str) -> Result<()> {
-        // That it does not start with a value is for its real start to tell.
+        // If the mod fails to start with a value, its real start will report that.
         let set = async |kind, key, value| match values::set_value(engine, id, kind, key, &value).await {
             Err(error) if error.code == Code::StartFailed => Ok(()),
             other => other,
@@ -43,7 +43,9 @@ impl Given {
 
 /// Makes up the required values that are missing, where it can, and returns their keys.
 pub async fn make_up_required(engine: &Engine, release: &Arc<Release>) -> Result<Vec<String>> {
-    let (values, manifest, mut made_up) = (engine.context().values(release), &release.manifest, Vec::new());
+    let values = engine.context().values(release);
+    let manifest = &release.manifest;
+    let mut made_up = Vec::new();
     for key in manifest.secrets.iter().filter(|(_, secret)| secret.required).map(|(key, _)| key) {
         if !values.has_secret(key).await? {
             values

@@ -140,7 +140,7 @@ fn fill_path(template: &str, parameters: &[&str]) -> String {
     let mut parameters = parameters.iter();
     let fill = |segment: &str| match segment.starts_with('{').then(|| parameters.next()).flatten() {
         None => segment.to_owned(),
-        // A URL cannot carry these as segments. None is a valid name, and nor is what replaces it.
+        // A URL cannot carry these as segments, so a NUL is appended. The name is invalid with or without it.
         Some(value @ &("" | "." | "..")) => format!("{value}%00"),
         Some(value) => utf8_percent_encode(value, IN_SEGMENT).to_string(),
     };

@@ -34,7 +34,7 @@ pub struct InProcess {
 struct Mounted {
     router: Router,
     engine: Engine,
-    /// Set while the store is an earlier version's, and the operator works on a preview of it.
+    /// Set while the store is an earlier version's, and the engine works on a preview of it.
     preview: Option<Frozen>,
 }
 
@@ -63,7 +63,7 @@ impl InProcess {
         Ok(migrated.answer(request()?).await)
     }
 
-    /// Returns whether the store needed it. If so, what earlier requests have left in memory is gone.
+    /// Returns whether the store needed migrating. If so, what earlier requests have left in memory is gone.
     pub async fn migrate(&self) -> Result<bool> {
         let mut mounted = self.mounted.lock().await;
         if mounted.preview.is_none() {
@@ -93,7 +93,7 @@ impl Mounted {
             output::warn(&error.to_string());
         }
         if has_key_file {
-            // Made on first use. Trouble with it is for the commands that need it to report.
+            // This creates the key file on first use. The commands that need the key report any failure.
             _ = engine.store().unlock().await;
         }
         let preview = engine.store().freeze().await?;

@@ -122,9 +122,10 @@ impl<'a> Client<'a> {
 
     async fn fetch<T: DeserializeOwned>(&self, request: ApiRequest, prints: bool) -> Outcome<T> {
         let response = self.open(request).await?;
-        let body = match response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == EVENTS) {
-            true => self.watch(response.into_body()).await?,
-            false => response.collect().await.map_err(|error| lost(&error))?.to_bytes(),
+        let body = if response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == EVENTS) {
+            self.watch(response.into_body()).await?
+        } else {
+            response.collect().await.map_err(|error| lost(&error))?.to_bytes()
         };
         let mut reader = serde_json::Deserializer::from_slice(&body);
         if self.global.host.is_none() {
@@ -138,7 +139,7 @@ impl<'a> Client<'a> {
         Ok(answer)
     }
 
-    /// Shows what a slow change says as it works, and returns its answer.
+    /// Prints a slow operation's output as it arrives, and returns its answer.
     async fn watch(&self, body: Body) -> Outcome<Bytes> {
         let mut events = SseStream::new(body);
         while let Some(event) = events.next().await {
@@ -150,7 +151,7 @@ impl<'a> Client<'a> {
                 }
                 (Some("output"), data) if !self.global.json => {
                     let line: String = serde_json::from_str(&data).unwrap_or_default();
-                    output::aside(output::paint(output::DIM, format_args!("  {}", output::plain(&line))));
+                    output::eprint(output::paint(output::DIM, format_args!("  {}", output::plain(&line))));
                 }
                 _ => {}
             }
@@ -168,7 +169,7 @@ impl<'a> Client<'a> {
         let body = response.into_body().collect().await.map_err(|error| lost(&error))?.to_bytes();
         let mut error: ErrorBody =
             serde_json::from_slice(&body).map_err(|_| not_a_host(&format!("it is {status}")))?;
-        // What `Call::to` added to a name that a URL cannot carry.
+        // Remove the NUL that `Call::to` appended to a name that a URL cannot carry.
         error.error.message =
             error.error.message.replace("\0`", "`").replace("\\u{0}`", "`").replace("\\u{0}\" is", "\" is");
         if error.error.code == Error::unauthenticated().code() {

@@ -36,7 +36,7 @@ use crate::{
     usage_error,
 };
 
-/// What the host keeps in a root begins with one of these.
+/// The name of each file that the host keeps in a root begins with one of these.
 const OWN_FILES: [&str; 6] =
     ["modhost.db", "modhost.toml", "master.key", "operator.token", "host.json", "host.lock"];
 const OWN_FOLDERS: [&str; 9] =
@@ -48,7 +48,7 @@ struct Download {
     unread: Bytes,
     file: File,
     bytes: u64,
-    write_fault: Option<io::Error>,
+    write_error: Option<io::Error>,
 }
 
 pub async fn backup(client: &Client<'_>, file: &Path) -> Outcome {
@@ -60,11 +60,11 @@ pub async fn backup(client: &Client<'_>, file: &Path) -> Outcome {
     let mut terminated = signal(SignalKind::terminate()).cannot("watch for signals to", file)?;
     let download = async {
         let body = client.download(Call::to(backup_verbs::BACKUP, [])).await?.into_data_stream();
-        let download = Download { body, unread: Bytes::new(), file: sink, bytes: 0, write_fault: None };
+        let download = Download { body, unread: Bytes::new(), file: sink, bytes: 0, write_error: None };
         let name = target.clone();
         Outcome::Ok(tokio::task::spawn_blocking(move || download.run(&name)).await.map_err(Error::from)??)
     };
-    // Leaving by way of an error removes the draft.
+    // Returning an error drops the draft, which deletes it.
     let interrupted = || Code::Cancelled.because("the backup was interrupted, and no file is written");
     let (summary, bytes) = tokio::select! {
         downloaded = download => downloaded?,
@@ -130,7 +130,7 @@ fn print_json(Summary { header, end }: &Summary, mut fields: Value) {
     output::json(&fields.to_string());
 }
 
-/// Through links, so that one to another disk stays one.
+/// Follows symbolic links, so that the backup replaces the file that a link points to and not the link.
 fn resolve(file: &Path) -> Result<PathBuf> {
     if file == Path::new("-") {
         let error = Code::InvalidArguments.because("`-` is not taken for standard output");
@@ -148,7 +148,7 @@ fn resolve(file: &Path) -> Result<PathBuf> {
 }
 
 fn check_root(root: &Path, target: &Path) -> Result<()> {
-    // A slip in the root's name must not replace a good backup with one of nothing.
+    // A typo in the root's name must not replace a good backup with an empty one.
     let is_used = root::is_used(root);
     if Config::load(root).is_ok_and(|config| config.database_url.is_some()) {
         if !is_used {
@@ -170,7 +170,7 @@ fn check_root(root: &Path, target: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A draft beside the target, with mode 0600. A pipe or a device cannot be replaced, and is written to.
+/// Opens a draft beside the target, with mode 0600. A pipe or a device cannot be replaced, so it is opened itself.
 fn open(target: &Path) -> Result<(File, Option<TempPath>)> {
     if target.metadata().is_ok_and(|found| !found.is_file()) {
         return Ok((File::options().write(true).open(target).cannot("write", target)?, None));
@@ -183,12 +183,12 @@ fn open(target: &Path) -> Result<(File, Option<TempPath>)> {
 }
 
 impl Download {
-    /// Checks the backup as a restore would, so that one which is called made can be read. It blocks.
+    /// Checks the backup as a restore would, so that success means that it can be read. It blocks.
     fn run(mut self, target: &Path) -> Result<(Summary, u64)> {
         let checked = read::check(&mut self, "the host's answer".as_ref());
         // The host ends its answer once the backup is in the audit trail.
         let checked = checked.inspect(|_| _ = io::copy(&mut self, &mut io::sink()));
-        self.write_fault.map_or(Ok(()), Err).cannot("write", target)?;
+        self.write_error.map_or(Ok(()), Err).cannot("write", target)?;
         let checked = checked.map_err(|error| match error.code {
             Code::InvalidArguments => error.fix("see whether the host runs and what it logs, and try again"),
             _ => error,
@@ -203,7 +203,7 @@ impl Read for Download {
             let Some(part) = Handle::current().block_on(self.body.next()) else { return Ok(0) };
             let part = part.map_err(io::Error::other)?;
             if let Err(fault) = self.file.write_all(&part) {
-                return Err(self.write_fault.insert(fault).kind().into());
+                return Err(self.write_error.insert(fault).kind().into());
             }
             self.bytes += part.len() as u64;
             self.unread = part;

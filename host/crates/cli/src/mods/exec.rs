@@ -1,4 +1,4 @@
-//! `modhost exec`: becomes a mod's command line, with the user's own rights.
+//! `modhost exec`: replaces this process with a mod's command line, which runs with the user's own rights.
 
 use std::{env, ffi::OsString, os::unix::process::CommandExt, path::Path, process::Command};
 
@@ -15,7 +15,7 @@ use crate::{
 /// Returns only if it fails.
 pub async fn run(client: Client<'_>, words: Vec<OsString>) -> Outcome {
     let prepared = prepare(&client, words).await;
-    // Lets go of the root, which the program may want.
+    // Release the root's lock, which the program may need.
     client.close().await;
     let mut command = prepared?;
     let error = command.exec();
@@ -30,14 +30,15 @@ async fn prepare(client: &Client<'_>, words: Vec<OsString>) -> Outcome<Command> 
     let id = words.next().unwrap_or_default().to_string_lossy().into_owned();
     let CommandLine { words: own, folder, programs } =
         client.ask_quietly(Call::to(status_verbs::COMMAND_LINE, [&id])).await?;
-    let (folder, mut search_path) =
-        (Path::new(&folder), programs.map(|first| OsString::from(first + ":")).unwrap_or_default());
+    let folder = Path::new(&folder);
+    let mut search_path = programs.map(|first| OsString::from(first + ":")).unwrap_or_default();
     search_path.push(program::search_path());
     let (name, first_arguments) =
         own.split_first().ok_or_else(|| Code::InvalidPackage.because("its `cli` is empty"))?;
     let found = program::find(name, folder, &search_path).map_err(|why| Code::StartFailed.because(why))?;
 
-    let (mut command, root) = (Command::new(found), client.global.root()?);
+    let mut command = Command::new(found);
+    let root = client.global.root()?;
     command
         .args(first_arguments)
         .args(words)

@@ -1,11 +1,11 @@
-//! A fleet, for people: each mod on each host, and the hosts.
+//! `modhost list` for a fleet: each mod on each host, and then the hosts.
 
-use modhost_engine::operations::status::{HostStatus, OnHost, Status};
+use modhost_engine::operations::status::{HostStatus, Status};
 
 use super::show;
 use crate::terminal::{
     Cell, Table, output,
-    output::{BAD, DIM, GOOD},
+    output::{BAD, GOOD},
 };
 
 pub fn print_list(mods: &[Status], hosts: &[HostStatus]) {
@@ -15,7 +15,7 @@ pub fn print_list(mods: &[Status], hosts: &[HostStatus]) {
             let state = Cell::styled(status.state.name(), output::state_style(status.state));
             vec!["-".into(), status.version.as_deref().unwrap_or("-").into(), state, "-".into(), "0".into()]
         });
-        for cells in status.hosts.iter().map(|there| cells(status, there)).chain(unreported) {
+        for cells in status.hosts.iter().map(|there| show::host_cells(status, there)).chain(unreported) {
             table.row([Cell::from(&status.id)].into_iter().chain(cells).chain([Cell::from(&status.name)]));
         }
     }
@@ -27,17 +27,9 @@ pub fn print_list(mods: &[Status], hosts: &[HostStatus]) {
     let mut table = Table::with_header(&["HOST", "STATE", "MODHOST", "SINCE", "URL"]);
     for HostStatus { name, url, version, started_at, lost } in hosts {
         let state = if *lost { Cell::styled("lost", BAD) } else { Cell::styled("up", GOOD) };
-        let (since, url) = (output::when(*started_at), url.as_deref().unwrap_or("-"));
+        let since = output::when(*started_at);
+        let url = url.as_deref().unwrap_or("-");
         table.row([name.into(), state, version.into(), since.into(), url.into()]);
     }
     table.print("");
-}
-
-/// The host, and the mod's version, state, pids and restarts there.
-pub fn cells(status: &Status, there: &OnHost) -> Vec<Cell> {
-    let style = serde_json::from_value(there.state.as_str().into()).map_or(DIM, output::state_style);
-    let pids = if there.pids.is_empty() { "-".into() } else { show::joined(&there.pids) };
-    let version = there.version.as_deref().or(status.version.as_deref()).unwrap_or("-");
-    let state = Cell::styled(&there.state, style);
-    vec![(&there.host).into(), version.into(), state, pids.into(), there.restarts.to_string().into()]
 }

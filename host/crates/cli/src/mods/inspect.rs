@@ -115,8 +115,8 @@ fn print_event(data: &str) {
     let Ok(Event { time, id, state, version, error, .. }) = serde_json::from_str(data) else { return };
     let detail =
         error.as_deref().and_then(|error| error.lines().next()).or(version.as_deref()).unwrap_or_default();
-    let (time, state) =
-        (paint(DIM, output::local_time(time)), paint(output::state_style(state), state.name()));
+    let time = paint(DIM, output::local_time(time));
+    let state = paint(output::state_style(state), state.name());
     output::print(format!("{time} {} {state} {}", one_line(&id), one_line(detail)).trim_end());
 }
 
@@ -151,7 +151,9 @@ pub fn print_checks(checks: &[Check]) {
             lines.next().unwrap_or_default().into(),
         ]);
         lines.for_each(|line| table.row(["", "", line].map(Cell::from)));
-        hint.iter().for_each(|hint| table.row(["".into(), "".into(), Cell::styled(hint, DIM)]));
+        if let Some(hint) = hint {
+            table.row(["".into(), "".into(), Cell::styled(hint, DIM)]);
+        }
     }
     table.print("");
 }

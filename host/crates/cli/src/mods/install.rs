@@ -23,10 +23,7 @@ use modhost_package::{
 };
 use serde_json::json;
 
-use super::{
-    lifecycle::{tell, tell_permissions},
-    prompts, show,
-};
+use super::{prompts, show};
 use crate::{
     Outcome,
     args::InstallArgs,
@@ -43,21 +40,24 @@ pub async fn run(client: &Client<'_>, arguments: InstallArgs) -> Outcome {
         InstallOutcome::Upgraded => "Upgraded to",
         InstallOutcome::Unchanged => "Already installed:",
     };
-    tell(done, &status);
+    show::tell(done, &status);
     let is_enabling =
         arguments.enable && (!status.enabled || !matches!(status.state, State::Running | State::Idle));
     if is_enabling || arguments.allow_new_permissions || !status.enabled {
-        tell_permissions(&status);
+        show::tell_permissions(&status);
     }
-    let (unset_before, as_of_before) = (unset.len(), status.dependencies_as_of);
+    let unset_before = unset.len();
+    let as_of_before = status.dependencies_as_of;
     unset = prompts::fill(client, &status.id, unset, arguments.from_env).await?;
     if is_enabling {
         status = client.ask_quietly(Call::to(lifecycle_verbs::ENABLE, [&status.id])).await?;
-        tell("Enabled", &status);
+        show::tell("Enabled", &status);
     } else if unset.len() < unset_before {
         status = client.ask_quietly(Call::to(status_verbs::SHOW, [&status.id])).await?;
-        if as_of_before != status.dependencies_as_of {
-            show::dependencies(&status).iter().for_each(|note| output::warn(note));
+        if as_of_before != status.dependencies_as_of
+            && let Some(note) = show::dependencies(&status)
+        {
+            output::warn(&note);
         }
     }
     prompts::tell_needed(&status.id, &unset);
@@ -70,7 +70,7 @@ pub async fn run(client: &Client<'_>, arguments: InstallArgs) -> Outcome {
     Ok(())
 }
 
-/// `id` is what the package's must be.
+/// Fetches the package if need be, and installs it. If `id` is given, the package must have that id.
 pub async fn send(client: &Client<'_>, arguments: &InstallArgs, id: Option<&str>) -> Outcome<Installed> {
     let InstallArgs { source, sha256, build, allow_new_permissions, .. } = arguments;
     let mut source = Source::parse(source)?;
@@ -103,7 +103,9 @@ pub async fn send(client: &Client<'_>, arguments: &InstallArgs, id: Option<&str>
         _ => {
             let FetchedPackage { contents, provenance, signature, name, warning } =
                 fetch(&source, arguments, root.as_ref(), &limits).await?;
-            warning.iter().for_each(|warning| output::warn(warning));
+            if let Some(warning) = &warning {
+                output::warn(warning);
+            }
             let Contents::Archive(archive) = contents else {
                 return Err(modhost_package::has_no_checksum(&name).into());
             };
@@ -145,12 +147,14 @@ pub async fn fetch(
             usage_error("--build takes a folder; clone or unpack the source, and name that")
         }
         _ => {
-            let (bar, folder) = (progress_bar("Downloading"), env::temp_dir());
+            let bar = progress_bar("Downloading");
+            let folder = env::temp_dir();
             let on_progress = |received, total: Option<u64>| {
                 bar.set_length(total.unwrap_or(received));
                 bar.set_position(received);
             };
-            let (may_ask, is_pinned) = (prompts::has_terminal(), arguments.sha256.is_some());
+            let may_ask = prompts::has_terminal();
+            let is_pinned = arguments.sha256.is_some();
             source
                 .fetch(&Fetching { folder: &folder, limits, may_ask, is_pinned, on_progress: &on_progress })
                 .await

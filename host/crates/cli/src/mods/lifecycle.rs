@@ -1,27 +1,24 @@
 //! `enable`, `disable`, `restart`, `rollback`, `uninstall` and `reload`.
 
 use modhost_common::error::Code;
-use modhost_engine::{
-    operations::{
-        install::{
-            DropInOutcome, Reloaded, verbs as install_verbs,
-            verbs::{ReloadReport, ReloadRequest},
-        },
-        lifecycle::{
-            Uninstalled, verbs as lifecycle_verbs,
-            verbs::{RollbackRequest, UninstallOptions},
-        },
-        status::Status,
+use modhost_engine::operations::{
+    install::{
+        DropInOutcome, Reloaded, verbs as install_verbs,
+        verbs::{ReloadReport, ReloadRequest},
     },
-    supervisor::State,
+    lifecycle::{
+        Uninstalled, verbs as lifecycle_verbs,
+        verbs::{RollbackRequest, UninstallOptions},
+    },
+    status::Status,
 };
 
 use super::{install, show, updates};
 use crate::{
     Outcome,
     args::{Lifecycle, OneMod},
-    author::until_interrupted,
     client::{Call, Client},
+    signals::until_interrupted,
     terminal::{
         Cell, Table, output,
         output::{BAD, DIM, GOOD},
@@ -38,7 +35,7 @@ pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
         Lifecycle::Enable(OneMod { id }) => {
             change(client, "Enabled", Call::to(lifecycle_verbs::ENABLE, [&id]))
                 .await
-                .map(|status| tell_permissions(&status))
+                .map(|status| show::tell_permissions(&status))
         }
         Lifecycle::Disable(OneMod { id }) => {
             let status = change(client, "Disabled", Call::to(lifecycle_verbs::DISABLE, [&id])).await?;
@@ -52,7 +49,7 @@ pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
         Lifecycle::Rollback { id, restore_data, allow_new_permissions } => {
             let request = RollbackRequest { restore_data, allow_new_permissions };
             let call = Call::to(lifecycle_verbs::ROLLBACK, [&id]).json(&request);
-            change(client, "Rolled back to", call).await.map(|status| tell_permissions(&status))
+            change(client, "Rolled back to", call).await.map(|status| show::tell_permissions(&status))
         }
         Lifecycle::Uninstall { id, purge } => uninstall(client, &id, purge).await,
         Lifecycle::Reload { allow_new_permissions } => reload(client, allow_new_permissions).await,
@@ -60,26 +57,7 @@ pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
 }
 
 async fn change<B>(client: &Client<'_>, done: &str, call: Call<Status, B>) -> Outcome<Status> {
-    client.ask(call).await.inspect(|status| tell(done, status))
-}
-
-pub fn tell(done: &str, status: &Status) {
-    let now = match (status.state, status.pids.as_slice()) {
-        (State::Disabled, _) => String::new(),
-        (State::Stopped, _) => "; no host is running, so it starts with `modhost serve`".into(),
-        (state, []) => format!(": {}", state.name()),
-        (state, pids) => format!(": {}, pid {}", state.name(), show::joined(pids)),
-    };
-    output::note(&format!("{done} {}{now}.", show::title(status)));
-    show::dependencies(status).iter().filter(|_| done != "Disabled").for_each(|note| output::warn(note));
-    status.notes.iter().for_each(|note| output::warn(note));
-}
-
-pub fn tell_permissions(status: &Status) {
-    output::note(&format!("It may {}.", output::one_line(&show::abilities(status).join("; "))));
-    for gap in &status.sandbox.unenforced {
-        output::warn(&format!("on this kernel it could also {gap}"));
-    }
+    client.ask(call).await.inspect(|status| show::tell(done, status))
 }
 
 async fn uninstall(client: &Client<'_>, id: &str, purge: bool) -> Outcome {

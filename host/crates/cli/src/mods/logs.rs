@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-const ON_A_TERMINAL: usize = 200;
+const LINES_ON_A_TERMINAL: usize = 200;
 
 pub async fn run(
     client: &Client<'_>,
@@ -31,11 +31,14 @@ pub async fn run(
     since: Option<Timestamp>,
     lines: Option<usize>,
 ) -> Outcome {
-    let lines = lines.or((since.is_none() && std::io::stdout().is_terminal()).then_some(ON_A_TERMINAL));
+    let lines = lines.or((since.is_none() && std::io::stdout().is_terminal()).then_some(LINES_ON_A_TERMINAL));
     let call = |follow| Call::to(watch_verbs::LOGS, [id]).query(&LogOptions { lines, since, follow });
     if follow && client.has_host().await? {
-        let show =
-            |data: &str| serde_json::from_str(data).iter().for_each(|entry| output::print(line(entry)));
+        let show = |data: &str| {
+            if let Ok(entry) = serde_json::from_str::<Entry>(data) {
+                output::print(line(&entry));
+            }
+        };
         return client.follow(call(true), show).await;
     }
     client

@@ -1,19 +1,19 @@
 //! The commands about mods.
 
 pub mod exec;
-pub mod fleet;
+mod fleet;
 pub mod inspect;
 pub mod install;
 pub mod lifecycle;
 pub mod logs;
 pub mod policy;
-pub mod prompts;
+mod prompts;
 pub mod show;
 pub mod tools;
-pub mod updates;
+mod updates;
 pub mod values;
 
 pub use self::{
     tools::json_argument,
-    values::{read_secret, secret_in},
+    values::{decode_secret, read_secret},
 };

@@ -3,19 +3,16 @@
 use clap::Subcommand;
 use modhost_engine::operations::{
     policy::{PolicyReport, verbs as policy_verbs},
-    status::{PolicySource, PolicyValue, Status, verbs as status_verbs},
+    status::{PolicyValue, Status, verbs as status_verbs},
 };
 use serde_json::Value;
 
-use super::{lifecycle, show};
+use super::show;
 use crate::{
     Outcome,
     args::{OneMod, examples},
     client::{Call, Client, JSON},
-    terminal::{
-        Cell, Table, output,
-        output::{CAUTION, DIM},
-    },
+    terminal::{Table, output},
 };
 
 #[derive(Subcommand)]
@@ -72,33 +69,20 @@ async fn change<B>(client: &Client<'_>, id: &str, key: &str, call: Call<PolicyRe
         output::note(&format!(
             "{} of {id} is {} ({}).",
             field.key,
-            value_of(field),
+            show::policy_value(field),
             show::word(&field.source)
         ));
     }
     warnings.iter().for_each(|warning| output::warn(warning));
     if key.starts_with("permissions") || key == "sandbox" {
         let status: Status = client.ask_quietly(Call::to(status_verbs::SHOW, [id])).await?;
-        lifecycle::tell_permissions(&status);
+        show::tell_permissions(&status);
     }
     Ok(())
 }
 
 fn print(report: &PolicyReport) {
     let mut table = Table::with_header(&["KEY", "SOURCE", "VALUE"]);
-    report.policy.iter().for_each(|field| table.row(row(field)));
+    report.policy.iter().for_each(|field| table.row(show::policy_row(field)));
     table.print("");
-}
-
-pub fn row(field: &PolicyValue) -> Vec<Cell> {
-    let source = show::word(&field.source);
-    let source =
-        if field.source == PolicySource::Manifest { Cell::styled(source, DIM) } else { source.into() };
-    let hidden =
-        field.hidden.iter().map(|stored| Cell::styled(format!("hides the policy's {stored}"), CAUTION));
-    [(&field.key).into(), source, value_of(field).into()].into_iter().chain(hidden).collect()
-}
-
-fn value_of(field: &PolicyValue) -> String {
-    if field.value.is_null() { "none".into() } else { field.value.to_string() }
 }

@@ -1,4 +1,4 @@
-//! Gets the values that a new mod needs. None leaves the operator's environment without their consent.
+//! Gets the values that a new mod needs. None is taken from the operator's environment without their consent.
 
 use std::{env, io, io::IsTerminal};
 
@@ -17,7 +17,7 @@ pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Returns those that are still unset.
+/// Asks for the values, or takes them from the environment. Returns those that are still unset.
 pub async fn fill(
     client: &Client<'_>,
     id: &str,
@@ -37,12 +37,13 @@ pub async fn fill(
             value.required && has_terminal() && !client.global.json && !(from_env && inherited.is_some());
         let mut inherited = inherited.filter(|_| from_env || is_asked);
         loop {
-            let (about, offered) = (value.clone(), inherited.take());
-            // Aside, so that Ctrl-C is heard.
+            let about = value.clone();
+            let from_variable = inherited.take();
+            // The prompt blocks, so it gets its own thread, and Ctrl-C is still handled.
             let given = if is_asked {
-                tokio::task::spawn_blocking(move || ask(&about, offered)).await.unwrap_or_default()
+                tokio::task::spawn_blocking(move || ask(&about, from_variable)).await.unwrap_or_default()
             } else {
-                offered
+                from_variable
             };
             let Some(text) = given else { break left.push(value) };
             match store(client, id, &value, text).await {

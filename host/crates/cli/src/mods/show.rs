@@ -1,13 +1,15 @@
-//! One mod's status, for people.
+//! Prints a mod's status, whole or in parts.
 
 use anstyle::Style;
 use modhost_common::release::overrides::Sandbox;
-use modhost_engine::{operations::status::Status, supervisor::State};
+use modhost_engine::{
+    operations::status::{OnHost, PolicySource, PolicyValue, Status},
+    supervisor::State,
+};
 use modhost_protocol::text::one_line;
 use modhost_sandbox::process::Exit;
 use serde::Serialize;
 
-use super::{fleet, policy::row};
 use crate::terminal::{
     Cell, Table, output,
     output::{BAD, BOLD, CAUTION, DIM, paint},
@@ -15,18 +17,20 @@ use crate::terminal::{
 
 pub fn print(status: &Status) {
     output::print(format_args!("{}  {}", paint(BOLD, one_line(&title(status))), one_line(&status.name)));
-    status.description.iter().for_each(|description| output::print(one_line(description)));
+    if let Some(description) = &status.description {
+        output::print(one_line(description));
+    }
     output::print("");
     facts(status).print("");
     section("Hosts", &status.hosts, |there| {
-        let mut cells = fleet::cells(status, there);
+        let mut cells = host_cells(status, there);
         cells.pop();
         cells.extend(
             there.error.iter().flat_map(|error| error.lines().next()).map(|first| Cell::styled(first, BAD)),
         );
         cells
     });
-    section("Overrides", &status.overrides, row);
+    section("Overrides", &status.overrides, policy_row);
     section("Routes", &status.routes, |route| {
         vec![(&route.method).into(), (&route.path).into(), Cell::styled(word(&route.access), DIM)]
     });
@@ -38,12 +42,56 @@ pub fn print(status: &Status) {
     });
 }
 
-pub fn title(status: &Status) -> String {
+/// Reports what was `done` to the mod, with its state and any warnings.
+pub fn tell(done: &str, status: &Status) {
+    let now = match (status.state, status.pids.as_slice()) {
+        (State::Disabled, _) => String::new(),
+        (State::Stopped, _) => "; no host is running, so it starts with `modhost serve`".into(),
+        (state, []) => format!(": {}", state.name()),
+        (state, pids) => format!(": {}, pid {}", state.name(), joined(pids)),
+    };
+    output::note(&format!("{done} {}{now}.", title(status)));
+    if let Some(note) = dependencies(status).filter(|_| done != "Disabled") {
+        output::warn(&note);
+    }
+    status.notes.iter().for_each(|note| output::warn(note));
+}
+
+pub fn tell_permissions(status: &Status) {
+    output::note(&format!("It may {}.", output::one_line(&abilities(status).join("; "))));
+    for gap in &status.sandbox.unenforced {
+        output::warn(&format!("on this kernel it could also {gap}"));
+    }
+}
+
+pub fn policy_row(field: &PolicyValue) -> Vec<Cell> {
+    let source = word(&field.source);
+    let source =
+        if field.source == PolicySource::Manifest { Cell::styled(source, DIM) } else { source.into() };
+    let hidden =
+        field.hidden.iter().map(|stored| Cell::styled(format!("hides the policy's {stored}"), CAUTION));
+    [(&field.key).into(), source, policy_value(field).into()].into_iter().chain(hidden).collect()
+}
+
+pub fn policy_value(field: &PolicyValue) -> String {
+    if field.value.is_null() { "none".into() } else { field.value.to_string() }
+}
+
+/// The host, and the mod's version, state, pids and restarts there.
+pub fn host_cells(status: &Status, there: &OnHost) -> Vec<Cell> {
+    let style = serde_json::from_value(there.state.as_str().into()).map_or(DIM, output::state_style);
+    let pids = if there.pids.is_empty() { "-".into() } else { joined(&there.pids) };
+    let version = there.version.as_deref().or(status.version.as_deref()).unwrap_or("-");
+    let state = Cell::styled(&there.state, style);
+    vec![(&there.host).into(), version.into(), state, pids.into(), there.restarts.to_string().into()]
+}
+
+fn title(status: &Status) -> String {
     status.version.as_ref().map_or_else(|| status.id.clone(), |version| format!("{} {version}", status.id))
 }
 
-/// Each completes "it may".
-pub fn abilities(status: &Status) -> Vec<String> {
+/// Returns phrases that complete the sentence "It may …".
+fn abilities(status: &Status) -> Vec<String> {
     let first = match status.sandbox.mode {
         Sandbox::Off => "do all that the host's user can, since its sandbox is off",
         _ => "use its own data folder",

@@ -7,7 +7,7 @@ use modhost_engine::operations::{
 };
 use serde_json::json;
 
-use super::{install, lifecycle, prompts};
+use super::{install, prompts, show};
 use crate::{
     Outcome,
     args::InstallArgs,
@@ -16,9 +16,10 @@ use crate::{
 };
 
 pub async fn outdated(client: &Client<'_>, pre: bool) -> Outcome {
-    let (mut table, mut report, mut failures) =
-        (Table::with_header(&["ID", "CURRENT", "LATEST", "SOURCE"]), Vec::new(), Vec::new());
-    for (id, latest) in survey(client, None, pre).await? {
+    let mut table = Table::with_header(&["ID", "CURRENT", "LATEST", "SOURCE"]);
+    let mut report = Vec::new();
+    let mut failures = Vec::new();
+    for (id, latest) in latest_releases(client, None, pre).await? {
         match latest {
             Ok(Latest { current, latest, outdated: true, source }) => {
                 report.push(json!({"id": id, "current": current, "latest": latest, "source": source}));
@@ -45,8 +46,9 @@ pub async fn update(
     pre: bool,
     allow_new_permissions: bool,
 ) -> Outcome {
-    let (mut updated, mut failures) = (Vec::new(), Vec::new());
-    for (id, latest) in survey(client, only, pre).await? {
+    let mut updated = Vec::new();
+    let mut failures = Vec::new();
+    for (id, latest) in latest_releases(client, only, pre).await? {
         let outcome = match latest {
             Ok(Latest { outdated: false, .. }) => continue,
             Ok(Latest { source, .. }) => {
@@ -61,7 +63,7 @@ pub async fn update(
         };
         match outcome {
             Ok(installed) => {
-                lifecycle::tell("Updated to", &installed.status);
+                show::tell("Updated to", &installed.status);
                 prompts::tell_needed(&id, &installed.unset);
                 updated.push(installed);
             }
@@ -80,8 +82,8 @@ pub async fn update(
     conclude("could not be updated", &failures)
 }
 
-/// Of the mods that came from a version's tag. One that is named must be among them.
-async fn survey(
+/// Finds the latest release of each mod that came from a version tag. It fails if `only` names another mod.
+async fn latest_releases(
     client: &Client<'_>,
     only: Option<&str>,
     pre: bool,
@@ -90,15 +92,15 @@ async fn survey(
         Some(id) => vec![client.ask_quietly(Call::to(status_verbs::SHOW, [id])).await?],
         None => install::installed(client).await?,
     };
-    let mut surveyed = Vec::new();
+    let mut releases = Vec::new();
     for Status { id, source, .. } in mods {
         match Latest::of(&source, pre, prompts::has_terminal()).await {
-            Some(latest) => surveyed.push((id, latest)),
+            Some(latest) => releases.push((id, latest)),
             None if only.is_some() => return Err(Latest::has_no_tags(&id, &source).into()),
             None => {}
         }
     }
-    Ok(surveyed)
+    Ok(releases)
 }
 
 fn conclude(what: &str, failures: &[String]) -> Outcome {

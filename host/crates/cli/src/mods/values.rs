@@ -6,6 +6,7 @@ use std::{
     io::{IsTerminal, Read},
 };
 
+use encoding_rs::UTF_8;
 use modhost_common::error::{Code, Result};
 use modhost_engine::{
     engine::verb::Verb,
@@ -15,7 +16,7 @@ use modhost_engine::{
     },
 };
 use modhost_protocol::{
-    RawJson, text,
+    RawJson,
     text::{misspelling_of, shorten},
 };
 
@@ -83,13 +84,13 @@ pub async fn secrets(client: &Client<'_>, verb: Secrets) -> Outcome {
     }
 }
 
-/// Only for warnings, so a failure gives none.
+/// The list is only used for warnings, so a failure yields an empty one.
 async fn list_secrets(client: &Client<'_>, id: &str) -> Vec<SecretInfo> {
     let list = client.ask_quietly(Call::to(value_verbs::LIST_SECRETS, [id])).await;
     list.map(|list| list.secrets).unwrap_or_default()
 }
 
-/// A value that points a server elsewhere leaves its other secrets behind.
+/// When a new value changes a server's address, its other secrets are withheld from the new address.
 async fn warn_of_withheld(client: &Client<'_>, id: &str, before: &[SecretInfo]) {
     let had: BTreeSet<_> = before.iter().filter(|secret| secret.set).map(|secret| &secret.key).collect();
     if had.is_empty() {
@@ -127,7 +128,7 @@ async fn rotate_key(client: &Client<'_>) -> Outcome {
     Ok(())
 }
 
-/// Any key may be set, so a slip would otherwise pass unseen.
+/// Any key may be set, so a typo would otherwise go unnoticed.
 fn warn_of_misspelling(key: &str, known: Vec<&str>) {
     if let Some(near) = misspelling_of(key, known) {
         output::warn(&format!("the mod has `{near}`; did you mean that?"));
@@ -142,7 +143,8 @@ pub fn read_secret(key: &str) -> Result<String> {
     } else {
         let mut bytes = Vec::new();
         io::stdin().read_to_end(&mut bytes).map_err(|why| refuse(why.to_string()))?;
-        secret_in(bytes).ok_or_else(|| refuse("it is not text".into()).fix("encode binary data as base64"))?
+        decode_secret(&bytes)
+            .ok_or_else(|| refuse("it is not text".into()).fix("encode binary data as base64"))?
     };
     if secret.is_empty() {
         return Err(
@@ -152,15 +154,17 @@ pub fn read_secret(key: &str) -> Result<String> {
     Ok(secret)
 }
 
-/// A file's text, less one final line break.
-pub fn secret_in(bytes: Vec<u8>) -> Option<String> {
-    let text = match bytes.as_slice() {
-        // As PowerShell redirects it.
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => text::decode(&bytes).ok()?,
-        _ => String::from_utf8(bytes).ok()?,
-    };
-    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-    Some(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into())
+/// Decodes a secret from UTF-8, or from UTF-16 with a byte-order mark, and drops one final line break.
+pub fn decode_secret(bytes: &[u8]) -> Option<String> {
+    let (mut text, encoding, is_malformed) = UTF_8.decode(bytes);
+    if is_malformed {
+        return None;
+    }
+    if encoding != UTF_8 {
+        // PowerShell's redirection writes UTF-16, and changes the line breaks too.
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
+    Some(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).into())
 }
 
 fn print_settings(SettingList { settings, schemas, .. }: &SettingList) {

@@ -23,7 +23,8 @@ pub struct Listeners {
     /// Never empty.
     main: Vec<Bound>,
     public: Vec<Bound>,
-    /// With TLS, a plain way in for this machine's commands, which need not trust the certificate or match its name.
+    /// With TLS, a plain loopback listener for this machine's commands, so that they need not trust the
+    /// certificate or match its name.
     local: Option<Bound>,
     tls: Option<Arc<Identity>>,
 }
@@ -36,12 +37,15 @@ struct Bound {
 impl Listeners {
     pub fn open(config: &Config, inherited: Vec<(String, net::TcpListener)>) -> Result<Self> {
         let tls = config.serving.tls.clone().map(Identity::follow).transpose()?;
-        let (mut main, mut public, public_listen) = (Vec::new(), Vec::new(), config.serving.public_listen);
+        let mut main = Vec::new();
+        let mut public = Vec::new();
+        let public_listen = config.serving.public_listen;
         for (name, socket) in inherited {
             let bound = Bound::inherit(socket).map_err(|error| {
                 Code::Internal.because(format!("cannot use an inherited socket: {error}"))
             })?;
-            // By port, since `ListenStream=443` binds `[::]`, and a miss would put the operator API on that socket.
+            // Compare ports and not addresses: `ListenStream=443` binds `[::]`, and a failure to match would put the
+            // operator API on that socket.
             let is_public = name == PUBLIC_NAME
                 || bound.address != config.listen
                     && public_listen.is_some_and(|public| public.port() == bound.address.port());
@@ -82,7 +86,9 @@ impl Listeners {
         for (sockets, audience) in [(self.main, Audience::Main), (self.public, Audience::Public)] {
             sockets.into_iter().for_each(|bound| server.listen(bound.socket, audience, self.tls.clone()));
         }
-        self.local.into_iter().for_each(|bound| server.listen(bound.socket, Audience::Main, None));
+        if let Some(bound) = self.local {
+            server.listen(bound.socket, Audience::Main, None);
+        }
     }
 }
 

@@ -20,10 +20,7 @@ use modhost_engine::{
     http::Server,
 };
 use modhost_sandbox::process;
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    time::timeout,
-};
+use tokio::time::timeout;
 
 use self::listeners::Listeners;
 pub use self::systemd::Inheritance;
@@ -31,6 +28,7 @@ use crate::{
     Outcome,
     args::Global,
     log_to_stderr,
+    signals::Signals,
     terminal::{json_log, output},
 };
 
@@ -60,9 +58,11 @@ pub async fn run(
         served.url,
         served.host.engine().root().path().display()
     );
-    served.public_url.iter().for_each(|url| tracing::info!("serving public routes on {url}"));
+    if let Some(url) = &served.public_url {
+        tracing::info!("serving public routes on {url}");
+    }
     notifier.notify("READY=1");
-    // Never into a file or a journal, where others could read it.
+    // The link signs a browser in, so it must not go to a file or a journal, where others could read it.
     if std::io::stderr().is_terminal() && !json_log::is_installed() {
         match console_link(served.host.engine()).await {
             Ok(link) => output::note(&format!("The console, by a link that works once: {}", link.url)),
@@ -104,7 +104,7 @@ impl Served {
         assemble: Assemble,
     ) -> Result<Self> {
         process::raise_descriptor_limit();
-        // The lock first: a second host should hear of the first, not of a busy port.
+        // Lock the root before binding, so that a second host reports the first one and not a busy port.
         let claimed = claim(&config.root).await?;
         let listeners = Listeners::open(&config, inherited)?;
         config.listen = listeners.address();
@@ -112,7 +112,8 @@ impl Served {
             tracing::warn!("hosts on other machines cannot forward calls to this one; set `peer_url`");
         }
         let announcement = listeners.announcement();
-        let (url, public_url) = (announcement.url.clone(), announcement.public_listener_url.clone());
+        let url = announcement.url.clone();
+        let public_url = announcement.public_listener_url.clone();
         let options = StartOptions { announcement: Some(announcement), authenticator: None };
         let host = RunningHost::start(claimed, config, options, assemble).await?;
         let server = Server::new(host.http_app(), host.http_app().router());
@@ -120,7 +121,7 @@ impl Served {
         Ok(Self { host, url, public_url, server })
     }
 
-    /// A second signal ends it at once, and the mods with it.
+    /// Shuts down in order. A second signal stops the host at once, and kills the mods.
     pub async fn stop(self, signals: &mut Signals) -> Outcome {
         self.host.withdraw();
         let answered = self.server.stop_accepting();
@@ -133,29 +134,5 @@ impl Served {
             () = orderly => Ok(()),
             () = signals.next() => Err(Code::Internal.because("stopped at once by a second signal; the mods were killed").into()),
         }
-    }
-}
-
-/// The signals that ask this process to stop.
-pub struct Signals(Vec<Signal>);
-
-impl Signals {
-    /// `SIGHUP` is left alone, so that `nohup` keeps a host running.
-    pub fn listen() -> Result<Self> {
-        Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
-    }
-
-    /// For a command that ends with its terminal.
-    pub fn with_hangup() -> Result<Self> {
-        Self::of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()])
-    }
-
-    pub async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
-    }
-
-    fn of(kinds: &[SignalKind]) -> Result<Self> {
-        let signals = kinds.iter().map(|kind| signal(*kind)).collect::<std::io::Result<_>>();
-        signals.map(Self).map_err(|error| Code::Internal.because(format!("cannot handle signals: {error}")))
     }
 }

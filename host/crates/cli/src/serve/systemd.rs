@@ -6,7 +6,6 @@ use std::{
     io,
     net::TcpListener,
     os::{
-        fd::{FromRawFd, RawFd},
         linux::net::SocketAddrExt,
         unix::{
             ffi::OsStrExt,
@@ -17,13 +16,11 @@ use std::{
     time::Duration,
 };
 
+use listenfd::ListenFd;
 use modhost_common::error::{Code, Result};
-use nix::{
-    libc,
-    sys::socket::{getsockopt, sockopt},
-};
+use nix::sys::socket::{getsockopt, sockopt};
 
-const FIRST_DESCRIPTOR: RawFd = 3;
+const FIRST_DESCRIPTOR: usize = 3;
 const VARIABLES: [&str; 7] = [
     "LISTEN_FDS",
     "LISTEN_PID",
@@ -36,7 +33,7 @@ const VARIABLES: [&str; 7] = [
 
 /// Empty when no service manager started the host.
 pub struct Inheritance {
-    /// Each with its `FileDescriptorName`.
+    /// Each socket with its `FileDescriptorName`.
     pub sockets: Result<Vec<(String, TcpListener)>>,
     pub notifier: Notifier,
 }
@@ -56,42 +53,33 @@ impl Inheritance {
     ///
     /// # Safety
     ///
-    /// The process has one thread, and has opened no descriptor of its own.
+    /// The process must have one thread, and must have opened no descriptor of its own.
     pub unsafe fn take() -> Self {
-        let number = |name| env::var(name).ok()?.parse::<u64>().ok();
-        let is_ours = |name| number(name) == Some(std::process::id().into());
-        let count =
-            number("LISTEN_FDS").filter(|_| is_ours("LISTEN_PID")).and_then(|count| count.try_into().ok());
-        let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
-        let named =
-            (FIRST_DESCRIPTOR..).zip(names.split(':').chain(std::iter::repeat(""))).take(count.unwrap_or(0));
-        // SAFETY: nothing in the process owns a descriptor yet, and each is taken once.
-        let sockets =
-            named.map(|(descriptor, name)| Ok((name.into(), unsafe { adopt(descriptor) }?))).collect();
-        let is_watched = env::var_os("WATCHDOG_PID").is_none() || is_ours("WATCHDOG_PID");
+        let sockets = take_sockets();
         let notifier = Notifier {
             socket: env::var_os("NOTIFY_SOCKET").filter(|path| !path.is_empty()).map(Into::into),
-            watchdog: number("WATCHDOG_USEC")
-                .filter(|micros| is_watched && *micros > 0)
-                .map(Duration::from_micros),
+            watchdog: sd_notify::watchdog_enabled().filter(|limit| !limit.is_zero()),
         };
-        // SAFETY: there is no other thread to read the environment meanwhile.
-        VARIABLES.into_iter().for_each(|name| unsafe { env::remove_var(name) });
+        for name in VARIABLES {
+            // SAFETY: there is no other thread to read the environment meanwhile.
+            unsafe { env::remove_var(name) };
+        }
         Self { sockets, notifier }
     }
 }
 
 impl Notifier {
-    /// A line such as `READY=1`.
+    /// Sends a line such as `READY=1`.
     pub fn notify(&self, state: &str) {
         if let Some(Err(error)) = self.socket.as_deref().map(|socket| send(socket, state)) {
             tracing::warn!("the service manager was not told {state} at NOTIFY_SOCKET: {error}");
         }
     }
 
-    /// From a task, so that a host whose threads are stuck falls silent.
+    /// The keep-alives come from a task of the runtime, so that they stop if its threads are stuck.
     pub fn feed_watchdog(&self) {
-        let (notifier, Some(limit)) = (self.clone(), self.watchdog) else { return };
+        let Some(limit) = self.watchdog else { return };
+        let notifier = self.clone();
         tokio::spawn(async move {
             loop {
                 notifier.notify("WATCHDOG=1");
@@ -101,6 +89,8 @@ impl Notifier {
     }
 }
 
+/// `sd_notify::notify` does not fit: it needs `NOTIFY_SOCKET` to stay in the environment, where children would find
+/// it, and it supports neither abstract addresses nor a timeout.
 fn send(socket: &OsStr, state: &str) -> io::Result<()> {
     let address = match socket.as_bytes().strip_prefix(b"@") {
         Some(name) => SocketAddr::from_abstract_name(name),
@@ -111,23 +101,25 @@ fn send(socket: &OsStr, state: &str) -> io::Result<()> {
     sender.send_to_addr(state.as_bytes(), &address).map(drop)
 }
 
-/// # Safety
-///
-/// Nothing else owns the descriptor.
-unsafe fn adopt(descriptor: RawFd) -> Result<TcpListener> {
-    let unfit = || {
-        Code::InvalidConfig
-            .because(format!(
-                "descriptor {descriptor}, which LISTEN_FDS passes, is not a listening TCP socket"
-            ))
-            .fix("give the socket unit `ListenStream=` with an address and a port, and leave `Accept=` off")
-    };
-    // SAFETY: it sets a flag and touches no memory. It fails if the descriptor is not open.
-    if unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) } == -1 {
-        return Err(unfit());
+fn take_sockets() -> Result<Vec<(String, TcpListener)>> {
+    // `listenfd` would also take them when `LISTEN_PID` is unset, which sd_listen_fds(3) does not.
+    if env::var("LISTEN_PID").unwrap_or_default().is_empty() {
+        return Ok(Vec::new());
     }
-    // SAFETY: it is open, and the caller vouches that it has no owner.
-    let listener = unsafe { TcpListener::from_raw_fd(descriptor) };
-    let is_fit = getsockopt(&listener, sockopt::AcceptConn) == Ok(true) && listener.local_addr().is_ok();
-    is_fit.then_some(listener).ok_or_else(unfit)
+    let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
+    let mut names = names.split(':');
+    let mut inherited = ListenFd::from_env();
+    let count = inherited.len();
+    let take = |index: usize| match inherited.take_tcp_listener(index) {
+        Ok(Some(socket)) if getsockopt(&socket, sockopt::AcceptConn) == Ok(true) => {
+            Ok((names.next().unwrap_or_default().to_owned(), socket))
+        }
+        _ => Err(Code::InvalidConfig
+            .because(format!(
+                "descriptor {}, which LISTEN_FDS passes, is not a listening TCP socket",
+                FIRST_DESCRIPTOR + index
+            ))
+            .fix("give the socket unit `ListenStream=` with an address and a port, and leave `Accept=` off")),
+    };
+    (0..count).map(take).collect()
 }

@@ -40,11 +40,10 @@ pub async fn run(client: &Client<'_>, verb: HookVerb) -> Outcome {
         HookVerb::Resume(OneMod { id }) => (id, hook_verbs::RESUME, "has its hooks in force"),
     };
     let HookList { hooks } = client.ask(Call::to(verb, [&id])).await?;
-    match hooks.iter().any(|hook| hook.mod_id == id) {
-        true => output::note(&format!("{id} {done}.")),
-        false => {
-            output::note(&format!("{id} has no hooks at the moment. This holds for any that it registers."))
-        }
+    if hooks.iter().any(|hook| hook.mod_id == id) {
+        output::note(&format!("{id} {done}."))
+    } else {
+        output::note(&format!("{id} has no hooks at the moment. This holds for any that it registers."))
     }
     Ok(())
 }

@@ -107,8 +107,8 @@ pub async fn run(client: &Client<'_>, verb: JobVerb) -> Outcome {
 fn print_jobs(jobs: Vec<ListedJob>) {
     let rows = jobs.iter().map(|ListedJob { mod_id, scheduled }| {
         let last = scheduled.last_run.as_ref();
-        let (state, error) =
-            (last.map_or("".into(), status), brief(last.and_then(|run| run.error.as_deref())));
+        let state = last.map_or("".into(), status);
+        let error = brief(last.and_then(|run| run.error.as_deref()));
         [
             mod_id.into(),
             (&scheduled.job.id).into(),

@@ -97,7 +97,8 @@ async fn show_all<T: Serialize + DeserializeOwned, F: Serialize>(
     call: impl Fn() -> Call<Page<T>, NoBody, Paged<F>>,
     show: impl FnOnce(Vec<T>),
 ) -> Outcome {
-    let (mut items, mut cursor) = (Vec::new(), None::<String>);
+    let mut items = Vec::new();
+    let mut cursor = None::<String>;
     loop {
         let page: Page<T> = client.ask_quietly(call().page(cursor.as_deref())).await?;
         items.extend(page.items);
@@ -114,13 +115,14 @@ async fn show_all<T: Serialize + DeserializeOwned, F: Serialize>(
     Ok(())
 }
 
-/// `otherwise` is said in place of a table with no rows.
+/// `otherwise` is printed in place of a table with no rows.
 fn print_table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [Cell; N]>,
     otherwise: &str,
 ) {
-    let (mut table, mut rows) = (Table::with_header(&header), rows.into_iter().peekable());
+    let mut table = Table::with_header(&header);
+    let mut rows = rows.into_iter().peekable();
     if rows.peek().is_none() {
         return output::note(otherwise);
     }

@@ -128,8 +128,8 @@ async fn set(client: &Client<'_>, given: ConnectionArgs) -> Outcome {
     let ConnectionArgs { name, adapter, url, model, key, no_key, context, default } = given;
     let typed =
         key.then(|| read_secret("the key").map_err(|error| error.fix("pipe the key in, or leave --key out")));
-    let (key, models) =
-        (typed.transpose()?.or(no_key.then(String::new)), Some(model).filter(|models| !models.is_empty()));
+    let key = typed.transpose()?.or(no_key.then(String::new));
+    let models = Some(model).filter(|models| !models.is_empty());
     let change = ConnectionChange {
         adapter,
         url,

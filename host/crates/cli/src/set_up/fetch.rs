@@ -14,7 +14,7 @@ use modhost_package::{
 };
 use modhost_set_up::{Enclosure, ModSetUp, SetUp};
 
-use super::places::Faults;
+use super::faults::Faults;
 use crate::{
     args::{Global, InstallArgs},
     mods::install,
@@ -32,7 +32,7 @@ pub struct Fetched {
     pub warnings: Vec<String>,
 }
 
-/// An entry whose source is not to be read by the host loses it.
+/// Fetches each source that the host needs, and clears `source` in the entries whose source it must not read.
 pub async fn sources(
     global: &Global,
     set_up: &mut SetUp,
@@ -69,7 +69,7 @@ pub async fn sources(
             // The host reads it where it is.
             Source::Path(_) if root.is_some() && !build => continue,
             _ => {
-                // A pin does for a download what a checksum does.
+                // For a download, the pinned digest serves as the checksum.
                 let sha256 = wanted.digest.clone().filter(|_| matches!(source, Source::Url(_)));
                 install::fetch(
                     &source,
@@ -80,7 +80,7 @@ pub async fn sources(
                 .await
             }
         };
-        // Without the query, which may be a credential.
+        // The location leaves out the URL's query, which may be a credential.
         wanted.source = fetched_package.is_ok().then(|| source.location());
         match fetched_package {
             Ok(fetched_package) => fetched.enclose(id, fetched_package)?,
@@ -119,7 +119,7 @@ fn misses_pin(folder: &Path, wanted: &ModSetUp, limits: &Limits) -> bool {
 }
 
 impl Fetched {
-    /// For a fault of the mod's source, whose own hint is written for `install`.
+    /// The fix for a fault in the mod's source. The error's own `hint` is written for `install`, so it is adapted.
     pub fn fix_for(&self, id: &str, hint: Option<&str>) -> String {
         match hint {
             None if self.unbuilt.contains(id) => "to build the folder first, add --build".into(),

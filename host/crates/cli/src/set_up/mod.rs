@@ -1,7 +1,7 @@
 //! `modhost export` and `modhost apply`. The file, its secrets and its sources are read here, where the operator is.
 
+mod faults;
 mod fetch;
-mod places;
 mod read;
 mod report;
 mod secrets;
@@ -26,19 +26,19 @@ use modhost_common::{
 use modhost_set_up::{Applied, ApplyRequest, Exported, verbs as set_up_verbs};
 use serde_json::json;
 
-use self::{places::Faults, read::SetUpFile};
+use self::{faults::Faults, read::SetUpFile};
 use crate::{
     Outcome,
     args::{Global, examples},
-    author::until_interrupted,
     client::{Call, Client, JSON},
     mods::install,
+    signals::until_interrupted,
     terminal::output,
 };
 
-/// Of the file's format.
+/// The version of the file's format.
 const VERSION: i64 = 1;
-/// The first and the last line of an export. With the one and not the other, it was cut short.
+/// The first and the last line of an export. A file that has only the first was cut short.
 const FIRST_LINE: &str = "# Written by `modhost export`. `modhost apply FILE` makes a host match it.";
 const LAST_LINE: &str = "# End of the export.";
 const MAX_BYTES: u64 = 64 << 20;
@@ -169,12 +169,14 @@ async fn apply(client: &Client<'_>, arguments: &ApplyArgs, file: SetUpFile, mut 
     report::print(&applied, client.global.json)
 }
 
-/// Fails with all that is wrong with the file itself.
+/// Reads the file. The error lists every fault that can be found without asking the host.
 fn load(path: &Path, prunes: bool) -> Result<(SetUpFile, Faults)> {
-    let (mut bytes, is_piped) = (Vec::new(), path == Path::new("-"));
-    let read = match is_piped {
-        true => std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes),
-        false => File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)),
+    let mut bytes = Vec::new();
+    let is_piped = path == Path::new("-");
+    let read = if is_piped {
+        std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes)
+    } else {
+        File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
     };
     let name = if is_piped { "standard input".into() } else { path.display().to_string() };
     let refuse = |why: String, fix: &str| Code::InvalidArguments.because(why).fix(fix);

@@ -19,20 +19,20 @@ use toml_edit::{ImDocument, Item};
 
 use super::{
     VERSION,
-    places::Faults,
+    faults::Faults,
     secrets::{Reference, Referrer, Table},
     values,
 };
 
 const COMMON_KEYS: [&str; 8] =
     ["enabled", "settings", "settings_json", "secret_settings", "secrets", "plain", "policy", "daily_tokens"];
-/// Each kind of entry has the first of its keys.
+/// The keys of each kind of entry. The first key is the one that identifies the kind.
 const KINDS: [&[&str]; 3] =
     [&["source", "digest"], &["command", "env", "cwd", "read", "write"], &["url", "headers"]];
 
 #[derive(Default)]
 pub struct SetUpFile {
-    /// Without its secrets.
+    /// The set-up without its secrets, which `references` locates.
     pub set_up: SetUp,
     pub references: BTreeMap<Referrer, Reference>,
 }
@@ -95,7 +95,7 @@ impl Reader<'_> {
                 &format!("write version = {VERSION}"),
             ),
         }
-        self.file.set_up.require_signatures = self.switch(fields.get("require_signatures")).unwrap_or(false);
+        self.file.set_up.require_signatures = self.boolean(fields.get("require_signatures")).unwrap_or(false);
         self.file.set_up.disabled_skills = self.names(fields.get("disabled_skills"));
         for (id, field) in self.entries(fields.get("mods")) {
             let entry = self.one_mod(id, &field);
@@ -153,7 +153,7 @@ impl Reader<'_> {
             source: fields.get("source").and_then(|field| self.source(field)),
             digest,
             server: (kind != KINDS[0]).then(|| self.server(&fields)),
-            enabled: self.switch(fields.get("enabled")).unwrap_or(true),
+            enabled: self.boolean(fields.get("enabled")).unwrap_or(true),
             settings: self.settings(&fields),
             policy: self.policy(fields.get("policy")),
             daily_tokens,
@@ -193,11 +193,13 @@ impl Reader<'_> {
             let words = strings(field.item).filter(|words| !words.is_empty());
             self.expect(field, words, r#"a list of words, such as ["uvx", "mcp-server-time"]"#)
         });
-        // Only what is plainly a path, so that the set-up means the same whatever files lie beside it.
-        let anchor = |word: String| match cwd.is_none() && (word.starts_with("./") || word.starts_with("../"))
-        {
-            true => self.path(&word).display().to_string(),
-            false => anchored(&word, None),
+        // Resolve only what is plainly a path, so that the set-up means the same whatever files lie beside it.
+        let anchor = |word: String| {
+            if cwd.is_none() && (word.starts_with("./") || word.starts_with("../")) {
+                self.path(&word).display().to_string()
+            } else {
+                anchored(&word, None)
+            }
         };
         ServerSpec {
             command: words.into_iter().flatten().map(anchor).collect(),
@@ -265,7 +267,7 @@ impl Reader<'_> {
         policy
     }
 
-    fn switch(&mut self, field: Option<&Field<'_>>) -> Option<bool> {
+    fn boolean(&mut self, field: Option<&Field<'_>>) -> Option<bool> {
         self.expect(field?, field?.item.as_bool(), "true or false")
     }
 
@@ -299,7 +301,8 @@ impl Reader<'_> {
     }
 
     fn agent(&mut self, field: &Field<'_>) -> AgentSetUp {
-        let (fields, mut agent) = (self.table(field, &["grants"]), AgentSetUp::default());
+        let fields = self.table(field, &["grants"]);
+        let mut agent = AgentSetUp::default();
         for (id, field) in self.entries(fields.get("grants")) {
             let tools = match field.item.as_bool() {
                 Some(is_whole) => Some((!is_whole).then(Vec::new)),
@@ -324,10 +327,10 @@ impl Reader<'_> {
         let entry = |(key, item)| {
             let path = [field.path.as_slice(), &[key]].concat();
             if let Some(span) = table.key(key).and_then(|key| key.span()) {
-                self.faults.note_place(&path, span.start);
-                // The host knows one table of settings.
+                self.faults.record_offset(&path, span.start);
+                // The host reports faults in either table under `settings`.
                 if let [mods, id, "settings_json", key] = path[..] {
-                    self.faults.note_place(&[mods, id, "settings", key], span.start);
+                    self.faults.record_offset(&[mods, id, "settings", key], span.start);
                 }
             }
             (key, Field { path, item })
@@ -369,7 +372,8 @@ impl Reader<'_> {
     }
 
     fn path(&self, written: &str) -> PathBuf {
-        let (mut folder, expanded) = (self.folder, PathBuf::from(anchored(written, None)));
+        let mut folder = self.folder;
+        let expanded = PathBuf::from(anchored(written, None));
         let mut rest = expanded.components().filter(|part| *part != Component::CurDir).peekable();
         // The folder has no links in it, so going up needs no look at the disk.
         while rest.next_if_eq(&Component::ParentDir).is_some() {

@@ -38,7 +38,8 @@ pub fn print(applied: &Applied, is_printed_as_json: bool) -> Outcome {
     // Changes that fail together have one error.
     failures.dedup_by_key(|(change, error)| (change.mod_id.clone(), *error));
     if !failures.is_empty() {
-        let (done, all) = (count(ChangeOutcome::Done), changes.len());
+        let done = count(ChangeOutcome::Done);
+        let all = changes.len();
         let listed = failures
             .iter()
             .map(|(change, error)| format!("\n{} {}: {error}", change.action, subject_of(change)));
@@ -57,7 +58,7 @@ pub fn print(applied: &Applied, is_printed_as_json: bool) -> Outcome {
     Ok(())
 }
 
-/// In the order that the command of that name takes them.
+/// Lists the agent, the mod and the key in the order in which the action's own command takes them.
 fn subject_of(SetUpChange { agent, mod_id, key, .. }: &SetUpChange) -> String {
     [agent, mod_id, key].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" ")
 }

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, env, env::VarError, fs::File, io::Read, path::P
 
 use modhost_set_up::SetUp;
 
-use crate::mods::secret_in;
+use crate::mods::decode_secret;
 
-/// Far past any limit for a secret, so that `/dev/zero` ends.
+/// Far above any limit on a secret. It only stops the read of an endless file, such as `/dev/zero`.
 const MAX_BYTES: u64 = 8 << 20;
 const SET_IT: &str = "set the variable where this command runs";
 
@@ -29,7 +29,7 @@ pub enum Table {
     SecretSettings,
 }
 
-/// It is a fault only if the host has no value either.
+/// A reference that could not be read. That is an error only if the host has no stored value either.
 pub struct Unresolved {
     pub at: Referrer,
     pub why: String,
@@ -40,7 +40,7 @@ pub fn resolve(references: &BTreeMap<Referrer, Reference>, set_up: &mut SetUp) -
     let mut unresolved = Vec::new();
     for (at, reference) in references {
         let (place, fix) = match reference {
-            // An odd name may be the secret itself, in the wrong place.
+            // A name that is not in upper case may be the secret itself, put there by mistake, so it is not shown.
             Reference::Variable(name) if *name != name.to_uppercase() => ("its variable".into(), SET_IT),
             Reference::Variable(name) => (format!("the variable {name}"), SET_IT),
             Reference::File(path) => (path.display().to_string(), "put the secret in that file, as text"),
@@ -73,7 +73,7 @@ impl Reference {
                 let read = File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
                 match read.map_err(|why| format!("cannot be read: {why}"))? as u64 {
                     MAX_BYTES => Err("is too long".into()),
-                    _ => secret_in(bytes).ok_or("is not text".into()),
+                    _ => decode_secret(&bytes).ok_or("is not text".into()),
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! A setting between JSON and TOML, with nothing lost either way.
+//! Converts a setting between JSON and TOML, with nothing lost either way.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use toml_edit::{Item, TableLike, Value};
 
 /// TOML's parsers give up long before JSON's do.
 const MAX_DEPTH: usize = 16;
-const LINE: usize = 80;
+const MAX_LINE_BYTES: usize = 80;
 
 /// `text` is the file that the item is in. `None` for `inf` and `nan`.
 pub fn to_json(item: &Item, text: &str) -> Option<String> {
@@ -25,7 +25,7 @@ fn value_to_json(value: &Value, text: &str) -> Option<String> {
     Some(match value {
         Value::String(string) => quoted(string.value()),
         Value::Integer(integer) => integer.value().to_string(),
-        // As it is written, since a binary float would round it.
+        // Keep the digits as they are written, since a binary float would round it.
         Value::Float(_) => {
             written.filter(|digits| !digits.contains('n'))?.trim_start_matches('+').replace('_', "")
         }
@@ -59,7 +59,7 @@ fn inline(json: &ExactJson<'_>, depth: usize) -> Option<String> {
     match json {
         _ if depth > MAX_DEPTH => None,
         ExactJson::Literal(literal) => {
-            // Only what every reader of TOML gives back with the same digits.
+            // Accept only what every reader of TOML gives back with the same digits.
             let is_held = ["true", "false"].contains(literal)
                 || literal.parse::<i64>().is_ok_and(|integer| integer.to_string() == *literal)
                 || literal
@@ -83,10 +83,10 @@ fn inline(json: &ExactJson<'_>, depth: usize) -> Option<String> {
     }
 }
 
-/// A long one has an item a line, for diffs.
+/// Writes a list. A long one gets a line for each item, which keeps diffs small.
 pub fn list(items: Vec<String>) -> String {
     match items.join(", ") {
-        line if line.len() <= LINE => format!("[{line}]"),
+        line if line.len() <= MAX_LINE_BYTES => format!("[{line}]"),
         _ => format!("[\n    {},\n]", items.join(",\n    ")),
     }
 }
@@ -97,12 +97,12 @@ pub fn key(name: &str) -> String {
     if is_bare { name.into() } else { quoted(name) }
 }
 
-/// A string of both languages.
+/// Writes a string literal that is valid in both JSON and TOML.
 pub fn quoted(text: &str) -> String {
     json!(text).to_string()
 }
 
-/// In single quotes, where it needs no escape.
+/// Writes a string in single quotes if it needs no escape, and else in double quotes.
 pub fn verbatim(text: &str) -> String {
     let is_plain = text.bytes().all(|byte| byte != b'\'' && (b' '..=b'~').contains(&byte));
     if is_plain { format!("'{text}'") } else { quoted(text) }

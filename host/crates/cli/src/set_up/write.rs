@@ -11,11 +11,14 @@ use super::{
 };
 
 pub fn toml(set_up: &SetUp) -> String {
-    let (mut text, mut variables) = (format!("{FIRST_LINE}\nversion = {VERSION}\n"), BTreeSet::new());
+    let mut text = format!("{FIRST_LINE}\nversion = {VERSION}\n");
+    let mut variables = BTreeSet::new();
     if set_up.require_signatures {
         text += "require_signatures = true\n";
     }
-    if let Some(skills) = any(set_up.disabled_skills.iter().map(|skill| quoted(skill)).collect()) {
+    if let Some(skills) =
+        list_unless_empty(set_up.disabled_skills.iter().map(|skill| quoted(skill)).collect())
+    {
         text += &format!("disabled_skills = {skills}\n");
     }
     if set_up.mods.is_empty() {
@@ -32,7 +35,8 @@ pub fn toml(set_up: &SetUp) -> String {
         {
             part(name, texts.iter().map(|(name, value)| (name.as_str(), quoted(value))).collect());
         }
-        let (mut in_toml, mut in_json) = (Vec::new(), Vec::new());
+        let mut in_toml = Vec::new();
+        let mut in_json = Vec::new();
         for (name, value) in &entry.settings {
             match to_toml(value) {
                 Some(value) => in_toml.push((name.as_str(), value)),
@@ -69,19 +73,19 @@ fn head(entry: &ModSetUp) -> Vec<(&'static str, String)> {
     let lines = [
         ("source", entry.source.as_deref().map(quoted)),
         ("digest", entry.digest.as_deref().map(quoted)),
-        ("command", any(command.iter().map(|word| quoted(word)).collect())),
+        ("command", list_unless_empty(command.iter().map(|word| quoted(word)).collect())),
         ("url", url.as_deref().map(quoted)),
         ("cwd", cwd.as_ref().map(path)),
-        ("read", any(read.iter().map(path).collect())),
-        ("write", any(write.iter().map(path).collect())),
-        ("plain", any(plain.iter().map(|mark| quoted(mark)).collect())),
+        ("read", list_unless_empty(read.iter().map(path).collect())),
+        ("write", list_unless_empty(write.iter().map(path).collect())),
+        ("plain", list_unless_empty(plain.iter().map(|mark| quoted(mark)).collect())),
         ("daily_tokens", entry.daily_tokens.map(|tokens| tokens.to_string())),
         ("enabled", Some(entry.enabled.to_string())),
     ];
     lines.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
-fn any(items: Vec<String>) -> Option<String> {
+fn list_unless_empty(items: Vec<String>) -> Option<String> {
     (!items.is_empty()).then(|| list(items))
 }
 
@@ -90,7 +94,8 @@ fn table(name: &str, lines: Vec<(&str, String)>) -> String {
     format!("\n[{name}]\n{lines}")
 }
 
-/// With a prefix, or a `GITHUB_TOKEN` that happens to be set would replace the token of the mod `github`.
+/// Names the variable for a secret. Without the prefix, a `GITHUB_TOKEN` that happens to be set would
+/// replace the token of the mod `github`.
 fn variable_for(id: &str, key: &str, taken: &mut BTreeSet<String>) -> String {
     let name = format!("SECRET_{id}_{key}").replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_uppercase();
     let mut names = (1..).map(|n| if n == 1 { name.clone() } else { format!("{name}_{n}") });

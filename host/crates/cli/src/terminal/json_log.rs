@@ -28,9 +28,9 @@ use tracing_subscriber::{
 
 use super::output;
 
-/// Mods may fill half, so that a flood leaves room for what the host says about them.
+/// Mods may fill only half of the queue, so that a flood leaves room for the host's own lines about them.
 const QUEUED_LINES: usize = 2048;
-const LAST_LINES: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Mods' lines are written by a thread of their own, so that a slow reader of the log delays no call.
 struct ModLines {
@@ -52,7 +52,7 @@ struct Line<'a> {
 
 struct Events;
 
-/// Only the host's own events: a dependency's debug lines may hold secrets.
+/// Logs only the host's own events, because a dependency's debug lines may hold secrets.
 pub fn install(level: Level) {
     let filter = Targets::new().with_target("modhost", level);
     _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(Events));
@@ -77,15 +77,17 @@ pub fn is_installed() -> bool {
     MOD_LINES.get().is_some()
 }
 
-/// Call it last. `failure` is what ended the host.
+/// Waits for the queued lines, and then logs the `failure` that ended the host, if any. Call it last.
 pub fn finish(failure: Option<&ErrorBody>) {
     let began = Instant::now();
     while MOD_LINES.get().is_some_and(|lines| lines.unwritten.load(Relaxed) > 0)
-        && began.elapsed() < LAST_LINES
+        && began.elapsed() < FLUSH_TIMEOUT
     {
         thread::sleep(Duration::from_millis(1));
     }
-    failure.into_iter().for_each(|body| write(&line(Level::ERROR, json!(body.error))));
+    if let Some(body) = failure {
+        write(&line(Level::ERROR, json!(body.error)));
+    }
 }
 
 fn echo(id: &ModId, entry: &Entry) {
@@ -101,10 +103,9 @@ fn echo(id: &ModId, entry: &Entry) {
 fn fields_of(id: &ModId, entry: &Entry) -> Value {
     let mut fields = json!(entry);
     fields["mod"] = id.as_str().into();
-    fields
-        .as_object_mut()
-        .into_iter()
-        .for_each(|all| all.retain(|name, _| name != "time" && name != "level"));
+    if let Some(object) = fields.as_object_mut() {
+        object.retain(|name, _| name != "time" && name != "level");
+    }
     fields
 }
 

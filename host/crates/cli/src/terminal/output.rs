@@ -19,7 +19,7 @@ pub const CAUTION: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 const HINT: Style = AnsiColor::Cyan.on_default().bold();
 
-/// One line of data.
+/// Prints one line of data to standard output.
 pub fn print(line: impl Display) {
     write_out(&with_own_styles(&line.to_string()));
 }
@@ -27,46 +27,49 @@ pub fn print(line: impl Display) {
 fn write_out(line: &str) {
     match writeln!(anstream::stdout().lock(), "{line}") {
         Ok(()) => {}
-        // Such as `| head`.
+        // The reader has gone, as with `| head`.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => process::exit(0),
         Err(error) => {
-            aside(format_args!("{}: cannot write the output: {error}", paint(BAD.bold(), "error")));
+            eprint(format_args!("{}: cannot write the output: {error}", paint(BAD.bold(), "error")));
             process::exit(1);
         }
     }
 }
 
-/// JSON text, with what a terminal would act on escaped in JSON's own way.
+/// Prints JSON text, with what a terminal would act on escaped in JSON's own way.
 pub fn json(text: &str) {
     write_out(&escape_json(text.trim_end()));
 }
 
-pub fn aside(line: impl Display) {
+/// Prints to standard error. Unlike [`note`], it keeps line breaks and styles.
+pub fn eprint(line: impl Display) {
     _ = writeln!(anstream::stderr().lock(), "{}", with_own_styles(&line.to_string()));
 }
 
-/// One line. A line break in it is shown as an escape.
+/// Prints one line to standard error. A line break in it is shown as an escape.
 pub fn note(text: &str) {
-    aside(one_line(text));
+    eprint(one_line(text));
 }
 
 pub fn warn(text: &str) {
     let parts: Vec<_> = text.split(Diagnostic::BEFORE_FIX).map(one_line).collect();
-    aside(format_args!("{}: {}", paint(CAUTION.bold(), "warning"), parts.join(Diagnostic::BEFORE_FIX)));
+    eprint(format_args!("{}: {}", paint(CAUTION.bold(), "warning"), parts.join(Diagnostic::BEFORE_FIX)));
 }
 
 pub fn report(body: &ErrorBody, as_json: bool) -> ExitCode {
     if as_json {
-        aside(escape_json(&serde_json::json!(body).to_string()));
+        eprint(escape_json(&serde_json::json!(body).to_string()));
     } else {
         labelled(BAD.bold(), "error", &body.error.message);
-        body.error.hint.iter().for_each(|hint| labelled(HINT, "hint", hint));
+        if let Some(hint) = &body.error.hint {
+            labelled(HINT, "hint", hint);
+        }
     }
     ExitCode::FAILURE
 }
 
 fn labelled(style: Style, label: &str, text: &str) {
-    aside(format_args!("{}: {}", paint(style, label), plain(text).replace('\n', "\n  ")));
+    eprint(format_args!("{}: {}", paint(style, label), plain(text).replace('\n', "\n  ")));
 }
 
 pub fn paint(style: Style, text: impl Display) -> String {

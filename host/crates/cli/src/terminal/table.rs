@@ -45,7 +45,8 @@ impl Table {
             |column| self.0.iter().filter_map(|row| row.get(column)).map(|Cell(text, _)| text.width()).max();
         let widths: Vec<_> = (0..columns).filter_map(width).collect();
         self.0.iter().map(move |row| {
-            let (mut line, mut padding) = (String::new(), 0);
+            let mut line = String::new();
+            let mut padding = 0;
             for (Cell(text, style), width) in row.iter().zip(&widths) {
                 if !text.is_empty() {
                     line += &(" ".repeat(std::mem::take(&mut padding)) + &paint(*style, text));

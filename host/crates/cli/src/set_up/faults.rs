@@ -14,22 +14,22 @@ pub struct Faults {
     file: String,
     text: String,
     /// Where each key begins in the text.
-    places: BTreeMap<Vec<String>, usize>,
+    offsets: BTreeMap<Vec<String>, usize>,
     found: Vec<Diagnostic>,
 }
 
 impl Faults {
     pub fn of(file: &str, text: &str) -> Self {
-        Self { file: file.into(), text: text.into(), places: BTreeMap::new(), found: Vec::new() }
+        Self { file: file.into(), text: text.into(), offsets: BTreeMap::new(), found: Vec::new() }
     }
 
-    pub fn note_place(&mut self, field: &[&str], offset: usize) {
-        self.places.insert(owned(field), offset);
+    pub fn record_offset(&mut self, field: &[&str], offset: usize) {
+        self.offsets.insert(owned(field), offset);
     }
 
-    /// At the key, or else at the nearest table around it.
+    /// Reports a fault at the key, or else at the nearest table around it.
     pub fn add(&mut self, field: &[&str], message: impl Into<String>, fix: &str) {
-        let offset = (1..=field.len()).rev().find_map(|depth| self.places.get(&owned(&field[..depth])));
+        let offset = (1..=field.len()).rev().find_map(|depth| self.offsets.get(&owned(&field[..depth])));
         self.add_at(offset.copied(), field, message.into(), fix);
     }
 
@@ -41,7 +41,9 @@ impl Faults {
             )
         });
         let field = field.iter().map(|key| values::key(&excerpt(key))).collect::<Vec<_>>().join(".");
-        let (file, fix, message) = (self.file.clone(), fix.into(), message.replace('\n', "\n    "));
+        let file = self.file.clone();
+        let fix = fix.into();
+        let message = message.replace('\n', "\n    ");
         self.found.push(Diagnostic { severity: Severity::Error, file, position, field, message, fix });
     }
 
