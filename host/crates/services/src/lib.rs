@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use modhost_engine::{context::HostContext, engine::HostService};
 
-/// Those of this build.
+/// The services that this build includes.
 pub fn all(context: &HostContext) -> Vec<Arc<dyn HostService>> {
     vec![
         Arc::new(agents::AgentList::new(context)),

@@ -48,7 +48,8 @@ pub enum Change {
     /// The mod's generation rose; or, in a fleet, anything else in its record changed.
     Mod(ModId),
     Value(ModId, ConfigChanged),
-    /// The rest come only in a fleet. A table of which hosts keep a [`Cache`] has changed.
+    /// A table of which hosts keep a [`Cache`](caches::Cache) has changed. This and the following variants occur only
+    /// in a fleet.
     Cached,
     /// A run waits for the embedding application.
     Prompts,
@@ -65,7 +66,8 @@ struct Shared {
     /// One connection on SQLite, so that writers queue in order instead of polling a busy database.
     writers: AnyPool,
     key_home: KeyHome,
-    /// Loaded on first need. Held for reading across each use, so that a rotation sees no secret in transit.
+    /// Loaded on first use. Each user holds the read lock throughout, so that a rotation cannot miss a secret that is
+    /// being written.
     key: tokio::sync::RwLock<Option<MasterKey>>,
     listeners: Mutex<Vec<Listener>>,
     url_salt: String,
@@ -84,7 +86,7 @@ impl Store {
         self.0.listeners.lock().push(Box::new(listener));
     }
 
-    /// Makes URLs that cannot be guessed, and that are the same on every host of this store.
+    /// A salt for URLs that cannot be guessed, and that are the same on every host of this store.
     pub fn url_salt(&self) -> &str {
         &self.0.url_salt
     }
@@ -93,12 +95,13 @@ impl Store {
         &*self.0.coordination
     }
 
-    /// Every store in PostgreSQL is a fleet's, even with one host.
+    /// A store in PostgreSQL always counts as a fleet, even with one host.
     pub fn is_fleet(&self) -> bool {
         self.coordination().host_id().is_some()
     }
 
-    /// The same store. While the database is away, it reads mods, values, profiles and skills as they last were.
+    /// Returns a handle to the same store which, during an outage, reads the last known mods, values, profiles and
+    /// skills.
     pub fn or_last_known(&self) -> Self {
         Self(Arc::clone(&self.0), Reads::OrLastKnown)
     }
@@ -116,7 +119,7 @@ impl Store {
         _ = self.unless_outage(closing).await;
     }
 
-    /// It fails at once during an outage.
+    /// The pool for reads. Fails at once during an outage.
     pub fn readers(&self) -> Result<&AnyPool> {
         self.check_present().map(|()| &self.0.readers)
     }
@@ -131,6 +134,8 @@ impl Store {
             // The change is announced again until a reload has succeeded.
             tokio::spawn(async move { store.reload_caches().await });
         }
-        self.0.listeners.lock().iter().for_each(|listener| listener(change));
+        for listener in self.0.listeners.lock().iter() {
+            listener(change);
+        }
     }
 }

@@ -90,7 +90,8 @@ impl Fixture {
     }
 
     async fn add(&self, digest: &str, replacement: Replacement) -> Generation {
-        let (digest, manifest) = (digest.into(), "{} // \0".into());
+        let digest = digest.into();
+        let manifest = "{} // \0".into();
         let release = ReleaseRecord {
             overrides: Default::default(),
             digest,
@@ -201,7 +202,9 @@ async fn a_generation_never_repeats_and_each_is_announced(f: Fixture) {
 }
 
 async fn values_keep_their_text(mut f: Fixture) {
-    let (key, setting, secret) = ("'; DROP TABLE mods; -- $1 漢", r#"[1.10, "\u0000"]"#, "a\0b\n");
+    let key = "'; DROP TABLE mods; -- $1 漢";
+    let setting = r#"[1.10, "\u0000"]"#;
+    let secret = "a\0b\n";
     f.set(ValueKind::Setting, key, setting).await.unwrap();
     f.set(ValueKind::Secret, key, secret).await.unwrap();
     f.store.replace_drop_in_problems(&[(key.into(), secret.into())].into()).await.unwrap();
@@ -267,7 +270,8 @@ async fn a_secret_that_is_moved_does_not_open(f: Fixture) {
 async fn a_rotation_cut_short_at_any_step_loses_nothing(mut f: Fixture) {
     f.set(ValueKind::Secret, "a", "open sesame").await.unwrap();
     for steps_done in 1..=3 {
-        let (home, new) = (f.store.0.key_home.clone(), MasterKey::generate());
+        let home = f.store.0.key_home.clone();
+        let new = MasterKey::generate();
         let old = home.read().await.unwrap().unwrap();
         home.next().unwrap().write(&new).await.unwrap();
         if steps_done >= 2 {

@@ -123,9 +123,10 @@ impl HostService for Conversations {
 impl NewMessage {
     fn checked(self) -> Result<Message> {
         let mut message = Message::default();
-        (message.id, message.time) =
-            (self.id.unwrap_or_else(random::hex::<12>), self.time.unwrap_or_else(Timestamp::now));
-        (message.role, message.content) = (self.role, self.content);
+        message.id = self.id.unwrap_or_else(random::hex::<12>);
+        message.time = self.time.unwrap_or_else(Timestamp::now);
+        message.role = self.role;
+        message.content = self.content;
         check_label("`id`", &message.id)?;
         check_label("`role`", &message.role)?;
         if serde_json::json!(message).to_string().len() > PAGE_BYTES {

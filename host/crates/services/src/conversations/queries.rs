@@ -1,4 +1,4 @@
-//! What the embedding application has recorded of its agents' conversations.
+//! The SQL of conversations and their messages.
 
 use futures_util::TryStreamExt;
 use modhost_common::error::Result;
@@ -12,7 +12,7 @@ use modhost_store::{
 };
 use sqlx::{Row, any::AnyRow};
 
-/// Of one page of messages as JSON, with room for what is around them.
+/// Cap on one page of messages as JSON. It leaves space for the reply around them.
 pub const PAGE_BYTES: usize = 255_000;
 
 /// A message whose id the conversation already has is left out.
@@ -24,7 +24,7 @@ pub async fn append_messages(
     messages: &[Message],
 ) -> Result<Conversation> {
     let mut transaction = store.writers()?.begin().await?;
-    // It locks the row, so that appends take turns.
+    // The upsert locks the row, so that appends run one at a time.
     let upsert = sqlx::query(
         "INSERT INTO conversations (agent_id, session_id, title, message_count, created_micros, updated_micros) \
          VALUES ($1, $2, $3, 0, $4, 0) ON CONFLICT (agent_id, session_id) \
@@ -53,7 +53,7 @@ pub async fn append_messages(
     Ok(conversation)
 }
 
-/// The newest first, by when they began: an order that an append during the paging does not change.
+/// Ordered by when they began, newest first. An append during the paging does not change that order.
 pub async fn conversations(
     store: &Store,
     filter: &ConversationFilter,
@@ -86,7 +86,8 @@ pub async fn messages(
     session: &str,
     paging: &Paging,
 ) -> Result<Option<Page<Message>>> {
-    let (agent, session) = (storable(agent), storable(session));
+    let agent = storable(agent);
+    let session = storable(session);
     let exists = sqlx::query("SELECT 1 FROM conversations WHERE agent_id = $1 AND session_id = $2");
     if exists.bind(&agent).bind(&session).fetch_optional(store.readers()?).await?.is_none() {
         return Ok(None);
@@ -98,7 +99,9 @@ pub async fn messages(
     let select =
         select.bind(&agent).bind(&session).bind(columns::after_cursor(paging.cursor.as_deref(), NEVER)?);
     let mut rows = select.bind(count(paging.size() + 1)).fetch(store.readers()?);
-    let (mut messages, mut bytes, mut size) = (Vec::new(), 0, paging.size());
+    let mut messages = Vec::new();
+    let mut bytes = 0;
+    let mut size = paging.size();
     while let Some((ordinal, text)) = rows.try_next().await? {
         bytes += text.len() + 1;
         messages.push((ordinal, from_json(&text)?));
@@ -111,7 +114,8 @@ pub async fn messages(
 }
 
 pub async fn delete_conversation(store: &Store, agent: &str, session: &str) -> Result<bool> {
-    let (mut transaction, mut deleted) = (store.writers()?.begin().await?, 0);
+    let mut transaction = store.writers()?.begin().await?;
+    let mut deleted = 0;
     for step in [
         "DELETE FROM conversations WHERE agent_id = $1 AND session_id = $2",
         "DELETE FROM messages WHERE agent_id = $1 AND session_id = $2",
@@ -129,7 +133,8 @@ pub async fn delete_conversation(store: &Store, agent: &str, session: &str) -> R
 
 fn conversation(row: &AnyRow) -> sqlx::Result<Conversation> {
     let mut found = Conversation::default();
-    (found.agent_id, found.session_id) = (row.try_get("agent_id")?, row.try_get("session_id")?);
+    found.agent_id = row.try_get("agent_id")?;
+    found.session_id = row.try_get("session_id")?;
     found.title = Some(row.try_get::<String, _>("title")?).filter(|title| !title.is_empty());
     found.message_count = row.try_get::<i64, _>("message_count")?.unsigned_abs();
     found.created_at = columns::time(row.try_get("created_micros")?).unwrap_or_default();

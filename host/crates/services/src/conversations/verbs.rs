@@ -1,5 +1,14 @@
 //! The verbs for conversations.
 
+use jiff::Timestamp;
+use modhost_engine::engine::verb::{AnyObject, AnyPage, Input, NoBody, Paged, Verb, Verbs};
+use modhost_protocol::services::{Conversation, ConversationFilter, Message, Page};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::IntoParams;
+
+use super::{Appended, Conversations, queries};
+
 pub const LIST: Verb<0, Page<Conversation>, NoBody, Paged<Filter>> =
     Verb::get("list_conversations", "conversations")
         .summary("List the conversations.")
@@ -40,15 +49,6 @@ pub(crate) fn verbs() -> Verbs {
             Ok(json!({"agentId": agent, "sessionId": session}))
         })
 }
-
-use jiff::Timestamp;
-use modhost_engine::engine::verb::{AnyObject, AnyPage, Input, NoBody, Paged, Verb, Verbs};
-use modhost_protocol::services::{Conversation, ConversationFilter, Message, Page};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::IntoParams;
-
-use super::{Appended, Conversations, queries};
 
 #[derive(Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

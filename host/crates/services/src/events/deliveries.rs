@@ -1,4 +1,4 @@
-//! Brings each mod its events, one at a time, until it has taken them or their attempts are used up.
+//! Delivers each mod's events one at a time, until the mod has accepted them or their attempts are used up.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
-/// How often a mod that is away, or a store that fails, is tried.
+/// The wait before an unavailable mod or a failing store is tried again.
 const PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct DeliveryWorker {
@@ -35,7 +35,8 @@ impl Worker for DeliveryWorker {
     }
 
     async fn sweep(self: &Arc<Self>) -> Result<Option<Timestamp>> {
-        let (firsts, now) = (queries::first_deliveries(&self.events.store).await?, Timestamp::now());
+        let firsts = queries::first_deliveries(&self.events.store).await?;
+        let now = Timestamp::now();
         let (due, later): (Vec<_>, Vec<_>) = firsts.into_iter().partition(|(_, time)| *time <= now);
         for (mod_id, _) in due.into_iter().filter(|(mod_id, _)| self.busy.lock().insert(mod_id.clone())) {
             self.events.background.tasks.spawn(Arc::clone(self).drain(mod_id));
@@ -67,7 +68,7 @@ impl DeliveryWorker {
         events.events_changed.notify_one();
     }
 
-    /// False if none is due. An error is one that the next event would meet too.
+    /// Returns false if no event is due. Fails only with an error that the next event would meet too.
     async fn deliver_next(&self, mod_id: &str) -> Result<bool> {
         let store = &self.events.store;
         let Some(mut waiting) = queries::due_delivery(store, mod_id).await? else { return Ok(false) };

@@ -85,13 +85,13 @@ impl HostService for Events {
     fn start(self: Arc<Self>, dispatcher: &Arc<Dispatcher>) {
         let listener = Arc::downgrade(&self);
         self.store.on_change(move |change| {
-            // What is due for a mod waits while that is disabled.
+            // The mod may have been enabled, and its events wait while it is disabled.
             if let (Some(events), Change::Mod(_)) = (listener.upgrade(), change) {
                 events.events_changed.notify_one();
             }
         });
-        let courier = DeliveryWorker::new(&self, dispatcher);
-        self.background.tasks.spawn(worker::work(self.store.clone(), self.background.clone(), courier));
+        let deliveries = DeliveryWorker::new(&self, dispatcher);
+        self.background.tasks.spawn(worker::work(self.store.clone(), self.background.clone(), deliveries));
     }
 }
 
@@ -131,7 +131,7 @@ impl Events {
         Ok(all.into_iter().map(|(id, events)| Subscriber { mod_id: id.to_string(), events }).collect())
     }
 
-    /// Tries them again from their first attempt, or else drops them. With no event, all of the mod's.
+    /// Retries a mod's deliveries from their first attempt, or discards them. Without `event`, it acts on all of them.
     pub async fn settle_deliveries(
         &self,
         engine: &Engine,
@@ -139,7 +139,8 @@ impl Events {
         event: Option<&str>,
         is_retry: bool,
     ) -> Result<u64> {
-        let (id, store) = (engine.installed_id(name).await?, &self.store);
+        let id = engine.installed_id(name).await?;
+        let store = &self.store;
         let count = if is_retry {
             queries::retry_deliveries(store, id.as_str(), event).await?
         } else {
@@ -163,7 +164,8 @@ impl Events {
         check_name(&name).map_err(|rule| {
             Code::InvalidArguments.because(format!("`{}` cannot name an event", excerpt(&name))).fix(rule)
         })?;
-        let (id, limit) = (id.unwrap_or_else(random::hex::<12>), self.limits.event_bytes);
+        let id = id.unwrap_or_else(random::hex::<12>);
+        let limit = self.limits.event_bytes;
         check_label("an event's id", &id)?;
         if payload.as_str().len() > limit {
             return Err(Code::TooLarge

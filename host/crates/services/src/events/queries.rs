@@ -39,7 +39,7 @@ pub struct PendingEvent {
     pub payload: String,
 }
 
-/// False, with nothing stored, if an event of this id has lately been emitted.
+/// Returns false, and stores nothing, if an event with this id was emitted recently.
 pub async fn add_event(
     store: &Store,
     id: &str,
@@ -48,7 +48,8 @@ pub async fn add_event(
     subscribers: &[ModId],
     max_pending: usize,
 ) -> Result<bool> {
-    let (now, mut transaction) = (Timestamp::now(), store.writers()?.begin().await?);
+    let now = Timestamp::now();
+    let mut transaction = store.writers()?.begin().await?;
     let forget = sqlx::query("DELETE FROM events WHERE at_micros < $1");
     forget.bind((now - IDS_KEPT).as_microsecond()).execute(&mut *transaction).await?;
     let insert = sqlx::query("INSERT INTO events (id, at_micros) VALUES ($1, $2) ON CONFLICT DO NOTHING");
@@ -94,7 +95,7 @@ pub async fn due_delivery(store: &Store, mod_id: &str) -> Result<Option<PendingE
     Ok(row.as_ref().map(pending).transpose()?)
 }
 
-/// Replaces `old` with `new`, unless another has changed it.
+/// Replaces `old` with `new`, unless the delivery has changed meanwhile.
 pub async fn change_delivery(
     store: &Store,
     old: &PendingEvent,
@@ -115,7 +116,7 @@ pub async fn change_delivery(
     Ok(update.execute(store.writers()?).await?.rows_affected() > 0)
 }
 
-/// Of those that have failed for good, keeps the newest. Returns how many it has dropped.
+/// Keeps only the newest of the deliveries that have failed for good. Returns how many it deleted.
 pub async fn trim_failed_deliveries(store: &Store, mod_id: &str, kept: usize) -> Result<u64> {
     let delete = sqlx::query(
         "DELETE FROM deliveries WHERE mod_id = $1 AND due_micros = $2 AND at_micros <= ( \
@@ -124,7 +125,7 @@ pub async fn trim_failed_deliveries(store: &Store, mod_id: &str, kept: usize) ->
     Ok(delete.bind(mod_id).bind(NEVER).bind(count(kept)).execute(store.writers()?).await?.rows_affected())
 }
 
-/// With no event, all of the mod's. Returns how many.
+/// Deletes one delivery, or all of the mod's if there is no `event_id`. Returns how many it deleted.
 pub async fn delete_deliveries(store: &Store, mod_id: &str, event_id: Option<&str>) -> Result<u64> {
     let delete = match event_id {
         Some(id) => sqlx::query("DELETE FROM deliveries WHERE mod_id = $1 AND event_id = $2")
@@ -135,7 +136,7 @@ pub async fn delete_deliveries(store: &Store, mod_id: &str, event_id: Option<&st
     Ok(delete.execute(store.writers()?).await?.rows_affected())
 }
 
-/// Gives them their attempts back, and makes them due. With no event, all of the mod's. Returns how many.
+/// Resets the attempts of one delivery, or of all of the mod's, and makes them due. Returns how many it changed.
 pub async fn retry_deliveries(store: &Store, mod_id: &str, event_id: Option<&str>) -> Result<u64> {
     let update = sqlx::query(
         "UPDATE deliveries SET attempts = 0, due_micros = at_micros \
@@ -182,7 +183,7 @@ fn pending(row: &AnyRow) -> sqlx::Result<PendingEvent> {
     })
 }
 
-/// For a store that no other host can have: what the host before was delivering is due again.
+/// Makes the deliveries that the previous host had claimed due again. Only for a store with a single host.
 pub async fn release_claims(store: &Store) -> Result<()> {
     let release =
         sqlx::query("UPDATE deliveries SET due_micros = at_micros, is_claimed = 0 WHERE is_claimed = 1");

@@ -1,5 +1,12 @@
 //! The verbs for events and their deliveries.
 
+use modhost_engine::engine::verb::{Input, NoBody, Paged, Verb, Verbs};
+use modhost_protocol::services::Page;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Emitted, Event, Events, Subscriber, queries, queries::PendingEvent};
+
 pub const EMIT: Verb<0, Emitted, Event> = Verb::post("emit", "emit")
     .summary("Emit an event to the mods that subscribe to it.")
     .answers("It is stored for each")
@@ -59,13 +66,6 @@ pub(crate) fn verbs() -> Verbs {
             })
         })
 }
-
-use modhost_engine::engine::verb::{Input, NoBody, Paged, Verb, Verbs};
-use modhost_protocol::services::Page;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
-
-use super::{Emitted, Event, Events, Subscriber, queries, queries::PendingEvent};
 
 #[derive(Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

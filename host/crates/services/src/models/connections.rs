@@ -37,7 +37,8 @@ impl Models {
         check_name(id)
             .map_err(|rule| invalid(format!("`{}` cannot name a connection", excerpt(id)), rule))?;
         let all = queries::connections(&self.store).await?;
-        let (old, adapters) = (all.iter().find(|known| known.id == id), self.adapters.names());
+        let old = all.iter().find(|known| known.id == id);
+        let adapters = self.adapters.names();
         let choices = format!("use one of {}", adapters.join(", "));
         let adapter = match change.adapter {
             Some(name) if !adapters.contains(&name) => {
@@ -47,7 +48,7 @@ impl Models {
                 .or(old.map(|old| old.adapter.clone()))
                 .ok_or_else(|| invalid("a new connection needs an adapter", choices))?,
         };
-        // A provider's own URL does not follow its connection to another provider.
+        // If the connection used its adapter's default URL, that URL is not carried over to another adapter.
         let own_url = old
             .filter(|old| Some(&old.url) != self.adapters.default_url(&old.adapter).as_ref())
             .map(|old| old.url.clone());
@@ -73,7 +74,7 @@ impl Models {
             ));
         }
         let kept_key = old.filter(|old| old.has_key && key.is_none());
-        // Or changing the URL would be a way to read the key.
+        // Otherwise changing the URL would be a way to read the key.
         if kept_key.is_some_and(|old| origin(&old.url) != origin(&url)) {
             return Err(invalid(
                 "the stored key is for another address",
@@ -108,10 +109,10 @@ impl Models {
             .ok_or_else(|| no_connection(id))
     }
 
-    /// The default model first.
+    /// Lists the models, with the default one first.
     pub(super) async fn models(&self, paging: &Paging) -> Result<Page<ModelInfo>> {
-        let (all, start) =
-            (queries::connections(&self.store).await?, after_cursor(paging.cursor.as_deref(), 0_usize)?);
+        let all = queries::connections(&self.store).await?;
+        let start = after_cursor(paging.cursor.as_deref(), 0_usize)?;
         let models = all.iter().flat_map(|record| record.models.iter().map(move |model| info(record, model)));
         let page = models.skip(start).take(paging.size() + 1).collect();
         Ok(Page::cut(page, paging.size(), |_| cursor(&(start + paging.size()))))
@@ -140,7 +141,8 @@ impl Models {
             });
             return Err(Code::NotFound("model_not_found").because(what).fix(hint));
         };
-        (request.connection, request.model) = (Some(record.id.clone()), Some(model.clone()));
+        request.connection = Some(record.id.clone());
+        request.model = Some(model.clone());
         Ok(record.clone())
     }
 
@@ -156,8 +158,10 @@ pub(super) fn without_key(record: &ConnectionRecord) -> Connection {
 
 pub(super) fn info(record: &ConnectionRecord, model: &str) -> ModelInfo {
     let mut info = ModelInfo::default();
-    (info.connection, info.model) = (record.id.clone(), model.into());
-    (info.adapter, info.context_tokens) = (record.adapter.clone(), record.context_tokens);
+    info.connection = record.id.clone();
+    info.model = model.into();
+    info.adapter = record.adapter.clone();
+    info.context_tokens = record.context_tokens;
     info
 }
 

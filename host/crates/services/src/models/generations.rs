@@ -1,4 +1,4 @@
-//! A mod's requests to models: their turns, their budget and their count.
+//! A mod's requests to models: limits their concurrency, applies the budget and records the usage.
 
 use std::{
     sync::Arc,
@@ -22,19 +22,19 @@ use super::{
 };
 use crate::preferences;
 
-/// What a request under a budget may write, if it does not say.
+/// The output limit of a request that is under a budget and sets none itself.
 const BUDGETED_OUTPUT: u32 = 4096;
 const MAX_OPEN_SUBMISSIONS: usize = 100;
 const SETTLING_TIMEOUT: Duration = Duration::from_secs(60);
 const SETTLING_POLL: Duration = Duration::from_millis(200);
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What one mod may have under way.
-pub(super) struct Share {
-    locks: Semaphore,
+/// Limits one mod's concurrent requests and open submissions.
+pub(super) struct Quota {
+    calls: Semaphore,
     pub submissions: Arc<Semaphore>,
-    /// Its submissions stop when it is disabled, or the host has stopped it.
-    pub dismissed: CancellationToken,
+    /// Cancels the mod's submissions when it is disabled, or the host has stopped it.
+    pub stopped: CancellationToken,
 }
 
 impl Models {
@@ -46,9 +46,11 @@ impl Models {
         deltas: Option<mpsc::Sender<Delta>>,
         cancelled: CancellationToken,
     ) -> Result<Generation> {
-        let (share, timeout) = (self.share(owner), self.model_timeout());
-        let lock = cancelled.run_until_cancelled(tokio::time::timeout(timeout, share.locks.acquire())).await;
-        let _lock = lock.ok_or_else(Error::cancelled)?.map_err(|_| {
+        let quota = self.quota(owner);
+        let timeout = self.model_timeout();
+        let permit =
+            cancelled.run_until_cancelled(tokio::time::timeout(timeout, quota.calls.acquire())).await;
+        let _permit = permit.ok_or_else(Error::cancelled)?.map_err(|_| {
             Code::Overloaded.because(format!(
                 "`{owner}` has {} requests to models in flight (limits.model_calls)",
                 self.limits.model_calls
@@ -66,7 +68,7 @@ impl Models {
         let reserved = self.reserve(&account, &mut request, &cancelled).await?;
         let attempt = Attempt { max_bytes: self.limits.model_bytes, timeout, deltas, cancelled };
         let generation = self.adapters.generate(&connection, &request, attempt).await;
-        // The answer has been paid for, so it is not withheld for this.
+        // The answer has been paid for, so it is returned even if its usage cannot be recorded.
         if let Err(error) = queries::settle_tokens(&self.store, &account, reserved, generation.usage).await {
             tracing::warn!("what {owner} has used of a model was not recorded: {error}");
         }
@@ -86,9 +88,10 @@ impl Models {
         request: &mut ModelRequest,
         cancelled: &CancellationToken,
     ) -> Result<u64> {
-        let (owner, input) = (&account.mod_id, adapters::estimate(request).total);
-        let (wanted, time_limit) =
-            (request.max_tokens.unwrap_or(BUDGETED_OUTPUT), Instant::now() + SETTLING_TIMEOUT);
+        let owner = &account.mod_id;
+        let input = adapters::estimate(request).total;
+        let wanted = request.max_tokens.unwrap_or(BUDGETED_OUTPUT);
+        let time_limit = Instant::now() + SETTLING_TIMEOUT;
         loop {
             let mut is_waiting = false;
             let reserving = queries::reserve_tokens(&self.store, account, |budget| {
@@ -120,29 +123,33 @@ impl Models {
     }
 
     pub(super) async fn inspect(&self, owner: &ModId, mut request: ModelRequest) -> Result<Inspection> {
-        let (record, mut found) = (self.resolve(&mut request).await?, Inspection::default());
-        let (body, estimate) =
-            (self.adapters.body(&connections::without_key(&record), &request), adapters::estimate(&request));
+        let record = self.resolve(&mut request).await?;
+        let mut found = Inspection::default();
+        let body = self.adapters.body(&connections::without_key(&record), &request);
+        let estimate = adapters::estimate(&request);
         found.body = body.map_err(|why| Code::InvalidArguments.because(why.message))?;
         found.model = connections::info(&record, request.model.as_deref().unwrap_or_default());
         found.fits = record.context_tokens.map(|size| context::check_fit(&request, size).is_ok());
-        (found.input_tokens, found.message_tokens, found.tool_tokens) =
-            (estimate.total, estimate.messages, estimate.tools);
+        found.input_tokens = estimate.total;
+        found.message_tokens = estimate.messages;
+        found.tool_tokens = estimate.tools;
         found.budget_left = queries::budget_left(&self.store, &self.account(owner, &request).await?).await?;
         Ok(found)
     }
 
-    /// Asks for a word, as the operator. It is counted for no mod.
+    /// Tests a connection for the operator by asking for one word. The usage counts against no mod.
     pub async fn try_connection(&self, id: &str, model: Option<String>) -> Result<Generation> {
         let mut request = ModelRequest::new("Answer with one word: ready").max_tokens(256);
-        (request.connection, request.model) = (Some(id.into()), model);
+        request.connection = Some(id.into());
+        request.model = model;
         let connection = self.open_connection(&self.resolve(&mut request).await?).await?;
-        let (timeout, cancelled) = (self.model_timeout().min(TRIAL_TIMEOUT), self.background.closing.clone());
+        let timeout = self.model_timeout().min(TRIAL_TIMEOUT);
+        let cancelled = self.background.closing.clone();
         let attempt = Attempt { max_bytes: self.limits.model_bytes, timeout, deltas: None, cancelled };
         Ok(self.adapters.generate(&connection, &request, attempt).await)
     }
 
-    /// In the operator's time zone.
+    /// Today's date in the operator's time zone.
     pub async fn today(&self) -> Result<Date> {
         Ok(Timestamp::now().to_zoned_datetime(preferences::timezone(&self.store).await?).date())
     }
@@ -151,18 +158,18 @@ impl Models {
         Duration::from_millis(self.limits.model_ms.min(u32::MAX.into()))
     }
 
-    pub(super) fn share(&self, owner: &ModId) -> Arc<Share> {
+    pub(super) fn quota(&self, owner: &ModId) -> Arc<Quota> {
         let new = || {
-            let locks = Semaphore::new(self.limits.model_calls.min(Semaphore::MAX_PERMITS));
+            let calls = Semaphore::new(self.limits.model_calls.min(Semaphore::MAX_PERMITS));
             let submissions = Arc::new(Semaphore::new(MAX_OPEN_SUBMISSIONS));
-            Arc::new(Share { locks, submissions, dismissed: self.background.abandoned.child_token() })
+            Arc::new(Quota { calls, submissions, stopped: self.background.abandoned.child_token() })
         };
-        Arc::clone(self.shares.lock().entry(owner.clone()).or_insert_with(new))
+        Arc::clone(self.quotas.lock().entry(owner.clone()).or_insert_with(new))
     }
 
     async fn account(&self, owner: &ModId, request: &ModelRequest) -> Result<Account> {
-        let (connection, model) =
-            (request.connection.clone().unwrap_or_default(), request.model.clone().unwrap_or_default());
+        let connection = request.connection.clone().unwrap_or_default();
+        let model = request.model.clone().unwrap_or_default();
         Ok(Account { mod_id: owner.to_string(), day: self.today().await?.to_string(), connection, model })
     }
 }

@@ -26,7 +26,7 @@ use modhost_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use self::generations::Share;
+use self::generations::Quota;
 pub use self::{
     adapters::{Adapters, ModelAdapter, ModelExchange, ModelFuture},
     connections::ConnectionChange,
@@ -39,7 +39,7 @@ pub struct Models {
     limits: Limits,
     background: Background,
     adapters: Adapters,
-    shares: Mutex<HashMap<ModId, Arc<Share>>>,
+    quotas: Mutex<HashMap<ModId, Arc<Quota>>>,
 }
 
 impl Models {
@@ -54,7 +54,7 @@ impl Models {
             limits: context.config.limits,
             background: context.background.clone(),
             adapters: Adapters::new(own),
-            shares: Mutex::default(),
+            quotas: Mutex::default(),
         }
     }
 
@@ -111,6 +111,8 @@ impl HostService for Models {
 
     /// Stops what the mod has submitted.
     fn mod_disabled(&self, id: &ModId) {
-        self.shares.lock().remove(id).iter().for_each(|share| share.dismissed.cancel());
+        if let Some(quota) = self.quotas.lock().remove(id) {
+            quota.stopped.cancel();
+        }
     }
 }

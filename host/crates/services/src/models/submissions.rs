@@ -25,19 +25,17 @@ impl Models {
                 .fix("name the work, such as `digest:2027-01-31`")
         })?;
         let mut request = asked.into_request();
-        let (id, hash) = (
-            hex::encode(Sha256::digest(&key)),
-            hex::encode(Sha256::digest(serde_json::json!(request).to_string())),
-        );
+        let id = hex::encode(Sha256::digest(&key));
+        let hash = hex::encode(Sha256::digest(serde_json::json!(request).to_string()));
         if queries::submission(&self.store, owner, &id).await?.is_none() {
-            let share = self.share(owner);
+            let quota = self.quota(owner);
             self.resolve(&mut request).await?;
-            let place = Arc::clone(&share.submissions).try_acquire_owned().map_err(|_| {
+            let permit = Arc::clone(&quota.submissions).try_acquire_owned().map_err(|_| {
                 Code::Overloaded
                     .because(format!("`{owner}` has too many submissions that have not ended"))
                     .fix("wait for some")
             })?;
-            // It may wait for its turn for as long as it may then run.
+            // The deadline allows one timeout of waiting for a permit, and another of running.
             if queries::add_submission(
                 &self.store,
                 owner,
@@ -47,10 +45,12 @@ impl Models {
             )
             .await?
             {
-                let (models, its_owner, its_id) = (Arc::clone(self), owner.clone(), id.clone());
+                let models = Arc::clone(self);
+                let its_owner = owner.clone();
+                let its_id = id.clone();
                 self.background.tasks.spawn(async move {
-                    models.carry_out(&its_owner, &its_id, request, &share.dismissed).await;
-                    drop(place);
+                    models.run_submission(&its_owner, &its_id, request, &quota.stopped).await;
+                    drop(permit);
                 });
                 return self.submission(owner, &id).await;
             }
@@ -71,24 +71,31 @@ impl Models {
             Code::NotFound("generation_not_found")
                 .because(format!("`{owner}` has no submission `{}`", excerpt(id)))
         };
-        let (record, mut found) =
-            (queries::submission(&self.store, owner, id).await?.ok_or_else(missing)?, Submission::default());
+        let record = queries::submission(&self.store, owner, id).await?.ok_or_else(missing)?;
+        let mut found = Submission::default();
         found.status = match &record.generation {
             Some(generation) if generation.error.is_some() => RunStatus::Failed,
             Some(_) => RunStatus::Succeeded,
             None if record.is_overdue => RunStatus::Interrupted,
             None => RunStatus::Running,
         };
-        (found.id, found.generation) = (id.into(), record.generation);
+        found.id = id.into();
+        found.generation = record.generation;
         Ok(found)
     }
 
-    async fn carry_out(&self, owner: &ModId, id: &str, request: ModelRequest, dismissed: &CancellationToken) {
+    async fn run_submission(
+        &self,
+        owner: &ModId,
+        id: &str,
+        request: ModelRequest,
+        stopped: &CancellationToken,
+    ) {
         let generation =
-            self.generate(owner, request, None, dismissed.clone()).await.unwrap_or_else(|refusal| {
+            self.generate(owner, request, None, stopped.clone()).await.unwrap_or_else(|refusal| {
                 with_error(Generation::default(), ModelError::new(refusal.code(), refusal.to_string()))
             });
-        let is_interrupted = generation.error.is_some() && dismissed.is_cancelled();
+        let is_interrupted = generation.error.is_some() && stopped.is_cancelled();
         if let Err(error) =
             queries::end_submission(&self.store, owner, id, (!is_interrupted).then_some(&generation)).await
         {

@@ -1,5 +1,28 @@
 //! The verbs for connections, usage and budgets.
 
+use std::collections::BTreeMap;
+
+use jiff::Span;
+use modhost_common::error::{Code, Result};
+use modhost_engine::engine::{
+    Engine,
+    verb::{AnyObject, Input, NoBody, Verb, Verbs},
+};
+use modhost_protocol::services::Generation;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Models,
+    connections::ConnectionChange,
+    queries,
+    queries::{ConnectionRecord, Spending},
+};
+
+const MAX_DAYS: u32 = 366;
+const MAX_SPENDING_ROWS: usize = 5000;
+
 pub const LIST_CONNECTIONS: Verb<0, Connections> = Verb::get("list_connections", "models/connections")
     .summary("List the connections, without their keys.")
     .answers("All");
@@ -74,25 +97,6 @@ async fn usage(engine: &Engine, days: u32) -> Result<ModelUsage> {
     let usage = queries::spending(store, &first.to_string(), MAX_SPENDING_ROWS).await?;
     Ok(ModelUsage { today: today.to_string(), usage, budgets: queries::budgets(store).await? })
 }
-use std::collections::BTreeMap;
-
-use jiff::Span;
-use modhost_common::error::{Code, Result};
-use modhost_engine::engine::{
-    Engine,
-    verb::{AnyObject, Input, NoBody, Verb, Verbs},
-};
-use modhost_protocol::services::Generation;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::{IntoParams, ToSchema};
-
-use super::{
-    Models,
-    connections::ConnectionChange,
-    queries,
-    queries::{ConnectionRecord, Spending},
-};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Connections {
@@ -123,10 +127,6 @@ pub struct Budget {
     /// Input and output together.
     pub daily_tokens: Option<u64>,
 }
-
-const MAX_DAYS: u32 = 366;
-
-const MAX_SPENDING_ROWS: usize = 5000;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ModelUsage {

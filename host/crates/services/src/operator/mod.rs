@@ -42,14 +42,15 @@ impl OperatorInfoService {
         Ok(operator)
     }
 
-    /// What is absent stays, and what is blank goes back to its default.
+    /// An argument that is `None` is left unchanged, and a blank one is reset to its default.
     pub async fn set_operator(
         &self,
         scheduler: &Scheduler,
         name: Option<&str>,
         timezone: Option<&str>,
     ) -> Result<OperatorInfo> {
-        let (name, timezone) = (name.map(str::trim), timezone.map(str::trim));
+        let name = name.map(str::trim);
+        let timezone = timezone.map(str::trim);
         if let Some(name) = name.filter(|name| name.len() > MAX_NAME_BYTES || name.contains(char::is_control))
         {
             return Err(Code::InvalidArguments

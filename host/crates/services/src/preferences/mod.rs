@@ -25,7 +25,7 @@ pub async fn preference(store: &Store, which: Preference) -> Result<Option<Strin
     Ok(select.bind(which.key()).fetch_optional(store.readers()?).await?)
 }
 
-/// An empty value is none.
+/// An empty value clears the preference.
 pub async fn set_preference(store: &Store, which: Preference, value: &str) -> Result<()> {
     let upsert = sqlx::query(
         "INSERT INTO meta (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2",
@@ -45,7 +45,7 @@ pub fn zone_named(name: &str) -> Result<TimeZone> {
     })
 }
 
-/// The operator's, else this machine's if that has a name, else UTC.
+/// The operator's time zone, or else this machine's if that has a name, or else UTC.
 pub async fn timezone(store: &Store) -> Result<TimeZone> {
     let chosen = preference(store, Preference::Timezone).await?.and_then(|name| TimeZone::get(&name).ok());
     let system = || TimeZone::try_system().ok().filter(|zone| zone.iana_name().is_some());

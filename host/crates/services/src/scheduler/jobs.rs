@@ -54,7 +54,7 @@ impl Scheduler {
         queries::delete_job(&self.store, owner, id).await.inspect(|_| self.forget_job(owner, id))
     }
 
-    /// As the mod, which a pause binds.
+    /// Runs a job at its mod's request. Unlike the operator, the mod cannot run a paused job.
     pub(super) async fn trigger_job(&self, owner: &ModId, id: &str) -> Result<Run> {
         if self.job(owner, id).await?.paused {
             return Err(Code::Conflict
@@ -76,10 +76,11 @@ impl Scheduler {
         Ok(open.run)
     }
 
-    /// Moves the cron jobs that have no zone of their own. One that is already due stays so.
+    /// Reschedules the cron jobs that have no time zone of their own. A job that is already due stays due.
     pub(crate) async fn follow_timezone(&self) -> Result<()> {
-        let (zone, now, mut paging) =
-            (preferences::timezone(&self.store).await?, Timestamp::now(), Some(Paging::default()));
+        let zone = preferences::timezone(&self.store).await?;
+        let now = Timestamp::now();
+        let mut paging = Some(Paging::default());
         let moves = |ScheduledJob { job, next_run_at, .. }: &ScheduledJob| {
             job.cron.is_some() && job.timezone.is_none() && next_run_at.is_some_and(|next| next > now)
         };
@@ -109,10 +110,8 @@ impl Scheduler {
         id: &str,
         change: impl FnOnce(Option<&ScheduledJob>) -> Result<ScheduledJob>,
     ) -> Result<ScheduledJob> {
-        let (zone, history) = (
-            preferences::timezone(&self.store).await?,
-            queries::runs(&self.store, owner, id, &Paging::default().limit(100)).await?,
-        );
+        let zone = preferences::timezone(&self.store).await?;
+        let history = queries::runs(&self.store, owner, id, &Paging::default().limit(100)).await?;
         let changing = queries::change_job(&self.store, owner, id, self.limits.jobs, |old| {
             let mut new = change(old.as_ref())?;
             new.next_run_at = next_time(old.as_ref(), &new, &zone, &history.items)?;

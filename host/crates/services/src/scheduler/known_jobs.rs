@@ -15,8 +15,8 @@ use super::{Scheduler, queries, queries::OwnedJob};
 pub(super) type KnownJobs = Mutex<HashMap<String, HashMap<String, ScheduledJob>>>;
 
 impl Scheduler {
-    /// For the mods that are idle, and so set none.
-    pub(super) async fn learn_jobs(self: Arc<Self>) -> Result<()> {
+    /// Loads every stored job, since idle mods have not set theirs on this host.
+    pub(super) async fn load_known_jobs(self: Arc<Self>) -> Result<()> {
         let mut paging = self.store.is_fleet().then(Paging::default);
         while let Some(page) = paging {
             let page = queries::jobs(&self.store, None, &page).await?;
@@ -33,7 +33,7 @@ impl Scheduler {
         if self.store.is_fleet() {
             let mut known = self.known_jobs.lock();
             let jobs = known.entry(owner.to_string()).or_default();
-            // Those that other hosts have deleted would pile up.
+            // Otherwise the jobs that other hosts have deleted would accumulate.
             if jobs.len() > self.limits.jobs {
                 jobs.clear();
             }
@@ -42,7 +42,9 @@ impl Scheduler {
     }
 
     pub(super) fn forget_job(&self, owner: &ModId, id: &str) {
-        self.known_jobs.lock().get_mut(owner.as_str()).map(|jobs| jobs.remove(id));
+        if let Some(jobs) = self.known_jobs.lock().get_mut(owner.as_str()) {
+            jobs.remove(id);
+        }
     }
 
     /// `None` unless setting the job would change nothing.

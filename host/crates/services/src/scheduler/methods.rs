@@ -1,4 +1,4 @@
-//! What a mod may ask of the scheduler.
+//! The scheduler's methods for mods.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) async fn answer(scheduler: &Arc<Scheduler>, call: &MethodCall) -> Rep
         ),
         wire::DELETE_JOB => {
             let job_id = job_id()?;
-            remember(scheduler, context, &job_id).await?;
+            register_undo(scheduler, context, &job_id).await?;
             reply(scheduler.remove_job(owner, &job_id).await?)
         }
         wire::TRIGGER_JOB => reply(scheduler.trigger_job(owner, &job_id()?).await?),
@@ -42,7 +42,7 @@ pub(super) async fn answer(scheduler: &Arc<Scheduler>, call: &MethodCall) -> Rep
 
 async fn set_job(scheduler: &Arc<Scheduler>, context: &ServiceContext, job: Job) -> Result<ScheduledJob> {
     let setting = async {
-        remember(scheduler, context, &job.id).await?;
+        register_undo(scheduler, context, &job.id).await?;
         scheduler.set_job(&context.mod_id, job.clone()).await
     };
     match scheduler.store.unless_outage(setting).await {
@@ -54,7 +54,7 @@ async fn set_job(scheduler: &Arc<Scheduler>, context: &ServiceContext, job: Job)
 }
 
 /// A job that an instance changes as it activates is put back if its release is rejected.
-async fn remember(scheduler: &Arc<Scheduler>, context: &ServiceContext, job_id: &str) -> Result<()> {
+async fn register_undo(scheduler: &Arc<Scheduler>, context: &ServiceContext, job_id: &str) -> Result<()> {
     if !context.instance.is_activating() {
         return Ok(());
     }
@@ -74,7 +74,8 @@ async fn remember(scheduler: &Arc<Scheduler>, context: &ServiceContext, job_id: 
 
 /// The protocol ignores unknown fields, and a misspelt one would leave the job on the wrong schedule.
 fn warn_of_unread_fields(context: &ServiceContext, params: &str, job: &Job) {
-    let (given, read) = (serde_json::from_str::<Value>(params).unwrap_or_default(), serde_json::json!(job));
+    let given = serde_json::from_str::<Value>(params).unwrap_or_default();
+    let read = serde_json::json!(job);
     let known = || read.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
     for (name, _) in given.as_object().into_iter().flatten().filter(|(name, _)| read.get(name).is_none()) {
         if let Some(near) =

@@ -81,6 +81,6 @@ impl HostService for Scheduler {
             self.background.clone(),
             Runner::new(&self, dispatcher),
         ));
-        tasks.spawn(closing.clone().run_until_cancelled_owned(Arc::clone(&self).learn_jobs()));
+        tasks.spawn(closing.clone().run_until_cancelled_owned(Arc::clone(&self).load_known_jobs()));
     }
 }

@@ -1,4 +1,4 @@
-//! Runs whose work is an agent's. They wait until the embedding application says that they are done.
+//! Runs that an agent carries out. They wait until the embedding application acknowledges them.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use super::{Scheduler, queries, queries::OpenRun, runs::Ending};
 
-/// Another host's prompts wake nobody here.
+/// How often a waiting reader looks again, in case no notification of another host's prompt arrives.
 const POLL: Duration = Duration::from_secs(5);
 
 /// Work that a mod has scheduled for an agent. It stays until it is acknowledged.
@@ -71,7 +71,8 @@ impl Prompts {
         let scheduler = Arc::clone(&self.scheduler);
         while self.unread.is_empty() && !scheduler.background.closing.is_cancelled() {
             let changed = pin!(scheduler.prompts_changed.notified());
-            let (mut waiting, mut paging) = (Vec::new(), Some(Paging::default()));
+            let mut waiting = Vec::new();
+            let mut paging = Some(Paging::default());
             while let Some(page) = paging {
                 let page = scheduler.prompts(&page, &[], Duration::ZERO).await?;
                 paging = page.next_page();
@@ -95,17 +96,20 @@ impl fmt::Debug for Prompts {
 }
 
 impl Scheduler {
-    /// Oldest first, and without those that the reader has `taken`. With none, it waits for one for up to `patience`.
+    /// Lists the waiting prompts, oldest first, except those in `taken`. If there are none, it waits up to `time_limit`
+    /// for one.
     pub async fn prompts(
         &self,
         paging: &Paging,
         taken: &[&str],
         time_limit: Duration,
     ) -> Result<Page<Prompt>> {
-        let (deadline, mut asked) = (Instant::now() + time_limit, paging.clone());
+        let deadline = Instant::now() + time_limit;
+        let mut asked = paging.clone();
         loop {
             let changed = pin!(self.prompts_changed.notified());
-            let (mut page, now) = (queries::waiting_runs(&self.store, None, &asked).await?, Instant::now());
+            let mut page = queries::waiting_runs(&self.store, None, &asked).await?;
+            let now = Instant::now();
             page.items.retain(|open| !taken.contains(&open.run.id.as_str()));
             if page.items.is_empty() && page.next_cursor.is_some() {
                 asked.cursor = page.next_cursor;

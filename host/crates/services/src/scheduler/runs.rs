@@ -44,7 +44,9 @@ pub(super) enum Ending {
 
 pub(super) fn open(mod_id: &str, job: Job, due: Timestamp) -> OpenRun {
     let mut run = Run::default();
-    (run.id, run.job_id, run.scheduled_at) = (random::hex::<12>(), job.id.clone(), due);
+    run.id = random::hex::<12>();
+    run.job_id = job.id.clone();
+    run.scheduled_at = due;
     OpenRun { mod_id: mod_id.into(), job, run }
 }
 
@@ -56,7 +58,8 @@ impl Worker for Runner {
     }
 
     async fn sweep(self: &Arc<Self>) -> Result<Option<Timestamp>> {
-        let (store, now) = (&self.scheduler.store, Timestamp::now());
+        let store = &self.scheduler.store;
+        let now = Timestamp::now();
         let jobs = queries::due_jobs(store, now, BATCH).await?;
         let mut has_more = jobs.len() == BATCH;
         for OwnedJob { mod_id, scheduled } in jobs {
@@ -84,7 +87,9 @@ impl Runner {
     }
 
     async fn advance(self: &Arc<Self>, mut open: OpenRun) -> Result<()> {
-        let (scheduler, now, mut next) = (&self.scheduler, Timestamp::now(), open.run.clone());
+        let scheduler = &self.scheduler;
+        let now = Timestamp::now();
+        let mut next = open.run.clone();
         if open.run.status == RunStatus::Running {
             return scheduler
                 .conclude(&open, Ending::Interrupted("its host ended while it ran".into()))
@@ -103,18 +108,21 @@ impl Runner {
         let is_missed =
             next.attempts == 0 && !next.manual && schedule::is_skipped(&open.job, next.scheduled_at, now);
         if is_missed || refusal.is_some() {
-            (next.status, next.ended_at, next.error) =
-                (RunStatus::Skipped, Some(now), refusal.or(next.error));
+            next.status = RunStatus::Skipped;
+            next.ended_at = Some(now);
+            next.error = refusal.or(next.error);
             return queries::change_run(&scheduler.store, &open.run, &next, None)
                 .await
                 .map(|_| scheduler.jobs_changed.notify_one());
         }
         next.status = if open.job.prompt.is_some() { RunStatus::Waiting } else { RunStatus::Running };
-        (next.attempts, next.started_at) = (next.attempts + 1, Some(now));
+        next.attempts += 1;
+        next.started_at = Some(now);
         if !queries::change_run(&scheduler.store, &open.run, &next, Some(self.scheduler.claim.end())).await? {
             return Ok(());
         }
-        let (queued, runner) = (std::mem::replace(&mut open.run, next), Arc::clone(self));
+        let queued = std::mem::replace(&mut open.run, next);
+        let runner = Arc::clone(self);
         match open.run.status {
             RunStatus::Waiting => scheduler.prompts_changed.notify_waiters(),
             _ => drop(scheduler.background.tasks.spawn(async move { runner.attempt(open, queued).await })),
@@ -122,7 +130,7 @@ impl Runner {
         Ok(())
     }
 
-    /// An upgrade or the operator may have taken it away since the job was set.
+    /// An upgrade or the operator may have removed the mod's permission since the job was set.
     fn lacks_permission(&self, mod_id: &str) -> bool {
         let view = self.dispatcher.for_mod(mod_id).map(|mod_dispatcher| mod_dispatcher.view());
         view.is_ok_and(|view| view.release.is_some() && !view.services.iter().any(|name| name == SCHEDULER))
@@ -141,7 +149,7 @@ impl Runner {
             let ending = match &outcome {
                 Ok(result) => Ending::Succeeded(serde_json::from_slice(result).unwrap_or_default()),
                 Err(error) if worker::never_arrived(error) => {
-                    return self.put_back(&open.run, queued.clone(), error).await;
+                    return self.requeue(&open.run, queued.clone(), error).await;
                 }
                 Err(error) if error.code == Code::OutcomeUnknown => {
                     Ending::Interrupted(error.message.clone())
@@ -168,9 +176,11 @@ impl Runner {
         call_permit.run_job(&request, job.handler_name().unwrap_or_default(), delivery, payload).await
     }
 
-    /// The longer that its mod has been away, the less often it is tried.
-    async fn put_back(&self, running: &Run, mut queued: Run, why: &Error) -> Result<bool> {
-        let (now, second) = (Timestamp::now(), Duration::from_secs(1));
+    /// Queues a run again that did not reach its mod. The longer the mod has been unavailable, the less often it is
+    /// tried.
+    async fn requeue(&self, running: &Run, mut queued: Run, why: &Error) -> Result<bool> {
+        let now = Timestamp::now();
+        let second = Duration::from_secs(1);
         let age: Duration = queued.scheduled_at.duration_until(now).try_into().unwrap_or_default();
         queued.error = Some(worker::cause(&why.message));
         let changed = queries::change_run(
@@ -186,9 +196,10 @@ impl Runner {
 }
 
 impl Scheduler {
-    /// Ends the run, or queues its next attempt. False if another has already done so.
+    /// Ends the run, or queues its next attempt. Returns false if that has already been done.
     pub(super) async fn conclude(&self, OpenRun { job, run, .. }: &OpenRun, ending: Ending) -> Result<bool> {
-        let (now, mut next) = (Timestamp::now(), run.clone());
+        let now = Timestamp::now();
+        let mut next = run.clone();
         (next.status, next.result, next.error) = match ending {
             Ending::Succeeded(result) if result.to_string().len() > MAX_RESULT_BYTES => {
                 let why = format!("its result was not kept, as it is longer than {MAX_RESULT_BYTES} bytes");

@@ -25,7 +25,7 @@ pub fn first(job: &Job, zone: &TimeZone, now: Timestamp) -> Result<Timestamp> {
     job.at.map_or_else(|| after(job, zone, now, now)?.ok_or_else(never), Ok)
 }
 
-/// The time that follows `due`, for which a run is opened now. Those between become part of that run.
+/// The next time after `due`, whose run is being opened now. Any times missed in between are merged into that run.
 pub fn following(job: &Job, zone: &TimeZone, due: Timestamp, now: Timestamp) -> Option<Timestamp> {
     // A run that will be skipped must not swallow one that is still in time.
     let passed = if is_skipped(job, due, now) { now - GRACE } else { now };
@@ -73,7 +73,8 @@ mod tests {
 
     /// In New York's time, with the offset.
     fn runs<const N: usize>(pattern: &str, from: &str) -> [String; N] {
-        let (job, zone) = (Job::cron("j", pattern), zone_named("America/New_York").unwrap());
+        let job = Job::cron("j", pattern);
+        let zone = zone_named("America/New_York").unwrap();
         let mut next = first(&job, &zone, at(from)).unwrap();
         std::array::from_fn(|_| {
             let due = next;
@@ -113,7 +114,8 @@ mod tests {
 
     #[test]
     fn missed_times_become_one_run_and_an_interval_keeps_its_beat() {
-        let (job, due) = (Job::every("j", Duration::from_secs(3600)), at("2027-01-01T00:10Z"));
+        let job = Job::every("j", Duration::from_secs(3600));
+        let due = at("2027-01-01T00:10Z");
         let now = at("2027-01-03T05:10:30Z");
         assert_eq!(following(&job, &TimeZone::UTC, due, now), Some(at("2027-01-03T06:10Z")));
         assert!(!is_skipped(&job, due, now));

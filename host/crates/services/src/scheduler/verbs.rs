@@ -1,5 +1,17 @@
 //! The verbs for jobs and prompts.
 
+use std::time::Duration;
+
+use modhost_engine::engine::verb::{AnyObject, AnyPage, Input, NoBody, Paged, Verb, Verbs};
+use modhost_protocol::services::{Page, Run, ScheduledJob};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Scheduler, prompts::Prompt, queries, queries::OwnedJob};
+
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
 pub const LIST_ALL_JOBS: Verb<0, Page<ListedJob>, NoBody, Paged> = Verb::get("list_all_jobs", "jobs")
     .summary("List every mod's jobs.")
     .answers_as::<AnyPage>("By mod and id, each with its `mod`");
@@ -85,18 +97,6 @@ pub(crate) fn verbs() -> Verbs {
             Ok(json!({"id": prompt}))
         })
 }
-
-use std::time::Duration;
-
-use modhost_engine::engine::verb::{AnyObject, AnyPage, Input, NoBody, Paged, Verb, Verbs};
-use modhost_protocol::services::{Page, Run, ScheduledJob};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::{IntoParams, ToSchema};
-
-use super::{Scheduler, prompts::Prompt, queries, queries::OwnedJob};
-
-const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct ListedJob {

@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-/// The longest sleep. It covers another host's changes, and a clock that is set.
+/// The longest sleep, which bounds how late another host's change or a change of the clock is noticed.
 const POLL: Duration = Duration::from_secs(5);
 
 const AFTER_OUTAGE: Duration = Duration::from_secs(2);
@@ -29,13 +29,13 @@ pub trait Worker: Send + Sync + 'static {
     /// Is notified when work may have fallen due.
     fn changed(&self) -> &Notify;
 
-    /// Begins what is due, and says when more will be.
+    /// Starts the work that is due, and returns when more will be.
     fn sweep(self: &Arc<Self>) -> impl Future<Output = Result<Option<Timestamp>>> + Send;
 }
 
 /// Work that this host has claimed in the store.
 pub trait Claim {
-    /// False if it is no longer this host's.
+    /// Returns false if this host no longer holds the claim.
     fn extend(&mut self, store: &Store, until: Timestamp) -> impl Future<Output = Result<bool>> + Send;
 }
 
@@ -43,12 +43,19 @@ pub async fn work<W: Worker>(store: Store, background: Background, worker: Arc<W
     let mut was_failing = false;
     while !background.closing.is_cancelled() {
         let swept = store.unless_outage(worker.sweep()).await;
-        if let (Err(error), false) = (&swept, std::mem::replace(&mut was_failing, swept.is_err())) {
+        if let Err(error) = &swept
+            && !was_failing
+        {
             tracing::warn!("{} have to wait: {error}", W::WORK);
         }
+        was_failing = swept.is_err();
         if swept.is_err() && store.is_fleet() {
-            // What ended during an outage is recorded first, before its lease is taken for a dead host's.
-            let pause = async { (store.back().await, sleep(AFTER_OUTAGE).await) };
+            // Give hosts time to record the work that ended during the outage, before its expired claim is taken for
+            // that of a dead host.
+            let pause = async {
+                store.back().await;
+                sleep(AFTER_OUTAGE).await;
+            };
             background.closing.run_until_cancelled(pause).await;
             continue;
         }
@@ -61,7 +68,7 @@ pub async fn work<W: Worker>(store: Store, background: Background, worker: Arc<W
     }
 }
 
-/// A claim on work outlasts the lease of the host that has it.
+/// How long a claim on work lasts. It is longer than the lease of the host that holds it.
 #[derive(Clone, Copy)]
 pub struct ClaimLength(Duration);
 
@@ -84,12 +91,14 @@ pub async fn under_lease<T>(
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let renewal = length.0 / 3;
-    let (mut call, mut renewed) = (pin!(call), Instant::now());
+    let mut call = pin!(call);
+    let mut renewed = Instant::now();
     loop {
         if let Ok(outcome) = tokio::time::timeout(renewal, &mut call).await {
             return outcome;
         }
-        let (asked, last_chance) = (Instant::now(), renewed + length.0 - renewal / 2);
+        let asked = Instant::now();
+        let last_chance = renewed + length.0 - renewal / 2;
         match timeout_at(last_chance, claim.extend(store, length.end())).await {
             Ok(Ok(true)) => renewed = asked,
             Ok(Err(_)) if Instant::now() + renewal < last_chance => {}
@@ -109,14 +118,17 @@ pub async fn record<T, F: Future<Output = Result<T>>>(
             Err(error) if error.code == Code::StoreUnavailable && store.is_fleet() => error,
             outcome => return outcome,
         };
-        let pause = async { (sleep(RECORD_AGAIN).await, store.back().await) };
+        let pause = async {
+            sleep(RECORD_AGAIN).await;
+            store.back().await;
+        };
         if background.abandoned.run_until_cancelled(pause).await.is_none() {
             return Err(error);
         }
     }
 }
 
-/// Such a failure uses up no attempt.
+/// Whether the call never reached the mod. Such a failure does not count as an attempt.
 pub fn never_arrived(error: &Error) -> bool {
     matches!(error.code, Code::ModUnavailable | Code::ModNotFound | Code::Overloaded)
 }
@@ -126,7 +138,7 @@ pub fn backoff(first: Duration, attempts: u32) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(attempts.saturating_sub(1))).min(MAX_BACKOFF)
 }
 
-/// Why an attempt failed, as it is stored.
+/// Shortens the message of a failed attempt for storing.
 pub fn cause(message: &str) -> String {
     shorten(message, MAX_ERROR_CHARACTERS).to_string()
 }

@@ -16,14 +16,14 @@ pub trait Cache: Send + Sync {
 #[derive(Default)]
 pub struct Caches {
     all: parking_lot::Mutex<Vec<Weak<dyn Cache>>>,
-    /// One change at a time, since most read what they then write.
+    /// Allows one change at a time, since most read what they then write.
     editing: tokio::sync::Mutex<()>,
-    /// One reload at a time, so that an older copy never replaces a newer one.
+    /// Allows one reload at a time, so that an older copy never replaces a newer one.
     reloading: tokio::sync::Mutex<()>,
 }
 
 impl Store {
-    /// It is filled by the next [`Store::reload_caches`].
+    /// The cache is filled by the next [`Store::reload_caches`].
     pub fn add_cache(&self, cache: Weak<dyn Cache>) {
         self.0.caches.all.lock().push(cache);
     }
@@ -37,7 +37,7 @@ impl Store {
             self.reload_caches().await?;
         }
         let outcome = change.await;
-        // Also after a failure, since the write may have been made all the same.
+        // Reload after a failure too, since the write may have been made all the same.
         let reloaded = self.reload_caches().await;
         drop((own_lock, shared_lock));
         // The change stands if an outage begins now, and each host finds it afterwards.

@@ -1,4 +1,4 @@
-//! One host or many: locks, leases, waiting for other hosts, and the releases that they fetch.
+//! Coordination between hosts: locks, leases, waiting for other hosts, and the releases that they fetch.
 //!
 //! SQLite has one host, which needs none of it. Hosts on one PostgreSQL database do all of it through the database.
 
@@ -56,7 +56,7 @@ pub trait Coordination: Send + Sync {
     /// The id of the master key that the other hosts use.
     async fn key_id_of_others(&self) -> Result<Option<String>>;
 
-    /// With no id, those of every mod.
+    /// The hosts' reports on one mod, or on every mod if there is no id.
     async fn reports(&self, id: Option<&ModId>) -> Result<Vec<HostReport>>;
 
     /// Waits until every other host has acted on a generation. Returns each one's name and report.
@@ -76,7 +76,7 @@ pub trait Coordination: Send + Sync {
     /// Stores a release's archive for the other hosts, whole or not at all.
     async fn add_package(&self, id: &ModId, digest: &str, archive: tokio::fs::File) -> Result<()>;
 
-    /// The parts of a stored archive are counted from 0. `None` past the last.
+    /// Reads one part of a stored archive, counting from 0. Returns `None` past the last.
     async fn package_part(&self, id: &ModId, digest: &str, part: i64) -> Result<Option<Vec<u8>>>;
 
     /// Deletes the archives of forgotten releases. The caller must hold the mod's lock, since an archive is stored first.
@@ -85,7 +85,7 @@ pub trait Coordination: Send + Sync {
     async fn close(&self);
 }
 
-/// A connection of its own, so that a renewal never waits behind other work.
+/// Renews a host's leases on a dedicated connection, so that a renewal never waits behind other work.
 ///
 /// A mod's lease lets one host run it alone: a `singleton` at all times, and any other mod while it migrates.
 #[async_trait]
@@ -105,7 +105,7 @@ pub trait Heartbeat: Send {
     /// Ends the connections and the trials of lost hosts, and in time removes those hosts from the list.
     async fn clear_away(&mut self) -> Result<()>;
 
-    /// The host must have no instance left.
+    /// Removes the host from the list and releases its leases. The host must have no instance left.
     async fn leave(self: Box<Self>, host_id: &str) -> Result<()>;
 }
 

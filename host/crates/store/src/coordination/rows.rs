@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::mods::Generation;
 
-/// What a host says of itself.
+/// The details with which a host joins a fleet.
 #[derive(Clone, Default)]
 pub struct HostRegistration {
     pub id: String,
@@ -35,13 +35,13 @@ pub struct ReportRow {
 pub struct HeldLease {
     pub mod_id: String,
     pub host_id: String,
-    /// Every other host has stood aside, or has seen every change and is configured not to.
+    /// Every other host is on standby, or has seen every change and is configured not to go on standby.
     pub is_clear: bool,
-    /// The holder's.
+    /// The report of the host that holds the lease.
     pub report: Option<String>,
 }
 
-/// What one host last said of one mod.
+/// One host's latest report on one mod.
 pub struct HostReport {
     pub host_id: String,
     pub mod_id: String,

@@ -1,4 +1,4 @@
-//! The one host of a SQLite store. The root's lock keeps all others away, so it has nobody to wait for.
+//! The only host of a SQLite store. The root's lock excludes all others, so there is nothing to coordinate.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -14,7 +14,7 @@ use crate::{Store, database::sqlite, mods::Generation};
 
 #[derive(Default)]
 struct SingleHost {
-    /// A command with no host running never joins.
+    /// Stays false in a command that runs without a host.
     has_joined: AtomicBool,
 }
 

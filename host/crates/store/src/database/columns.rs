@@ -1,4 +1,4 @@
-//! Times, counts and JSON, as columns hold them.
+//! Converts times, counts and JSON to and from the form in which columns hold them.
 
 use jiff::Timestamp;
 use modhost_common::error::{Code, Result};
@@ -28,7 +28,8 @@ pub fn to_json(value: &impl Serialize) -> String {
     serde_json::json!(value).to_string()
 }
 
-/// What was stored may be as deep as JSON may be, inside a few levels of ours.
+/// There is no recursion limit, since a stored value may be as deep as any accepted JSON, plus the levels that we wrap
+/// it in.
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     let mut reader = serde_json::Deserializer::from_str(text);
     reader.disable_recursion_limit();
@@ -44,7 +45,7 @@ pub fn cursor(key: &impl Serialize) -> String {
 pub fn after_cursor<K: DeserializeOwned>(cursor: Option<&str>, start: K) -> Result<K> {
     let Some(cursor) = cursor.filter(|cursor| !cursor.is_empty()) else { return Ok(start) };
     let text = hex::decode(cursor).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    // PostgreSQL takes no NUL, and no key has one.
+    // PostgreSQL refuses a NUL, and no real key contains one.
     let key = text.filter(|text| !text.contains("\\u0000")).and_then(|text| serde_json::from_str(&text).ok());
     key.ok_or_else(|| {
         Code::InvalidArguments

@@ -19,7 +19,7 @@ impl Store {
         Self::open_at(LEVEL, root, config).await
     }
 
-    /// Opens it as the version with that many migrations would.
+    /// Opens the store as a version with only `own_level` migrations would.
     pub async fn open_at(own_level: usize, root: &Root, config: &Config) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let outage = Arc::default();
@@ -30,11 +30,11 @@ impl Store {
             migrate_to(&mut transaction, own_level).await?;
         }
         transaction.commit().await?;
-        // It names this store's key in a keyring, wherever the root is moved.
-        let identity = made_once(&writers, "id", random::hex::<8>()).await?;
+        // The id names this store's key in a keyring, even after the root is moved.
+        let identity = get_or_insert_meta(&writers, "id", random::hex::<8>()).await?;
         let shared = Shared {
             key_home: KeyHome::new(root, config, &identity),
-            url_salt: made_once(&writers, "url_salt", random::hex::<32>()).await?,
+            url_salt: get_or_insert_meta(&writers, "url_salt", random::hex::<32>()).await?,
             readers,
             writers,
             coordination,
@@ -49,8 +49,8 @@ impl Store {
     }
 }
 
-/// The value that the store has had since it was first asked for it.
-async fn made_once(pool: &AnyPool, name: &str, first: String) -> Result<String> {
+/// Returns the value of this name in `meta`, after storing `first` if there is none.
+async fn get_or_insert_meta(pool: &AnyPool, name: &str, first: String) -> Result<String> {
     let insert = sqlx::query("INSERT INTO meta (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING");
     insert.bind(name).bind(first).execute(pool).await?;
     Ok(sqlx::query_scalar("SELECT value FROM meta WHERE name = $1").bind(name).fetch_one(pool).await?)

@@ -1,10 +1,11 @@
-//! Finding the master key, and making one only when no secret depends on another.
+//! Finds the master key. A new one is generated only if no stored secret needs an earlier one.
 
 mod rotation;
 mod sealing;
 
 #[cfg_attr(not(feature = "keyring"), path = "no_keyring.rs")]
 mod keyring;
+
 use std::{fmt, fs, path::PathBuf};
 
 use modhost_common::{
@@ -52,7 +53,7 @@ impl KeyHome {
         }
     }
 
-    pub fn unlike_the_fleets(&self) -> Error {
+    pub fn fleet_key_mismatch(&self) -> Error {
         Code::InvalidConfig
             .because(format!(
                 "the hosts of a fleet share one master key, and {self} does not hold the others' key"
@@ -62,7 +63,7 @@ impl KeyHome {
             ))
     }
 
-    /// Where a new key waits while the secrets are moved to it. A variable has no such place.
+    /// Where a new key is kept while the secrets are resealed with it. `None` for a key from a variable.
     pub fn next(&self) -> Option<Self> {
         match self {
             Self::File(path) => Some(Self::File(path.with_added_extension("next"))),
@@ -91,7 +92,7 @@ impl KeyHome {
         let text = key.to_base64();
         self.blocking(move |home| match home {
             Self::File(path) => {
-                // Through a link, so that a key that is kept on another disk stays there.
+                // Follow a symbolic link, so that a key that is kept on another disk stays there.
                 let path = path.canonicalize().unwrap_or(path.clone());
                 files::write_atomically(&path, Zeroizing::new(format!("{}\n", *text)).as_bytes())
                     .cannot("write", &path)
@@ -138,7 +139,8 @@ impl Store {
         self.master_key().await.map(|_| self.0.key_home.to_string())
     }
 
-    /// Notes where a host takes its key from, so that a command in another shell does not seal a secret with another.
+    /// Records where a host takes its key from, so that a command in another shell does not seal a secret with a
+    /// different key.
     pub async fn record_key_home(&self) -> Result<()> {
         let upsert = sqlx::query(
             "INSERT INTO meta (name, value) VALUES ('key_home', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
@@ -170,7 +172,7 @@ impl Store {
                 .read()
                 .await?
                 .filter(|key| key.id() == theirs)
-                .ok_or_else(|| home.unlike_the_fleets());
+                .ok_or_else(|| home.fleet_key_mismatch());
         }
         let recorded = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'key_home'");
         let recorded: Option<String> = recorded.fetch_optional(self.readers()?).await?;
@@ -178,7 +180,7 @@ impl Store {
         let has_its_own = self.is_fleet() && home.read().await?.is_some();
         if sealed.is_none()
             && recorded.as_deref() == Some(VARIABLE)
-            && home.kind() != VARIABLE
+            && !matches!(home, KeyHome::Variable(_))
             && !has_its_own
         {
             let error = Code::InvalidConfig
@@ -187,7 +189,7 @@ impl Store {
         }
         let fits = |key: &MasterKey| sealed.as_ref().is_none_or(|sealed| key.has_sealed(sealed));
         let key = home.read().await?;
-        // A rotation was cut short: whether it committed shows in the secrets.
+        // A rotation was interrupted. The key that fits the stored secrets shows whether it committed.
         if let Some(next_home) = home.next()
             && let Some(next) = next_home.read().await?
         {
@@ -213,7 +215,7 @@ impl Store {
         }
     }
 
-    /// What the keyring holds for the stores that this one was restored from.
+    /// The keyring's keys for the stores that this one was restored from.
     async fn keys_of_originals(&self) -> Result<Vec<MasterKey>> {
         let mut keys = Vec::new();
         if matches!(self.0.key_home, KeyHome::Keyring { .. }) {

@@ -4,15 +4,35 @@
 //! old. Wherever that is cut short, one of the two opens every secret, and the next start keeps that one.
 
 use modhost_common::error::{Code, Result};
+use sqlx::{Row, any::AnyRow};
 
 use super::sealing::MasterKey;
 use crate::{Store, values::LIVE};
+
+struct SecretRow {
+    mod_id: String,
+    snapshot: i64,
+    name: String,
+    sealed: String,
+}
+
+impl SecretRow {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            mod_id: row.try_get("mod_id")?,
+            snapshot: row.try_get("snapshot")?,
+            name: row.try_get("name")?,
+            sealed: row.try_get("value")?,
+        })
+    }
+}
 
 impl Store {
     /// Returns how many secrets are in use. A key from a variable is replaced only by a `supplied` one.
     pub async fn rotate_key(&self, supplied: Option<&str>) -> Result<usize> {
         self.check_alone().await?;
-        let (home, next_home) = (&self.0.key_home, self.0.key_home.next());
+        let home = &self.0.key_home;
+        let next_home = self.0.key_home.next();
         let new = match supplied {
             Some(text) => MasterKey::from_base64(text).ok_or_else(|| {
                 Code::InvalidArguments
@@ -57,27 +77,26 @@ impl Store {
         .execute(&mut *transaction)
         .await?;
         let select =
-            sqlx::query_as("SELECT mod_id, snapshot, name, value FROM mod_values WHERE kind = 'secret'");
-        let rows: Vec<(String, i64, String, String)> = select.fetch_all(&mut *transaction).await?;
-        for (id, snapshot, name, sealed) in &rows {
+            sqlx::query("SELECT mod_id, snapshot, name, value FROM mod_values WHERE kind = 'secret'");
+        let rows = select.fetch_all(&mut *transaction).await?;
+        let secrets = rows.iter().map(SecretRow::from_row).collect::<sqlx::Result<Vec<_>>>()?;
+        for SecretRow { mod_id, snapshot, name, sealed } in &secrets {
             sqlx::query(
                 "UPDATE mod_values SET value = $4, revision = COALESCE((SELECT revision FROM mods WHERE id = $1), 0) \
                  WHERE mod_id = $1 AND snapshot = $2 AND kind = 'secret' AND name = $3",
             )
-            .bind(id.as_str())
+            .bind(mod_id.as_str())
             .bind(snapshot)
             .bind(name.as_str())
-            .bind(new.seal(id, name, &old.open(id, name, sealed)?))
+            .bind(new.seal(mod_id, name, &old.open(mod_id, name, sealed)?))
             .execute(&mut *transaction)
             .await?;
         }
         transaction.commit().await?;
-        Ok(rows.iter().filter(|(_, snapshot, ..)| *snapshot == LIVE).count())
+        Ok(secrets.iter().filter(|secret| secret.snapshot == LIVE).count())
     }
-}
 
-impl Store {
-    /// The other hosts would go on sealing secrets with the old key.
+    /// Fails if other hosts are running, since they would go on sealing secrets with the old key.
     async fn check_alone(&self) -> Result<()> {
         let own_id = self.coordination().host_id();
         let hosts = self.coordination().hosts().await?;

@@ -50,7 +50,7 @@ impl MasterKey {
         STANDARD.encode(self.bytes.as_slice()).into()
     }
 
-    /// It tells keys apart, and nothing of them.
+    /// Identifies the key without revealing anything about it.
     pub fn id(&self) -> &str {
         &self.prefix
     }
@@ -107,7 +107,9 @@ mod tests {
 
     #[test]
     fn a_secret_opens_only_under_its_own_key_mod_and_name() {
-        let (key, one, two) = (MasterKey::generate(), "one", "two");
+        let key = MasterKey::generate();
+        let one = "one";
+        let two = "two";
         let sealed = key.seal(one, "token", "hunter2");
         assert_eq!(*key.open(one, "token", &sealed).unwrap(), "hunter2");
         assert!(key.open(two, "token", &sealed).is_err());

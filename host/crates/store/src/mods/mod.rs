@@ -38,11 +38,11 @@ pub struct ModRecord {
     pub inherited: Option<String>,
 }
 
-/// What was done to a mod's data as a whole, for each host of a fleet to do to its own folder.
+/// Counts the resets of a mod's data, so that each host of a fleet can repeat them on its own folder.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resets {
     pub purges: i64,
-    /// How often it went back to an earlier data version, and to which it did last.
+    /// How often the data went back to an earlier version. `rewound_to` is the version that it last went back to.
     pub rewinds: i64,
     pub rewound_to: u32,
 }
@@ -94,13 +94,13 @@ impl Store {
         Ok(select.fetch_all(self.readers()?).await?)
     }
 
-    /// Those whose migration was cut short.
+    /// The mods whose data migration was interrupted.
     pub async fn mid_migration(&self) -> Result<Vec<ModRecord>> {
         let rows = sqlx::query(select_mods!("WHERE restore_pending = 1")).fetch_all(self.readers()?).await?;
         Ok(rows.iter().map(record).collect::<sqlx::Result<_>>()?)
     }
 
-    /// Also of a mod that is no longer installed.
+    /// A mod that is no longer installed still has a generation.
     pub async fn generation(&self, id: &ModId) -> Result<Option<Generation>> {
         let generation = sqlx::query_scalar("SELECT generation FROM mods WHERE id = $1").bind(id.as_str());
         Ok(generation.fetch_optional(self.readers()?).await?)
@@ -112,7 +112,7 @@ impl Store {
         Ok(purges.fetch_optional(self.readers()?).await?)
     }
 
-    /// Also of the data that an uninstall kept.
+    /// The data that an uninstall kept still has a version.
     pub async fn data_version(&self, id: &ModId) -> Result<Option<u32>> {
         let version = sqlx::query_scalar("SELECT data_version FROM mods WHERE id = $1").bind(id.as_str());
         let version: Option<Option<i64>> = version.fetch_optional(self.readers()?).await?;
@@ -123,7 +123,7 @@ impl Store {
         self.change(id, "UPDATE mods SET enabled = 1 WHERE id = $1 AND current_release IS NOT NULL").await
     }
 
-    /// Calls off a trial too.
+    /// Also cancels the trial of a candidate release.
     pub async fn disable(&self, id: &ModId) -> Result<Generation> {
         self.change(
             id,
@@ -136,7 +136,7 @@ impl Store {
         self.change(id, "UPDATE mods SET epoch = epoch + 1 WHERE id = $1").await
     }
 
-    /// Also the one that an uninstall kept.
+    /// Also returns a policy that an uninstall kept.
     pub async fn policy(&self, id: &ModId) -> Result<Overrides> {
         let select = sqlx::query("SELECT policy FROM mods WHERE id = $1").bind(id.as_str());
         let row = select.fetch_optional(self.readers()?).await?;
@@ -163,7 +163,7 @@ impl Store {
         self.commit_change(transaction, id).await
     }
 
-    /// What is wrong with each drop-in that could not be taken up, by the name of its folder.
+    /// What is wrong with each drop-in that could not be installed, by the name of its folder.
     pub async fn drop_in_problems(&self) -> Result<BTreeMap<String, String>> {
         if self.is_fleet() {
             return Ok(self.0.refused_drop_ins.lock().clone());

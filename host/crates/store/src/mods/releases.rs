@@ -16,7 +16,7 @@ use crate::{
     database::columns::{flag, from_json, storable},
 };
 
-/// Besides the current one.
+/// How many releases are kept besides the current one.
 const EARLIER_RELEASES_KEPT: i64 = 2;
 
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub struct ReleaseRecord {
     pub provenance: Provenance,
     /// It has served, so a rollback may return to it.
     pub activated: bool,
-    /// As JSON, from its last instance.
+    /// The registrations of its last instance, as JSON.
     pub registrations: Option<String>,
     /// The mod's policy, which holds for all its releases.
     pub overrides: Overrides,
@@ -44,7 +44,7 @@ pub enum Source {
 pub enum Replacement {
     /// Nothing runs, so there is nothing to protect.
     AtOnce,
-    /// Only by [`Store::record_activation`].
+    /// The release becomes current only through [`Store::record_activation`].
     OnTrial,
 }
 
@@ -77,7 +77,7 @@ impl ReleaseRecord {
 }
 
 impl Store {
-    /// The one that was current last comes first.
+    /// The most recently current release comes first.
     pub async fn releases(&self, id: &ModId) -> Result<Vec<ReleaseRecord>> {
         let select = sqlx::query(
             "SELECT releases.*, policy FROM releases JOIN mods ON id = mod_id WHERE id = $1 ORDER BY ordinal DESC",
@@ -86,7 +86,7 @@ impl Store {
         Ok(rows.iter().map(ReleaseRecord::from_row).collect::<sqlx::Result<_>>()?)
     }
 
-    /// Of the current release, or of the last one before an uninstall that kept the mod's values.
+    /// The provenance of the current release, or of the last one before an uninstall that kept the mod's values.
     pub async fn last_provenance(&self, id: &ModId) -> Result<Option<Provenance>> {
         if let Some(record) = self.installed(id).await? {
             return Ok(Some(record.current.provenance));
@@ -105,21 +105,22 @@ impl Store {
         Ok(rows.into_iter().map(|(id, count)| (id, count.try_into().unwrap_or_default())).collect())
     }
 
-    /// Comes before a mod's first files, so that those of an install that is killed are known to be litter.
+    /// Creates the mod's row. This precedes its first files, so that the files of a killed install are recognised as
+    /// leftovers.
     pub async fn introduce(&self, id: &ModId) -> Result<()> {
         let insert = sqlx::query("INSERT INTO mods (id) VALUES ($1) ON CONFLICT (id) DO NOTHING");
         insert.bind(id.as_str()).execute(self.writers()?).await?;
         Ok(())
     }
 
-    /// Installs a mod that has been introduced, disabled, or upgrades one.
+    /// Installs a mod in the disabled state, or upgrades one. [`Store::introduce`] must have been called for it.
     pub async fn add_release(
         &self,
         id: &ModId,
         release: &ReleaseRecord,
         replacement: Replacement,
     ) -> Result<Generation> {
-        let trier = self.trial_host().await?;
+        let trial_host = self.trial_host().await?;
         let mut transaction = self.writers()?.begin().await?;
         sqlx::query(
             "INSERT INTO releases (mod_id, digest, manifest, source, provenance) VALUES ($1, $2, $3, $4, $5) \
@@ -132,18 +133,18 @@ impl Store {
         .bind(serde_json::json!(release.provenance).to_string())
         .execute(&mut *transaction)
         .await?;
-        propose(&mut transaction, id, &release.digest, false, replacement, &trier).await?;
+        propose(&mut transaction, id, &release.digest, false, replacement, &trial_host).await?;
         self.commit_change(transaction, id).await
     }
 
     pub async fn roll_back(&self, id: &ModId, digest: &str, replacement: Replacement) -> Result<Generation> {
-        let trier = self.trial_host().await?;
+        let trial_host = self.trial_host().await?;
         let mut transaction = self.writers()?.begin().await?;
-        propose(&mut transaction, id, digest, true, replacement, &trier).await?;
+        propose(&mut transaction, id, digest, true, replacement, &trial_host).await?;
         self.commit_change(transaction, id).await
     }
 
-    /// For a mod that does not run, once its earlier data is back in place.
+    /// Rolls back a mod that is not running. Its earlier data must already be back in place.
     pub async fn roll_back_with_data(
         &self,
         id: &ModId,
@@ -157,9 +158,9 @@ impl Store {
         self.commit_change(transaction, id).await
     }
 
-    /// Makes a release that has activated the current one, and its data the true data, in one step.
+    /// Makes a release that has activated the current one, and accepts its data, in one step.
     ///
-    /// False, with nothing changed, if the release is by now neither current nor on trial.
+    /// Returns false, and changes nothing, if the release is no longer current or on trial.
     pub async fn record_activation(&self, id: &ModId, digest: &str, data_version: u32) -> Result<bool> {
         let mut transaction = self.writers()?.begin().await?;
         let accept = sqlx::query(
@@ -195,7 +196,7 @@ impl Store {
         Ok(())
     }
 
-    /// For a store that no other host can have: a trial does not outlive the host that ran it.
+    /// Only for a store with a single host, where a trial ends with the host that ran it.
     pub async fn drop_all_candidates(&self) -> Result<()> {
         let update =
             sqlx::query("UPDATE mods SET candidate_release = NULL WHERE candidate_release IS NOT NULL");

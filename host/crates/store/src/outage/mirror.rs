@@ -1,4 +1,4 @@
-//! What this host last knew of the store, to serve from while the database is away. Secrets stay sealed in it.
+//! An in-memory copy of the store, which this host serves from during an outage. Secrets stay sealed in it.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,12 +7,12 @@ use modhost_protocol::{ModId, messages::ValueKind};
 
 use crate::{Reads, Store, mods::ModRecord};
 
-/// Of one mod's values. The smallest are kept first.
+/// Cap on the mirrored values of one mod. The smallest are kept first.
 const VALUE_BYTES: usize = 16 * 1024 * 1024;
 
 #[derive(Default)]
 pub struct Mirror {
-    pub(crate) mods: HashMap<ModId, Mirrored>,
+    pub(crate) mods: HashMap<ModId, MirroredMod>,
     /// By agent, and by the document's name.
     pub profiles: HashMap<String, BTreeMap<String, String>>,
     pub skills: HashMap<String, String>,
@@ -20,22 +20,23 @@ pub struct Mirror {
 }
 
 #[derive(Default)]
-pub(crate) struct Mirrored {
+pub(crate) struct MirroredMod {
     pub edition: i64,
     pub revision: i64,
     pub record: Option<ModRecord>,
-    pub values: HashMap<(ValueKind, String), Kept>,
+    pub values: HashMap<(ValueKind, String), MirroredValue>,
     bytes: usize,
 }
 
-pub struct Kept {
+pub struct MirroredValue {
     pub revision: i64,
-    /// `None` if there was no room for it.
+    /// `None` if the value did not fit under the cap.
     pub text: Option<String>,
 }
 
 impl Store {
-    /// `recall` gives `None` if the mirror cannot tell.
+    /// Runs `read`. During an outage, a handle from [`Store::or_last_known`] falls back on `recall`, which returns
+    /// `None` if the mirror does not have the answer.
     pub async fn or_recalled<T>(
         &self,
         read: impl Future<Output = Result<T>>,
@@ -48,21 +49,21 @@ impl Store {
             outcome => outcome,
         }
     }
-}
 
-impl Store {
-    /// At once, so that an acknowledged write is read back even if the database goes next.
-    pub(crate) fn wrote(
+    /// Updates the mirror at once, so that an acknowledged write can be read back even if an outage follows.
+    pub(crate) fn mirror_write(
         &self,
         id: &ModId,
-        (kind, key): (ValueKind, &str),
+        kind: ValueKind,
+        key: &str,
         text: Option<&str>,
         revision: i64,
     ) {
         if let Some(mirror) = &mut *self.0.outage.mirror.lock() {
-            let (mirrored, key) = (mirror.mods.entry(id.clone()).or_default(), (kind, key.into()));
+            let mirrored = mirror.mods.entry(id.clone()).or_default();
+            let key = (kind, key.into());
             match text {
-                Some(text) => _ = mirrored.keep(key, Kept { revision, text: Some(text.into()) }),
+                Some(text) => _ = mirrored.keep(key, MirroredValue { revision, text: Some(text.into()) }),
                 None => _ = mirrored.forget(&key, revision),
             }
         }
@@ -103,29 +104,35 @@ impl Mirror {
     }
 }
 
-impl Mirrored {
-    pub fn room(&self) -> usize {
+impl MirroredMod {
+    pub fn free_bytes(&self) -> usize {
         VALUE_BYTES.saturating_sub(self.bytes)
     }
 
-    /// The database has gone back to an earlier state, so whatever it holds replaces them.
+    /// Marks every value as stale, for when the database has been restored to an earlier state.
     pub fn outdate_values(&mut self) {
-        self.values.values_mut().for_each(|kept| kept.revision = -1);
+        for kept in self.values.values_mut() {
+            kept.revision = -1;
+        }
     }
 
-    /// Returns whether it is news.
-    pub fn keep(&mut self, key: (ValueKind, String), Kept { revision, text }: Kept) -> bool {
+    /// Stores a value unless the mirror has that revision or a later one. Returns whether it did.
+    pub fn keep(
+        &mut self,
+        key: (ValueKind, String),
+        MirroredValue { revision, text }: MirroredValue,
+    ) -> bool {
         if self.values.get(&key).is_some_and(|known| known.revision >= revision) {
             return false;
         }
         self.forget(&key, revision);
-        let text = text.filter(|text| text.len() <= self.room());
+        let text = text.filter(|text| text.len() <= self.free_bytes());
         self.bytes += text.as_ref().map_or(0, String::len);
-        self.values.insert(key, Kept { revision, text });
+        self.values.insert(key, MirroredValue { revision, text });
         true
     }
 
-    /// Unless it was written after `revision`. Returns whether it did.
+    /// Removes a value unless it was written after `revision`. Returns whether it did.
     pub fn forget(&mut self, key: &(ValueKind, String), revision: i64) -> bool {
         let is_older = self.values.get(key).is_some_and(|known| known.revision <= revision);
         if is_older {

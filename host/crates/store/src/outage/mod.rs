@@ -6,7 +6,7 @@ use modhost_common::error::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use self::mirror::{Kept, Mirror};
+pub use self::mirror::{Mirror, MirroredValue};
 use crate::Store;
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Store {
         self.check_present().is_err()
     }
 
-    /// Gives `work` up when an outage begins, since a silent server would keep it waiting for ever.
+    /// Cancels `work` when an outage begins, since a silent server would keep it waiting for ever.
     pub async fn unless_outage<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.0.outage.unless_outage(work).await
     }

@@ -15,13 +15,14 @@ use crate::{
     database::columns::{flag, storable},
 };
 
-/// Rows a statement: of those that are alike, and of the rest. Few sizes, so that every statement stays prepared.
+/// Rows per statement, for rows that share their columns and for the rest. There are few sizes, so that every statement
+/// stays prepared.
 const ALIKE: usize = 64;
 const UNLIKE: [usize; 3] = [50, 7, 1];
 
 type Insert = Query<'static, Any, AnyArguments>;
 
-/// A text that does not apply is empty.
+/// A text field that does not apply is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AuditRow {
     pub is_call: bool,
@@ -36,7 +37,7 @@ pub struct AuditRow {
     pub request_id: CompactString,
 }
 
-/// An empty text matches every row.
+/// An empty text field matches every row.
 #[derive(Clone, Debug)]
 pub struct AuditFilter {
     pub agent_id: String,
@@ -73,7 +74,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Keeps the newest of each kind.
+    /// Keeps the newest `kept` calls and the newest `kept` changes.
     pub async fn trim_audit(&self, kept: i64) -> Result<()> {
         for is_call in [0_i64, 1] {
             let trim = sqlx::query(
@@ -144,21 +145,21 @@ fn insert_alike(rows: &[&AuditRow; ALIKE]) -> Insert {
     static SQL: LazyLock<String> = LazyLock::new(|| {
         format!(
             "{INSERT} SELECT $1, $2, $3, $4, $5, $6, $7, own.* FROM (VALUES {}) AS own",
-            places(8, 3, ALIKE)
+            placeholders(8, 3, ALIKE)
         )
     });
     rows.iter().fold(rows[0].bind_shared(sqlx::query(SQL.as_str())), |insert, row| row.bind_own(insert))
 }
 
 fn insert_unlike(rows: &[&AuditRow]) -> Insert {
-    let insert = sqlx::query(AssertSqlSafe(format!("{INSERT} VALUES {}", places(1, 10, rows.len()))));
+    let insert = sqlx::query(AssertSqlSafe(format!("{INSERT} VALUES {}", placeholders(1, 10, rows.len()))));
     rows.iter().fold(insert, |insert, row| row.bind_own(row.bind_shared(insert)))
 }
 
 /// Such as `($1,$2),($3,$4)`.
-fn places(first: usize, columns: usize, rows: usize) -> String {
-    let places: Vec<_> = (first..first + columns * rows).map(|nth| format!("${nth}")).collect();
-    format!("({})", places.chunks(columns).map(|row| row.join(",")).collect::<Vec<_>>().join("),("))
+fn placeholders(first: usize, columns: usize, rows: usize) -> String {
+    let placeholders: Vec<_> = (first..first + columns * rows).map(|nth| format!("${nth}")).collect();
+    format!("({})", placeholders.chunks(columns).map(|row| row.join(",")).collect::<Vec<_>>().join("),("))
 }
 
 fn from_row(row: &AnyRow) -> sqlx::Result<AuditRow> {

@@ -1,4 +1,4 @@
-//! What has happened: the audit trail and crashes.
+//! Records of past events: the audit trail and crashes.
 
 mod audit;
 mod crashes;

@@ -1,4 +1,4 @@
-//! Bringing a store's tables to this version's. A store's level is the number of migrations that it has had.
+//! Migrates a store's tables to this version. A store's level is the number of migrations that it has had.
 
 use std::path::Path;
 
@@ -54,7 +54,7 @@ pub(super) async fn has_table(connection: &mut AnyConnection, name: &str) -> Res
     Ok(sqlx::query(select).bind(name).fetch_optional(connection).await?.is_some())
 }
 
-/// The caller has begun a transaction, so that a series that is cut short leaves no step behind.
+/// The caller must have begun a transaction, so that an interrupted series of migrations is undone as a whole.
 pub async fn migrate_to(transaction: &mut AnyConnection, level: usize) -> Result<()> {
     let is_postgres = is_postgres(transaction);
     if is_postgres {

@@ -23,7 +23,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("policy", include_str!("migrations/0007_policy.sql")),
 ];
 
-/// What the migration of that name goes on to do on PostgreSQL.
+/// Further SQL that the migration of that name runs on PostgreSQL.
 pub const ON_POSTGRES: [(&str, &str); 1] = [("fleet", include_str!("migrations/0006_fleet.postgres.sql"))];
 
 /// How many migrations this version has.
@@ -58,7 +58,7 @@ pub const TABLES: &[&str] = &[
     "paused_hooks",
 ];
 
-/// Each statement takes the mod's id.
+/// The statements of an uninstall. Each takes the mod's id.
 pub const ON_UNINSTALL: &[&str] = &[
     "INSERT INTO meta (name, value) SELECT 'provenance of ' || id, provenance \
              FROM mods JOIN releases ON mod_id = id AND digest = current_release WHERE id = $1 \
@@ -73,7 +73,7 @@ pub const ON_UNINSTALL: &[&str] = &[
     "DELETE FROM grants WHERE mod_id = $1",
 ];
 
-/// These follow when the mod's values and data go too.
+/// The statements that follow when an uninstall also purges the mod's values and data.
 pub const ON_PURGE: &[&str] = &[
     "DELETE FROM meta WHERE name = 'provenance of ' || $1",
     "DELETE FROM jobs WHERE mod_id = $1",

@@ -16,7 +16,7 @@ use super::{LEVEL, migrate::migrate_to, tables::Scratch};
 use crate::{Reads, Store, database::sqlite};
 
 pub struct Preview {
-    /// Of the outdated store.
+    /// The pool that reads the outdated store itself.
     pub readers: AnyPool,
     folder: PathBuf,
 }

@@ -19,11 +19,11 @@ use crate::Store;
 
 /// A store that was only started, or whose mods were all purged, has rows in these. A restore replaces them.
 const REPLACED: [&str; 3] = ["meta", "mods", "drop_in_problems"];
-/// SQLite finds each parameter of a statement by going through those before it.
+/// Batches are small because SQLite looks up each parameter of a statement by a linear search.
 const BATCH_ROWS: usize = 50;
 const BATCH_BYTES: usize = 4 << 20;
 
-/// By column. A value is a string, an integer or null.
+/// A row by column name. Each value is a string, an integer or null.
 pub type Row = Map<String, Value>;
 
 /// The store as it was at one moment.
@@ -39,15 +39,16 @@ pub struct Scratch {
     level: usize,
 }
 
-/// What says which of a mod's files are its true data: `data_version` and `restore_pending`.
+/// A mod's `data_version` and `restore_pending`, which together say which copy of its files is the valid one.
 pub type DataState = (Option<i64>, i64);
 
 impl Store {
-    /// Of a preview, it is the outdated store's, so that the version which wrote that can restore it.
+    /// Begins a consistent read. A preview reads the outdated store, so that the version which wrote that can restore
+    /// the backup.
     pub async fn moment(&self) -> Result<ReadTransaction> {
         let readers = self.0.preview.as_ref().map_or(self.readers(), |preview| Ok(&preview.readers))?;
         let mut transaction = readers.begin().await?;
-        // Every transaction of SQLite's is so.
+        // In SQLite, every transaction already reads from one snapshot.
         if self.is_fleet() {
             transaction.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
         }
@@ -61,8 +62,9 @@ impl Store {
     }
 
     pub async fn data_state(&self, id: &str) -> Result<Option<DataState>> {
-        let select = sqlx::query_as("SELECT data_version, restore_pending FROM mods WHERE id = $1");
-        Ok(select.bind(id).fetch_optional(self.readers()?).await?)
+        let select = sqlx::query("SELECT data_version, restore_pending FROM mods WHERE id = $1");
+        let row = select.bind(id).fetch_optional(self.readers()?).await?;
+        Ok(row.as_ref().map(data_state).transpose()?)
     }
 
     /// The first table that holds something which a restore must not replace.
@@ -81,7 +83,8 @@ impl Store {
         Ok(select.fetch_optional(self.readers()?).await?.is_some())
     }
 
-    /// Takes all the rows or none, and migrates the empty store in the same step. The store's identity is among them, so open it again afterwards.
+    /// Migrates the empty store and inserts all the rows, in one transaction. The rows include the store's identity, so
+    /// the caller must open the store again afterwards.
     pub async fn fill_from(&self, scratch: &mut Scratch, backup_id: &str) -> Result<()> {
         let mut transaction = self.writers()?.begin().await?;
         if let Some(table) = occupied_table(&mut transaction).await? {
@@ -94,7 +97,9 @@ impl Store {
             transaction.execute(AssertSqlSafe(format!("DELETE FROM {table}"))).await?;
         }
         for &table in TABLES {
-            let (mut rows, mut batch, mut bytes) = (rows(&mut scratch.connection, table), Vec::new(), 0);
+            let mut rows = rows(&mut scratch.connection, table);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             while let Some(row) = rows.try_next().await? {
                 bytes += row.values().filter_map(Value::as_str).map(str::len).sum::<usize>();
                 batch.push(row);
@@ -127,14 +132,17 @@ impl ReadTransaction {
     }
 
     pub async fn data_states(&mut self) -> Result<Vec<(String, DataState)>> {
-        let select = sqlx::query_as("SELECT id, data_version, restore_pending FROM mods");
-        let rows: Vec<(String, _, _)> = select.fetch_all(&mut *self.transaction).await?;
-        Ok(rows.into_iter().map(|(id, version, pending)| (id, (version, pending))).collect())
+        let select = sqlx::query("SELECT id, data_version, restore_pending FROM mods");
+        let mut states = Vec::new();
+        for row in select.fetch_all(&mut *self.transaction).await? {
+            states.push((row.try_get("id")?, data_state(&row)?));
+        }
+        Ok(states)
     }
 }
 
 impl Scratch {
-    /// With the tables that a store has after `level` migrations.
+    /// Creates the file with the tables that a store has after `level` migrations.
     pub async fn create(path: &Path, level: usize) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let path = path.to_string_lossy();
@@ -165,7 +173,7 @@ impl Scratch {
             |row: &Row| row.len() == columns.len() && columns.iter().all(|name| row.contains_key(name));
         // This is also what makes the names safe in a statement.
         if columns.is_empty() || !rows.iter().all(fits) {
-            return Err(unfit(table));
+            return Err(mismatched_rows(table));
         }
         for batch in rows.chunks(BATCH_ROWS) {
             insert(&mut self.connection, table, batch).await?;
@@ -204,13 +212,17 @@ impl Scratch {
     }
 }
 
+fn data_state(row: &AnyRow) -> sqlx::Result<DataState> {
+    Ok((row.try_get("data_version")?, row.try_get("restore_pending")?))
+}
+
 async fn releases(connection: &mut AnyConnection) -> Result<Vec<(ModId, String)>> {
     let select = sqlx::query_as("SELECT mod_id, digest FROM releases ORDER BY 1, 2");
     let rows: Vec<(String, String)> = select.fetch_all(connection).await?;
-    // Both become parts of a path.
+    // Both are checked because they become parts of a path.
     let checked =
         |(id, digest): (String, String)| id.parse().ok().zip(hex::decode(&digest).is_ok().then_some(digest));
-    rows.into_iter().map(|row| checked(row).ok_or_else(|| unfit("releases"))).collect()
+    rows.into_iter().map(|row| checked(row).ok_or_else(|| mismatched_rows("releases"))).collect()
 }
 
 async fn occupied_table(connection: &mut AnyConnection) -> Result<Option<&'static str>> {
@@ -256,9 +268,10 @@ fn rows<'c>(
 async fn insert(connection: &mut AnyConnection, table: &str, rows: &[Row]) -> Result<()> {
     let Some(first) = rows.first() else { return Ok(()) };
     let columns: Vec<_> = first.keys().map(String::as_str).collect();
-    let (mut bound, mut tuples) = (Vec::new(), Vec::new());
+    let mut bound = Vec::new();
+    let mut tuples = Vec::new();
     for row in rows {
-        let places = columns.iter().map(|column| match &row[*column] {
+        let placeholders = columns.iter().map(|column| match &row[*column] {
             // A bound null would need its column's type.
             Value::Null => "NULL".into(),
             value => {
@@ -266,21 +279,21 @@ async fn insert(connection: &mut AnyConnection, table: &str, rows: &[Row]) -> Re
                 format!("${}", bound.len())
             }
         });
-        tuples.push(format!("({})", places.collect::<Vec<_>>().join(", ")));
+        tuples.push(format!("({})", placeholders.collect::<Vec<_>>().join(", ")));
     }
     let sql = format!("INSERT INTO {table} ({}) VALUES {}", columns.join(", "), tuples.join(", "));
     let mut statement = sqlx::query(AssertSqlSafe(sql));
     for value in bound {
         statement = match value.as_str() {
             Some(text) => statement.bind(text),
-            None => statement.bind(value.as_i64().ok_or_else(|| unfit(table))?),
+            None => statement.bind(value.as_i64().ok_or_else(|| mismatched_rows(table))?),
         };
     }
     statement.execute(connection).await?;
     Ok(())
 }
 
-fn unfit(table: &str) -> Error {
+fn mismatched_rows(table: &str) -> Error {
     Code::InvalidArguments
         .because(format!("the backup's rows for `{table}` do not fit a table of the store"))
         .fix("use a backup as `modhost backup` wrote it")

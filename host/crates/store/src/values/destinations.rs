@@ -1,4 +1,4 @@
-//! Secrets under the [destinations](crate::destination) that they were set for.
+//! Secrets, stored under the [destination] that they were set for.
 
 use modhost_common::{error::Result, release::destination};
 use modhost_protocol::{ModId, messages::ValueKind};
@@ -7,7 +7,7 @@ use sqlx::AnyConnection;
 use super::{Effect, ValueWrite, snapshots::recount};
 use crate::{Store, mods::Generation};
 
-/// The secrets of one destination, for another.
+/// Selects the secrets to move or copy from one destination to another.
 pub struct Transfer<'a> {
     pub from: &'a str,
     pub to: &'a str,
@@ -23,7 +23,8 @@ impl Store {
         Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
     }
 
-    /// It needs no master key, since a secret is sealed under its key alone.
+    /// Binds a mod's unbound secrets to a destination. This needs no master key, since the destination is not sealed
+    /// into a secret.
     pub async fn bind_secrets(&self, id: &ModId, destination: Option<&str>) -> Result<()> {
         let mut transaction = self.writers()?.begin().await?;
         let claim = sqlx::query_scalar(
@@ -43,7 +44,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Takes the place of those that the other destination has under the same keys.
+    /// Replaces any secrets that the target destination has under the same keys.
     pub async fn move_secrets(&self, id: &ModId, transfer: Transfer<'_>) -> Result<()> {
         let mut transaction = self.writers()?.begin().await?;
         let revision = raise_revision(&mut transaction, id).await?;
@@ -63,7 +64,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Leaves those that the other destination has. If it copies any, the mod's instances are replaced.
+    /// Keeps the secrets that the target destination already has. If any is copied, the mod's instances are replaced.
     pub async fn copy_secrets(&self, id: &ModId, transfer: Transfer<'_>) -> Result<Option<Generation>> {
         let _no_rotation = self.0.key.read().await;
         let mut transaction = self.writers()?.begin().await?;
@@ -116,7 +117,7 @@ impl Store {
 }
 
 impl Transfer<'_> {
-    /// Each secret's name, with the one that it is to have.
+    /// Returns the old and the new stored name of each selected secret.
     async fn names(&self, connection: &mut AnyConnection, id: &ModId) -> Result<Vec<(String, String)>> {
         let select = sqlx::query_scalar(
             "SELECT name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = 'secret'",
@@ -131,7 +132,7 @@ impl Transfer<'_> {
     }
 }
 
-/// It also locks the mod's row, so that its writes take turns.
+/// This also locks the mod's row, so that the mod's writes run one at a time.
 async fn raise_revision(connection: &mut AnyConnection, id: &ModId) -> Result<i64> {
     let raise =
         sqlx::query_scalar("UPDATE mods SET revision = revision + 1 WHERE id = $1 RETURNING revision");

@@ -1,6 +1,7 @@
-//! Settings and secrets. A secret is plain text outside this room and sealed inside it.
+//! Settings and secrets. Secrets enter and leave this module as plain text, and are stored sealed.
 //!
-//! A key here is a stored name: that of an MCP server's secret also holds its [destination](crate::destination).
+//! A key here is a stored name. The name of an MCP server's secret also holds its
+//! [destination](modhost_common::release::destination).
 
 mod destinations;
 mod snapshots;
@@ -13,12 +14,13 @@ use modhost_protocol::{
     ModId,
     messages::{ConfigChanged, ValueKind},
 };
-use sqlx::{Any, AnyConnection, Executor};
+use sqlx::{Any, AnyConnection, Executor, Row, any::AnyRow};
 use zeroize::Zeroizing;
 
 pub use self::destinations::Transfer;
 use crate::{
     Change, Store,
+    database::columns::flag,
     mods::{Generation, raise_generation},
 };
 
@@ -45,7 +47,7 @@ pub type Expectation<'a> = dyn Fn(Option<&str>) -> bool + Sync + 'a;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     None,
-    /// It decides whether, or with what, the next one starts.
+    /// The value decides whether, or with what, the next process starts.
     NextStart,
     Restart,
 }
@@ -55,6 +57,25 @@ pub struct Written {
     pub existed: bool,
     /// Set when the supervisor has something to do.
     pub generation: Option<Generation>,
+}
+
+/// What a write needs from the row in `mods` that it has locked.
+struct LockedMod {
+    key_count: i64,
+    restore_pending: bool,
+    data_version: Option<i64>,
+    revision: i64,
+}
+
+impl LockedMod {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            key_count: row.try_get("key_count")?,
+            restore_pending: flag(row, "restore_pending")?,
+            data_version: row.try_get("data_version")?,
+            revision: row.try_get("revision")?,
+        })
+    }
 }
 
 impl Store {
@@ -87,7 +108,7 @@ impl Store {
         self.or_recalled(read, |mirror| mirror.keys(id, kind)).await
     }
 
-    /// Those that the mod wrote last by itself.
+    /// The keys that were last written by the mod itself.
     pub async fn own_keys(&self, id: &ModId, kind: ValueKind) -> Result<BTreeSet<String>> {
         let select = sqlx::query_scalar(
             "SELECT name FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = $2 AND is_own = 1",
@@ -111,7 +132,8 @@ impl Store {
             "SELECT name, value FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND kind = 'setting'",
         );
         let mut rows = select.bind(id.as_str()).fetch(self.readers()?);
-        let (mut settings, mut bytes) = (BTreeMap::new(), 0);
+        let mut settings = BTreeMap::new();
+        let mut bytes = 0;
         while let Some((key, value)) = rows.try_next().await? {
             bytes += key.len() + value.len();
             if bytes > max_bytes {
@@ -126,7 +148,7 @@ impl Store {
         Ok(settings)
     }
 
-    /// With their keys. One that does not open is left out.
+    /// Returns each secret with its key. A secret that cannot be decrypted is left out.
     pub async fn secrets(&self, id: &ModId) -> Result<Vec<(String, Zeroizing<String>)>> {
         let master_key = self.master_key().await?;
         let select = sqlx::query_as(
@@ -151,15 +173,13 @@ impl Store {
         let needs_key = kind == ValueKind::Secret && (value.is_some() || write.expect.is_some());
         let master_key = if needs_key { Some(self.master_key().await?) } else { None };
         let mut transaction = self.writers()?.begin().await?;
-        // An update, so that it locks the row: a mod's writes take turns.
-        let (key_count, restore_pending, data_version, revision): (i64, i64, Option<i64>, i64) =
-            sqlx::query_as(
-                "UPDATE mods SET revision = revision + 1 WHERE id = $1 \
+        // The update locks the row, so that a mod's writes run one at a time.
+        let raise = sqlx::query(
+            "UPDATE mods SET revision = revision + 1 WHERE id = $1 \
              RETURNING key_count, restore_pending, data_version, revision",
-            )
-            .bind(id.as_str())
-            .fetch_one(&mut *transaction)
-            .await?;
+        );
+        let LockedMod { key_count, restore_pending, data_version, revision } =
+            LockedMod::from_row(&raise.bind(id.as_str()).fetch_one(&mut *transaction).await?)?;
         let old = stored(&mut *transaction, id, kind, key).await?;
         let existed = old.is_some();
         let old = old.map(|old| match &master_key {
@@ -183,7 +203,7 @@ impl Store {
         let text = value.map(|value| {
             master_key.as_ref().map_or(value.into(), |sealer| sealer.seal(id.as_str(), key, value))
         });
-        let fallback = data_version.filter(|_| restore_pending != 0 && write.is_operators);
+        let fallback = data_version.filter(|_| restore_pending && write.is_operators);
         for snapshot in is_change.then_some(LIVE).into_iter().chain(fallback) {
             put(&mut transaction, &write, snapshot, text.as_deref().map(|text| (text, revision))).await?;
         }
@@ -201,7 +221,7 @@ impl Store {
         };
         transaction.commit().await?;
         if is_change {
-            self.wrote(id, (kind, key), text.as_deref(), revision);
+            self.mirror_write(id, kind, key, text.as_deref(), revision);
             self.announce(&Change::Value(id.clone(), ConfigChanged { kind, key: key.into() }));
         }
         if generation.is_some() {

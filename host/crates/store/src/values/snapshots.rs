@@ -1,4 +1,4 @@
-//! Copies of a mod's values, by data version. The copies of its files are the supervisor's.
+//! Copies of a mod's values, by data version. The supervisor keeps the copies of its files.
 
 use modhost_common::error::Result;
 use modhost_protocol::ModId;
@@ -8,7 +8,7 @@ use super::LIVE;
 use crate::Store;
 
 impl Store {
-    /// Copies the live values, and notes that the copy is the true one until a release activates.
+    /// Copies the live values, and marks the copy as the one to restore unless a release activates.
     ///
     /// With `load`, that earlier copy then replaces the live values.
     pub async fn begin_migration(&self, id: &ModId, from: u32, load: Option<u32>) -> Result<()> {

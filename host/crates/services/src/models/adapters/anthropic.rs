@@ -15,7 +15,7 @@ use super::{
     wire::{count, list, text},
 };
 
-/// The API has no default. With an effort, room to think is added.
+/// The API has no default for `max_tokens`. If the request has an effort, tokens for thinking are added to this.
 const DEFAULT_MAX_TOKENS: u32 = 4096;
 const LEAST_THINKING: u32 = 1024;
 /// Models up to 4.5 think within a budget. Later ones take an effort, and the newest refuse a budget.
@@ -23,7 +23,7 @@ const BUDGETED_MODELS: [&str; 6] = ["claude-3", "-4-0", "-4-1", "-4-5", "-4-2025
 
 #[derive(Default)]
 pub struct Messages {
-    /// By index. Until the end, a tool's input is the text that has come.
+    /// The content blocks by index. Until the stream ends, a tool's input is the text received so far.
     blocks: BTreeMap<u64, Value>,
     stop_reason: Value,
     usage: Map<String, Value>,
@@ -92,12 +92,15 @@ impl Dialect for Messages {
     }
 
     fn take_event(&mut self, event: Value) -> Result<Delta, ModelError> {
-        let (mut delta, index, piece) = (Delta::default(), count(&event["index"]), &event["delta"]);
+        let mut delta = Delta::default();
+        let index = count(&event["index"]);
+        let piece = &event["delta"];
         match text(&event["type"]) {
             "message_start" => self.take_usage(&event["message"]["usage"]),
             "content_block_start" => {
                 let block = &event["content_block"];
-                (delta.text, delta.thoughts) = (text(&block["text"]).into(), text(&block["thinking"]).into());
+                delta.text = text(&block["text"]).into();
+                delta.thoughts = text(&block["thinking"]).into();
                 self.blocks.insert(index, block.clone());
             }
             "content_block_delta" => {
@@ -111,7 +114,8 @@ impl Dialect for Messages {
                     "input_json_delta" => wire::append(block, "input", text(&piece["partial_json"])),
                     _ => {}
                 }
-                (delta.text, delta.thoughts) = (text(&piece["text"]).into(), text(&piece["thinking"]).into());
+                delta.text = text(&piece["text"]).into();
+                delta.thoughts = text(&piece["thinking"]).into();
             }
             "message_delta" => {
                 if piece["stop_reason"].is_string() {
@@ -171,7 +175,7 @@ fn read_blocks(blocks: &[Value]) -> Result<Generation, ModelError> {
     Ok(generation)
 }
 
-/// Neighbours of one role become one turn, since all the results of a round have to be in the next turn.
+/// Consecutive messages of one role become one turn, since all the results of a round have to be in the next turn.
 fn turns(messages: &[ModelMessage]) -> Value {
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
     for message in messages {
@@ -221,7 +225,7 @@ fn is_signed(block: &Value) -> bool {
         || block["type"] == "thinking" && !text(&block["signature"]).is_empty()
 }
 
-/// A blank one is refused.
+/// The API refuses a blank text block.
 fn text_block(words: &str) -> Option<Value> {
     (!words.trim().is_empty()).then(|| json!({"type": "text", "text": words}))
 }

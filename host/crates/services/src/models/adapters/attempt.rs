@@ -1,4 +1,4 @@
-//! What happens around every adapter: the deadline, cancellation, retries, masking and the count.
+//! What is applied around every adapter: the deadline, cancellation, retries, masking and the count of tokens.
 
 use std::{panic::AssertUnwindSafe, time::Duration};
 
@@ -12,9 +12,9 @@ use super::{
     estimate, failure,
 };
 
-/// One for each retry, used when the provider names no wait.
+/// The wait before each retry, used when the provider names none.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
-/// Whether to wait longer is the caller's to decide.
+/// If the provider asks for a longer wait, the error is returned and the caller decides.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn run(
@@ -69,9 +69,10 @@ pub async fn run(
     generation
 }
 
-/// What had arrived before the error.
+/// A failed generation that holds what had arrived before the error.
 pub fn failed(exchange: &ModelExchange, error: ModelError) -> Generation {
-    let (progress, mask) = (exchange.progress(), exchange.mask());
+    let progress = exchange.progress();
+    let mask = exchange.mask();
     let mut generation = Generation::of_text(progress.text.cut_off());
     generation.thoughts = progress.thoughts.cut_off();
     generation.error = Some(mask.error(error));
@@ -115,7 +116,8 @@ fn answered(exchange: &ModelExchange, mut generation: Generation) -> Generation 
     generation
 }
 
-/// What makes the deltas add up to the result: an end that was held back, or all of an answer that was not
+/// The last delta, which makes the deltas add up to the result: an end that was held back, or all of an answer that was
+/// not
 /// streamed.
 fn unsent(exchange: &ModelExchange, generation: &Generation) -> Delta {
     let progress = exchange.progress();

@@ -14,7 +14,8 @@ use super::{
     wire::{list, text},
 };
 
-/// Neither is OpenAI's. A server gets its thoughts back under the name that it used.
+/// The fields in which servers other than OpenAI's send thoughts. A server gets its thoughts back under the name that
+/// it used.
 const THOUGHT_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
 
 pub struct Chat {
@@ -89,7 +90,8 @@ impl Dialect for Chat {
             _ => Some(Incomplete::Other),
         };
         for call in list(&message["tool_calls"]) {
-            let (name, arguments) = (&call["function"]["name"], &call["function"]["arguments"]);
+            let name = &call["function"]["name"];
+            let arguments = &call["function"]["arguments"];
             if generation.incomplete.is_none()
                 || arguments.is_object()
                 || wire::object_in(text(arguments)).is_some()
@@ -108,9 +110,11 @@ impl Dialect for Chat {
     }
 
     fn take_event(&mut self, event: Value) -> Result<Delta, ModelError> {
-        let (choice, mut delta) = (&event["choices"][0], Delta::default());
+        let choice = &event["choices"][0];
+        let mut delta = Delta::default();
         let piece = &choice["delta"];
-        let (content, refusal) = (content(piece), text(&piece["refusal"]));
+        let content = content(piece);
+        let refusal = text(&piece["refusal"]);
         wire::append(&mut self.message, "content", &content);
         wire::append(&mut self.message, "refusal", refusal);
         delta.text = content + refusal;
@@ -118,7 +122,9 @@ impl Dialect for Chat {
             wire::append(&mut self.message, field, thoughts);
             delta.thoughts = thoughts.into();
         }
-        list(&piece["tool_calls"]).iter().for_each(|call| self.take_call(call));
+        for call in list(&piece["tool_calls"]) {
+            self.take_call(call);
+        }
         self.images.extend_from_slice(list(&piece["images"]));
         if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
             self.finish_reason = Some(reason.into());
@@ -156,7 +162,8 @@ impl Dialect for Chat {
 impl Chat {
     /// Some servers give every call the index 0, or none, so a new id starts a new call too.
     fn take_call(&mut self, piece: &Value) {
-        let (index, id) = (piece["index"].as_u64(), text(&piece["id"]));
+        let index = piece["index"].as_u64();
+        let id = text(&piece["id"]);
         let known =
             self.calls.iter().rposition(|call| call.index == index && (id.is_empty() || call.id == id));
         let position = known.unwrap_or_else(|| {
@@ -223,7 +230,7 @@ fn thoughts(message: &Value) -> Option<(&'static str, &str)> {
     THOUGHT_FIELDS.into_iter().map(|field| (field, text(&message[field]))).find(|(_, said)| !said.is_empty())
 }
 
-/// One that is only linked to is not fetched.
+/// An image that is only linked to is not fetched.
 fn image(part: &Value) -> Option<Artifact> {
     let (media_type, base64) =
         text(&part["image_url"]["url"]).strip_prefix("data:")?.split_once(";base64,")?;

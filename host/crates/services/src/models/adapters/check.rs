@@ -75,7 +75,8 @@ fn check_message(message: &ModelMessage) -> Result<(), String> {
 
 fn check_image(image: &Artifact) -> Result<(), String> {
     if !IMAGE_TYPES.contains(&image.media_type.as_str()) {
-        let (given, known) = (excerpt(&image.media_type), IMAGE_TYPES.join(", "));
+        let given = excerpt(&image.media_type);
+        let known = IMAGE_TYPES.join(", ");
         return Err(format!("models do not read the media type `{given}`; use one of: {known}"));
     }
     if image.bytes().is_none_or(|bytes| bytes.is_empty()) {

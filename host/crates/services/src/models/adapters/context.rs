@@ -33,7 +33,8 @@ pub fn check_room(counted: u64, context: u64) -> Result<(), ModelError> {
     Ok(())
 }
 
-/// For a provider that is known to cut unsaid. Others may leave cached tokens out of their count.
+/// Fails if the provider's count shows that it cut the prompt. Only for providers that are known to do so silently,
+/// since others may leave cached tokens out of their count.
 pub fn check_count(request: &ModelRequest, counted: u64) -> Result<(), ModelError> {
     let estimated = estimate(request).total;
     // Some versions cut a prompt to exactly the context, which is by custom a power of two.
@@ -46,7 +47,7 @@ pub fn check_count(request: &ModelRequest, counted: u64) -> Result<(), ModelErro
     Ok(())
 }
 
-/// Fewer than a tokenizer makes of the messages. A token does not span two words, and five characters of a script
+/// A lower bound on the messages' tokens. A token does not span two words, and five characters of a script
 /// without spaces take at least one. A tenth is taken off for the exceptions.
 fn fewest_tokens(request: &ModelRequest) -> u64 {
     // Ollama leaves out the thoughts that an earlier answer begins with.

@@ -14,9 +14,9 @@ const IMAGE: u64 = 1600;
 pub struct Estimate {
     /// The sum of the others.
     pub total: u64,
-    /// Each message's, in order.
+    /// The tokens of each message, in order.
     pub messages: Vec<u64>,
-    /// The tools'.
+    /// The tokens of the tools' definitions.
     pub tools: u64,
 }
 

@@ -1,4 +1,4 @@
-//! A provider's many ways of failing, as the few codes of a `ModelError`.
+//! Maps providers' failures to the codes of a `ModelError`.
 
 use std::fmt::Display;
 
@@ -8,7 +8,7 @@ use modhost_common::{error::with_causes, net::web::with_origins_only};
 use modhost_protocol::services::ModelError;
 use serde_json::Value;
 
-/// Only some providers have a code for it; the others are known by their wording.
+/// Signs that a prompt is too long. Only some providers have a code for that; the others are known by their wording.
 const CONTEXT_TOO_LONG: [&str; 7] = [
     "context_length_exceeded",
     "exceed_context_size",

@@ -9,7 +9,8 @@ use modhost_protocol::{
 use serde_json::Value;
 
 const MASK: &str = "[key]";
-/// A shorter key is a placeholder such as `ollama` or `x`. Masking it would garble answers, so only errors are.
+/// A shorter key is a placeholder such as `ollama` or `x`. Masking it would garble answers, so it is masked only in
+/// errors.
 const SHORTEST_SECRET: usize = 8;
 const MAX_MESSAGE_BYTES: usize = 1000;
 
@@ -30,7 +31,7 @@ impl<'a> Mask<'a> {
             error.message = error.message.replace(key, MASK);
         }
         self.text(&mut error.code);
-        // Only now, since a cut through the key would leave a part that no longer matches.
+        // Shorten only after masking, since a cut through the key would leave a part that no longer matches.
         error.message = shorten(&error.message, MAX_MESSAGE_BYTES);
         error
     }

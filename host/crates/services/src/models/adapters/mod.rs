@@ -44,7 +44,7 @@ pub struct Adapters {
     by_name: BTreeMap<String, Arc<dyn ModelAdapter>>,
 }
 
-/// Where a provider is, and how to speak to it.
+/// A provider's address, with the adapter and the key to use for it.
 #[derive(Clone)]
 pub struct Connection {
     /// The operator's name for it.
@@ -59,9 +59,9 @@ pub struct Connection {
 
 /// The bounds of one generation, its retries included.
 pub struct Attempt {
-    /// Of the reply as it is on the wire, where a stream takes up to 300 bytes for each token.
+    /// Cap on the reply as it is on the wire, where a stream takes up to 300 bytes for each token.
     pub max_bytes: usize,
-    /// For the whole answer.
+    /// The time limit for the whole answer.
     pub timeout: Duration,
     /// With it, the provider is asked to stream. A slow receiver slows the reading; a closed one is ignored.
     pub deltas: Option<mpsc::Sender<Delta>>,

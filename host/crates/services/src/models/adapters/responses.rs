@@ -11,7 +11,7 @@ use super::{
     wire::{list, text},
 };
 
-/// These do not reason, and may refuse to be asked for encrypted reasoning.
+/// These models do not reason, and may refuse to be asked for encrypted reasoning.
 const PLAIN_MODELS: [&str; 3] = ["gpt-3", "gpt-4", "chatgpt-"];
 const BETWEEN_THOUGHTS: &str = "\n\n";
 
@@ -30,7 +30,7 @@ impl Dialect for Responses {
 
     fn body(exchange: &ModelExchange) -> Result<Value, ModelError> {
         let request = exchange.request();
-        // Strict, which is the default here, would make every optional argument required.
+        // Strict mode, which is this API's default, would make every optional argument required.
         let tools = request.tools.iter().map(|tool| {
             json!({
                 "type": "function",
@@ -80,7 +80,8 @@ impl Dialect for Responses {
     }
 
     fn take_event(&mut self, mut event: Value) -> Result<Delta, ModelError> {
-        let (mut delta, piece) = (Delta::default(), text(&event["delta"]));
+        let mut delta = Delta::default();
+        let piece = text(&event["delta"]);
         match text(&event["type"]) {
             "response.output_text.delta" | "response.refusal.delta" => delta.text = piece.into(),
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta"
@@ -120,7 +121,8 @@ impl Dialect for Responses {
 }
 
 fn read_items(items: &[Value]) -> Result<Generation, ModelError> {
-    let (mut generation, mut thoughts) = (Generation::default(), Vec::new());
+    let mut generation = Generation::default();
+    let mut thoughts = Vec::new();
     for item in items {
         match text(&item["type"]) {
             "message" => {

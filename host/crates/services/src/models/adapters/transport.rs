@@ -52,7 +52,7 @@ pub trait Dialect: Default + Send + 'static {
 
 #[derive(Default)]
 pub struct OverHttp<D> {
-    /// By origin, which decides the proxy and the certificates.
+    /// One client for each origin, since the origin decides the proxy and the certificates.
     clients: Mutex<HashMap<String, Client>>,
     dialect: PhantomData<fn() -> D>,
 }
@@ -112,7 +112,8 @@ impl<D: Dialect> OverHttp<D> {
         if response.status().is_success() {
             return Ok(response);
         }
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         let body = read_whole(response, MAX_ERROR_BYTES).await;
         Err(failure::of_status(status, &headers, body.as_deref().unwrap_or(b"a body too long or cut short")))
     }
@@ -123,7 +124,7 @@ impl<D: Dialect> OverHttp<D> {
             return Ok(client.clone());
         }
         let url = url.to_string();
-        // It reads the system's certificates from disk.
+        // Building a client blocks, because it reads the system's certificates from disk.
         let made =
             tokio::task::spawn_blocking(move || web::for_url(&url)).await.map_err(|_| failure::panicked())?;
         let client = made.map_err(|error| ModelError::new("unreachable", error.message()))?;
@@ -133,7 +134,8 @@ impl<D: Dialect> OverHttp<D> {
 }
 
 async fn read_whole(response: Response, max_bytes: usize) -> Result<Vec<u8>, ModelError> {
-    let (mut chunks, mut body) = (pin!(bounded(response, max_bytes)), Vec::new());
+    let mut chunks = pin!(bounded(response, max_bytes));
+    let mut body = Vec::new();
     while let Some(chunk) = chunks.try_next().await? {
         body.extend_from_slice(&chunk);
     }
@@ -143,7 +145,8 @@ async fn read_whole(response: Response, max_bytes: usize) -> Result<Vec<u8>, Mod
 async fn read_events<D: Dialect>(response: Response, exchange: &ModelExchange) -> Result<Value, ModelError> {
     // Line by line, since the parser reports a chunk's bad line ahead of the good events before it.
     let lines = bounded(response, exchange.max_bytes()).map_ok(lines).try_flatten();
-    let (mut events, mut reply) = (pin!(SseStream::from_bytes_stream(lines)), D::default());
+    let mut events = pin!(SseStream::from_bytes_stream(lines));
+    let mut reply = D::default();
     while !reply.is_over()
         && let Some(event) = events.try_next().await.map_err(stream_failure)?
     {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::failure;
 
-/// Servers differ in whether nothing is absent, null or empty.
+/// Servers differ in whether they send a missing text as absent, null or empty.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

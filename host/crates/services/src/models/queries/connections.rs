@@ -24,7 +24,7 @@ pub struct ConnectionRecord {
     pub has_key: bool,
 }
 
-/// The default one first.
+/// Lists the connections, with the default one first.
 pub async fn connections(store: &Store) -> Result<Vec<ConnectionRecord>> {
     let select =
         sqlx::query_as("SELECT definition, is_default FROM model_connections ORDER BY is_default DESC, id");
@@ -79,7 +79,8 @@ pub async fn put_connection(store: &Store, record: &ConnectionRecord, key: Optio
 
 /// It needs no master key, so that an operator who has lost that can start again.
 pub async fn delete_connection(store: &Store, id: &str) -> Result<bool> {
-    let (id, mut transaction) = (storable(id), store.writers()?.begin().await?);
+    let id = storable(id);
+    let mut transaction = store.writers()?.begin().await?;
     sqlx::query(DELETE_KEY).bind(MODEL_KEYS_OWNER).bind(&id).execute(&mut *transaction).await?;
     let delete = sqlx::query("DELETE FROM model_connections WHERE id = $1").bind(&id);
     let existed = delete.execute(&mut *transaction).await?.rows_affected() > 0;

@@ -4,8 +4,4 @@ mod connections;
 mod submissions;
 mod usage;
 
-pub use self::{
-    connections::{ConnectionRecord, *},
-    submissions::*,
-    usage::{Account, Spending, *},
-};
+pub use self::{connections::*, submissions::*, usage::*};

@@ -10,6 +10,7 @@ use modhost_store::{
         columns::{from_json, storable, to_json},
     },
 };
+use sqlx::{Row, any::AnyRow};
 
 const KEPT: i64 = 1000;
 
@@ -19,7 +20,7 @@ pub struct SubmissionRecord {
     pub generation: Option<Generation>,
 }
 
-/// False if the mod has one of this id.
+/// Returns false if the mod already has a submission with this id.
 pub async fn add_submission(
     store: &Store,
     mod_id: &ModId,
@@ -43,7 +44,7 @@ pub async fn add_submission(
     Ok(is_new)
 }
 
-/// With no generation, it was interrupted.
+/// Stores the result. No `generation` means that the submission was interrupted.
 pub async fn end_submission(
     store: &Store,
     mod_id: &ModId,
@@ -63,18 +64,14 @@ pub async fn end_submission(
 }
 
 pub async fn submission(store: &Store, mod_id: &ModId, id: &str) -> Result<Option<SubmissionRecord>> {
-    let select = sqlx::query_as(
+    let select = sqlx::query(
         "SELECT request_hash, deadline_micros, generation FROM submissions WHERE mod_id = $1 AND id = $2",
     );
-    let row: Option<(String, i64, String)> =
-        select.bind(mod_id.as_str()).bind(storable(id)).fetch_optional(store.readers()?).await?;
-    let Some((request_hash, deadline, generation)) = row else { return Ok(None) };
-    let generation =
-        Some(generation).filter(|text| !text.is_empty()).map(|text| from_json(&text)).transpose()?;
-    Ok(Some(SubmissionRecord { request_hash, is_overdue: deadline < columns::now(), generation }))
+    let row = select.bind(mod_id.as_str()).bind(storable(id)).fetch_optional(store.readers()?).await?;
+    row.as_ref().map(submission_record).transpose()
 }
 
-/// For a store that no other host can have: what the host before was generating is over.
+/// Ends the previous host's submissions and frees its reserved tokens. Only for a store with a single host.
 pub async fn release_claims(store: &Store) -> Result<()> {
     const STEPS: [&str; 2] = [
         "UPDATE submissions SET deadline_micros = 0 WHERE generation = '' AND deadline_micros > 0",
@@ -85,4 +82,13 @@ pub async fn release_claims(store: &Store) -> Result<()> {
         sqlx::query(step).execute(&mut *transaction).await?;
     }
     Ok(transaction.commit().await?)
+}
+
+fn submission_record(row: &AnyRow) -> Result<SubmissionRecord> {
+    let generation: String = row.try_get("generation")?;
+    Ok(SubmissionRecord {
+        request_hash: row.try_get("request_hash")?,
+        is_overdue: row.try_get::<i64, _>("deadline_micros")? < columns::now(),
+        generation: if generation.is_empty() { None } else { Some(from_json(&generation)?) },
+    })
 }

@@ -1,4 +1,4 @@
-//! Mods' jobs.
+//! The SQL of mods' jobs.
 
 use jiff::Timestamp;
 use modhost_common::error::{Code, Result};
@@ -15,7 +15,7 @@ use modhost_store::{
 };
 use sqlx::{Row, any::AnyRow};
 
-/// A job, and whose it is.
+/// A job with the id of its mod.
 pub struct OwnedJob {
     pub mod_id: String,
     pub scheduled: ScheduledJob,
@@ -39,7 +39,7 @@ pub async fn job(store: &Store, mod_id: &ModId, id: &str) -> Result<Option<Sched
     row.map(|row| Ok(owned_job(&row)?.scheduled)).transpose()
 }
 
-/// One mod's, or with no mod, all.
+/// Lists one mod's jobs, or every mod's if there is no id.
 pub async fn jobs(store: &Store, mod_id: Option<&ModId>, paging: &Paging) -> Result<Page<OwnedJob>> {
     let (last_mod, last_id) =
         columns::after_cursor(paging.cursor.as_deref(), (String::new(), String::new()))?;
@@ -52,7 +52,7 @@ pub async fn jobs(store: &Store, mod_id: Option<&ModId>, paging: &Paging) -> Res
     Ok(Page::cut(jobs, paging.size(), |job| columns::cursor(&(&job.mod_id, &job.scheduled.job.id))))
 }
 
-/// Those of enabled mods whose time has come, and that have no open run.
+/// The jobs of enabled mods that are due and have no open run.
 pub async fn due_jobs(store: &Store, now: Timestamp, most: usize) -> Result<Vec<OwnedJob>> {
     let select = sqlx::query(select_jobs!(
         "WHERE next_micros <= $1 AND enabled = 1 AND NOT EXISTS ( \
@@ -63,7 +63,7 @@ pub async fn due_jobs(store: &Store, now: Timestamp, most: usize) -> Result<Vec<
     rows.iter().map(owned_job).collect()
 }
 
-/// `change` is given the job as it is, and returns it as it is to be. A mod's changes take turns.
+/// `change` receives the stored job and returns the new one. A mod's changes run one at a time.
 pub async fn change_job(
     store: &Store,
     mod_id: &ModId,
@@ -71,8 +71,10 @@ pub async fn change_job(
     max_jobs: usize,
     change: impl FnOnce(Option<ScheduledJob>) -> Result<ScheduledJob>,
 ) -> Result<ScheduledJob> {
-    let (owner, id, mut transaction) = (mod_id.as_str(), storable(id), store.writers()?.begin().await?);
-    // Updates, so that they lock their rows: against the mod's other changes, and against a run's opening.
+    let owner = mod_id.as_str();
+    let id = storable(id);
+    let mut transaction = store.writers()?.begin().await?;
+    // These updates only lock their rows: the first against the mod's other changes, the second against a new run.
     sqlx::query("UPDATE mods SET key_count = key_count WHERE id = $1")
         .bind(owner)
         .execute(&mut *transaction)
@@ -99,9 +101,10 @@ pub async fn change_job(
     Ok(new)
 }
 
-/// With its runs, but for one that is running: that still keeps a new job of the same id waiting.
+/// Also deletes the job's runs, except a running one, which still keeps a new job of the same id waiting.
 pub async fn delete_job(store: &Store, mod_id: &ModId, id: &str) -> Result<bool> {
-    let (id, mut transaction) = (storable(id), store.writers()?.begin().await?);
+    let id = storable(id);
+    let mut transaction = store.writers()?.begin().await?;
     let delete = sqlx::query("DELETE FROM jobs WHERE mod_id = $1 AND id = $2");
     let existed =
         delete.bind(mod_id.as_str()).bind(&id).execute(&mut *transaction).await?.rows_affected() > 0;

@@ -3,7 +3,4 @@
 mod jobs;
 mod runs;
 
-pub use self::{
-    jobs::{OwnedJob, *},
-    runs::{Advance, OpenRun, *},
-};
+pub use self::{jobs::*, runs::*};

@@ -1,4 +1,4 @@
-//! Jobs' runs. Each step is conditional on the step before, so of several hosts only one takes it.
+//! The SQL of jobs' runs. Each update is conditional on the previous state, so only one of several hosts makes it.
 
 use jiff::Timestamp;
 use modhost_common::error::Result;
@@ -13,11 +13,12 @@ use modhost_store::{
         columns::{NEVER, count, from_json, micros, storable, to_json},
     },
 };
+use sqlx::{Row, any::AnyRow};
 
 const KEPT: i64 = 100;
 const MAX_RUNNING: i64 = 16;
 
-/// A run with what it is to do.
+/// A run that has not ended, with the definition of its job.
 #[derive(Clone, Debug)]
 pub struct OpenRun {
     pub mod_id: String,
@@ -31,9 +32,7 @@ pub struct Advance {
     pub to: Option<Timestamp>,
 }
 
-type OpenRow = (String, String, String, i64);
-
-/// False if the job has an open run, is gone, or has been advanced by another.
+/// Returns false if the job has an open run, has been deleted, or has been advanced by another host.
 pub async fn add_run(
     store: &Store,
     OpenRun { mod_id, job, run }: &OpenRun,
@@ -54,7 +53,8 @@ pub async fn add_run(
          VALUES ($1, $2, $3, $4, $5, $6, 0, 0, $7, $8, $9) ON CONFLICT DO NOTHING",
     );
     let insert = insert.bind(&run.id).bind(mod_id).bind(&job.id).bind(columns::now());
-    let insert = insert.bind(i64::from(run.ended_at.is_none())).bind(name(run.status)).bind(to_json(run));
+    let insert =
+        insert.bind(i64::from(run.ended_at.is_none())).bind(status_name(run.status)).bind(to_json(run));
     if insert.bind(to_json(job)).bind(i64::from(run.manual)).execute(&mut *transaction).await?.rows_affected()
         == 0
     {
@@ -70,7 +70,7 @@ pub async fn add_run(
     Ok(true)
 }
 
-/// Replaces `old` with `new`, unless another has changed it. No run begins while its mod has too many running.
+/// Replaces `old` with `new`, unless the run has changed meanwhile. No run begins while its mod has too many running.
 pub async fn change_run(store: &Store, old: &Run, new: &Run, due: Option<Timestamp>) -> Result<bool> {
     let mut transaction = store.writers()?.begin().await?;
     let update = sqlx::query(
@@ -79,9 +79,12 @@ pub async fn change_run(store: &Store, old: &Run, new: &Run, due: Option<Timesta
          WHERE id = $1 AND status = $2 AND attempts = $3 AND ($2 = 'running' OR $4 <> 'running' OR $9 > ( \
              SELECT COUNT(*) FROM job_runs AS other WHERE other.status = 'running' AND other.mod_id = job_runs.mod_id))",
     );
-    let update = update.bind(&old.id).bind(name(old.status)).bind(i64::from(old.attempts));
-    let update =
-        update.bind(name(new.status)).bind(i64::from(new.attempts)).bind(micros(due)).bind(to_json(new));
+    let update = update.bind(&old.id).bind(status_name(old.status)).bind(i64::from(old.attempts));
+    let update = update
+        .bind(status_name(new.status))
+        .bind(i64::from(new.attempts))
+        .bind(micros(due))
+        .bind(to_json(new));
     let update = update.bind(i64::from(new.ended_at.is_none())).bind(MAX_RUNNING);
     let is_changed = update.execute(&mut *transaction).await?.rows_affected() > 0;
     let orphan = sqlx::query(
@@ -93,9 +96,9 @@ pub async fn change_run(store: &Store, old: &Run, new: &Run, due: Option<Timesta
     Ok(is_changed)
 }
 
-/// Those whose lease has ended, and the queued ones that may begin.
+/// The running runs whose claim has expired, and the queued ones that may begin.
 pub async fn due_runs(store: &Store, now: Timestamp, most: usize) -> Result<Vec<OpenRun>> {
-    let select = sqlx::query_as(
+    let select = sqlx::query(
         "SELECT job_runs.mod_id, definition, run, created_micros FROM job_runs JOIN mods ON mods.id = job_runs.mod_id \
          WHERE status IN ('queued', 'running') AND due_micros <= $1 AND (status = 'running' OR (enabled = 1 AND $3 > ( \
              SELECT COUNT(*) FROM job_runs AS other WHERE other.status = 'running' AND other.mod_id = mods.id) \
@@ -136,7 +139,7 @@ pub async fn runs(store: &Store, mod_id: &ModId, job_id: &str, paging: &Paging) 
 /// The enabled mods' runs that wait for the embedding application, oldest first. With an id, that one alone.
 pub async fn waiting_runs(store: &Store, id: Option<&str>, paging: &Paging) -> Result<Page<OpenRun>> {
     let (created, last_id) = columns::after_cursor(paging.cursor.as_deref(), (0_i64, String::new()))?;
-    let select = sqlx::query_as(
+    let select = sqlx::query(
         "SELECT mod_id, definition, run, created_micros FROM job_runs \
          WHERE status = 'waiting' AND (created_micros, id) > ($3, $4) \
              AND (id = $2 OR ($1 = 0 AND mod_id IN (SELECT id FROM mods WHERE enabled = 1))) \
@@ -147,13 +150,16 @@ pub async fn waiting_runs(store: &Store, id: Option<&str>, paging: &Paging) -> R
         .bind(storable(id.unwrap_or_default()))
         .bind(created)
         .bind(last_id);
-    let rows: Vec<OpenRow> = select.bind(count(paging.size() + 1)).fetch_all(store.readers()?).await?;
-    let runs = rows.iter().map(|row| Ok((open_run(row)?, row.3))).collect::<Result<_>>()?;
+    let rows = select.bind(count(paging.size() + 1)).fetch_all(store.readers()?).await?;
+    let runs = rows
+        .iter()
+        .map(|row| Ok((open_run(row)?, row.try_get::<i64, _>("created_micros")?)))
+        .collect::<Result<_>>()?;
     Ok(Page::cut(runs, paging.size(), |(open, created)| columns::cursor(&(created, &open.run.id)))
         .map(|(open, _)| open))
 }
 
-/// For a store that no other host can have: the runs of the host before are over.
+/// Expires the previous host's claims on runs. Only for a store with a single host.
 pub async fn release_claims(store: &Store) -> Result<()> {
     sqlx::query("UPDATE job_runs SET due_micros = 0 WHERE status = 'running'")
         .execute(store.writers()?)
@@ -161,10 +167,14 @@ pub async fn release_claims(store: &Store) -> Result<()> {
     Ok(())
 }
 
-fn open_run((mod_id, job, run, _): &OpenRow) -> Result<OpenRun> {
-    Ok(OpenRun { mod_id: mod_id.clone(), job: from_json(job)?, run: from_json(run)? })
+fn open_run(row: &AnyRow) -> Result<OpenRun> {
+    Ok(OpenRun {
+        mod_id: row.try_get("mod_id")?,
+        job: from_json(&row.try_get::<String, _>("definition")?)?,
+        run: from_json(&row.try_get::<String, _>("run")?)?,
+    })
 }
 
-fn name(status: RunStatus) -> String {
+fn status_name(status: RunStatus) -> String {
     serde_json::json!(status).as_str().unwrap_or_default().into()
 }

@@ -1,6 +1,7 @@
-//! Brings the changes that other hosts make to this one's listeners, and keeps the mirror.
+//! Announces other hosts' changes to this host's listeners, and keeps the mirror up to date.
 //!
-//! A notification only says where to look, and a poll looks everywhere. So one that is missed costs time, and no more.
+//! A notification only names what to read again, and a periodic poll reads everything. So a missed notification only
+//! causes a delay.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -14,7 +15,10 @@ use modhost_protocol::{
     messages::{ConfigChanged, ValueKind},
 };
 use parking_lot::Mutex;
-use sqlx::postgres::{PgListener, PgPoolOptions};
+use sqlx::{
+    Row,
+    postgres::{PgListener, PgPoolOptions, PgRow},
+};
 use tokio::{
     sync::Notify,
     time::{MissedTickBehavior, interval, sleep},
@@ -24,19 +28,35 @@ use super::{CONNECT_TIMEOUT, Fleet};
 use crate::{
     Change, Store,
     database::columns::count,
-    outage::{Kept, Mirror},
+    outage::{Mirror, MirroredValue},
 };
 
 const POLL: Duration = Duration::from_secs(2);
-/// Read beyond the mirror's room, since a value frees that of the one that it replaces.
+/// How much is read beyond the mirror's free space, since a new value frees the space of the one that it replaces.
 const REPLACED_BYTES: usize = 1024 * 1024;
 const RECONNECT: Duration = Duration::from_millis(250);
 
-/// Where there is something new.
+/// What notifications have reported as changed.
 #[derive(Default)]
 struct Hints {
     mods: Mutex<HashSet<String>>,
     any: Notify,
+}
+
+/// The counters of a mod's row, which show whether the mirror is behind.
+struct ModCounters {
+    id: String,
+    edition: i64,
+    revision: i64,
+    key_count: i64,
+}
+
+struct ValueRow {
+    kind: ValueKind,
+    name: String,
+    revision: i64,
+    /// `None` if the value is too large for the mirror.
+    text: Option<String>,
 }
 
 impl Store {
@@ -47,7 +67,7 @@ impl Store {
             loop {
                 self.back().await;
                 _ = fleet.unless_outage(self.listen(fleet, &hints)).await;
-                // The pulse is the one to find out whether the database has gone.
+                // This wakes the heartbeat, which decides whether there is an outage.
                 self.announce(&Change::Hosts);
                 sleep(RECONNECT).await;
             }
@@ -71,7 +91,7 @@ impl Store {
     }
 
     /// Fills the mirror. What changes from here on is announced by [`Store::follow`].
-    pub async fn take_snapshot(&self, fleet: &Fleet) -> Result<()> {
+    pub async fn fill_mirror(&self, fleet: &Fleet) -> Result<()> {
         *fleet.outage.mirror.lock() = Some(Mirror::default());
         self.catch_up(fleet, None).await
     }
@@ -91,7 +111,11 @@ impl Store {
                     hints.any.notify_one();
                 }
                 ("catalog", _) => hints.any.notify_one(),
-                ("report", id) => id.parse().into_iter().for_each(|id| self.announce(&Change::Report(id))),
+                ("report", id) => {
+                    if let Ok(id) = id.parse() {
+                        self.announce(&Change::Report(id));
+                    }
+                }
                 ("prompts", _) => self.announce(&Change::Prompts),
                 _ => self.announce(&Change::Hosts),
             }
@@ -105,21 +129,21 @@ impl Store {
         let is_whole = ids.is_none();
         let select = match ids {
             Some(ids) => {
-                sqlx::query_as("SELECT id, edition, revision, key_count FROM mods WHERE id = ANY($1)")
-                    .bind(ids)
+                sqlx::query("SELECT id, edition, revision, key_count FROM mods WHERE id = ANY($1)").bind(ids)
             }
-            None => sqlx::query_as("SELECT id, edition, revision, key_count FROM mods"),
+            None => sqlx::query("SELECT id, edition, revision, key_count FROM mods"),
         };
-        let rows: Vec<(String, i64, i64, i64)> = select.fetch_all(fleet.pool()?).await?;
+        let rows = select.fetch_all(fleet.pool()?).await?;
+        let mods = rows.iter().map(mod_counters).collect::<sqlx::Result<Vec<_>>>()?;
         if is_whole {
-            self.forget_other_mods(fleet, rows.iter().map(|(id, ..)| id.as_str()).collect());
+            self.forget_other_mods(fleet, mods.iter().map(|counters| counters.id.as_str()).collect());
         }
-        for (id, edition, revision, key_count) in rows {
+        for ModCounters { id, edition, revision, key_count } in mods {
             let Ok(id) = id.parse::<ModId>() else { continue };
             let known = fleet.with_mirror(|mirror| {
                 mirror.mods.get(&id).map(|known| (known.edition, known.revision, known.record.is_some()))
             });
-            // The values first, so that an instance that the change starts can read them in an outage.
+            // The values are mirrored first, so that an instance that the change starts can read them in an outage.
             if known.is_none_or(|(_, known, _)| known != revision) {
                 self.catch_up_on_values(fleet, &id, revision, key_count).await?;
             }
@@ -127,12 +151,15 @@ impl Store {
                 .is_none_or(|(known, _, is_installed)| known != edition || (edition == 0 && !is_installed))
             {
                 let record = self.installed(&id).await?;
-                let is_news = record.is_some() || edition > 0;
+                let has_changed = record.is_some() || edition > 0;
                 fleet.with_mirror(|mirror| {
                     let mirrored = mirror.mods.entry(id.clone()).or_default();
-                    (mirrored.edition, mirrored.record) = (edition, record);
+                    mirrored.edition = edition;
+                    mirrored.record = record;
                 });
-                is_news.then(|| self.announce(&Change::Mod(id)));
+                if has_changed {
+                    self.announce(&Change::Mod(id));
+                }
             }
         }
         Ok(())
@@ -145,7 +172,9 @@ impl Store {
                 mirror.mods.extract_if(|id, known| known.record.is_some() && !present.contains(id.as_str()));
             gone.map(|(id, _)| id).collect()
         });
-        gone.into_iter().for_each(|id| self.announce(&Change::Mod(id)));
+        for id in gone {
+            self.announce(&Change::Mod(id));
+        }
     }
 
     async fn catch_up_on_catalog(&self, fleet: &Fleet) -> Result<()> {
@@ -160,15 +189,18 @@ impl Store {
     }
 
     async fn mirror_catalog(&self, fleet: &Fleet, edition: i64) -> Result<()> {
-        let skills = sqlx::query_as("SELECT id, markdown FROM skills").fetch_all(fleet.pool()?).await?;
-        let documents = sqlx::query_as("SELECT agent_id, name, markdown FROM profile_documents");
-        let mut profiles = HashMap::<String, BTreeMap<_, _>>::new();
-        for (agent, name, markdown) in documents.fetch_all(fleet.pool()?).await? {
-            profiles.entry(agent).or_default().insert(name, markdown);
+        let skills: Vec<(String, String)> =
+            sqlx::query_as("SELECT id, markdown FROM skills").fetch_all(fleet.pool()?).await?;
+        let documents = sqlx::query("SELECT agent_id, name, markdown FROM profile_documents");
+        let mut profiles = HashMap::<String, BTreeMap<String, String>>::new();
+        for row in documents.fetch_all(fleet.pool()?).await? {
+            let profile = profiles.entry(row.try_get("agent_id")?).or_default();
+            profile.insert(row.try_get("name")?, row.try_get("markdown")?);
         }
         fleet.with_mirror(|mirror| {
-            (mirror.catalog, mirror.skills, mirror.profiles) =
-                (Some(edition), skills.into_iter().collect(), profiles);
+            mirror.catalog = Some(edition);
+            mirror.skills = skills.into_iter().collect();
+            mirror.profiles = profiles;
         });
         Ok(())
     }
@@ -180,29 +212,31 @@ impl Store {
         revision: i64,
         key_count: i64,
     ) -> Result<()> {
-        let (since, room) = fleet.with_mirror(|mirror| match mirror.mods.get(id) {
+        let (since, free_bytes) = fleet.with_mirror(|mirror| match mirror.mods.get(id) {
             // A restored store may hold values of any revision up to its own.
-            Some(known) if known.revision > 0 && known.revision <= revision => (known.revision, known.room()),
-            _ => (-1, mirror.mods.entry(id.clone()).or_default().room()),
+            Some(known) if known.revision > 0 && known.revision <= revision => {
+                (known.revision, known.free_bytes())
+            }
+            _ => (-1, mirror.mods.entry(id.clone()).or_default().free_bytes()),
         });
-        let select = sqlx::query_as(
+        let select = sqlx::query(
             "SELECT kind, name, revision, CASE WHEN SUM(octet_length(value)) OVER ( \
-                 ORDER BY octet_length(value), kind, name) <= $3 THEN value END \
+                 ORDER BY octet_length(value), kind, name) <= $3 THEN value END AS value_if_fits \
              FROM mod_values WHERE mod_id = $1 AND snapshot = -1 AND revision > $2 ORDER BY octet_length(value)",
         );
-        let select = select.bind(id.as_str()).bind(since).bind(count(room + REPLACED_BYTES));
-        let rows: Vec<(String, String, i64, Option<String>)> =
-            if key_count > 0 { select.fetch_all(fleet.pool()?).await? } else { Vec::new() };
+        let select = select.bind(id.as_str()).bind(since).bind(count(free_bytes + REPLACED_BYTES));
+        let rows = if key_count > 0 { select.fetch_all(fleet.pool()?).await? } else { Vec::new() };
+        let values = rows.into_iter().map(value_row).collect::<sqlx::Result<Vec<_>>>()?;
         let (mut changed, has_too_many) = fleet.with_mirror(|mirror| {
             let known = mirror.mods.entry(id.clone()).or_default();
             if known.revision > revision {
                 known.outdate_values();
             }
-            let news = rows.into_iter().filter_map(|(kind, name, revision, text)| {
-                let key = (kind_named(&kind), name);
-                known.keep(key.clone(), Kept { revision, text }).then_some(key)
+            let updated = values.into_iter().filter_map(|ValueRow { kind, name, revision, text }| {
+                let key = (kind, name);
+                known.keep(key.clone(), MirroredValue { revision, text }).then_some(key)
             });
-            (Vec::from_iter(news), count(known.values.len()) > key_count)
+            (Vec::from_iter(updated), count(known.values.len()) > key_count)
         });
         // A deleted value leaves no row, so it shows only in the count.
         if has_too_many {
@@ -228,6 +262,24 @@ impl Fleet {
     fn with_mirror<T>(&self, work: impl FnOnce(&mut Mirror) -> T) -> T {
         work(self.outage.mirror.lock().get_or_insert_default())
     }
+}
+
+fn mod_counters(row: &PgRow) -> sqlx::Result<ModCounters> {
+    Ok(ModCounters {
+        id: row.try_get("id")?,
+        edition: row.try_get("edition")?,
+        revision: row.try_get("revision")?,
+        key_count: row.try_get("key_count")?,
+    })
+}
+
+fn value_row(row: PgRow) -> sqlx::Result<ValueRow> {
+    Ok(ValueRow {
+        kind: kind_named(&row.try_get::<String, _>("kind")?),
+        name: row.try_get("name")?,
+        revision: row.try_get("revision")?,
+        text: row.try_get("value_if_fits")?,
+    })
 }
 
 fn kind_named(name: &str) -> ValueKind {

@@ -5,7 +5,7 @@ use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 use jiff::Timestamp;
 use modhost_common::error::Result;
 use modhost_protocol::ModId;
-use sqlx::{PgConnection, PgExecutor};
+use sqlx::{PgConnection, PgExecutor, Row, postgres::PgRow};
 
 use super::Fleet;
 use crate::{
@@ -19,12 +19,30 @@ use crate::{
 
 const WAITING_POLL: Duration = Duration::from_millis(20);
 
+/// The signs that a listed host is still alive.
+struct Liveness {
+    name: String,
+    is_recent: bool,
+    is_connected: bool,
+}
+
+impl Liveness {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            name: row.try_get("name")?,
+            is_recent: row.try_get("is_recent")?,
+            is_connected: row.try_get("is_connected")?,
+        })
+    }
+}
+
 impl Store {
     /// Makes this process a host of the fleet, unless the others have another master key.
     pub async fn join(&self, fleet: &Fleet, host: &HostRegistration) -> Result<()> {
-        let (key_id, _lock) = (self.key_id().await?, fleet.lock(JOINING_LOCK).await?);
+        let key_id = self.key_id().await?;
+        let _lock = fleet.lock(JOINING_LOCK).await?;
         if fleet.others_key_id().await?.is_some_and(|theirs| theirs != key_id) {
-            return Err(self.0.key_home.unlike_the_fleets());
+            return Err(self.0.key_home.fleet_key_mismatch());
         }
         fleet.announce_host(&mut *fleet.pool()?.acquire().await?, host, &key_id).await?;
         fleet.has_joined.store(true, SeqCst);
@@ -39,19 +57,20 @@ impl Store {
 impl Fleet {
     /// The names of the hosts that are connected, even if frozen.
     ///
-    /// A listed host with no connection has died or is about to connect again, so this waits until that shows.
-    pub async fn running_hosts(&self) -> Result<Vec<String>> {
+    /// A listed host with no connection has either died or is about to reconnect, so this waits until it is clear
+    /// which.
+    pub async fn connected_host_names(&self) -> Result<Vec<String>> {
         loop {
-            let select = sqlx::query_as(
-                "SELECT name, seen_at > clock_timestamp() - $1, \
-                     EXISTS (SELECT 1 FROM pg_stat_activity WHERE application_name = 'modhost ' || hosts.id) \
+            let select = sqlx::query(
+                "SELECT name, seen_at > clock_timestamp() - $1 AS is_recent, \
+                     EXISTS (SELECT 1 FROM pg_stat_activity WHERE application_name = 'modhost ' || hosts.id) AS is_connected \
                  FROM hosts ORDER BY name",
             );
-            let rows: Vec<(String, bool, bool)> = select.bind(self.lease).fetch_all(self.pool()?).await?;
-            let is_any_recent = rows.iter().any(|(_, is_recent, _)| *is_recent);
-            let connected = Vec::from_iter(
-                rows.into_iter().filter_map(|(name, _, is_connected)| is_connected.then_some(name)),
-            );
+            let rows = select.bind(self.lease).fetch_all(self.pool()?).await?;
+            let hosts = rows.iter().map(Liveness::from_row).collect::<sqlx::Result<Vec<_>>>()?;
+            let is_any_recent = hosts.iter().any(|host| host.is_recent);
+            let connected: Vec<_> =
+                hosts.into_iter().filter(|host| host.is_connected).map(|host| host.name).collect();
             if !connected.is_empty() || !is_any_recent {
                 return Ok(connected);
             }
@@ -61,16 +80,16 @@ impl Fleet {
 
     pub async fn read_reports(&self, id: Option<&ModId>) -> Result<Vec<HostReport>> {
         let select = match id {
-            Some(id) => sqlx::query_as("SELECT host_id, mod_id, report FROM host_mods WHERE mod_id = $1")
+            Some(id) => sqlx::query("SELECT host_id, mod_id, report FROM host_mods WHERE mod_id = $1")
                 .bind(id.as_str()),
-            None => sqlx::query_as("SELECT host_id, mod_id, report FROM host_mods"),
+            None => sqlx::query("SELECT host_id, mod_id, report FROM host_mods"),
         };
         let rows = self.unless_outage(async { Ok(select.fetch_all(self.pool()?).await?) }).await?;
-        Ok(rows.into_iter().map(|(host_id, mod_id, report)| HostReport { host_id, mod_id, report }).collect())
+        Ok(rows.iter().map(host_report).collect::<sqlx::Result<_>>()?)
     }
 
     /// Waits until every other host has acted on a generation, and returns their names and reports.
-    pub async fn settled_elsewhere(
+    pub async fn await_other_hosts(
         &self,
         id: &ModId,
         generation: Generation,
@@ -82,7 +101,8 @@ impl Fleet {
                      FROM hosts LEFT JOIN host_mods ON host_id = id AND mod_id = $3 \
                      WHERE id <> $1 AND seen_at > clock_timestamp() - $2 ORDER BY name",
                 );
-                let select = select.bind(&self.id).bind(self.responsive()).bind(id.as_str()).bind(generation);
+                let select =
+                    select.bind(&self.id).bind(self.silence_limit()).bind(id.as_str()).bind(generation);
                 let rows: Vec<(String, Option<String>)> = select.fetch_all(self.pool()?).await?;
                 match rows.into_iter().map(|(name, report)| Some((name, report?))).collect() {
                     Some(reports) => return Ok(reports),
@@ -93,27 +113,27 @@ impl Fleet {
         self.unless_outage(wait).await
     }
 
-    /// Read it before the catalog, and pass it to `serve_by_catalog` after.
+    /// Read this before the catalog, and pass it to `record_catalog_edition` afterwards.
     pub async fn catalog_edition(&self) -> Result<i64> {
         Ok(sqlx::query_scalar("SELECT edition FROM catalog_edition").fetch_one(self.pool()?).await?)
     }
 
-    pub async fn serve_by_catalog(&self, edition: i64) -> Result<()> {
+    pub async fn record_catalog_edition(&self, edition: i64) -> Result<()> {
         self.catalog.store(edition, SeqCst);
         let update = sqlx::query("UPDATE hosts SET catalog = $2 WHERE id = $1 AND catalog <> $2");
         update.bind(&self.id).bind(edition).execute(self.pool()?).await?;
         Ok(())
     }
 
-    /// Waits until every other host serves by a catalog that is as new as this one's.
-    pub async fn catalog_spread(&self) -> Result<()> {
+    /// Waits until every other host has loaded a catalog that is as new as this host's.
+    pub async fn await_other_catalogs(&self) -> Result<()> {
         let edition = self.catalog.load(SeqCst);
         let wait = async {
             loop {
                 let behind = sqlx::query(
                     "SELECT 1 FROM hosts WHERE id <> $1 AND seen_at > clock_timestamp() - $2 AND catalog < $3 LIMIT 1",
                 );
-                let behind = behind.bind(&self.id).bind(self.responsive()).bind(edition);
+                let behind = behind.bind(&self.id).bind(self.silence_limit()).bind(edition);
                 if behind.fetch_optional(self.pool()?).await?.is_none() {
                     return Ok(());
                 }
@@ -130,7 +150,7 @@ impl Fleet {
         let select = sqlx::query_scalar(
             "SELECT id FROM hosts WHERE seen_at > clock_timestamp() - $1 ORDER BY seen_at DESC LIMIT 1",
         );
-        Ok(select.bind(self.responsive()).fetch_optional(self.pool()?).await?)
+        Ok(select.bind(self.silence_limit()).fetch_optional(self.pool()?).await?)
     }
 
     pub(crate) async fn others_key_id(&self) -> Result<Option<String>> {
@@ -140,7 +160,7 @@ impl Fleet {
         Ok(select.bind(&self.id).bind(self.lease).fetch_optional(self.pool()?).await?)
     }
 
-    /// Returns whether the host was not listed, so that its reports are gone too.
+    /// Lists the host, or renews its entry. Returns true if it was not listed, in which case its reports are gone too.
     pub(super) async fn announce_host(
         &self,
         connection: &mut PgConnection,
@@ -159,15 +179,29 @@ impl Fleet {
 }
 
 pub(super) async fn hosts(executor: impl PgExecutor<'_>, lease: Duration) -> Result<Vec<HostRow>> {
-    let select = sqlx::query_as(
-        "SELECT id, name, address, version, extract(epoch FROM started_at)::BIGINT, \
-             seen_at <= clock_timestamp() - $1 FROM hosts ORDER BY name, started_at",
+    let select = sqlx::query(
+        "SELECT id, name, address, version, extract(epoch FROM started_at)::BIGINT AS started_seconds, \
+             seen_at <= clock_timestamp() - $1 AS is_lost FROM hosts ORDER BY name, started_at",
     );
-    let rows: Vec<(String, String, String, String, i64, bool)> =
-        select.bind(lease).fetch_all(executor).await?;
-    let host = |(id, name, address, version, started, is_lost)| {
-        let started_at = Timestamp::from_second(started).unwrap_or_default();
-        HostRow { id, name, address, version, started_at, is_lost }
-    };
-    Ok(rows.into_iter().map(host).collect())
+    let rows = select.bind(lease).fetch_all(executor).await?;
+    Ok(rows.iter().map(host_row).collect::<sqlx::Result<_>>()?)
+}
+
+fn host_row(row: &PgRow) -> sqlx::Result<HostRow> {
+    Ok(HostRow {
+        id: row.try_get("id")?,
+        name: row.try_get("name")?,
+        address: row.try_get("address")?,
+        version: row.try_get("version")?,
+        started_at: Timestamp::from_second(row.try_get("started_seconds")?).unwrap_or_default(),
+        is_lost: row.try_get("is_lost")?,
+    })
+}
+
+fn host_report(row: &PgRow) -> sqlx::Result<HostReport> {
+    Ok(HostReport {
+        host_id: row.try_get("host_id")?,
+        mod_id: row.try_get("mod_id")?,
+        report: row.try_get("report")?,
+    })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use modhost_common::error::Result;
-use sqlx::{ConnectOptions, Connection, PgConnection};
+use sqlx::{ConnectOptions, Connection, PgConnection, Row, postgres::PgRow};
 
 use super::{Fleet, hosts};
 use crate::{
@@ -15,8 +15,8 @@ use crate::{
     },
 };
 
-/// How long a lost host stays listed, unless one of its name has come since.
-const MOURNING: Duration = Duration::from_secs(300);
+/// How long a lost host stays listed, unless another host of the same name has joined since.
+const LOST_HOST_RETENTION: Duration = Duration::from_secs(300);
 
 pub struct LeaseHeartbeat<'a> {
     store: &'a Store,
@@ -82,18 +82,16 @@ impl Heartbeat for LeaseHeartbeat<'_> {
     }
 
     async fn held_leases(&mut self) -> Result<Vec<HeldLease>> {
-        let select = sqlx::query_as(
+        let select = sqlx::query(
             "SELECT mod_id, host_id, NOT EXISTS ( \
                  SELECT 1 FROM hosts LEFT JOIN host_mods AS other ON other.host_id = id AND other.mod_id = leases.mod_id \
                  WHERE id <> leases.host_id AND seen_at > clock_timestamp() - $1 \
                      AND (other.is_aside OR other.settled >= (SELECT generation FROM mods WHERE mods.id = leases.mod_id)) \
-                     IS NOT TRUE), report \
+                     IS NOT TRUE) AS is_clear, report \
              FROM leases LEFT JOIN host_mods USING (mod_id, host_id) WHERE ends_at > clock_timestamp()",
         );
-        let rows: Vec<(String, String, bool, Option<String>)> =
-            select.bind(self.fleet.lease).fetch_all(&mut self.connection).await?;
-        let holding = |(mod_id, host_id, is_clear, report)| HeldLease { mod_id, host_id, is_clear, report };
-        Ok(rows.into_iter().map(holding).collect())
+        let rows = select.bind(self.fleet.lease).fetch_all(&mut self.connection).await?;
+        Ok(rows.iter().map(held_lease).collect::<sqlx::Result<_>>()?)
     }
 
     async fn hosts(&mut self) -> Result<Vec<HostRow>> {
@@ -101,27 +99,27 @@ impl Heartbeat for LeaseHeartbeat<'_> {
     }
 
     async fn clear_away(&mut self) -> Result<()> {
-        let hang_up = sqlx::query(
+        let disconnect = sqlx::query(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN hosts ON application_name = 'modhost ' || id \
              WHERE datname = current_database() AND usename = current_user \
                  AND seen_at <= clock_timestamp() - $1 AND backend_start < seen_at + $1",
         );
-        // A server that does not allow it is no less there.
-        _ = hang_up.bind(self.fleet.lease).execute(&mut self.connection).await;
-        let call_off = sqlx::query(
+        // A refusal is ignored, since it does not mean that the server is unavailable.
+        _ = disconnect.bind(self.fleet.lease).execute(&mut self.connection).await;
+        let cancel_trials = sqlx::query(
             "UPDATE mods SET candidate_release = NULL WHERE id IN ( \
                  SELECT id FROM mods WHERE candidate_release IS NOT NULL AND NOT EXISTS ( \
                      SELECT 1 FROM hosts WHERE hosts.id = trial_host AND seen_at > clock_timestamp() - $1) \
                  FOR UPDATE SKIP LOCKED)",
         );
-        call_off.bind(self.fleet.lease).execute(&mut self.connection).await?;
-        let strike_off = sqlx::query(
+        cancel_trials.bind(self.fleet.lease).execute(&mut self.connection).await?;
+        let remove_hosts = sqlx::query(
             "DELETE FROM hosts WHERE id IN ( \
                  SELECT id FROM hosts WHERE seen_at <= clock_timestamp() - $2 OR (seen_at <= clock_timestamp() - $1 \
                      AND name IN (SELECT name FROM hosts WHERE seen_at > clock_timestamp() - $1)) \
                  FOR UPDATE SKIP LOCKED)",
         );
-        strike_off.bind(self.fleet.lease).bind(MOURNING).execute(&mut self.connection).await?;
+        remove_hosts.bind(self.fleet.lease).bind(LOST_HOST_RETENTION).execute(&mut self.connection).await?;
         Ok(())
     }
 
@@ -130,4 +128,13 @@ impl Heartbeat for LeaseHeartbeat<'_> {
         self.hold(host_id, &[]).await?;
         Ok(self.connection.close().await?)
     }
+}
+
+fn held_lease(row: &PgRow) -> sqlx::Result<HeldLease> {
+    Ok(HeldLease {
+        mod_id: row.try_get("mod_id")?,
+        host_id: row.try_get("host_id")?,
+        is_clear: row.try_get("is_clear")?,
+        report: row.try_get("report")?,
+    })
 }

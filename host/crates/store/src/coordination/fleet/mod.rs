@@ -1,4 +1,4 @@
-//! What hosts on one PostgreSQL database share. The database does all their coordination.
+//! Coordination of the hosts that share one PostgreSQL database, all of which goes through that database.
 
 mod endpoint;
 mod feed;
@@ -37,7 +37,7 @@ use crate::{Store, database::columns::storable, mods::Generation, outage::Outage
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Fleet {
-    /// This process's, as its host's id and in the name of each of its connections.
+    /// Identifies this process. It is the host's id, and is part of the name of each of its connections.
     pub id: String,
     _endpoint: Endpoint,
     options: PgConnectOptions,
@@ -45,13 +45,13 @@ pub struct Fleet {
     /// This process has joined as a host. A command with no host running never does.
     has_joined: AtomicBool,
     outage: Arc<Outage>,
-    /// From a lease's last renewal until another host may take it.
+    /// The time from a lease's last renewal until another host may take it.
     lease: Duration,
-    /// The edition of the catalog that this process serves by.
+    /// The edition of the catalog that this process has in its caches.
     catalog: AtomicI64,
 }
 
-/// Keeps every other host from the turn of the same name, until it is dropped or its connection ends.
+/// Keeps every other host from taking the lock of the same name, until it is dropped or its connection ends.
 pub struct AdvisoryLock {
     _connection: PgConnection,
 }
@@ -115,7 +115,7 @@ impl Coordination for Fleet {
     }
 
     async fn begin_following(&self, store: &Store) -> Result<()> {
-        store.take_snapshot(self).await
+        store.fill_mirror(self).await
     }
 
     async fn follow(&self, store: &Store) {
@@ -139,7 +139,7 @@ impl Coordination for Fleet {
     }
 
     async fn connected_hosts(&self) -> Result<Vec<String>> {
-        self.running_hosts().await
+        self.connected_host_names().await
     }
 
     async fn key_id_of_others(&self) -> Result<Option<String>> {
@@ -151,7 +151,7 @@ impl Coordination for Fleet {
     }
 
     async fn settle(&self, id: &ModId, generation: Generation) -> Result<Vec<(String, String)>> {
-        self.settled_elsewhere(id, generation).await
+        self.await_other_hosts(id, generation).await
     }
 
     async fn cache_edition(&self) -> Result<i64> {
@@ -159,11 +159,11 @@ impl Coordination for Fleet {
     }
 
     async fn record_cache_edition(&self, edition: i64) -> Result<()> {
-        self.serve_by_catalog(edition).await
+        self.record_catalog_edition(edition).await
     }
 
     async fn await_other_caches(&self) -> Result<()> {
-        self.catalog_spread().await
+        self.await_other_catalogs().await
     }
 
     async fn package_copy(&self, id: &ModId, digest: &str) -> Result<PackageCopy> {
@@ -210,7 +210,7 @@ impl Fleet {
     }
 
     /// No command waits for a host that has been silent for longer. That host catches up by itself.
-    fn responsive(&self) -> Duration {
+    fn silence_limit(&self) -> Duration {
         self.lease * 3 / 5
     }
 }

@@ -1,4 +1,4 @@
-//! Releases' files, by digest, for the hosts that lack them.
+//! Stores releases' archives by digest, for the hosts that lack the files.
 
 use modhost_common::error::{Code, Result};
 use modhost_protocol::ModId;

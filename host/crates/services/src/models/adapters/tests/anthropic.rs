@@ -142,7 +142,8 @@ async fn an_incomplete_answer_says_why_and_leaves_a_cut_call_out() {
 #[test]
 fn effort_is_a_budget_for_older_models_only() {
     let mut request = question();
-    (request.effort, request.temperature) = (Some(Effort::Medium), Some(0.5));
+    request.effort = Some(Effort::Medium);
+    request.temperature = Some(0.5);
     let sent = body(ADAPTER, &request);
     assert_eq!(
         (&sent["thinking"]["type"], &sent["output_config"]["effort"]),

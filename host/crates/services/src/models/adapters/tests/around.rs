@@ -48,7 +48,8 @@ async fn cancelling_hangs_up_and_keeps_the_text() {
 async fn a_cancelled_request_costs_its_input_only_if_it_was_sent() {
     let provider =
         Provider::start(CHAT, vec![Reply::new(200, "application/json", "").ending(End::Never)]).await;
-    let (cancelled, request) = (CancellationToken::new(), question());
+    let cancelled = CancellationToken::new();
+    let request = question();
     let ask = || provider.attempt(&request, Attempt { cancelled: cancelled.clone(), ..attempt() });
     let (sent, ()) = tokio::join!(ask(), async {
         provider.log.asked.notified().await;

@@ -41,7 +41,8 @@ async fn a_local_server_needs_no_key_and_its_url_keeps_its_query() {
 
 #[test]
 fn only_openai_itself_gets_the_new_name_of_the_limit() {
-    let (adapters, mut request) = (Adapters::new(vec![]), question().max_tokens(7));
+    let adapters = Adapters::new(vec![]);
+    let mut request = question().max_tokens(7);
     request.effort = Some(Effort::High);
     let own = adapters.body(&connection(ADAPTER, &adapters.default_url(ADAPTER).unwrap()), &request).unwrap();
     let local = body(ADAPTER, &request);
@@ -121,7 +122,8 @@ async fn a_stream_puts_interleaved_calls_together() {
 
 #[tokio::test]
 async fn a_stream_may_be_split_at_any_byte_and_use_any_line_ending() {
-    let (first, second) = (chat_chunk(json!({"content": "漢字"})), chat_chunk(json!({"content": "🙂"})));
+    let first = chat_chunk(json!({"content": "漢字"}));
+    let second = chat_chunk(json!({"content": "🙂"}));
     let text = format!(
         "\u{feff}: hello\n\ndata: {first}\n\ndata:\n\ndata:{second}\n\ndata: {}\n\n",
         chat_end("stop")

@@ -118,7 +118,8 @@ impl Reply {
 }
 
 async fn serve(socket: TcpStream, reply: Reply, log: &Log) -> std::io::Result<()> {
-    let (mut socket, mut head) = (BufReader::new(socket), String::new());
+    let mut socket = BufReader::new(socket);
+    let mut head = String::new();
     while socket.read_line(&mut head).await? > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
     let mut body = vec![0; length.parse().unwrap()];

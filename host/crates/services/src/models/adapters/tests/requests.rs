@@ -10,10 +10,12 @@ fn each_mistake_is_named() {
     let call = ModelToolCall::new("a", "find", json!({}));
     let mut calling = ModelMessage::new(Role::Assistant, "");
     calling.tool_calls.push(call.clone());
-    let (called, result) = (question().message(calling), call.answer(Ok("found".into())));
+    let called = question().message(calling);
+    let result = call.answer(Ok("found".into()));
     let picture =
         |role, media_type| question().message(ModelMessage::new(role, "").image(media_type, b"png"));
-    let (mut hot, mut garbled) = (question(), picture(Role::User, "image/png"));
+    let mut hot = question();
+    let mut garbled = picture(Role::User, "image/png");
     hot.temperature = Some(f64::NAN);
     garbled.messages[1].images[0].base64 = "data:image/png;base64,cG5n".into();
     for (request, expected) in [

@@ -87,7 +87,8 @@ async fn encrypted_reasoning_goes_back_over_several_rounds() {
 async fn an_edited_turn_is_sent_as_it_reads_and_refers_to_nothing_stored() {
     let generation =
         ask_once(ADAPTER, Reply::json(200, response(json!([reasoning("rs_1"), said("Long")])))).await;
-    let (mut edited, mut referring) = (generation.to_message(), generation.to_message());
+    let mut edited = generation.to_message();
+    let mut referring = generation.to_message();
     edited.text = "Short".into();
     referring.native.as_mut().unwrap()["turn"][0] = json!({"type": "item_reference", "id": "msg_0"});
     let input = body(ADAPTER, &question().message(edited).message(referring))["input"].take();

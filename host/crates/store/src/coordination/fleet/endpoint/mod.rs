@@ -15,7 +15,7 @@ use self::{
 
 /// Where sqlx connects to.
 pub struct Endpoint {
-    /// It leaves nothing about the server's certificate to sqlx's own reading of the environment.
+    /// The URL settles how the server's certificate is checked, so that sqlx does not take that from the environment.
     pub url: String,
     _relay: Option<Relay>,
 }

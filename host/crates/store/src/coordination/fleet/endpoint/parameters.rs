@@ -58,7 +58,7 @@ const UNSUPPORTED: [(&str, &str, &[&str]); 10] = [
 ];
 
 pub struct Parameters {
-    /// With only the parameters that sqlx honours.
+    /// The URL with only the parameters that sqlx honours.
     pub url: Url,
     pub security: Security,
 }
@@ -186,7 +186,7 @@ impl Parameters {
     }
 }
 
-/// sqlx has spellings of its own.
+/// Maps sqlx's own spellings of parameters to libpq's.
 fn canonical(name: &str) -> &str {
     match name {
         "ssl-mode" => "sslmode",
