@@ -54,7 +54,7 @@ struct Details {
     stops_by_itself: AtomicBool,
 }
 
-/// What all calls have in common, and the rest of each kind's.
+/// The fields that all calls share, plus those that only one kind of call has.
 pub(crate) struct Request {
     pub caller: Caller,
     pub id: String,

@@ -98,7 +98,7 @@ impl<S: Send + Sync + 'static> Hook<S> {
         if self.moment == Moment::Before { "before_tool" } else { "after_tool" }
     }
 
-    /// What would make every call fail.
+    /// Describes a mistake in this registration that would make every call fail, if there is one.
     pub(crate) fn mistake(&self) -> Option<String> {
         (self.needs.http() || !self.needs.inputs.is_empty()).then(|| {
             format!("{}: its handler can take only `ToolUse`, `Call`, `Host` and `State`", self.name())

@@ -67,12 +67,12 @@ impl<S: Send + Sync + 'static> Listener<S> {
     }
 
     fn new<P>(source: Source, name: &str, handler: impl Handler<S, P, Output: Serialize>) -> Self {
-        let (wire, needs) =
-            (listeners::Listener { name: name.into(), timeout_ms: None }, Needs::of(&handler));
+        let wire = listeners::Listener { name: name.into(), timeout_ms: None };
+        let needs = Needs::of(&handler);
         Self { source, wire, handler: erase(handler, |output| Ok(RawJson::from_value(&output)?)), needs }
     }
 
-    /// What would make every call fail.
+    /// Describes a mistake in this registration that would make every call fail, if there is one.
     pub(crate) fn mistake(&self) -> Option<String> {
         let kind = if self.source == Source::Job { "job" } else { "event" };
         (self.needs.http() || self.needs.tool_use || self.needs.inputs.len() > 1).then(|| {

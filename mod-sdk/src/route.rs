@@ -94,7 +94,7 @@ impl<S: Send + Sync + 'static> Route<S> {
         self
     }
 
-    /// What would make every call fail.
+    /// Describes a mistake in this registration that would make every call fail, if there is one.
     pub(crate) fn mistake(&self) -> Option<String> {
         let registrations::Route { method, path, .. } = &self.wire;
         let mistake = if self.needs.inputs.len() > 1 {

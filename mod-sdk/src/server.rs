@@ -7,12 +7,11 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use jsonrpsee::core::{RpcResult, async_trait, server::Methods};
 use modhost_protocol::{
-    ATTACHMENTS, Body, FEATURES, PROTOCOL_VERSION, RawJson, SOCKET_VARIABLE, STREAMS, TOKEN_VARIABLE, TRACES,
-    contract::{LifecycleServer, code, fault, method},
-    messages::{Hello, RouteCall, ToolCall, ToolReply, Welcome},
-    peer::{self, Answer, Closed, Limits, Peer, Responder},
+    Body, Feature, PROTOCOL_VERSION, SOCKET_VARIABLE, TOKEN_VARIABLE,
+    contract::{code, fault, method, method_not_found},
+    messages::{Activate, Hello, RouteCall, ToolCall, ToolReply, Welcome},
+    peer::{self, Answer, Closed, Fault, Limits, Peer, Responder},
     registrations::Registrations,
     services::wire::{self, HookCall, ListenerCall},
 };
@@ -50,7 +49,7 @@ pub(crate) async fn serve_from_environment<S: Send + Sync + 'static>(definition:
     let (reader, writer) = peer::split_socket(stream.into_std()?.into())?;
     let peer = Peer::new(Limits::NONE);
     logging::install(peer.clone());
-    // As a task: each waking of a future that a runtime blocks on costs a system call.
+    // Spawned, because each wake-up of the future that a runtime blocks on costs a system call.
     AbortOnDropHandle::new(tokio::spawn(serve(definition, peer, token, reader, writer))).await?
 }
 
@@ -62,18 +61,16 @@ pub(crate) async fn serve<S: Send + Sync + 'static>(
     writer: impl AsyncWrite + Unpin,
 ) -> Result<()> {
     let instance = Arc::new(Instance::new(definition));
-    let lifecycle = Stages(Arc::clone(&instance)).into_rpc().into();
-    let connection = Connection { instance: Arc::clone(&instance), lifecycle };
+    let connection = Connection { instance: Arc::clone(&instance) };
     let live = async {
-        let hello =
-            Hello { protocol: PROTOCOL_VERSION, token, features: Some(FEATURES.map(Into::into).into()) };
+        let hello = Hello { protocol: PROTOCOL_VERSION, token, features: Feature::ALL.into() };
         let welcome: Welcome =
             peer.ask(method::HELLO, &hello).await.map_err(|why| format!("hello failed: {why}"))?;
         peer.limit_outgoing(welcome.max_message_bytes.unwrap_or(usize::MAX));
-        if welcome.features.iter().any(|name| name == ATTACHMENTS) {
+        if welcome.features.contains(&Feature::Attachments) {
             peer.agree_on_attachments();
         }
-        if welcome.features.iter().any(|name| name == TRACES) {
+        if welcome.features.contains(&Feature::Traces) {
             peer.agree_on_traces(crate::spans::current);
         }
         _ = instance.host.set(Host::new(peer.clone(), welcome));
@@ -149,10 +146,10 @@ impl<S: Send + Sync + 'static> Instance<S> {
             self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
         let handler = same_path.find(|route| route.wire.method == method).map(|route| &route.handler);
         let http = HttpParts { route, path, params, query, headers };
-        let (request, streams) =
-            (Request { http, ..Request::new(caller, request_id, timeout_ms) }, self.streams.clone());
+        let request = Request { http, ..Request::new(caller, request_id, timeout_ms) };
+        let streams = self.streams.clone();
         let can_stream =
-            self.host.get().is_some_and(|host| host.0.welcome.features.iter().any(|name| name == STREAMS));
+            self.host.get().is_some_and(|host| host.0.welcome.features.contains(&Feature::Streams));
         self.call(handler, request, body, responder, move |Response(mut head, producer), call, responder| {
             match (producer, responder.id().filter(|_| can_stream)) {
                 (None, _) => {
@@ -248,48 +245,40 @@ impl<S: Send + Sync + 'static> Instance<S> {
         }
         .boxed()
     }
-}
 
-struct Stages<S>(Arc<Instance<S>>);
-
-#[async_trait]
-impl<S: Send + Sync + 'static> LifecycleServer for Stages<S> {
-    async fn activate(&self, previous_data_version: Option<u32>) -> RpcResult<Registrations> {
-        let instance = &self.0;
+    async fn activate(&self, params: Result<Activate, Fault>) -> Result<Registrations, Fault> {
+        let Activate { previous_data_version } = params?;
         let start =
-            instance.start.lock().take().ok_or_else(|| fault(code::FAILED, "an instance activates once"))?;
-        let registrations = instance.parts.registrations().map_err(Error::into_fault)?;
-        let host = instance.host.wait().await;
+            self.start.lock().take().ok_or_else(|| fault(code::FAILED, "an instance activates once"))?;
+        let registrations = self.parts.registrations().map_err(Error::into_fault)?;
+        let host = self.host.wait().await;
         if let Some(version) = previous_data_version {
             _ = host.0.previous_data_version.set(version);
         }
         let state = without_panics(async { start(host.clone()).await }).await.map_err(Error::into_fault)?;
-        _ = instance.active.set((host.clone(), Arc::new(state)));
-        for task in &instance.parts.tasks {
-            instance.sources(None, Body::Empty).into_iter().for_each(|sources| host.spawn(task(sources)));
+        _ = self.active.set((host.clone(), Arc::new(state)));
+        for task in &self.parts.tasks {
+            if let Some(sources) = self.sources(None, Body::Empty) {
+                host.spawn(task(sources));
+            }
         }
         Ok(registrations)
     }
 
-    async fn ping(&self) -> RpcResult<RawJson> {
-        Ok(RawJson::null())
-    }
-
     /// One failed cleanup does not keep the others from running.
-    async fn deactivate(&self) -> RpcResult<RawJson> {
-        self.0.host.wait().await.end_tasks().await;
+    async fn deactivate(&self) -> Result<(), Fault> {
+        self.host.wait().await.end_tasks().await;
         let mut failures = Vec::new();
-        for cleanup in self.0.parts.cleanups.iter().rev() {
-            let Some(sources) = self.0.sources(None, Body::Empty) else { break };
+        for cleanup in self.parts.cleanups.iter().rev() {
+            let Some(sources) = self.sources(None, Body::Empty) else { break };
             failures.extend(cleanup(sources).await.err().map(|error| error.to_string()));
         }
-        if failures.is_empty() { Ok(RawJson::null()) } else { Err(fault(code::FAILED, failures.join("; "))) }
+        if failures.is_empty() { Ok(()) } else { Err(fault(code::FAILED, failures.join("; "))) }
     }
 }
 
 struct Connection<S> {
     instance: Arc<Instance<S>>,
-    lifecycle: Methods,
 }
 
 impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
@@ -310,12 +299,21 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
             method::READ_STREAM => {
                 with_params(params, responder, |read, to| self.instance.streams.read(&read, to))
             }
+            method::ACTIVATE => {
+                let instance = Arc::clone(&self.instance);
+                let params = Activate::parse(params);
+                async move { responder.answer_or_oversized(instance.activate(params).await) }.boxed()
+            }
+            method::PING => std::future::ready(responder.answer(Ok(()))).boxed(),
             method::DEACTIVATE => {
                 let instance = Arc::clone(&self.instance);
-                let answering = responder.dispatch(&self.lifecycle, method, params);
-                answering.map(|answer| answer.once_written(move || instance.deactivated.notify_one())).boxed()
+                async move {
+                    let answer = responder.answer_or_oversized(instance.deactivate().await);
+                    answer.once_written(move || instance.deactivated.notify_one())
+                }
+                .boxed()
             }
-            _ => responder.dispatch(&self.lifecycle, method, params),
+            _ => responder.refuse(method_not_found(method)),
         }
     }
 

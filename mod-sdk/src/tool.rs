@@ -119,7 +119,7 @@ impl<S: Send + Sync + 'static> Tool<S> {
         self
     }
 
-    /// What would make every call fail.
+    /// Describes a mistake in this registration that would make every call fail, if there is one.
     pub(crate) fn mistake(&self) -> Option<String> {
         let mistake = if self.needs.http() {
             "its handler takes `Path`, `Query` or `Body`, which only routes have; take the arguments as a struct"

@@ -1,11 +1,14 @@
 //! Settings and secrets.
 
-use std::{collections::HashMap, fmt};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+};
 
 use modhost_protocol::{
     RawJson,
-    contract::{ValuesClient, code, method},
-    messages::{ConfigChanged, SetValue, ValueKind},
+    contract::{code, method},
+    messages::{ConfigChanged, Key, NoParams, SetValue, ValueKind},
     peer::CallError,
     shell,
 };
@@ -44,7 +47,8 @@ impl Settings {
 
     /// Every setting, defaults included, as a struct or a map.
     pub async fn all<T: DeserializeOwned>(&self) -> Result<T> {
-        let all = self.0.0.peer.list_settings().await.map_err(failed)?;
+        let all: BTreeMap<String, RawJson> =
+            self.0.0.peer.ask(method::LIST_SETTINGS, &NoParams {}).await.map_err(Error::of_request)?;
         Ok(RawJson::from_value(&all)?
             .parse()
             .map_err(|why| format!("the settings do not fit their type: {why}"))?)
@@ -53,7 +57,7 @@ impl Settings {
     /// Stores a value. Once this returns, it survives a crash of the mod or the host.
     pub async fn set<T: Serialize + ?Sized>(&self, key: &str, value: &T) -> Result<()> {
         let set = SetValue { key: key.into(), value: RawJson::from_value(value)?, expect: None };
-        self.0.0.peer.ask(method::SET_SETTING, &set).await.map_err(failed)
+        self.0.0.peer.ask(method::SET_SETTING, &set).await.map_err(Error::of_request)
     }
 
     /// Replaces the value with `change` of it, and returns the new one. If another write comes between the two
@@ -74,7 +78,7 @@ impl Settings {
 
     /// Removes the stored value, and says whether there was one.
     pub async fn delete(&self, key: &str) -> Result<bool> {
-        self.0.0.peer.delete_setting(key.into()).await.map_err(failed)
+        ask_about(&self.0, method::DELETE_SETTING, key).await
     }
 
     /// Follows one setting.
@@ -105,7 +109,7 @@ pub struct Secrets(pub(crate) Host);
 impl Secrets {
     /// The secret, if it is set.
     pub async fn get(&self, key: &str) -> Result<Option<Secret>> {
-        Ok(self.0.0.peer.get_secret(key.into()).await.map_err(failed)?.map(Secret::new))
+        Ok(ask_about::<Option<String>>(&self.0, method::GET_SECRET, key).await?.map(Secret::new))
     }
 
     /// The secret, or an error that says how to set it.
@@ -117,24 +121,25 @@ impl Secrets {
 
     /// Whether the secret is set.
     pub async fn has(&self, key: &str) -> Result<bool> {
-        self.0.0.peer.has_secret(key.into()).await.map_err(failed)
+        ask_about(&self.0, method::HAS_SECRET, key).await
     }
 
     /// Stores a secret.
     pub async fn set(&self, key: &str, value: &Secret) -> Result<()> {
         let set = SetValue { key: key.into(), value: RawJson::from_value(value.expose())?, expect: None };
-        self.0.0.peer.ask(method::SET_SECRET, &set).await.map_err(failed)
+        self.0.0.peer.ask(method::SET_SECRET, &set).await.map_err(Error::of_request)
     }
 
     /// Stores `new` only if the secret is still `old`, and says whether it was: for a token that replicas refresh.
     pub async fn replace(&self, key: &str, old: Option<&Secret>, new: &Secret) -> Result<bool> {
-        let (old, new) = (RawJson::from_value(&old.map(Secret::expose))?, RawJson::from_value(new.expose())?);
+        let old = RawJson::from_value(&old.map(Secret::expose))?;
+        let new = RawJson::from_value(new.expose())?;
         replace(&self.0, method::SET_SECRET, key, old, new).await
     }
 
     /// Removes the secret, and says whether it was set.
     pub async fn clear(&self, key: &str) -> Result<bool> {
-        self.0.0.peer.clear_secret(key.into()).await.map_err(failed)
+        ask_about(&self.0, method::CLEAR_SECRET, key).await
     }
 
     /// Follows one secret.
@@ -209,7 +214,9 @@ impl<T> Watch<T> {
 
 impl<T> Clone for Watch<T> {
     fn clone(&self) -> Self {
-        let (host, subject, revision) = (self.host.clone(), self.subject.clone(), self.revision.clone());
+        let host = self.host.clone();
+        let subject = self.subject.clone();
+        let revision = self.revision.clone();
         Self { host, subject, parse: self.parse, revision, cached: Mutex::default() }
     }
 }
@@ -238,11 +245,15 @@ impl Notices {
     }
 }
 
+async fn ask_about<R: DeserializeOwned>(host: &Host, method: &str, key: &str) -> Result<R> {
+    host.0.peer.ask(method, &Key { key: key.into() }).await.map_err(Error::of_request)
+}
+
 async fn fetch(host: &Host, kind: ValueKind, key: &str) -> Result<RawJson> {
     match kind {
-        ValueKind::Setting => host.0.peer.get_setting(key.into()).await.map_err(failed),
+        ValueKind::Setting => ask_about(host, method::GET_SETTING, key).await,
         ValueKind::Secret => {
-            Ok(RawJson::from_value(&host.0.peer.get_secret(key.into()).await.map_err(failed)?)?)
+            Ok(RawJson::from_value(&ask_about::<Option<String>>(host, method::GET_SECRET, key).await?)?)
         }
     }
 }
@@ -251,7 +262,7 @@ async fn replace(host: &Host, method: &str, key: &str, old: RawJson, new: RawJso
     match host.0.peer.ask(method, &SetValue { key: key.into(), value: new, expect: Some(old) }).await {
         Ok(()) => Ok(true),
         Err(CallError::Remote(fault)) if fault.code() == code::CONFLICT => Ok(false),
-        Err(other) => Err(failed(other)),
+        Err(other) => Err(Error::of_request(other)),
     }
 }
 
@@ -262,8 +273,4 @@ fn parse_setting<T: DeserializeOwned>(key: &str, json: &RawJson) -> Result<T> {
         }
         _ => format!("the setting `{key}` does not fit its type: {why}").into(),
     })
-}
-
-fn failed(error: impl Into<CallError>) -> Error {
-    Error::of_request(error.into())
 }

@@ -1,62 +1,27 @@
-//! The protocol's methods.
-//!
-//! Most are `#[rpc]` traits, which generate both ends. The rest are named in [`method`] and take a struct from
-//! [`crate::messages`]: calls, because they are the hot path, and those whose parameters tell `null` from absent.
+//! The protocol's method names and error codes. The parameters and results are in [`crate::messages`].
 
-use std::collections::BTreeMap;
+use jsonrpsee_types::ErrorObjectOwned;
 
-use jsonrpsee::{core::RpcResult, proc_macros::rpc, types::ErrorObjectOwned};
-
-use crate::{RawJson, registrations::Registrations};
-
-/// What a mod may ask of its host. The connection decides whose values these are.
-#[rpc(client, server)]
-pub trait Values {
-    #[method(name = "settings.get", param_kind = map)]
-    async fn get_setting(&self, key: String) -> RpcResult<RawJson>;
-
-    #[method(name = "settings.has", param_kind = map)]
-    async fn has_setting(&self, key: String) -> RpcResult<bool>;
-
-    #[method(name = "settings.delete", param_kind = map)]
-    async fn delete_setting(&self, key: String) -> RpcResult<bool>;
-
-    #[method(name = "settings.list", param_kind = map)]
-    async fn list_settings(&self) -> RpcResult<BTreeMap<String, RawJson>>;
-
-    #[method(name = "secrets.get", param_kind = map)]
-    async fn get_secret(&self, key: String) -> RpcResult<Option<String>>;
-
-    #[method(name = "secrets.has", param_kind = map)]
-    async fn has_secret(&self, key: String) -> RpcResult<bool>;
-
-    #[method(name = "secrets.clear", param_kind = map)]
-    async fn clear_secret(&self, key: String) -> RpcResult<bool>;
-}
-
-/// What a host asks of a mod over its life.
-#[rpc(client, server)]
-pub trait Lifecycle {
-    #[method(name = "activate", param_kind = map)]
-    async fn activate(&self, previous_data_version: Option<u32>) -> RpcResult<Registrations>;
-
-    #[method(name = "ping", param_kind = map)]
-    async fn ping(&self) -> RpcResult<RawJson>;
-
-    #[method(name = "deactivate", param_kind = map)]
-    async fn deactivate(&self) -> RpcResult<RawJson>;
-}
+use crate::text::excerpt;
 
 pub mod method {
     pub const HELLO: &str = "hello";
     pub const ACTIVATE: &str = "activate";
+    pub const PING: &str = "ping";
     pub const DEACTIVATE: &str = "deactivate";
     pub const ROUTE_CALL: &str = "route.call";
     pub const READ_STREAM: &str = "stream.read";
     pub const TOOL_CALL: &str = "tool.call";
     pub const REPLACE_REGISTRATIONS: &str = "registrations.replace";
+    pub const GET_SETTING: &str = "settings.get";
+    pub const HAS_SETTING: &str = "settings.has";
     pub const SET_SETTING: &str = "settings.set";
+    pub const DELETE_SETTING: &str = "settings.delete";
+    pub const LIST_SETTINGS: &str = "settings.list";
+    pub const GET_SECRET: &str = "secrets.get";
+    pub const HAS_SECRET: &str = "secrets.has";
     pub const SET_SECRET: &str = "secrets.set";
+    pub const CLEAR_SECRET: &str = "secrets.clear";
     pub const LOG: &str = "log";
     pub const SPAN: &str = "span";
     pub const CONFIG_CHANGED: &str = "config.changed";
@@ -66,7 +31,7 @@ pub mod method {
 
 /// JSON-RPC error codes.
 pub mod code {
-    pub use jsonrpsee::types::error::{
+    pub use jsonrpsee_types::error::{
         INVALID_PARAMS_CODE as INVALID_PARAMS, INVALID_REQUEST_CODE as INVALID_REQUEST,
         METHOD_NOT_FOUND_CODE as METHOD_NOT_FOUND,
     };
@@ -86,4 +51,8 @@ pub mod code {
 /// An error with no `data`.
 pub fn fault(code: i32, message: impl Into<String>) -> ErrorObjectOwned {
     ErrorObjectOwned::owned(code, message, None::<()>)
+}
+
+pub fn method_not_found(method: &str) -> ErrorObjectOwned {
+    fault(code::METHOD_NOT_FOUND, format!("there is no method `{}`", excerpt(method)))
 }

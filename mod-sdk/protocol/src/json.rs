@@ -31,7 +31,7 @@ impl RawJson {
         if is_too_deep(bytes) { Err(JsonError::TooDeep) } else { Ok(()) }
     }
 
-    /// Reads sound text as a `T` without copying it. For `None`, [`RawJson::from_slice`] and `parse` have the last word.
+    /// A fast path that does not copy. On `None`, fall back to [`RawJson::from_slice`] and `parse`, which may succeed.
     pub fn parse_slice<T: de::DeserializeOwned>(bytes: &[u8]) -> Option<T> {
         serde_json::from_str(str::from_utf8(bytes).ok()?).ok().filter(|_| !is_too_deep(bytes))
     }
@@ -95,7 +95,8 @@ fn is_too_deep(json: &[u8]) -> bool {
     {
         return false;
     }
-    let (mut depth, mut rest) = (0, json);
+    let mut depth = 0;
+    let mut rest = json;
     while let Some((byte, after)) = rest.split_first() {
         rest = after;
         match byte {

@@ -6,6 +6,7 @@
 mod body;
 mod caller;
 pub mod contract;
+mod feature;
 mod id;
 mod json;
 pub mod listeners;
@@ -23,25 +24,13 @@ pub mod trace;
 
 pub use body::{Body, BodyForm, WORTH_ATTACHING};
 pub use caller::{Caller, CallerKind};
+pub use feature::Feature;
 pub use id::{InvalidModId, ModId};
 pub use json::{JsonError, MAX_JSON_DEPTH, RawJson};
 pub use package_path::{InvalidPackagePath, PackagePath};
 
 /// The version of the wire protocol. It grows by features, so this number does not follow the crate's.
 pub const PROTOCOL_VERSION: u32 = 1;
-
-/// The feature that lets a route answer with a stream.
-pub const STREAMS: &str = "streams";
-
-/// The feature that lets a route's body follow its message as plain bytes.
-pub const ATTACHMENTS: &str = "attachments";
-
-/// The feature that lets a mod report spans. A host lists it only while it traces.
-pub const TRACES: &str = "traces";
-
-/// The optional parts of the protocol that this version has.
-pub const FEATURES: [&str; 6] =
-    [ATTACHMENTS, STREAMS, TRACES, services::SCHEDULER, services::EVENTS, services::HOOKS];
 
 /// The variable that holds the path of the host's socket.
 pub const SOCKET_VARIABLE: &str = "MOD_SOCKET";

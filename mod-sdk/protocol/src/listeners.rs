@@ -11,14 +11,14 @@ use crate::{
 };
 
 pub const DEFAULT_HOOK_MS: u64 = 1000;
-/// Every agent's every call waits for it.
+/// Every tool call of every agent waits for a hook, so its timeout is capped.
 pub const MAX_HOOK_MS: u64 = 5000;
 const MAX_LISTENERS: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Listener {
-    /// An event's may end in `*`, which stands for any rest.
+    /// An event's name may end in `*`, which matches any suffix.
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
@@ -64,7 +64,7 @@ impl Registrations {
         self.jobs.iter().find(|handler| handler.name == name)
     }
 
-    /// The first that takes an event of this name.
+    /// The first subscription that matches this event name.
     pub fn subscription(&self, event: &str) -> Option<&Listener> {
         let takes =
             |name: &str| name.strip_suffix('*').map_or(name == event, |start| event.starts_with(start));

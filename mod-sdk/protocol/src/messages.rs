@@ -3,17 +3,28 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use jsonrpsee_types::Params;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Body, Caller, RawJson, json::present};
+use crate::{
+    Body, Caller, Feature, RawJson,
+    contract::{method, method_not_found},
+    feature::known_features,
+    json::present,
+    peer::Fault,
+};
+
+/// Parameters are always an object, even for a method that takes none.
+#[derive(Serialize)]
+pub struct NoParams {}
 
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub protocol: u32,
     pub token: String,
-    #[serde(default)]
-    pub features: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "known_features")]
+    pub features: Vec<Feature>,
 }
 
 /// The answer to [`Hello`].
@@ -25,18 +36,29 @@ pub struct Welcome {
     pub version: Option<String>,
     pub data_dir: String,
     pub base_url: String,
-    #[serde(default)]
-    pub features: Vec<String>,
+    #[serde(default, deserialize_with = "known_features")]
+    pub features: Vec<Feature>,
     /// Lets a mod fail one call instead of sending a line that would end it.
     #[serde(default)]
     pub max_message_bytes: Option<usize>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Activate {
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "previous_data_version", skip_serializing_if = "Option::is_none")]
     pub previous_data_version: Option<u32>,
+}
+
+impl Activate {
+    /// Accepts the parameter by name or by position.
+    pub fn parse(params: &str) -> Result<Self, Fault> {
+        let params = Params::new(Some(params));
+        if params.is_object() {
+            return params.parse();
+        }
+        Ok(Self { previous_data_version: params.sequence().optional_next()? })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -128,7 +150,7 @@ impl RouteReply {
 struct RouteReplyFields {
     status: Option<u16>,
     headers: Option<BTreeMap<String, HeaderValues>>,
-    /// Of any type: to a mod that does not know the feature, this name is free.
+    /// Any JSON is accepted, since a mod that does not know the feature may use this name for something else.
     stream: Option<Value>,
     #[serde(default, deserialize_with = "present")]
     json: Option<RawJson>,
@@ -175,7 +197,7 @@ impl TryFrom<ChunkFields> for Chunk {
     type Error = String;
 
     fn try_from(ChunkFields { done, text, base64 }: ChunkFields) -> Result<Self, String> {
-        // A mod that gave such answers would be asked again at once, for ever.
+        // Accepting an empty answer would make the host ask again at once, in an endless loop.
         if (&text, &base64) == (&None, &None) && done != Some(true) {
             return Err("a part has `text` or `base64`, or is the last and has `done`".into());
         }
@@ -291,12 +313,59 @@ impl ValueKind {
     }
 }
 
+/// The parameters of the methods that read or delete one setting or secret.
+#[derive(Serialize, Deserialize)]
+pub struct Key {
+    pub key: String,
+}
+
+/// A mod's request to read or delete values. The connection decides whose values they are.
+pub enum ValueRequest {
+    GetSetting(String),
+    HasSetting(String),
+    ListSettings,
+    GetSecret(String),
+    HasSecret(String),
+    Delete(ValueKind, String),
+}
+
+impl ValueRequest {
+    /// Accepts the key by name or by position. Any other method fails with "method not found".
+    pub fn parse(method: &str, params: &str) -> Result<Self, Fault> {
+        let params = Params::new(Some(params));
+        let key = || {
+            if params.is_object() { params.parse().map(|Key { key }| key) } else { params.sequence().next() }
+        };
+        Ok(match method {
+            method::GET_SETTING => Self::GetSetting(key()?),
+            method::HAS_SETTING => Self::HasSetting(key()?),
+            method::DELETE_SETTING => Self::Delete(ValueKind::Setting, key()?),
+            method::LIST_SETTINGS => Self::ListSettings,
+            method::GET_SECRET => Self::GetSecret(key()?),
+            method::HAS_SECRET => Self::HasSecret(key()?),
+            method::CLEAR_SECRET => Self::Delete(ValueKind::Secret, key()?),
+            _ => return Err(method_not_found(method)),
+        })
+    }
+}
+
+/// The result of a [`ValueRequest`].
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum ValueReply {
+    Setting(RawJson),
+    Settings(BTreeMap<String, RawJson>),
+    Secret(Option<String>),
+    /// Whether a value was stored when the request came.
+    Found(bool),
+}
+
 /// The parameters of `settings.set` and `secrets.set`.
 #[derive(Serialize, Deserialize)]
 pub struct SetValue {
     pub key: String,
     pub value: RawJson,
-    /// `null` expects that nothing is stored; absent expects nothing.
+    /// The write happens only if this is the stored value. `null` means none is stored; absent means no check.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub expect: Option<RawJson>,
 }
@@ -304,7 +373,7 @@ pub struct SetValue {
 /// The `data` of a mod's error.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ErrorData {
-    /// From 400 to 499, it makes the error the caller's to see.
+    /// A status from 400 to 499 makes the error visible to the caller.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     /// The code of the host's refusal that the mod passes on. It is any JSON, since mods put their own codes here too.

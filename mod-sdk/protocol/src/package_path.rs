@@ -1,10 +1,10 @@
 use std::{fmt, path::Path, str::FromStr};
 
-/// A path that, read as text, stays inside its package. Links are for the reader of the files to check.
+/// A path that, read as text, stays inside its package. Whoever opens it must still check for symbolic links.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PackagePath(String);
 
-/// Why a text is no [`PackagePath`].
+/// Why a text is not a valid [`PackagePath`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidPackagePath {
     #[error("it is absolute")]

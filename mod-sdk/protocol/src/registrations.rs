@@ -1,4 +1,4 @@
-//! What a mod offers, and the rules that it must follow to be served.
+//! What a mod registers, and the rules that it must follow to be served.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    CallerKind, PackagePath,
+    CallerKind, Feature, PackagePath,
     listeners::{Hooks, Listener},
     routes::RouteTable,
     text::excerpt,
@@ -59,7 +59,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// Whether an agent has the grant is for the host to add.
+    /// The host must also check that an agent has the grant.
     pub fn admits(&self, caller: CallerKind) -> bool {
         matches!(
             (caller, self.access),
@@ -152,7 +152,6 @@ pub struct Allowance<'a> {
     pub max_tools: usize,
     pub public_routes: bool,
     pub services: &'a [String],
-    pub features: &'a [&'a str],
 }
 
 /// The longest duration that any `…Ms` field takes: a year. It keeps deadline arithmetic from overflowing.
@@ -176,8 +175,7 @@ impl Registrations {
         self.check_tools(&mut problems);
         self.check_ui(&mut problems);
         self.check_listeners(allowance.services, &mut problems);
-        for feature in self.requires.iter().filter(|feature| !allowance.features.contains(&feature.as_str()))
-        {
+        for feature in self.requires.iter().filter(|feature| Feature::named(feature).is_none()) {
             problems.push(format!(
                 "requires: this host lacks the feature `{}`; upgrade the host",
                 excerpt(feature)
@@ -264,7 +262,7 @@ mod tests {
     use super::*;
 
     const ALLOWANCE: Allowance<'_> =
-        Allowance { max_routes: 3, max_tools: 3, public_routes: false, services: &[], features: &[] };
+        Allowance { max_routes: 3, max_tools: 3, public_routes: false, services: &[] };
 
     fn problems(registrations: Value) -> Vec<String> {
         serde_json::from_value::<Registrations>(registrations)

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 const GET: usize = 0;
 const HEAD: usize = 1;
-/// `matchit` panics past 25.
+/// `matchit` panics on a path with more than 25 parameters.
 const MAX_PARAMETERS: usize = 16;
 const MAX_PATH_BYTES: usize = 2048;
 

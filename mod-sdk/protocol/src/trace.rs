@@ -22,12 +22,12 @@ pub struct TraceParent {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpanReport {
-    /// Its parent.
+    /// The parent span.
     pub traceparent: TraceParent,
-    /// Its own, as 16 hexadecimal digits.
+    /// The span's id, as 16 hexadecimal digits.
     pub id: String,
     pub name: String,
-    /// Since 1970. Nanoseconds would not fit a JavaScript number.
+    /// Counted from the Unix epoch. Nanoseconds would not fit a JavaScript number.
     pub start_micros: u64,
     pub end_micros: u64,
     #[serde(default)]
@@ -37,7 +37,7 @@ pub struct SpanReport {
 }
 
 impl TraceParent {
-    /// Of the HTTP header, and of the field in a request's parameters.
+    /// The name of the HTTP header, and of the field in a request's parameters.
     pub const NAME: &str = "traceparent";
 
     pub fn new_trace() -> Self {
@@ -64,7 +64,7 @@ impl TraceParent {
         hexadecimal(text, 16).filter(|id| *id != 0)?.try_into().ok()
     }
 
-    /// The one in a request's parameters.
+    /// Reads `traceparent` from a request's parameters.
     pub fn in_params(params: &str) -> Option<Self> {
         #[derive(Deserialize)]
         struct Traced {

@@ -68,7 +68,8 @@ impl Models {
     /// [`generate`](Self::generate), in pieces as they are written.
     pub fn stream(&self, request: impl Into<ModelRequest>) -> Generating {
         let (number, pieces) = self.0.0.deltas.open();
-        let (host, generate) = (self.0.clone(), Generate { stream: Some(number), ..params(request) });
+        let host = self.0.clone();
+        let generate = Generate { stream: Some(number), ..params(request) };
         let answer = maybe_done(async move { ask(&host, wire::GENERATE, generate).await }.boxed());
         Generating { host: self.0.clone(), number, pieces, answer }
     }
@@ -167,7 +168,8 @@ impl Deltas {
     }
 
     fn open(&self) -> (u64, mpsc::UnboundedReceiver<Delta>) {
-        let (number, (reader, pieces)) = (self.next_number.fetch_add(1, Relaxed), mpsc::unbounded_channel());
+        let number = self.next_number.fetch_add(1, Relaxed);
+        let (reader, pieces) = mpsc::unbounded_channel();
         self.readers.lock().insert(number, reader);
         (number, pieces)
     }

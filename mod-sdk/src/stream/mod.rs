@@ -67,7 +67,7 @@ pub(crate) struct Streams(Arc<Mutex<HashMap<u64, Arc<tokio::sync::Mutex<Reader>>
 
 struct Reader {
     pieces: mpsc::Receiver<Piece>,
-    /// An ending that came up while an answer was being gathered.
+    /// The stream's end, if it was reached while gathering an answer.
     ending: Option<Result<()>>,
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use modhost_protocol::{
-    FEATURES, PROTOCOL_VERSION, RawJson,
+    Feature, PROTOCOL_VERSION, RawJson,
     contract::method,
     manifest::{FILE_NAMES, Manifest, Trusting},
     messages::{Activate, ValueKind, Welcome},
@@ -112,7 +112,8 @@ impl TestHostBuilder {
 
     /// Activates the mod.
     pub async fn start<S: Send + Sync + 'static>(self, definition: Mod<S>) -> Result<TestHost> {
-        let (manifest, data) = (manifest()?, tempfile::tempdir()?);
+        let manifest = manifest()?;
+        let data = tempfile::tempdir()?;
         for (path, contents) in self.files {
             let path = data.path().join(path);
             fs::create_dir_all(path.parent().unwrap_or(data.path()))?;
@@ -128,12 +129,16 @@ impl TestHostBuilder {
         for (kind, key, value) in self.values {
             memory.write(kind, &key, Some(value?));
         }
-        manifest.iter().try_for_each(|manifest| check_required(manifest, &memory))?;
+        if let Some(manifest) = &manifest {
+            check_required(manifest, &memory)?;
+        }
 
         let (ours, theirs) = tokio::io::duplex(64 * 1024);
         run_on_own_thread(definition, theirs)?;
         let connection = AbortOnDropHandle::new(tokio::spawn({
-            let (peer, memory, (reader, writer)) = (peer.clone(), memory.clone(), tokio::io::split(ours));
+            let peer = peer.clone();
+            let memory = memory.clone();
+            let (reader, writer) = tokio::io::split(ours);
             async move { drop(peer.run(reader, writer, &memory).await) }
         }));
         let activate = Activate { previous_data_version: self.previous_data_version };
@@ -145,7 +150,6 @@ impl TestHostBuilder {
             max_tools: MAX_REGISTRATIONS,
             public_routes: permissions.is_none_or(|permissions| permissions.public_routes),
             services: permissions.map_or(&every_service, |permissions| &permissions.services),
-            features: &FEATURES,
         };
         let routes = registrations.check(&allowance).map_err(|problems| problems.join("\n"))?;
         Ok(TestHost {
@@ -163,7 +167,7 @@ impl fmt::Debug for TestHostBuilder {
     }
 }
 
-/// Of the package whose tests Cargo is running.
+/// The manifest of the package whose tests Cargo is running.
 fn manifest() -> Result<Option<Manifest>> {
     let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
     let Some(name) = FILE_NAMES.into_iter().find(|name| folder.join(name).exists()) else { return Ok(None) };
@@ -196,11 +200,7 @@ fn welcome(manifest: Option<&Manifest>, data: &std::path::Path) -> Welcome {
         version: manifest.and_then(|manifest| manifest.version.clone()),
         data_dir: data.to_string_lossy().into(),
         base_url: format!("http://host.test/api/mods/{id}"),
-        features: FEATURES
-            .into_iter()
-            .filter(|name| *name != modhost_protocol::ATTACHMENTS)
-            .map(Into::into)
-            .collect(),
+        features: Feature::ALL.into_iter().filter(|feature| *feature != Feature::Attachments).collect(),
         max_message_bytes: Some(MESSAGE_BYTES),
     }
 }
@@ -214,7 +214,8 @@ fn run_on_own_thread<S: Send + Sync + 'static>(definition: Mod<S>, stream: Duple
     LazyLock::force(&SECOND);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let run = move || {
-        let (peer, (reader, writer)) = (Peer::new(Limits::NONE), tokio::io::split(stream));
+        let peer = Peer::new(Limits::NONE);
+        let (reader, writer) = tokio::io::split(stream);
         let _logs = tracing::subscriber::set_default(logging::subscriber(peer.clone()));
         _ = runtime.block_on(server::serve(definition, peer, String::new(), reader, writer));
     };

@@ -110,7 +110,8 @@ impl Listened {
     ) -> Result<(&'static str, Params), Refusal> {
         let input =
             RawJson::from_slice(input).map_err(|why| (400, format!("the input is not valid JSON: {why}")))?;
-        let (request_id, lacks) = (REQUEST_ID.into(), |what: String| (404, format!("the mod has no {what}")));
+        let request_id = REQUEST_ID.into();
+        let lacks = |what: String| (404, format!("the mod has no {what}"));
         let (method, listener, name) = match self {
             Self::Job(handler, id) => {
                 let found = registrations.job_handler(handler);
@@ -142,7 +143,8 @@ impl Listened {
             }
         };
         delivery.name.clone_from(name);
-        let (handler, timeout_ms) = (listener.name.clone(), listener.timeout_ms.unwrap_or(TIMEOUT_MS));
+        let handler = listener.name.clone();
+        let timeout_ms = listener.timeout_ms.unwrap_or(TIMEOUT_MS);
         Ok((
             method,
             Params::Listener(ListenerCall {

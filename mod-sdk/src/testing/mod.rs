@@ -44,9 +44,9 @@ use std::{
 pub use builder::TestHostBuilder;
 use modhost_protocol::{
     RawJson,
-    contract::{LifecycleClient, method},
-    messages::{ConfigChanged, ValueKind},
-    peer::{CallError, Peer},
+    contract::method,
+    messages::{ConfigChanged, NoParams, ValueKind},
+    peer::Peer,
     registrations::Registrations,
     routes::RouteTable,
 };
@@ -59,7 +59,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{request::Target, values::Memory};
 use crate::{Mod, Result, services::ModelRequest};
 
-const LOG_PATIENCE: Duration = Duration::from_secs(30);
+const LOG_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A mod that has been activated, and its host. Dropping it ends the mod without deactivating it, as a crash would.
 pub struct TestHost {
@@ -69,7 +69,7 @@ pub struct TestHost {
     data: tempfile::TempDir,
 }
 
-/// What calls need.
+/// The part of a test host that its calls share.
 struct Link {
     peer: Peer,
     registrations: Registrations,
@@ -163,7 +163,8 @@ impl TestHost {
 
     /// Waits for a line that holds this text, such as one from a background task. It fails after half a minute.
     pub async fn logged(&self, text: &str) -> Result<LogLine> {
-        let (mut logs, deadline) = (self.memory.logs.subscribe(), Instant::now() + LOG_PATIENCE);
+        let mut logs = self.memory.logs.subscribe();
+        let deadline = Instant::now() + LOG_TIMEOUT;
         loop {
             if let Some(line) = logs.borrow_and_update().iter().find(|line| line.message.contains(text)) {
                 return Ok(line.clone());
@@ -184,7 +185,7 @@ impl TestHost {
 
     /// Stops the mod in order, and fails if its cleanup does. Its settings, logs and data can still be read.
     pub async fn deactivate(&self) -> Result<()> {
-        self.link.peer.deactivate().await.map_err(CallError::from)?;
+        self.link.peer.ask::<RawJson>(method::DEACTIVATE, &NoParams {}).await?;
         Ok(())
     }
 }

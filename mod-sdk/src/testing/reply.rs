@@ -144,7 +144,9 @@ impl OpenReply {
 
 impl Drop for OpenReply {
     fn drop(&mut self) {
-        self.stream.iter().for_each(|(peer, id)| peer.cancel(*id));
+        if let Some((peer, id)) = &self.stream {
+            peer.cancel(*id);
+        }
     }
 }
 

@@ -13,8 +13,8 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
     Body, BodyForm, RawJson,
-    contract::{LifecycleClient, method},
-    messages::{ErrorData, RouteCall, RouteReply, ToolCall, ToolReply},
+    contract::method,
+    messages::{ErrorData, NoParams, RouteCall, RouteReply, ToolCall, ToolReply},
     peer::{CallContext, CallError},
     routes::Miss,
 };
@@ -78,7 +78,7 @@ pub struct PendingCall {
 
 struct Listener(mpsc::UnboundedSender<Progress>);
 
-/// What the host answers by itself.
+/// The status and message of a request that the host refuses without calling the mod.
 pub(super) type Refusal = (u16, String);
 
 impl TestCall {
@@ -137,7 +137,8 @@ impl TestCall {
     }
 
     async fn send(mut self, listener: Arc<Listener>) -> Result<OpenReply> {
-        let (body, peer) = (std::mem::replace(&mut self.body, Ok(Bytes::new()))?, &self.link.peer);
+        let body = std::mem::replace(&mut self.body, Ok(Bytes::new()))?;
+        let peer = &self.link.peer;
         let answer = match &self.target {
             Target::Route { method, path } => match self.route_call(method, path, body) {
                 Ok(call) => {
@@ -252,7 +253,7 @@ impl PendingCall {
         self.task.abort();
         drop(self.task.await);
         // The mod reads in order, so its answer to this follows the notice.
-        _ = self.link.peer.ping().await;
+        _ = self.link.peer.call(method::PING, &NoParams {}, None).await;
     }
 }
 

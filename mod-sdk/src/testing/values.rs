@@ -7,13 +7,12 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use jsonrpsee::core::{RpcResult, async_trait};
 use modhost_protocol::{
     RawJson,
-    contract::{ValuesServer, code, fault, method},
+    contract::{code, fault, method},
     manifest::{Manifest, check_key},
-    messages::{Log, SetValue, ValueKind, Welcome},
-    peer::{Answer, Handler, Peer, Responder},
+    messages::{Log, SetValue, ValueKind, ValueReply, ValueRequest, Welcome},
+    peer::{Answer, Fault, Handler, Peer, Responder},
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -48,14 +47,13 @@ impl Memory {
         let defaults = settings.filter_map(|(key, setting)| {
             Some((key.clone(), RawJson::from_value(setting.default_value()?).ok()?))
         });
-        let (logs, stored) = Default::default();
         Self(Arc::new(Contents {
-            logs,
+            logs: watch::Sender::default(),
             services: Mutex::new(services),
             peer,
             welcome,
             defaults: defaults.collect(),
-            stored,
+            stored: Mutex::default(),
         }))
     }
 
@@ -78,7 +76,7 @@ impl Memory {
         existed
     }
 
-    fn set(&self, kind: ValueKind, params: &str) -> RpcResult<()> {
+    fn set(&self, kind: ValueKind, params: &str) -> Result<(), Fault> {
         let invalid = |why: String| fault(code::INVALID_PARAMS, why);
         let SetValue { key, value, expect } =
             serde_json::from_str(params).map_err(|why| invalid(why.to_string()))?;
@@ -88,6 +86,25 @@ impl Memory {
         }
         self.write(kind, &key, Some(value));
         Ok(())
+    }
+
+    fn serve(&self, request: ValueRequest) -> ValueReply {
+        let secret = |key: &str| self.read(ValueKind::Secret, key).parse::<String>().ok();
+        match request {
+            ValueRequest::GetSetting(key) => ValueReply::Setting(self.read(ValueKind::Setting, &key)),
+            ValueRequest::HasSetting(key) => {
+                ValueReply::Found(self.stored.lock().contains_key(&(ValueKind::Setting, key)))
+            }
+            ValueRequest::ListSettings => {
+                let stored = self.stored.lock().clone().into_iter();
+                let settings = stored
+                    .filter_map(|((kind, key), value)| (kind == ValueKind::Setting).then_some((key, value)));
+                ValueReply::Settings(self.defaults.clone().into_iter().chain(settings).collect())
+            }
+            ValueRequest::GetSecret(key) => ValueReply::Secret(secret(&key)),
+            ValueRequest::HasSecret(key) => ValueReply::Found(secret(&key).is_some()),
+            ValueRequest::Delete(kind, key) => ValueReply::Found(self.write(kind, &key, None)),
+        }
     }
 }
 
@@ -99,7 +116,14 @@ impl Handler for Memory {
             method::SET_SECRET => responder.answer(self.set(ValueKind::Secret, params)),
             _ => match self.services.lock().serve(method, params, &self.peer) {
                 Some(served) => responder.answer(served),
-                None => return responder.dispatch(&self.clone().into_rpc(), method, params),
+                None => {
+                    let memory = self.clone();
+                    let request = ValueRequest::parse(method, params);
+                    return async move {
+                        responder.answer_or_oversized(request.map(|request| memory.serve(request)))
+                    }
+                    .boxed();
+                }
             },
         };
         std::future::ready(answer).boxed()
@@ -112,39 +136,5 @@ impl Handler for Memory {
                 logs.push(LogLine { level, message, fields: fields.unwrap_or_default() })
             });
         }
-    }
-}
-
-#[async_trait]
-impl ValuesServer for Memory {
-    async fn get_setting(&self, key: String) -> RpcResult<RawJson> {
-        Ok(self.read(ValueKind::Setting, &key))
-    }
-
-    async fn has_setting(&self, key: String) -> RpcResult<bool> {
-        Ok(self.stored.lock().contains_key(&(ValueKind::Setting, key)))
-    }
-
-    async fn delete_setting(&self, key: String) -> RpcResult<bool> {
-        Ok(self.write(ValueKind::Setting, &key, None))
-    }
-
-    async fn list_settings(&self) -> RpcResult<BTreeMap<String, RawJson>> {
-        let stored = self.stored.lock().clone().into_iter();
-        let settings =
-            stored.filter_map(|((kind, key), value)| (kind == ValueKind::Setting).then_some((key, value)));
-        Ok(self.defaults.clone().into_iter().chain(settings).collect())
-    }
-
-    async fn get_secret(&self, key: String) -> RpcResult<Option<String>> {
-        Ok(self.read(ValueKind::Secret, &key).parse().ok())
-    }
-
-    async fn has_secret(&self, key: String) -> RpcResult<bool> {
-        Ok(self.get_secret(key).await?.is_some())
-    }
-
-    async fn clear_secret(&self, key: String) -> RpcResult<bool> {
-        Ok(self.write(ValueKind::Secret, &key, None))
     }
 }

@@ -53,7 +53,8 @@ pub(super) fn read(
     let available = Available { settings_ui: has_settings_ui, api_targets: targets.is_some() };
     let settings = object.get("settings");
     object.finish();
-    let (settings, ids) = (settings?, RefCell::new(HashSet::new()));
+    let settings = settings?;
+    let ids = RefCell::new(HashSet::new());
     let entries = settings.list(|entry| read_entry(entry, available, &mut ids.borrow_mut()))?;
     let fits = Some(entries).filter(|entries| (1..=MAX_ENTRIES).contains(&entries.len()));
     settings.expect(fits, &format!("1 to {MAX_ENTRIES} entries"), "merge some, or leave `settings` out")
@@ -100,10 +101,12 @@ fn read_id(field: &Field<'_>, taken: &mut HashSet<String>) -> Option<String> {
     let is_word = |word: &str| {
         !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
     };
-    let (problem, fix) = match id.split('-').all(is_word) {
-        true if taken.insert(id.clone()) => return Some(id),
-        true => ("is another entry's id", "give each entry its own"),
-        false => ("is not kebab-case", "use lowercase letters and digits, in words joined by hyphens"),
+    let (problem, fix) = if !id.split('-').all(is_word) {
+        ("is not kebab-case", "use lowercase letters and digits, in words joined by hyphens")
+    } else if taken.insert(id.clone()) {
+        return Some(id);
+    } else {
+        ("is another entry's id", "give each entry its own")
     };
     field.error(format!("{} {problem}", field.quoted()), fix);
     None

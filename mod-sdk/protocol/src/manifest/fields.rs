@@ -10,10 +10,10 @@ use crate::{
     text::{excerpt, nearest},
 };
 
-/// Of each severity. More would only bury the first ones.
+/// The most findings that are kept of each severity. More would only bury the first ones.
 const MAX_FINDINGS: usize = 100;
 
-/// The way from the top of the document to a value.
+/// The path from the top of the document to a value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Place(Vec<String>);
 

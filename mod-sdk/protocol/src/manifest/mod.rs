@@ -114,7 +114,7 @@ pub trait Inspector {
     /// Fails, with the cause, unless `schema` is a JSON Schema that its own `default` satisfies.
     fn schema(&self, schema: &Value) -> Result<(), String>;
 
-    /// Whether the manifest is installed already, so that a rule that came later must not shut it out.
+    /// Whether the manifest is installed already, in which case rules added since then must not reject it.
     fn is_installed(&self) -> bool {
         false
     }
@@ -215,13 +215,15 @@ impl Manifest {
                 };
                 for (kind, key) in server.references().filter(|reference| !is_declared(reference)) {
                     let section = format!("{}s", kind.as_str());
-                    let (message, fix) =
-                        (format!("`${{{section}.{key}}}` is not declared"), format!("add it to `{section}`"));
-                    top.get("mcp").iter().for_each(|field| field.error(&message, &fix));
+                    let message = format!("`${{{section}.{key}}}` is not declared");
+                    let fix = format!("add it to `{section}`");
+                    if let Some(field) = top.get("mcp") {
+                        field.error(&message, &fix);
+                    }
                 }
                 Policy::of_mcp_server(top.get("permissions").is_some())
             }
-            // A BURROW mod was not written to run beside itself.
+            // A BURROW mod does not expect two of its instances to run at once.
             _ => Policy { exclusive: program.as_ref().is_some_and(Program::is_burrow), ..Policy::default() },
         };
         policy.read(&mut top);
@@ -294,7 +296,8 @@ fn read_installer(field: &Field<'_>, inspector: &dyn Inspector) -> Option<Instal
 }
 
 fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Program> {
-    let (server, command) = (top.get("server"), top.get("command"));
+    let server = top.get("server");
+    let command = top.get("command");
     if let Some(mcp) = top.get("mcp") {
         if server.is_some() || command.is_some() {
             mcp.error("`mcp` takes the place of `server` and `command`", "keep one of them");

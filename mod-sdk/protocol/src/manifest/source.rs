@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{MAX_JSON_DEPTH, text};
 
-/// Comments and trailing commas are welcome; anything that would mean guessing is not.
+/// Comments and trailing commas are allowed. Looser syntax is refused, since its meaning would be a guess.
 const SYNTAX: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -40,7 +40,9 @@ pub struct Source {
 impl Source {
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Box<Diagnostic>> {
         let error = |position: (usize, usize), message: String, fix: &str| {
-            let (file, field, fix) = (file.into(), String::new(), fix.into());
+            let file = file.into();
+            let field = String::new();
+            let fix = fix.into();
             Box::new(Diagnostic {
                 severity: Severity::Error,
                 file,
@@ -70,7 +72,8 @@ impl Source {
                 "flatten it",
             ));
         }
-        let (mut offsets, mut repeated) = (HashMap::from([(Place::default(), tree.start())]), Vec::new());
+        let mut offsets = HashMap::from([(Place::default(), tree.start())]);
+        let mut repeated = Vec::new();
         index(&tree, &Place::default(), &mut offsets, &mut repeated);
         let value = tree.into();
         Ok(Self { file: file.into(), text, value, offsets, repeated })
@@ -80,12 +83,14 @@ impl Source {
         &self.value
     }
 
-    /// About the value at a JSON pointer, such as `/env_vars/0/key`.
+    /// Reports on the value at a JSON pointer, such as `/env_vars/0/key`.
     pub fn diagnostic(&self, severity: Severity, pointer: &str, message: String, fix: String) -> Diagnostic {
         let step =
             |place: Place, name: &str| name.parse().map_or_else(|_| place.field(name), |n| place.item(n));
         let place = pointer.split('/').skip(1).fold(Place::default(), step);
-        let (file, position, field) = (self.file.clone(), self.position_of(&place), place.to_string());
+        let file = self.file.clone();
+        let position = self.position_of(&place);
+        let field = place.to_string();
         Diagnostic { severity, file, position, field, message, fix }
     }
 

@@ -1,9 +1,9 @@
-//! One message a line.
+//! Reads and encodes messages, one to a line.
 
 use std::io;
 
 use bytes::{Bytes, BytesMut};
-use jsonrpsee::types::{ErrorObjectOwned, TwoPointZero};
+use jsonrpsee_types::{ErrorObjectOwned, TwoPointZero};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const READ_BYTES: usize = 16 * 1024;
-/// The most that is set aside on the other side's word alone.
+/// Cap on preallocation from an untrusted length.
 const MAX_RESERVED: usize = 4 << 20;
 
 /// Splits a stream into lines, holding little more than the longest line allowed.
@@ -54,7 +54,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
                 self.searched = 0;
                 let line = self.buffer.split_to(end + 1).freeze().slice(..end);
                 if end > 4 * READ_BYTES && self.buffer.len() < end {
-                    // Lets the large allocation go with the line instead of staying with an idle connection.
+                    // Copy the rest, so that the large allocation is freed with the line, not kept by an idle connection.
                     self.buffer = BytesMut::from(&self.buffer[..]);
                 }
                 return Ok(Some(line));
@@ -104,7 +104,7 @@ pub(super) struct Envelope<'a> {
     result: Option<&'a RawValue>,
     #[serde(borrow)]
     pub error: Option<&'a RawValue>,
-    /// Of any type: to a peer that has not agreed on attachments, this name is free.
+    /// Any JSON is accepted, since a peer that has not agreed on attachments may use this name for something else.
     #[serde(borrow)]
     pub attached: Option<&'a RawValue>,
 }
@@ -169,8 +169,9 @@ pub(super) fn encode_request<P: Serialize + ?Sized>(
 pub(super) fn add_trace(line: &mut Vec<u8>, trace: TraceParent, max_bytes: usize) {
     let Some(open) = line.strip_suffix(b"}}") else { return };
     let comma = if open.trim_ascii_end().ends_with(b"{") { "" } else { "," };
-    let (kept, ending) = (open.len(), format!("{comma}\"{}\":\"{trace}\"}}}}", TraceParent::NAME));
-    // Tracing is no reason for a call to fail.
+    let kept = open.len();
+    let ending = format!("{comma}\"{}\":\"{trace}\"}}}}", TraceParent::NAME);
+    // The trace is left out if it would push the request past the limit.
     if kept + ending.len() <= max_bytes {
         line.truncate(kept);
         line.extend_from_slice(ending.as_bytes());

@@ -4,9 +4,9 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
-use jsonrpsee::{
-    core::server::{ConnectionId, Extensions, MethodCallback, Methods},
-    types::{ErrorObjectOwned, Id, Params, TwoPointZero},
+use jsonrpsee_types::{
+    ErrorObjectOwned, Id, TwoPointZero,
+    error::{OVERSIZED_RESPONSE_CODE, OVERSIZED_RESPONSE_MSG},
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -16,34 +16,33 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     CallError, Closed, Limits, Peer,
-    frames::{Envelope, encode},
+    frames::{Envelope, announce, encode},
 };
 use crate::{
     contract::{code, fault, method},
     messages::Progress,
-    text::excerpt,
     trace::TraceParent,
 };
 
 /// Serves the other side's messages. Both methods run on the reader, in arrival order, so neither may block.
 pub trait Handler: Send + Sync + 'static {
-    /// The future runs as a task of its own, to its end: it decides what [`Responder::cancelled`] means for it.
+    /// The future is spawned and never aborted. It should watch [`Responder::cancelled`] if it can stop early.
     fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer>;
 
     fn notification(&self, method: &str, params: &str);
 
-    /// Whether such a request waits for others, and so takes no turn among [`Limits::running_requests`].
+    /// Whether such a request waits for others, and so does not count towards [`Limits::running_requests`].
     fn is_slow(&self, _method: &str) -> bool {
         false
     }
 
-    /// Is offered text that is no message. Unless it takes it, the connection ends.
+    /// Called with text that is not a message. Returning false ends the connection.
     fn takes_stray_text(&self, _text: &[u8]) -> bool {
         false
     }
 }
 
-/// The means to answer one request.
+/// Builds the answer to one request.
 pub struct Responder {
     id: Id<'static>,
     max_bytes: usize,
@@ -57,29 +56,29 @@ pub struct Answer {
     line: Vec<u8>,
     attached: Option<Bytes>,
     once_written: Option<Box<dyn FnOnce() + Send>>,
-    sequel: Option<BoxFuture<'static, ()>>,
+    continuation: Option<BoxFuture<'static, ()>>,
 }
 
 impl Answer {
     fn new(line: Vec<u8>) -> Self {
-        Self { line, attached: None, once_written: None, sequel: None }
+        Self { line, attached: None, once_written: None, continuation: None }
     }
 
-    /// It reads the whole answer, so it is not for every call.
+    /// Parses the whole answer, so keep it off the hot path.
     pub fn is_error(&self) -> bool {
         Envelope::parse(&self.line).is_ok_and(|envelope| envelope.error.is_some())
     }
 
-    /// For a step that must not overtake this answer, such as exiting.
+    /// Runs `step` after this answer has been written. Use it for what must not overtake the answer, such as exiting.
     #[must_use]
     pub fn once_written(self, step: impl FnOnce() + Send + 'static) -> Self {
         Self { once_written: Some(Box::new(step)), ..self }
     }
 
-    /// Keeps the request open after its answer while `sequel` runs, so that it can still be cancelled.
+    /// Keeps the request open after its answer while `continuation` runs, so that it can still be cancelled.
     #[must_use]
-    pub fn followed_by(self, sequel: BoxFuture<'static, ()>) -> Self {
-        Self { sequel: Some(sequel), ..self }
+    pub fn followed_by(self, continuation: BoxFuture<'static, ()>) -> Self {
+        Self { continuation: Some(continuation), ..self }
     }
 }
 
@@ -94,7 +93,7 @@ impl Responder {
         self.attached.take()
     }
 
-    /// The span that the request was made in, if this side has [agreed](Peer::agree_on_traces) to look.
+    /// The span that the request was made in, if this side has [agreed](Peer::agree_on_traces) on traces.
     pub fn trace(&self) -> Option<TraceParent> {
         self.trace
     }
@@ -120,26 +119,17 @@ impl Responder {
         outcome: Result<T, ErrorObjectOwned>,
         attached: Option<Bytes>,
     ) -> Answer {
-        #[derive(Serialize)]
-        struct Success<'a, T> {
-            jsonrpc: TwoPointZero,
-            id: &'a Id<'a>,
-            result: T,
-        }
+        self.encode(outcome, attached).unwrap_or_else(|why| self.unsendable(&why))
+    }
 
-        let encoded = match outcome {
-            Ok(result) => encode(&Success { jsonrpc: TwoPointZero, id: &self.id, result }, self.max_bytes),
-            Err(error) => encode(&Failure { jsonrpc: TwoPointZero, id: &self.id, error }, self.max_bytes),
-        };
-        let answer = encoded.and_then(|mut line| {
-            attached
-                .iter()
-                .try_for_each(|attached| super::frames::announce(&mut line, attached, self.max_bytes))?;
-            Ok(Answer { attached, ..Answer::new(line) })
-        });
-        answer.unwrap_or_else(|why| {
-            let code = if matches!(why, CallError::TooLarge(_)) { code::TOO_LARGE } else { code::FAILED };
-            Answer::new(refusal(&self.id, fault(code, format!("the answer could not be sent: {why}"))))
+    /// [`Responder::answer`] for `activate`, `deactivate` and a [`ValueRequest`](crate::messages::ValueRequest).
+    /// On the wire, these report a result that is too large as -32008 instead of [`code::TOO_LARGE`].
+    pub fn answer_or_oversized<T: Serialize>(self, outcome: Result<T, ErrorObjectOwned>) -> Answer {
+        self.encode(outcome, None).unwrap_or_else(|why| {
+            let CallError::TooLarge(limit) = why else { return self.unsendable(&why) };
+            let data = Some(format!("Exceeded max limit of {limit}"));
+            let error = ErrorObjectOwned::owned(OVERSIZED_RESPONSE_CODE, OVERSIZED_RESPONSE_MSG, data);
+            Answer::new(refusal(&self.id, error))
         })
     }
 
@@ -147,16 +137,31 @@ impl Responder {
         std::future::ready(self.answer::<()>(Err(error))).boxed()
     }
 
-    /// Answers from a `jsonrpsee` method table, or with "method not found".
-    pub fn dispatch(self, methods: &Methods, method: &str, params: &str) -> BoxFuture<'static, Answer> {
-        let Some(MethodCallback::Async(callback)) = methods.method(method) else {
-            return self
-                .refuse(fault(code::METHOD_NOT_FOUND, format!("there is no method `{}`", excerpt(method))));
-        };
-        let params = Params::new(Some(params)).into_owned();
-        callback(self.id, params, ConnectionId(0), self.max_bytes, Extensions::new())
-            .map(|response| Answer::new(Box::<str>::from(response.into_json()).into_boxed_bytes().into()))
-            .boxed()
+    fn encode<T: Serialize>(
+        &self,
+        outcome: Result<T, ErrorObjectOwned>,
+        attached: Option<Bytes>,
+    ) -> Result<Answer, CallError> {
+        #[derive(Serialize)]
+        struct Success<'a, T> {
+            jsonrpc: TwoPointZero,
+            id: &'a Id<'a>,
+            result: T,
+        }
+
+        let mut line = match outcome {
+            Ok(result) => encode(&Success { jsonrpc: TwoPointZero, id: &self.id, result }, self.max_bytes),
+            Err(error) => encode(&Failure { jsonrpc: TwoPointZero, id: &self.id, error }, self.max_bytes),
+        }?;
+        if let Some(attached) = &attached {
+            announce(&mut line, attached, self.max_bytes)?;
+        }
+        Ok(Answer { attached, ..Answer::new(line) })
+    }
+
+    fn unsendable(&self, why: &CallError) -> Answer {
+        let code = if matches!(why, CallError::TooLarge(_)) { code::TOO_LARGE } else { code::FAILED };
+        Answer::new(refusal(&self.id, fault(code, format!("the answer could not be sent: {why}"))))
     }
 }
 
@@ -178,7 +183,7 @@ pub(super) struct Inbound {
     /// The parent of every request's token, including one that a reused id has pushed out of the map.
     ended: CancellationToken,
     serving: Mutex<Serving>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 #[derive(Default)]
@@ -191,8 +196,8 @@ struct Serving {
 
 impl Inbound {
     pub fn new(limits: Limits) -> Self {
-        let turns = Semaphore::new(limits.running_requests.min(Semaphore::MAX_PERMITS));
-        Self { limits, ended: CancellationToken::new(), serving: Mutex::default(), turns }
+        let permits = Semaphore::new(limits.running_requests.min(Semaphore::MAX_PERMITS));
+        Self { limits, ended: CancellationToken::new(), serving: Mutex::default(), permits }
     }
 
     pub fn count(&self) -> usize {
@@ -237,12 +242,13 @@ impl Peer {
         let envelope = match Envelope::parse(line) {
             Ok(envelope) => envelope,
             Err((why, quoted)) => {
-                // Text that was printed with no line break stands before the next message.
+                // Stray text that was printed without a line break shares its line with the next message.
                 let is_message = |start: &usize| Envelope::parse(&line[*start..]).is_ok();
                 let end = memchr::memmem::find(line, b"{\"").filter(is_message).unwrap_or(line.len());
-                return match handler.takes_stray_text(&line[..end]) {
-                    true => self.receive(&line.slice(end..), attached, handler),
-                    false => Err(Closed::NotJsonRpc { why, line: quoted }),
+                return if handler.takes_stray_text(&line[..end]) {
+                    self.receive(&line.slice(end..), attached, handler)
+                } else {
+                    Err(Closed::NotJsonRpc { why, line: quoted })
                 };
             }
         };
@@ -257,7 +263,7 @@ impl Peer {
         let params = envelope.params.map_or("{}", RawValue::get);
         match (envelope.method.as_deref(), envelope.id.filter(|id| id.get() != "null")) {
             (Some(method), Some(id)) => self.serve(id, method, params, attached, handler)?,
-            (Some(method), None) => self.take_notice(method, params, handler),
+            (Some(method), None) => self.handle_notification(method, params, handler),
             (None, id) => {
                 if let Some(id) = id.and_then(|id| id.get().parse().ok()) {
                     self.complete(
@@ -270,19 +276,21 @@ impl Peer {
         Ok(None)
     }
 
-    fn take_notice(&self, method: &str, params: &str, handler: &dyn Handler) {
-        let about = |field: &str| {
+    fn handle_notification(&self, method: &str, params: &str, handler: &dyn Handler) {
+        let id_in = |field: &str| {
             let params: HashMap<&str, &RawValue> = serde_json::from_str(params).ok()?;
             serde_json::from_str(params.get(field)?.get()).ok().map(Id::into_owned)
         };
         match method {
             _ if method == self.0.cancellation.method => {
-                let id = about(self.0.cancellation.field);
+                let id = id_in(self.0.cancellation.field);
                 let token = id.and_then(|id| self.0.inbound.serving.lock().cancellations.get(&id).cloned());
-                token.iter().for_each(CancellationToken::cancel);
+                if let Some(token) = token {
+                    token.cancel();
+                }
             }
             method::PROGRESS => {
-                let context = about("id").and_then(|id| self.context_of(*id.as_number()?));
+                let context = id_in("id").and_then(|id| self.context_of(*id.as_number()?));
                 if let (Some(context), Ok(progress)) = (context, serde_json::from_str::<Progress>(params)) {
                     context.progress(progress);
                 }
@@ -306,7 +314,7 @@ impl Peer {
                 Err(Closed::NotReading)
             }
         };
-        // `Id` is an untagged enum, which words an error for each variant that it passes over.
+        // Numbers are tried first: `Id` is an untagged enum, which formats an error for each variant that fails.
         let number = raw_id.get().parse().map(Id::Number);
         let Ok(id) = number.or_else(|_| serde_json::from_str(raw_id.get()).map(Id::into_owned)) else {
             return refuse(code::INVALID_REQUEST, "an id is a string or a whole number from 0 up");
@@ -323,11 +331,12 @@ impl Peer {
             trace: self.traces().then(|| TraceParent::in_params(params)).flatten(),
         };
         let answering = handler.request(method, params, responder);
-        let (shared, is_slow) = (Arc::clone(&self.0), handler.is_slow(method));
+        let shared = Arc::clone(&self.0);
+        let is_slow = handler.is_slow(method);
         tokio::spawn(async move {
-            // The turn is kept until the answer is queued, which bounds the answers that wait in memory.
-            let _turn = if is_slow { None } else { Some(shared.inbound.turns.acquire().await) };
-            let Answer { line, attached, once_written, sequel } = AssertUnwindSafe(answering)
+            // The permit is kept until the answer is queued, which bounds the answers that wait in memory.
+            let _permit = if is_slow { None } else { Some(shared.inbound.permits.acquire().await) };
+            let Answer { line, attached, once_written, continuation } = AssertUnwindSafe(answering)
                 .catch_unwind()
                 .await
                 .unwrap_or_else(|_| Answer::new(refusal(&id, fault(code::FAILED, "the handler panicked"))));
@@ -335,8 +344,8 @@ impl Peer {
                 shared.outbox.send(&line, attached.as_ref()).await;
             }
             drop((line, attached));
-            if let Some(sequel) = sequel {
-                sequel.await;
+            if let Some(continuation) = continuation {
+                continuation.await;
             }
             shared.inbound.release(&id, bytes);
             if let Some(step) = once_written {

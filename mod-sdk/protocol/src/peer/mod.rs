@@ -3,7 +3,6 @@
 //! The reader never waits for a handler or for the writer, so a handler can call back without deadlock.
 //! Frames, the outgoing queue and the unanswered requests are all bounded.
 
-mod client;
 mod frames;
 mod inbound;
 mod outbox;
@@ -22,7 +21,7 @@ use std::{
 use bytes::Bytes;
 pub use frames::{LineError, LineReader};
 pub use inbound::{Answer, Handler, Responder};
-pub use jsonrpsee::types::ErrorObjectOwned as Fault;
+pub use jsonrpsee_types::ErrorObjectOwned as Fault;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -44,7 +43,7 @@ pub struct Peer(Arc<Shared>);
 pub struct Limits {
     /// The longest line, in either direction.
     pub message_bytes: usize,
-    /// Past either of these, the other side's requests are refused.
+    /// Past this count, or past `open_request_bytes`, the other side's requests are refused.
     pub open_requests: usize,
     pub open_request_bytes: usize,
     /// How many of them are served at once. Lower it only where handlers never call back.
@@ -52,7 +51,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For a mod, whose host already bounds what it sends.
+    /// No limits. A mod uses this, since its host already bounds what it sends.
     pub const NONE: Self = Self {
         message_bytes: usize::MAX,
         open_requests: usize::MAX,
@@ -69,11 +68,11 @@ pub struct Cancellation {
     pub field: &'static str,
 }
 
-/// The way back to whoever made a call.
+/// Links an outgoing call to its caller, for logs and progress reports.
 pub trait CallContext: Send + Sync {
     fn request_id(&self) -> &str;
 
-    /// Runs on the reader, so it may not block.
+    /// Runs on the reader, so it must not block.
     fn progress(&self, progress: Progress);
 }
 
@@ -126,9 +125,9 @@ struct Shared {
 /// A request's answer.
 #[derive(Debug, Default)]
 pub struct Reply {
-    /// The request's, by which a stream that it began is known.
+    /// The request's id, which also identifies any stream that it began.
     pub id: u64,
-    /// As JSON text.
+    /// The result, as JSON text.
     pub result: Bytes,
     pub attached: Option<Bytes>,
 }
@@ -138,7 +137,7 @@ struct PendingCall {
     /// Where the request's line ends in the outgoing stream.
     end: u64,
     context: Option<Arc<dyn CallContext>>,
-    /// Made when something first depends on this call.
+    /// Created on the first [`Peer::abandonment_of`] for this call.
     abandoned: Option<CancellationToken>,
 }
 
@@ -147,7 +146,7 @@ impl Peer {
         Self::cancelling_by(Cancellation { method: method::CANCEL, field: "id" }, limits)
     }
 
-    /// For another protocol that is JSON-RPC, one message a line.
+    /// A peer for another line-delimited JSON-RPC protocol, such as MCP, which has its own cancel method.
     pub fn cancelling_by(cancellation: Cancellation, limits: Limits) -> Self {
         Self(Arc::new(Shared {
             cancellation,
@@ -170,18 +169,18 @@ impl Peer {
         writer: impl AsyncWrite + Unpin,
         handler: &dyn Handler,
     ) -> Closed {
-        let mut ending = Ending { peer: self, tail_unread: false };
+        let mut closing = CloseOnDrop { peer: self, tail_unread: false };
         let mut reading = pin!(self.read(reader, handler));
         let read = tokio::select! {
             read = &mut reading => read,
             error = self.0.outbox.write_to(writer, || self.is_busy()) => {
-                ending.tail_unread = error.kind() == io::ErrorKind::ConnectionReset;
+                closing.tail_unread = error.kind() == io::ErrorKind::ConnectionReset;
                 // Answers that were sent before the other side went are still to be read.
                 reading.await
             }
         };
         read.unwrap_or_else(|error| {
-            ending.tail_unread |= error.kind() == io::ErrorKind::ConnectionReset;
+            closing.tail_unread |= error.kind() == io::ErrorKind::ConnectionReset;
             Closed::Hangup
         })
     }
@@ -219,9 +218,12 @@ impl Peer {
     ) -> Result<Reply, CallError> {
         let id = self.0.next_id.fetch_add(1, Relaxed);
         let mut line = encode_request(Some(id), method, params, self.max_message_bytes())?;
-        trace.into_iter().for_each(|trace| frames::add_trace(&mut line, trace, self.max_message_bytes()));
-        attached
-            .map_or(Ok(()), |attached| frames::announce(&mut line, attached, self.max_message_bytes()))?;
+        if let Some(trace) = trace {
+            frames::add_trace(&mut line, trace, self.max_message_bytes());
+        }
+        if let Some(attached) = attached {
+            frames::announce(&mut line, attached, self.max_message_bytes())?;
+        }
         let (answer, answered) = oneshot::channel();
         loop {
             {
@@ -246,7 +248,9 @@ impl Peer {
     /// Sends `$/cancel`, whether or not the request has been answered: the answer may have begun a stream.
     pub fn cancel(&self, id: u64) {
         let call = self.0.calls.lock().remove(&id);
-        call.and_then(|call| call.abandoned).iter().for_each(CancellationToken::cancel);
+        if let Some(abandoned) = call.and_then(|call| call.abandoned) {
+            abandoned.cancel();
+        }
         let Cancellation { method, field } = self.0.cancellation;
         self.notify(method, &serde_json::json!({ field: id }));
     }
@@ -307,7 +311,7 @@ impl Peer {
         self.0.calls.lock().get(&id)?.context.clone()
     }
 
-    /// Grows with every line read: a sign of life.
+    /// Counts the lines read, which shows whether the other side is alive.
     pub fn lines_received(&self) -> u64 {
         self.0.lines_received.load(Relaxed)
     }
@@ -326,7 +330,7 @@ impl Peer {
         self.0.attaches.store(true, Relaxed);
     }
 
-    /// From now on, each request names the span that `current` finds it to be made in.
+    /// From now on, each request carries the span that `current` returns as its `traceparent`.
     pub fn agree_on_traces(&self, current: fn() -> Option<TraceParent>) {
         _ = self.0.current_span.set(current);
     }
@@ -396,13 +400,13 @@ impl Drop for CancelOnDrop<'_> {
     }
 }
 
-struct Ending<'a> {
+struct CloseOnDrop<'a> {
     peer: &'a Peer,
     /// A Unix socket is reset only when it is closed with bytes unread, so the last line written never arrived whole.
     tail_unread: bool,
 }
 
-impl Drop for Ending<'_> {
+impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
         let shared = &self.peer.0;
         let mut calls = shared.calls.lock();

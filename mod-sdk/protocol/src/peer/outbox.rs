@@ -25,7 +25,7 @@ pub(super) struct Outbox {
 #[derive(Default)]
 struct Queue {
     bytes: Vec<u8>,
-    /// Each is written, without being copied, at its place in `bytes`.
+    /// Attachments, each with the offset in `bytes` at which it is written. They are never copied.
     attachments: Vec<(usize, Bytes)>,
     attached_bytes: usize,
     /// Bytes of `bytes` that did not wait for room.
@@ -54,7 +54,7 @@ impl Outbox {
         self.until(|queue| queue.written >= end).await;
     }
 
-    /// Queues a line if there is room, and returns its end in the stream. A closed outbox swallows it.
+    /// Queues a line if there is room, and returns its end in the stream. A closed outbox discards it.
     pub fn offer(&self, line: &[u8], attached: Option<&Bytes>) -> Option<u64> {
         let mut queue = self.queue.lock();
         let end = (queue.closed || queue.has_room()).then(|| self.append(&mut queue, line))?;
@@ -87,7 +87,8 @@ impl Outbox {
     pub fn close(&self) -> u64 {
         let mut queue = self.queue.lock();
         queue.closed = true;
-        (queue.bytes, queue.attachments) = Default::default();
+        queue.bytes = Vec::new();
+        queue.attachments = Vec::new();
         self.drained.notify_waiters();
         queue.written
     }
@@ -106,13 +107,14 @@ impl Outbox {
             if is_busy() {
                 tokio::task::yield_now().await;
             } else {
-                // Or a thread that keeps queueing lines would keep the reader from its turn.
+                // Otherwise a thread that keeps queueing lines would starve the reader.
                 tokio::task::coop::consume_budget().await;
             }
             let attachments = {
                 let mut queue = self.queue.lock();
                 mem::swap(&mut queue.bytes, &mut batch);
-                (queue.overflow, queue.attached_bytes) = (0, 0);
+                queue.overflow = 0;
+                queue.attached_bytes = 0;
                 mem::take(&mut queue.attachments)
             };
             let mut start = 0;

@@ -1,7 +1,7 @@
 //! A Unix socket that wakes its task only when there is something to do.
 //!
 //! Tokio's own stream always watches for room to write, and Linux reports room each time that the other side reads:
-//! two needless wakings a call. Here the writer is watched only while it is blocked.
+//! that is two needless wake-ups for each call. Here the writer is watched only while it is blocked.
 
 use std::{
     io::{self, Read, Write},
@@ -20,7 +20,7 @@ const MAX_READ: usize = 64 * 1024;
 pub fn split_socket(socket: OwnedFd) -> io::Result<(impl AsyncRead + Unpin, impl AsyncWrite + Unpin)> {
     let socket = UnixStream::from(socket);
     socket.set_nonblocking(true)?;
-    // One descriptor can be watched in one way only.
+    // A descriptor can be registered with the runtime only once.
     let writer = Writer { socket: Arc::new(socket.try_clone()?), blocked: None };
     Ok((Reader(watch(socket.into(), Interest::READABLE)?), writer))
 }

@@ -22,7 +22,7 @@ pub const MODELS: &str = "models";
 pub const OPERATOR: &str = "operator";
 pub const SCHEDULER: &str = "scheduler";
 
-/// Those that every host has.
+/// The services that every host has.
 pub const BUILT_IN: [&str; 7] = [AGENTS, CONVERSATIONS, EVENTS, HOOKS, MODELS, OPERATOR, SCHEDULER];
 
 /// The code of a request that the host's store could not serve. A mod that fails for it passes it on as `data.code`.

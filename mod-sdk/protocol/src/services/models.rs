@@ -326,7 +326,8 @@ impl ModelToolCall {
 
     /// The turn that answers it, with the tool's result or with why it failed.
     pub fn answer(&self, outcome: Result<String, String>) -> ModelMessage {
-        let (is_error, Ok(text) | Err(text)) = (outcome.is_err(), outcome);
+        let is_error = outcome.is_err();
+        let (Ok(text) | Err(text)) = outcome;
         ModelMessage { tool_call_id: Some(self.id.clone()), is_error, ..ModelMessage::new(Role::Tool, text) }
     }
 }
@@ -351,7 +352,8 @@ impl Generation {
 
     /// The assistant's turn, to add to the request that goes on from it.
     pub fn to_message(&self) -> ModelMessage {
-        let (tool_calls, native) = (self.tool_calls.clone(), self.native.clone());
+        let tool_calls = self.tool_calls.clone();
+        let native = self.native.clone();
         ModelMessage { tool_calls, native, ..ModelMessage::new(Role::Assistant, &self.text) }
     }
 }

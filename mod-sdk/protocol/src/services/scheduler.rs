@@ -133,7 +133,8 @@ impl Default for Job {
     fn default() -> Self {
         let (id, name, cron, timezone, every_ms, at) = Default::default();
         let (handler, payload, agent_id, prompt, retries, missed) = Default::default();
-        let (enabled, retry_delay_ms) = (true, 10_000);
+        let enabled = true;
+        let retry_delay_ms = 10_000;
         Self {
             id,
             name,

@@ -62,7 +62,7 @@ pub struct ReadConversation {
 pub struct Generate {
     #[serde(flatten)]
     pub request: ModelRequest,
-    /// A last turn of the user's.
+    /// Appended to the messages as a last user message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
     /// Asks for `models.delta` notifications that carry this number.
@@ -142,13 +142,13 @@ pub struct HookCall {
     pub mod_id: String,
     pub tool: String,
     pub arguments: RawJson,
-    /// Only after.
+    /// Present only in `hook.after`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<RawJson>,
     /// The agent.
     pub caller: Caller,
     pub timeout_ms: u64,
-    /// The tool call's own.
+    /// The request id of the tool call.
     pub request_id: String,
 }
 

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
-use jsonrpsee::core::server::Methods;
 use modhost_protocol::{
     RawJson,
-    contract::{code, fault},
+    contract::{code, fault, method_not_found},
     peer::{Answer, CallError, Closed, Fault, Handler, Limits, Peer, Responder},
 };
 use serde_json::{Value, json};
@@ -137,7 +136,7 @@ impl Handler for Script {
             .boxed(),
             "fail" => responder.refuse(Fault::owned(7, "no such note", Some(json))),
             "panic" => async move { panic!("a bug in a handler") }.boxed(),
-            _ => responder.dispatch(&Methods::new(), method, params),
+            _ => responder.refuse(method_not_found(method)),
         }
     }
 

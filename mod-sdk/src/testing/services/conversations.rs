@@ -11,16 +11,18 @@ use crate::{
 
 const PAGE_BYTES: usize = 256_000;
 
-/// Messages in the order of their coming, by agent and session.
+/// Messages, oldest first, by agent and session.
 #[derive(Default)]
 pub(in crate::testing) struct Conversations(BTreeMap<(String, String), Vec<Message>>);
 
 impl Conversations {
     pub fn append(&mut self, agent: &str, session: &str, role: &str, content: &str, time: Timestamp) {
-        let (messages, mut message) =
-            (self.0.entry((agent.into(), session.into())).or_default(), Message::default());
+        let messages = self.0.entry((agent.into(), session.into())).or_default();
+        let mut message = Message::default();
         message.id = (messages.len() + 1).to_string();
-        (message.role, message.content, message.time) = (role.into(), content.into(), time);
+        message.role = role.into();
+        message.content = content.into();
+        message.time = time;
         messages.push(message);
     }
 
@@ -55,7 +57,8 @@ impl Conversations {
 }
 
 fn summary(key: &(String, String), messages: &[Message]) -> Conversation {
-    let (mut conversation, times) = (Conversation::default(), messages.iter().map(|message| message.time));
+    let mut conversation = Conversation::default();
+    let times = messages.iter().map(|message| message.time);
     (conversation.agent_id, conversation.session_id) = key.clone();
     conversation.message_count = messages.len() as u64;
     conversation.created_at = times.clone().min().unwrap_or_default();

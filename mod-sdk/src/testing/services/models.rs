@@ -20,7 +20,7 @@ pub(in crate::testing) struct Models {
     pub offered: Vec<(String, String)>,
     pub answers: VecDeque<Served<Generation>>,
     pub requests: Vec<ModelRequest>,
-    /// With their idempotency keys.
+    /// Each submission, with its idempotency key.
     submissions: Vec<(String, Submission)>,
 }
 
@@ -36,7 +36,8 @@ impl Models {
     }
 
     pub(super) fn generate(&mut self, params: Generate, peer: &Peer) -> Served<Generation> {
-        let (stream, request) = (params.stream, params.into_request());
+        let stream = params.stream;
+        let request = params.into_request();
         let ModelInfo { connection, model, .. } = self.choose(&request)?;
         self.requests.push(request);
         let unscripted = "the test has no answer left; add one with `TestHost::builder().model_says(…)`";
@@ -55,7 +56,8 @@ impl Models {
     }
 
     pub(super) fn inspect(&self, params: Generate) -> Served<Inspection> {
-        let (request, mut found) = (params.into_request(), Inspection::default());
+        let request = params.into_request();
+        let mut found = Inspection::default();
         let tokens = |text: &str| text.len().div_ceil(BYTES_PER_TOKEN) as u64;
         (found.model, found.body) = (self.choose(&request)?, json!(request));
         found.message_tokens = request.messages.iter().map(|message| tokens(&message.text)).collect();
@@ -73,7 +75,8 @@ impl Models {
             replay.replayed = true;
             return Ok(replay);
         }
-        let (generation, mut begun) = (self.generate(params, peer)?, Submission::default());
+        let generation = self.generate(params, peer)?;
+        let mut begun = Submission::default();
         (begun.id, begun.status) = (format!("generation-{}", self.submissions.len() + 1), RunStatus::Running);
         let mut ended = begun.clone();
         ended.status = if generation.error.is_some() { RunStatus::Failed } else { RunStatus::Succeeded };

@@ -1,13 +1,12 @@
-//! The host's services, and the way from an instance's request to the one that answers it.
+//! The host's services, and the routing of an instance's requests to them.
 
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use jsonrpsee::core::server::Methods;
 use modhost_protocol::{
     ModId,
-    contract::{ValuesServer, code, fault, method},
-    messages::ValueKind,
+    contract::{code, fault, method},
+    messages::{ValueKind, ValueRequest},
     peer::{Answer, Responder},
     services::ServiceError,
     text::excerpt,
@@ -27,12 +26,10 @@ use crate::{
 #[derive(Clone)]
 pub struct ServiceRegistry(Arc<[Arc<dyn HostService>]>);
 
-/// The methods of one instance.
+/// The methods that one instance may call on its host.
 struct InstanceMethods {
     services: ServiceRegistry,
     values: OwnValues,
-    /// Those for its settings and secrets.
-    value_methods: Methods,
     permitted: Vec<String>,
     context: Arc<ServiceContext>,
 }
@@ -65,11 +62,9 @@ impl ModServices for ServiceRegistry {
             call_timeout: spec.policy.timeouts.call,
             undo: Mutex::default(),
         };
-        let values = OwnValues { values, instance };
         Arc::new(InstanceMethods {
             services: self.clone(),
-            value_methods: values.clone().into_rpc().into(),
-            values,
+            values: OwnValues { values, instance },
             permitted: spec.policy.permissions.services.clone(),
             context: Arc::new(context),
         })
@@ -122,7 +117,11 @@ impl InstanceMethods {
                 );
                 return responder.refuse(fault(code::METHOD_NOT_FOUND, why));
             }
-            (None, false) => return responder.dispatch(&self.value_methods, method, params),
+            (None, false) => {
+                let values = self.values.clone();
+                let request = ValueRequest::parse(method, params);
+                return async move { responder.answer_or_oversized(values.serve(request).await) }.boxed();
+            }
         };
         let cancelled = responder.cancelled().child_token();
         let call = MethodCall {
@@ -132,20 +131,20 @@ impl InstanceMethods {
             cancelled: cancelled.clone(),
         };
         async move {
-            // The other methods are brief, and a write that has begun is better finished.
+            // Only slow methods are cancelled with their parent call. The rest are brief, and may be writes.
             let parent = service
                 .is_slow(&call.method)
                 .then(|| cancellation_of_parent(&call))
                 .flatten()
                 .unwrap_or_default();
-            let following = async {
+            let forward_cancellation = async {
                 parent.cancelled().await;
                 cancelled.cancel();
                 std::future::pending().await
             };
             let reply = tokio::select! {
                 reply = service.call(call) => reply,
-                never = following => never,
+                never = forward_cancellation => never,
             };
             responder.answer(reply)
         }
@@ -153,14 +152,14 @@ impl InstanceMethods {
     }
 }
 
-/// Fires when the host gives up the call that the mod is serving with this request.
+/// Fires when the host cancels the call to the mod that this request names as its `parent`.
 fn cancellation_of_parent(call: &MethodCall) -> Option<CancellationToken> {
     #[derive(Deserialize)]
-    struct Caused {
+    struct WithParent {
         parent: Value,
     }
 
-    call.context.instance.peer.abandonment_of(&serde_json::from_str::<Caused>(&call.params).ok()?.parent)
+    call.context.instance.peer.abandonment_of(&serde_json::from_str::<WithParent>(&call.params).ok()?.parent)
 }
 
 fn service_of(method: &str) -> &str {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    FEATURES, PROTOCOL_VERSION, TRACES,
+    Feature, PROTOCOL_VERSION,
     contract::{code, fault, method},
     messages::{Hello, Log, Welcome},
     peer::{Answer, Handler, Responder},
@@ -18,13 +18,13 @@ use super::{registrar::Registrar, spans::Spans};
 
 /// The methods that one instance may call on its host.
 pub trait Services: Send + Sync {
-    /// It runs on the connection's reader, so it may not block.
+    /// Runs on the connection's reader, so it must not block.
     fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer>;
 
     /// Whether the method waits for something outside the host.
     fn is_slow(&self, method: &str) -> bool;
 
-    /// Undoes what the instance changed as it activated, for a release that will not run after all.
+    /// Undoes what the instance changed during activation. Called when its release will not run after all.
     fn retract(&self) -> BoxFuture<'_, ()>;
 }
 
@@ -32,12 +32,12 @@ pub(super) struct Connection {
     pub registrar: Arc<Registrar>,
     pub services: Arc<dyn Services>,
     pub handshake: Mutex<Handshake>,
-    /// While the host traces.
+    /// Present only while tracing is on.
     pub spans: Option<Spans>,
 }
 
 /// The features that both sides have, or what was wrong with `hello`.
-pub(super) type Greeting = Result<Vec<String>, String>;
+pub(super) type Greeting = Result<Vec<Feature>, String>;
 
 pub(super) enum Handshake {
     Awaited { token: String, welcome: Welcome, outcome: oneshot::Sender<Greeting> },
@@ -80,8 +80,11 @@ impl Handler for Connection {
     }
 
     fn notification(&self, method: &str, params: &str) {
-        if method == method::SPAN && matches!(*self.handshake.lock(), Handshake::Done) {
-            self.spans.iter().for_each(|spans| spans.record(params));
+        if method == method::SPAN
+            && matches!(*self.handshake.lock(), Handshake::Done)
+            && let Some(spans) = &self.spans
+        {
+            spans.record(params);
         }
         if method == method::LOG
             && matches!(*self.handshake.lock(), Handshake::Done)
@@ -99,7 +102,9 @@ impl Handler for Connection {
     }
 }
 
-/// The first request decides. Its answer is written before the start goes on, so that `activate` follows it.
+/// Handles the first request, which must be a valid `hello`; there is no second attempt.
+///
+/// The outcome is reported only once the answer is written, so that `activate` cannot overtake it.
 fn greet(
     handshake: &mut Handshake,
     method: &str,
@@ -113,7 +118,7 @@ fn greet(
     };
     let mut verdict = check_hello(method, params, &token);
     if let Ok(features) = &mut verdict {
-        features.retain(|feature| traces || feature != TRACES);
+        features.retain(|feature| traces || *feature != Feature::Traces);
         *handshake = Handshake::Done;
     }
     let answer = responder.answer(
@@ -140,5 +145,5 @@ fn check_hello(method: &str, params: &str, token: &str) -> Greeting {
             hello.protocol
         ));
     }
-    Ok(hello.features.into_iter().flatten().filter(|feature| FEATURES.contains(&feature.as_str())).collect())
+    Ok(hello.features)
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
-use modhost_protocol::contract::LifecycleClient;
+use modhost_protocol::{contract::method, messages::NoParams};
 use modhost_sandbox::process;
 use parking_lot::Mutex;
 use tokio::{
@@ -16,10 +16,11 @@ const MEMORY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Resolves once the instance has sent nothing at all for `limit` after a ping.
 ///
-/// Any line counts as life, since a busy mod's answer may be queued behind many others. Many MCP servers read
+/// Any line counts as an answer, since a busy mod's real one may be queued behind many others. Many MCP servers read
 /// nothing while they work, so one is excused until the calls that it had when it fell silent have ended.
 pub(super) async fn silence(instance: &Instance, limit: Duration) {
-    let (peer, mut last_ping) = (&instance.peer, Instant::now());
+    let peer = &instance.peer;
+    let mut last_ping = Instant::now();
     loop {
         sleep_until(last_ping + limit / 2).await;
         last_ping = Instant::now();
@@ -27,11 +28,12 @@ pub(super) async fn silence(instance: &Instance, limit: Duration) {
         let mut ping = std::pin::pin!(async {
             match &instance.protocol {
                 Protocol::Adapted(session) => session.ping(limit).await,
-                Protocol::Native => drop(peer.ping().await),
+                Protocol::Native => drop(peer.call(method::PING, &NoParams {}, None).await),
             }
         });
-        // In steps, so that a host that was itself frozen gives the mod time to be heard.
-        let (mut steps, mut excused_call) = (0, None);
+        // The wait is split into steps, so that a host that was itself frozen gives the mod time to be heard.
+        let mut steps = 0;
+        let mut excused_call = None;
         while peer.lines_received() == heard && timeout(limit / 4, &mut ping).await.is_err() {
             steps += 1;
             if steps == 4 && peer.lines_received() == heard {
@@ -51,7 +53,7 @@ pub(super) struct MemoryWatch(Arc<Mutex<Watched>>);
 
 #[derive(Default)]
 struct Watched {
-    /// By warden: the limit, and who is told of the first reading past it.
+    /// For each warden's pid: the limit in bytes, and where to send the first reading that exceeds it.
     limits: HashMap<u32, (u64, oneshot::Sender<u64>)>,
     is_measuring: bool,
 }
@@ -60,15 +62,15 @@ impl MemoryWatch {
     /// Resolves, with the bytes in use, once the tree below a warden holds more than its limit.
     pub async fn excess(&self, watch: Option<(u32, u64)>) -> u64 {
         let Some((warden, limit)) = watch else { return pending().await };
-        let (tell, told) = oneshot::channel();
+        let (sender, exceeded) = oneshot::channel();
         {
             let mut watched = self.0.lock();
-            watched.limits.insert(warden, (limit, tell));
+            watched.limits.insert(warden, (limit, sender));
             if !std::mem::replace(&mut watched.is_measuring, true) {
                 tokio::spawn(measure(Arc::clone(&self.0)));
             }
         }
-        match told.await {
+        match exceeded.await {
             Ok(bytes) => bytes,
             Err(_) => pending().await,
         }
@@ -80,7 +82,7 @@ async fn measure(watched: Arc<Mutex<Watched>>) {
         sleep(MEMORY_INTERVAL).await;
         let wardens: Vec<_> = {
             let mut watched = watched.lock();
-            watched.limits.retain(|_, (_, tell)| !tell.is_closed());
+            watched.limits.retain(|_, (_, sender)| !sender.is_closed());
             watched.is_measuring = !watched.limits.is_empty();
             watched.limits.keys().copied().collect()
         };
@@ -92,9 +94,9 @@ async fn measure(watched: Arc<Mutex<Watched>>) {
         let limits = &mut watched.lock().limits;
         for (warden, bytes) in wardens.into_iter().zip(readings) {
             if limits.get(&warden).is_some_and(|(limit, _)| bytes > *limit)
-                && let Some((_, tell)) = limits.remove(&warden)
+                && let Some((_, sender)) = limits.remove(&warden)
             {
-                _ = tell.send(bytes);
+                _ = sender.send(bytes);
             }
         }
     }

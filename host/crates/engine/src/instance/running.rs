@@ -1,4 +1,4 @@
-//! The life of one process tree, from its spawn to the proof that it is gone.
+//! A spawned instance: activating it, watching it for failure, and ending its process tree.
 
 use std::{
     future::pending,
@@ -7,9 +7,9 @@ use std::{
 };
 
 use modhost_protocol::{
-    PROTOCOL_VERSION,
-    contract::{LifecycleClient, code, method},
-    messages::{Activate, Welcome},
+    PROTOCOL_VERSION, RawJson,
+    contract::{code, method},
+    messages::{Activate, NoParams, Welcome},
     peer::{CallError, split_socket},
 };
 use modhost_sandbox::process::{Ended, Exit, Pipes};
@@ -46,7 +46,7 @@ pub struct Running {
     pub(super) token: String,
     pub(super) activation_deadline: Instant,
     pub(super) link: Link,
-    /// Those of a server that is a command, until it is activated.
+    /// The standard input and output of a local MCP server. Activation takes them.
     pub(super) pipes: Option<Pipes>,
     pub(super) dependencies: Option<Dependencies>,
 }
@@ -69,8 +69,9 @@ impl Running {
             Protocol::Adapted(session) => self.activate_server(Arc::clone(session)).await?,
             Protocol::Native => self.activate_mod(services, previous_data_version).await?,
         }
-        if let Some(proven) = self.dependencies.as_ref().filter(|dependencies| !dependencies.is_smoke_tested)
-            && let Err(error) = self.runtime.settle_on(proven).await
+        if let Some(untested) =
+            self.dependencies.as_ref().filter(|dependencies| !dependencies.is_smoke_tested)
+            && let Err(error) = self.runtime.settle_on(untested).await
         {
             self.instance.log.of_mod.note("warn", &error.to_string(), None);
         }
@@ -94,7 +95,8 @@ impl Running {
         services: Arc<dyn Services>,
         previous_data_version: Option<u32>,
     ) -> Result<(), Cause> {
-        let (deadline, limit) = (self.activation_deadline, self.spec.policy.timeouts.activate.as_millis());
+        let deadline = self.activation_deadline;
+        let limit = self.spec.policy.timeouts.activate.as_millis();
         let late =
             |step: &str| Cause::Broke(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
         let (registrar, activation) = Registrar::new(&self.instance, &self.spec, &self.runtime);
@@ -111,7 +113,7 @@ impl Running {
         let steps = async {
             match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {
                 Ok(verdict) => self.instance.agree_on(verdict.map_err(Cause::Broke)?),
-                // The connection has ended, and tells why.
+                // The connection has ended. The `link.closed` branch below reports why.
                 Err(_) => pending().await,
             }
             let answer = timeout_at(
@@ -138,7 +140,9 @@ impl Running {
     /// Resolves when the instance can serve no longer. Safe to cancel.
     pub async fn failure(&mut self) -> Cause {
         let policy = &self.spec.policy;
-        let (ping, limit_mb, warden) = (policy.timeouts.ping, policy.memory_mb, self.warden());
+        let ping = policy.timeouts.ping;
+        let limit_mb = policy.memory_mb;
+        let warden = self.warden();
         tokio::select! {
             biased;
             cause = self.link.closed(&self.instance.log.of_mod) => cause,
@@ -157,7 +161,8 @@ impl Running {
     /// Ends the tree of an instance that has failed.
     pub async fn kill(mut self, cause: Cause) -> Crash {
         let exited = matches!(cause, Cause::Left) && self.tree.ends_within(EXIT_AFTER_HANGUP).await;
-        let (log, was_active) = (Arc::clone(&self.instance.log), !self.instance.is_activating());
+        let log = Arc::clone(&self.instance.log);
+        let was_active = !self.instance.is_activating();
         let tried = self
             .dependencies
             .as_ref()
@@ -181,12 +186,14 @@ impl Running {
     /// `deactivate`, then `SIGTERM`, then `SIGKILL`, all within `stopMs`.
     pub async fn stop(mut self) -> Stop {
         let limit = self.spec.policy.timeouts.stop;
-        let (mut term_at, kill_at) = (Instant::now() + limit * 3 / 4, Instant::now() + limit);
+        let mut term_at = Instant::now() + limit * 3 / 4;
+        let kill_at = Instant::now() + limit;
         self.tree.expect_exit().await;
         let is_server = matches!(self.instance.protocol, Protocol::Adapted(_));
         let mut problems = Vec::new();
         if is_server {
-            (self.link, term_at) = (Link::default(), term_at.min(Instant::now() + SERVER_EXIT));
+            term_at = term_at.min(Instant::now() + SERVER_EXIT);
+            self.link = Link::default();
         } else {
             problems.extend(self.deactivate(term_at).await.err());
         }
@@ -224,12 +231,10 @@ impl Running {
     }
 
     async fn deactivate(&mut self, deadline: Instant) -> Result<(), String> {
-        let outcome = match timeout_at(deadline, self.instance.peer.deactivate())
-            .await
-            .map(|r| r.map_err(CallError::from))
-        {
+        let answer = self.instance.peer.ask::<RawJson>(method::DEACTIVATE, &NoParams {});
+        let outcome = match timeout_at(deadline, answer).await {
             Ok(Ok(_)) => Ok(()),
-            // With no cleanup of its own, it has left nothing undone.
+            // A mod that does not implement `deactivate` has nothing to clean up.
             Ok(Err(CallError::Remote(fault))) if fault.code() == code::METHOD_NOT_FOUND => Ok(()),
             Ok(Err(CallError::NotSent | CallError::Unread | CallError::Lost)) => {
                 Err("it ended without answering `deactivate`".into())
@@ -261,22 +266,28 @@ impl Running {
         registrar: Arc<Registrar>,
         services: Arc<dyn Services>,
     ) -> (Connection, oneshot::Receiver<Greeting>) {
-        let (runtime, manifest) = (&self.runtime, &self.spec.release.manifest);
-        let for_public =
+        let runtime = &self.runtime;
+        let manifest = &self.spec.release.manifest;
+        let public_routes_url =
             runtime.public_routes_url.as_ref().filter(|_| self.spec.policy.permissions.public_routes);
         let welcome = Welcome {
             protocol: PROTOCOL_VERSION,
             id: manifest.id.to_string(),
             version: manifest.version.clone(),
             data_dir: data_folder::of(&runtime.root, manifest).unwrap_or_default().to_string_lossy().into(),
-            base_url: format!("{}/api/mods/{}", for_public.unwrap_or(&runtime.public_url), manifest.id),
+            base_url: format!(
+                "{}/api/mods/{}",
+                public_routes_url.unwrap_or(&runtime.public_url),
+                manifest.id
+            ),
             features: Vec::new(),
             max_message_bytes: Some(runtime.limits.message_bytes),
         };
         let (outcome, greeted) = oneshot::channel();
         let handshake =
             Handshake::Awaited { token: std::mem::take(&mut self.token), welcome, outcome }.into();
-        let (id, log) = (manifest.id.clone(), Arc::clone(&self.instance.log.of_mod));
+        let id = manifest.id.clone();
+        let log = Arc::clone(&self.instance.log.of_mod);
         let spans = runtime.tracer.clone().map(|tracer| Spans { tracer, id, log });
         (Connection { registrar, services, handshake, spans }, greeted)
     }

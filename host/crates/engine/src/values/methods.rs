@@ -1,13 +1,11 @@
-//! A mod's settings and secrets, as its own instance calls for them.
+//! The methods by which an instance reads and writes its own mod's settings and secrets.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use async_trait::async_trait;
-use jsonrpsee::core::RpcResult;
 use modhost_protocol::{
-    RawJson,
-    contract::{ValuesServer, code, fault},
-    messages::{SetValue, ValueKind},
+    contract::{code, fault},
+    messages::{SetValue, ValueKind, ValueReply, ValueRequest},
+    peer::Fault,
 };
 
 use super::{Author, Values};
@@ -24,41 +22,28 @@ impl OwnValues {
         if self.instance.is_activating() { Author::ActivatingMod } else { Author::Mod }
     }
 
-    pub async fn set(&self, kind: ValueKind, set: serde_json::Result<SetValue>) -> RpcResult<()> {
+    pub async fn set(&self, kind: ValueKind, set: serde_json::Result<SetValue>) -> Result<(), Fault> {
         let malformed = |why| fault(code::INVALID_PARAMS, format!("it takes {{key, value, expect?}}: {why}"));
         let SetValue { key, value, expect } = set.map_err(malformed)?;
         self.values.set(kind, &key, &value, expect.as_ref(), self.author()).await?;
         Ok(())
     }
-}
 
-#[async_trait]
-impl ValuesServer for OwnValues {
-    async fn get_setting(&self, key: String) -> RpcResult<RawJson> {
-        Ok(self.values.setting(&key).await?)
-    }
-
-    async fn has_setting(&self, key: String) -> RpcResult<bool> {
-        Ok(self.values.store.has_value(self.values.release.id(), ValueKind::Setting, &key).await?)
-    }
-
-    async fn delete_setting(&self, key: String) -> RpcResult<bool> {
-        Ok(self.values.delete(ValueKind::Setting, &key, self.author()).await?.existed)
-    }
-
-    async fn list_settings(&self) -> RpcResult<BTreeMap<String, RawJson>> {
-        Ok(self.values.settings().await?)
-    }
-
-    async fn get_secret(&self, key: String) -> RpcResult<Option<String>> {
-        Ok(self.values.secret(&key).await?.as_deref().cloned())
-    }
-
-    async fn has_secret(&self, key: String) -> RpcResult<bool> {
-        Ok(self.values.has_secret(&key).await?)
-    }
-
-    async fn clear_secret(&self, key: String) -> RpcResult<bool> {
-        Ok(self.values.delete(ValueKind::Secret, &key, self.author()).await?.existed)
+    pub async fn serve(&self, request: Result<ValueRequest, Fault>) -> Result<ValueReply, Fault> {
+        let values = &self.values;
+        Ok(match request? {
+            ValueRequest::GetSetting(key) => ValueReply::Setting(values.setting(&key).await?),
+            ValueRequest::HasSetting(key) => ValueReply::Found(
+                values.store.has_value(values.release.id(), ValueKind::Setting, &key).await?,
+            ),
+            ValueRequest::ListSettings => ValueReply::Settings(values.settings().await?),
+            ValueRequest::GetSecret(key) => {
+                ValueReply::Secret(values.secret(&key).await?.as_deref().cloned())
+            }
+            ValueRequest::HasSecret(key) => ValueReply::Found(values.has_secret(&key).await?),
+            ValueRequest::Delete(kind, key) => {
+                ValueReply::Found(values.delete(kind, &key, self.author()).await?.existed)
+            }
+        })
     }
 }
