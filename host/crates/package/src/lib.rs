@@ -36,7 +36,7 @@ use self::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// Ours, which is BURROW's too.
+    /// modhost's own format, which is also BURROW's.
     Mod,
     Biorouter,
     Bundle,
@@ -50,7 +50,7 @@ pub struct Staged {
     folder: Temporary,
 }
 
-/// A folder in `staging/`, which goes when this is dropped.
+/// A folder in `staging/`, which is removed when this is dropped.
 pub struct Temporary(PathBuf);
 
 /// The digest that [`stage`] would give, without the copy.
@@ -71,7 +71,9 @@ pub fn stage(
         Contents::Archive(file) if sha256.is_some() || signature.is_some() => {
             let mut copy = source::spool_in(&root.staging())?;
             file.rewind().and_then(|()| io::copy(file, &mut copy)).cannot("copy", name.as_ref())?;
-            sha256.into_iter().try_for_each(|expected| check_sha256(&copy, &name, expected))?;
+            if let Some(expected) = sha256 {
+                check_sha256(&copy, &name, expected)?;
+            }
             signer = signature
                 .map_or(Ok(signer), |signature| signature::verify(&copy, &name, &signature, config))?;
             *file = copy;
@@ -101,7 +103,7 @@ pub fn has_no_checksum(name: &str) -> Error {
 }
 
 fn check_sha256(file: &File, name: &str, written: &str) -> Result<()> {
-    // As `sha256sum` prints it, too.
+    // Also accepts a whole line of `sha256sum`'s output.
     let expected =
         written.split_whitespace().next().unwrap_or_default().trim_start_matches("sha256:").to_lowercase();
     if expected.len() != 64 || hex::decode(&expected).is_err() {
@@ -117,7 +119,7 @@ fn check_sha256(file: &File, name: &str, written: &str) -> Result<()> {
     }
 }
 
-/// Returns a warning, for a format that has no such rule of its own.
+/// Compares the manifest's version with the git tag. A mismatch is an error in our format, and a warning in others.
 fn check_tag(inspected: &Inspected, name: &str, provenance: &Provenance) -> Result<Option<String>> {
     let tagged = provenance.revision.as_deref().and_then(source::tags::version_in);
     let differing =
@@ -147,7 +149,7 @@ fn stage_archive(file: &File, name: &str, root: &Root, limits: &Limits) -> Resul
     Ok(staged)
 }
 
-/// A package that is nothing but its manifest. It blocks.
+/// Stages a package that consists only of this manifest. It blocks.
 pub fn stage_manifest(manifest: &serde_json::Value, root: &Root, limits: &Limits) -> Result<Staged> {
     let (folder, package) = Temporary::new(root)?;
     package.write("mod.json", format!("{manifest:#}\n")).cannot("write in", &folder.0)?;
@@ -158,8 +160,8 @@ pub fn stage_manifest(manifest: &serde_json::Value, root: &Root, limits: &Limits
 }
 
 fn stage_folder(source: &Path, purpose: Purpose, root: &Root, limits: &Limits) -> Result<Staged> {
-    // Before the copy too, so that naming the wrong folder costs nothing.
-    manifest::inspect(&folder::open_source(source)?, source, limits, true)?;
+    // Inspect before copying too, so that naming the wrong folder fails quickly.
+    manifest::inspect(&open_source(source)?, source, limits, true)?;
     let (folder, copy) = Temporary::new(root)?;
     let package = Folder::open(source, purpose, &[root.path()], limits)?;
     let digest = package.digest(Some(&copy))?;
@@ -178,7 +180,7 @@ fn stage_folder(source: &Path, purpose: Purpose, root: &Root, limits: &Limits) -
     })
 }
 
-/// A manifest stands for the folder that it is in.
+/// Returns the package's folder. `source` is that folder, or the manifest in it.
 pub fn package_folder(source: &Path) -> Result<PathBuf> {
     let source = std::path::absolute(source).cannot("resolve", source)?;
     let is_manifest = modhost_protocol::manifest::FILE_NAMES
@@ -188,8 +190,33 @@ pub fn package_folder(source: &Path) -> Result<PathBuf> {
     Ok(source.parent().filter(|_| is_manifest && source.is_file()).unwrap_or(&source).components().collect())
 }
 
+fn open_source(source: &Path) -> Result<Dir> {
+    Dir::open_ambient_dir(source, ambient_authority()).map_err(|error| {
+        let why = match error.kind() {
+            io::ErrorKind::NotFound => "does not exist".into(),
+            io::ErrorKind::NotADirectory => "is not a folder".into(),
+            _ => format!("cannot be opened: {error}"),
+        };
+        Code::InvalidPackage
+            .because(format!("{} {why}", source.display()))
+            .fix("name the folder that holds mod.json")
+    })
+}
+
+fn check_size(package: &Path, bytes: u64, entries: usize, limits: &Limits) -> Result<()> {
+    let passed = if bytes > limits.package_bytes {
+        format!("{} bytes (limits.package_bytes)", limits.package_bytes)
+    } else if entries > limits.package_entries {
+        format!("{} entries (limits.package_entries)", limits.package_entries)
+    } else {
+        return Ok(());
+    };
+    let message = format!("{} holds more than the limit of {passed}", package.display());
+    Err(Code::TooLarge.because(message).fix("name what the mod does not need to run in a .modignore"))
+}
+
 impl Format {
-    /// Of its archives.
+    /// The file extension of this format's archives.
     pub fn extension(self) -> &'static str {
         match self {
             Self::Mod => "zip",
@@ -220,7 +247,7 @@ impl Temporary {
         Ok((folder, opened))
     }
 
-    /// Whole and durably, to a place among a mod's releases.
+    /// Moves the folder, atomically and durably, to a place among a mod's releases.
     fn move_to(&self, target: &Path) -> io::Result<()> {
         let releases = target.parent().unwrap_or(target);
         files::create_private_dir(releases)?;

@@ -3,6 +3,8 @@
 //! This crate is a part of [`modhost`](https://docs.rs/modhost), and has no stable API of its own.
 
 pub mod confine;
+mod descriptors;
 pub mod egress;
 pub mod logs;
 pub mod process;
+pub mod program;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// The `[limits]` table. Past a limit the answer is quick, and names it.
+/// The `[limits]` table. A request that exceeds a limit fails at once, with an error that names the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Limits {
@@ -48,7 +48,7 @@ pub struct Limits {
     pub event_bytes: usize,
     /// How often an event is tried before it is listed as failed.
     pub event_attempts: usize,
-    /// Requests to models in flight, for each mod. More wait their turn.
+    /// Requests to models in flight, for each mod. Further requests are queued.
     pub model_calls: usize,
     /// One reply of a model's provider.
     pub model_bytes: usize,

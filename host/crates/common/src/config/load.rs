@@ -1,16 +1,13 @@
-//! Reads the configuration in its order: defaults, `modhost.toml`, `MODHOST_*`.
+//! Reads the configuration: the defaults, then `modhost.toml`, then the `MODHOST_*` variables.
 
 use std::{
     collections::BTreeMap,
     env, fs,
     net::{SocketAddr, ToSocketAddrs},
+    num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
-use figment::{
-    Figment,
-    providers::{Env, Format, Serialized, Toml},
-};
 use modhost_protocol::{
     ModId,
     manifest::Policy,
@@ -21,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use zeroize::Zeroizing;
 
-use super::{Config, limits::Limits};
+use super::{Config, limits::Limits, variable};
 use crate::{
     error::{Code, Error, IoContext, Result},
     release::{Overrides, SANDBOX, SANDBOX_CHOICES, Sandbox},
@@ -85,7 +82,7 @@ impl Config {
         if reader.problems.is_empty() { Ok(config) } else { Err(invalid(&reader.problems.join("\n"))) }
     }
 
-    /// `ADDRESS:PORT` or `NAME:PORT`; a port alone is on loopback.
+    /// Parses `ADDRESS:PORT` or `NAME:PORT`. A port alone means that port on loopback.
     #[doc(hidden)]
     pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
         let addresses = match text.strip_prefix(':').unwrap_or(text).parse::<u16>() {
@@ -99,43 +96,40 @@ impl Config {
 
 pub(super) struct Reader {
     file: String,
-    variables: Figment,
-    merged: Figment,
+    /// The contents of the file.
+    written: Value,
+    /// By dotted key, such as `limits.calls`. They override the file.
+    variables: BTreeMap<String, Value>,
     problems: Vec<String>,
 }
 
 impl Reader {
     pub(super) fn new(path: &Path) -> Result<Self> {
         let file = path.display().to_string();
-        // A link that leads nowhere is an error: without its `database_url`, a host would start on an empty store.
+        // A dangling link is an error: without its `database_url`, a host would start on an empty store.
         let bytes =
             path.symlink_metadata().is_ok().then(|| fs::read(path)).transpose().cannot("read", path)?;
-        let toml = text::decode(&bytes.unwrap_or_default())
+        let source = text::decode(&bytes.unwrap_or_default())
             .map_err(|why| invalid(&format!("{file}: {why}\n  fix: save it as UTF-8")))?;
-        let written = Figment::from(Toml::string(&toml));
-        let top: Map<String, Value> = written.extract().map_err(|error| {
-            invalid(&format!(
-                "{file}: {}\n  fix: correct the TOML there",
-                without_quoted_line(&error.kind.to_string())
-            ))
+        let top: Map<String, Value> = toml::from_str(&source).map_err(|error| {
+            let why = without_quoted_line(&error.to_string());
+            invalid(&format!("{file}: {why}\n  fix: correct the TOML there"))
         })?;
-        let variables = Figment::from(known_variables());
-        let merged =
-            Figment::from(Serialized::default("limits", Limits::default())).merge(written).merge(&variables);
-        let mut reader = Self { file, variables, merged, problems: Vec::new() };
+        let written = Value::Object(top.clone());
+        let mut reader = Self { file, written, variables: known_variables(), problems: Vec::new() };
         reader.refuse_unknown("", &top, &[SCALAR_KEYS, &["limits", "mods"]].concat());
         Ok(reader)
     }
 
     pub(super) fn get<T: DeserializeOwned>(&mut self, key: &str, expected: &str) -> Option<T> {
-        let value = self.merged.find_value(key).ok()?;
-        value
-            .deserialize()
+        let in_file = key.split('.').try_fold(&self.written, |table, name| table.get(name));
+        let value = self.variables.get(key).or(in_file)?.clone();
+        serde_json::from_value::<T>(value)
             .map_err(|_| self.refuse(key, "this value is not allowed", &format!("write {expected}")))
             .ok()
     }
 
-    /// `parse` fails with what it expects. The value is never quoted, since it may hold a password.
+    /// `parse` returns what it expected as its error. The value is never quoted, since it may hold a password.
     pub(super) fn parse<T>(&mut self, key: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
         let text = match self.get(key, "a string")? {
             Value::String(text) => text,
@@ -155,7 +149,7 @@ impl Reader {
         (!token.is_empty()).then(|| token.into())
     }
 
-    /// Each may be the whole of a `minisign.pub`.
+    /// Each entry is a key, or the whole text of a `minisign.pub` file.
     fn trusted_keys(&mut self) -> Vec<String> {
         let written = match self.get("trusted_keys", "a list of keys") {
             Some(Value::Array(keys)) => keys,
@@ -177,16 +171,17 @@ impl Reader {
     }
 
     fn limits(&mut self) -> Limits {
-        let Some(table) = self.get("limits", "a table, as in [limits]") else { return Limits::default() };
+        let table: Map<String, Value> = self.get("limits", "a table, as in [limits]").unwrap_or_default();
         let names = limit_names();
         self.refuse_unknown("limits.", &table, &names.iter().map(String::as_str).collect::<Vec<_>>());
+        let mut limits = serde_json::json!(Limits::default());
         for name in names {
-            self.get::<std::num::NonZeroUsize>(
-                &format!("limits.{name}"),
-                "a whole number from 1 up, with no unit",
-            );
+            let key = format!("limits.{name}");
+            if let Some(limit) = self.get::<NonZeroUsize>(&key, "a whole number from 1 up, with no unit") {
+                limits[name.as_str()] = Value::from(limit.get());
+            }
         }
-        self.merged.extract_inner("limits").unwrap_or_default()
+        serde_json::from_value(limits).unwrap_or_default()
     }
 
     fn mods(&mut self) -> BTreeMap<ModId, Overrides> {
@@ -227,32 +222,33 @@ impl Reader {
     }
 
     pub(super) fn refuse(&mut self, key: &str, why: &str, fix: &str) {
-        let place = match self.variables.find_value(key) {
-            Ok(value) if value.as_dict().is_none() => {
-                format!("{PREFIX}{}", key.replace('.', "_").to_uppercase())
-            }
-            _ => format!("{}: {key}", self.file),
+        let place = if self.variables.contains_key(key) {
+            format!("{PREFIX}{}", key.replace('.', "_").to_uppercase())
+        } else {
+            format!("{}: {key}", self.file)
         };
         self.problems.push(format!("{place}: {why}\n  fix: {fix}"));
     }
 }
 
-/// Others share the prefix, such as `MODHOST_ROOT`. An empty variable counts as unset.
-fn known_variables() -> Env {
+/// The variables that set a key, by that key. Others, such as `MODHOST_ROOT`, only share the prefix. An empty
+/// variable counts as unset.
+fn known_variables() -> BTreeMap<String, Value> {
     let limits = limit_names();
-    Env::prefixed(PREFIX).filter_map(move |name| {
-        env::var_os(format!("{PREFIX}{name}")).filter(|value| !value.is_empty())?;
-        let name = name.as_str().to_ascii_lowercase();
+    let key_of = |name: &str| {
+        let name = name.strip_prefix(PREFIX)?.to_ascii_lowercase();
         match name.strip_prefix("limits_").map(|limit| limit.trim_start_matches('_')) {
-            Some(limit) => {
-                limits.iter().any(|known| known == limit).then(|| format!("limits.{limit}").into())
-            }
-            None => SCALAR_KEYS.contains(&name.as_str()).then(|| name.into()),
+            Some(limit) => limits.iter().any(|known| known == limit).then(|| format!("limits.{limit}")),
+            None => SCALAR_KEYS.contains(&name.as_str()).then(|| name.clone()),
         }
-    })
+    };
+    env::vars_os()
+        .filter(|(_, text)| !text.is_empty())
+        .filter_map(|(name, text)| Some((key_of(name.to_str()?)?, variable::typed(&text.to_string_lossy()))))
+        .collect()
 }
 
-/// Only warnings: the environment is shared, and Kubernetes adds variables with this prefix by itself.
+/// These are only warnings, because the environment is shared, and Kubernetes adds variables with this prefix.
 fn misspelt_variables() -> Vec<String> {
     let others = ["root", "bin", "token", "operator_token", "master_key", "new_master_key"];
     let limits = limit_names().into_iter().map(|name| format!("limits_{name}"));
@@ -271,7 +267,7 @@ fn limit_names() -> Vec<String> {
     defaults.as_object().into_iter().flat_map(Map::keys).cloned().collect()
 }
 
-/// The parser quotes the faulty line, which may hold a password.
+/// Removes the faulty line that the parser quotes, since it may hold a password.
 fn without_quoted_line(error: &str) -> String {
     let is_quote =
         |line: &&str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
@@ -287,7 +283,7 @@ pub(super) fn http_url(text: &str) -> Result<String, String> {
     if is_http { Ok(text.into()) } else { Err("a URL that starts with http:// or https://".into()) }
 }
 
-/// One that paths are added to.
+/// Checks a URL that paths will be appended to.
 pub(super) fn base_url(text: &str) -> Result<String, String> {
     if text.contains(['?', '#']) { Err("a URL with no `?` or `#`".into()) } else { http_url(text) }
 }

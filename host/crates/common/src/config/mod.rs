@@ -1,9 +1,10 @@
-//! What an operator or an embedding application decides about a host.
+//! A host's configuration, as an operator or an embedding application sets it.
 
 mod limits;
 mod load;
 mod serving;
 mod traces;
+mod variable;
 
 use std::{
     collections::BTreeMap,
@@ -37,7 +38,7 @@ pub struct Config {
     pub public_url: Option<String>,
     /// A `postgres://` URL. Without one, the store is SQLite in the root.
     pub database_url: Option<String>,
-    /// What a fleet lists this host as. Without one, it is the machine's name and the host's port.
+    /// This host's name in a fleet. The default is the machine's name and the host's port.
     pub host_name: Option<String>,
     /// Where the other hosts of a fleet reach this one, where that is not the address it is served at.
     pub peer_url: Option<String>,
@@ -120,23 +121,23 @@ impl Config {
         }
     }
 
-    /// What this configuration fixes for a mod, whatever its manifest and its stored policy say.
+    /// The overrides that this configuration imposes on a mod. They win over its manifest and its stored policy.
     #[doc(hidden)]
     pub fn overrides_for(&self, release: &Release) -> Overrides {
         let mut overrides = self.mods.get(release.id()).cloned().unwrap_or_default();
         // A stored policy may confine a mod more than the host's own mode does, or less than "auto".
-        let has_last_word = match self.sandbox {
+        let host_mode_wins = match self.sandbox {
             Sandbox::Required => true,
             Sandbox::Off => release.overrides.sandbox().is_none(),
             Sandbox::Auto => false,
         };
-        if has_last_word {
+        if host_mode_wins {
             overrides.0.entry(SANDBOX.into()).or_insert(serde_json::json!(self.sandbox));
         }
         overrides
     }
 
-    /// The manifest's policy, then the stored one, then this configuration's.
+    /// The policy in effect: the manifest's, overridden by the stored policy and then by this configuration.
     #[doc(hidden)]
     pub fn policy_for(&self, release: &Release) -> Policy {
         let mut policy = release.manifest.policy.clone();

@@ -1,4 +1,4 @@
-//! The keys that say how a host meets the network, and where its log and traces go.
+//! The keys for listeners, TLS and proxies, and for where the host's log and traces go.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -26,7 +26,7 @@ const LOG_FORMATS: &str = r#""text" or "json""#;
 #[derive(Clone, Default)]
 pub struct Serving {
     pub public_listen: Option<SocketAddr>,
-    /// With no final slash.
+    /// Has no trailing slash.
     pub public_routes_url: Option<String>,
     pub tls: Option<tls::Files>,
     pub allowed_hosts: Vec<HostPattern>,
@@ -44,7 +44,7 @@ pub enum LogFormat {
 }
 
 impl LogFormat {
-    /// For reporting that the rest of the configuration is invalid.
+    /// Reads only the log format, so that errors in the rest of the configuration can be reported in it.
     pub fn despite_faults(root: &Path) -> Self {
         match Reader::new(&root.join(CONFIG_FILE)) {
             Ok(mut reader) => reader.get("log_format", LOG_FORMATS).unwrap_or_default(),

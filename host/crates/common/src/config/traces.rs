@@ -1,4 +1,4 @@
-//! OpenTelemetry's own variables. Other programs share them, so a bad one is a warning.
+//! Reads the standard `OTEL_*` variables. Other programs share them, so a bad value is only a warning.
 
 use std::env;
 
@@ -75,7 +75,7 @@ fn sampler(warnings: &mut Vec<String>) -> Sampler {
     }
 }
 
-/// `a=1,b=two%20words`
+/// Parses a list such as `a=1,b=two%20words`.
 fn pairs(text: &str) -> Vec<(String, String)> {
     let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
     text.split(',')

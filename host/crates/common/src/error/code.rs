@@ -15,7 +15,7 @@ pub enum Code {
     ToolNotFound,
     AgentNotFound,
     SkillNotFound,
-    /// Of a service's, with the whole code.
+    /// A service's 404. It holds the full error code.
     NotFound(&'static str),
     Blocked,
     BudgetExceeded,
@@ -29,7 +29,7 @@ pub enum Code {
     SourceUnavailable,
     TooLarge,
     RateLimited,
-    /// A mod's own answer, with its status.
+    /// The mod itself refused the call, with this HTTP status.
     ModRefused(u16),
     ModError,
     Internal,

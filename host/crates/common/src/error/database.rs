@@ -1,12 +1,12 @@
-//! The database's errors, as the host's.
+//! Converts the database's errors into the host's.
 
 use sqlx::migrate::MigrateError;
 
 use super::{Error, code::Code, with_causes};
 
-/// `SQLITE_FULL`, and `SQLITE_IOERR_SHMSIZE` for the log's index that could not grow.
-const SQLITE: [&str; 2] = ["13", "4874"];
-const POSTGRES: &str = "53100";
+/// `SQLITE_FULL`, and `SQLITE_IOERR_SHMSIZE`, which means that the write-ahead log's index could not grow.
+const SQLITE_DISK_FULL: [&str; 2] = ["13", "4874"];
+const POSTGRES_DISK_FULL: &str = "53100";
 /// PostgreSQL's code `connection_failure`.
 pub const CONNECTION_FAILURE: &str = "08006";
 
@@ -19,8 +19,8 @@ pub fn full_disk(error: &sqlx::Error) -> Option<Error> {
         _ => error,
     };
     let place = match &*error.as_database_error()?.code()? {
-        POSTGRES => "the disk of the PostgreSQL server",
-        code if SQLITE.contains(&code) => "the disk that holds the root",
+        POSTGRES_DISK_FULL => "the disk of the PostgreSQL server",
+        code if SQLITE_DISK_FULL.contains(&code) => "the disk that holds the root",
         _ => return None,
     };
     let error = Code::StoreUnavailable.because(format!("the store cannot be written: {place} is full"));
@@ -41,7 +41,8 @@ impl From<sqlx::Error> for Error {
     }
 }
 
-/// Without the line of PostgreSQL's own source, which reads like one of the configuration.
+/// The error's message, without the line number in PostgreSQL's source, which a user would take for a line of the
+/// configuration.
 pub fn explain(error: &sqlx::Error) -> String {
     error.as_database_error().map_or_else(|| with_causes(error), |error| error.message().into())
 }

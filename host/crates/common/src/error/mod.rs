@@ -25,7 +25,7 @@ pub struct Error {
     pub message: String,
     #[doc(hidden)]
     pub hint: Option<String>,
-    /// With `method_not_allowed`: the methods that are.
+    /// For `method_not_allowed`: the methods that are allowed.
     #[doc(hidden)]
     pub allowed_methods: Option<Box<str>>,
     /// An MCP server's own error, for an MCP client to see as it is.
@@ -89,7 +89,7 @@ impl Error {
             .fix("the operator grants it with `modhost grant AGENT ID`")
     }
 
-    /// `clean` masks the server's secrets.
+    /// Wraps an MCP server's error. `clean` masks the server's secrets.
     #[doc(hidden)]
     pub fn of_server(fault: &Fault, clean: impl Fn(&str) -> String) -> Self {
         let code = if fault.code() == INVALID_PARAMS { Code::ModRefused(400) } else { Code::ModError };
@@ -111,7 +111,7 @@ impl Error {
         Code::InvalidJson.because(format!("{what} is not valid JSON: {why}")).fix("correct it there")
     }
 
-    /// For something that this build cannot do. `what` is the subject of the sentence.
+    /// The error for a Cargo feature that this build lacks. `what` is the subject of the sentence.
     #[doc(hidden)]
     pub fn left_out(what: &str, feature: &str) -> Self {
         Code::InvalidConfig
@@ -131,7 +131,10 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.hint.iter().try_for_each(|hint| write!(f, "; {hint}"))
+        if let Some(hint) = &self.hint {
+            write!(f, "; {hint}")?;
+        }
+        Ok(())
     }
 }
 

@@ -14,7 +14,7 @@ pub enum ExactJson<'a> {
     Literal(&'a str),
     Text(String),
     List(Vec<Self>),
-    /// Those with one key are all kept.
+    /// Entries with duplicate keys are all kept.
     Object(Vec<(String, Self)>),
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-/// A JSON object, read no deeper than its top level, so that what is only passed on keeps every field and digit.
+/// A JSON object that is parsed only at its top level, so that forwarded values keep every field and digit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Fields(BTreeMap<String, Box<RawValue>>);
@@ -16,7 +16,7 @@ impl Fields {
         serde_json::from_slice(json.as_ref()).ok()
     }
 
-    /// `None` too if it is not a `T`.
+    /// Returns `None` if the field is absent or is not a `T`.
     pub fn get<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Option<T> {
         serde_json::from_str(self.raw(name)?.get()).ok()
     }
@@ -66,18 +66,18 @@ impl Fields {
         self.raw("id").filter(|_| self.has("method"))
     }
 
-    /// Whether it is a result that asks its client for more, in place of an answer.
+    /// Whether this is an MCP result that asks the client for more input.
     pub fn requires_input(&self) -> bool {
         self.get("resultType") == Some("input_required")
     }
 
-    /// On one line.
+    /// Serializes the object on one line.
     pub fn to_bytes(&self) -> Bytes {
         one_line(serde_json::to_vec(self).unwrap_or_default())
     }
 }
 
-/// In valid JSON a raw line break can only be white space.
+/// Replaces line breaks with spaces. That is safe, since in valid JSON a raw line break can only be white space.
 pub fn one_line(mut json: Vec<u8>) -> Bytes {
     if json.contains(&b'\n') || json.contains(&b'\r') {
         json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');

@@ -9,9 +9,9 @@ use serde_json::Value;
 const REPORTED_FAULTS: usize = 5;
 const MAX_FAULT_BYTES: usize = 300;
 
-/// Through references, a schema may nest this deep. The validator recurses, and a stack overflow ends the host.
+/// How deep a schema may nest, counting references. The validator recurses, and a stack overflow ends the host.
 const MAX_DEPTH: usize = 256;
-/// Enough for that depth at each of a value's 128 levels. Untouched pages cost nothing.
+/// Enough stack for that depth at each of a value's 128 levels. Untouched pages cost nothing.
 const DEEP_STACK_BYTES: usize = 256 * 1024 * 1024;
 /// Under a schema that refers to itself, listing faults takes time and memory exponential in the value's depth.
 const SHALLOW: usize = 4;
@@ -30,9 +30,9 @@ pub struct Schema {
 
 impl Schema {
     pub fn compile(schema: &Value) -> Result<Self, String> {
-        let mut gauge = DepthMeter { root: schema, depths: HashMap::new(), unfollowed: 0 };
+        let mut meter = DepthMeter { root: schema, depths: HashMap::new(), unfollowed: 0 };
         // A reference that cannot be followed from here may lead anywhere.
-        if gauge.depth(schema, 0).saturating_add(gauge.unfollowed * depth(schema)) > MAX_DEPTH {
+        if meter.depth(schema, 0).saturating_add(meter.unfollowed * depth(schema)) > MAX_DEPTH {
             return Err(format!(
                 "through its references it nests deeper than {MAX_DEPTH} levels; flatten it"
             ));
@@ -43,7 +43,7 @@ impl Schema {
         let validator = options.offline().build(schema);
         let validator =
             validator.map_err(|fault| format!("it is not a valid JSON Schema: {}", describe(&fault)))?;
-        Ok(Self { validator, has_references: !gauge.depths.is_empty() || gauge.unfollowed > 0 })
+        Ok(Self { validator, has_references: !meter.depths.is_empty() || meter.unfollowed > 0 })
     }
 
     /// Whether the cost of a check may be out of proportion to the value's size.
@@ -75,7 +75,7 @@ impl Schema {
 /// Measures how deep a schema nests when each reference is followed once.
 struct DepthMeter<'a> {
     root: &'a Value,
-    /// By reference. One that is being followed counts as 0, which ends a cycle.
+    /// The depth of each reference. One that is still being followed counts as 0, which ends a cycle.
     depths: HashMap<&'a str, usize>,
     unfollowed: usize,
 }

@@ -26,7 +26,7 @@ pub enum HostPattern {
 }
 
 impl HostPattern {
-    /// A URL stands for its name.
+    /// Parses a name, a wildcard or a URL. Of a URL, only the host and port count.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let authority = text.split_once("://").map_or(&*text, |(_, rest)| rest.trim_end_matches('/'));
@@ -52,7 +52,7 @@ impl HostPattern {
 }
 
 impl OriginPolicy {
-    /// A page can point a name of its own at this machine. It cannot do so with an address, or with `localhost`.
+    /// Guards against DNS rebinding. A page can point its own name at this machine, but not an address or `localhost`.
     pub fn check_host(&self, headers: &HeaderMap) -> Result<()> {
         if self.listens_beyond_loopback && self.allowed_hosts.is_empty() {
             return Ok(());
@@ -72,7 +72,7 @@ impl OriginPolicy {
         if self.allowed_hosts.is_empty() { Ok(()) } else { self.check_host(headers) }
     }
 
-    /// Admits the host's own pages alone.
+    /// Accepts only requests from the host's own pages.
     pub fn check_own_page(&self, headers: &HeaderMap) -> Result<()> {
         self.check_host(headers)?;
         let own = [headers.get(header::HOST).and_then(|host| host.to_str().ok()), authority_in(&self.url)];
@@ -82,7 +82,8 @@ impl OriginPolicy {
         })
     }
 
-    /// Where a browser may see the host, behind a proxy that sends another `Host`. A wildcard's other sites are not it.
+    /// The addresses at which a browser may see the host, behind a proxy that rewrites `Host`. Wildcards are left out,
+    /// since they match other sites too.
     pub fn listed_authorities(&self) -> impl Iterator<Item = &str> {
         self.allowed_hosts.iter().filter_map(|pattern| match pattern {
             HostPattern::Name { authority, .. } => Some(authority.as_str()),

@@ -1,4 +1,4 @@
-//! The host's certificate and key: reading them, and taking up their renewal.
+//! Reads the host's certificate and key, and reloads them when they are renewed.
 
 use std::{
     fs,
@@ -22,7 +22,7 @@ use zeroize::Zeroizing;
 
 use crate::error::{Code, Error, Result};
 
-/// The files are read again, and not watched: renewals swap links and folders, which a watch loses track of.
+/// The files are polled, because renewals swap links and folders, which a file watcher loses track of.
 const RENEWAL_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub struct Files {
     pub key: PathBuf,
 }
 
-/// What new connections are served with.
+/// The certificate and key that new connections are served with.
 pub struct Identity(ArcSwap<ServerConfig>);
 
 struct Pem {
@@ -40,7 +40,7 @@ struct Pem {
 }
 
 impl Identity {
-    /// It follows the files for as long as it lives.
+    /// Loads the files, and reloads them on every change until the identity is dropped.
     pub fn follow(files: Files) -> Result<Arc<Self>> {
         let pem = files.read()?;
         let identity = Arc::new(Self(ArcSwap::from_pointee(files.parse(&pem)?)));
@@ -103,7 +103,8 @@ impl Pem {
 }
 
 async fn renew(identity: Weak<Identity>, files: Files, mut in_use: [u8; 32]) {
-    let (mut last_fault, mut sightings) = (String::new(), 0_u64);
+    let mut last_fault = String::new();
+    let mut repeats = 0_u64;
     loop {
         tokio::time::sleep(RENEWAL_CHECK).await;
         let files = files.clone();
@@ -123,10 +124,10 @@ async fn renew(identity: Weak<Identity>, files: Files, mut in_use: [u8; 32]) {
             }
             Err(error) => {
                 let fault = error.to_string();
-                sightings = if fault == last_fault { sightings + 1 } else { 1 };
+                repeats = if fault == last_fault { repeats + 1 } else { 1 };
                 last_fault = fault;
-                // The first sighting may have fallen between the writes of the two files.
-                if sightings == 2 {
+                // Warn only the second time, since the first read may have fallen between the writes of the two files.
+                if repeats == 2 {
                     tracing::warn!("the old TLS certificate stays in use: {error}");
                 }
             }
@@ -134,7 +135,8 @@ async fn renew(identity: Weak<Identity>, files: Files, mut in_use: [u8; 32]) {
     }
 }
 
-/// Without the indentation and line endings that pasting leaves, and with those that joining files leaves out.
+/// Reads a PEM file. Removes the indentation and line endings that pasting adds, and restores the line break that
+/// joining two files can lose.
 pub fn read_pem(key: &str, path: &Path) -> Result<Zeroizing<String>> {
     let bytes = Zeroizing::new(fs::read(path).map_err(|cause| {
         fault(key, path, &format!("cannot be read: {cause}"))

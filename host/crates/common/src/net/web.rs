@@ -1,4 +1,4 @@
-//! What the rooms that speak HTTP share: a client, and the reading of a token.
+//! HTTP helpers that several crates share: building clients, and reading bearer tokens.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -7,17 +7,17 @@ use crate::error::{Code, Result, with_causes};
 /// The header in which the hosts of a fleet show each other a token.
 pub const FLEET_TOKEN: &str = "modhost-fleet-token";
 
-/// It follows no redirect.
+/// Builds a client for this URL. It follows no redirects.
 pub fn for_url(url: &str) -> Result<reqwest::Client> {
     build(builder_for(url)?)
 }
 
-/// The same, trusting these authorities beside the system's.
+/// Like [`for_url`], and also trusts these certificate authorities.
 pub fn for_url_trusting(url: &str, authorities: Vec<reqwest::Certificate>) -> Result<reqwest::Client> {
     build(builder_for(url)?.tls_certs_merge(authorities))
 }
 
-/// It goes through no proxy, and gives a host that is gone up soon.
+/// Builds a client for another host of the fleet. It uses no proxy, and soon gives up on a host that is down.
 pub fn for_other_host(url: &str) -> Result<reqwest::Client> {
     // It closes an idle connection before the other host would, so that no call is sent into one that is closing.
     let builder = builder_for(url)?.no_proxy().pool_idle_timeout(Duration::from_secs(5));
@@ -56,7 +56,7 @@ fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
         .map_err(|error| Code::Internal.because(format!("cannot set up HTTP: {}", with_causes(&error))))
 }
 
-/// If a connection failed for the server's certificate. reqwest has that only in the text of its causes.
+/// Returns a hint if a connection failed because of the server's certificate. reqwest reports that only as text.
 pub fn certificate_fix(causes: &str) -> Option<&'static str> {
     Some(match causes.split_once("invalid peer certificate")?.1 {
         why if why.contains("CaUsedAsEndEntity") => {

@@ -15,17 +15,17 @@ use sha2::{Digest, Sha256};
 
 /// The secret in which the host keeps the tokens of a sign-in to a remote server.
 pub const SIGN_IN_SECRET: &str = "oauth";
-/// No key holds a control character.
+/// Separates the key from the destination. No key can contain a control character.
 const SEPARATOR: char = '\n';
-/// Of the secrets that an uninstalled server left before secrets had destinations. No release has it.
+/// The destination of secrets that an uninstalled server left before secrets had destinations. No release has it.
 pub const UNKNOWN: &str = "an uninstalled server";
 const PROGRAM: &str = "program ";
-/// Of the variables that name a command's upstream.
+/// The endings of the names of variables that hold a command's upstream address.
 const ADDRESS_ENDINGS: [&str; 7] = ["ADDR", "DOMAIN", "ENDPOINT", "HOST", "HOSTNAME", "URI", "URL"];
-/// In the flags whose values say nothing of where a secret goes.
+/// Words that mark a flag whose value does not affect where a secret goes.
 const TUNING: [&str; 8] = ["format", "level", "limit", "locale", "max", "mode", "timeout", "timezone"];
 
-/// `None` for a package's own code, which keeps its secrets through upgrades.
+/// The destination of a manifest's secrets. `None` for a package's own code, which keeps its secrets through upgrades.
 pub fn of(manifest: &Manifest) -> Option<String> {
     let addresses = addresses(manifest);
     let referred = addresses.iter().flat_map(|address| references(address));
@@ -96,12 +96,12 @@ pub fn named_by(manifest: &Manifest, addresses: &[String]) -> Option<String> {
     }
 }
 
-/// A digest, since a command may be long, and its upstreams are in the vault.
+/// Names a program by a digest, since a command may be long, and its upstream addresses are secret.
 fn program(identity: &Value) -> String {
     format!("{PROGRAM}{}", hex::encode(&Sha256::digest(identity.to_string())[..16]))
 }
 
-/// The host and port of a URL of any scheme. Any other text is taken for one already.
+/// The host and port of a URL of any scheme. Any other text is assumed to be a host already.
 fn host_in(address: &str) -> String {
     let url = Url::parse(address).ok().filter(Url::has_host);
     url.map_or(address.into(), |url| {
@@ -144,7 +144,7 @@ pub fn split(name: &str) -> (&str, Option<&str>) {
     name.split_once(SEPARATOR).map_or((name, None), |(key, destination)| (key, Some(destination)))
 }
 
-/// For people.
+/// Describes a destination for messages.
 pub fn describe(destination: Option<&str>) -> &str {
     match destination {
         None => "a package",

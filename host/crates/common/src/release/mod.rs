@@ -34,7 +34,7 @@ pub struct Release {
     pub provenance: Provenance,
     /// The mod's stored policy, as it was when this was loaded.
     pub overrides: Overrides,
-    /// What its secrets are stored for.
+    /// The destination that its secrets are stored for.
     pub destination: Option<String>,
     setting_schemas: OnceLock<BTreeMap<String, Schema>>,
 }
@@ -113,7 +113,7 @@ impl Release {
         destination::name(key, self.destination.as_deref().filter(|_| kind == ValueKind::Secret))
     }
 
-    /// The key in a name of the store's, unless that is a secret for another destination.
+    /// The key in a stored name. `None` if the name is that of a secret for another destination.
     pub fn key_in(&self, kind: ValueKind, name: &str) -> Option<String> {
         let (key, destination) = destination::split(name);
         (kind == ValueKind::Setting || destination == self.destination.as_deref()).then(|| key.into())
@@ -123,7 +123,7 @@ impl Release {
         &self.manifest.id
     }
 
-    /// For people: its version, or else the start of its digest.
+    /// A label for messages: the version, or else the start of the digest.
     pub fn label(&self) -> &str {
         self.manifest.version.as_deref().unwrap_or(self.digest.get(..12).unwrap_or(&self.digest))
     }

@@ -1,4 +1,4 @@
-//! What an operator lays over a mod's manifest, with `modhost policy` or in `modhost.toml`.
+//! An operator's overrides of a mod's manifest, set with `modhost policy` or in `modhost.toml`.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Code, Result};
 
-/// The one key that is no field of a manifest, since a mod has no say in it.
+/// The only key that is not a manifest field, since a mod may not choose its own sandbox mode.
 pub const SANDBOX: &str = "sandbox";
 pub const SANDBOX_CHOICES: &str = r#""auto", "required" or "off""#;
 
@@ -22,12 +22,12 @@ pub const SANDBOX_CHOICES: &str = r#""auto", "required" or "off""#;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Sandbox {
-    /// As far as the kernel can; the status says what it cannot.
+    /// Enforces what the kernel supports. The mod's status lists the rest.
     #[default]
     Auto,
     /// A mod does not start unless the kernel enforces every rule.
     Required,
-    /// Not at all.
+    /// The mod is not confined.
     Off,
 }
 

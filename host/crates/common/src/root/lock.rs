@@ -19,7 +19,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(10);
-/// A holder writes its name just after it locks; until then the file names the holder before.
+/// A holder writes its name just after it locks. Until then the file still names the previous holder.
 const NAMING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct RootLock {
     announcement: PathBuf,
 }
 
-/// `host.json`
+/// The contents of `host.json`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Announcement {
@@ -72,12 +72,13 @@ struct Holder {
 }
 
 impl Root {
-    /// Takes the lock, after any command that holds it. A host is not waited for.
+    /// Takes the lock. Waits if a command holds it, but not if a host does.
     pub async fn claim(&self, role: Role) -> Result<Claim> {
         let path = self.path().join(LOCK_FILE);
         let mut options = File::options();
         let file = options.create(true).append(true).mode(0o600).open(&path).cannot("open", &path)?;
-        let (began, mut told) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut told = false;
         loop {
             match file.try_lock() {
                 Ok(()) => break,
@@ -102,14 +103,14 @@ impl Root {
             .set_len(0)
             .and_then(|()| (&lock.file).write_all(holder.as_bytes()))
             .cannot("write", &path)?;
-        // What a killed process leaves behind.
+        // Clean up what a killed process left behind.
         files::remove_drafts(self.path());
         lock.withdraw();
         files::remove_tree(&self.staging()).cannot("clear", &self.staging())?;
         Ok(Claim::Taken(lock))
     }
 
-    /// Means nothing unless its `pid` holds the lock.
+    /// Reads `host.json`. The result is stale unless its `pid` holds the lock.
     pub fn announcement(&self) -> Option<Announcement> {
         serde_json::from_slice(&fs::read(self.announcement_file()).ok()?).ok()
     }

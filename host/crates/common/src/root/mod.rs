@@ -35,7 +35,7 @@ impl Root {
         let hint = "name a folder that you may write with --root or MODHOST_ROOT";
         files::create_private_dir(path).cannot("make the root", path).map_err(|error| error.fix(hint))?;
         let path = path.canonicalize().cannot("open the root", path)?;
-        // Mods are told their folders in JSON.
+        // The path must be UTF-8, because mods are told their folders in JSON.
         if path.to_str().is_none() {
             return Err(Code::InvalidConfig.because(format!("{} is not UTF-8", path.display())).fix(hint));
         }
@@ -134,9 +134,10 @@ impl Root {
         elsewhere.filter(|path| !path.starts_with(&self.0)).chain([self.0.to_path_buf()]).collect()
     }
 
-    /// It goes into the file, where commands look for it.
+    /// Writes the token to its file, where commands look for it.
     pub fn set_operator_token(&self, token: &str) -> Result<()> {
-        let (path, line) = (self.token_file(), format!("{token}\n"));
+        let path = self.token_file();
+        let line = format!("{token}\n");
         if fs::read(&path).is_ok_and(|found| found == line.as_bytes()) {
             return Ok(());
         }

@@ -29,14 +29,15 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 pub(super) struct Exporter {
     pub client: reqwest::Client,
     pub settings: Settings,
-    /// Spans that found the queue full.
+    /// Counts the spans that were dropped because the queue was full.
     pub dropped: Arc<AtomicU64>,
     pub closing: CancellationToken,
 }
 
 impl Exporter {
     pub async fn run(self, mut spans: mpsc::Receiver<Record>) {
-        let (mut lost, mut warned_at) = (0, None::<Instant>);
+        let mut lost = 0;
+        let mut warned_at = None::<Instant>;
         loop {
             let batch = self.gather(&mut spans).await;
             if batch.is_empty() {
@@ -53,20 +54,20 @@ impl Exporter {
         }
     }
 
-    /// Empty once the host has closed and all has been sent.
+    /// Returns the next batch, which is empty once the host has shut down and every span is sent.
     async fn gather(&self, spans: &mut mpsc::Receiver<Record>) -> Vec<Record> {
         let mut batch = Vec::new();
         let gathering = async {
             spans.recv_many(&mut batch, BATCH).await;
             let deadline = Instant::now() + GATHERING;
-            while let room @ 1.. = BATCH - batch.len()
-                && let Ok(1..) = timeout_at(deadline, spans.recv_many(&mut batch, room)).await
+            while let free @ 1.. = BATCH - batch.len()
+                && let Ok(1..) = timeout_at(deadline, spans.recv_many(&mut batch, free)).await
             {}
         };
         if self.closing.run_until_cancelled(gathering).await.is_none() {
             spans.close();
-            let room = BATCH - batch.len();
-            spans.recv_many(&mut batch, room).await;
+            let free = BATCH - batch.len();
+            spans.recv_many(&mut batch, free).await;
         }
         batch
     }
@@ -83,8 +84,8 @@ impl Exporter {
                 .await;
             let Err(error) = sent.and_then(reqwest::Response::error_for_status) else { return Ok(()) };
             // The statuses after which OTLP allows another try.
-            let may_pass = error.status().is_none_or(|status| matches!(status.as_u16(), 429 | 502..=504));
-            match pauses.next().filter(|_| may_pass && !self.closing.is_cancelled()) {
+            let may_retry = error.status().is_none_or(|status| matches!(status.as_u16(), 429 | 502..=504));
+            match pauses.next().filter(|_| may_retry && !self.closing.is_cancelled()) {
                 Some(pause) => _ = self.closing.run_until_cancelled(sleep(pause)).await,
                 None => return Err(error),
             }

@@ -35,7 +35,7 @@ const LAST_EXPORT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Settings {
-    /// With its path. It may hold a key, as the headers may.
+    /// The full URL, with its path. It may hold an API key, and so may the headers.
     pub url: String,
     pub headers: HeaderMap,
     pub service: String,
@@ -45,9 +45,9 @@ pub struct Settings {
 
 #[derive(Clone, Copy)]
 pub struct Sampler {
-    /// Of all traces, from 0 to 1.
+    /// The fraction of traces that are sampled, from 0 to 1.
     pub share: f64,
-    /// Whether a caller's own decision stands.
+    /// Whether the caller's sampling decision is followed.
     pub follows_parent: bool,
 }
 
@@ -70,14 +70,14 @@ pub struct Record {
     pub is_served: bool,
     /// The mod that did the work, if the host did not.
     pub by_mod: Option<ModId>,
-    /// Since 1970.
+    /// Microseconds since the Unix epoch.
     pub start_micros: u64,
     pub end_micros: u64,
     pub attributes: Vec<(Cow<'static, str>, Value)>,
     pub has_failed: bool,
 }
 
-/// Work of the host's that is under way. It ends when it is dropped.
+/// A span of the host's own work. It ends when it is dropped.
 pub struct Span {
     tracer: Arc<Tracer>,
     /// What its children name as their parent.
@@ -88,9 +88,15 @@ pub struct Span {
 impl Tracer {
     pub fn start(settings: Settings) -> Result<Arc<Self>> {
         let (queue, spans) = mpsc::channel(QUEUED_SPANS);
-        let (dropped, closing, exporting) = Default::default();
-        let tracer = Self { sampler: settings.sampler, queue, dropped, closing, exporting };
-        let (dropped, closing) = (Arc::clone(&tracer.dropped), tracer.closing.clone());
+        let tracer = Self {
+            sampler: settings.sampler,
+            queue,
+            dropped: Arc::default(),
+            closing: CancellationToken::new(),
+            exporting: TaskTracker::new(),
+        };
+        let dropped = Arc::clone(&tracer.dropped);
+        let closing = tracer.closing.clone();
         let exporter = Exporter { client: web::for_url(&settings.url)?, settings, dropped, closing };
         tracer.exporting.spawn(exporter.run(spans));
         tracer.exporting.close();
@@ -119,7 +125,7 @@ impl Tracer {
         }
     }
 
-    /// Sends what is queued, and nothing after it.
+    /// Sends the queued spans and stops exporting.
     pub async fn flush(&self) {
         self.closing.cancel();
         if tokio::time::timeout(LAST_EXPORT, self.exporting.wait()).await.is_err() {
@@ -129,7 +135,7 @@ impl Tracer {
 }
 
 impl Sampler {
-    /// By the id's last 56 bits, which are the random ones, so that hosts agree on a trace.
+    /// Decides by the id's last 56 bits, which are the random ones, so that all hosts agree on a trace.
     fn takes(self, trace_id: u128) -> bool {
         const RANDOM: u64 = 1 << 56;
         trace_id as u64 % RANDOM < (self.share * RANDOM as f64) as u64
@@ -163,13 +169,13 @@ pub fn parent_in(headers: &HeaderMap) -> Option<TraceParent> {
 const OUTCOME: &str = "modhost.outcome";
 
 impl Span {
-    /// It counts as abandoned until it is told otherwise, since a caller that leaves only drops it.
+    /// Marks the span as abandoned until an outcome is noted, since a caller that disconnects only drops it.
     pub fn await_outcome(&mut self) {
         self.record.is_served = true;
         self.set(OUTCOME, "abandoned");
     }
 
-    /// A refusal is the caller's failure, and not the call's.
+    /// Only a status of 500 or above fails the span, since a refusal is the caller's fault.
     pub fn note_outcome(&mut self, error: Option<&Error>) {
         self.set(OUTCOME, error.map_or("ok", Error::code));
         self.record.has_failed |= error.is_some_and(|error| error.status() >= 500);

@@ -15,9 +15,9 @@ const STATUS_ERROR: u8 = 2;
 /// An `ExportTraceServiceRequest`, in which each mod is a service of its own.
 pub(super) fn encode(settings: &Settings, records: &[Record]) -> String {
     let mut by_service = BTreeMap::<_, Vec<_>>::new();
-    records
-        .iter()
-        .for_each(|record| by_service.entry(record.by_mod.as_ref()).or_default().push(span(record)));
+    for record in records {
+        by_service.entry(record.by_mod.as_ref()).or_default().push(span(record));
+    }
     let scope = json!({"name": "modhost", "version": env!("CARGO_PKG_VERSION")});
     let services = by_service.into_iter().map(|(by_mod, spans)| {
         json!({"resource": {"attributes": resource(settings, by_mod)}, "scopeSpans": [{"scope": scope, "spans": spans}]})

@@ -1,4 +1,4 @@
-//! File operations that survive a crash, and that a mod's odd files cannot defeat.
+//! File operations that are safe against crashes, and against unusual files that a mod leaves.
 
 use std::{
     fs,
@@ -99,11 +99,13 @@ pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     create_private_dir(to)?;
     let from = Dir::open_ambient_dir(from, ambient_authority())?;
     let to = Dir::open_ambient_dir(to, ambient_authority())?;
-    let (mut folders, mut modes) = (vec![PathBuf::from(".")], Vec::new());
+    let mut folders = vec![PathBuf::from(".")];
+    let mut modes = Vec::new();
     while let Some(folder) = folders.pop() {
         for entry in from.read_dir(&folder)? {
             let entry = entry?;
-            let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+            let path = folder.join(entry.file_name());
+            let kind = entry.file_type()?;
             if kind.is_dir() {
                 to.create_dir(&path)?;
                 modes.push((path.clone(), entry.metadata()?.permissions()));
@@ -116,13 +118,14 @@ pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
             }
         }
     }
-    // Last, and from the inside out: a mode may forbid what the copy needs.
+    // Modes are set last, innermost folder first, since a mode may forbid the writes that the copy needs.
     modes.into_iter().rev().try_for_each(|(path, mode)| to.set_permissions(path, mode))
 }
 
 /// Each inner folder is first moved up to the top, so that depth costs neither stack, descriptors nor path length.
 fn empty(top: &Dir) -> io::Result<()> {
-    let (prefix, mut moved) = (hex::<8>(), 0_u64);
+    let prefix = hex::<8>();
+    let mut moved = 0_u64;
     let mut folders = vec![PathBuf::from(".")];
     while let Some(name) = folders.pop() {
         let folder = top.open_dir(&name)?;
@@ -158,7 +161,8 @@ mod tests {
     #[test]
     fn a_tree_deeper_than_any_stack_is_removed_and_a_link_is_not_followed() {
         let place = tempfile::tempdir().unwrap();
-        let (tree, kept) = (place.path().join("tree"), place.path().join("kept/file"));
+        let tree = place.path().join("tree");
+        let kept = place.path().join("kept/file");
         [&tree, &kept].iter().for_each(|folder| create_private_dir(folder).unwrap());
         std::os::unix::fs::symlink(place.path().join("kept"), tree.join("link")).unwrap();
         let mut folder = Dir::open_ambient_dir(&tree, ambient_authority()).unwrap();
@@ -174,7 +178,8 @@ mod tests {
     #[test]
     fn a_copy_keeps_modes_and_links() {
         let place = tempfile::tempdir().unwrap();
-        let (from, to) = (place.path().join("from"), place.path().join("to"));
+        let from = place.path().join("from");
+        let to = place.path().join("to");
         create_private_dir(&from.join(".ssh")).unwrap();
         std::os::unix::fs::symlink("/elsewhere", from.join(".ssh/link")).unwrap();
         copy_tree(&from, &to).unwrap();

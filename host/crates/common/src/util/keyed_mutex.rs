@@ -1,4 +1,4 @@
-//! One at a time, by name.
+//! A set of async mutexes, one for each name.
 
 use std::{collections::HashMap, sync::Arc};
 

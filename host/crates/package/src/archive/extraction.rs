@@ -15,12 +15,10 @@ use modhost_common::{
 };
 use modhost_protocol::{PackagePath, text::excerpt};
 
-use crate::folder;
-
-/// What file managers add by themselves.
+/// Files that file managers create by themselves. They are skipped.
 const LITTER: [&str; 5] = ["__MACOSX", "Icon\r", ".DS_Store", "Thumbs.db", "desktop.ini"];
 const MAX_DEPTH: usize = 100;
-/// Of all the links together, which wait in memory.
+/// A cap on the total size of the links, which are kept in memory until the end.
 const MAX_LINK_BYTES: usize = 16 * 1024 * 1024;
 
 pub(super) enum Entry<'a> {
@@ -62,7 +60,7 @@ impl<'a> Extraction<'a> {
         }
     }
 
-    pub fn rehearsal(archive: &'a str, into: &'a Dir, limits: &'a Limits) -> Self {
+    pub fn dry_run(archive: &'a str, into: &'a Dir, limits: &'a Limits) -> Self {
         Self { only_counts: true, ..Self::new(archive, into, limits) }
     }
 
@@ -84,7 +82,8 @@ impl<'a> Extraction<'a> {
         self.check_size(self.bytes, self.entries)
     }
 
-    /// Makes the links: last, so that no entry is written through one. Where they lead is judged with the package.
+    /// Creates the links last, so that no entry is written through one. Their targets are checked later, with the
+    /// package.
     pub fn finish(self) -> Result<()> {
         self.links.iter().try_for_each(|(path, target)| {
             self.into
@@ -94,7 +93,7 @@ impl<'a> Extraction<'a> {
     }
 
     pub fn check_size(&self, bytes: u64, entries: usize) -> Result<()> {
-        folder::check_size(self.archive.as_ref(), bytes, entries, self.limits)
+        crate::check_size(self.archive.as_ref(), bytes, entries, self.limits)
     }
 
     pub fn refuse(&self, why: impl Display) -> Error {
@@ -130,7 +129,7 @@ impl<'a> Extraction<'a> {
         }
     }
 
-    /// Returns how many folders that took.
+    /// Returns the number of folders that it created.
     fn make_folder(&self, path: &Path) -> io::Result<usize> {
         let is_missing = |above: &&Path| !above.as_os_str().is_empty() && !self.into.is_dir(above);
         let missing: Vec<_> = path.ancestors().take_while(is_missing).collect();
@@ -154,10 +153,10 @@ impl<'a> Extraction<'a> {
         file.into_std().set_modified(modified.unwrap_or(SystemTime::UNIX_EPOCH))
     }
 
-    /// What is counted is what comes out, not what the entry claims.
+    /// Counts the bytes that are actually read, since an entry's stated size may be false.
     fn copy(&mut self, contents: &mut dyn Read, mut to: impl io::Write) -> io::Result<()> {
-        let room = self.limits.package_bytes.saturating_sub(self.bytes).saturating_add(1);
-        self.bytes += io::copy(&mut contents.take(room), &mut to)?;
+        let remaining = self.limits.package_bytes.saturating_sub(self.bytes).saturating_add(1);
+        self.bytes += io::copy(&mut contents.take(remaining), &mut to)?;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Packages as files: ZIP, and tar with or without gzip. Which one it is shows in its contents.
+//! Package archives: ZIP, and tar with or without gzip. The format is detected from the contents.
 
 mod extraction;
 mod tarball;
@@ -22,7 +22,7 @@ use self::extraction::{Entry, Extraction};
 use crate::manifest::names_in;
 
 const MAX_LINK_BYTES: u64 = 4096;
-/// How other files begin.
+/// The first bytes of other kinds of file.
 const OTHER_KINDS: [(&[u8], &str); 7] = [
     (b"\xFD7zXZ", "is compressed with xz"),
     (b"BZh", "is compressed with bzip2"),
@@ -35,12 +35,13 @@ const OTHER_KINDS: [(&[u8], &str); 7] = [
 
 /// Unpacks into an empty folder, and returns the folder in it that holds the package.
 pub(super) fn unpack(mut file: &File, name: &str, into: &Dir, limits: &Limits) -> Result<PathBuf> {
-    let (mut out, mut head) = (Extraction::new(name, into, limits), Vec::new());
+    let mut out = Extraction::new(name, into, limits);
+    let mut head = Vec::new();
     let read = file.rewind().and_then(|()| file.take(512).read_to_end(&mut head)).and_then(|_| file.rewind());
     read.map_err(|why| out.refuse(why))?;
     if tarball::begins(&head) {
         // A tar file has no index, so it is read once for its size before anything is written.
-        tarball::read(file, &head, &mut Extraction::rehearsal(name, into, limits))?;
+        tarball::read(file, &head, &mut Extraction::dry_run(name, into, limits))?;
         tarball::read(file, &head, &mut out)?;
     } else if let Some((_, kind)) =
         OTHER_KINDS.iter().find(|(start, _)| head.trim_ascii_start().starts_with(start))
@@ -56,7 +57,7 @@ pub(super) fn unpack(mut file: &File, name: &str, into: &Dir, limits: &Limits) -
     Ok(package_in(into).unwrap_or_default())
 }
 
-/// Entry by entry, so that no index of them is held.
+/// Reads one entry at a time, so that no index of them is kept in memory.
 fn read_zip(file: &File, out: &mut Extraction<'_>) -> Result<()> {
     let mut archive =
         ZipIterable::try_new(BufReader::new(file), zip::read::Config::default()).map_err(|why| {
@@ -72,7 +73,8 @@ fn read_zip(file: &File, out: &mut Extraction<'_>) -> Result<()> {
     while let Some(entry) = entries.next() {
         let entry = entry.map_err(|why| out.refuse(why))?;
         let name = entry.name().map_err(|why| out.refuse(why))?.into_owned();
-        let (mode, is_link) = (entry.unix_mode().unwrap_or_default(), entry.is_symlink());
+        let mode = entry.unix_mode().unwrap_or_default();
+        let is_link = entry.is_symlink();
         let modified = entry.last_modified().and_then(|time| {
             let day = Date::new(
                 time.year().try_into().ok()?,
@@ -100,7 +102,7 @@ fn read_zip(file: &File, out: &mut Extraction<'_>) -> Result<()> {
     Ok(())
 }
 
-/// People pack the mod's folder as often as its contents.
+/// Finds the package's folder. Authors archive the mod's folder as often as its contents.
 fn package_in(unpacked: &Dir) -> Option<PathBuf> {
     let entries: Vec<_> = unpacked.entries().ok()?.flatten().take(2).collect();
     let [only] = entries.as_slice() else { return None };

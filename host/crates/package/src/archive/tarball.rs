@@ -17,7 +17,7 @@ use super::{
 };
 
 const GZIP: &[u8] = b"\x1F\x8B";
-/// Between two entries of a tar file. Its reader keeps a long name whole in memory.
+/// A cap on the bytes between two entries, since the tar reader keeps a long name in memory.
 const MAX_HEADER_BYTES: u64 = 1024 * 1024;
 
 pub(super) fn begins(head: &[u8]) -> bool {
@@ -26,13 +26,14 @@ pub(super) fn begins(head: &[u8]) -> bool {
 
 pub(super) fn read(mut file: &File, head: &[u8], out: &mut Extraction<'_>) -> Result<()> {
     file.rewind().map_err(|why| out.refuse(why))?;
-    match head.starts_with(GZIP) {
-        true => read_entries(Members(Some(GzDecoder::new(BufReader::new(file)))), out),
-        false => read_entries(BufReader::new(file), out),
+    if head.starts_with(GZIP) {
+        read_entries(Members(Some(GzDecoder::new(BufReader::new(file)))), out)
+    } else {
+        read_entries(BufReader::new(file), out)
     }
 }
 
-/// By its checksum, since the oldest kind has no mark.
+/// Recognises a tar header by its checksum, since the oldest format has no magic number.
 fn is_header(head: &[u8]) -> bool {
     let Some(header) = (head.len() == 512).then(|| tar::Header::from_byte_slice(head)) else { return false };
     let mut summed = header.clone();
@@ -49,7 +50,8 @@ fn read_entries(reader: impl Read, out: &mut Extraction<'_>) -> Result<()> {
         let name = String::from_utf8(entry.path_bytes().into_owned()).map_err(|why| {
             out.refuse_entry(&String::from_utf8_lossy(why.as_bytes()), "its name is not UTF-8")
         })?;
-        let (header, size) = (entry.header().clone(), entry.size());
+        let header = entry.header().clone();
+        let size = entry.size();
         let target =
             entry.link_name().map_err(|why| out.refuse_entry(&name, why))?.unwrap_or_default().into_owned();
         let modified = header.mtime().ok().and_then(since_1970);
@@ -78,7 +80,7 @@ fn read_entries(reader: impl Read, out: &mut Extraction<'_>) -> Result<()> {
     rest.map(drop).map_err(|why| out.refuse(unreadable(why)))
 }
 
-/// A gzip file's members, one after another. What follows the last is no fault.
+/// Reads a gzip file's members in sequence. Data after the last one is ignored.
 struct Members<R>(Option<GzDecoder<R>>);
 
 impl<R: BufRead> Read for Members<R> {
@@ -94,7 +96,7 @@ impl<R: BufRead> Read for Members<R> {
     }
 }
 
-/// Fails where a tar file's reader would go on without bound, or take a cut for the end.
+/// Fails where the tar reader would read without bound, or would mistake a truncated file for a complete one.
 struct BoundedReader<'a, R> {
     reader: R,
     allowance: &'a Cell<u64>,

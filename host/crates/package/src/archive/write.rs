@@ -28,7 +28,9 @@ pub fn zip(package: &Folder, output: &Path) -> Result<String> {
         return Err(Code::Conflict.because(message).fix("name another file with --output"));
     }
     let write = || -> io::Result<String> {
-        output.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+        if let Some(parent) = output.parent() {
+            std::fs::create_dir_all(parent)?;
+        }
         let mut draft = tempfile::Builder::new();
         let draft = draft
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
@@ -63,7 +65,7 @@ pub fn zip(package: &Folder, output: &Path) -> Result<String> {
     write().cannot("write", output)
 }
 
-/// For an upload or the fleet's database. It keeps the files' dates.
+/// Writes a tar file for an upload or for the fleet's database. It keeps the files' dates.
 pub fn tar(package: &Folder, output: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(io::BufWriter::new(output));
     for (path, kind) in &package.entries {

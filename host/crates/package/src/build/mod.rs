@@ -23,11 +23,11 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::{
-    archive, folder,
+    archive,
     folder::{Folder, exclusions, exclusions::Purpose},
     manifest,
     manifest::Inspected,
-    package_folder,
+    open_source, package_folder,
     source::{Contents, FetchedPackage, spool_in},
 };
 
@@ -51,7 +51,7 @@ pub enum Profile {
 /// A package that is ready to install: the same files whether it is then run, checked or packed.
 pub struct Built {
     source: PathBuf,
-    /// With Cargo's binary at `server`, so that the author's folder stays as it was. A ZIP file needs none.
+    /// A copy with Cargo's binary at `server`, so that the author's folder is unchanged. A ZIP file needs no copy.
     copy: Option<TempDir>,
 }
 
@@ -64,20 +64,20 @@ impl Built {
         self.copy.as_ref().map_or(&self.source, TempDir::path)
     }
 
-    /// A message about the copy, with the author's own folder in its place.
+    /// Replaces the copy's path in a message with the author's own folder.
     pub fn as_authored(&self, message: &str) -> String {
         message.replace(&*self.path().to_string_lossy(), &self.source.to_string_lossy())
     }
 
-    /// As one file, for a host that may not see this machine's folders.
+    /// Packs the build into one file, for a host that may not see this machine's folders.
     pub fn into_package(self, limits: &Limits) -> Result<FetchedPackage> {
         let fetched_package = FetchedPackage::at(&self.source)?;
         if matches!(fetched_package.contents, Contents::Archive(_)) {
             return Ok(fetched_package);
         }
-        manifest::inspect(&folder::open_source(self.path())?, &self.source, limits, true)?;
-        let (package, file) =
-            (Folder::open(self.path(), Purpose::Install, &[], limits)?, spool_in(&std::env::temp_dir())?);
+        manifest::inspect(&open_source(self.path())?, &self.source, limits, true)?;
+        let package = Folder::open(self.path(), Purpose::Install, &[], limits)?;
+        let file = spool_in(&std::env::temp_dir())?;
         archive::write::tar(&package, &file).cannot("pack", &self.source)?;
         Ok(FetchedPackage {
             contents: Contents::Archive(file),
@@ -96,10 +96,10 @@ impl Built {
     }
 }
 
-/// The manifest of a folder whose files may be yet to build.
+/// Reads the manifest of a folder whose files may not have been built yet.
 pub fn read_manifest(source: &Path, limits: &Limits) -> Result<Inspected> {
     let source = package_folder(source)?;
-    manifest::inspect(&folder::open_source(&source)?, &source, limits, false)
+    manifest::inspect(&open_source(&source)?, &source, limits, false)
 }
 
 /// Runs the manifest's `build`, or else Cargo if the folder is a Cargo package. Their output goes to standard error.
@@ -194,7 +194,9 @@ async fn cargo_build(source: &Path, server: &PackagePath, profile: Profile) -> R
 }
 
 fn place(package: &Dir, server: &PackagePath, binary: &Path) -> io::Result<()> {
-    server.as_ref().parent().into_iter().try_for_each(|parent| package.create_dir_all(parent))?;
+    if let Some(parent) = server.as_ref().parent() {
+        package.create_dir_all(parent)?;
+    }
     files::unless_missing(package.remove_file(server))?;
     let mut placed = package.create(server)?.into_std();
     io::copy(&mut fs::File::open(binary)?, &mut placed)?;

@@ -31,7 +31,7 @@ const CREDENTIALS: [&str; 11] = [
     "**/.aws/credentials",
     ".ssh/",
 ];
-/// What holds no credential, although its name is like that of a file which does.
+/// Files that hold no credentials, although their names match those that do.
 const NOT_CREDENTIALS: [&str; 5] = ["!.env/", "!.env.*/", "!.env.example", "!.env.sample", "!.env.template"];
 const NOT_FOR_OTHERS: [&str; 12] = [
     ".git",
@@ -60,7 +60,7 @@ pub enum Purpose {
 
 pub(super) struct Exclusions {
     patterns: Gitignore,
-    /// Such as a host's root that lies in the folder.
+    /// Paths that are always left out, such as a host's root inside the folder.
     paths: Vec<PathBuf>,
     /// What the manifest names stays, whatever the patterns say.
     named: Vec<PathBuf>,
@@ -83,7 +83,7 @@ impl Exclusions {
         let ignore_file = if is_bundle { ".mcpbignore" } else { IGNORE_FILE };
         let mut usual = vec!["/.git".to_owned(), format!("/{IGNORE_FILE}")];
         usual.extend(folder.is_file("Cargo.toml").then(|| "/target".into()));
-        // The host makes its own.
+        // The host creates its own virtual environment.
         usual.extend(manifest.as_ref().and_then(|manifest| manifest.dependencies).map(|_| "/.venv".into()));
         if purpose != Purpose::Keep {
             usual.extend(CREDENTIALS.map(String::from));
@@ -150,7 +150,7 @@ impl Exclusions {
                 && !self.named.iter().any(|file| file.starts_with(path)))
     }
 
-    /// Of a path that is left out: whether it is for holding credentials.
+    /// Whether an excluded path was left out because it holds credentials.
     pub fn is_credential(&self, folder: &Dir, path: &Path) -> bool {
         let pattern = self.patterns.matched(path, folder.is_dir(path));
         pattern.inner().is_some_and(|glob| CREDENTIALS.contains(&glob.original()))
@@ -158,7 +158,8 @@ impl Exclusions {
     }
 }
 
-/// For a build's copy, which holds only those that its author asked for. Installing it must not leave them out.
+/// Stops an install from excluding credential files in a build's copy, which holds only those that its author asked
+/// for.
 pub fn keep_credentials(copy: &Dir) -> std::io::Result<()> {
     let lines = CREDENTIALS.map(|pattern| format!("!{pattern}\n")).concat();
     if copy.exists(IGNORE_FILE) { Ok(()) } else { copy.write(IGNORE_FILE, lines) }

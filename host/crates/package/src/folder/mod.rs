@@ -9,10 +9,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use cap_std::{
-    ambient_authority,
-    fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt},
-};
+use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use modhost_common::{
     config::Limits,
@@ -22,8 +19,9 @@ use modhost_protocol::text::one_line;
 use sha2::{Digest, Sha256};
 
 use self::exclusions::{Exclusions, Purpose, is_private};
+use crate::{check_size, open_source};
 
-/// When MCP was published.
+/// The year in which MCP was published. Earlier file dates are taken to be an archiver's placeholders.
 const FIRST_REAL_YEAR: i16 = 2024;
 
 pub struct Folder {
@@ -39,19 +37,6 @@ pub enum Kind {
     Folder,
     File { length: u64, executable: bool },
     Link(PathBuf),
-}
-
-pub(super) fn open_source(source: &Path) -> Result<Dir> {
-    Dir::open_ambient_dir(source, ambient_authority()).map_err(|error| {
-        let why = match error.kind() {
-            ErrorKind::NotFound => "does not exist".into(),
-            ErrorKind::NotADirectory => "is not a folder".into(),
-            _ => format!("cannot be opened: {error}"),
-        };
-        Code::InvalidPackage
-            .because(format!("{} {why}", source.display()))
-            .fix("name the folder that holds mod.json")
-    })
 }
 
 impl Folder {
@@ -74,7 +59,8 @@ impl Folder {
             ));
         }
         let left_out = Exclusions::of(&folder.dir, source, purpose, foreign, limits)?;
-        let (mut pending, mut bytes) = (vec![PathBuf::new()], 0_u64);
+        let mut pending = vec![PathBuf::new()];
+        let mut bytes = 0_u64;
         while let Some(parent) = pending.pop() {
             for path in folder.children(&parent)? {
                 if left_out.leaves_out(&folder.dir, &path) {
@@ -127,7 +113,7 @@ impl Folder {
         ))
     }
 
-    /// Of its newest file. `None` where an archiver has wiped the dates.
+    /// The date of the newest file. `None` if an archiver has wiped the dates.
     pub fn date(&self) -> Option<Date> {
         let files = self.entries.iter().filter(|(_, kind)| matches!(kind, Kind::File { .. }));
         let newest = files.filter_map(|(path, _)| Some(self.dir.metadata(path).ok()?.mtime())).max()?;
@@ -216,19 +202,7 @@ impl Folder {
     }
 }
 
-pub(super) fn check_size(package: &Path, bytes: u64, entries: usize, limits: &Limits) -> Result<()> {
-    let passed = if bytes > limits.package_bytes {
-        format!("{} bytes (limits.package_bytes)", limits.package_bytes)
-    } else if entries > limits.package_entries {
-        format!("{} entries (limits.package_entries)", limits.package_entries)
-    } else {
-        return Ok(());
-    };
-    let message = format!("{} holds more than the limit of {passed}", package.display());
-    Err(Code::TooLarge.because(message).fix("name what the mod does not need to run in a .modignore"))
-}
-
-/// For a link that leads nowhere, and so can be judged only by its text.
+/// Judges a dangling link by its text, since it cannot be resolved.
 fn stays_inside(link: &Path, target: &Path) -> bool {
     let step = |depth: usize, component| match component {
         Component::Normal(_) => Some(depth + 1),

@@ -1,4 +1,4 @@
-//! Finds a package's manifest and holds it against the package's files.
+//! Finds a package's manifest and checks it against the package's files.
 
 pub mod foreign;
 
@@ -19,31 +19,32 @@ use modhost_protocol::{
 use serde_json::Value;
 
 use self::foreign::{Conversion, Requirement};
-use crate::{Format, folder::open_source};
+use crate::{Format, open_source};
 
 const MAX_LISTED: usize = 200;
 
 pub struct Inspected {
     pub manifest: Manifest,
-    /// As it is stored: in our own format.
+    /// The manifest as it is stored, converted to our own format.
     pub text: String,
     pub format: Format,
     pub warnings: Vec<String>,
-    /// What an install only warns of, and its author is held to.
+    /// Warnings for `install`, errors for `check`.
     pub lapses: Vec<String>,
     pub(super) requirements: Vec<Requirement>,
 }
 
-/// Of the manifests that a folder has, the first counts.
+/// The names of the manifests in a folder. The first one is used.
 pub(super) fn names_in(package: &Dir) -> Vec<&'static str> {
     let is_there = |name: &&str| package.symlink_metadata(name).is_ok();
     let own: Vec<_> = FILE_NAMES.into_iter().filter(is_there).collect();
     if own.is_empty() { Vec::from_iter(Some(foreign::FILE_NAME).filter(is_there)) } else { own }
 }
 
-/// `shown` is the folder as its user knows it. Before a build, files that are missing are no fault.
+/// `shown` is the folder's name in messages. `needs_files` is false before a build, when files may still be missing.
 pub(super) fn inspect(package: &Dir, shown: &Path, limits: &Limits, needs_files: bool) -> Result<Inspected> {
-    let (names, files) = (names_in(package), Files(needs_files.then_some(package)));
+    let names = names_in(package);
+    let files = Files(needs_files.then_some(package));
     let name = *names.first().ok_or_else(|| no_manifest(shown))?;
     let file = shown.join(name).display().to_string();
     let bytes = read(package, name, limits.manifest_bytes)
@@ -95,10 +96,12 @@ fn convert(file: &str, bytes: &[u8], files: &Files<'_>) -> Result<Inspected> {
     if diagnostics.iter().any(|diagnostic| diagnostic.severity == Severity::Error) {
         return Err(invalid(&[diagnostics, lapses].concat()));
     }
-    manifest.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = manifest.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     let text = manifest.to_string();
     let reading = Manifest::read_foreign(file, text.as_bytes(), files);
-    // Their places are in a text that nobody wrote.
+    // Their positions refer to the generated manifest, which the author has never seen.
     diagnostics.extend(
         reading.diagnostics.into_iter().map(|diagnostic| Diagnostic { position: None, ..diagnostic }),
     );
@@ -112,10 +115,8 @@ fn convert(file: &str, bytes: &[u8], files: &Files<'_>) -> Result<Inspected> {
 }
 
 fn accept(Reading { manifest, diagnostics }: Reading, text: String) -> Result<Inspected> {
-    let (manifest, warnings) = (
-        manifest.ok_or_else(|| invalid(&diagnostics))?,
-        diagnostics.iter().map(ToString::to_string).collect(),
-    );
+    let manifest = manifest.ok_or_else(|| invalid(&diagnostics))?;
+    let warnings = diagnostics.iter().map(ToString::to_string).collect();
     Ok(Inspected {
         manifest,
         text,

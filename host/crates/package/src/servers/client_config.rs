@@ -29,12 +29,12 @@ const UNREAD: [(&str, &str); 4] = [
 ];
 
 pub struct Entry {
-    /// As the file has it.
+    /// The server's name as the file spells it.
     pub name: String,
     pub id: String,
-    /// Or why it cannot be taken up.
+    /// The server, or why it cannot be imported.
     pub spec: Result<ServerSpec, String>,
-    /// What of it is not carried over.
+    /// Notes on the parts of the entry that are not imported.
     pub notes: Vec<String>,
     /// Why a grant of the whole mod would give an agent more than its client did.
     pub restrictions: BTreeSet<String>,
@@ -47,7 +47,7 @@ struct Reader<'a> {
     notes: Vec<String>,
 }
 
-/// An entry that several projects share comes once. Those that only share a name get ids of their own.
+/// An entry that several projects share is returned once. Entries that share only a name get distinct ids.
 pub fn read(file: &Path) -> Result<Vec<Entry>> {
     let refuse = |why: String, fix: &str| {
         Code::InvalidArguments.because(format!("{}: {why}", file.display())).fix(fix)
@@ -96,11 +96,10 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
             }
         }
     }
-    match entries.is_empty() {
-        true => {
-            Err(refuse("it lists no MCP server".into(), "name a file that has `mcpServers` or `servers`"))
-        }
-        false => Ok(entries),
+    if entries.is_empty() {
+        Err(refuse("it lists no MCP server".into(), "name a file that has `mcpServers` or `servers`"))
+    } else {
+        Ok(entries)
     }
 }
 
@@ -164,7 +163,7 @@ impl Reader<'_> {
             _ => vec![command.as_str().ok_or("its `command` is not text")?.into()],
         };
         words.extend(list(&entry["args"], "args")?);
-        // How Windows is told to run `npx`.
+        // Entries written for Windows run `npx` through `cmd /c`.
         if words.len() > 2 && words[0].eq_ignore_ascii_case("cmd") && words[1].eq_ignore_ascii_case("/c") {
             words.drain(..2);
         }
@@ -209,9 +208,10 @@ impl Reader<'_> {
         set.map(|(name, value)| Ok((name.clone(), self.expand(&scalar(value).ok_or_else(fault)?)))).collect()
     }
 
-    /// A value that looks secret, or that is not to be had, becomes a reference to a secret.
+    /// Expands variables. A value that looks secret, or is unavailable, becomes a reference to a secret.
     fn expand(&mut self, written: &str) -> String {
-        let (mut expanded, mut rest) = (String::new(), written);
+        let mut expanded = String::new();
+        let mut rest = written;
         while let Some((before, (inside, after))) =
             rest.split_once("${").and_then(|(before, after)| Some((before, after.split_once('}')?)))
         {

@@ -14,7 +14,7 @@ use super::{
     secrecy::{Vault, looks_secret},
 };
 
-/// What marks a server's URL.
+/// The mark in `plain` or `secret` that stands for a server's URL.
 const URL: &str = "url";
 /// The key of what follows a URL's origin.
 const PATH: &str = "path";
@@ -31,13 +31,13 @@ pub(super) enum SecretSearch {
 }
 
 impl ServerSpec {
-    /// Its `secrets` are then those that it refers to.
-    pub(super) fn concealed(&self, scrutiny: SecretSearch) -> Self {
+    /// Returns a copy with references in place of secrets. Its `secrets` holds exactly those that it refers to.
+    pub(super) fn concealed(&self, search: SecretSearch) -> Self {
         let mut vault = Vault(self.secrets.clone());
         let mut take = |mark: &str, key: &str, value: &str, is_doubtful: bool| {
             if self.plain.contains(mark) {
                 value.into()
-            } else if self.secret.contains(mark) || (is_doubtful && scrutiny != SecretSearch::Written) {
+            } else if self.secret.contains(mark) || (is_doubtful && search != SecretSearch::Written) {
                 vault.take(key, value)
             } else {
                 vault.take_if_secret(key, value)
@@ -58,27 +58,27 @@ impl ServerSpec {
         spec.url = spec.url.map(|url| {
             let is_doubtful = !doubt::is_plain_url(&url);
             let is_whole =
-                scrutiny == SecretSearch::Written || self.secret.contains(URL) || self.plain.contains(URL);
+                search == SecretSearch::Written || self.secret.contains(URL) || self.plain.contains(URL);
             match split_origin(&url).filter(|_| is_doubtful && !is_whole) {
                 Some((origin, rest)) => format!("{origin}{}", take(URL, PATH, rest, true)),
                 None => take(URL, URL, &url, is_doubtful),
             }
         });
-        spec.command = self.concealed_command(scrutiny, &mut vault);
+        spec.command = self.concealed_command(search, &mut vault);
         let used: BTreeSet<_> = spec.texts().flat_map(|text| references(text)).map(|(.., key)| key).collect();
         vault.0.retain(|key, _| used.contains(key.as_str()));
         Self { secrets: vault.0, ..spec }
     }
 
-    fn concealed_command(&self, scrutiny: SecretSearch, vault: &mut Vault) -> Vec<String> {
+    fn concealed_command(&self, search: SecretSearch, vault: &mut Vault) -> Vec<String> {
         let is_plain = |index| is_marked(&self.command, index, &self.plain);
         let mut words = self.command.clone();
         for index in (1..words.len()).filter(|index| is_marked(&self.command, *index, &self.secret)) {
             words[index] = take_argument(&words, index, vault);
         }
-        for index in (1..words.len()).filter(|index| scrutiny != SecretSearch::Written && !is_plain(*index)) {
+        for index in (1..words.len()).filter(|index| search != SecretSearch::Written && !is_plain(*index)) {
             let is_taken = |url: &str| {
-                looks_secret("", url) || (scrutiny == SecretSearch::Printed && !doubt::is_plain_url(url))
+                looks_secret("", url) || (search == SecretSearch::Printed && !doubt::is_plain_url(url))
             };
             let word = words[index].clone();
             let (label, url) =
@@ -88,7 +88,7 @@ impl ServerSpec {
             }
         }
         let mut words = vault.take_from_arguments(&words, is_plain);
-        let least = match scrutiny {
+        let least = match search {
             SecretSearch::Written => return words,
             SecretSearch::Stored => Verdict::Secret,
             SecretSearch::Printed => Verdict::Doubtful,
@@ -97,7 +97,7 @@ impl ServerSpec {
             doubt::of_command(&words).into_iter().enumerate().filter(|(index, _)| !is_plain(*index))
         {
             // In a line for a shell, the other pieces stay, since they say which program runs.
-            let is_line = scrutiny == SecretSearch::Stored && verdicts.first() < Some(&least);
+            let is_line = search == SecretSearch::Stored && verdicts.first() < Some(&least);
             let pieces: Vec<_> = words[index].split(' ').map(String::from).collect();
             if is_line && pieces.len() == verdicts.len() {
                 let pieces = pieces.iter().zip(verdicts).map(|(piece, verdict)| {
@@ -111,7 +111,7 @@ impl ServerSpec {
         words
     }
 
-    /// The marks that keep all that is written out in it from being concealed.
+    /// The `plain` marks that keep every literal value in this server from being concealed.
     pub(super) fn marks_for_literals(&self) -> BTreeSet<String> {
         let concealed = Self { plain: BTreeSet::new(), ..self.clone() }.concealed(SecretSearch::Printed);
         let variables = self.env.iter().zip(&concealed.env);
@@ -123,7 +123,7 @@ impl ServerSpec {
         named.chain(words.map(|(word, _)| word)).cloned().chain(url).collect()
     }
 
-    /// A mark that is misspelt would otherwise leave a secret in the open.
+    /// Refuses a mark that matches nothing, since a misspelt one would leave a secret exposed.
     pub(super) fn check_marks(&self) -> Result<()> {
         for (flag, marks) in [("--plain", &self.plain), ("--secret", &self.secret)] {
             // The mark is not quoted, since it may be the secret.
@@ -176,7 +176,8 @@ fn is_marked(words: &[String], index: usize, marks: &BTreeSet<String>) -> bool {
 
 /// The secret is named after the argument's flag.
 fn take_argument(words: &[String], index: usize, vault: &mut Vault) -> String {
-    let (before, word) = (&words[index - 1], &words[index]);
+    let before = &words[index - 1];
+    let word = &words[index];
     let is_variable =
         |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
     let is_label =
@@ -193,10 +194,10 @@ mod tests {
 
     use super::*;
 
-    fn concealed(spec: Value, scrutiny: SecretSearch) -> Value {
+    fn concealed(spec: Value, search: SecretSearch) -> Value {
         let spec: ServerSpec = serde_json::from_value(spec).unwrap();
         spec.check_marks().unwrap();
-        let ServerSpec { command, env, url, headers, secrets, .. } = spec.concealed(scrutiny);
+        let ServerSpec { command, env, url, headers, secrets, .. } = spec.concealed(search);
         json!({"command": command.join(" "), "env": env, "url": url, "headers": headers, "secrets": secrets})
     }
 

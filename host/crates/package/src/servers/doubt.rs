@@ -1,4 +1,4 @@
-//! Tells which words of a command line, and which URLs, are plainly no secret. All others are in doubt.
+//! Decides which words of a command line, and which URLs, are clearly not secret. All others are doubtful.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use super::{
 
 /// The usual subcommands of servers themselves.
 const SERVER_SUBCOMMANDS: [&str; 6] = ["mcp", "run", "serve", "server", "start", "stdio"];
-/// Stands for a reference, which is in the vault already.
+/// A placeholder for a reference, whose value is in the vault already.
 const REFERENCE: &str = "*";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ pub(super) enum Verdict {
     Secret,
 }
 
-/// For each word, one for each of its pieces between spaces, since a word may be a line for a shell.
+/// Returns a verdict for each space-separated piece of each word, since a word may be a whole shell command.
 pub(super) fn of_command(words: &[String]) -> Vec<Vec<Verdict>> {
     let launched = launched_at(words);
     let judge = |(index, word): (usize, &String)| {
@@ -49,7 +49,7 @@ pub(super) fn of_command(words: &[String]) -> Vec<Vec<Verdict>> {
     words.iter().enumerate().map(judge).collect()
 }
 
-/// With no login, no random part in its path, and only switches and counts in its query.
+/// Whether a URL has no login, no random part in its path, and only switches and counts in its query.
 pub(super) fn is_plain_url(url: &str) -> bool {
     let url = without_references(url);
     let (place, query) = url.split_once(['?', '#']).unwrap_or((&url, ""));
@@ -69,7 +69,7 @@ pub(super) fn is_plain_url(url: &str) -> bool {
         && query.split(['&', '#']).all(is_plain_pair)
 }
 
-/// Nothing can be hidden in it.
+/// Whether a value is a simple switch, which cannot hide a secret.
 pub(super) fn is_switch(value: &str) -> bool {
     ["true", "false"].iter().any(|switch| value.eq_ignore_ascii_case(switch))
 }
@@ -191,7 +191,7 @@ fn is_address(text: &str) -> bool {
     text.split_once(':').is_some_and(|(host, port)| is_host(host) && is_count(port))
 }
 
-/// Base64 may begin with a slash too.
+/// Whether the text is clearly a path. A leading slash is not enough, since base64 may have one too.
 fn is_plain_path(text: &str) -> bool {
     let is_plain = |part: &str| {
         let path = Path::new(part);

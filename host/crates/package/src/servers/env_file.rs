@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-/// An error is the number of a line that is no assignment.
+/// On failure, returns the number of the line that is not an assignment.
 pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, usize> {
-    let (mut variables, mut lines) = (BTreeMap::new(), (1_usize..).zip(text.lines()));
+    let mut variables = BTreeMap::new();
+    let mut lines = (1_usize..).zip(text.lines());
     while let Some((number, line)) = lines.next() {
         let line = line.trim_start();
         if line.is_empty() || line.starts_with('#') {

@@ -34,7 +34,7 @@ const OTHER_LAUNCHER_FLAGS: [&str; 20] = [
 ];
 const SCRIPT_EXTENSIONS: [&str; 11] =
     ["cjs", "dll", "jar", "js", "mjs", "mts", "php", "py", "rb", "sh", "ts"];
-/// Their arguments are a command line of any form.
+/// Shells, whose arguments can be any command line.
 const SHELLS: [&str; 4] = ["bash", "dash", "sh", "zsh"];
 /// Any other flag of `docker run` takes a value.
 const CONTAINER_SWITCHES: [&str; 10] =
@@ -42,7 +42,7 @@ const CONTAINER_SWITCHES: [&str; 10] =
 /// These run what is in the working folder, unless they are told to fetch a package.
 const PROJECT_RUNNERS: [&str; 9] = ["bun", "deno", "go", "node", "npm", "pnpm", "python", "uv", "yarn"];
 
-/// What names the program, without its version and its own arguments.
+/// The words that identify the program, without its version and its own arguments.
 pub fn program_in(words: &[String], working_folder: Option<&Path>) -> Vec<String> {
     let is_prefix = |word: &&String| Path::new(word).ends_with("env") || word.contains('=');
     let words = &words[words.iter().take_while(is_prefix).count()..];
@@ -92,7 +92,7 @@ fn values_of<'a>(flags: &[&str], words: &'a [String]) -> impl Iterator<Item = &'
     })
 }
 
-/// Without its tag or digest. For `docker exec`, it is the container.
+/// The image's name without its tag or digest. For `docker exec`, it is the container's name.
 fn image_in(words: &[String]) -> Option<&str> {
     let takes_value =
         |word: &str| word.starts_with('-') && !word.contains('=') && !CONTAINER_SWITCHES.contains(&word);

@@ -64,7 +64,7 @@ pub struct ServerSpec {
     pub secret: BTreeSet<String>,
 }
 
-/// What a server is defined beside.
+/// What the host contributes to a server's definition.
 pub struct DefinitionContext {
     pub id: ModId,
     /// The paths that no mod is granted.
@@ -82,7 +82,7 @@ pub struct Definition {
     pub warnings: Vec<String>,
 }
 
-/// For a server that was not written for a host, and so starts and works slower than a mod.
+/// The base manifest for a server, which was not written for a host and so starts and works more slowly than a mod.
 pub(super) fn blank_manifest() -> Value {
     json!({"settings": {}, "secrets": {}, "timeouts": {"callMs": 120_000, "holdMs": 60_000}})
 }
@@ -120,14 +120,14 @@ pub fn could_be_credential(key: &str, value: &Value) -> bool {
 
 impl ServerSpec {
     /// Takes its secrets out, as `connect` and `import` do. It blocks.
-    pub fn define(&self, around: &DefinitionContext) -> Result<Definition> {
+    pub fn define(&self, context: &DefinitionContext) -> Result<Definition> {
         self.check_marks()?;
-        self.define_with(&self.concealed(SecretSearch::Stored), around)
+        self.define_with(&self.concealed(SecretSearch::Stored), context)
     }
 
-    /// For an entry of a set-up, whose secrets are all set apart from it. It blocks.
-    pub fn define_as_it_is(&self, around: &DefinitionContext) -> Result<Definition> {
-        self.define_with(self, around)
+    /// Defines an entry of a set-up, whose secrets have already been taken out. It blocks.
+    pub fn define_as_it_is(&self, context: &DefinitionContext) -> Result<Definition> {
+        self.define_with(self, context)
     }
 
     fn texts(&self) -> impl Iterator<Item = &String> {
@@ -135,11 +135,11 @@ impl ServerSpec {
     }
 
     /// `stored` is this server as its manifest is to have it.
-    fn define_with(&self, stored: &Self, around: &DefinitionContext) -> Result<Definition> {
+    fn define_with(&self, stored: &Self, context: &DefinitionContext) -> Result<Definition> {
         let misuse = |why: &str, fix: &str| Err(Code::InvalidArguments.because(why).fix(fix));
         let has_folders = self.cwd.is_some() || !self.read.is_empty() || !self.write.is_empty();
         let mut definition = match (&self.url, self.command.is_empty()) {
-            (None, false) if self.headers.is_empty() => self.define_command(stored, around),
+            (None, false) if self.headers.is_empty() => self.define_command(stored, context),
             (None, false) => {
                 return misuse(
                     "headers are for a server with a URL",
@@ -156,7 +156,8 @@ impl ServerSpec {
             _ => return misuse("a server has either a command or a URL", "give one of them"),
         };
         let manifest = &mut definition.manifest;
-        (manifest["id"], manifest["name"]) = (json!(around.id), json!(around.id));
+        manifest["id"] = json!(context.id);
+        manifest["name"] = json!(context.id);
         let mcp = manifest["mcp"].clone();
         let named = ["env", "headers"].into_iter().filter_map(|field| mcp[field].as_object()).flatten();
         let texts = named
@@ -172,7 +173,7 @@ impl ServerSpec {
         Ok(definition)
     }
 
-    fn define_command(&self, stored: &Self, around: &DefinitionContext) -> Definition {
+    fn define_command(&self, stored: &Self, context: &DefinitionContext) -> Definition {
         let mut manifest = blank_manifest();
         let mut warnings = Vec::new();
         let mut env = BTreeMap::new();
@@ -197,9 +198,9 @@ impl ServerSpec {
         let shown = shown.map(|word| shell::quote(&replace_references(&word, |_| Some("..."))).into_owned());
         manifest["description"] = shorten(&shown.collect::<Vec<_>>().join(" "), 200).into();
         manifest["mcp"] = json!({"command": stored.command, "env": env, "cwd": self.cwd});
-        let needs = needs::of(self, around);
+        let needs = needs::of(self, context);
         manifest["permissions"] = json!({"network": true, "read": needs.read, "write": needs.write});
-        let allowed_by = needs.commands(&around.id);
+        let allowed_by = needs.commands(&context.id);
         Definition { manifest, secrets: BTreeMap::new(), lacks: needs.lacks, allowed_by, warnings }
     }
 
@@ -223,8 +224,9 @@ impl ServerSpec {
         manifest["description"] =
             if is_shown { written.into() } else { destination::address_in(written).into() };
         manifest["mcp"] = json!({"url": self.url, "headers": headers});
-        // An outage of any length is waited out, and a stranger's server is not pinged every few seconds.
-        (manifest["restart"], manifest["timeouts"]["pingMs"]) = (json!({"maxRestarts": 1000}), 60_000.into());
+        // Keep retrying through a long outage, and do not ping a third party's server every few seconds.
+        manifest["restart"] = json!({"maxRestarts": 1000});
+        manifest["timeouts"]["pingMs"] = 60_000.into();
         manifest["timeouts"]["holdMs"] = 10_000.into();
         let (secrets, lacks, allowed_by, warnings) = Default::default();
         Ok(Definition { manifest, secrets, lacks, allowed_by, warnings })

@@ -83,7 +83,7 @@ pub(super) fn of(spec: &ServerSpec, DefinitionContext { private, allowed, .. }: 
         .iter()
         .map(Path::new)
         .filter(|path| path.is_absolute() && path.is_file() && (*path == program || is_script(path)));
-    // Its own code is no choice for the operator to make.
+    // The server's own code is always readable, without the operator having to allow it.
     for script in scripts.map(tidy).filter(is_grantable).collect::<Vec<_>>() {
         let project = project_of(&script);
         let has_siblings = |folder: &&Path| {
@@ -200,7 +200,7 @@ impl Needs {
     }
 }
 
-/// Alone, after `=`, in a list, or in a `file:` or `sqlite:` URL.
+/// Finds the paths in a value: alone, after `=`, in a list, or in a `file:` or `sqlite:` URL.
 fn named_paths(value: &str) -> Vec<PathBuf> {
     let value =
         value.split_once('=').filter(|(name, _)| !name.contains('/')).map_or(value, |(_, value)| value);

@@ -1,4 +1,4 @@
-//! Between a connected server's manifest and its entry in a set-up.
+//! Converts between a connected server's manifest and its entry in a set-up.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,11 +14,12 @@ use modhost_protocol::{
 
 use super::{ServerSpec, TOKEN, conceal::SecretSearch, secrecy::reference_to};
 
-/// Holds a secret's key while a server is concealed, so that no other value takes it. No text of a server can be it.
+/// A placeholder value that reserves a secret's key while a server is concealed. No text of a server can equal it.
 const ELSEWHERE: &str = "\0";
 
 impl ServerSpec {
-    /// With references in place of its secrets. `None` for a manifest that `define` cannot have made.
+    /// Rebuilds the server, with references in place of its secrets. `None` for a manifest that `define` cannot have
+    /// made.
     pub fn recall(manifest: &Manifest) -> Option<Self> {
         Some(match manifest.mcp_server().filter(|_| destination::is_connected(manifest))?.clone() {
             McpServer::Command { words, mut env, cwd } => {
@@ -85,7 +86,7 @@ impl ServerSpec {
         Ok(self)
     }
 
-    /// With these values in place of the references to their keys.
+    /// Substitutes these values for the references to their keys.
     pub fn with_values(mut self, values: &BTreeMap<String, String>) -> Self {
         let texts = self.command.iter_mut().chain(self.env.values_mut()).chain(&mut self.url);
         for text in texts.chain(self.headers.values_mut()) {
@@ -115,17 +116,17 @@ impl ServerSpec {
     }
 
     /// Also returns what it has taken out.
-    fn without_literal_secrets(&self, scrutiny: SecretSearch) -> (Self, BTreeMap<String, String>) {
+    fn without_literal_secrets(&self, search: SecretSearch) -> (Self, BTreeMap<String, String>) {
         let referred = self.texts().flat_map(|text| references(text));
         let secrets = referred.map(|(.., key)| (key.to_owned(), ELSEWHERE.to_owned())).collect();
-        let mut spec = Self { secrets, ..self.clone() }.concealed(scrutiny);
+        let mut spec = Self { secrets, ..self.clone() }.concealed(search);
         let mut taken = std::mem::take(&mut spec.secrets);
         taken.retain(|_, value| value != ELSEWHERE);
         (spec, taken)
     }
 }
 
-/// A reference to a secret for which `value_of` has nothing stays.
+/// A reference is left unchanged if `value_of` has no value for it.
 pub(super) fn replace_references<'v>(text: &str, value_of: impl Fn(&str) -> Option<&'v str>) -> String {
     let mut replaced = String::new();
     let mut copied = 0;

@@ -1,4 +1,4 @@
-//! What an MCP client withholds of a server. An agent that was granted the whole of it would get more than it had.
+//! Finds the restrictions that an MCP client puts on a server. Granting an agent the whole server would lift them.
 
 use std::{
     env, fs,
@@ -62,7 +62,7 @@ impl Settings {
         settings
     }
 
-    /// Each completes "it is granted to no agent, since".
+    /// Returns the reasons, each worded to complete "it is granted to no agent, since".
     pub fn on(&self, name: &str, entry: &Value) -> Vec<String> {
         let mut found = of_entry(entry);
         for (place, settings) in &self.0 {
@@ -94,7 +94,7 @@ impl Settings {
     }
 }
 
-/// Claude Code's file also holds its history, which may be large.
+/// Keeps only the relevant settings, since Claude Code's file also holds its history, which may be large.
 fn relevant(settings: &Value) -> Value {
     let pointers = DENIED_SERVERS.into_iter().chain(ALLOWED_SERVERS).chain([
         "/permissions",

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use modhost_protocol::manifest::references;
 
-/// As whole words of a name.
+/// These mark a name as secret when they are a whole word of it.
 const SECRET_WORDS: [&str; 12] =
     ["auth", "bearer", "dsn", "jwt", "key", "keys", "pass", "pat", "pw", "pwd", "sig", "webhook"];
-/// Anywhere in a name.
+/// These mark a name as secret wherever they occur in it.
 const SECRET_PARTS: [&str; 9] = [
     "accesskey",
     "apikey",
@@ -36,10 +36,10 @@ const KEY_PREFIXES: [&str; 14] = [
     "xoxb-",
     "xoxp-",
 ];
-/// Of an `Authorization` header.
+/// The schemes of an `Authorization` header.
 const SCHEMES: [&str; 3] = ["basic", "bearer", "token"];
 const RANDOM_LENGTH: usize = 24;
-/// Too short to hold a name and its secret, and a nuisance to mask in a log.
+/// Literal text this short cannot hold a name and its secret, and masking it would garble a log.
 const SHORT_LITERAL: usize = 5;
 
 /// The secrets that have been taken out so far, by key.
@@ -124,7 +124,7 @@ fn holds_secret(value: &str) -> bool {
 }
 
 impl Vault {
-    /// Returns its key: the name, unless another value has that.
+    /// Stores a value and returns its key, which is `name` unless another value already has that key.
     pub fn keep(&mut self, name: &str, value: &str) -> String {
         let name: String = name
             .trim_matches(|c: char| !c.is_ascii_alphanumeric())
@@ -142,7 +142,7 @@ impl Vault {
         self.take_literals(name, value, |literal| !has_no_text(literal) && !is_scheme(literal))
     }
 
-    /// The same, if it looks secret.
+    /// Like `take`, but only if the value looks secret.
     pub fn take_if_secret(&mut self, name: &str, value: &str) -> String {
         let literals = literals(value);
         // Beside a reference, the name says nothing of the rest.
@@ -152,7 +152,7 @@ impl Vault {
         self.take_literals(name, value, |literal| literal.len() > SHORT_LITERAL)
     }
 
-    /// `is_taken` is asked of the texts between references.
+    /// `is_taken` decides for each literal text between references.
     fn take_literals(&mut self, name: &str, value: &str, is_taken: impl Fn(&str) -> bool) -> String {
         let mut places = references(value).map(|(place, ..)| place);
         let mut taken = String::new();
@@ -169,7 +169,8 @@ impl Vault {
 
     /// Knows `--key VALUE`, `--key=VALUE`, `KEY=VALUE` and `Key: VALUE`, also inside a line for a shell.
     pub fn take_from_arguments(&mut self, words: &[String], is_plain: impl Fn(usize) -> bool) -> Vec<String> {
-        let (mut taken, mut before) = (Vec::from_iter(words.first().cloned()), "");
+        let mut taken = Vec::from_iter(words.first().cloned());
+        let mut before = "";
         for (index, word) in words.iter().enumerate().skip(1) {
             if is_plain(index) {
                 before = word;
@@ -224,9 +225,10 @@ impl Vault {
         };
         // A shell's quotes stay with the shell, and so do its variables.
         let bare = value.trim_matches(['"', '\'']);
-        match bare.starts_with('$') && references(bare).next().is_none() {
-            true => piece.into(),
-            false => format!("{start}{}", value.replacen(bare, &self.take_if_secret(name, bare), 1)),
+        if bare.starts_with('$') && references(bare).next().is_none() {
+            piece.into()
+        } else {
+            format!("{start}{}", value.replacen(bare, &self.take_if_secret(name, bare), 1))
         }
     }
 }
@@ -289,10 +291,8 @@ mod tests {
             ),
         ];
         for (written, kept, secret) in cases {
-            let (mut vault, words) = (
-                Vault(BTreeMap::new()),
-                format!("run|{written}").split('|').map(String::from).collect::<Vec<_>>(),
-            );
+            let mut vault = Vault(BTreeMap::new());
+            let words = format!("run|{written}").split('|').map(String::from).collect::<Vec<_>>();
             assert_eq!(vault.take_from_arguments(&words, |_| false)[1..].join("|"), kept);
             assert_eq!(vault.0.into_values().collect::<Vec<_>>(), [secret]);
         }

@@ -1,4 +1,4 @@
-//! Archives at a URL.
+//! Downloads an archive from a URL.
 
 use std::time::Duration;
 
@@ -17,23 +17,24 @@ const MAX_REDIRECTS: usize = 10;
 const STALL: Duration = Duration::from_secs(60);
 const SIGNATURE_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) async fn fetch(url: &Url, how: &Fetching<'_>) -> Result<FetchedPackage> {
+pub(super) async fn fetch(url: &Url, fetching: &Fetching<'_>) -> Result<FetchedPackage> {
     let name = without_credentials(url);
-    let mut response = get(url, how).await?;
+    let mut response = get(url, fetching).await?;
     if !response.status().is_success() {
         return Err(failed(url, &format!("the server answered {}", response.status())).fix("check the URL"));
     }
-    let (mut file, mut received, total) =
-        (tokio::fs::File::from(spool_in(how.folder)?), 0, response.content_length());
-    check_length(&name, total.unwrap_or_default(), how.limits)?;
+    let mut file = tokio::fs::File::from(spool_in(fetching.folder)?);
+    let mut received = 0;
+    let total = response.content_length();
+    check_length(&name, total.unwrap_or_default(), fetching.limits)?;
     while let Some(part) = patiently(url, response.chunk()).await? {
         received += part.len() as u64;
-        check_length(&name, received, how.limits)?;
-        file.write_all(&part).await.cannot("write in", how.folder)?;
-        (how.on_progress)(received, total);
+        check_length(&name, received, fetching.limits)?;
+        file.write_all(&part).await.cannot("write in", fetching.folder)?;
+        (fetching.on_progress)(received, total);
     }
-    file.flush().await.cannot("write in", how.folder)?;
-    let signature = timeout(SIGNATURE_TIMEOUT, signature_of(url, how)).await;
+    file.flush().await.cannot("write in", fetching.folder)?;
+    let signature = timeout(SIGNATURE_TIMEOUT, signature_of(url, fetching)).await;
     let signature = signature.unwrap_or_else(|_| Err(failed(url, "no answer came")));
     Ok(FetchedPackage {
         warning: signature.as_ref().err().map(|error| {
@@ -46,10 +47,11 @@ pub(super) async fn fetch(url: &Url, how: &Fetching<'_>) -> Result<FetchedPackag
     })
 }
 
-async fn signature_of(archive: &Url, how: &Fetching<'_>) -> Result<Option<String>> {
-    let (mut url, mut bytes) = (archive.clone(), Vec::new());
+async fn signature_of(archive: &Url, fetching: &Fetching<'_>) -> Result<Option<String>> {
+    let mut url = archive.clone();
+    let mut bytes = Vec::new();
     url.set_path(&format!("{}{}", archive.path(), signature::EXTENSION));
-    let mut response = get(&url, how).await?;
+    let mut response = get(&url, fetching).await?;
     match response.status() {
         status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
             return Err(failed(&url, &format!("the server answered {status}")));
@@ -66,12 +68,12 @@ async fn signature_of(archive: &Url, how: &Fetching<'_>) -> Result<Option<String
     Ok(text::decode(&bytes).ok().filter(|text| text.trim_start().starts_with("untrusted comment:")))
 }
 
-/// Each address that it is sent to is held to the same rule.
-async fn get(first: &Url, how: &Fetching<'_>) -> Result<Response> {
+/// Follows redirects, and checks each URL by the same rule as the first.
+async fn get(first: &Url, fetching: &Fetching<'_>) -> Result<Response> {
     let mut url = first.clone();
     for _ in 0..=MAX_REDIRECTS {
         let is_local = web::is_loopback(first) && web::is_loopback(&url);
-        if url.scheme() != "https" && !is_local && !how.is_pinned {
+        if url.scheme() != "https" && !is_local && !fetching.is_pinned {
             let why = format!(
                 "{} is not encrypted, so anyone on the way could change the file",
                 without_credentials(&url)

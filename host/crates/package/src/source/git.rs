@@ -14,7 +14,7 @@ use modhost_common::{
     util::files,
 };
 use modhost_protocol::text::{excerpt, shorten};
-use modhost_sandbox::process::program;
+use modhost_sandbox::program;
 use reqwest::Url;
 use tokio::{process::Command, time::timeout};
 
@@ -26,7 +26,7 @@ use super::{
 const TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_SUBMODULES: usize = 100;
 const CLONE_IT: &str = "clone it, and install that folder";
-/// Set inside a git hook, for the hook's own repository.
+/// Git sets these inside a hook, where they point to the hook's own repository.
 const REPOSITORY_VARIABLES: [&str; 4] =
     ["GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE"];
 
@@ -83,12 +83,12 @@ impl Repository {
         })
     }
 
-    /// Nothing is checked out: the revision comes as a tar file, which is then held to the rules for archives.
+    /// Nothing is checked out. The revision is fetched as a tar file, which is then checked like any other archive.
     pub(super) async fn fetch(
         &self,
         revision: Option<&str>,
         pre_releases: &PreReleases,
-        how: &Fetching<'_>,
+        fetching: &Fetching<'_>,
     ) -> Result<FetchedPackage> {
         let (revision, reference) = match revision {
             Some(named) if named.starts_with(['-', '+', '^']) || named.contains([':', '*']) => {
@@ -98,21 +98,22 @@ impl Repository {
             }
             Some(named) => (named.to_owned(), named.to_owned()),
             None => {
-                let tag = self.highest_tag(pre_releases, how.may_ask).await?;
+                let tag = self.highest_tag(pre_releases, fetching.may_ask).await?;
                 (tag.clone(), format!("refs/tags/{tag}"))
             }
         };
-        let archive = spool_in(how.folder)?;
+        let archive = spool_in(fetching.folder)?;
         let mut pending = vec![Part { repository: Self(self.0.clone()), reference, prefix: String::new() }];
         let mut submodules = 0;
         let mut end = 0;
         while let Some(part) = pending.pop() {
-            let found = part.repository.append(&part.reference, &part.prefix, &archive, &mut end, how).await;
+            let found =
+                part.repository.append(&part.reference, &part.prefix, &archive, &mut end, fetching).await;
             let found = found.map_err(|error| match part.prefix.strip_suffix('/') {
                 Some(path) => error.during(format!("its submodule {} is missing", excerpt(path))),
                 None => error,
             })?;
-            check_length(&self.location(), end, how.limits)?;
+            check_length(&self.location(), end, fetching.limits)?;
             submodules += found.len();
             if submodules > MAX_SUBMODULES {
                 return Err(self
@@ -141,12 +142,12 @@ impl Repository {
         prefix: &str,
         archive: &File,
         end: &mut u64,
-        how: &Fetching<'_>,
+        fetching: &Fetching<'_>,
     ) -> Result<Vec<Part>> {
-        let store = tempfile::TempDir::with_prefix_in("modhost-git-", how.folder)
-            .cannot("make a folder in", how.folder)?;
+        let store = tempfile::TempDir::with_prefix_in("modhost-git-", fetching.folder)
+            .cannot("make a folder in", fetching.folder)?;
         let in_store = || {
-            let mut command = git(how.may_ask);
+            let mut command = git(fetching.may_ask);
             command.env("GIT_DIR", store.path());
             // A submodule's URL is not the user's own, so git allows it only its ordinary protocols.
             command.envs((!prefix.is_empty() && !self.is_local()).then_some(("GIT_PROTOCOL_FROM_USER", "0")));
@@ -160,7 +161,7 @@ impl Repository {
             command
         };
         match self.run(&mut fetch(&["--depth=1"])).await {
-            // A repository that is served as plain files.
+            // A repository that is served as plain files does not support shallow fetches.
             Err(error) if error.message.contains("does not support shallow") => {
                 self.run(&mut fetch(&[])).await?
             }
@@ -171,8 +172,10 @@ impl Repository {
             }
             fetched => fetched?,
         };
-        let mut into = archive.try_clone().cannot("write in", how.folder)?;
-        into.set_len(*end).and_then(|()| into.seek(SeekFrom::Start(*end))).cannot("write in", how.folder)?;
+        let mut into = archive.try_clone().cannot("write in", fetching.folder)?;
+        into.set_len(*end)
+            .and_then(|()| into.seek(SeekFrom::Start(*end)))
+            .cannot("write in", fetching.folder)?;
         // Git LFS finds its server through the remote.
         let remote = format!("remote.origin.url={}", self.0);
         let as_committed = [
@@ -188,9 +191,10 @@ impl Repository {
         ];
         self.run(in_store().args(as_committed).stdout(into)).await?;
 
-        let (written, start) = (archive.try_clone().cannot("read in", how.folder)?, *end);
+        let written = archive.try_clone().cannot("read in", fetching.folder)?;
+        let start = *end;
         let listing = tokio::task::spawn_blocking(move || git_archive::list(&written, start)).await?;
-        let listing = listing.cannot("read in", how.folder)?;
+        let listing = listing.cannot("read in", fetching.folder)?;
         if let Some(path) = listing.lfs_pointer {
             let why =
                 format!("{} is kept in Git LFS, which is not set up here", excerpt(&path.to_string_lossy()));

@@ -1,4 +1,4 @@
-//! Reads the tar file that `git archive` has written, for what it lacks.
+//! Scans the output of `git archive` for what it lacks: submodules, and files kept in Git LFS.
 
 use std::{
     collections::HashSet,
@@ -22,7 +22,7 @@ pub struct Listing {
     pub end: u64,
 }
 
-/// Of the entries from `start` on. It blocks.
+/// Lists the entries from the offset `start` on. It blocks.
 pub fn list(mut file: &File, start: u64) -> io::Result<Listing> {
     file.seek(SeekFrom::Start(start))?;
     let mut listing = Listing { end: start, ..Listing::default() };

@@ -24,9 +24,9 @@ use modhost_protocol::{text, text::excerpt};
 use reqwest::Url;
 
 use self::{git::Repository, tags::PreReleases};
-use crate::{folder::check_size, package_folder};
+use crate::{check_size, package_folder};
 
-/// Stands for a URL's query where a source is remembered, so that it is not taken for the URL without one.
+/// Replaces the query in a stored URL, so that it is not mistaken for the same URL without a query.
 const QUERY_LEFT_OUT: &str = "...";
 
 pub enum Source {
@@ -35,10 +35,10 @@ pub enum Source {
     Git { repository: Repository, revision: Option<String>, pre_releases: PreReleases },
 }
 
-/// A package that is at hand, and not yet looked into.
+/// A package that has been fetched, but not yet inspected.
 pub struct FetchedPackage {
     pub contents: Contents,
-    /// What messages call it.
+    /// The package's name in messages.
     pub name: String,
     pub provenance: Provenance,
     pub signature: Option<String>,
@@ -51,14 +51,14 @@ pub enum Contents {
 }
 
 pub struct Fetching<'a> {
-    /// For temporary files.
+    /// The folder for temporary files.
     pub folder: &'a Path,
     pub limits: &'a Limits,
-    /// Someone is there to type a password.
+    /// Whether a user is present to type a password.
     pub may_ask: bool,
-    /// What is fetched will be held against a checksum.
+    /// Whether the download will be verified against a checksum.
     pub is_pinned: bool,
-    /// Is told how many bytes have come, and how many will.
+    /// Called with the number of bytes received, and the total if it is known.
     pub on_progress: &'a (dyn Fn(u64, Option<u64>) + Sync),
 }
 
@@ -97,7 +97,7 @@ impl Source {
         }
     }
 
-    /// With no credentials in it.
+    /// The source as text, without credentials.
     pub fn location(&self) -> String {
         match self {
             Self::Path(path) => path.display().to_string(),
@@ -111,7 +111,7 @@ impl Source {
         matches!(self, Self::Git { revision: None, .. })
     }
 
-    /// Lets the choice of a tag fall on a pre-release if that is asked for, or if one from here is installed.
+    /// Allows a pre-release tag to be chosen, if that is requested or a pre-release from this source is installed.
     pub fn with_pre_releases<'a>(
         mut self,
         is_asked_for: bool,
@@ -125,7 +125,7 @@ impl Source {
         self
     }
 
-    pub async fn fetch(&self, how: &Fetching<'_>) -> Result<FetchedPackage> {
+    pub async fn fetch(&self, fetching: &Fetching<'_>) -> Result<FetchedPackage> {
         match self {
             Self::Path(path) => FetchedPackage::at(path),
             Self::Url(url) if url.query() == Some(QUERY_LEFT_OUT) => Err(Code::InvalidArguments
@@ -134,9 +134,9 @@ impl Source {
                     self.location()
                 ))
                 .fix(format!("put it back in place of `{QUERY_LEFT_OUT}`"))),
-            Self::Url(url) => download::fetch(url, how).await,
+            Self::Url(url) => download::fetch(url, fetching).await,
             Self::Git { repository, revision, pre_releases } => {
-                repository.fetch(revision.as_deref(), pre_releases, how).await
+                repository.fetch(revision.as_deref(), pre_releases, fetching).await
             }
         }
     }
@@ -157,7 +157,8 @@ impl FetchedPackage {
                 warning: None,
             });
         }
-        let (beside, mut bytes) = (signature::path_beside(&path), Vec::new());
+        let beside = signature::path_beside(&path);
+        let mut bytes = Vec::new();
         // Opening a pipe would otherwise wait for ever.
         let read = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(&beside);
         let read = read.and_then(|file| file.take(signature::MAX_BYTES as u64).read_to_end(&mut bytes));
@@ -196,7 +197,8 @@ pub fn check_length(name: &str, bytes: u64, limits: &Limits) -> Result<()> {
 pub(super) fn sha256_of(mut file: &File) -> io::Result<String> {
     use sha2::Digest;
 
-    let (mut hasher, mut buffer) = (sha2::Sha256::new(), vec![0; 64 * 1024]);
+    let mut hasher = sha2::Sha256::new();
+    let mut buffer = vec![0; 64 * 1024];
     io::Seek::rewind(&mut file)?;
     while let count @ 1.. = file.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
@@ -204,7 +206,7 @@ pub(super) fn sha256_of(mut file: &File) -> io::Result<String> {
     Ok(hex::encode(hasher.finalize()))
 }
 
-/// The query goes too, since a signed link's is its credential.
+/// Also removes the query, since that is the credential of a signed link.
 fn without_credentials(url: &Url) -> String {
     let mut url = url.clone();
     _ = url.set_username("").and(url.set_password(None));

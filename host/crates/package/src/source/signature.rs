@@ -22,8 +22,8 @@ const KEY_FILE_BYTES: std::ops::Range<u64> = 200..1024;
 
 pub enum Signer {
     Trusted(String),
-    /// With the key's id.
-    Stranger(String),
+    /// Signed with a key that is not trusted. Holds the key's id.
+    Untrusted(String),
     Nobody,
 }
 
@@ -31,7 +31,7 @@ pub fn path_beside(archive: &Path) -> PathBuf {
     archive.with_added_extension(&EXTENSION[1..])
 }
 
-/// Whatever its name, and through any link.
+/// Whether the file is a minisign secret key, judged by its contents. Links are followed.
 pub fn is_secret_key(folder: &Dir, path: &Path) -> bool {
     let is_small =
         folder.metadata(path).is_ok_and(|found| found.is_file() && KEY_FILE_BYTES.contains(&found.len()));
@@ -50,7 +50,7 @@ fn holds_secret_key(text: &str) -> bool {
         .is_some_and(|key| key.len() >= SECRET_KEY_BYTES)
 }
 
-/// Fails if the signature is a trusted key's, and not of this file.
+/// Fails if the signature was made with a trusted key but does not match this file.
 pub fn verify(mut archive: &File, name: &str, written: &str, config: &Config) -> Result<Signer> {
     let refuse = |why: String| Code::InvalidPackage.because(why).fix("get the file and its signature again");
     let written = written.trim_start();
@@ -80,7 +80,7 @@ pub fn verify(mut archive: &File, name: &str, written: &str, config: &Config) ->
         })?;
         return Ok(Signer::Trusted(trusted.clone()));
     }
-    Ok(Signer::Stranger(key_id(written)))
+    Ok(Signer::Untrusted(key_id(written)))
 }
 
 /// The id of a signature's key, as `minisign` prints it. It follows the two bytes that name the algorithm.
@@ -92,13 +92,13 @@ fn key_id(signature: &str) -> String {
 }
 
 impl Signer {
-    /// Fails if the configuration takes no package from this signer. Returns a warning.
+    /// Fails if the configuration refuses packages from this signer. May return a warning.
     pub(crate) fn admit(&self, name: &str, config: &Config) -> Result<Option<String>> {
         let fault = match self {
             Self::Trusted(_) => return Ok(None),
             Self::Nobody if !config.require_signatures => return Ok(None),
             Self::Nobody => format!("{name} is not signed"),
-            Self::Stranger(id) => {
+            Self::Untrusted(id) => {
                 format!("{name} is signed with the key {id}, which is not in `trusted_keys`")
             }
         };

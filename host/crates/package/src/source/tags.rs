@@ -7,7 +7,7 @@ use modhost_protocol::manifest::version_order;
 pub enum PreReleases {
     #[default]
     Never,
-    /// This one is installed. A release after it comes first, and else a later pre-release.
+    /// This pre-release is installed. A later release is preferred, and otherwise a later pre-release is chosen.
     After(String),
     Always,
 }

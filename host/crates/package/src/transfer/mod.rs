@@ -36,7 +36,7 @@ pub fn pack_release(root: &Root, folder: &Path) -> Result<File> {
 pub fn unpack_release(root: &Root, mut archive: File, digest: &str, target: &Path) -> Result<bool> {
     let (unpacked, _) = Temporary::new(root)?;
     let (copy, copy_into) = Temporary::new(root)?;
-    // An author's archive has its litter dropped, but here the digest covers every name.
+    // Nothing is skipped, unlike in an author's archive, since the digest covers every name.
     let unpacking =
         archive.rewind().and_then(|()| tar::Archive::new(GzDecoder::new(archive)).unpack(&unpacked.0));
     unpacking.cannot("unpack a release in", &root.staging())?;
@@ -48,7 +48,7 @@ pub fn unpack_release(root: &Root, mut archive: File, digest: &str, target: &Pat
     moved.cannot("write", target).map(|()| true)
 }
 
-/// The host that installed the release has already held it to its limits.
+/// No limits apply, since the host that installed the release has already enforced its own.
 fn no_limits() -> Limits {
     let mut limits = Limits::default();
     limits.package_bytes = u64::MAX;

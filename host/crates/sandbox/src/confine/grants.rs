@@ -10,7 +10,7 @@ use std::{
 use modhost_protocol::{manifest, manifest::Permissions};
 
 use super::{Confinement, Network, kernel::Kernel};
-use crate::process::program;
+use crate::program;
 
 const SYSTEM: [&str; 17] = [
     "/usr",
@@ -60,7 +60,8 @@ impl Needs<'_> {
         let writable = self.permissions.write.iter().filter_map(|path| path.canonicalize().ok());
         let own_code = self.prepared.iter().cloned().chain([self.release.into()]);
         let controlled: Vec<_> = writable.chain(own_folders.clone()).chain(own_code.clone()).collect();
-        // The mod decides where such a path leads and what it holds, so it may grant nothing: and it needs no grant.
+        // A path below a folder that the mod controls grants nothing, since the mod could point it anywhere. Such a
+        // path needs no grant anyway.
         let is_fixed = |path: &PathBuf| {
             let mut above = path.ancestors().skip(1).filter_map(|above| above.canonicalize().ok());
             !above.any(|above| controlled.iter().any(|folder| above.starts_with(folder)))
@@ -100,7 +101,7 @@ impl Needs<'_> {
                 continue;
             }
             if self.private.iter().any(|private| private.starts_with(&path)) {
-                // A link is judged by where it leads, so granting it would grant its target.
+                // Links are skipped, since granting a link would grant its target.
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
                 pending.extend(entries.filter(|entry| !entry.path().is_symlink()).map(|entry| entry.path()));
             } else {

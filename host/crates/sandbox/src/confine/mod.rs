@@ -25,7 +25,7 @@ pub use self::{
     mode_broker::ModeBroker,
 };
 
-/// The newest that has been tested. An older kernel enforces the part that it knows.
+/// The newest Landlock ABI that has been tested. An older kernel enforces the part that it knows.
 const LANDLOCK: ABI = ABI::V10;
 const DNS_PORT: u16 = 53;
 
@@ -34,7 +34,7 @@ const DNS_PORT: u16 = 53;
 pub struct Confinement {
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
-    /// May be written, but are not the mod's to change in any other way.
+    /// Devices that the mod may write to, but not change in any other way.
     devices: Vec<PathBuf>,
     socket: PathBuf,
     network: Network,
@@ -69,7 +69,7 @@ pub(super) fn prepare(confinement: &Confinement) -> io::Result<(Restrictions, Pe
 impl Restrictions {
     pub fn enter(self) -> io::Result<()> {
         prctl::set_no_new_privs()?;
-        // Only now is there a `/proc/self` to name.
+        // This rule is added in the child, since only there does `/proc/self` name the mod's process.
         let own = self.ruleset.add_rules(path_beneath_rules(["/proc/self"], AccessFs::from_read(LANDLOCK)));
         own.and_then(RulesetCreated::restrict_self).map_err(io::Error::other)?;
         drop_capabilities()?;
@@ -101,17 +101,18 @@ fn ruleset(confinement: &Confinement) -> Result<RulesetCreated, RulesetError> {
         for &port in ports {
             ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
         }
-        // A port is of little use without names. Port 0 is the local one that the kernel picks.
+        // Allow DNS too, since a port is of little use without it. Port 0 is the local one that the kernel picks.
         ruleset = ruleset.add_rule(NetPort::new(DNS_PORT, AccessNet::ConnectSendUdp))?;
         ruleset = ruleset.add_rule(NetPort::new(0, AccessNet::BindUdp))?;
     }
     Ok(ruleset)
 }
 
-/// For a host that runs as root. With no new privileges, `exec` does not give them back.
+/// Matters when the host runs as root. With `no_new_privs` set, `exec` does not restore the capabilities.
 fn drop_capabilities() -> io::Result<()> {
     const VERSION_3: u32 = 0x2008_0522;
-    let (mut header, sets) = ([VERSION_3, 0], [0_u32; 6]);
+    let mut header = [VERSION_3, 0];
+    let sets = [0_u32; 6];
     // SAFETY: the arrays have the layout of a version 3 header and of its two empty sets, and outlive the call.
     Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })?;
     Ok(())

@@ -8,7 +8,6 @@ use std::{
     fs,
     fs::{File, Permissions},
     io,
-    io::IoSlice,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::{
@@ -24,12 +23,12 @@ use nix::{
     errno::Errno,
     libc,
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::socket::{ControlMessage, MsgFlags, sendmsg},
+    sys::socket::MsgFlags,
     unistd::{Pid, geteuid},
 };
 
 use super::{Confinement, syscalls::SYS_FCHMODAT2};
-use crate::process::keeper;
+use crate::descriptors;
 
 /// No set-user-id or set-group-id bit.
 const ALLOWED_BITS: u32 = 0o1777;
@@ -50,9 +49,7 @@ pub struct ModeBroker {
 /// In the child: gives the warden the filter's listener.
 pub(super) fn hand_over(listener: Option<OwnedFd>, to_broker: &UnixStream) -> io::Result<()> {
     if let Some(listener) = listener {
-        let (data, descriptors) = ([IoSlice::new(&[0])], [listener.as_raw_fd()]);
-        let rights = [ControlMessage::ScmRights(&descriptors)];
-        sendmsg::<()>(to_broker.as_raw_fd(), &data, &rights, MsgFlags::empty(), None)?;
+        descriptors::send(to_broker.as_raw_fd(), &[listener.as_raw_fd()], MsgFlags::empty())?;
     }
     Ok(())
 }
@@ -64,10 +61,10 @@ impl PendingBroker {
         Self { from_child, writable: confinement.write.clone(), pins }
     }
 
-    /// Once the child has run `exec`, and the warden has closed its own copy of the child's end.
+    /// Call it once the child has run `exec`, and the warden has closed its own copy of the child's socket.
     pub fn connect(mut self, child: Pid) -> Option<ModeBroker> {
         self.pins.extend(pin(format!("/proc/{child}").as_ref(), 0));
-        let listener = keeper::receive(self.from_child.as_raw_fd()).ok()??.pop()?;
+        let listener = descriptors::receive(self.from_child.as_raw_fd()).ok()??.pop()?;
         Some(ModeBroker { listener, writable: self.writable, _pins: self.pins })
     }
 }
@@ -124,7 +121,7 @@ impl AsFd for ModeBroker {
     }
 }
 
-/// The file that a thread means by a descriptor and the address of a path.
+/// Opens the file that a thread's system call names, by a descriptor and the address of a path in its memory.
 fn open_as_caller(thread: u32, folder: i32, path_address: Option<u64>, flags: i32) -> io::Result<File> {
     let caller = PathBuf::from(format!("/proc/{thread}"));
     let base =
@@ -137,7 +134,7 @@ fn open_as_caller(thread: u32, folder: i32, path_address: Option<u64>, flags: i3
     if path.as_os_str().is_empty() {
         return if flags & libc::AT_EMPTY_PATH == 0 { Err(Errno::ENOENT.into()) } else { pin(&base, 0) };
     }
-    // The C library reaches a descriptor this way, and means its own `self`.
+    // The C library names descriptors through `/proc/self`, which must resolve to the caller and not to the warden.
     let path = path.strip_prefix("/proc/self").map_or_else(|_| base.join(path), |own| caller.join(own));
     pin(&path, if flags & libc::AT_SYMLINK_NOFOLLOW == 0 { 0 } else { libc::O_NOFOLLOW })
 }

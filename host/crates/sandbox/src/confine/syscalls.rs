@@ -1,4 +1,4 @@
-//! The seccomp filters: system calls that would lead around Landlock.
+//! The seccomp filters, which refuse the system calls that would bypass Landlock.
 
 use std::{
     collections::BTreeMap,
@@ -33,7 +33,7 @@ const NEVER: [c_long; 20] = [
     libc::SYS_pidfd_getfd,
     libc::SYS_perf_event_open,
     libc::SYS_setns,
-    // A ring makes system calls that no filter sees.
+    // An io_uring makes system calls that no filter sees.
     libc::SYS_io_uring_setup,
     libc::SYS_bpf,
     // What processes of one user share outside the file system.
@@ -50,7 +50,7 @@ const NEVER: [c_long; 20] = [
     libc::SYS_semctl,
     libc::SYS_mq_open,
 ];
-/// An attribute can hold an access list, which is a mode by another name.
+/// An extended attribute can hold an ACL, which changes permissions as a mode does.
 const ATTRIBUTE_CHANGES: [c_long; 8] = [
     libc::SYS_setxattr,
     libc::SYS_lsetxattr,
@@ -69,7 +69,7 @@ const MODE_CHANGES: &[c_long] = &[
     SYS_FCHMODAT2,
 ];
 
-/// With the position of the user, which the group follows.
+/// Each call with the position of its user argument. The group is the next argument.
 const OWNER_CHANGES: &[(c_long, u8)] = &[
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_chown, 1),
@@ -127,7 +127,8 @@ fn changes_of_owner() -> Cases {
     let another = |position, own: u32| {
         vec![(position, SeccompCmpOp::Ne, -1), (position, SeccompCmpOp::Ne, own.cast_signed())]
     };
-    let (user, group) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+    let user = nix::unistd::geteuid().as_raw();
+    let group = nix::unistd::getegid().as_raw();
     OWNER_CHANGES
         .iter()
         .map(|&(call, position)| (call, vec![another(position, user), another(position + 1, group)]))

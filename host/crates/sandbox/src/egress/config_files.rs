@@ -10,9 +10,10 @@ use std::{
 use modhost_protocol::text;
 use toml::{Table, Value};
 
-use super::settings::npm_variable;
-
 pub type Variables = BTreeMap<String, String>;
+
+/// The prefix of the variables that hold npm's settings.
+pub const NPM: &str = "npm_config_";
 
 /// uv's keys, and their variables.
 const UV_KEYS: [(&str, &str); 11] = [
@@ -35,7 +36,7 @@ pub struct ConfigFiles<'a> {
 }
 
 impl ConfigFiles<'_> {
-    /// The user's file. The one beside npm's installation is read by npm itself.
+    /// Reads the user's file. npm itself reads the one beside its installation.
     pub fn npm(&self) -> Result<Variables, String> {
         let named = self.named_by("npm_config_userconfig").or(self.named_by("NPM_CONFIG_USERCONFIG"));
         let text = read(named.or(self.in_home(".npmrc")).as_deref())?;
@@ -127,7 +128,16 @@ impl ConfigFiles<'_> {
     }
 }
 
-/// A file that the host's user cannot open holds nothing, as for the programs themselves.
+/// The name of the variable for one of npm's keys.
+pub fn npm_variable(key: &str) -> String {
+    if key.starts_with(['/', '@']) {
+        format!("{NPM}{key}")
+    } else {
+        format!("{NPM}{}", key.to_lowercase().replace('-', "_"))
+    }
+}
+
+/// A file that the host's user cannot open counts as empty, as it does for the programs themselves.
 fn read(file: Option<&Path>) -> Result<String, String> {
     let Some(file) = file.filter(|file| file.is_file()) else { return Ok(String::new()) };
     let text = match fs::read(file) {
@@ -147,7 +157,8 @@ fn ini_section<'a>(text: &'a str, wanted: &str) -> Vec<(&'a str, String)> {
         let indent = line.len() - line.trim_start().len();
         let line = line.trim();
         if line.starts_with('[') {
-            (section, key_indent) = (line, usize::MAX);
+            section = line;
+            key_indent = usize::MAX;
         } else if section != wanted || line.is_empty() || line.starts_with([';', '#']) {
             continue;
         } else if let Some((_, value)) = entries.last_mut().filter(|_| indent > key_indent) {
@@ -175,12 +186,14 @@ fn add_uv_settings(settings: &Table, variables: &mut Variables) {
         variables.extend((!text.is_empty()).then(|| (name.into(), text)));
     };
     for (key, name) in UV_KEYS {
-        settings.get(key).into_iter().for_each(|value| add(name, value));
+        if let Some(value) = settings.get(key) {
+            add(name, value);
+        }
     }
     for index in settings.get("index").and_then(Value::as_array).into_iter().flatten().rev() {
         let text = |key: &str| index.get(key).and_then(Value::as_str);
         let is = |key: &str| index.get(key).and_then(Value::as_bool) == Some(true);
-        // An explicit one serves only a project that defines it again.
+        // An explicit index applies only to a project that defines it again.
         let Some(url) = text("url").filter(|_| !is("explicit")) else { continue };
         let named = text("name").map_or(url.into(), |name| format!("{name}={url}"));
         if text("format") == Some("flat") {

@@ -14,15 +14,11 @@ use percent_encoding::percent_decode_str;
 use reqwest::{Certificate, Client, Url};
 use tokio::sync::OnceCell;
 
-use super::{
-    relay::{Failure, sensitive},
-    url_tokens::UrlTokens,
-    without_login,
-};
+use super::{Failure, sensitive, url_tokens::UrlTokens, without_login};
 
 const MAX_REDIRECTS: usize = 10;
 const PACKAGE_FILES: [&str; 7] = [".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2", ".tar.zst", ".metadata"];
-/// Below an npm registry, these are its account and tokens, and no packages.
+/// The paths below an npm registry that serve the account and its tokens, and no packages.
 const ACCOUNT_PATHS: [&str; 2] = ["-/", "auth/"];
 const REQUEST_HEADERS: [HeaderName; 3] = [header::ACCEPT, header::RANGE, header::USER_AGENT];
 const RESPONSE_HEADERS: [HeaderName; 7] = [
@@ -103,7 +99,7 @@ impl Mirror {
         let is_account =
             |rest: &str| ACCOUNT_PATHS.iter().any(|start| rest.trim_start_matches('/').starts_with(start));
         let is_file = PACKAGE_FILES.iter().any(|end| path.ends_with(end));
-        // The mirror may read these as a way to another path.
+        // The mirror might interpret these as path traversal.
         let is_plain =
             !path.contains(['\\', ';']) && !path.split('/').any(|segment| [".", ".."].contains(&segment));
         is_plain && (is_file || below.is_some_and(|rest| !is_account(rest)))
@@ -167,7 +163,7 @@ impl LinkRewriter {
         Self { replacements, held: Vec::new() }
     }
 
-    /// `None` ends the list.
+    /// Rewrites one chunk. Pass `None` at the end of the body.
     fn next(&mut self, chunk: Option<&[u8]>) -> Vec<u8> {
         self.held.extend(chunk.unwrap_or_default());
         let longest = self.replacements.iter().map(|(text, _)| text.len()).max().unwrap_or_default();

@@ -13,14 +13,18 @@ mod url_tokens;
 use std::{
     collections::BTreeMap,
     env,
+    error::Error,
     ffi::OsString,
     fs, path,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use http::HeaderValue;
 use modhost_common::root::Root;
 use modhost_protocol::manifest::Network;
 use reqwest::Url;
+use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::relay::Lease;
 use self::{
@@ -31,13 +35,17 @@ use self::{
     url_tokens::UrlTokens,
 };
 
+type Failure = Box<dyn Error + Send + Sync>;
+/// Counts one connection to a relay for as long as any clone of it is held.
+type ConnectionPermit = Arc<OwnedSemaphorePermit>;
+
 /// What one process is given.
 #[derive(Default)]
 pub struct Egress {
     pub variables: BTreeMap<String, String>,
     /// The files and folders that the variables name.
     pub readable: Vec<PathBuf>,
-    /// Its permission, with the ports of its relays.
+    /// The process's network permission, extended by the ports of its relays.
     pub network: Network,
     /// It may use its relays until these are dropped.
     pub leases: Vec<Lease>,
@@ -109,14 +117,14 @@ impl<'a> Builder<'a> {
                 items?.join(&separator.to_string())
             }
         };
-        match name.strip_prefix(settings::NPM).filter(|key| key.starts_with('@')) {
+        match name.strip_prefix(config_files::NPM).filter(|key| key.starts_with('@')) {
             Some(key) => self.npmrc.push_str(&format!("{key}={value}\n")),
             None => _ = self.egress.variables.insert(name.into(), value),
         }
         Ok(())
     }
 
-    /// Returns the path in full, since the process starts in another folder.
+    /// Returns an absolute path, since the process starts in another folder.
     fn readable(&mut self, written: &str) -> String {
         let Ok(path) = path::absolute(self.settings.expand_home(written)) else { return written.into() };
         self.egress.readable.push(path.clone());
@@ -126,7 +134,7 @@ impl<'a> Builder<'a> {
     fn proxy(&mut self, name: &str, written: &str) -> Result<String, String> {
         let in_full = if written.contains("://") { written.into() } else { format!("http://{written}") };
         let Some(url) = parse(&in_full, |url| url.path().contains('@'))? else { return Ok(written.into()) };
-        // One that may reach the proxy by itself could ask it for any port anyway.
+        // A process that may reach the proxy directly could ask it for any port anyway.
         let is_reachable = allows(self.permitted, proxy::port_of(&url));
         // Few of the programs that read the other variables speak SOCKS.
         let needs_http = url.scheme().starts_with("socks5") && !name.eq_ignore_ascii_case("all_proxy");
@@ -152,7 +160,7 @@ impl<'a> Builder<'a> {
             self.egress.readable.extend(url.to_file_path());
             return Ok(written.into());
         };
-        let is_for_npm = name.to_lowercase().starts_with(settings::NPM);
+        let is_for_npm = name.to_lowercase().starts_with(config_files::NPM);
         let authorization = self.settings.authorization(&url, index, is_for_npm);
         let tokens = UrlTokens::of(&url);
         if authorization.is_none() && tokens.is_empty() && allows(self.permitted, port) {
@@ -227,6 +235,12 @@ fn without_login(url: &Url) -> Url {
     let mut url = url.clone();
     _ = url.set_username("").and(url.set_password(None));
     url
+}
+
+fn sensitive(text: String) -> Result<HeaderValue, String> {
+    let mut value = HeaderValue::try_from(text).map_err(|_| "its login holds a control character")?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 #[cfg(test)]

@@ -28,8 +28,7 @@ use tokio_rustls::{
 use tower::ServiceExt;
 
 use super::{
-    allows,
-    relay::{ConnectionPermit, Failure, sensitive},
+    ConnectionPermit, Failure, allows, sensitive,
     settings::{Login, login_in},
 };
 
@@ -122,7 +121,7 @@ impl Proxy {
         Ok(response.map(Body::new))
     }
 
-    /// To the proxy, or through one that speaks SOCKS to the target.
+    /// Connects to the proxy or, if it is a SOCKS proxy, through it to the target.
     async fn connect(&self, target: &str, port: u16) -> Result<Box<dyn Stream>, Failure> {
         let address = format!("{}:{}", self.host, self.port);
         if let Kind::Socks { resolves_names } = self.kind {

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, HashMap, btree_map::Entry},
     convert::Infallible,
-    error::Error,
     hash::{DefaultHasher, Hash, Hasher},
     io, net,
     net::Ipv4Addr,
@@ -23,24 +22,17 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use modhost_common::{error::with_causes, net::web, util::random};
 use parking_lot::Mutex;
-use tokio::{
-    net::TcpListener,
-    sync::{OwnedSemaphorePermit, Semaphore},
-    task::JoinHandle,
-};
+use tokio::{net::TcpListener, sync::Semaphore, task::JoinHandle};
 
-use super::{mirror::Mirror, proxy::Proxy};
+use super::{ConnectionPermit, mirror::Mirror, proxy::Proxy};
 
 /// An address of its own, so that `no_proxy` can name the relays without changing the route to anything else.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 42);
-/// Below those that the kernel gives to outgoing connections.
+/// These ports are below the range that the kernel uses for outgoing connections.
 const PORTS: Range<u16> = 20_000..32_000;
 const MAX_CONNECTIONS: usize = 4096;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
-pub type Failure = Box<dyn Error + Send + Sync>;
-/// Counts one connection to a relay for as long as any clone of it is held.
-pub type ConnectionPermit = Arc<OwnedSemaphorePermit>;
 type Tokens = Arc<Mutex<HashMap<String, Arc<Upstream>>>>;
 
 pub enum Upstream {
@@ -48,7 +40,7 @@ pub enum Upstream {
     Mirror(Mirror),
 }
 
-/// By their owner and the URL that each stands in for. One is started when it is first needed.
+/// The running relays, by owner and upstream URL. Each is started when it is first needed.
 static RELAYS: Mutex<BTreeMap<(PathBuf, String), Relay>> = Mutex::new(BTreeMap::new());
 
 struct Relay {
@@ -66,7 +58,7 @@ pub struct Lease {
 
 pub fn lease(owner: &Path, url: &str, upstream: Upstream) -> io::Result<Lease> {
     let mut relays = RELAYS.lock();
-    // One ends with the runtime that started it, and an application may start another host.
+    // A relay ends with the runtime that started it, and an application may start another host.
     relays.retain(|_, relay| !relay.accepting.is_finished());
     let relay = match relays.entry((owner.into(), url.into())) {
         Entry::Occupied(known) => known.into_mut(),
@@ -80,7 +72,7 @@ pub fn lease(owner: &Path, url: &str, upstream: Upstream) -> io::Result<Lease> {
     Ok(Lease { token, port: relay.port, tokens: Arc::clone(&relay.tokens) })
 }
 
-/// The same after a restart, since `npx` and `uvx` keep their downloads by the mirror's URL.
+/// The port is the same after a restart, since `npx` and `uvx` cache their downloads by the mirror's URL.
 fn usual_port(key: &impl Hash) -> u16 {
     let mut hasher = DefaultHasher::new();
     key.hash(&mut hasher);
@@ -116,8 +108,8 @@ impl Drop for Lease {
 }
 
 async fn accept(listener: TcpListener, port: u16, tokens: Tokens) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = Arc::clone(&connections).acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
             continue;
@@ -165,10 +157,4 @@ fn token_in(header: &HeaderValue) -> Option<String> {
     }
     let login = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
     Some(login.split_once(':')?.1.into())
-}
-
-pub fn sensitive(text: String) -> Result<HeaderValue, String> {
-    let mut value = HeaderValue::try_from(text).map_err(|_| "its login holds a control character")?;
-    value.set_sensitive(true);
-    Ok(value)
 }

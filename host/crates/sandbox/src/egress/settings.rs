@@ -6,10 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
-use super::config_files::{ConfigFiles, Variables};
-
-/// What the name of each of npm's settings begins with, as a variable.
-pub const NPM: &str = "npm_config_";
+use super::config_files::{ConfigFiles, NPM, Variables, npm_variable};
 
 /// Programs differ in whether they read these in uppercase or lowercase, so both are set.
 const IN_BOTH_CASES: [(&str, Content); 11] = [
@@ -92,13 +89,13 @@ pub enum Content {
     /// Certificates, as files or folders between colons.
     Paths,
     Proxy,
-    /// URLs or folders, with this between them.
+    /// URLs or folders, separated by this character.
     Mirrors(char),
 }
 
 #[derive(Default)]
 pub struct Settings {
-    /// Those that are passed on. They may still hold passwords.
+    /// The variables that are passed on. They may still hold passwords.
     pub variables: BTreeMap<String, (Content, String)>,
     /// Every variable and setting, among which the logins for mirrors are sought.
     all: Variables,
@@ -209,14 +206,6 @@ pub fn login_in(url: &Url) -> Option<Login> {
 pub fn npm_scope_of(url: &Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("//{}{port}{}/", url.host_str().unwrap_or_default(), url.path().trim_end_matches('/'))
-}
-
-/// The variable for one of npm's keys.
-pub fn npm_variable(key: &str) -> String {
-    match key.starts_with(['/', '@']) {
-        true => format!("{NPM}{key}"),
-        false => format!("{NPM}{}", key.to_lowercase().replace('-', "_")),
-    }
 }
 
 pub fn is_no_proxy(name: &str) -> bool {

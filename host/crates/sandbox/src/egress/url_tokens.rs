@@ -64,7 +64,7 @@ fn placeholder(position: usize) -> String {
     format!("modhost-hidden-{position}-token")
 }
 
-/// A name that is taken for a token costs only a trip through the relay.
+/// Guesses generously, since mistaking a name for a token costs only a trip through the relay.
 fn may_be_token(segment: &str) -> bool {
     let is_word = |run: &str| run.len() <= 20 && run.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
     segment.len() >= 8 && !segment.split(|c: char| !c.is_ascii_alphanumeric()).all(is_word)

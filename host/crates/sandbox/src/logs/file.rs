@@ -21,7 +21,7 @@ const PREVIOUS: &str = "previous.log";
 pub(super) struct LogFile {
     folder: PathBuf,
     max_file_bytes: u64,
-    /// With its length.
+    /// The open file and its length.
     open: Option<(File, u64)>,
     is_failing: bool,
 }
@@ -78,7 +78,7 @@ impl LogFile {
             let start = batch.len();
             // The break comes first, so that a line torn by a crash does not take the next one with it.
             batch.push(b'\n');
-            // People also read the file as it is.
+            // Escaped, because people also read the file directly.
             batch.extend(escape_json(&serde_json::to_string(entry)?).into_bytes());
             if length + batch.len() as u64 > self.max_file_bytes {
                 file.write_all(batch.drain(..start).as_slice())?;

@@ -17,11 +17,11 @@ pub(super) const MASK: &str = "[secret]";
 const PREFIX_BYTES: usize = 16;
 /// Every variable of an MCP server is a secret, and masking a `1` or an `eu` would garble the log and hide nothing.
 const MIN_SECRET_BYTES: usize = 3;
-/// A shorter piece of a secret, such as a lone brace, is in every log.
+/// Shorter pieces of a secret, such as a lone brace, are not masked, since they occur in every log.
 const MIN_PIECE_BYTES: usize = 8;
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// Values that are no longer stored, and that the mod may still have.
+/// How many values stay masked after they are no longer stored, since the mod may still have them.
 const RECENT_VALUES: usize = 64;
 
 #[derive(Default)]
@@ -29,10 +29,10 @@ pub struct Masks(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// By key.
+    /// The stored secrets, by key.
     stored: HashMap<String, Zeroizing<String>>,
     recent: VecDeque<Zeroizing<String>>,
-    /// Built when text next comes.
+    /// Built lazily, when text is next masked.
     finder: Option<Arc<Finder>>,
 }
 
@@ -54,7 +54,7 @@ impl Masks {
         }
     }
 
-    /// For a value that is about to be stored.
+    /// Temporarily masks a value that is about to be stored.
     pub fn add_for_a_while(&self, secret: &str) {
         self.0.lock().remember(Some(secret.to_owned().into()));
     }
@@ -77,7 +77,8 @@ impl Masks {
     pub(super) fn apply(&self, text: &[u8], keep: usize) -> String {
         let finder = self.finder();
         let keep = keep.min(text.len());
-        let (mut masked, mut done) = (String::new(), 0);
+        let mut masked = String::new();
+        let mut done = 0;
         for secret in finder
             .find(&text[..text.len().min(keep + finder.longest)])
             .take_while(|secret| secret.start < keep)
@@ -106,7 +107,8 @@ impl State {
 
 impl Finder {
     fn new<'a>(secrets: impl Iterator<Item = &'a Zeroizing<String>>) -> Self {
-        let (mut by_prefix, mut longest) = (BTreeMap::<_, Vec<_>>::new(), 0);
+        let mut by_prefix = BTreeMap::<_, Vec<_>>::new();
+        let mut longest = 0;
         for form in secrets.flat_map(|secret| forms(secret)).map(String::into_bytes) {
             longest = form.len().max(longest);
             by_prefix.entry(form[..form.len().min(PREFIX_BYTES)].to_vec()).or_default().push(form.into());
@@ -116,7 +118,7 @@ impl Finder {
         Self { prefixes, forms_by_prefix: by_prefix.into_values().collect(), longest }
     }
 
-    /// In the order of their starts; they may overlap.
+    /// Returns the matches in the order of their starts. They may overlap.
     fn find(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         let mut found = Vec::new();
         for prefix in self.prefixes.iter().flat_map(|prefixes| prefixes.find_overlapping_iter(text)) {

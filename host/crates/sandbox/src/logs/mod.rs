@@ -30,13 +30,13 @@ const LAST_LINES: usize = 20;
 const LAST_LINE_BYTES: usize = 1000;
 const FOLLOWER_BACKLOG: usize = 1024;
 
-/// Is shown every mod's entries as they are written, for the process's own log. It may not block.
+/// Called with every entry as it is written, to copy it to the host's own log. It must not block.
 pub static ECHO: OnceLock<fn(&ModId, &Entry)> = OnceLock::new();
 
 pub struct Logs {
     root: Root,
     line_bytes: usize,
-    /// For each mod.
+    /// How much log is kept for each mod.
     kept_bytes: usize,
     by_mod: Mutex<HashMap<ModId, Arc<ModLog>>>,
 }
@@ -114,7 +114,7 @@ impl ModLog {
         self.sink.lock().file.erase()
     }
 
-    /// Gives back the descriptor of a mod that has stopped. The next line opens the file again.
+    /// Closes the log file of a mod that has stopped. The next line opens it again.
     pub fn rest(&self) {
         self.sink.lock().file.close();
     }
@@ -158,7 +158,7 @@ impl InstanceLog {
         Arc::new(Self { of_mod, pid: OnceLock::new(), last_lines: Mutex::default() })
     }
 
-    /// A `log` notification.
+    /// Records a `log` notification.
     pub fn record(&self, log: modhost_protocol::messages::Log, request_id: Option<&str>) {
         let of_mod = &self.of_mod;
         let short = |text: &str| shorten(&of_mod.clean(text), 128);
@@ -173,7 +173,7 @@ impl InstanceLog {
         self.append(vec![entry]);
     }
 
-    /// A line that stood among the messages on standard output.
+    /// Records a line of standard output that was not a protocol message.
     pub fn record_stray(&self, line: &[u8]) {
         self.append(vec![Entry::new(Origin::Stdout, self.of_mod.clean(line.trim_ascii_end()))]);
     }

@@ -66,7 +66,7 @@ async fn drain(pipe: Option<OwnedFd>, origin: Origin, log: &InstanceLog) -> io::
 #[derive(Default)]
 struct Lines {
     unfinished: Vec<u8>,
-    /// The start of this line is already out.
+    /// The current line was too long, and its start has already been returned.
     is_cut: bool,
 }
 

@@ -14,10 +14,10 @@ use zeroize::Zeroizing;
 
 use super::launch::{Ended, Exit, Launch, Order, Report};
 
-/// The pipes close with the tree, unless a mod handed them to a process outside it.
+/// How long to wait for the last output. The pipes close with the tree, unless a mod passed them outside it.
 const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Dropping it kills the tree.
+/// A running process tree. Dropping this kills the tree.
 pub struct Child {
     pub pid: u32,
     /// Every process of the instance is below this one.

@@ -1,4 +1,4 @@
-//! A command that is run to its end, such as a build.
+//! Runs a command, such as a build, to completion in its own process group.
 
 use std::{io, process::ExitStatus};
 
@@ -13,7 +13,8 @@ use tokio::{
 
 /// Dropping the future kills the command and what it has started. Returns its standard output, if that is piped.
 pub async fn run_as_group(command: &mut Command) -> io::Result<(ExitStatus, Vec<u8>)> {
-    let (mut leader, mut output) = (Leader(command.process_group(0).spawn()?), Vec::new());
+    let mut leader = Leader(command.process_group(0).spawn()?);
+    let mut output = Vec::new();
     if let Some(mut stdout) = leader.0.stdout.take() {
         stdout.read_to_end(&mut output).await?;
     }

@@ -6,8 +6,7 @@
 use std::{
     collections::HashSet,
     env, fs, io,
-    io::IoSliceMut,
-    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     process,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
@@ -15,22 +14,20 @@ use std::{
 use nix::{
     errno::Errno,
     libc,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::{
-        prctl,
-        signal::{SigSet, Signal},
-        signalfd::{SfdFlags, SignalFd},
-        socket::{ControlMessageOwned, MsgFlags, recvmsg},
-        wait::waitpid,
-    },
+    poll::{PollFd, PollFlags},
+    sys::{prctl, wait::waitpid},
     unistd,
     unistd::{ForkResult, Pid, fork},
 };
 
-use super::{tree, warden};
+use super::{
+    events::{child_deaths, wait_for},
+    tree, warden,
+};
+use crate::descriptors;
 
 pub(super) const ROLE_VARIABLE: &str = "MODHOST_KEEPER_ROLE";
-/// Sent first. The two ends share no versioned format, so they must be of one version.
+/// The keeper's first message. The protocol is not versioned, so the host and the keeper must be the same version.
 pub(super) const GREETING: &str = concat!("modhost keeper ", env!("CARGO_PKG_VERSION"));
 
 static CAN_BE_KEEPER: AtomicBool = AtomicBool::new(false);
@@ -65,13 +62,13 @@ fn keep() -> io::Result<()> {
     let host = io::stdin();
     unistd::write(&host, GREETING.as_bytes())?;
     let mut wardens = HashSet::new();
-    let mut host_is_there = true;
-    while host_is_there || !wardens.is_empty() {
+    let mut host_is_connected = true;
+    while host_is_connected || !wardens.is_empty() {
         let mut events = [deaths.as_fd(), host.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        wait_for(&mut events[..1 + usize::from(host_is_there)])?;
+        wait_for(&mut events[..1 + usize::from(host_is_connected)])?;
         if events[1].any() == Some(true) {
-            match receive(host.as_raw_fd())? {
-                None => host_is_there = false,
+            match descriptors::receive(host.as_raw_fd())? {
+                None => host_is_connected = false,
                 // A request that fails closes its descriptors, which tells the host.
                 Some(descriptors) => wardens.extend(fork_warden(descriptors)),
             }
@@ -88,18 +85,6 @@ fn keep() -> io::Result<()> {
     Ok(())
 }
 
-/// `SIGCHLD` as a descriptor. The host blocked all signals before `exec`, so that every thread has them blocked.
-pub(super) fn child_deaths() -> io::Result<SignalFd> {
-    Ok(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
-}
-
-pub(super) fn wait_for(events: &mut [PollFd<'_>]) -> io::Result<()> {
-    match poll(events, PollTimeout::NONE) {
-        Ok(_) | Err(Errno::EINTR) => Ok(()),
-        Err(errno) => Err(errno.into()),
-    }
-}
-
 /// Under `#[tokio::main]`, threads exist before `init` runs. They are idle, and a fork leaves them behind.
 fn shed_other_threads() -> io::Result<()> {
     if fs::read_dir("/proc/self/task")?.count() > 1 {
@@ -113,23 +98,6 @@ fn shed_other_threads() -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The descriptors of one request, or `None` once the host has gone.
-pub(crate) fn receive(socket: RawFd) -> io::Result<Option<Vec<OwnedFd>>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 4]));
-    let mut data = [IoSliceMut::new(&mut byte)];
-    let message = match recvmsg::<()>(socket, &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC) {
-        Ok(message) if message.bytes > 0 => message,
-        Ok(_) | Err(Errno::ECONNRESET) => return Ok(None),
-        Err(errno) => return Err(errno.into()),
-    };
-    let received = message.cmsgs()?.flat_map(|control| match control {
-        ControlMessageOwned::ScmRights(descriptors) => descriptors,
-        _ => Vec::new(),
-    });
-    // SAFETY: the kernel has just opened these descriptors for this process, and nothing else owns them.
-    Ok(Some(received.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect()))
 }
 
 fn fork_warden(descriptors: Vec<OwnedFd>) -> Option<Pid> {

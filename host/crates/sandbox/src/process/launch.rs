@@ -19,11 +19,11 @@ pub struct Launch {
     pub scratch: Vec<PathBuf>,
 }
 
-/// One byte each.
+/// An order from the host to a warden, sent as one byte.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub(super) enum Order {
-    /// The mod is about to exit in order, so its children get a moment to follow it.
+    /// The mod is about to exit normally, so its children get a moment to exit too.
     ExpectExit = b'e',
     Terminate = b't',
     Kill = b'k',

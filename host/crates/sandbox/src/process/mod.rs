@@ -1,4 +1,4 @@
-//! Spawning, confining, watching and ending processes. All that is Linux-only lives here.
+//! Spawns, watches and ends processes.
 //!
 //! ```text
 //! host ── keeper ──┬── warden ── mod ── its descendants
@@ -10,10 +10,10 @@
 //! that tree when its socket to the host closes. Only a parent ever signals a process, so a recycled pid is never hit.
 
 mod child;
+mod events;
 mod group;
 pub mod keeper;
 mod launch;
-pub mod program;
 mod scratch;
 mod spawner;
 mod tree;
@@ -27,6 +27,7 @@ pub use self::{
     spawner::{Pipes, Spawner},
     tree::memory_below,
 };
+pub use crate::program;
 
 /// Each instance costs the host six or seven descriptors, and the usual soft limit is 1,024.
 pub fn raise_descriptor_limit() {

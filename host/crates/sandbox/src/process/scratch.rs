@@ -11,7 +11,7 @@ use modhost_common::{
 };
 use tokio::net::{UnixListener, UnixStream};
 
-/// What `sockaddr_un` holds.
+/// The longest path that fits in a `sockaddr_un`.
 const MAX_SOCKET_PATH: usize = 107;
 
 /// The warden removes the folders. Dropping this does too, for when no warden started or it was killed.
@@ -47,7 +47,7 @@ impl Scratch {
         Ok(stream)
     }
 
-    /// The socket's file goes too.
+    /// Closes the listener and removes the socket's file.
     pub fn stop_listening(&mut self) {
         if self.listener.take().is_some() {
             _ = std::fs::remove_file(&self.socket);

@@ -4,7 +4,6 @@ use std::{
     env, fs,
     fs::{File, TryLockError},
     io,
-    io::IoSlice,
     os::fd::{AsRawFd, OwnedFd},
     path::PathBuf,
     process::Stdio,
@@ -17,10 +16,7 @@ use modhost_common::{
     root::Root,
     util::files,
 };
-use nix::sys::{
-    signal::SigSet,
-    socket::{ControlMessage, MsgFlags, sendmsg},
-};
+use nix::sys::{signal::SigSet, socket::MsgFlags};
 use tokio::{
     io::{AsyncReadExt, Interest},
     net::{UnixStream, unix::pipe},
@@ -34,7 +30,10 @@ use super::{
     keeper::{GREETING, ROLE_VARIABLE, can_be_keeper},
     launch::Launch,
 };
-use crate::logs::{InstanceLog, Pumps};
+use crate::{
+    descriptors,
+    logs::{InstanceLog, Pumps},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_FILE: &str = "keeper.lock";
@@ -61,7 +60,7 @@ impl Spawner {
     /// Waits until the mods of an earlier host are gone, clears what they left, and starts the keeper.
     pub async fn start(root: &Root, keeper_program: Option<PathBuf>) -> Result<Self> {
         let hint = "call `modhost::init()` first in `main`, or name a modhost binary in `Config::keeper`";
-        // This name stays good when the binary is replaced on disk.
+        // This path stays valid when the binary is replaced on disk.
         let program = keeper_program
             .or_else(|| can_be_keeper().then(|| "/proc/self/exe".into()))
             .ok_or_else(|| Code::InvalidConfig.because("this program cannot start mods").fix(hint))?;
@@ -75,18 +74,18 @@ impl Spawner {
         Ok(Self { program, lock, keeper: Mutex::new(Some(keeper)), pumps })
     }
 
-    /// For a program whose standard output is log text.
+    /// Spawns a program whose standard output goes to the log.
     pub async fn spawn(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<Child> {
         let (stdout, stdout_end) = io::pipe()?;
         self.spawn_with(launch, File::open("/dev/null")?.into(), stdout_end.into(), Some(stdout.into()), log)
             .await
     }
 
-    /// For a program that is spoken to on its standard input and output.
+    /// Spawns a program that the host talks to over its standard input and output.
     pub async fn spawn_piped(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<(Child, Pipes)> {
-        // A socket, as under Node's clients: its reset tells that the program died with input unread.
-        let ((stdin, stdin_end), (stdout, stdout_end)) =
-            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+        // Standard input is a socket, as with Node's clients. A reset shows that the program died with unread input.
+        let (stdin, stdin_end) = std::os::unix::net::UnixStream::pair()?;
+        let (stdout, stdout_end) = io::pipe()?;
         stdin.set_nonblocking(true)?;
         let pipes = Pipes {
             stdin: UnixStream::from_std(stdin)?,
@@ -103,15 +102,15 @@ impl Spawner {
         logged_stdout: Option<OwnedFd>,
         log: &Arc<InstanceLog>,
     ) -> io::Result<Child> {
-        let ((control, wardens_end), (stderr, stderr_end)) =
-            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+        let (control, wardens_end) = std::os::unix::net::UnixStream::pair()?;
+        let (stderr, stderr_end) = io::pipe()?;
         self.request_warden([wardens_end.into(), stdin, stdout, stderr_end.into()]).await?;
         control.set_nonblocking(true)?;
         let output = self.pumps.pump(logged_stdout, stderr.into(), Arc::clone(log));
         Child::start(UnixStream::from_std(control)?, launch, output).await
     }
 
-    /// Call it once every child has ended.
+    /// Stops the keeper. Every child must have ended first.
     pub async fn stop(&self) {
         if let Some(Keeper { socket, mut process }) = self.keeper.lock().await.take() {
             drop(socket);
@@ -138,7 +137,7 @@ impl Keeper {
         command.arg0("mod-keeper").env_clear().env(ROLE_VARIABLE, "1");
         command.envs(env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
         command.stdin(OwnedFd::from(keepers_end)).stdout(lock.try_clone()?).stderr(Stdio::inherit());
-        // Out of the terminal's reach and deaf to signals: it must outlive the host to clean up after it.
+        // The keeper gets its own session and blocks all signals, since it must outlive the host to clean up after it.
         let detach = || Ok(nix::unistd::setsid().and_then(|_| SigSet::all().thread_block())?);
         // SAFETY: `setsid` and `pthread_sigmask` are async-signal-safe, and the closure allocates nothing.
         let process = unsafe { command.pre_exec(detach) }.spawn()?;
@@ -156,16 +155,14 @@ impl Keeper {
 
     async fn send(&self, descriptors: &[OwnedFd; 4]) -> io::Result<()> {
         let raw = descriptors.each_ref().map(AsRawFd::as_raw_fd);
-        let send = || {
-            let (data, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&raw)]);
-            Ok(sendmsg::<()>(self.socket.as_raw_fd(), &data, &rights, MsgFlags::MSG_NOSIGNAL, None)?)
-        };
-        self.socket.async_io(Interest::WRITABLE, send).await.map(drop)
+        let send = || descriptors::send(self.socket.as_raw_fd(), &raw, MsgFlags::MSG_NOSIGNAL);
+        self.socket.async_io(Interest::WRITABLE, send).await
     }
 }
 
 async fn take_over(root: &Root) -> Result<File> {
-    let (run, path) = (root.run(), root.run().join(LOCK_FILE));
+    let run = root.run();
+    let path = root.run().join(LOCK_FILE);
     files::create_private_dir(&run).cannot("make", &run)?;
     let lock = File::create(&path).cannot("open", &path)?;
     let deadline = Instant::now() + TIMEOUT;

@@ -55,7 +55,8 @@ pub(super) fn kill_children_except(spared: &HashSet<Pid>) {
             return;
         }
         for child in children {
-            // A group never spans sessions, and a mod's session holds only its descendants. This outruns a fork bomb.
+            // A group never spans sessions, and a mod's session holds only its descendants. Killing the whole group at
+            // once is faster than a fork bomb.
             if let Ok(group) = getpgid(Some(child))
                 && getsid(Some(child)) != getsid(None)
             {
@@ -66,7 +67,7 @@ pub(super) fn kill_children_except(spared: &HashSet<Pid>) {
     }
 }
 
-/// The kernel's own word, since `/proc` may be that of another pid namespace.
+/// Asks the kernel, since `/proc` may belong to another pid namespace.
 fn is_own_child(pid: Pid) -> bool {
     let without_reaping =
         WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
@@ -95,6 +96,8 @@ pub fn memory_below(ancestors: &[u32]) -> Vec<u64> {
     ancestors.iter().map(total).collect()
 }
 
+/// Parsed by hand, because `procfs` fails on the `status` of a process whose name is not UTF-8. A mod could use that
+/// to hide its memory.
 fn memory(pid: Pid) -> u64 {
     let sum = |file: &str, fields: [&str; 2]| {
         let text = fs::read(format!("/proc/{pid}/{file}")).ok()?;
@@ -114,7 +117,7 @@ fn memory(pid: Pid) -> u64 {
     sum("smaps_rollup", ["Pss:", "SwapPss:"]).or_else(|| sum("status", ["VmRSS:", "VmSwap:"])).unwrap_or(0)
 }
 
-/// `nix` fails on a real-time signal, after the child is already reaped.
+/// Calls `libc` directly, because `nix` fails on a real-time signal after it has already reaped the child.
 fn wait(pid: libc::pid_t, options: libc::c_int) -> Reaped {
     let mut status = 0;
     // SAFETY: `status` outlives the call, which writes only to it.
@@ -141,19 +144,21 @@ impl Table {
     /// Not every kernel lists a process's children, so all processes are read.
     fn read() -> Self {
         let mut table = Self::default();
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-            let Ok(stat) = fs::read(entry.path().join("stat")) else { continue };
-            if let Some((name, state, parent)) = parse_stat(&String::from_utf8_lossy(&stat)) {
-                table.children.entry(parent).or_default().push(Pid::from_raw(pid));
-                table.live_names.extend((state != "Z").then(|| (Pid::from_raw(pid), name.to_owned())));
+        for process in procfs::process::all_processes().into_iter().flatten().flatten() {
+            let Ok(stat) = process.stat() else { continue };
+            let pid = Pid::from_raw(process.pid());
+            table.children.entry(Pid::from_raw(stat.ppid)).or_default().push(pid);
+            if stat.state != 'Z' {
+                table.live_names.insert(pid, stat.comm);
             }
         }
         table
     }
 
     fn descendants(&self, ancestor: Pid) -> Vec<Pid> {
-        let (mut found, mut seen, mut next) = (vec![ancestor], HashSet::from([ancestor]), 0);
+        let mut found = vec![ancestor];
+        let mut seen = HashSet::from([ancestor]);
+        let mut next = 0;
         while let Some(parent) = found.get(next) {
             let children = self.children.get(parent).into_iter().flatten();
             found.extend(children.filter(|child| seen.insert(**child)));
@@ -163,19 +168,31 @@ impl Table {
     }
 }
 
-/// A process chooses its own name, so the fields are counted from the last parenthesis.
-fn parse_stat(stat: &str) -> Option<(&str, &str, Pid)> {
-    let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-    let mut fields = rest.split_whitespace();
-    Some((name, fields.next()?, Pid::from_raw(fields.next()?.parse().ok()?)))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::{
+        ffi::OsStr,
+        io::Read,
+        os::unix::{ffi::OsStrExt, fs::symlink, process::CommandExt},
+        process::{Command, Stdio},
+    };
+
     use super::*;
 
     #[test]
-    fn a_name_cannot_forge_a_parent() {
-        assert_eq!(parse_stat("7 (a) S 1 (b) R 42 7 7 0"), Some(("a) S 1 (b", "R", Pid::from_raw(42))));
+    fn a_name_cannot_forge_a_parent_or_hide_a_process() {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join(OsStr::from_bytes(b"a) S 1 (\xFF"));
+        symlink("/bin/sh", &program).unwrap();
+        let mut command = Command::new(program);
+        command.arg0("sh").args(["-c", "echo; read line"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let pid = Pid::from_raw(child.id().cast_signed());
+        let table = Table::read();
+        // This closes the shell's input, which ends it.
+        child.wait().unwrap();
+        assert!(table.children[&Pid::this()].contains(&pid));
+        assert_eq!(table.live_names[&pid], "a) S 1 (\u{FFFD}");
     }
 }

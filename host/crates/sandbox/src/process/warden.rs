@@ -28,14 +28,14 @@ use nix::{
 };
 
 use super::{
-    keeper::{child_deaths, wait_for},
+    events::{child_deaths, wait_for},
     launch::{Ended, Exit, Launch, Order, Report},
     tree,
     tree::Reaped,
 };
 use crate::{confine, confine::ModeBroker};
 
-/// How long the children of a mod that exits in order have to follow it before they count as left behind.
+/// After an orderly exit, how long a mod's children have to exit before they count as leftovers.
 const GRACE: Duration = Duration::from_millis(100);
 
 pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3]) -> io::Result<()> {
@@ -45,7 +45,7 @@ pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3]) -> io::Result<()> {
     prctl::set_child_subreaper(true)?;
     let deaths = child_deaths()?;
     let mut line = String::new();
-    // No order is sent before the first report, so the buffer swallows none.
+    // The host sends no order before the first report, so dropping this buffer loses none.
     BufReader::new(&host).read_line(&mut line)?;
     let launch: Launch = serde_json::from_str(&line)?;
     let report = match spawn(&launch, standard) {
@@ -57,7 +57,7 @@ pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3]) -> io::Result<()> {
         }
         Err(error) => Report::NotStarted { errno: error.raw_os_error(), message: error.to_string() },
     };
-    // The report first, since how a mod ended must not depend on how much it left. The socket closes last.
+    // Report before cleaning up, so that many leftover files do not delay the news of the exit. The socket closes last.
     _ = send(&host, &report);
     for folder in &launch.scratch {
         _ = files::remove_tree(folder);
@@ -87,7 +87,7 @@ fn spawn(launch: &Launch, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<(
     Ok((pid, broker.and_then(|broker| broker.connect(pid))))
 }
 
-/// A mod starts the same however the host was started: under `nohup`, say, or with descriptors left open.
+/// Resets signals and descriptors, so that a mod inherits nothing from how the host was started, as under `nohup`.
 fn reset_inheritance() -> io::Result<()> {
     // SAFETY: neither call touches memory. The default is a valid action, and the descriptors stay open until `exec`.
     unsafe {
@@ -122,7 +122,7 @@ impl Watch<'_> {
     }
 
     fn until_exit(&mut self) -> Exit {
-        let mut host_is_there = true;
+        let mut host_is_connected = true;
         loop {
             while let Ok(Some(_)) = self.deaths.read_signal() {}
             while let Reaped::One(pid, exit) = tree::reap() {
@@ -132,7 +132,7 @@ impl Watch<'_> {
             }
             let sources = [
                 Some(self.deaths.as_fd()),
-                host_is_there.then(|| self.host.as_fd()),
+                host_is_connected.then(|| self.host.as_fd()),
                 self.broker.as_ref().map(AsFd::as_fd),
             ];
             let mut events: Vec<_> =
@@ -145,25 +145,25 @@ impl Watch<'_> {
                 self.broker = self.broker.take().filter(ModeBroker::serve_one);
             }
             if has_order || waited.is_err() {
-                host_is_there = self.obey();
+                host_is_connected = self.handle_order();
             }
         }
     }
 
-    /// False once the host has gone.
-    fn obey(&mut self) -> bool {
+    /// Carries out the host's next order. Returns false once the host has gone.
+    fn handle_order(&mut self) -> bool {
         let mut order = [0];
-        let host_is_there = matches!(self.host.read(&mut order), Ok(1));
+        let host_is_connected = matches!(self.host.read(&mut order), Ok(1));
         match order[0] {
             byte if byte == Order::ExpectExit as u8 => self.expects_exit = true,
             byte if byte == Order::Terminate as u8 => _ = killpg(self.pid, Signal::SIGTERM),
             _ => {
                 self.expects_exit = false;
-                // Only the mod: what it leaves is then named before it is killed.
+                // Kill only the mod, so that its leftovers can be listed before they are killed.
                 _ = nix::sys::signal::kill(self.pid, Signal::SIGKILL);
             }
         }
-        host_is_there
+        host_is_connected
     }
 
     fn wait_for_children(&self) {

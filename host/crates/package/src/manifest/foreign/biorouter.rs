@@ -10,7 +10,7 @@ const ENTRIES: [&str; 3] = ["README.md", "pyproject.toml", "src/"];
 const MAX_PROJECT_BYTES: usize = 1024 * 1024;
 
 pub(super) fn convert(c: &mut Conversion<'_>) {
-    c.name_it();
+    c.copy_identity();
     c.expect_texts(&["/display_name", "/description", "/version", "/repository"]);
     for entry in ENTRIES {
         if c.lacks(entry) {
@@ -22,7 +22,9 @@ pub(super) fn convert(c: &mut Conversion<'_>) {
         }
     }
     let entry_point = c.required_text("/entry_point");
-    entry_point.into_iter().for_each(|name| check_entry_point(c, name));
+    if let Some(name) = entry_point {
+        check_entry_point(c, name);
+    }
     let mut env = Map::new();
     match c.at("/env_vars") {
         Value::Array(variables) => {
@@ -55,7 +57,7 @@ fn check_entry_point(c: &mut Conversion<'_>, name: &str) {
         );
     }
     let project = &top["project"];
-    // The build tells what they are.
+    // Dynamic fields are known only after the build.
     let is_dynamic = project["dynamic"].as_array().is_some_and(|fields| fields.contains(&"scripts".into()));
     if project["scripts"].get(name).is_none() && !is_dynamic {
         let scripts: Vec<_> =
@@ -90,7 +92,8 @@ fn declare(c: &mut Conversion<'_>, at: &str, env: &mut Map<String, Value>) {
         );
     }
     let default = scalar(c.at(&format!("{at}/default"))).filter(|default| !default.trim().is_empty());
-    let (is_required, is_secret) = (c.flag(&format!("{at}/required")), c.flag(&format!("{at}/secret")));
+    let is_required = c.flag(&format!("{at}/required"));
+    let is_secret = c.flag(&format!("{at}/secret"));
     let section = if is_secret { "secrets" } else { "settings" };
     c.manifest[section][key] = compact(json!({
         "type": (!is_secret).then_some("string"),

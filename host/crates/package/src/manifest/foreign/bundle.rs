@@ -11,7 +11,7 @@ use modhost_protocol::{
     manifest::{PACKAGE, check_key, check_variable_name},
     text::excerpt,
 };
-use modhost_sandbox::process::program;
+use modhost_sandbox::program;
 use serde_json::{Map, Value, json};
 
 use super::{Conversion, compact, compatibility};
@@ -22,7 +22,7 @@ const USER_FOLDERS: [(&str, &str); 4] =
     [("HOME", ""), ("DESKTOP", "/Desktop"), ("DOCUMENTS", "/Documents"), ("DOWNLOADS", "/Downloads")];
 
 pub(super) fn convert(c: &mut Conversion<'_>) {
-    c.name_it();
+    c.copy_identity();
     c.expect_texts(&["/version", "/description", "/author/name"]);
     if c.at("/dxt_version").is_null() {
         c.expect_texts(&["/manifest_version"]);
@@ -35,7 +35,8 @@ pub(super) fn convert(c: &mut Conversion<'_>) {
         }
     }
     let mut named_paths = BTreeSet::new();
-    let (command, env) = (command(c, &mut named_paths), variables(c, &mut named_paths));
+    let command = command(c, &mut named_paths);
+    let env = variables(c, &mut named_paths);
     // `uv run` could not make its environment in a release, which is read-only.
     let runs_uv =
         command.first().is_some_and(|program| program == "uv") && command.iter().any(|word| word == "run");
@@ -63,7 +64,8 @@ fn command(c: &mut Conversion<'_>, named_paths: &mut BTreeSet<String>) -> Vec<St
             return Vec::new();
         }
     };
-    let (program_at, arguments_at) = (effective(c, "command"), effective(c, "args"));
+    let program_at = effective(c, "command");
+    let arguments_at = effective(c, "args");
     let mut words = Vec::new();
     if let Some(program) = c.text(&program_at) {
         words.push(translate(c, &program_at, program, named_paths));
@@ -105,7 +107,8 @@ fn command(c: &mut Conversion<'_>, named_paths: &mut BTreeSet<String>) -> Vec<St
 }
 
 fn variables(c: &mut Conversion<'_>, named_paths: &mut BTreeSet<String>) -> Map<String, Value> {
-    let (at, mut env) = (effective(c, "env"), Map::new());
+    let at = effective(c, "env");
+    let mut env = Map::new();
     if !c.at(&at).is_null() && !c.at(&at).is_object() {
         c.error(&at, "it is not an object", r#"write it like {"NAME": "value"}"#);
     }
@@ -132,7 +135,7 @@ fn effective(c: &Conversion<'_>, field: &str) -> String {
     if c.at(&own).is_null() { format!("{CONFIG}/{field}") } else { own }
 }
 
-/// Into our references. A path that it names in the user's folders is added to `named_paths`.
+/// Translates a bundle's variables into our references. Paths in the user's folders are added to `named_paths`.
 fn translate(c: &mut Conversion<'_>, at: &str, written: &str, named_paths: &mut BTreeSet<String>) -> String {
     let mut text = with_folders(written).replace("${PATH}", &program::search_path().to_string_lossy());
     let mut names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
@@ -176,7 +179,8 @@ fn with_folders(written: &str) -> String {
 
 fn declare(c: &mut Conversion<'_>, key: &str) {
     let at = format!("/user_config/{}", key.replace('~', "~0").replace('/', "~1"));
-    let (option, field) = (c.at(&at), |name: &str| format!("{at}/{name}"));
+    let option = c.at(&at);
+    let field = |name: &str| format!("{at}/{name}");
     let (kind, is_path) = match c.text(&field("type")) {
         Some(kind @ ("string" | "number" | "boolean")) => (kind, false),
         Some("directory" | "file") => ("string", true),
@@ -188,7 +192,8 @@ fn declare(c: &mut Conversion<'_>, key: &str) {
             );
         }
     };
-    let (is_required, is_list) = (c.flag(&field("required")), c.flag(&field("multiple")));
+    let is_required = c.flag(&field("required"));
+    let is_list = c.flag(&field("multiple"));
     let written =
         option["default"].as_array().map_or(std::slice::from_ref(&option["default"]), Vec::as_slice);
     let defaults: Vec<_> = written
@@ -201,7 +206,8 @@ fn declare(c: &mut Conversion<'_>, key: &str) {
         .iter()
         .filter_map(Value::as_str)
         .any(|default| USER_FOLDERS.iter().any(|(name, _)| default.starts_with(&format!("${{{name}}}"))));
-    let (title, description) = (c.text(&field("title")), c.text(&field("description")));
+    let title = c.text(&field("title"));
+    let description = c.text(&field("description"));
     if c.flag(&field("sensitive")) && !is_path {
         let required = is_required && defaults.is_empty();
         let secret = json!({"required": required, "default": (!defaults.is_empty()).then(|| defaults.join(",")), "description": description.or(title)});
@@ -234,9 +240,10 @@ fn declare(c: &mut Conversion<'_>, key: &str) {
     };
     setting["default"] =
         if is_list && !defaults.is_empty() { defaults.into() } else { json!(defaults.first()) };
-    (setting["title"], setting["description"]) = (json!(title), json!(description));
-    (setting["required"], setting["grants"]) =
-        (is_required.into(), json!((is_path || names_user_folder).then_some("write")));
+    setting["title"] = json!(title);
+    setting["description"] = json!(description);
+    setting["required"] = is_required.into();
+    setting["grants"] = json!((is_path || names_user_folder).then_some("write"));
     c.manifest["settings"][key] = compact(setting);
 }
 

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use modhost_common::error::{Code, Result};
 use modhost_protocol::text::excerpt;
-use modhost_sandbox::process::program;
+use modhost_sandbox::program;
 use semver::{Version, VersionReq};
 
 use super::Conversion;
@@ -14,7 +14,7 @@ pub(super) const PLATFORM: &str = "linux";
 
 /// What a package asks of the machine that it is installed on.
 pub enum Requirement {
-    /// It names these, and not this one.
+    /// The package supports only these platforms, and this machine's is not among them.
     OtherPlatform(String),
     Interpreter {
         program: &'static str,
@@ -49,17 +49,19 @@ pub(super) fn check(c: &mut Conversion<'_>, uses_uv: bool) {
     }
 }
 
-/// As npm and pip write them.
+/// Parses a version range as npm or pip writes it.
 fn range(written: &str) -> Option<VersionReq> {
     let written = match written.split_once(" - ") {
         Some((from, to)) => format!(">={from} <={to}"),
         None => written.replace("==", "=").replace("~=", "^"),
     };
-    let (mut bounds, mut operator) = (Vec::new(), "");
+    let mut bounds = Vec::new();
+    let mut operator = "";
     for word in written.split([' ', ',']).filter(|word| !word.is_empty() && !word.starts_with("!=")) {
-        match word.contains(|c: char| c.is_ascii_digit() || c == '*') {
-            true => bounds.push(format!("{}{}", std::mem::take(&mut operator), word.replace('v', ""))),
-            false => operator = word,
+        if word.contains(|c: char| c.is_ascii_digit() || c == '*') {
+            bounds.push(format!("{}{}", std::mem::take(&mut operator), word.replace('v', "")));
+        } else {
+            operator = word;
         }
     }
     bounds.join(",").parse().ok()

@@ -1,4 +1,4 @@
-//! Other hosts' manifests, turned into ours. Nothing above `package/` knows the difference.
+//! Converts other hosts' manifests to ours, so that other crates need to know only one format.
 
 mod biorouter;
 mod bundle;
@@ -20,19 +20,19 @@ use crate::{
 
 pub(crate) const FILE_NAME: &str = "manifest.json";
 
-/// A manifest of ours in the making, and what has been found wrong with the one that it is made from.
+/// The manifest that is being built, and the problems found so far in the foreign one.
 pub(super) struct Conversion<'a> {
     source: &'a Source,
-    /// Absent while its files may be yet to build.
+    /// `None` if the package's files may not have been built yet.
     package: Option<&'a Dir>,
     pub manifest: Value,
     pub diagnostics: Vec<Diagnostic>,
-    /// What its own host would install, and its format forbids.
+    /// Violations of the foreign format that its own host tolerates.
     pub lapses: Vec<Diagnostic>,
     pub requirements: Vec<Requirement>,
 }
 
-/// `None` if it is neither kind: many things have a manifest.json.
+/// Returns `None` if this is neither a bundle nor a Biorouter extension. Many other tools have a manifest.json.
 pub(super) fn convert<'a>(source: &'a Source, package: Option<&'a Dir>) -> Option<(Format, Conversion<'a>)> {
     let has_any = |fields: &[&str]| fields.iter().any(|field| source.value().get(field).is_some());
     let manifest = blank_manifest();
@@ -64,7 +64,7 @@ impl<'a> Conversion<'a> {
         self.source.value().pointer(pointer).unwrap_or(&Value::Null)
     }
 
-    /// Unless it is blank.
+    /// Returns the string at `pointer`, unless it is blank.
     fn text(&self, pointer: &str) -> Option<&'a str> {
         self.at(pointer).as_str().map(str::trim).filter(|text| !text.is_empty())
     }
@@ -85,7 +85,7 @@ impl<'a> Conversion<'a> {
         }
     }
 
-    /// People write `"true"` too.
+    /// Reads a boolean. Authors also write it as a string, such as `"true"`.
     fn flag(&mut self, pointer: &str) -> bool {
         match self.at(pointer) {
             Value::Null => false,
@@ -97,8 +97,8 @@ impl<'a> Conversion<'a> {
         }
     }
 
-    /// The id, name, version and description, which both formats write alike.
-    fn name_it(&mut self) {
+    /// Copies the id, name, version and description, which both formats write alike.
+    fn copy_identity(&mut self) {
         let name = self.required_text("/name");
         let id = name.and_then(ModId::from_name);
         if let Some(name) = name.filter(|_| id.is_none()) {
@@ -131,6 +131,8 @@ impl<'a> Conversion<'a> {
 
 /// Leaves out the fields that are null.
 fn compact(mut object: Value) -> Value {
-    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     object
 }

@@ -16,7 +16,7 @@ use nix::errno::Errno;
 /// Scripts may name scripts as their interpreters, about as deep as the kernel follows.
 const MAX_INTERPRETERS: usize = 5;
 
-/// Where `name` leads: from `folder` if it has a slash, else along `search_path`.
+/// Finds a program: relative to `folder` if `name` has a slash, and otherwise on `search_path`.
 pub fn find(name: &str, folder: &Path, search_path: &OsStr) -> Result<PathBuf, String> {
     if name.contains('/') {
         let path: PathBuf = folder.join(name).components().collect();
@@ -46,7 +46,7 @@ pub fn how_to_get(name: &str) -> &'static str {
     }
 }
 
-/// The host's own, which its mods inherit.
+/// The host's `PATH`, which its mods inherit.
 pub fn search_path() -> OsString {
     env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
 }
@@ -80,9 +80,9 @@ pub fn with_interpreters(
     Ok(chain)
 }
 
-/// Why the kernel cannot run this file, where that shows in the file.
+/// Fails if the file's mode or first bytes show that the kernel cannot run it.
 ///
-/// It is asked before `exec`, since the C library answers an unknown format by running the file as a shell script.
+/// Call it before `exec`, since the C library runs a file of unknown format as a shell script.
 pub fn check(program: &Path) -> Result<(), String> {
     let shown = program.display();
     if !is_executable(program) {
