@@ -155,7 +155,8 @@ impl Host {
 
     /// Enables a mod, and returns once it has activated.
     pub async fn enable(&self, id: &str) -> Result<(), Error> {
-        let (about, id) = (About { mod_id: Some(id.into()), ..About::default() }, id.to_owned());
+        let about = About { mod_id: Some(id.into()), ..About::default() };
+        let id = id.to_owned();
         self.change(ENABLE.action(), about, async move |engine| lifecycle::enable(&engine, &id).await)
             .await
             .map(drop)
@@ -163,7 +164,8 @@ impl Host {
 
     /// Disables a mod, and returns once its processes are gone.
     pub async fn disable(&self, id: &str) -> Result<(), Error> {
-        let (about, id) = (About { mod_id: Some(id.into()), ..About::default() }, id.to_owned());
+        let about = About { mod_id: Some(id.into()), ..About::default() };
+        let id = id.to_owned();
         self.change(DISABLE.action(), about, async move |engine| lifecycle::disable(&engine, &id).await)
             .await
             .map(drop)
@@ -247,12 +249,13 @@ impl Host {
     where
         F: Future<Output = Result<Status>> + Send + 'static,
     {
-        let (trail, began, changing) =
-            (Arc::clone(self.running.engine().audit()), Instant::now(), verb(self.running.engine().clone()));
+        let audit_trail = Arc::clone(self.running.engine().audit());
+        let began = Instant::now();
+        let changing = verb(self.running.engine().clone());
         let recorded = tokio::spawn(async move {
             let id = changing.await.map(|status| status.id);
             let about = About { mod_id: id.as_ref().ok().cloned().or(about.mod_id), ..about };
-            trail
+            audit_trail
                 .record_change(
                     action,
                     about,

@@ -13,7 +13,7 @@ use modhost_protocol::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-/// The starts of the protocol's other methods.
+/// The prefixes of the protocol's other methods, which a service's name must not collide with.
 const RESERVED: [&str; 3] = ["settings", "secrets", "registrations"];
 
 type Handler = dyn Fn(ServiceCall, Value) -> BoxFuture<'static, Result<Value, ServiceError>> + Send + Sync;

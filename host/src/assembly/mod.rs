@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use modhost_engine::{context::HostContext, engine::HostService};
 
-/// Those of this build, without an application's own.
+/// The services of this build, without an application's own.
 pub(crate) fn services(context: &HostContext) -> Vec<Arc<dyn HostService>> {
     let mut services = modhost_services::all(context);
     #[cfg(not(feature = "models"))]

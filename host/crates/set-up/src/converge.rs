@@ -1,4 +1,4 @@
-//! Carries a plan out. What fails holds back only what depends on it, and all pruning.
+//! Carries out a plan. A failed task causes only the tasks that depend on it, and all pruning, to be skipped.
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Instant};
 
@@ -29,12 +29,13 @@ use crate::{
 };
 
 pub async fn converge(engine: &Engine, tasks: Vec<Task>, applied: &mut Applied) {
-    let (mut has_failed, mut unconfigured) = (false, BTreeSet::new());
+    let mut has_failed = false;
+    let mut unconfigured = BTreeSet::new();
     for Task { work, changes, prunes } in tasks {
         let is_held_back = match &work {
             _ if prunes => has_failed,
             Work::Enable(id) => unconfigured.contains(id),
-            // The release that serves on must not keep a grant that the file has narrowed.
+            // If an old release keeps serving, the grant is still applied, because the file may have narrowed it.
             Work::Grant { id, grant: Some(_), .. } if unconfigured.contains(id) => {
                 engine.find(id.as_str()).await.is_err()
             }
@@ -47,7 +48,8 @@ pub async fn converge(engine: &Engine, tasks: Vec<Task>, applied: &mut Applied) 
         }
         let configures =
             if let Work::Configure { release, .. } = &work { Some(release.id().clone()) } else { None };
-        let (began, done) = (Instant::now(), perform(engine, work, applied).await);
+        let began = Instant::now();
+        let done = perform(engine, work, applied).await;
         let (outcome, code) = match &done {
             Ok(()) => (ChangeOutcome::Done, OK),
             Err(error) => (ChangeOutcome::Failed, error.code()),
@@ -85,7 +87,7 @@ async fn perform(engine: &Engine, work: Work, applied: &mut Applied) -> Result<(
         Work::Enable(id) => match lifecycle::enable(engine, id.as_str()).await {
             // The plan has warned of that.
             Err(error) if error.code == Code::NeedsConfig => {}
-            // Left enabled, it would be no change to the next run, which would then pass over a mod that is down.
+            // If the mod stayed enabled, the next run would see no change and overlook that it is down.
             Err(error) => {
                 lifecycle::disable(engine, id.as_str()).await?;
                 return Err(error.fix(format!("it is disabled again; see `modhost logs {id}`")));
@@ -121,17 +123,20 @@ async fn configure(
     staged: Option<Box<Staged>>,
     values: Vec<StoredValue>,
 ) -> Result<Vec<String>> {
-    let (id, store) = (release.id(), engine.store());
-    // Before the release, whose trial may need them.
+    let id = release.id();
+    let store = engine.store();
+    // Values are written before the release is installed, because its smoke test may need them.
     store.introduce(id).await?;
-    let (mut earlier, is_new) = (Vec::new(), store.installed(id).await?.is_none());
+    let mut earlier = Vec::new();
+    let is_new = store.installed(id).await?.is_none();
     // The old release may need what is to be removed, and an upgrade is tried only beside one that can run. A server's
     // stored setting, though, would hide its new variable.
     let is_server = release.manifest.mcp_server().is_some();
     let (first, last): (Vec<_>, Vec<_>) = values
         .into_iter()
         .partition(|(kind, _, value)| value.is_some() || (is_server && *kind == ValueKind::Setting));
-    let (mut before, mut warnings) = (store.generation(id).await?, Vec::new());
+    let mut before = store.generation(id).await?;
+    let mut warnings = Vec::new();
     let old_policy = store.policy(id).await?;
     let mut restores_policy = old_policy != release.overrides;
     let change = async {
@@ -142,7 +147,9 @@ async fn configure(
         let is_replaced = staged.is_some();
         if let Some(staged) = staged {
             warnings = install::install_staged(engine, *staged, terms_for(engine, release)).await?.1;
-            (earlier, restores_policy, before) = (Vec::new(), false, store.generation(id).await?);
+            earlier = Vec::new();
+            restores_policy = false;
+            before = store.generation(id).await?;
         }
         values::swap_values(engine, release, last, &mut earlier).await?;
         if let Some(generation) = store.generation(id).await?.filter(|now| Some(*now) != before) {
@@ -176,6 +183,6 @@ fn terms_for(engine: &Engine, release: &Release) -> Terms {
     let is_drop_in = !engine.store().is_fleet()
         && release.provenance.location.as_ref().is_some_and(|location| Path::new(location) == drop_in);
     let source = if is_drop_in { Source::DropIn } else { Source::Folder };
-    // The plan has held it to the operator's choice.
+    // The plan has already checked new permissions against the operator's choice.
     Terms { source, allows_new_permissions: true, is_about_to_start: false }
 }

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use modhost_agents::catalog::{queries as agent_queries, queries::Grant};
+use modhost_agents::catalog::{
+    queries as agent_queries,
+    queries::Grant,
+    skills::{Label, queries as skill_queries},
+};
 use modhost_common::{
     config::Limits,
     error::Result,
@@ -20,7 +24,7 @@ use modhost_protocol::{RawJson, messages::ValueKind, text::excerpt};
 use modhost_services::models::queries as model_queries;
 use modhost_store::mods::{ModRecord, Source};
 
-use crate::{AgentSetUp, Exported, ModSetUp, SetUp, plan::policy::disabled_skills};
+use crate::{AgentSetUp, Exported, ModSetUp, SetUp};
 
 pub async fn export(engine: &Engine) -> Result<Exported> {
     let config = engine.config();
@@ -85,7 +89,7 @@ async fn export_mod(engine: &Engine, record: &ModRecord, warnings: &mut Vec<Stri
     Ok(entry)
 }
 
-/// With what `modhost.toml` has for the mod, since another host has a file of its own.
+/// Includes what `modhost.toml` sets for the mod, because another host has its own file.
 fn exported_policy(engine: &Engine, release: &Release) -> Overrides {
     let config = engine.config();
     let mut policy = release.overrides.clone();
@@ -103,7 +107,8 @@ async fn export_values(
     entry: &mut ModSetUp,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeSet<String>> {
-    let (id, manifest) = (release.id(), &release.manifest);
+    let id = release.id();
+    let manifest = &release.manifest;
     let values = engine.context().values(release);
     let mut left_out = own_keys(engine, release, ValueKind::Secret).await?;
     let secrets = values.keys(ValueKind::Secret).await?;
@@ -132,7 +137,7 @@ async fn export_values(
     Ok(left_out)
 }
 
-/// Its entry, without values. A server's has all that its manifest writes out.
+/// Returns the mod's entry without its values. A server's entry includes all that its manifest writes out.
 pub fn origin_of(engine: &Engine, record: &ModRecord) -> ModSetUp {
     let Provenance { location, revision, .. } = &record.current.provenance;
     let release = engine.current_release(record).ok().filter(|_| location.is_none());
@@ -147,7 +152,8 @@ pub fn origin_of(engine: &Engine, record: &ModRecord) -> ModSetUp {
     }
 }
 
-/// With the tokens of a sign-in, which the host renews on the server's behalf.
+/// The keys that the mod has stored for itself. They include a sign-in's tokens, which the host renews on the server's
+/// behalf.
 pub async fn own_keys(engine: &Engine, release: &Release, kind: ValueKind) -> Result<BTreeSet<String>> {
     let names = engine.store().own_keys(release.id(), kind).await?;
     let signs_in = kind == ValueKind::Secret && release.manifest.mcp_server().is_some();
@@ -162,4 +168,9 @@ fn is_doubtful(release: &Release, key: &str, value: &RawJson) -> bool {
     let schema = release.manifest.settings.get(key).map(|setting| &setting.schema);
     schema.is_some_and(|schema| schema["format"] == "password" || schema["writeOnly"] == true)
         || value.parse().is_ok_and(|value| could_be_credential(key, &value))
+}
+
+pub async fn disabled_skills(engine: &Engine) -> Result<BTreeSet<String>> {
+    let labels = skill_queries::skill_labels(engine.store()).await?.into_iter();
+    Ok(labels.filter(|(_, label)| serde_json::json!(Label::Disabled) == *label).map(|(id, _)| id).collect())
 }

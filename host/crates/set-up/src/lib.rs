@@ -1,7 +1,7 @@
 //! The whole set-up as one value: reading it, and converging on one.
 //!
-//! `plan` checks all that can be checked and changes nothing, and `converge` carries its plan out. A dry run is the
-//! first without the second, so it cannot show another plan.
+//! `plan` checks all that can be checked and changes nothing, and `converge` carries out its plan. A dry run only skips
+//! `converge`, so it shows the same plan as a real run.
 //!
 //! This crate is a part of [`modhost`](https://docs.rs/modhost), and has no stable API of its own.
 
@@ -155,7 +155,8 @@ pub enum ChangeOutcome {
 }
 
 impl ModSetUp {
-    /// Whether its source need not be fetched. A changed source is, so that a new tag with the old pin is noticed.
+    /// Whether fetching the source can be skipped. A changed source is always fetched, so that a new tag with the old
+    /// pin is noticed.
     pub fn is_pinned_to(&self, installed: &Self) -> bool {
         let parse = |source: &Option<String>| Source::parse(source.as_ref()?).ok();
         let is_same_source = match (parse(&self.source), parse(&installed.source)) {
@@ -171,13 +172,13 @@ impl ModSetUp {
     }
 }
 
-/// `parcels` are the request's archives, by mod.
+/// `fetched_packages` holds the request's archives, by mod.
 pub async fn apply(
     engine: &Engine,
     request: ApplyRequest,
     fetched_packages: BTreeMap<String, FetchedPackage>,
 ) -> Result<Applied> {
-    // No mod can have this name.
+    // This lock cannot collide with a mod's, because no mod can have this name.
     let _lock = engine.lock("/set-up").await?;
     let dry_run = request.dry_run;
     let plan::Plan { faults, warnings, tasks } = plan(engine, request, fetched_packages).await?;

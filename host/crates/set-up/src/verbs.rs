@@ -1,5 +1,24 @@
 //! The verbs that read a set-up, and converge on one.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use modhost_common::{
+    error::{Code, Error, IoContext, Result},
+    release::Provenance,
+};
+use modhost_engine::{
+    engine::{
+        Engine,
+        verb::{Input, Streamed, Verb, Verbs},
+    },
+    request::body::Unread,
+};
+use modhost_package::source::{self, Contents, FetchedPackage, Source};
+use tokio::io::AsyncWriteExt;
+
+use crate::{Applied, ApplyRequest, ChangeOutcome, Enclosure, Exported, export::export};
+
 pub const EXPORT: Verb<0, Exported> = Verb::get("export", "set-up")
     .summary("Get the mods, settings, agents and grants, with the secrets' keys alone.")
     .answers("`setUp` can be applied as it is");
@@ -20,17 +39,19 @@ async fn apply(
 ) -> Result<Applied> {
     let mut parts = Parts { body: body.unread, unread: Bytes::new() };
     let json = parts.until_nul(engine.limits().body_bytes).await?;
-    // Read directly: a setting as deep as the limit allows is deeper inside the request.
-    let request: ApplyRequest = serde_json::from_slice(&json).map_err(|why| match why.is_data() {
-        true => Code::InvalidArguments
-            .because(format!("the body does not fit, at line {} column {}", why.line(), why.column()))
-            .fix("/api/v1/openapi.json describes what it takes"),
-        false => Error::invalid_json("the body", &why),
+    // Parsed directly, because a setting that is as deep as the limit allows is deeper still inside the request.
+    let request: ApplyRequest = serde_json::from_slice(&json).map_err(|why| {
+        if why.is_data() {
+            Code::InvalidArguments
+                .because(format!("the body does not fit, at line {} column {}", why.line(), why.column()))
+                .fix("/api/v1/openapi.json describes what it takes")
+        } else {
+            Error::invalid_json("the body", &why)
+        }
     })?;
     let mut fetched_packages = BTreeMap::new();
-    for enclosure in &request.archives {
-        fetched_packages
-            .insert(enclosure.mod_id.clone(), receive(&engine, &request, enclosure, &mut parts).await?);
+    for entry in &request.archives {
+        fetched_packages.insert(entry.mod_id.clone(), receive(&engine, &request, entry, &mut parts).await?);
     }
     let applied = crate::apply(&engine, request, fetched_packages).await?;
     if applied.changes.iter().all(|change| change.outcome == ChangeOutcome::Planned) {
@@ -41,37 +62,21 @@ async fn apply(
     }
     Ok(applied)
 }
-use std::collections::BTreeMap;
-
-use bytes::Bytes;
-use modhost_common::{
-    error::{Code, Error, IoContext, Result},
-    release::Provenance,
-};
-use modhost_engine::{
-    engine::{
-        Engine,
-        verb::{Input, Streamed, Verb, Verbs},
-    },
-    request::body::Unread,
-};
-use modhost_package::source::{self, Contents, FetchedPackage, Source};
-use tokio::io::AsyncWriteExt;
-
-use crate::{Applied, ApplyRequest, ChangeOutcome, Enclosure, Exported, export::export};
 
 async fn receive(
     engine: &Engine,
     request: &ApplyRequest,
-    enclosure: &Enclosure,
+    entry: &Enclosure,
     parts: &mut Parts,
 ) -> Result<FetchedPackage> {
-    let (context, Enclosure { mod_id, bytes, revision, signature }) = (engine.context(), enclosure);
+    let context = engine.context();
+    let Enclosure { mod_id, bytes, revision, signature } = entry;
     let written = request.set_up.mods.get(mod_id).and_then(|wanted| wanted.source.as_deref());
     let name = Source::parse(written.unwrap_or_default())?.location();
     source::check_length(&name, *bytes, &context.config.limits)?;
     let folder = context.root.staging();
-    let (mut archive, mut left) = (tokio::fs::File::from(source::spool_in(&folder)?), *bytes);
+    let mut archive = tokio::fs::File::from(source::spool_in(&folder)?);
+    let mut left = *bytes;
     while left > 0 {
         let cut =
             || Code::InvalidArguments.because(format!("the body ends within {name}")).fix("send it again");
@@ -107,7 +112,7 @@ impl Parts {
         Ok(Some(self.unread.split_to(at_most.min(self.unread.len()))))
     }
 
-    /// Or until the end.
+    /// Reads up to the first NUL byte, or to the end of the body.
     async fn until_nul(&mut self, limit: usize) -> Result<Vec<u8>> {
         let mut head = Vec::new();
         while let Some(part) = self.next(usize::MAX).await? {

@@ -1,4 +1,4 @@
-//! Calls on an agent's behalf: allowed when they begin, ended when they no longer are, and recorded.
+//! Makes calls on an agent's behalf: checks the grant, cancels a call whose grant is revoked, and audits tool calls.
 
 use std::{pin::pin, sync::Arc};
 
@@ -37,7 +37,7 @@ impl Catalog {
         };
         let call = match hook_run {
             None => Either::Left(call),
-            // Boxed, so that a call with no hooks does not carry their weight.
+            // Boxed, so that the future of a call with no hooks stays small.
             Some(hook_run) => Either::Right(Box::pin(hook_run.around(call))),
         };
         let what = || format!("the tool `{}` of `{}`", excerpt(name), mod_dispatcher.id);
@@ -51,13 +51,13 @@ impl Catalog {
         for mod_dispatcher in mod_dispatchers {
             let view = mod_dispatcher.view();
             if view.standing.is_none() && !self.are_hooks_paused(&mod_dispatcher.id) {
-                // Counted from the lane's making, so that a mod that never activates does not slow every call.
+                // Counted from the dispatcher's creation, so that a mod that never activates does not slow every call.
                 mod_dispatcher.first_registrations(mod_dispatcher.born + view.timeouts.hold).await;
             }
         }
     }
 
-    /// A request for a prompt, a resource or a completion.
+    /// Relays a request for a prompt, a resource or a completion.
     pub async fn relay(
         &self,
         agent: &Agent,
@@ -76,7 +76,8 @@ impl Catalog {
         .await
     }
 
-    /// A revocation cancels a call in flight, and one that is held is never delivered.
+    /// Runs `call` for as long as the agent is allowed to. A revocation cancels a call in flight, and a held call is
+    /// then never delivered.
     pub async fn while_allowed<T>(
         &self,
         agent: &Agent,
@@ -84,7 +85,8 @@ impl Catalog {
         what: impl FnOnce() -> String,
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let (mut changes, mut call) = (self.changes(), pin!(call));
+        let mut changes = self.changes();
+        let mut call = pin!(call);
         while self.agent_with_hash(&agent.record.token_hash).is_some_and(|agent| is_allowed(&agent)) {
             tokio::select! {
                 biased;

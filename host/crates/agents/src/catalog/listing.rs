@@ -1,4 +1,4 @@
-//! What is worked out once for each offer: the names that agents know its tools by, and how they are described.
+//! The aliases and MCP descriptions of a mod's tools, computed once for each set of registrations.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,7 +11,7 @@ use modhost_engine::instance::CheckedRegistrations;
 use modhost_protocol::{ModId, registrations::Tool};
 use sha2::{Digest, Sha256};
 
-use super::{hooks::warnings, search::Index};
+use super::{hooks::warnings, search_index::Index};
 use crate::{client::Inventory, wire::List};
 
 /// Model providers allow 64 characters, and a client adds a prefix of its own, such as `mcp__modhost__`.
@@ -22,11 +22,11 @@ const HASH_DIGITS: usize = 8;
 const MAX_PREFIX: usize = 20;
 
 pub struct Listing {
-    /// In the order of the offer: each tool's alias, and its description as MCP has it, under its own name.
+    /// Each tool's alias and its MCP description, in registration order. The description has the tool's own name.
     pub tools: Vec<(String, Fields)>,
     /// In the order of the inventory.
     pub prompt_aliases: Vec<String>,
-    /// By [`List`]. Each changes when that list does.
+    /// A digest of each list, indexed by [`List`], for detecting changes.
     pub digests: [u64; 3],
     pub(super) index: OnceLock<Index>,
     tool_by_alias: HashMap<String, usize>,
@@ -34,7 +34,8 @@ pub struct Listing {
 
 impl Listing {
     pub(super) fn of(id: &ModId, registered: &CheckedRegistrations) -> Self {
-        let (tools, inventory) = (&registered.registrations.tools, registered.detail::<Inventory>());
+        let tools = &registered.registrations.tools;
+        let inventory = registered.detail::<Inventory>();
         let described: Vec<_> = inventory
             .map_or_else(|| tools.iter().map(describe).collect(), |inventory| inventory.tools.clone());
         let aliases = aliases(id, tools.iter().map(|tool| tool.name.clone()).collect());
@@ -59,9 +60,10 @@ impl Listing {
     }
 }
 
-/// `<id>__<name>` where that is legal and short enough. Else its likeness, with a hash of what it stands for.
+/// Returns `<id>__<name>` if that is legal and short enough, and otherwise a sanitized form with a hash of the
+/// original.
 ///
-/// It depends on nothing else that is installed, so a name stays with its tool.
+/// An alias does not depend on what else is installed, so it is stable.
 pub fn alias(id: &ModId, name: &str) -> String {
     let plain = format!("{id}{SEPARATOR}{name}");
     if plain.len() <= MAX_NAME && name.chars().all(is_legal) { plain } else { hashed_alias(id, name, 0) }
@@ -74,11 +76,12 @@ fn hashed_alias(id: &ModId, name: &str, attempt: u32) -> String {
         id => format!("{}_{}", &id[..MAX_PREFIX - HASH_DIGITS - 1], hash(id)),
     };
     let room = MAX_NAME - prefix.len() - SEPARATOR.len() - HASH_DIGITS - 1;
-    let likeness: String = name.chars().map(|c| if is_legal(c) { c } else { '_' }).take(room).collect();
-    format!("{prefix}{SEPARATOR}{likeness}_{}", hash(&format!("{attempt} {name}")))
+    let sanitized: String = name.chars().map(|c| if is_legal(c) { c } else { '_' }).take(room).collect();
+    format!("{prefix}{SEPARATOR}{sanitized}_{}", hash(&format!("{attempt} {name}")))
 }
 
-/// A tool may be named just as another's alias. It then keeps that, and the other gets a second one.
+/// Gives each name a distinct alias. If one tool's plain alias equals another's hashed alias, the first keeps it and
+/// the second is hashed again.
 fn aliases(id: &ModId, names: Vec<String>) -> Vec<String> {
     let is_plain = |alias: &str, name: &str| {
         alias.strip_prefix(id.as_str()).and_then(|rest| rest.strip_prefix(SEPARATOR)) == Some(name)
@@ -106,11 +109,10 @@ fn describe(tool: &Tool) -> Fields {
         .with("name", &tool.name)
         .with("description", &tool.description)
         .with("inputSchema", &tool.input_schema);
-    // Only an object reaches an agent as `structuredContent`, and clients hold a tool to its `outputSchema`.
-    tool.output_schema
-        .iter()
-        .filter(|schema| schema["type"] == "object")
-        .for_each(|schema| fields.set("outputSchema", schema));
+    // Only an object reaches an agent as `structuredContent`, and clients validate results against `outputSchema`.
+    if let Some(schema) = tool.output_schema.as_ref().filter(|schema| schema["type"] == "object") {
+        fields.set("outputSchema", schema);
+    }
     if !tool.annotations.is_empty() {
         fields.set("annotations", &tool.annotations);
     }

@@ -15,7 +15,7 @@ use modhost_protocol::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Agent, Catalog, TOKEN_PREFIX, listing::alias, queries, queries::Grant, skills};
+use super::{Agent, Catalog, GLOBAL, TOKEN_PREFIX, listing::alias, queries, queries::Grant};
 
 const MAX_NAME: usize = 64;
 
@@ -97,7 +97,7 @@ impl Catalog {
         Ok(credential(engine, name, token))
     }
 
-    /// The old token ends at once, and the agent's connections with it.
+    /// The old token becomes invalid at once, and the agent's connections are closed.
     pub async fn rotate_token(&self, engine: &Engine, name: &str) -> Result<Credential> {
         let (token, hash) = token::generate(TOKEN_PREFIX);
         self.edit(async {
@@ -112,7 +112,7 @@ impl Catalog {
             .await
     }
 
-    /// Adds to what the agent has.
+    /// Adds to the agent's existing grant for the mod.
     pub async fn grant(
         &self,
         engine: &Engine,
@@ -120,7 +120,8 @@ impl Catalog {
         GrantStatus { mod_id, tools }: GrantStatus,
     ) -> Result<Regranted> {
         self.existing_agent(agent)?;
-        let ((id, known), mut warnings) = (engine.known_tools(&mod_id).await?, Vec::new());
+        let (id, known) = engine.known_tools(&mod_id).await?;
+        let mut warnings = Vec::new();
         let names = match (tools, &known) {
             (None, _) => None,
             (Some(typed), Some(known)) => Some(own_names(&id, &typed, known)?),
@@ -162,7 +163,8 @@ impl Catalog {
         GrantStatus { mod_id, tools }: GrantStatus,
     ) -> Result<Regranted> {
         self.existing_agent(agent)?;
-        let ((id, known), mut warnings) = (engine.known_tools(&mod_id).await?, Vec::new());
+        let (id, known) = engine.known_tools(&mod_id).await?;
+        let mut warnings = Vec::new();
         let change = async {
             let had = self.existing_agent(agent)?.record.grants.get(&id).cloned();
             let left = match (&had, &tools) {
@@ -190,11 +192,11 @@ impl Catalog {
     }
 }
 
-/// A name is also a folder's, in the workspace.
+/// The rules are strict because an agent's name is also the name of its folder in the workspace.
 pub fn check_name(name: &str) -> Result<()> {
     let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
     let why = match name {
-        skills::GLOBAL => "it is the workspace's folder for all agents".into(),
+        GLOBAL => "it is the workspace's folder for all agents".into(),
         _ if name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.len() <= MAX_NAME
             && name.chars().all(is_legal) =>
@@ -212,7 +214,7 @@ pub fn check_name(name: &str) -> Result<()> {
         .fix(format!("use a name such as `{suggestion}`")))
 }
 
-/// Takes a tool's name as an agent sees it, too.
+/// Resolves the typed names to the mod's own names for its tools. The aliases that agents see are accepted too.
 fn own_names(id: &ModId, typed: &[String], known: &BTreeSet<String>) -> Result<BTreeSet<String>> {
     let own_name = |typed: &String| {
         known.get(typed).or_else(|| known.iter().find(|name| alias(id, name) == *typed)).cloned().ok_or_else(

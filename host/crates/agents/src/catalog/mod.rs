@@ -10,6 +10,7 @@ pub mod profile;
 mod providers;
 pub mod queries;
 mod search;
+mod search_index;
 mod service;
 pub mod skills;
 pub mod verbs;
@@ -36,14 +37,16 @@ pub use self::{
 use self::{queries::AgentRecord, skills::SkillIndex};
 
 const TOKEN_PREFIX: &str = "mha_";
+/// The workspace folder for the skills that every agent has. No agent may have this name.
+const GLOBAL: &str = "global";
 
 pub struct Catalog {
     audit: Arc<Audit>,
     store: Store,
     root: Root,
-    roster: ArcSwap<AgentIndex>,
+    snapshot: ArcSwap<AgentIndex>,
     changes: watch::Sender<()>,
-    shelf: SkillIndex,
+    skill_index: SkillIndex,
     tallies: hooks::CountsByMod,
 }
 
@@ -55,7 +58,7 @@ struct AgentIndex {
     paused_hooks: HashSet<String>,
 }
 
-/// An agent as it was when it was looked up.
+/// A snapshot of an agent, from the time of the lookup.
 pub struct Agent {
     pub record: AgentRecord,
     /// Fires when its token stops being valid.
@@ -68,9 +71,9 @@ impl Catalog {
             audit: Arc::clone(&context.audit),
             store: context.store.or_last_known(),
             root: context.root.clone(),
-            roster: ArcSwap::default(),
+            snapshot: ArcSwap::default(),
             changes: watch::Sender::default(),
-            shelf: SkillIndex::default(),
+            skill_index: SkillIndex::default(),
             tallies: Arc::default(),
         });
         context.store.add_cache(Arc::downgrade(&catalog) as _);
@@ -81,21 +84,21 @@ impl Catalog {
         self.agent_with_hash(&token.starts_with(TOKEN_PREFIX).then(|| token::hash(token))?)
     }
 
-    /// The same agent as it is now, unless its token has ended.
+    /// Returns the current state of the agent with this token hash, or `None` if the token is no longer valid.
     pub fn agent_with_hash(&self, token_hash: &str) -> Option<Arc<Agent>> {
-        self.roster.load().by_token_hash.get(token_hash).cloned()
+        self.snapshot.load().by_token_hash.get(token_hash).cloned()
     }
 
     pub fn agent(&self, id: &str) -> Option<Arc<Agent>> {
-        self.roster.load().by_id.get(id).cloned()
+        self.snapshot.load().by_id.get(id).cloned()
     }
 
-    /// In the order of their ids.
+    /// Returns all agents, sorted by id.
     pub fn agents(&self) -> Vec<Arc<Agent>> {
-        self.roster.load().by_id.values().cloned().collect()
+        self.snapshot.load().by_id.values().cloned().collect()
     }
 
-    /// Is told of each change to agents, grants and skills.
+    /// The receiver is notified of each change to agents, grants and skills.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
@@ -111,25 +114,28 @@ impl Cache for Catalog {
     async fn reload(&self) -> Result<()> {
         let skills = skills::Stored::read(&self.store).await?;
         let paused_hooks = queries::paused_hooks(&self.store).await?;
-        let (before, mut roster) =
-            (self.roster.load_full(), AgentIndex { skills, paused_hooks, ..AgentIndex::default() });
+        let before = self.snapshot.load_full();
+        let mut snapshot = AgentIndex { skills, paused_hooks, ..AgentIndex::default() };
         for record in queries::agents(&self.store).await? {
             let token_ended =
                 before.by_token_hash.get(&record.token_hash).map(|agent| agent.token_ended.clone());
             let agent = Arc::new(Agent { record, token_ended: token_ended.unwrap_or_default() });
-            roster.by_token_hash.insert(agent.record.token_hash.clone(), Arc::clone(&agent));
-            roster.by_id.insert(agent.record.id.clone(), agent);
+            snapshot.by_token_hash.insert(agent.record.token_hash.clone(), Arc::clone(&agent));
+            snapshot.by_id.insert(agent.record.id.clone(), agent);
         }
-        // Each host of a fleet has a workspace of its own, so each does this when it hears of the removal.
+        // Each host of a fleet has its own workspace, so each renames the folder when it learns of the removal.
         for Agent { record, .. } in before.by_id.values().map(Arc::as_ref) {
-            if roster.by_id.get(&record.id).is_none_or(|agent| agent.record.created != record.created) {
-                self.set_folder_aside(record).await;
+            if snapshot.by_id.get(&record.id).is_none_or(|agent| agent.record.created != record.created) {
+                self.rename_removed_folder(record).await;
             }
         }
-        let roster = Arc::new(roster);
-        self.roster.store(Arc::clone(&roster));
-        let ended = before.by_token_hash.iter().filter(|(hash, _)| !roster.by_token_hash.contains_key(*hash));
-        ended.for_each(|(_, agent)| agent.token_ended.cancel());
+        let snapshot = Arc::new(snapshot);
+        self.snapshot.store(Arc::clone(&snapshot));
+        let ended =
+            before.by_token_hash.iter().filter(|(hash, _)| !snapshot.by_token_hash.contains_key(*hash));
+        for (_, agent) in ended {
+            agent.token_ended.cancel();
+        }
         self.changes.send_replace(());
         Ok(())
     }

@@ -10,7 +10,7 @@ pub const RULES: &str = "RULES";
 pub const DOCUMENTS: [&str; 5] = ["SOUL", RULES, "ORIENTATION", "PREFERENCES", "TOOLS"];
 const MAX_CHARACTERS: usize = 48_000;
 
-/// Takes `rules` and `RULES.md` too.
+/// Returns a document's canonical name. Forms such as `rules` and `RULES.md` are accepted too.
 pub fn document_name(typed: &str) -> Result<&'static str> {
     let name = typed.to_ascii_uppercase();
     DOCUMENTS.into_iter().find(|known| *known == name.trim_end_matches(".MD")).ok_or_else(|| {
@@ -21,7 +21,7 @@ pub fn document_name(typed: &str) -> Result<&'static str> {
 }
 
 impl Catalog {
-    /// Those that it has, in order.
+    /// Returns the agent's documents in reading order.
     pub async fn profile(&self, agent: &str) -> Result<Vec<(&'static str, String)>> {
         let mut stored = queries::profile(&self.store, agent).await?;
         Ok(DOCUMENTS.into_iter().filter_map(|name| Some((name, stored.remove(name)?))).collect())
@@ -29,7 +29,8 @@ impl Catalog {
 
     /// A blank document is deleted.
     pub async fn set_profile_document(&self, agent: &str, name: &str, markdown: &str) -> Result<()> {
-        let (name, length) = (document_name(name)?, markdown.chars().count());
+        let name = document_name(name)?;
+        let length = markdown.chars().count();
         if length > MAX_CHARACTERS {
             return Err(Code::TooLarge
                 .because(format!("the document has {length} characters, and the limit is {MAX_CHARACTERS}"))

@@ -8,7 +8,7 @@ use modhost_protocol::registrations::{Availability, Tool};
 use super::{Agent, listing::Listing, queries::Grant};
 use crate::client::Inventory;
 
-/// An enabled mod whose offer is known, with what the agent is granted of it.
+/// An enabled mod whose registrations are known, with the agent's grant for it.
 pub struct Provider {
     pub mod_dispatcher: Arc<ModDispatcher>,
     pub registered: Arc<CheckedRegistrations>,
@@ -28,7 +28,7 @@ impl Agent {
         self.record.grants.get(id) == Some(&Grant::Whole)
     }
 
-    /// By the tool's own name.
+    /// `name` is the mod's own name for the tool, not its alias.
     pub fn may_call(&self, mod_dispatcher: &ModDispatcher, name: &str) -> bool {
         let is_open_to_all = || {
             mod_dispatcher.registered().is_some_and(|registered| {
@@ -48,7 +48,7 @@ impl Provider {
         covers(self.grant.as_ref(), &tool.name) || is_open_to_all(&self.mod_dispatcher, tool)
     }
 
-    /// With their positions in the offer.
+    /// The granted tools, with their positions in the registrations.
     pub fn granted_tools(&self) -> impl Iterator<Item = (usize, &Tool)> {
         self.registered.registrations.tools.iter().enumerate().filter(|(_, tool)| self.is_granted(tool))
     }

@@ -12,7 +12,7 @@ use modhost_store::{
     Store,
     database::columns::{NEVER, from_json, storable, to_json},
 };
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, Row, any::AnyRow};
 
 #[derive(Clone, Debug)]
 pub struct AgentRecord {
@@ -25,41 +25,83 @@ pub struct AgentRecord {
 }
 
 impl AgentRecord {
-    /// What its folder and its conversations are kept under after its removal.
+    /// Reads a row of `agents`. The grants and skills are left empty, because they are in other tables.
+    fn from_row(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            id: row.try_get("id")?,
+            token_hash: row.try_get("token_hash")?,
+            created: Timestamp::from_microsecond(row.try_get("created_micros")?).unwrap_or_default(),
+            grants: BTreeMap::new(),
+            skills: BTreeSet::new(),
+        })
+    }
+
+    /// The name under which the agent's folder and conversations are kept after its removal.
     pub fn name_once_removed(&self) -> String {
         removed_name(&self.id, self.created.as_microsecond())
     }
 }
 
-/// No agent can have this name, and the time of its creation tells it from others that had its id.
+/// No agent can have this name. The creation time distinguishes agents that had the same id.
 fn removed_name(id: &str, created_micros: i64) -> String {
     format!("{id}.removed-{created_micros}")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Grant {
-    /// Also the tools that the mod gains later, its prompts and resources, and its routes for agents.
+    /// Includes the tools that the mod gains later, its prompts and resources, and its routes for agents.
     Whole,
     Tools(BTreeSet<String>),
 }
 
-/// In the order of their ids.
+struct GrantRow {
+    agent_id: String,
+    mod_id: String,
+    /// The tools' names as a JSON list, or `None` for the whole mod.
+    tools: Option<String>,
+}
+
+impl GrantRow {
+    fn from_row(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            agent_id: row.try_get("agent_id")?,
+            mod_id: row.try_get("mod_id")?,
+            tools: row.try_get("tools")?,
+        })
+    }
+}
+
+struct JobRow {
+    mod_id: String,
+    id: String,
+    definition: String,
+}
+
+impl JobRow {
+    fn from_row(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            mod_id: row.try_get("mod_id")?,
+            id: row.try_get("id")?,
+            definition: row.try_get("definition")?,
+        })
+    }
+}
+
+/// Returns all agents, sorted by id.
 pub async fn agents(store: &Store) -> Result<Vec<AgentRecord>> {
     let readers = store.readers()?;
-    let rows: Vec<(String, String, i64)> =
-        sqlx::query_as("SELECT id, token_hash, created_micros FROM agents").fetch_all(readers).await?;
-    let record = |(id, token_hash, created): (String, String, i64)| {
-        let (created, (grants, skills)) =
-            (Timestamp::from_microsecond(created).unwrap_or_default(), Default::default());
-        (id.clone(), AgentRecord { id, token_hash, created, grants, skills })
-    };
-    let mut agents: BTreeMap<_, _> = rows.into_iter().map(record).collect();
-    let grants: Vec<(String, String, Option<String>)> =
-        sqlx::query_as("SELECT agent_id, mod_id, tools FROM grants").fetch_all(readers).await?;
-    for (agent, id, tools) in grants {
+    let rows = sqlx::query("SELECT id, token_hash, created_micros FROM agents").fetch_all(readers).await?;
+    let mut agents = BTreeMap::new();
+    for row in &rows {
+        let record = AgentRecord::from_row(row)?;
+        agents.insert(record.id.clone(), record);
+    }
+    let rows = sqlx::query("SELECT agent_id, mod_id, tools FROM grants").fetch_all(readers).await?;
+    for row in &rows {
+        let GrantRow { agent_id, mod_id, tools } = GrantRow::from_row(row)?;
         let grant =
             tools.map_or(Grant::Whole, |json| Grant::Tools(serde_json::from_str(&json).unwrap_or_default()));
-        if let (Some(agent), Ok(id)) = (agents.get_mut(&agent), id.parse()) {
+        if let (Some(agent), Ok(id)) = (agents.get_mut(&agent_id), mod_id.parse()) {
             agent.grants.insert(id, grant);
         }
     }
@@ -71,7 +113,7 @@ pub async fn agents(store: &Store) -> Result<Vec<AgentRecord>> {
     Ok(agents.into_values().collect())
 }
 
-/// False if the id is taken.
+/// Returns false if the id is taken.
 pub async fn add_agent(store: &Store, id: &str, token_hash: &str) -> Result<bool> {
     let insert = sqlx::query(
         "INSERT INTO agents (id, token_hash, created_micros) VALUES ($1, $2, $3) ON CONFLICT (id) DO NOTHING",
@@ -86,7 +128,7 @@ pub async fn replace_token(store: &Store, id: &str, token_hash: &str) -> Result<
     Ok(())
 }
 
-/// Nothing that is kept of it passes to the next agent with its id.
+/// Deletes or renames all of the agent's data, so that a later agent with its id inherits nothing.
 pub async fn remove_agent(store: &Store, id: &str) -> Result<()> {
     const STEPS: [&str; 3] = [
         "DELETE FROM grants WHERE agent_id = $1",
@@ -110,10 +152,10 @@ pub async fn remove_agent(store: &Store, id: &str) -> Result<()> {
     Ok(transaction.commit().await?)
 }
 
-/// A mod that has been uninstalled meanwhile is not granted, or its next install would be.
+/// A mod that has been uninstalled meanwhile is not granted, because the grant would apply to its next install.
 pub async fn set_grant(store: &Store, agent: &str, id: &ModId, grant: Option<&Grant>) -> Result<()> {
     let mut transaction = store.writers()?.begin().await?;
-    // An update, so that it locks the row against an uninstall.
+    // This update changes nothing, but it locks the row against a concurrent uninstall.
     let lock =
         sqlx::query("UPDATE mods SET key_count = key_count WHERE id = $1 AND current_release IS NOT NULL");
     let is_installed = lock.bind(id.as_str()).execute(&mut *transaction).await?.rows_affected() > 0;
@@ -162,9 +204,10 @@ async fn stop_prompts(connection: &mut AnyConnection, agent: &str) -> Result<()>
     let pattern = format!(r#"%"agentId":"{agent}"%"#);
     let is_for_agent =
         |job: &str| from_json::<Job>(job).is_ok_and(|job| job.agent_id.as_deref() == Some(agent));
-    let select = sqlx::query_as("SELECT mod_id, id, definition FROM jobs WHERE definition LIKE $1");
-    let jobs: Vec<(String, String, String)> = select.bind(&pattern).fetch_all(&mut *connection).await?;
-    for (mod_id, id, _) in jobs.into_iter().filter(|(.., job)| is_for_agent(job)) {
+    let select = sqlx::query("SELECT mod_id, id, definition FROM jobs WHERE definition LIKE $1");
+    let rows = select.bind(&pattern).fetch_all(&mut *connection).await?;
+    let jobs = rows.iter().map(JobRow::from_row).collect::<Result<Vec<_>>>()?;
+    for JobRow { mod_id, id, .. } in jobs.into_iter().filter(|job| is_for_agent(&job.definition)) {
         let pause =
             sqlx::query("UPDATE jobs SET is_paused = 1, next_micros = $3 WHERE mod_id = $1 AND id = $2");
         pause.bind(mod_id).bind(id).bind(NEVER).execute(&mut *connection).await?;
@@ -195,9 +238,10 @@ pub async fn paused_hooks(store: &Store) -> Result<HashSet<String>> {
 }
 
 pub async fn pause_hooks(store: &Store, id: &ModId, is_paused: bool) -> Result<()> {
-    let statement = match is_paused {
-        true => "INSERT INTO paused_hooks (mod_id) VALUES ($1) ON CONFLICT DO NOTHING",
-        false => "DELETE FROM paused_hooks WHERE mod_id = $1",
+    let statement = if is_paused {
+        "INSERT INTO paused_hooks (mod_id) VALUES ($1) ON CONFLICT DO NOTHING"
+    } else {
+        "DELETE FROM paused_hooks WHERE mod_id = $1"
     };
     sqlx::query(statement).bind(id.as_str()).execute(store.writers()?).await?;
     Ok(())

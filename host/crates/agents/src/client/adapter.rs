@@ -15,7 +15,7 @@ use modhost_engine::{
 use modhost_protocol::{
     ModId,
     manifest::McpServer,
-    peer::{self, CallError, Closed, Peer},
+    peer::{self, CallError, Cancellation, Closed, Peer},
 };
 use modhost_sandbox::process::Pipes;
 use modhost_store::Store;
@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use super::{
-    CANCELLATION, Server,
+    Server,
     inbound::Inbound,
     inventory::Inventory,
     opening::{McpRevision, Opening},
@@ -38,23 +38,18 @@ use crate::{
     wire::method,
 };
 
+const CANCELLATION: Cancellation = Cancellation { method: method::CANCELLED, field: "requestId" };
 const DUPLEX_BYTES: usize = 64 * 1024;
-
-impl McpRevision {
-    fn other(self) -> Self {
-        if self == Self::Session { Self::Stateless } else { Self::Session }
-    }
-}
 
 #[derive(Clone)]
 pub struct McpAdapter {
-    /// For the tokens of remote servers.
+    /// Holds the OAuth tokens of remote servers.
     store: Store,
     limits: Limits,
     pub subscriptions: Arc<ResourceSubscriptions>,
     /// The revision that each server last opened in, and the digest of its release then.
     revisions: Arc<Mutex<HashMap<ModId, (String, McpRevision)>>>,
-    /// Set for the second process of one start, which has no further try.
+    /// The revision to use in the second attempt of a start. There is no third attempt.
     second_try: Option<McpRevision>,
 }
 
@@ -63,7 +58,7 @@ pub struct McpSession {
     adapter: McpAdapter,
     digest: String,
     activation_limit: Duration,
-    /// A remote server, until the session runs.
+    /// Set for a remote server, and taken when the session starts to run.
     remote: Mutex<Option<Remote>>,
     /// The revision that the server is believed to speak.
     revision: Option<McpRevision>,
@@ -137,7 +132,7 @@ impl Session for McpSession {
     async fn run(self: Arc<Self>, instance: Arc<Instance>, pipes: Option<Pipes>) -> Result<Closed, String> {
         let inbound = Inbound { server: Arc::clone(&self.server), log: Arc::clone(&instance.log) };
         let ended = tokio::select! {
-            ended = self.converse(pipes, &inbound) => ended,
+            ended = self.run_connection(pipes, &inbound) => ended,
             () = self.server.follow_changes(&instance, &self.adapter.limits) => Ok(Closed::Hangup),
         };
         self.server.note_disconnection();
@@ -211,7 +206,7 @@ impl McpSession {
     }
 
     /// Runs the connection. An error is why a remote server cannot be reached.
-    async fn converse(&self, pipes: Option<Pipes>, inbound: &Inbound) -> Result<Closed, String> {
+    async fn run_connection(&self, pipes: Option<Pipes>, inbound: &Inbound) -> Result<Closed, String> {
         let peer = &self.server.peer;
         if let Some(Pipes { mut stdin, stdout }) = pipes {
             let (after_death, stdin) = stdin.split();
@@ -221,7 +216,7 @@ impl McpSession {
         let (from_link, link_output) = tokio::io::duplex(DUPLEX_BYTES);
         let (to_link, link_input) = tokio::io::duplex(DUPLEX_BYTES);
         let max_bytes = self.adapter.limits.message_bytes;
-        // The link outlives the peer by the moment that it takes to end its session.
+        // The link runs in its own task, because it briefly outlives the peer to end its session.
         let link = tokio::spawn(http_link::run(link_input, link_output, remote, Role::Supervised, max_bytes));
         let closed = peer.run(from_link, to_link, inbound).await;
         link.await.map_err(|error| error.to_string())?.map(|()| closed)

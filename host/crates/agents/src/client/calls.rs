@@ -1,4 +1,4 @@
-//! The calls that a server has been given, and which of them a message of its own belongs to.
+//! Tracks a server's open calls, to find the call that one of its messages belongs to.
 //!
 //! On standard output, a question does not name the call that caused it. It is put to an agent only when no other
 //! caller can be the cause, and that includes one who has given up on a call that the server may still be running.
@@ -25,20 +25,20 @@ struct OpenCalls {
     /// By progress token.
     open: BTreeMap<u64, Arc<OpenCall>>,
     last_token: u64,
-    /// Until when each may still have a call running.
-    gave_up: Vec<(Party, Instant)>,
+    /// Callers who abandoned a call, and until when the server may still be running it.
+    gave_up: Vec<(CallerKey, Instant)>,
 }
 
-type Party = (CallerKind, Option<String>);
+type CallerKey = (CallerKind, Option<String>);
 
 pub(super) struct OpenCall {
-    party: Party,
+    caller: CallerKey,
     pub client_channel: Option<Arc<ClientChannel>>,
     pub has_progressed: AtomicBool,
     pub open_questions: AtomicUsize,
 }
 
-/// Dropped before it has finished, the call counts as given up.
+/// If this is dropped before [`Entry::finish`], the call counts as abandoned.
 pub(super) struct Entry<'a> {
     calls: &'a Calls,
     pub token: u64,
@@ -53,12 +53,11 @@ impl Calls {
         client_channel: Option<Arc<ClientChannel>>,
         limit: Duration,
     ) -> Entry<'_> {
-        let (has_progressed, open_questions) = Default::default();
         let call = Arc::new(OpenCall {
-            party: (caller.kind, caller.id.clone()),
+            caller: (caller.kind, caller.id.clone()),
             client_channel,
-            has_progressed,
-            open_questions,
+            has_progressed: AtomicBool::new(false),
+            open_questions: AtomicUsize::new(0),
         });
         let open_calls = &mut *self.0.lock();
         open_calls.last_token += 1;
@@ -70,16 +69,23 @@ impl Calls {
         self.0.lock().open.get(&token).cloned()
     }
 
-    /// The newest call, if all that the server may be working on are one caller's. Else why none can be named.
+    /// Returns the newest call if all calls that the server may be running have the same caller. An error says why no
+    /// call can be chosen.
     pub fn of_sole_caller(&self) -> Result<Arc<OpenCall>, &'static str> {
-        let (open_calls, now) = (self.0.lock(), Instant::now());
+        let open_calls = self.0.lock();
+        let now = Instant::now();
         let newest = open_calls
             .open
             .values()
             .next_back()
             .ok_or("no call is in flight, so there is no client to ask")?;
-        let gave_up = open_calls.gave_up.iter().filter(|(_, until)| *until > now).map(|(party, _)| party);
-        if open_calls.open.values().map(|call| &call.party).chain(gave_up).any(|party| *party != newest.party)
+        let gave_up = open_calls.gave_up.iter().filter(|(_, until)| *until > now).map(|(caller, _)| caller);
+        if open_calls
+            .open
+            .values()
+            .map(|call| &call.caller)
+            .chain(gave_up)
+            .any(|caller| *caller != newest.caller)
         {
             return Err("it may be meant for any of several agents, so none was asked; make the call again");
         }
@@ -98,8 +104,8 @@ impl Entry<'_> {
         self.may_run_on_for = None;
     }
 
-    /// Since this was last asked.
-    pub fn is_making_headway(&self) -> bool {
+    /// Whether the call has progressed since the last check, or is waiting for the answer to a question.
+    pub fn is_making_progress(&self) -> bool {
         self.call.has_progressed.swap(false, Relaxed) || self.call.open_questions.load(Relaxed) > 0
     }
 }
@@ -110,8 +116,8 @@ impl Drop for Entry<'_> {
         open_calls.open.remove(&self.token);
         if let Some(limit) = self.may_run_on_for {
             let now = Instant::now();
-            open_calls.gave_up.retain(|(party, until)| *until > now && *party != self.call.party);
-            open_calls.gave_up.push((self.call.party.clone(), now + limit));
+            open_calls.gave_up.retain(|(caller, until)| *until > now && *caller != self.call.caller);
+            open_calls.gave_up.push((self.call.caller.clone(), now + limit));
         }
     }
 }
@@ -124,10 +130,12 @@ mod tests {
     fn nobody_is_asked_while_another_agents_call_may_be_running() {
         let calls = Calls::default();
         let begin = |id: &str, limit| calls.begin(&Caller::new(CallerKind::Agent).with_id(id), None, limit);
-        let asked = || calls.of_sole_caller().ok().and_then(|call| call.party.1.clone());
+        let asked = || calls.of_sole_caller().ok().and_then(|call| call.caller.1.clone());
         let long = Duration::from_secs(3600);
         assert_eq!(asked(), None);
-        let (_ada, _ada_again, bob) = (begin("ada", long), begin("ada", long), begin("bob", long));
+        let _ada = begin("ada", long);
+        let _ada_again = begin("ada", long);
+        let bob = begin("bob", long);
         assert_eq!(asked(), None);
         bob.finish();
         assert_eq!(asked().as_deref(), Some("ada"));

@@ -1,4 +1,4 @@
-//! What a server says of its own accord: progress, logs, changes, and questions for a client.
+//! Handles the messages that a server initiates: progress, logs, changes, and questions for a client.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -52,7 +52,8 @@ impl Handler for Inbound {
     }
 
     fn notification(&self, name: &str, params: &str) {
-        let (server, mut fields) = (&self.server, Fields::parse(params).unwrap_or_default());
+        let server = &self.server;
+        let mut fields = Fields::parse(params).unwrap_or_default();
         match name {
             method::PROGRESS => {
                 let Some(call) =
@@ -68,7 +69,8 @@ impl Handler for Inbound {
                 }
             }
             method::LOG => {
-                let (call, log) = (self.cause_of(&mut fields), &self.log.of_mod);
+                let call = self.cause_of(&mut fields);
+                let log = &self.log.of_mod;
                 let data = fields.get::<Value>("data").map(|data| log.clean_json(data)).unwrap_or_default();
                 let client_channel = call
                     .ok()
@@ -81,16 +83,15 @@ impl Handler for Inbound {
                         .client_messages
                         .try_send(ClientMessage::Log(json!(fields.clone().with("data", &data))));
                 }
-                let (level, message) = (
-                    fields.text("level").unwrap_or_default(),
-                    data.as_str().map_or_else(|| data.to_string(), Into::into),
-                );
+                let level = fields.text("level").unwrap_or_default();
+                let message = data.as_str().map_or_else(|| data.to_string(), Into::into);
                 self.log.record(Log { level, message, fields: None, parent: None }, None);
             }
-            method::RESOURCE_UPDATED => fields
-                .text("uri")
-                .into_iter()
-                .for_each(|uri| server.subscriptions.tell_of_update(&server.id, uri)),
+            method::RESOURCE_UPDATED => {
+                if let Some(uri) = fields.text("uri") {
+                    server.subscriptions.tell_of_update(&server.id, uri);
+                }
+            }
             method::LISTENING => server.acknowledged.notify_waiters(),
             _ => {
                 if let Some(list) = List::ALL.into_iter().find(|list| list.notification() == name) {

@@ -4,17 +4,17 @@ use std::{collections::HashSet, time::Duration};
 
 use modhost_common::{config::Limits, json::Fields};
 use modhost_engine::instance::{AdapterDetail, CheckedRegistrations, Instance};
-use modhost_protocol::{peer::CallError, registrations::Tool};
+use modhost_protocol::{contract::code, peer::CallError, registrations::Tool};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{ACKNOWLEDGEMENT_TIMEOUT, Server, is_unknown_method, opening::McpRevision};
+use super::{ACKNOWLEDGEMENT_TIMEOUT, Server, opening::McpRevision};
 use crate::wire::List;
 
-/// Of prompts, resources or templates. A longer list is cut.
+/// Cap on a server's prompts, resources or templates. A longer list is truncated.
 const MAX_ITEMS: usize = 10_000;
-/// A server that announces changes without pause is not read without pause.
+/// A pause between readings, so that a server that constantly announces changes does not cause a busy loop.
 const BETWEEN_READINGS: Duration = Duration::from_millis(50);
 const READING_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -65,22 +65,21 @@ impl AdapterDetail for Inventory {
 }
 
 impl Server {
-    /// The last step of an activation.
+    /// Reads all the lists, and registers them. This is the last step of an activation.
     pub(crate) async fn take_inventory(
         &self,
         introduction: &Fields,
         instance: &Instance,
         limits: &Limits,
     ) -> Result<(), CallError> {
-        let (tools, prompts, resources, templates) = Default::default();
         let mut inventory = Inventory {
             revision: self.revision().unwrap_or(McpRevision::Session),
             capabilities: introduction.get::<Map<_, _>>("capabilities").unwrap_or_default().into(),
             instructions: introduction.text("instructions"),
-            tools,
-            prompts,
-            resources,
-            templates,
+            tools: Vec::new(),
+            prompts: Vec::new(),
+            resources: Vec::new(),
+            templates: Vec::new(),
         };
         let announced =
             List::ALL.into_iter().filter(|list| inventory.capabilities[list.name()]["listChanged"] == true);
@@ -91,7 +90,7 @@ impl Server {
         let _lock = self.reading.lock().await;
         for list in List::ALL {
             match self.read(list, &mut inventory, limits).await {
-                // Its tools are of use without the rest.
+                // The server's tools are still usable if another list cannot be read.
                 Err(error @ CallError::Remote(_)) if list != List::Tools || !inventory.has("tools") => {
                     report(instance, list, &error)
                 }
@@ -105,7 +104,7 @@ impl Server {
         Ok(())
     }
 
-    /// Never resolves.
+    /// Rereads the lists that change, and ends subscriptions that have no subscriber left. It never resolves.
     pub(crate) async fn follow_changes(&self, instance: &Instance, limits: &Limits) {
         let mut ended = self.subscriptions.ended_subscriptions();
         loop {
@@ -143,7 +142,7 @@ impl Server {
 
     async fn read(&self, list: List, inventory: &mut Inventory, limits: &Limits) -> Result<(), CallError> {
         match list {
-            // Asked even of a server that declares none, since some forget to.
+            // Tools are listed even if the server does not declare the capability, because some forget to.
             List::Tools => {
                 inventory.tools =
                     self.pages("tools/list", "tools", "name", limits.tools.saturating_add(1)).await?;
@@ -168,27 +167,31 @@ impl Server {
         Ok(())
     }
 
-    /// Each item once, by its `key`. It ends at a cursor that has come before, and after pages that add nothing.
+    /// Reads all pages of a list, without duplicates by `key`. It stops at a repeated cursor, or after too many pages
+    /// that add nothing.
     async fn pages(
         &self,
         method: &str,
         field: &str,
         key: &str,
-        most: usize,
+        max_items: usize,
     ) -> Result<Vec<Fields>, CallError> {
-        const MAX_BARREN_PAGES: usize = 20;
-        let (mut items, mut keys, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
-        let (mut params, mut barren_pages) = (Fields::default(), 0);
-        while items.len() < most && barren_pages < MAX_BARREN_PAGES {
+        const MAX_EMPTY_PAGES: usize = 20;
+        let mut items = Vec::new();
+        let mut keys = HashSet::new();
+        let mut cursors = HashSet::new();
+        let mut params = Fields::default();
+        let mut empty_pages = 0;
+        while items.len() < max_items && empty_pages < MAX_EMPTY_PAGES {
             let page = match self.ask_as_host(method, params).await {
                 Err(error) if is_unknown_method(&error) => break,
                 answer => Fields::parse(answer?).unwrap_or_default(),
             };
-            let (before, listed) =
-                (items.len(), page.get::<Vec<&serde_json::value::RawValue>>(field).unwrap_or_default());
+            let before = items.len();
+            let listed = page.get::<Vec<&serde_json::value::RawValue>>(field).unwrap_or_default();
             let listed = listed.into_iter().filter_map(|item| Fields::parse(item.get()));
             items.extend(listed.filter(|item| item.text(key).is_some_and(|key| keys.insert(key))));
-            barren_pages = if items.len() == before { barren_pages + 1 } else { 0 };
+            empty_pages = if items.len() == before { empty_pages + 1 } else { 0 };
             match page
                 .raw("nextCursor")
                 .filter(|cursor| cursor.get() != r#""""# && cursors.insert(cursor.get().to_owned()))
@@ -197,11 +200,15 @@ impl Server {
                 None => break,
             }
         }
-        items.truncate(most);
+        items.truncate(max_items);
         Ok(items)
     }
 }
 
 fn report(instance: &Instance, list: List, error: &CallError) {
     instance.log.of_mod.note("warn", &format!("its {} could not be listed: {error}", list.name()), None);
+}
+
+fn is_unknown_method(error: &CallError) -> bool {
+    matches!(error, CallError::Remote(fault) if fault.code() == code::METHOD_NOT_FOUND)
 }

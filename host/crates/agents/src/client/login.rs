@@ -23,7 +23,7 @@ use serde_json::json;
 /// A token is refreshed this long before it expires, or after three quarters of a shorter life.
 const MARGIN_MS: i64 = 30_000;
 
-/// All that a refresh needs. Its form is stored, so it holds none of `rmcp`'s own types but the server's metadata.
+/// All that a refresh needs. It is stored, so it avoids `rmcp`'s types, except for the server's metadata.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Login {
@@ -44,7 +44,7 @@ pub struct Login {
 pub struct Pending {
     pub authorization_url: String,
     manager: AuthorizationManager,
-    kept: InMemoryCredentialStore,
+    credentials: InMemoryCredentialStore,
     login: Login,
 }
 
@@ -61,7 +61,7 @@ impl Pending {
         registration: Option<Registration>,
         scopes: Vec<String>,
     ) -> Result<Self> {
-        let (mut manager, kept) = manager_for(url).await.map_err(failed)?;
+        let (mut manager, credentials) = manager_for(url).await.map_err(failed)?;
         let resolved = manager.resolve_metadata().await.map_err(failed)?;
         manager.set_metadata(resolved.metadata.clone());
         let scopes = if scopes.is_empty() { manager.select_scopes(None, &[]) } else { scopes };
@@ -85,7 +85,7 @@ impl Pending {
             tokens: json!({}),
             received_at_ms: 0,
         };
-        Ok(Self { authorization_url, manager, kept, login })
+        Ok(Self { authorization_url, manager, credentials, login })
     }
 
     /// `redirected_to` is the whole URL that the browser was sent to.
@@ -106,7 +106,7 @@ impl Pending {
             .exchange_code_for_token_with_issuer(&code, &csrf_token, issuer.as_deref())
             .await
             .map_err(failed)?;
-        self.login.with_tokens_from(&self.kept, asked_at).await.map_err(failed)
+        self.login.with_tokens_from(&self.credentials, asked_at).await.map_err(failed)
     }
 }
 
@@ -152,7 +152,7 @@ impl Login {
     }
 
     async fn refreshed(&self) -> Result<Self, AuthError> {
-        let (mut manager, kept) = manager_for(&self.url).await?;
+        let (mut manager, credentials) = manager_for(&self.url).await?;
         manager.set_metadata(self.metadata.clone());
         manager.configure_client(client_config(
             self.client_id.clone(),
@@ -160,23 +160,24 @@ impl Login {
             &self.redirect_uri,
         ))?;
         let tokens = serde_json::from_value(self.tokens.clone()).ok();
-        kept.save(
-            StoredCredentials::new(self.client_id.clone(), tokens, self.scopes.clone(), None)
-                .with_issuer(self.issuer.clone()),
-        )
-        .await?;
+        credentials
+            .save(
+                StoredCredentials::new(self.client_id.clone(), tokens, self.scopes.clone(), None)
+                    .with_issuer(self.issuer.clone()),
+            )
+            .await?;
         let asked_at = Timestamp::now();
         manager.refresh_token().await?;
-        self.with_tokens_from(&kept, asked_at).await
+        self.with_tokens_from(&credentials, asked_at).await
     }
 
     async fn with_tokens_from(
         &self,
-        kept: &InMemoryCredentialStore,
+        credentials: &InMemoryCredentialStore,
         asked_at: Timestamp,
     ) -> Result<Self, AuthError> {
         let StoredCredentials { token_response, granted_scopes: scopes, issuer, .. } =
-            kept.load().await?.ok_or(AuthError::AuthorizationRequired)?;
+            credentials.load().await?.ok_or(AuthError::AuthorizationRequired)?;
         Ok(Self {
             tokens: json!(token_response),
             scopes,
@@ -188,9 +189,9 @@ impl Login {
 }
 
 /// The tokens of one running instance.
-pub(super) struct Tokens(Arc<Vaulted>);
+pub(super) struct Tokens(Arc<TokenState>);
 
-struct Vaulted {
+struct TokenState {
     login: tokio::sync::Mutex<Login>,
     store: Store,
     release: Arc<Release>,
@@ -209,9 +210,11 @@ impl Tokens {
         let login = stored
             .and_then(|json| serde_json::from_str::<Login>(&json).ok())
             .filter(|login| login.url == url);
-        login.iter().for_each(|login| login.mask_in(log));
+        if let Some(login) = &login {
+            login.mask_in(log);
+        }
         Ok(login.map(|login| {
-            Self(Arc::new(Vaulted {
+            Self(Arc::new(TokenState {
                 login: login.into(),
                 store: store.clone(),
                 release: Arc::clone(release),
@@ -220,12 +223,13 @@ impl Tokens {
         }))
     }
 
-    /// A token other than the `refused` one. Calls that need a refresh at the same time share one.
+    /// Returns an access token other than the `refused` one. Concurrent calls share one refresh.
     pub async fn access(&self, refused: Option<String>) -> Result<String, String> {
-        let vaulted = Arc::clone(&self.0);
-        // A task of its own: a refresh token may work only once, so its successor must not be lost with a cancelled call.
+        let state = Arc::clone(&self.0);
+        // This runs in its own task, because a refresh token may work only once: its successor must be stored even if
+        // the call is cancelled.
         let access = tokio::spawn(async move {
-            let Vaulted { login, store, release, log } = &*vaulted;
+            let TokenState { login, store, release, log } = &*state;
             let id = release.id();
             let mut login = login.lock().await;
             let is_refused = refused.as_deref() == Some(login.access_token());
@@ -247,9 +251,10 @@ impl Tokens {
 }
 
 async fn manager_for(url: &str) -> Result<(AuthorizationManager, InMemoryCredentialStore), AuthError> {
-    let (mut manager, kept) = (AuthorizationManager::new(url).await?, InMemoryCredentialStore::new());
-    manager.set_credential_store(kept.clone());
-    Ok((manager, kept))
+    let mut manager = AuthorizationManager::new(url).await?;
+    let credentials = InMemoryCredentialStore::new();
+    manager.set_credential_store(credentials.clone());
+    Ok((manager, credentials))
 }
 
 fn client_config(id: String, secret: Option<String>, redirect_uri: &str) -> OAuthClientConfig {

@@ -1,4 +1,4 @@
-//! An instance that is an MCP server: it is called in its own protocol, over the same peer as any mod.
+//! The MCP client. An instance that is an MCP server is called in its own protocol, over the same peer as any mod.
 
 mod adapter;
 mod calls;
@@ -20,8 +20,7 @@ use modhost_common::json::Fields;
 use modhost_engine::instance::{ChangeBus, ClientChannel};
 use modhost_protocol::{
     Caller, ModId,
-    contract::code,
-    peer::{CallError, Cancellation, Peer},
+    peer::{CallError, Peer},
     trace::TraceParent,
 };
 use parking_lot::Mutex;
@@ -40,11 +39,9 @@ pub use self::{
 use self::{calls::Calls, opening::McpRevision};
 use crate::{
     http_link::Unanswered,
-    wire,
-    wire::{STATELESS_REVISION, meta, method},
+    wire::{meta, method, stateless_meta},
 };
 
-pub(super) const CANCELLATION: Cancellation = Cancellation { method: method::CANCELLED, field: "requestId" };
 const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(2);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
@@ -53,13 +50,13 @@ pub struct Server {
     peer: Peer,
     subscriptions: Arc<ResourceSubscriptions>,
     change_bus: Arc<ChangeBus>,
-    /// Set by the opening.
+    /// Set by the handshake.
     revision: OnceLock<McpRevision>,
     calls: Calls,
     /// In the stateless revision, each subscription is a request that stays open. By URI.
     listeners: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
     acknowledged: Notify,
-    /// Which lists it has said have changed, by [`List`](wire::List).
+    /// Which lists it has said have changed, by [`List`](crate::wire::List).
     stale: Mutex<[bool; 3]>,
     has_stale: Notify,
     /// Lists are read one at a time, so that an older reading never replaces a newer one.
@@ -74,21 +71,19 @@ impl Server {
         subscriptions: Arc<ResourceSubscriptions>,
         change_bus: Arc<ChangeBus>,
     ) -> Self {
-        let (revision, calls, listeners, acknowledged, stale, has_stale, reading, disconnected) =
-            Default::default();
         Self {
             id,
             peer,
             subscriptions,
             change_bus,
-            revision,
-            calls,
-            listeners,
-            acknowledged,
-            stale,
-            has_stale,
-            reading,
-            disconnected,
+            revision: OnceLock::new(),
+            calls: Calls::default(),
+            listeners: Mutex::default(),
+            acknowledged: Notify::new(),
+            stale: Mutex::default(),
+            has_stale: Notify::new(),
+            reading: tokio::sync::Mutex::default(),
+            disconnected: CancellationToken::new(),
         }
     }
 
@@ -113,27 +108,28 @@ impl Server {
         if self.is_stateless() {
             own.extend(stateless_meta(client_channel.map(Arc::as_ref)));
         }
-        trace.iter().for_each(|trace| own.set(TraceParent::NAME, trace));
+        if let Some(trace) = &trace {
+            own.set(TraceParent::NAME, trace);
+        }
         params.set("_meta", &own);
         let mut answering = std::pin::pin!(self.ask(name, &params));
         loop {
             if let Ok(answer) = timeout(limit, &mut answering).await {
                 call.finish();
-                return Some(
-                    answer
-                        .map(|result| if name == method::CALL_TOOL { with_content(result) } else { result }),
-                );
+                return Some(answer.map(|result| {
+                    if name == method::CALL_TOOL { add_missing_content(result) } else { result }
+                }));
             }
-            if !call.is_making_headway() {
+            if !call.is_making_progress() {
                 return None;
             }
         }
     }
 
-    /// Any answer will do, an error too.
+    /// Returns when the server answers at all, even with an error.
     pub(super) async fn ping(&self, limit: Duration) {
         let name = if self.is_stateless() { method::DISCOVER } else { "ping" };
-        // Some servers pass over what they do not know in silence.
+        // Some servers silently ignore methods that they do not know.
         let second_try = async {
             sleep(limit / 2).await;
             self.ask_as_host(method::LIST_TOOLS, Fields::default()).await
@@ -144,7 +140,7 @@ impl Server {
         }
     }
 
-    /// Whether one of the calls up to `newest` is still open. Without one, it is set to the latest call.
+    /// Whether a call with a token up to `newest` is still open. If `newest` is `None`, it is set to the latest token.
     pub(super) fn is_busy(&self, newest: &mut Option<u64>) -> bool {
         self.calls.has_any_up_to(newest)
     }
@@ -173,7 +169,8 @@ impl Server {
 
     async fn listen(&self, key: &str, filter: Value) {
         let params = Fields::default().with("notifications", &filter).with("_meta", &stateless_meta(None));
-        let (peer, acknowledged) = (self.peer.clone(), self.acknowledged.notified());
+        let peer = self.peer.clone();
+        let acknowledged = self.acknowledged.notified();
         let listening = tokio::spawn(async move {
             while match peer.call(method::LISTEN, &params, None).await {
                 Ok(_) => true,
@@ -194,11 +191,11 @@ impl Server {
         self.ask(name, &params).await
     }
 
-    /// What became of a request to a remote server is told in the terms of a socket.
+    /// Sends a request. The HTTP link's errors are translated to the errors that a socket would give.
     async fn ask(&self, name: &str, params: &Fields) -> Result<Bytes, CallError> {
         match self.peer.call(name, params, None).await {
             Err(CallError::Remote(fault)) if Unanswered::of(&fault) == Some(Unanswered::Unsent) => {
-                // The link ends next. Until it has, the call would be sent to it again.
+                // The link is about to end. Wait for that, or the retry would be sent to the same link.
                 _ = timeout(ACKNOWLEDGEMENT_TIMEOUT, self.disconnected.cancelled()).await;
                 Err(CallError::Unread)
             }
@@ -217,30 +214,12 @@ impl Server {
     }
 }
 
-fn stateless_meta(client_channel: Option<&ClientChannel>) -> Fields {
-    let own =
-        Fields::default().with(meta::REVISION, STATELESS_REVISION).with(meta::CLIENT, &wire::own_identity());
-    let mut own = own.with(
-        meta::CAPABILITIES,
-        &client_channel.map_or(json!({}), |client_channel| client_channel.capabilities.clone()),
-    );
-    client_channel
-        .and_then(|client_channel| client_channel.log_level.as_ref())
-        .into_iter()
-        .for_each(|level| own.set(meta::LOG_LEVEL, level));
-    own
-}
-
-/// Clients refuse a tool's result that has no `content`.
-fn with_content(result: Bytes) -> Bytes {
+/// Adds an empty `content` to a tool's result that has none, because clients would refuse it.
+fn add_missing_content(result: Bytes) -> Bytes {
     match Fields::parse(&result) {
         Some(fields) if !fields.has("content") && !fields.requires_input() => {
             fields.with("content", &json!([])).to_bytes()
         }
         _ => result,
     }
-}
-
-fn is_unknown_method(error: &CallError) -> bool {
-    matches!(error, CallError::Remote(fault) if fault.code() == code::METHOD_NOT_FOUND)
 }

@@ -1,7 +1,8 @@
 //! Finds out which revision a server speaks.
 //!
-//! It is asked `server/discover` first, and `initialize` too if that is refused or takes long. Some servers die of
-//! the first, and some let the first that they read decide, so an unclear outcome is settled in a fresh process.
+//! The server is sent `server/discover` first, and also `initialize` if that is refused or slow. Some servers crash on
+//! `server/discover`, and some commit to the revision of the first request that they read. So an unclear outcome is
+//! retried in a fresh process.
 
 use std::{pin::pin, time::Duration};
 
@@ -12,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Server, stateless_meta};
+use super::Server;
 use crate::{
     wire,
-    wire::{SESSION_REVISION, STATELESS_REVISION, meta, method},
+    wire::{SESSION_REVISION, STATELESS_REVISION, meta, method, stateless_meta},
 };
 
-/// After this, a server may be ignoring the question, or still starting.
+/// A server that has not answered by then may be ignoring the request, or still starting.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,15 +29,21 @@ pub enum McpRevision {
     Stateless,
 }
 
+impl McpRevision {
+    pub(super) fn other(self) -> Self {
+        if self == Self::Session { Self::Stateless } else { Self::Session }
+    }
+}
+
 pub enum Opening {
-    /// With what the server said of itself.
+    /// Holds the server's introduction of itself.
     Open(Fields),
-    /// A fresh process may do better in `next`.
+    /// `next` is the revision to try in a fresh process.
     Failed { error: CallError, next: McpRevision },
 }
 
 impl Server {
-    /// `known` is what worked the last time.
+    /// Performs the handshake. `known` is the revision that worked the last time.
     pub(crate) async fn open(&self, known: Option<McpRevision>) -> Opening {
         let mut discovery = pin!(self.discover().fuse());
         let discovered = match known {
@@ -68,7 +75,7 @@ impl Server {
             },
         };
         match (discovered, initialized) {
-            // It may now be in either.
+            // The server answered both, so it may now be in either revision.
             (Some(_), Some(Ok(_))) => {
                 Opening::Failed { error: CallError::NotSent, next: McpRevision::Stateless }
             }

@@ -1,4 +1,4 @@
-//! A server on the network, as the place that an [`mcp_link`] sends to.
+//! A server on the network, as the destination of an [`http_link`].
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -54,9 +54,10 @@ impl Remote {
                 HeaderValue::try_from(value.trim()).map_err(|_| unfit())?,
             );
         }
-        let tokens = match headers.contains_key(AUTHORIZATION) {
-            true => None,
-            false => Tokens::load(store, release, url, log).await.map_err(|error| error.to_string())?,
+        let tokens = if headers.contains_key(AUTHORIZATION) {
+            None
+        } else {
+            Tokens::load(store, release, url, log).await.map_err(|error| error.to_string())?
         };
         Ok(Self { id: release.id().clone(), client, url: parsed, headers, tokens })
     }
@@ -73,8 +74,8 @@ impl http_link::Destination for Remote {
     }
 
     async fn renew(&self, refused: Option<HeaderValue>) -> Result<(), String> {
-        let (id, refused) =
-            (&self.id, refused.as_ref().and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")));
+        let id = &self.id;
+        let refused = refused.as_ref().and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         match &self.tokens {
             Some(tokens) => tokens.access(refused.map(Into::into)).await.map(drop),
             None if self.headers.contains_key(AUTHORIZATION) => Err(format!(

@@ -1,4 +1,4 @@
-//! Who may come in: an agent, by its token alone.
+//! Authenticates a request. Only an agent's token is accepted.
 
 use std::sync::Arc;
 
@@ -16,16 +16,13 @@ impl Gateway {
         if self.host.engine.closing().is_cancelled() {
             return Err(Code::ModUnavailable.because("the host is shutting down").fix("try again shortly"));
         }
-        let (token, fix) = (
-            bearer_token(headers).unwrap_or_default(),
-            "send an agent's token, from `modhost agents add NAME`, as `Authorization: Bearer TOKEN`",
-        );
+        let token = bearer_token(headers).unwrap_or_default();
+        let fix = "send an agent's token, from `modhost agents add NAME`, as `Authorization: Bearer TOKEN`";
         self.host.catalog.agent_with_token(token).ok_or_else(|| {
-            match self.host.engine.is_operator_token(token) {
-                true => {
-                    Code::Forbidden.because("this is the operator's token, and MCP is for agents").fix(fix)
-                }
-                false => Code::Unauthenticated.because("the request carries no valid token").fix(fix),
+            if self.host.engine.is_operator_token(token) {
+                Code::Forbidden.because("this is the operator's token, and MCP is for agents").fix(fix)
+            } else {
+                Code::Unauthenticated.because("the request carries no valid token").fix(fix)
             }
         })
     }

@@ -1,11 +1,10 @@
-//! Runs one call for a client, and carries what is said meanwhile: progress, log lines and questions.
+//! Runs one call for a client, and forwards the progress, log lines and questions that arise during it.
 //!
-//! In a session a server asks by a request of its own. In the stateless revision it answers `input_required`, and the
-//! client calls again with the answers. Where client and server differ in this, each is spoken to in its own way.
+//! In a session, a server asks a question by sending a request. In the stateless revision it answers `input_required`,
+//! and the client calls again with the answers. If client and server speak different revisions, this module translates.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use modhost_common::{
     error::{Code, Error, Result},
@@ -22,24 +21,26 @@ use modhost_protocol::{
     peer::Fault,
     trace::TraceParent,
 };
-use parking_lot::Mutex;
 use rmcp::{
     ServiceError,
     model::{CustomNotification, CustomRequest, ServerNotification, ServerRequest},
     service::PeerRequestOptions,
 };
 use serde_json::{Map, Value, json};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{handler::ClientRequest, sessions::About};
+use super::{
+    handler::ClientRequest,
+    parked::{Ongoing, PARKED_PREFIX, Waiting},
+    sessions::About,
+};
 use crate::wire::{can_answer, meta, method};
 
 const CLIENT_MESSAGES: usize = 256;
 const MAX_ROUNDS: usize = 32;
 /// How long a call waits for a stateless client to come back with an answer.
-const PARKING: Duration = Duration::from_secs(300);
-pub(super) const PARKED_PREFIX: &str = "modhost:";
+const PARKED_TIMEOUT: Duration = Duration::from_secs(300);
 const QUESTION_KEY: &str = "question";
 const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
@@ -48,23 +49,6 @@ const LOG_LEVELS: [&str; 8] =
 pub(super) enum Work {
     Tool { name: String, arguments: RawJson },
     Relay { method: &'static str, params: Fields },
-}
-
-/// Calls that wait for their client's answer, by the `requestState` that it was given.
-#[derive(Default)]
-pub(super) struct Parked(Arc<Mutex<HashMap<String, Waiting>>>);
-
-struct Waiting {
-    ongoing: Ongoing,
-    question: Value,
-    answer: oneshot::Sender<Result<Value, Fault>>,
-}
-
-/// Dropping it cancels the call.
-struct Ongoing {
-    call: AbortOnDropHandle<Result<Bytes>>,
-    client_messages: mpsc::Receiver<ClientMessage>,
-    client_channel: Arc<ClientChannel>,
 }
 
 impl ClientRequest<'_> {
@@ -81,13 +65,14 @@ impl ClientRequest<'_> {
         for _ in 0..MAX_ROUNDS {
             let ongoing = self.begin(mod_dispatcher, work.clone(), passed_on.clone());
             let client_channel = Arc::clone(&ongoing.client_channel);
-            let result = self.attend(ongoing).await?;
+            let result = self.drive_call(ongoing).await?;
             if !result.requires_input() {
                 return Ok(result);
             }
             let questions: Map<_, _> = result.get("inputRequests").unwrap_or_default();
             if !questions.is_empty() && !client_channel.has_whole_grant {
-                let (agent, id) = (&self.agent.record.id, &mod_dispatcher.id);
+                let agent = &self.agent.record.id;
+                let id = &mod_dispatcher.id;
                 let error = Code::Conflict.because(format!(
                     "`{id}` has a question for the client, which takes a grant of the whole mod"
                 ));
@@ -98,7 +83,9 @@ impl ClientRequest<'_> {
             }
             passed_on.set("inputResponses", &self.collect_answers(questions, &client_channel).await?);
             passed_on.remove("requestState");
-            result.raw("requestState").into_iter().for_each(|state| passed_on.set("requestState", state));
+            if let Some(state) = result.raw("requestState") {
+                passed_on.set("requestState", state);
+            }
         }
         Err(Code::ModError
             .because(format!("`{}` still asked for more after {MAX_ROUNDS} rounds", mod_dispatcher.id)))
@@ -111,26 +98,28 @@ impl ClientRequest<'_> {
     }
 
     fn passed_on(&self) -> Fields {
-        let (mut passed_on, mut meta) = (Fields::default(), self.meta.clone());
+        let mut passed_on = Fields::default();
+        let mut meta = self.meta.clone();
         for field in ["inputResponses", "requestState"] {
-            self.params.raw(field).into_iter().for_each(|value| passed_on.set(field, value));
+            if let Some(value) = self.params.raw(field) {
+                passed_on.set(field, value);
+            }
         }
-        [meta::PROGRESS_TOKEN, meta::REVISION, meta::CLIENT, meta::CAPABILITIES, meta::LOG_LEVEL]
-            .iter()
-            .for_each(|key| meta.remove(key));
+        for key in [meta::PROGRESS_TOKEN, meta::REVISION, meta::CLIENT, meta::CAPABILITIES, meta::LOG_LEVEL] {
+            meta.remove(key);
+        }
         if meta.is_empty() { passed_on } else { passed_on.with("_meta", &meta) }
     }
 
-    /// A task of its own makes the call, so that a client that stops reading holds up no instance.
+    /// The call runs in its own task, so that a client that stops reading does not hold up an instance.
     fn begin(&self, mod_dispatcher: &Arc<ModDispatcher>, work: Work, passed_on: Fields) -> Ongoing {
-        let (has_whole_grant, (sender, client_messages)) =
-            (self.agent.has_whole(mod_dispatcher.id.as_str()), mpsc::channel(CLIENT_MESSAGES));
+        let has_whole_grant = self.agent.has_whole(mod_dispatcher.id.as_str());
+        let (sender, client_messages) = mpsc::channel(CLIENT_MESSAGES);
         let mut capabilities = if has_whole_grant { self.capabilities.clone() } else { json!({}) };
-        // A task is polled for by methods that the gateway does not pass on.
-        capabilities
-            .get_mut("extensions")
-            .and_then(Value::as_object_mut)
-            .map(|all| all.remove("io.modelcontextprotocol/tasks"));
+        // Hide the tasks extension, because the gateway does not forward the methods that poll a task.
+        if let Some(extensions) = capabilities.get_mut("extensions").and_then(Value::as_object_mut) {
+            extensions.remove("io.modelcontextprotocol/tasks");
+        }
         let log_level = self.log_level.clone().filter(|_| has_whole_grant);
         let client_channel = Arc::new(ClientChannel {
             client_messages: sender,
@@ -141,8 +130,9 @@ impl ClientRequest<'_> {
         });
         let request = Request::with_client_channel(self.caller(), None, Some(Arc::clone(&client_channel)));
         request.continue_trace(self.meta.get(TraceParent::NAME));
-        let (catalog, agent, mod_dispatcher) =
-            (Arc::clone(&self.endpoint.host.catalog), Arc::clone(self.agent), Arc::clone(mod_dispatcher));
+        let catalog = Arc::clone(&self.endpoint.host.catalog);
+        let agent = Arc::clone(self.agent);
+        let mod_dispatcher = Arc::clone(mod_dispatcher);
         let dispatcher = Arc::clone(&self.endpoint.host.dispatcher);
         let call = tokio::spawn(async move {
             match work {
@@ -157,13 +147,13 @@ impl ClientRequest<'_> {
         Ongoing { call: AbortOnDropHandle::new(call), client_messages, client_channel }
     }
 
-    async fn attend(&self, mut ongoing: Ongoing) -> Result<Fields> {
-        let attending = async move {
+    async fn drive_call(&self, mut ongoing: Ongoing) -> Result<Fields> {
+        let driving = async move {
             let mut questions = FuturesUnordered::new();
             loop {
                 tokio::select! {
                     biased;
-                    Some(aside) = ongoing.client_messages.recv() => match aside {
+                    Some(message) = ongoing.client_messages.recv() => match message {
                         ClientMessage::Question { method, params, answer } if self.is_stateless => {
                             let question = json!({"method": method, "params": params});
                             return Ok(self.park(Waiting { ongoing, question, answer }));
@@ -176,10 +166,10 @@ impl ClientRequest<'_> {
                             if let Some(token) = self.meta.get::<Value>(meta::PROGRESS_TOKEN) {
                                 let mut params = json!(progress);
                                 params[meta::PROGRESS_TOKEN] = token;
-                                self.tell(method::PROGRESS, params).await;
+                                self.notify(method::PROGRESS, params).await;
                             }
                         }
-                        ClientMessage::Log(line) if self.wants_log(&line) => self.tell(method::LOG, line).await,
+                        ClientMessage::Log(line) if self.wants_log(&line) => self.notify(method::LOG, line).await,
                         ClientMessage::Log(_) => {}
                     },
                     Some(()) = questions.next() => {}
@@ -187,7 +177,7 @@ impl ClientRequest<'_> {
                 }
             }
         };
-        self.context.ct.run_until_cancelled(attending).await.unwrap_or_else(|| Err(cancelled()))
+        self.context.ct.run_until_cancelled(driving).await.unwrap_or_else(|| Err(cancelled()))
     }
 
     async fn resume(&self, state: &str) -> Result<Fields> {
@@ -201,7 +191,7 @@ impl ClientRequest<'_> {
             return Ok(self.park(waiting));
         };
         _ = waiting.answer.send(Ok(response));
-        self.attend(waiting.ongoing).await
+        self.drive_call(waiting.ongoing).await
     }
 
     async fn collect_answers(
@@ -251,7 +241,7 @@ impl ClientRequest<'_> {
         Err(fault(code::FAILED, "the question was withdrawn"))
     }
 
-    async fn tell(&self, method: &str, params: Value) {
+    async fn notify(&self, method: &str, params: Value) {
         let mut notice = CustomNotification::new(method, Some(params));
         notice.extensions.insert(About(self.context.id.clone()));
         _ = self.context.peer.send_notification(ServerNotification::CustomNotification(notice)).await;
@@ -261,10 +251,8 @@ impl ClientRequest<'_> {
         let rank = |level: Option<&str>| LOG_LEVELS.iter().position(|known| Some(*known) == level);
         rank(self.log_level.as_deref()).is_some_and(|least| rank(line["level"].as_str()) >= Some(least))
     }
-}
 
-impl ClientRequest<'_> {
-    /// Returns the result that asks the client.
+    /// Suspends the call, and returns the `input_required` result that puts the question to the client.
     fn park(&self, waiting: Waiting) -> Fields {
         let host_id = self.endpoint.host.engine.membership().map_or("", |membership| &membership.own.id);
         let state = format!("{PARKED_PREFIX}{host_id}:{}", random::hex::<16>());
@@ -273,8 +261,11 @@ impl ClientRequest<'_> {
         self.endpoint.parked.0.lock().insert(state.clone(), waiting);
         let parked = Arc::downgrade(&self.endpoint.parked.0);
         tokio::spawn(async move {
-            tokio::time::sleep(PARKING).await;
-            parked.upgrade().map(|parked| parked.lock().remove(&state));
+            tokio::time::sleep(PARKED_TIMEOUT).await;
+            if let Some(parked) = parked.upgrade() {
+                // Bound to a name, so that the call is cancelled after the lock is released.
+                let _expired = parked.lock().remove(&state);
+            }
         });
         result
     }

@@ -1,4 +1,4 @@
-//! What one agent finds at one endpoint.
+//! The mods and skills that one agent sees at one endpoint.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -13,16 +13,17 @@ use rmcp::{ErrorData, model::ErrorCode};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{HostParts, conversation::Parked};
+use super::{HostParts, parked::Parked};
 use crate::catalog::{
     Agent, Provider,
     skills::{Skill, Survey},
 };
 
-/// Some clients read a list only once, so it waits this long after the host's start for mods that have never run.
-const FIRST_REGISTRATIONS: Duration = Duration::from_secs(3);
-/// Many clients read only the first page.
-const PAGE: usize = 2000;
+/// Some clients read a list only once, so a listing waits until this long after the host's start for mods that have
+/// never run.
+const FIRST_REGISTRATIONS_WAIT: Duration = Duration::from_secs(3);
+/// Large, because many clients read only the first page.
+const PAGE_SIZE: usize = 2000;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Scope {
@@ -54,7 +55,7 @@ impl AgentEndpoint {
         Self { host, scope, parked: Parked::default(), token_hash: agent.record.token_hash.clone() }
     }
 
-    /// As it is now, unless its token has ended.
+    /// The agent's current state, or `None` if its token is no longer valid.
     pub fn agent(&self) -> Option<Arc<Agent>> {
         self.host.catalog.agent_with_hash(&self.token_hash)
     }
@@ -89,7 +90,7 @@ impl AgentEndpoint {
             let deadline = if self.is_for_one_mod() {
                 Instant::now() + mod_dispatcher.view().timeouts.hold
             } else {
-                mod_dispatcher.born + FIRST_REGISTRATIONS
+                mod_dispatcher.born + FIRST_REGISTRATIONS_WAIT
             };
             mod_dispatcher.first_registrations(deadline).await;
         });
@@ -100,7 +101,7 @@ impl AgentEndpoint {
         self.host.catalog.list_skills(Some(agent), self.host.engine.enabled_releases().await?).await
     }
 
-    /// Those that the agent has. An endpoint for one mod has none.
+    /// The agent's usable skills. An endpoint for one mod has none.
     pub async fn skills(&self, agent: &Agent) -> Vec<Skill> {
         if self.is_for_one_mod() {
             return Vec::new();
@@ -123,11 +124,15 @@ pub(super) fn page(
         ErrorData::invalid_params("the cursor is not one that this list gave; start again without one", None)
     })?;
     let mut rest = items.skip(start);
-    let result = Fields::default().with(field, &rest.by_ref().take(PAGE).collect::<Vec<_>>());
-    Ok(if rest.next().is_some() { result.with("nextCursor", &(start + PAGE).to_string()) } else { result })
+    let result = Fields::default().with(field, &rest.by_ref().take(PAGE_SIZE).collect::<Vec<_>>());
+    Ok(if rest.next().is_some() {
+        result.with("nextCursor", &(start + PAGE_SIZE).to_string())
+    } else {
+        result
+    })
 }
 
-/// A server's own error passes as it is.
+/// Converts an error to a JSON-RPC error. A server's own error is passed on unchanged.
 pub(super) fn protocol_error(error: Error) -> ErrorData {
     if let Some(fault) = &error.fault {
         let data = fault.data().and_then(|data| serde_json::from_str(data.get()).ok());

@@ -1,13 +1,12 @@
 //! MCP behind a load balancer. Any host serves any request, and passes on the few that concern another.
 //!
 //! - An answer to a question goes to the host that asked, whose id is in the question's.
-//! - What changes a session, such as a cancellation or a subscription, is told to every host.
+//! - A message that changes a session, such as a cancellation or a subscription, is sent to every host.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
     body::Body,
-    extract::{Request, State},
     http::{HeaderMap, HeaderName, Method, header, request::Parts},
     response::Response,
 };
@@ -22,7 +21,7 @@ use rmcp::model::{
     ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage, ServerNotification,
 };
 
-use super::{Gateway, SESSION_HEADER, conversation::PARKED_PREFIX, serve};
+use super::{Gateway, SESSION_HEADER, parked::PARKED_PREFIX};
 
 pub(super) const PREFIX: &str = "/api/fleet";
 const FOR_EVERY_HOST: [&str; 5] = [
@@ -32,22 +31,13 @@ const FOR_EVERY_HOST: [&str; 5] = [
     "resources/subscribe",
     "resources/unsubscribe",
 ];
-const TELLING: Duration = Duration::from_secs(2);
+const BROADCAST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Marks a request that another host has passed on.
 #[derive(Clone)]
 pub(super) struct PassedOn;
 
-pub(super) async fn take_passed_on(
-    State(gateway): State<Arc<Gateway>>,
-    mut request: Request,
-) -> Result<Response> {
-    gateway.host.engine.admit_host(request.headers())?;
-    request.extensions_mut().insert(PassedOn);
-    serve(State(gateway), request).await
-}
-
-/// Puts the host's id into that of a question.
+/// Prefixes a question's id with the host's id.
 pub(super) fn mark(message: &mut ServerJsonRpcMessage, host_id: &str) {
     let id = match message {
         JsonRpcMessage::Request(question) => Some(&mut question.id),
@@ -57,10 +47,12 @@ pub(super) fn mark(message: &mut ServerJsonRpcMessage, host_id: &str) {
         },
         _ => None,
     };
-    id.into_iter().for_each(|id| *id = RequestId::String(format!("{host_id}:{id}").into()));
+    if let Some(id) = id {
+        *id = RequestId::String(format!("{host_id}:{id}").into());
+    }
 }
 
-/// Takes it out of an answer's.
+/// Removes the host's id from an answer's id.
 pub(super) fn unmark(message: &mut ClientJsonRpcMessage, host_id: &str) {
     let id = match message {
         JsonRpcMessage::Response(answer) => Some(&mut answer.id),
@@ -74,7 +66,7 @@ pub(super) fn unmark(message: &mut ClientJsonRpcMessage, host_id: &str) {
 }
 
 impl Gateway {
-    /// Returns the answer, if another host has given it.
+    /// Forwards a request to the other hosts that it concerns. Returns a response if another host has answered it.
     pub(super) async fn pass_on(
         &self,
         parts: &Parts,
@@ -90,7 +82,15 @@ impl Gateway {
             method.as_deref().map_or(parts.method == Method::DELETE, |name| FOR_EVERY_HOST.contains(&name));
         if concerns_all && parts.headers.contains_key(SESSION_HEADER) {
             let tell = async |other| {
-                request_to(other, parts, body).ok()?.timeout(TELLING).send().await.ok()?.bytes().await.ok()
+                request_to(other, parts, body)
+                    .ok()?
+                    .timeout(BROADCAST_TIMEOUT)
+                    .send()
+                    .await
+                    .ok()?
+                    .bytes()
+                    .await
+                    .ok()
             };
             join_all(others.iter().map(|other| tell(other))).await;
             return Ok(None);

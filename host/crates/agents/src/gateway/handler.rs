@@ -27,7 +27,7 @@ use crate::{
 type Context = RequestContext<RoleServer>;
 type Outcome<T> = Result<T, ErrorData>;
 
-/// One for each session, and for each request that has none.
+/// There is one handler for each session, and one for each request that has no session.
 pub(super) struct Handler {
     endpoint: Arc<AgentEndpoint>,
     log_level: Mutex<Option<String>>,
@@ -56,11 +56,15 @@ enum Caching {
 
 impl Handler {
     pub fn new(endpoint: Arc<AgentEndpoint>) -> Self {
-        let (log_level, subscriptions, watching) = Default::default();
-        Self { endpoint, log_level, subscriptions, watching }
+        Self {
+            endpoint,
+            log_level: Mutex::default(),
+            subscriptions: Subscriptions::default(),
+            watching: Mutex::default(),
+        }
     }
 
-    fn visit<'a>(&'a self, context: &'a Context) -> Outcome<ClientRequest<'a>> {
+    fn client_request<'a>(&'a self, context: &'a Context) -> Outcome<ClientRequest<'a>> {
         let Exchange { agent, params, session, .. } = Exchange::of(context)?;
         let meta = params.object("_meta");
         let is_stateless =
@@ -91,36 +95,38 @@ impl Handler {
         Ok(self.endpoint.instructions(agent, &providers).await.map_err(protocol_error)?.into_greeting())
     }
 
-    /// What it returns only stands in for the result.
-    fn leave<T>(
-        visit: &ClientRequest<'_>,
+    /// Adapts the result to the client's revision and stores it in the [`Exchange`]. Returns a placeholder for `rmcp`.
+    fn respond<T>(
+        request: &ClientRequest<'_>,
         mut result: Fields,
         caching: Caching,
-        stand_in: impl Into<T>,
+        placeholder: impl Into<T>,
     ) -> Outcome<T> {
-        if !visit.is_stateless {
-            ["resultType", "ttlMs", "cacheScope"].iter().for_each(|field| result.remove(field));
+        if !request.is_stateless {
+            for field in ["resultType", "ttlMs", "cacheScope"] {
+                result.remove(field);
+            }
             if result.raw("structuredContent").is_some_and(|content| !content.get().starts_with('{')) {
                 result.remove("structuredContent");
             }
         } else if !result.requires_input() {
             result.set("resultType", "complete");
             if caching == Caching::Possible {
-                // Each agent sees its own, and a revocation may come at any time.
+                // Caching is off, because each agent sees different results and a grant can be revoked at any time.
                 result = result.with("ttlMs", &0).with("cacheScope", "private");
             }
         }
-        Exchange::of(visit.context)?.leave_result(&result);
-        Ok(stand_in.into())
+        Exchange::of(request.context)?.leave_result(&result);
+        Ok(placeholder.into())
     }
 }
 
 /// Serves a method by a function of [`ClientRequest`].
 macro_rules! verbatim {
-    ($($method:ident($params:ty) -> $result:ty = $caching:ident, $stand_in:expr;)*) => {$(
+    ($($method:ident($params:ty) -> $result:ty = $caching:ident, $placeholder:expr;)*) => {$(
         async fn $method(&self, _: $params, context: Context) -> Outcome<$result> {
-            let visit = self.visit(&context)?;
-            Self::leave(&visit, visit.$method().await?, Caching::$caching, $stand_in)
+            let request = self.client_request(&context)?;
+            Self::respond(&request, request.$method().await?, Caching::$caching, $placeholder)
         }
     )*};
 }
@@ -139,7 +145,7 @@ impl ServerHandler for Handler {
         read_resource(ReadResourceRequestParams) -> ReadResourceResponse = Possible, ReadResourceResult::new(Vec::new());
     }
 
-    /// All of it, whatever is granted now: a client asks only once.
+    /// Announces every capability, whatever is granted now, because a client asks only once.
     fn get_info(&self) -> ServerConfig {
         let changing = json!({"listChanged": true});
         let resources = json!({"listChanged": true, "subscribe": true});
@@ -148,7 +154,7 @@ impl ServerHandler for Handler {
         ServerConfig::new(serde_json::from_value(capabilities).unwrap_or_default()).with_server_info(identity)
     }
 
-    /// `rmcp` holds a call's headers against it.
+    /// `rmcp` validates a call's headers against the tool that this returns.
     fn get_tool(&self, name: &str) -> Option<Tool> {
         serde_json::from_slice(&self.endpoint.tool_with_mirrored_arguments(name)?.to_bytes()).ok()
     }
@@ -158,7 +164,8 @@ impl ServerHandler for Handler {
         request: InitializeRequestParams,
         context: Context,
     ) -> Outcome<InitializeResult> {
-        let (agent, mut result) = (&Exchange::of(&context)?.agent, self.negotiate_initialize(&request)?);
+        let agent = &Exchange::of(&context)?.agent;
+        let mut result = self.negotiate_initialize(&request)?;
         let is_restored = context.extensions.get::<SessionRestoreMarker>().is_some();
         if !is_restored {
             result.instructions = self.greeting(agent).await?;
@@ -166,14 +173,14 @@ impl ServerHandler for Handler {
         let mut watch = Watch::new(&self.endpoint, agent, Arc::clone(&self.subscriptions)).await;
         let peer = context.peer.clone();
         let watching = tokio::spawn(async move {
-            // Its lists may have changed while the session was away.
-            let mut news = if is_restored { Watch::all_lists() } else { Vec::new() };
+            // The lists may have changed before the session was restored.
+            let mut notices = if is_restored { Watch::all_lists() } else { Vec::new() };
             loop {
-                for notice in news {
+                for notice in notices {
                     _ = peer.send_notification(notice).await;
                 }
                 let Some(next) = watch.next().await else { return };
-                news = next;
+                notices = next;
             }
         });
         *self.watching.lock() = Some(AbortOnDropHandle::new(watching));
@@ -197,8 +204,8 @@ impl ServerHandler for Handler {
         let Some(mut watch) = Exchange::of(context.request_context())?.watch.lock().take() else {
             return Ok(());
         };
-        while let Some(Some(news)) = context.request_context().ct.run_until_cancelled(watch.next()).await {
-            for notice in news {
+        while let Some(Some(notices)) = context.request_context().ct.run_until_cancelled(watch.next()).await {
+            for notice in notices {
                 // The sink refuses what was not asked for.
                 _ = context.sink().send(notice).await;
             }

@@ -13,12 +13,12 @@ use serde_json::json;
 use super::{
     endpoint::AgentEndpoint,
     handler::ClientRequest,
-    tools::{arguments_of, own_tool, read_only},
+    own_tools::{arguments_of, own_tool, read_only},
 };
 use crate::catalog::{Agent, Provider, profile::RULES};
 
 const TOOL: &str = "read_instructions";
-/// The shortest cut among Claude Code's versions. It counts UTF-16 code units, as JavaScript does.
+/// The shortest length at which any version of Claude Code truncates. It counts UTF-16 code units, as JavaScript does.
 const SAFE_LENGTH: usize = 2048;
 /// Clients limit a tool's result too. The longest `RULES` in ASCII fits into the first part.
 const PART_BYTES: usize = 49_000;
@@ -37,16 +37,17 @@ struct Read {
 impl AgentEndpoint {
     pub async fn instructions(&self, agent: &Agent, providers: &[Provider]) -> Result<Instructions> {
         let profile = self.host.catalog.profile(&agent.record.id).await?;
-        let advice = providers.iter().filter_map(|provider| {
-            let said =
-                provider.inventory()?.instructions.as_deref().filter(|said| !said.trim().is_empty())?;
+        let from_servers = providers.iter().filter_map(|provider| {
+            let text =
+                provider.inventory()?.instructions.as_deref().filter(|text| !text.trim().is_empty())?;
             let id = &provider.mod_dispatcher.id;
-            Some(match self.is_for_one_mod() {
-                true => said.to_owned(),
-                false => format!("# From the server `{id}`, whose tools are named `{id}__…`\n\n{said}"),
+            Some(if self.is_for_one_mod() {
+                text.to_owned()
+            } else {
+                format!("# From the server `{id}`, whose tools are named `{id}__…`\n\n{text}")
             })
         });
-        // At its own endpoint, a mod's tool keeps its name.
+        // At a mod's own endpoint its tools keep their names, so the gateway's tool must avoid them.
         let is_taken = |name: &str| {
             self.is_for_one_mod() && providers.iter().any(|provider| provider.registered.tool(name).is_some())
         };
@@ -54,19 +55,19 @@ impl AgentEndpoint {
         while is_taken(&tool) {
             tool.push('_');
         }
-        Ok(Instructions::new(profile, advice.collect(), tool))
+        Ok(Instructions::new(profile, from_servers.collect(), tool))
     }
 }
 
 impl Instructions {
-    fn new(mut profile: Vec<(&str, String)>, advice: Vec<String>, tool: String) -> Self {
+    fn new(mut profile: Vec<(&str, String)>, from_servers: Vec<String>, tool: String) -> Self {
         let join = |profile: &[(&str, String)]| {
             let documents = profile.iter().map(|(_, markdown)| markdown.trim());
-            documents.chain(advice.iter().map(String::as_str)).collect::<Vec<_>>().join("\n\n")
+            documents.chain(from_servers.iter().map(String::as_str)).collect::<Vec<_>>().join("\n\n")
         };
         let text = join(&profile);
-        // One server's own instructions fare as they would with no gateway.
-        let is_one_servers = profile.is_empty() && advice.len() == 1;
+        // A single server's instructions are passed on unchanged, as they would be without a gateway.
+        let is_one_servers = profile.is_empty() && from_servers.len() == 1;
         if is_one_servers || text.encode_utf16().count() <= SAFE_LENGTH {
             return Self { text, tool: None };
         }
@@ -74,7 +75,7 @@ impl Instructions {
         Self { text: join(&profile), tool: Some(tool) }
     }
 
-    /// As `initialize` and `server/discover` give them.
+    /// The instructions as `initialize` and `server/discover` return them.
     pub fn into_greeting(self) -> Option<String> {
         let Self { text, tool } = self;
         match tool {
@@ -103,12 +104,10 @@ impl Instructions {
         }
         let end_of = |part: usize| self.text.floor_char_boundary(part * PART_BYTES);
         let text = &self.text[end_of(number - 1)..end_of(number)];
-        Ok(match number < count {
-            true => format!(
-                "{text}\n\n(This is part {number} of {count}. Call again with `part` {}.)",
-                number + 1
-            ),
-            false => text.to_owned(),
+        Ok(if number < count {
+            format!("{text}\n\n(This is part {number} of {count}. Call again with `part` {}.)", number + 1)
+        } else {
+            text.to_owned()
         })
     }
 }
@@ -147,9 +146,13 @@ impl ClientRequest<'_> {
 mod tests {
     use super::*;
 
-    fn of(soul: &str, advice: &[&str]) -> Instructions {
+    fn of(soul: &str, from_servers: &[&str]) -> Instructions {
         let profile = [("SOUL", soul.to_owned()), (RULES, "Never push.".to_owned())];
-        Instructions::new(profile.into(), advice.iter().map(|said| (*said).into()).collect(), TOOL.into())
+        Instructions::new(
+            profile.into(),
+            from_servers.iter().map(|text| (*text).into()).collect(),
+            TOOL.into(),
+        )
     }
 
     #[test]

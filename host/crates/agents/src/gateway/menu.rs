@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{
     handler::ClientRequest,
-    tools::{arguments_of, failure, of_value, own_tool, read_only},
+    own_tools::{arguments_of, failure, of_value, own_tool, read_only},
 };
 use crate::{catalog, catalog::Provider};
 
@@ -85,11 +85,12 @@ impl ClientRequest<'_> {
 
     fn list_providers(&self) -> Fields {
         let describe = |mod_dispatcher: Arc<ModDispatcher>| {
-            let (view, provider) = (mod_dispatcher.view(), self.agent.provider(Arc::clone(&mod_dispatcher)));
+            let view = mod_dispatcher.view();
+            let provider = self.agent.provider(Arc::clone(&mod_dispatcher));
             let counts = provider.as_ref().map(|provider| {
                 (provider.registered.registrations.tools.len(), provider.granted_tools().count())
             });
-            // One that is away is still worth naming to an agent that expects it.
+            // An unavailable mod is still listed for an agent that has a grant for it.
             let (all, granted) = counts
                 .or(self.agent.record.grants.get(&mod_dispatcher.id).map(|_| (0, 0)))
                 .filter(|(all, _)| *all > 0 || provider.is_none())?;
@@ -134,10 +135,8 @@ impl ClientRequest<'_> {
         let (providers, found) = tokio::task::spawn_blocking(rank).await?;
         let describe = |&(number, position): &(usize, usize)| {
             let provider = &providers[number];
-            let (tool, listed) = (
-                &provider.registered.registrations.tools[position],
-                self.fit_schemas(provider.listing().tools[position].1.clone(), true),
-            );
+            let tool = &provider.registered.registrations.tools[position];
+            let listed = self.fit_schemas(provider.listing().tools[position].1.clone(), true);
             let fields = Fields::default()
                 .with("provider", &format!("{PREFIX}{}", provider.mod_dispatcher.id))
                 .with("name", &tool.name);

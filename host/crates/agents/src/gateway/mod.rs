@@ -1,4 +1,4 @@
-//! The host's MCP face. `rmcp` speaks the protocol; the catalog decides what an agent may reach.
+//! The host's MCP endpoints. `rmcp` speaks the protocol, and the catalog decides what an agent may reach.
 
 mod admission;
 mod conversation;
@@ -7,6 +7,8 @@ mod fleet;
 mod handler;
 mod instructions;
 mod menu;
+mod own_tools;
+mod parked;
 mod prompts;
 mod resources;
 mod session_id;
@@ -63,17 +65,17 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Gateway {
     host: HostParts,
-    /// By the hash of an agent's token. No session or request id means anything at another door.
+    /// By token hash and scope, so that a session or request id is valid only for one agent at one endpoint.
     endpoint_services: RwLock<HashMap<(String, Scope), Arc<EndpointService>>>,
 }
 
-/// One agent's way to one endpoint.
+/// The `rmcp` service and the sessions of one agent at one endpoint.
 struct EndpointService {
     service: StreamableHttpService<Handler, Sessions>,
     endpoint: Arc<AgentEndpoint>,
     sessions: Arc<Sessions>,
     ids: Arc<SessionIds>,
-    /// Requests that find their session gone bring it back once between them.
+    /// Held while a session is restored, so that concurrent requests restore it only once.
     restoring: tokio::sync::Mutex<()>,
 }
 
@@ -97,9 +99,7 @@ impl HostService for McpGateway {
         let gateway = Arc::new(Gateway { host, endpoint_services: RwLock::default() });
         let paths = ["/mcp", "/mcp/", "/mcp/menu", "/mcp/menu/", "/mcp/mods/{mod_id}", "/mcp/mods/{mod_id}/"];
         let add = |router: Router<_>, path| {
-            router
-                .route(path, any(serve))
-                .route(&format!("{}{path}", fleet::PREFIX), any(fleet::take_passed_on))
+            router.route(path, any(serve)).route(&format!("{}{path}", fleet::PREFIX), any(serve_passed_on))
         };
         paths.into_iter().fold(Router::new(), add).with_state(gateway)
     }
@@ -120,6 +120,13 @@ impl HostParts {
     fn id(&self) -> Option<&str> {
         self.engine.store().coordination().host_id()
     }
+}
+
+/// Serves a request that another host of the fleet has passed on.
+async fn serve_passed_on(State(gateway): State<Arc<Gateway>>, mut request: Request) -> Result<Response> {
+    gateway.host.engine.admit_host(request.headers())?;
+    request.extensions_mut().insert(fleet::PassedOn);
+    serve(State(gateway), request).await
 }
 
 async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response> {
@@ -147,7 +154,8 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     {
         return Ok(response);
     }
-    let (name, mut params) = (message.text("method").unwrap_or_default(), message.object("params"));
+    let name = message.text("method").unwrap_or_default();
+    let mut params = message.object("params");
     if name == method::INITIALIZE && params.object("_meta").get(meta::REVISION) == Some(STATELESS_REVISION) {
         let error = json!({"code": -32601, "message": "this revision has no `initialize`"});
         return Ok((
@@ -163,7 +171,7 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     {
         params.set("_meta", &params.object("_meta").with(TraceParent::NAME, &parent));
     }
-    // Before it is acknowledged, so that no change falls in between.
+    // Start watching before the request is acknowledged, so that no change is missed.
     let watch = match name.as_str() {
         method::LISTEN => {
             Some(Watch::for_filter(&endpoint_service.endpoint, &agent, &params.object("notifications")).await)
@@ -227,7 +235,7 @@ impl Gateway {
             Arc::new(Sessions::new(self.host.engine.closing().clone(), self.host.id().map(Into::into)));
         let ids = Arc::new(SessionIds::new(&agent.record.token_hash, &scope));
         let endpoint = Arc::new(AgentEndpoint::new(self.host.clone(), agent, scope));
-        // The host is checked on admission, where the error can say what to do.
+        // `rmcp`'s check of the `Host` header is off, because `serve` checks it with an error that says what to do.
         let mut config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .with_json_response(true)

@@ -76,8 +76,8 @@ impl ClientRequest<'_> {
     }
 
     pub async fn complete(&self) -> Result<Fields, ErrorData> {
-        let (reference, nothing) =
-            (self.params.object("ref"), Fields::default().with("completion", &json!({"values": []})));
+        let reference = self.params.object("ref");
+        let nothing = Fields::default().with("completion", &json!({"values": []}));
         let (mod_dispatcher, reference) =
             match (reference.text("uri"), reference.text("name").unwrap_or_default()) {
                 (Some(uri), _) => self
@@ -109,11 +109,11 @@ impl ClientRequest<'_> {
         self.endpoint.await_first_registrations(self.agent).await;
         let provider = self.agent.provider(self.endpoint.mod_dispatcher_of(name)?)?;
         let inventory = provider.inventory().filter(|inventory| inventory.has("prompts"))?;
-        let own_name = match self.endpoint.is_for_one_mod() {
-            true => name.into(),
-            false => inventory.prompts
-                [provider.listing().prompt_aliases.iter().position(|alias| alias == name)?]
-            .text("name")?,
+        let own_name = if self.endpoint.is_for_one_mod() {
+            name.into()
+        } else {
+            inventory.prompts[provider.listing().prompt_aliases.iter().position(|alias| alias == name)?]
+                .text("name")?
         };
         Some((provider.mod_dispatcher, own_name))
     }

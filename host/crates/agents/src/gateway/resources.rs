@@ -26,7 +26,7 @@ use crate::{
 };
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
-/// After this, a server's resources are listed as they were.
+/// If a server takes longer than this to list its resources, the previous list is used.
 const FRESH_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl ClientRequest<'_> {
@@ -71,15 +71,18 @@ impl ClientRequest<'_> {
         Ok(uris::rewrite(result, |uri| if uri == qualified { &asked } else { uri }.to_owned()))
     }
 
-    /// A mod's result or tool, with each URI as this endpoint gives it.
+    /// Rewrites the URIs in a mod's result or tool description to the form that this endpoint uses.
     pub(super) fn qualify_uris(&self, mod_dispatcher: &ModDispatcher, fields: Fields) -> Fields {
         if self.endpoint.is_for_one_mod() {
             return fields;
         }
-        // A web link that cannot be read through its mod is of use only as it is.
-        uris::rewrite(fields, |uri| match uris::is_web_link(uri) && !can_read(self.agent, mod_dispatcher) {
-            true => uri.to_owned(),
-            false => uris::qualify(&mod_dispatcher.id, uri),
+        // A web link that cannot be read through its mod is only useful unchanged.
+        uris::rewrite(fields, |uri| {
+            if uris::is_web_link(uri) && !can_read(self.agent, mod_dispatcher) {
+                uri.to_owned()
+            } else {
+                uris::qualify(&mod_dispatcher.id, uri)
+            }
         })
     }
 
@@ -133,10 +136,11 @@ impl AgentEndpoint {
         Err(ErrorData::resource_not_found(why, Some(json!({"uri": uri}))))
     }
 
-    /// The mods that a URI with no mod's name may be from, such as one in a tool's text: those that list it or have a
-    /// template for it, and else all that have resources.
+    /// Returns the mods that an unqualified URI, such as one in a tool's text, may come from. These are the mods that
+    /// list it or have a template for it. If there are none, they are all mods that have resources.
     async fn possible_owners<'a>(&self, agent: &'a Agent, uri: &str) -> Result<Vec<&'a str>, Error> {
-        let (mut claiming, mut others) = (Vec::new(), Vec::new());
+        let mut claiming = Vec::new();
+        let mut others = Vec::new();
         for id in agent.record.grants.keys().map(ModId::as_str) {
             match self.last_registrations(id).await?.as_deref().and_then(resources_of) {
                 Some(inventory) if claims(inventory, uri) => claiming.push(id),
@@ -149,7 +153,8 @@ impl AgentEndpoint {
         Ok(if claiming.is_empty() { others } else { claiming })
     }
 
-    /// A server that has failed or is disabled keeps its URIs, or another would answer for it.
+    /// Falls back on the stored registrations, so that another server does not answer for the URIs of one that has
+    /// failed or is disabled.
     async fn last_registrations(&self, id: &str) -> Result<Option<Arc<CheckedRegistrations>>, Error> {
         if let Some(registered) =
             self.host.dispatcher.for_mod(id).ok().and_then(|mod_dispatcher| mod_dispatcher.registered())

@@ -1,4 +1,4 @@
-//! A session's id holds all that is needed to take the session up again, so it outlives the host that issued it.
+//! A session's id holds all that is needed to restore the session, so a session outlives the host that issued it.
 
 use std::collections::VecDeque;
 
@@ -46,7 +46,7 @@ impl SessionIds {
         Self { owner: format!("{token_hash} {scope}"), ended: Mutex::default() }
     }
 
-    /// `opening` are the parameters of `initialize`.
+    /// `opening` holds the parameters of `initialize`.
     pub fn issue(&self, key: &str, opening: &Fields) -> String {
         let is_spoken = |asked: &String| {
             asked.as_str() <= SESSION_REVISION
@@ -79,7 +79,7 @@ impl SessionIds {
         })
     }
 
-    /// It ties an id to its owner. The token, and not the id, is the credential.
+    /// A checksum that ties an id to its owner. The credential is the token, not the id.
     fn seal(&self, text: &str) -> String {
         hex::encode(&Sha256::new().chain_update(text).chain_update(&self.owner).finalize()[..8])
     }

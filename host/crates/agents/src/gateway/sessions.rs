@@ -1,6 +1,7 @@
-//! Sessions, for the revisions that have them: which HTTP response each of the server's messages goes out on.
+//! Routes each of the server's messages to the right HTTP response, for the revisions that have sessions.
 //!
-//! `rmcp`'s own manager lets a call run on when its client has left, and sends a call's log lines on another stream.
+//! This replaces `rmcp`'s session manager, which lets a call continue after its client has left, and sends a call's log
+//! lines on another stream.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -31,10 +32,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{fleet, session_id::key_of};
 
-/// Past either, a session with no open stream is put away. Its id brings it back.
+/// Beyond either limit, a session with no open stream is evicted. It is restored from its id on its next request.
 const MAX_SESSIONS: usize = 256;
 const MAX_IDLE: Duration = Duration::from_secs(3600);
-/// Messages that wait for a slow client, or for one that has no stream open.
+/// How many messages are buffered for a slow client, or for one that has no stream open.
 const BACKLOG: usize = 256;
 
 /// Marks a notification as being about a request.
@@ -44,7 +45,7 @@ pub(super) struct About(pub RequestId);
 pub(super) struct Sessions {
     open: RwLock<HashMap<String, Session>>,
     closing: CancellationToken,
-    /// In a fleet. It goes into each question's id, so that the answer finds this host.
+    /// Set in a fleet. It is put into each question's id, so that the answer is routed to this host.
     host_id: Option<Arc<str>>,
 }
 
@@ -56,7 +57,7 @@ struct Session {
 
 struct Streams {
     by_request: HashMap<RequestId, mpsc::Sender<ServerSseMessage>>,
-    /// The stream on which the server speaks first, and what waits for the next one.
+    /// The stream for messages that belong to no request. While none is open, they are kept in `missed`.
     standalone: Option<mpsc::Sender<ServerSseMessage>>,
     missed: VecDeque<ServerSseMessage>,
     is_initialized: bool,
@@ -70,7 +71,7 @@ pub(super) struct SessionTransport {
 }
 
 /// The messages about one request, ending with its answer. Dropping it before that cancels the request.
-struct Answering {
+struct ResponseStream {
     messages: mpsc::Receiver<ServerSseMessage>,
     id: RequestId,
     session: Session,
@@ -90,12 +91,11 @@ impl Sessions {
     }
 
     fn add(&self, key: &str) -> SessionTransport {
-        let ((to_service, from_client), (by_request, standalone, missed)) =
-            (mpsc::unbounded_channel(), Default::default());
+        let (to_service, from_client) = mpsc::unbounded_channel();
         let streams = Arc::new(Mutex::new(Streams {
-            by_request,
-            standalone,
-            missed,
+            by_request: HashMap::new(),
+            standalone: None,
+            missed: VecDeque::new(),
             is_initialized: false,
             last_used: Instant::now(),
         }));
@@ -114,14 +114,16 @@ impl Sessions {
         SessionTransport { from_client, streams, host_id: self.host_id.clone() }
     }
 
-    fn ask(&self, id: &str, message: ClientJsonRpcMessage) -> io::Result<Answering> {
-        let (session, (sender, messages)) = (self.session(id)?, mpsc::channel(BACKLOG));
+    fn ask(&self, id: &str, message: ClientJsonRpcMessage) -> io::Result<ResponseStream> {
+        let session = self.session(id)?;
+        let (sender, messages) = mpsc::channel(BACKLOG);
         let JsonRpcMessage::Request(request) = &message else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let id = request.id.clone();
         let mut streams = session.streams.lock();
-        (streams.last_used, streams.is_initialized) = (Instant::now(), true);
+        streams.last_used = Instant::now();
+        streams.is_initialized = true;
         if streams.by_request.contains_key(&id) {
             let taken = ErrorData::invalid_request(
                 "another request of this session with this id is still open",
@@ -133,7 +135,7 @@ impl Sessions {
             streams.by_request.insert(id.clone(), sender);
         }
         drop(streams);
-        Ok(Answering { messages, id, session })
+        Ok(ResponseStream { messages, id, session })
     }
 }
 
@@ -186,12 +188,10 @@ impl SessionManager for Sessions {
         if let JsonRpcMessage::Notification(notice) = &message
             && let ClientNotification::CancelledNotification(cancelled) = &notice.notification
         {
-            // No answer will come to end its stream.
-            cancelled
-                .params
-                .request_id
-                .iter()
-                .for_each(|id| _ = session.streams.lock().by_request.remove(id));
+            // A cancelled request gets no answer, so its stream is closed here.
+            if let Some(id) = &cancelled.params.request_id {
+                session.streams.lock().by_request.remove(id);
+            }
         }
         session.to_service.send(message).map_err(|_| io::Error::other("the session has ended"))
     }
@@ -200,7 +200,8 @@ impl SessionManager for Sessions {
         &self,
         id: &SessionId,
     ) -> io::Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
-        let (session, (sender, mut messages)) = (self.session(id)?, mpsc::channel(BACKLOG));
+        let session = self.session(id)?;
+        let (sender, mut messages) = mpsc::channel(BACKLOG);
         let mut streams = session.streams.lock();
         streams.missed.drain(..).for_each(|message| _ = sender.try_send(message));
         streams.standalone = Some(sender);
@@ -208,7 +209,7 @@ impl SessionManager for Sessions {
         Ok(messages.take_until(self.closing.clone().cancelled_owned()))
     }
 
-    /// No event has an id, so there is nothing to go back to.
+    /// Events have no ids, so there is nothing to replay.
     async fn resume(
         &self,
         id: &SessionId,
@@ -250,7 +251,7 @@ impl Streams {
         let event = ServerSseMessage::from_message(message);
         let sent = match about {
             Some(id) if is_answer => self.by_request.remove(&id).map(|stream| stream.try_send(event)),
-            // One place is kept for the answer.
+            // One slot of the channel is reserved for the answer.
             Some(id) => self
                 .by_request
                 .get(&id)
@@ -276,13 +277,17 @@ impl Transport<RoleServer> for SessionTransport {
         &mut self,
         mut message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.host_id.iter().for_each(|host_id| fleet::mark(&mut message, host_id));
+        if let Some(host_id) = &self.host_id {
+            fleet::mark(&mut message, host_id);
+        }
         std::future::ready(self.streams.lock().route(message))
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         let mut message = self.from_client.recv().await?;
-        self.host_id.iter().for_each(|host_id| fleet::unmark(&mut message, host_id));
+        if let Some(host_id) = &self.host_id {
+            fleet::unmark(&mut message, host_id);
+        }
         Some(message)
     }
 
@@ -293,7 +298,7 @@ impl Transport<RoleServer> for SessionTransport {
     }
 }
 
-impl Stream for Answering {
+impl Stream for ResponseStream {
     type Item = ServerSseMessage;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<ServerSseMessage>> {
@@ -301,11 +306,11 @@ impl Stream for Answering {
     }
 }
 
-impl Drop for Answering {
+impl Drop for ResponseStream {
     fn drop(&mut self) {
         self.messages.close();
         let mut streams = self.session.streams.lock();
-        // An open one belongs to a later request with the same id.
+        // A sender that is still open belongs to a later request with the same id.
         if streams.by_request.get(&self.id).is_some_and(mpsc::Sender::is_closed) {
             streams.by_request.remove(&self.id);
             self.session.cancel(self.id.clone());

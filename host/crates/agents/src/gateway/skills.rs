@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     handler::ClientRequest,
-    tools::{arguments_of, of_value, own_tool, read_only},
+    own_tools::{arguments_of, of_value, own_tool, read_only},
 };
 use crate::catalog::skills::{LoadedSkill, Skill, pick};
 
@@ -35,11 +35,14 @@ pub(super) fn tools() -> Vec<Fields> {
     ]
 }
 
-/// What the prompt of a skill that the model may not load adds, so that the model can read the skill's files.
+/// The text that is appended to the prompt of a skill that the model may not load, so that it can read the skill's
+/// files.
 ///
 /// The id in it holds the digest of the body, which the model cannot know until a person has invoked the skill.
 pub(super) fn key_to_files(loaded: &LoadedSkill) -> String {
-    let (id, version, files) = (&loaded.id, &loaded.version, loaded.files.join(", "));
+    let id = &loaded.id;
+    let version = &loaded.version;
+    let files = loaded.files.join(", ");
     format!("To read one of this skill's files, call {LOAD} with the id `{id}@{version}` and `file`: {files}")
 }
 
@@ -58,10 +61,13 @@ impl ClientRequest<'_> {
                 .with("description", &skill.description);
             skill.label.iter().fold(fields, |fields, label| fields.with("label", label))
         };
-        let (offered, manual): (Vec<_>, Vec<_>) = skills.into_iter().partition(|skill| skill.model_invocable);
+        let (model_invocable, manual): (Vec<_>, Vec<_>) =
+            skills.into_iter().partition(|skill| skill.model_invocable);
         let outcome = match name {
-            LIST => Ok(of_value(&json!({"skills": offered.iter().map(describe).collect::<Vec<_>>()}))),
-            _ => self.load_skill(&offered, &manual, arguments).await,
+            LIST => {
+                Ok(of_value(&json!({"skills": model_invocable.iter().map(describe).collect::<Vec<_>>()})))
+            }
+            _ => self.load_skill(&model_invocable, &manual, arguments).await,
         };
         entry.end(outcome.as_ref().map_or_else(|error| error.code(), |_| audit::OK));
         outcome
@@ -74,11 +80,17 @@ impl ClientRequest<'_> {
         (self.endpoint.host.catalog.load_skill(skill).await.ok()?.version == version).then_some(skill)
     }
 
-    async fn load_skill(&self, offered: &[Skill], manual: &[Skill], arguments: &Fields) -> Result<Fields> {
-        let (Load { id, file }, catalog) = (arguments_of(LOAD, arguments)?, &self.endpoint.host.catalog);
+    async fn load_skill(
+        &self,
+        model_invocable: &[Skill],
+        manual: &[Skill],
+        arguments: &Fields,
+    ) -> Result<Fields> {
+        let Load { id, file } = arguments_of(LOAD, arguments)?;
+        let catalog = &self.endpoint.host.catalog;
         let skill = match self.invoked_skill(manual, &id).await {
             Some(skill) => skill,
-            None => pick(offered, &id)?,
+            None => pick(model_invocable, &id)?,
         };
         let Some(file) = file.filter(|file| !file.is_empty()) else {
             return Ok(of_value(&catalog.load_skill(skill).await?));

@@ -9,19 +9,20 @@ use modhost_common::{
 use modhost_engine::dispatch::{ModDispatcher, Request};
 use modhost_protocol::{RawJson, text::excerpt};
 use rmcp::ErrorData;
-use serde::Serialize;
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
     conversation::Work,
     endpoint::{AgentEndpoint, Scope, page, protocol_error},
     handler::ClientRequest,
-    menu, skills, uris,
+    menu,
+    own_tools::failure,
+    skills, uris,
 };
 use crate::{
     catalog::{Agent, alias},
-    wire::result_of,
+    wire::to_mcp_result,
 };
 
 /// The dialect that MCP assumes. Some clients refuse a schema that names it.
@@ -29,7 +30,8 @@ const DEFAULT_DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
 
 impl ClientRequest<'_> {
     pub async fn list_tools(&self) -> Result<Fields, ErrorData> {
-        let (endpoint, mut own) = (self.endpoint, Vec::new());
+        let endpoint = self.endpoint;
+        let mut own = Vec::new();
         own.extend(if endpoint.scope == Scope::Menu { menu::tools() } else { Vec::new() });
         own.extend(if endpoint.skills(self.agent).await.is_empty() { Vec::new() } else { skills::tools() });
         let providers = endpoint.providers(self.agent).await;
@@ -37,7 +39,8 @@ impl ClientRequest<'_> {
         own.extend(endpoint.instructions(self.agent, &providers).await.ok().and_then(|all| all.tool()));
         let of_mods = providers.iter().flat_map(|provider| {
             provider.granted_tools().map(move |(position, _)| {
-                let (listing, is_native) = (provider.listing(), !provider.registered.is_adapted());
+                let listing = provider.listing();
+                let is_native = !provider.registered.is_adapted();
                 let (alias, mut tool) = listing.tools[position].clone();
                 if !endpoint.is_for_one_mod() {
                     tool.set("name", &alias);
@@ -52,8 +55,8 @@ impl ClientRequest<'_> {
     }
 
     pub async fn call_tool(&self) -> Result<Fields, ErrorData> {
-        let (name, arguments) =
-            (self.params.text("name").unwrap_or_default(), self.params.object("arguments"));
+        let name = self.params.text("name").unwrap_or_default();
+        let arguments = self.params.object("arguments");
         let outcome = match (&self.endpoint.scope, name.as_str()) {
             (Scope::Granted | Scope::Menu, skills::LIST | skills::LOAD) => {
                 self.call_skill_tool(&name, &arguments).await
@@ -67,9 +70,11 @@ impl ClientRequest<'_> {
             },
         };
         outcome.or_else(|error| match error.code {
-            // The same for both, so that an agent learns nothing of what it is not granted.
+            // An unknown tool and a forbidden one get the same error, so that an agent learns nothing about what it is
+            // not granted.
             Code::ToolNotFound | Code::Forbidden | Code::ModNotFound => {
-                let (name, agent) = (excerpt(&name), &self.agent.record.id);
+                let name = excerpt(&name);
+                let agent = &self.agent.record.id;
                 Err(ErrorData::invalid_params(
                     format!(
                         "`{agent}` has no tool `{name}` here; list the tools to see those that it is granted"
@@ -102,10 +107,10 @@ impl ClientRequest<'_> {
         arguments: Option<&RawValue>,
     ) -> Result<Fields> {
         let arguments = self.arguments_for(&mod_dispatcher, arguments.map_or("{}", RawValue::get))?;
-        self.converse(mod_dispatcher, Work::Tool { name, arguments }).await.map(crate::wire::with_content)
+        self.converse(mod_dispatcher, Work::Tool { name, arguments }).await.map(to_mcp_result)
     }
 
-    /// A model passes a URI on as it was given it, and the mod knows only its own form.
+    /// Converts qualified URIs back to the mod's own form, because a model passes them on as it received them.
     pub(super) fn arguments_for(&self, mod_dispatcher: &ModDispatcher, json: &str) -> Result<RawJson> {
         let may_hold_uris = !self.endpoint.is_for_one_mod() && json.contains("modhost");
         let plain = may_hold_uris.then(|| uris::unqualify_all(&mod_dispatcher.id, json));
@@ -113,7 +118,7 @@ impl ClientRequest<'_> {
             .map_err(|why| Error::invalid_json("`arguments`", &why))
     }
 
-    /// Records the attempt.
+    /// Returns the error for an unknown tool, and records the attempt in the audit trail.
     pub(super) fn refuse_unknown(&self, mod_id: &str, name: &str) -> Error {
         let error = Code::ToolNotFound.because(format!("there is no tool `{}`", excerpt(name)));
         self.endpoint
@@ -146,7 +151,7 @@ impl ClientRequest<'_> {
 }
 
 impl AgentEndpoint {
-    /// The mod, and the tool's own name. Whether the agent may call it is the catalog's to say.
+    /// Resolves a listed name to the mod and its own name for the tool. The catalog checks the grant later.
     async fn find_tool(&self, agent: &Agent, name: &str) -> Option<(Arc<ModDispatcher>, String)> {
         let mod_dispatcher = self.mod_dispatcher_of(name)?;
         if agent.record.grants.contains_key(&mod_dispatcher.id) && mod_dispatcher.registered().is_none() {
@@ -157,7 +162,7 @@ impl AgentEndpoint {
             Some(provider) => {
                 provider.registered.registrations.tools[provider.listing().position_of(name)?].name.clone()
             }
-            // The dispatcher says why the mod is away.
+            // Let the call through, so that the dispatcher reports why the mod is unavailable.
             None => name.split_once("__")?.1.into(),
         };
         Some((mod_dispatcher, own_name))
@@ -183,7 +188,8 @@ impl AgentEndpoint {
 
     pub fn tool_with_mirrored_arguments(&self, name: &str) -> Option<Fields> {
         let provider = self.agent()?.provider(self.mod_dispatcher_of(name)?)?;
-        let (listing, tools) = (provider.listing(), &provider.registered.registrations.tools);
+        let listing = provider.listing();
+        let tools = &provider.registered.registrations.tools;
         let position = if self.is_for_one_mod() {
             tools.iter().position(|tool| tool.name == name)
         } else {
@@ -192,37 +198,4 @@ impl AgentEndpoint {
         let (_, tool) = &listing.tools[position.filter(|position| provider.is_granted(&tools[*position]))?];
         tool.raw("inputSchema")?.get().contains("x-mcp-header").then(|| tool.clone())
     }
-}
-
-pub(super) fn of_value(value: &impl Serialize) -> Fields {
-    result_of(serde_json::value::to_raw_value(value).as_deref().unwrap_or(RawValue::NULL))
-}
-
-/// As a result and not a protocol error, so that the model reads it and can mend its call.
-pub(super) fn failure(code: &str, error: &Error) -> Fields {
-    Fields::default()
-        .with("content", &json!([{"type": "text", "text": format!("{code}: {error}")}]))
-        .with("isError", &true)
-}
-
-/// One of the gateway's own tools.
-pub(super) fn own_tool(
-    name: &str,
-    description: &str,
-    properties: serde_json::Value,
-    required: &[&str],
-) -> Fields {
-    let schema = json!({"type": "object", "properties": properties, "required": required});
-    Fields::default().with("name", name).with("description", description).with("inputSchema", &schema)
-}
-
-pub(super) fn read_only(tool: Fields) -> Fields {
-    tool.with("annotations", &json!({"readOnlyHint": true}))
-}
-
-pub(super) fn arguments_of<T: serde::de::DeserializeOwned>(tool: &str, arguments: &Fields) -> Result<T> {
-    let read = RawJson::from_value(arguments).map_err(|why| why.to_string()).and_then(|json| json.parse());
-    read.map_err(|why| {
-        Code::InvalidArguments.because(format!("the arguments do not fit the tool `{tool}`: {why}"))
-    })
 }

@@ -1,7 +1,7 @@
-//! URIs at an endpoint that serves several mods, where each names the mod that it came from.
+//! Qualifies URIs with the id of the mod that they came from, at an endpoint that serves several mods.
 //!
-//! The name depends on nothing but the mod and its own URI, so it holds across restarts, hosts and changes of grants.
-//! Every URI gets one, even one that seems to have a name already, so no server can point a client at another.
+//! A qualified URI depends only on the mod and its own URI, so it stays valid across restarts, hosts and changes of
+//! grants. Even a URI that looks qualified is qualified again, so that no server can point a client at another.
 
 use modhost_common::json::Fields;
 use modhost_protocol::ModId;
@@ -11,10 +11,10 @@ const PREFIX: &str = "modhost://";
 /// Clients know the page of an MCP App by its scheme, so that is kept.
 const UI_SCHEME: &str = "ui://";
 const UI_PREFIX: &str = "ui://modhost/";
-/// Where `_meta` names such a page: as MCP Apps has it, in its earlier form, and as OpenAI's Apps SDK has it.
+/// The places where `_meta` names such a page: in MCP Apps, in its earlier form, and in OpenAI's Apps SDK.
 const UI_LINKS: [&[&str]; 3] =
     [&["_meta", "ui", "resourceUri"], &["_meta", "ui/resourceUri"], &["_meta", "openai/outputTemplate"]];
-/// Where a result holds URIs. A list on the way stands for each of its items.
+/// The paths at which a result holds URIs. Where a path meets a list, it applies to each item.
 const LINKS: [&[&str]; 5] = [
     &["content", "uri"],
     &["content", "resource", "uri"],
@@ -44,7 +44,7 @@ pub(super) fn rewrite(mut fields: Fields, rename: impl Fn(&str) -> String) -> Fi
     fields
 }
 
-/// JSON in which each string that is one of the mod's URIs has its own form again, as its tools expect.
+/// Turns each JSON string that is a qualified URI of this mod back into the form that its tools expect.
 pub(super) fn unqualify_all(id: &ModId, json: &str) -> String {
     let prefixes = [PREFIX, UI_PREFIX].map(|prefix| format!("{prefix}{id}/"));
     let mut plain = String::with_capacity(json.len());

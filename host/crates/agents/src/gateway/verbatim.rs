@@ -1,8 +1,8 @@
-//! Lets parameters and results pass `rmcp` whole.
+//! Passes parameters and results through `rmcp` unchanged.
 //!
-//! Its types drop the fields and refuse the kinds of content that they do not know, and round long numbers. So a
-//! handler reads the parameters from here, leaves its result here and answers `rmcp` with an empty one, and the
-//! true result takes that one's place in the response.
+//! `rmcp`'s types drop unknown fields, refuse unknown kinds of content, and round long numbers. So a handler reads the
+//! raw parameters from an [`Exchange`], stores its result there, and gives `rmcp` an empty placeholder. The real result
+//! then replaces the placeholder in the response.
 
 use std::sync::Arc;
 
@@ -22,12 +22,12 @@ use serde_json::value::RawValue;
 use super::{session_id::SessionFacts, watch::Watch};
 use crate::catalog::Agent;
 
-/// One HTTP request, and the way to its response.
+/// The state that one HTTP request shares with its handler.
 pub(super) struct Exchange {
     pub agent: Arc<Agent>,
     pub params: Fields,
     pub session: Option<SessionFacts>,
-    /// Of a request to listen.
+    /// Set only for `subscriptions/listen`.
     pub watch: Mutex<Option<Watch>>,
     result: Mutex<Option<Bytes>>,
 }
@@ -75,12 +75,12 @@ impl Exchange {
 
         let mut result = self.result.lock();
         let json = result.as_ref().and_then(|_| text.get(text.iter().position(|byte| *byte == b'{')?..));
-        let Some(Answer { result: stand_in }) = json.and_then(|json| serde_json::from_slice(json).ok())
+        let Some(Answer { result: placeholder }) = json.and_then(|json| serde_json::from_slice(json).ok())
         else {
             return text;
         };
-        let start = stand_in.get().as_ptr().addr() - text.as_ptr().addr();
-        [&text[..start], &result.take().unwrap_or_default(), &text[start + stand_in.get().len()..]]
+        let start = placeholder.get().as_ptr().addr() - text.as_ptr().addr();
+        [&text[..start], &result.take().unwrap_or_default(), &text[start + placeholder.get().len()..]]
             .concat()
             .into()
     }

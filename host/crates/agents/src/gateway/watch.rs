@@ -1,4 +1,4 @@
-//! Notices when what an agent sees has changed. It is told of nothing that it cannot see.
+//! Detects changes to what an agent sees. The agent is never notified of anything that it cannot see.
 
 use std::{
     collections::HashMap,
@@ -17,15 +17,15 @@ use tokio::sync::{broadcast, watch};
 use super::endpoint::AgentEndpoint;
 use crate::{catalog::Agent, client::Subscription, wire::List};
 
-/// One command makes several changes in a row.
-const SETTLING: Duration = Duration::from_millis(20);
+/// One command can make several changes in a row, and they should cause one notification.
+const DEBOUNCE: Duration = Duration::from_millis(20);
 
 /// By the URI that the client knows.
 pub(super) type Subscriptions = Arc<Mutex<HashMap<String, Subscription>>>;
 
 pub(super) struct Watch {
     endpoint: Arc<AgentEndpoint>,
-    offers: watch::Receiver<()>,
+    registrations: watch::Receiver<()>,
     catalog: watch::Receiver<()>,
     updates: broadcast::Receiver<(ModId, String)>,
     subscriptions: Subscriptions,
@@ -39,33 +39,25 @@ pub(super) struct Watch {
 
 impl Watch {
     pub async fn new(endpoint: &Arc<AgentEndpoint>, agent: &Agent, subscriptions: Subscriptions) -> Self {
-        let (change_bus, catalog) = (&endpoint.host.change_bus, &endpoint.host.catalog);
-        let watching = Arc::clone(catalog);
+        let watching = Arc::clone(&endpoint.host.catalog);
         _ = tokio::task::spawn_blocking(move || watching.watch_workspace()).await;
-        let (digests, releases, has_skills, skill_prompts) = Default::default();
-        let (endpoint, offers, catalog, updates) = (
-            Arc::clone(endpoint),
-            change_bus.changes(),
-            catalog.changes(),
-            endpoint.host.subscriptions.updates(),
-        );
         let mut watch = Self {
-            endpoint,
-            offers,
-            catalog,
-            updates,
+            endpoint: Arc::clone(endpoint),
+            registrations: endpoint.host.change_bus.changes(),
+            catalog: endpoint.host.catalog.changes(),
+            updates: endpoint.host.subscriptions.updates(),
             subscriptions,
-            digests,
-            releases,
-            has_skills,
+            digests: [0; 3],
+            releases: Vec::new(),
+            has_skills: false,
             has_instructions_tool: false,
-            skill_prompts,
+            skill_prompts: Vec::new(),
         };
-        watch.digests = watch.look(agent, true).await;
+        watch.digests = watch.current_digests(agent, true).await;
         watch
     }
 
-    /// A resource that the agent cannot read is never heard of.
+    /// Watches for a `subscriptions/listen` request. Resources that the agent cannot read are left out.
     pub async fn for_filter(endpoint: &Arc<AgentEndpoint>, agent: &Agent, filter: &Fields) -> Self {
         let watch = Self::new(endpoint, agent, Subscriptions::default()).await;
         for uri in filter.get::<Vec<String>>("resourceSubscriptions").unwrap_or_default() {
@@ -86,21 +78,27 @@ impl Watch {
         let has_catalog_changed = tokio::select! {
             () = closing.cancelled() => return None,
             _ = self.catalog.changed() => true,
-            _ = self.offers.changed() => false,
+            _ = self.registrations.changed() => false,
             update = self.updates.recv() => {
-                let (agent, subscriptions) = (self.endpoint.agent()?, self.subscriptions.lock());
-                // After a gap, any of them may have been updated.
-                let is_updated = |resource: &(ModId, String)| agent.has_whole(resource.0.as_str()) && update.as_ref().ok().is_none_or(|updated| updated == resource);
+                let agent = self.endpoint.agent()?;
+                let subscriptions = self.subscriptions.lock();
+                // If the receiver has lagged, any resource may have been updated.
+                let is_updated = |resource: &(ModId, String)| {
+                    agent.has_whole(resource.0.as_str()) && update.as_ref().ok().is_none_or(|updated| updated == resource)
+                };
                 let uris = subscriptions.iter().filter(|(_, subscription)| is_updated(&subscription.resource));
                 let notice = |uri| ResourceUpdatedNotification::new(ResourceUpdatedNotificationParam::new(uri));
                 return Some(uris.map(|(uri, _)| ServerNotification::ResourceUpdatedNotification(notice(uri))).collect());
             }
         };
-        tokio::time::sleep(SETTLING).await;
-        self.offers.mark_unchanged();
+        tokio::time::sleep(DEBOUNCE).await;
+        self.registrations.mark_unchanged();
         let has_catalog_changed = self.catalog.borrow_and_update().has_changed() || has_catalog_changed;
         let now = self
-            .look(&*self.endpoint.agent().filter(|_| !closing.is_cancelled())?, has_catalog_changed)
+            .current_digests(
+                &*self.endpoint.agent().filter(|_| !closing.is_cancelled())?,
+                has_catalog_changed,
+            )
             .await;
         let before = std::mem::replace(&mut self.digests, now);
         Some(
@@ -112,15 +110,16 @@ impl Watch {
         )
     }
 
-    /// By [`List`].
-    async fn look(&mut self, agent: &Agent, has_catalog_changed: bool) -> [u64; 3] {
+    /// Returns a digest of each list as the agent sees it, indexed by [`List`].
+    async fn current_digests(&mut self, agent: &Agent, has_catalog_changed: bool) -> [u64; 3] {
         let releases = self.endpoint.host.engine.enabled_releases().await.unwrap_or_default();
         let providers = self.endpoint.providers_now(agent);
         if has_catalog_changed || releases != self.releases {
             let instructions = self.endpoint.instructions(agent, &providers).await;
             self.has_instructions_tool = instructions.is_ok_and(|all| all.tool().is_some());
             let skills = self.endpoint.skills(agent).await;
-            (self.releases, self.has_skills) = (releases, !skills.is_empty());
+            self.releases = releases;
+            self.has_skills = !skills.is_empty();
             self.skill_prompts = skills
                 .into_iter()
                 .filter(|skill| skill.user_invocable)

@@ -80,7 +80,8 @@ mod tests {
     #[test]
     fn a_stateless_call_is_mirrored_and_odd_text_stays_text() {
         let fields = |value: Value| Fields::parse(value.to_string()).unwrap();
-        let (mut state, region) = (State::default(), json!({"x-mcp-header": "Region"}));
+        let mut state = State::default();
+        let region = json!({"x-mcp-header": "Region"});
         let schema = json!({"properties": {"a/b": {"properties": {"region": region}}}});
         state.learn_from_tool_list(&fields(json!({"tools": [{"name": "é\r\n", "inputSchema": schema}]})));
         let params = json!({"name": "é\r\n", "arguments": {"a/b": {"region": "eu"}}, "_meta": {meta::REVISION: "2026-07-28"}});

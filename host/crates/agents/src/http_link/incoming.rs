@@ -21,15 +21,16 @@ use tokio::time::sleep;
 
 use super::{
     Link, ORIGIN, Role, envelope,
+    failure::{Failure, explain},
     headers::SESSION,
-    outgoing::{Failure, RETRY_AFTER, Received, explain},
+    outgoing::{RETRY_AFTER, Received},
     reply::{Reply, failed},
 };
 use crate::wire::{List, meta, method};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Where a stream of events stands, so that it can be taken up again.
+/// The position in a stream of events, from which it can be resumed.
 #[derive(Default)]
 struct Position {
     last_event: Option<String>,
@@ -95,8 +96,8 @@ impl Link {
         session: Option<&HeaderValue>,
         is_repeat: bool,
     ) -> Result<Fields, Failure> {
-        let (mut position, lost) =
-            (Position::default(), || Failure::Lost("the connection closed before the answer came".into()));
+        let mut position = Position::default();
+        let lost = || Failure::Lost("the connection closed before the answer came".into());
         loop {
             if let Some(answer) = self.pass_events(response, Some(sent), &mut position, is_repeat).await {
                 return Ok(answer);
@@ -113,16 +114,19 @@ impl Link {
 
     /// Keeps the session's own stream open, for a server that has one.
     pub(super) async fn listen(self: Arc<Self>) {
-        let (mut position, mut has_heard, mut pause) = (Position::default(), false, RETRY_AFTER);
+        let mut position = Position::default();
+        let mut was_open = false;
+        let mut pause = RETRY_AFTER;
         let mut session = self.session();
         loop {
             let current = self.session();
             if current != session {
-                (session, position) = (current, Position::default());
+                session = current;
+                position = Position::default();
             }
             match self.request(Method::GET, None, session.as_ref(), position.last_event.as_deref()).await {
                 Ok(Received::Success(response)) if is_events(&response) => {
-                    if std::mem::replace(&mut has_heard, true) {
+                    if std::mem::replace(&mut was_open, true) {
                         self.catch_up().await;
                     }
                     let opened = tokio::time::Instant::now();
@@ -131,7 +135,7 @@ impl Link {
                         pause = RETRY_AFTER;
                     }
                 }
-                Ok(Received::Other(reply)) if has_heard => {
+                Ok(Received::Other(reply)) if was_open => {
                     // The server may be refusing only the place from which it was asked to resume.
                     if reply.status.is_client_error() {
                         position = Position::default();
@@ -141,7 +145,7 @@ impl Link {
                     }
                 }
                 Ok(Received::Other(reply)) if reply.status.is_server_error() => {}
-                Ok(_) if !has_heard => return,
+                Ok(_) if !was_open => return,
                 _ => {}
             }
             sleep(pause).await;
@@ -154,7 +158,7 @@ impl Link {
         }
     }
 
-    /// Until the stream ends, or brings an answer.
+    /// Forwards events until the stream ends or brings an answer.
     async fn pass_events(
         &self,
         response: Response,
@@ -191,12 +195,11 @@ impl Link {
         (unparsed.load(Relaxed) > self.max_bytes).then(|| failed(&self.too_long()))
     }
 
-    /// The client knows of one subscription. When it is opened again, anything may have changed meanwhile.
+    /// Announces that the lists have changed. The client does not know that its subscription was reopened, and may have
+    /// missed changes.
     async fn announce_changes(&self, acknowledgement: &Fields) {
-        let (filter, params) = (
-            acknowledgement.object("notifications"),
-            json!({"_meta": acknowledgement.get::<Value>("_meta")}),
-        );
+        let filter = acknowledgement.object("notifications");
+        let params = json!({"_meta": acknowledgement.get::<Value>("_meta")});
         for list in List::ALL.into_iter().filter(|list| filter.get(&list.filter()) == Some(true)) {
             self.emit(&envelope().with("method", &list.notification()).with("params", &params)).await;
         }

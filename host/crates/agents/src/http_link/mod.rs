@@ -3,6 +3,7 @@
 //! Messages pass as they are. The link keeps what HTTP adds: the session, which it opens again when the server has
 //! forgotten it, the headers that mirror a message, and the stream on which a server speaks first.
 
+mod failure;
 mod headers;
 mod incoming;
 mod outgoing;
@@ -33,12 +34,14 @@ use tokio_util::task::AbortOnDropHandle;
 use self::headers::MirroredArguments;
 use crate::wire::method;
 
-/// The parameter that names, by its progress token, the call on whose stream a server sent a message.
+/// The parameter that the link adds to a server's message. It holds the progress token of the call on whose stream the
+/// message came.
 pub const ORIGIN: &str = "$origin";
 
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Is the `data` of the link's own errors. A server cannot know it, so none of its errors has a call sent again.
+/// A random marker in the `data` of the link's own errors. A server cannot know it, so a server's error never causes a
+/// call to be sent again.
 static OWN_ERROR: LazyLock<String> = LazyLock::new(random::hex::<8>);
 
 /// Why the link answers a request in the server's place. The value is the error's code.
@@ -46,7 +49,7 @@ static OWN_ERROR: LazyLock<String> = LazyLock::new(random::hex::<8>);
 pub enum Unanswered {
     /// The server cannot have acted on it.
     Unsent = -32090,
-    /// The server may have.
+    /// The server may have acted on it.
     Lost = -32091,
 }
 
@@ -74,9 +77,9 @@ pub trait Destination: Send + Sync + 'static {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// It waits this long for a server that is away, and outlives it.
+    /// The link waits this long for an unavailable server, and keeps running when the server stops.
     Bridge { time_limit: Duration },
-    /// It ends with the first request that cannot be sent, so that a supervisor takes over.
+    /// The link ends at the first request that cannot be sent, so that a supervisor takes over.
     Supervised,
 }
 
@@ -87,7 +90,7 @@ struct Link {
     /// `Err` ends the link, with that reason.
     output: mpsc::Sender<Result<Bytes, String>>,
     state: Mutex<State>,
-    /// Calls that find the session gone open one new one between them.
+    /// Held while the session is renewed, so that concurrent calls open only one new session.
     renewing: tokio::sync::Mutex<()>,
 }
 
@@ -98,8 +101,8 @@ struct State {
     revision: Option<String>,
     /// The client's `initialize`.
     opening: Option<Fields>,
-    /// Requests whose effect a new session would lack, by what they are about.
-    standing: BTreeMap<String, Fields>,
+    /// Requests to replay in a new session: subscriptions by their URI, and the log level under an empty key.
+    replayed: BTreeMap<String, Fields>,
     mirrored: HashMap<String, MirroredArguments>,
 }
 
@@ -112,8 +115,14 @@ pub async fn run(
     max_bytes: usize,
 ) -> Result<(), String> {
     let (sender, mut lines) = mpsc::channel(16);
-    let (state, renewing) = Default::default();
-    let link = Link { destination: Box::new(destination), role, max_bytes, output: sender, state, renewing };
+    let link = Link {
+        destination: Box::new(destination),
+        role,
+        max_bytes,
+        output: sender,
+        state: Mutex::default(),
+        renewing: tokio::sync::Mutex::default(),
+    };
     let writing = async {
         while let Some(line) = lines.recv().await {
             let line = [&line?[..], b"\n"].concat();
@@ -128,10 +137,12 @@ pub async fn run(
 
 impl Link {
     async fn read(self: Arc<Self>, input: impl AsyncRead + Unpin) -> Result<(), String> {
-        // A last line with no break is whole too, as `printf` writes it.
+        // Append a line break, so that a last line without one, as `printf` writes it, is read too.
         let mut lines = LineReader::new(tokio::io::AsyncReadExt::chain(input, &b"\n"[..]), self.max_bytes);
-        let (mut calls, mut streams) = (JoinSet::new(), JoinSet::new());
-        let (mut open, mut _listener) = (HashMap::<String, AbortHandle>::new(), None);
+        let mut calls = JoinSet::new();
+        let mut streams = JoinSet::new();
+        let mut open = HashMap::<String, AbortHandle>::new();
+        let mut _listener = None;
         loop {
             let line = match lines.next().await {
                 Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
@@ -146,7 +157,8 @@ impl Link {
                 self.emit(&envelope().with("id", &()).with("error", &error)).await;
                 continue;
             };
-            let (link, name) = (Arc::clone(&self), message.text("method").unwrap_or_default());
+            let link = Arc::clone(&self);
+            let name = message.text("method").unwrap_or_default();
             match name.as_str() {
                 // Awaited, since all that follows belongs to the session that they open.
                 method::INITIALIZE => self.initialize(message).await,
@@ -168,16 +180,18 @@ impl Link {
         }
         while self.role != Role::Supervised && calls.join_next().await.is_some() {}
         _listener = None;
-        _ = timeout(FAREWELL, self.end_session()).await;
+        _ = timeout(CLOSE_TIMEOUT, self.end_session()).await;
         Ok(())
     }
 
     /// Without a session, closing the request's stream is how it is cancelled.
     async fn cancel(self: Arc<Self>, notice: Fields, task: Option<AbortHandle>) {
         if self.state.lock().opening.is_some() {
-            _ = timeout(FAREWELL, self.send(&notice)).await;
+            _ = timeout(CLOSE_TIMEOUT, self.send(&notice)).await;
         }
-        task.iter().for_each(AbortHandle::abort);
+        if let Some(task) = task {
+            task.abort();
+        }
     }
 
     async fn emit(&self, message: &Fields) {

@@ -1,24 +1,21 @@
-//! Gets a message to the server: past an expired token, a forgotten session and, for the bridge, a restart.
+//! Sends a message to the server, retrying after an expired token, a lost session and, for the bridge, a restart.
 
 use std::time::Duration;
 
 use http::{HeaderValue, Method, StatusCode, header};
-use modhost_common::{error::with_causes, json::Fields};
+use modhost_common::json::Fields;
 use reqwest::Response;
 use tokio::time::{Instant, sleep};
 
-use super::{Link, Role, Unanswered, envelope, headers::SESSION, reply::Reply};
+use super::{
+    Link, Role, Unanswered, envelope,
+    failure::{Failure, explain},
+    headers::SESSION,
+    reply::Reply,
+};
 use crate::wire::method;
 
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(200);
-
-pub(super) enum Failure {
-    /// The server cannot have acted on it.
-    Unsent(String),
-    /// The server will not take the credential, so waiting does not help.
-    Refused(String),
-    Lost(String),
-}
 
 pub(super) enum Received {
     /// Its body is still to be read.
@@ -32,10 +29,11 @@ impl Link {
         self.send(&opening).await;
     }
 
-    /// A request is always answered, if only with why the server did not.
+    /// A request always gets an answer: the server's, or an error that says why the server gave none.
     pub(super) async fn send(&self, message: &Fields) {
         let name = message.text("method").unwrap_or_default();
-        let (time_limit, mut is_repeat) = (self.time_limit(), false);
+        let time_limit = self.time_limit();
+        let mut is_repeat = false;
         let mut deadline = Instant::now() + time_limit;
         let failure = loop {
             let sent_at = Instant::now();
@@ -80,12 +78,12 @@ impl Link {
 
     async fn conclude(&self, request: &Fields, name: &str, answer: &Fields) {
         if answer.has("result") {
-            let (mut state, uri) =
-                (self.state.lock(), request.object("params").text("uri").unwrap_or_default());
+            let mut state = self.state.lock();
+            let uri = request.object("params").text("uri").unwrap_or_default();
             match name {
                 method::LIST_TOOLS => state.learn_from_tool_list(&answer.object("result")),
-                method::SUBSCRIBE | "logging/setLevel" => _ = state.standing.insert(uri, request.clone()),
-                method::UNSUBSCRIBE => _ = state.standing.remove(&uri),
+                method::SUBSCRIBE | "logging/setLevel" => _ = state.replayed.insert(uri, request.clone()),
+                method::UNSUBSCRIBE => _ = state.replayed.remove(&uri),
                 _ => {}
             }
         }
@@ -122,8 +120,12 @@ impl Link {
             let mut request = self.destination.request(verb.clone()).await.map_err(Failure::Unsent)?;
             let headers = self.state.lock().headers_for(message);
             request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-            request = session.into_iter().fold(request, |request, id| request.header(SESSION, id));
-            request = last_event.into_iter().fold(request, |request, id| request.header("last-event-id", id));
+            if let Some(id) = session {
+                request = request.header(SESSION, id);
+            }
+            if let Some(id) = last_event {
+                request = request.header("last-event-id", id);
+            }
             if let Some(message) = message {
                 request = request.header(header::CONTENT_TYPE, "application/json").body(message.to_bytes());
             }
@@ -132,9 +134,12 @@ impl Link {
             let request = request
                 .map_err(|error| Failure::Refused(format!("no request can be made: {}", explain(error))))?;
             let credential = request.headers().get(header::AUTHORIZATION).cloned();
-            let response = client.execute(request).await.map_err(|error| match error.is_connect() {
-                true => Failure::Unsent(format!("it cannot be reached: {}", explain(error))),
-                false => Failure::Lost(explain(error)),
+            let response = client.execute(request).await.map_err(|error| {
+                if error.is_connect() {
+                    Failure::Unsent(format!("it cannot be reached: {}", explain(error)))
+                } else {
+                    Failure::Lost(explain(error))
+                }
             })?;
             if response.status().is_success() {
                 return Ok(Received::Success(response));
@@ -144,12 +149,12 @@ impl Link {
             let reply = self.read_whole(response).await?;
             let call = message.filter(|sent| sent.get("method") == Some(method::CALL_TOOL));
             // A tool may pass on the status of a service that it uses, after it has done part of its work.
-            let may_be_the_tools = call.is_some_and(|call| reply.names(call));
-            // Only the bridge knows its server, a modhost, to turn a call away before it runs.
-            let may_have_run = may_be_the_tools || (call.is_some() && self.role == Role::Supervised);
+            let may_be_from_tool = call.is_some_and(|call| reply.names(call));
+            // Only the bridge can rely on its server, a modhost, to refuse a call before running it.
+            let may_have_run = may_be_from_tool || (call.is_some() && self.role == Role::Supervised);
             match reply.status {
                 StatusCode::UNAUTHORIZED
-                    if (has_challenge || !may_be_the_tools)
+                    if (has_challenge || !may_be_from_tool)
                         && !(session.is_some() && reply.states_lost_session()) =>
                 {
                     self.destination.renew(credential).await.map_err(Failure::Refused)?
@@ -162,9 +167,4 @@ impl Link {
         }
         Err(Failure::Refused("it refuses each new token".into()))
     }
-}
-
-/// Without the URL, which may hold a key.
-pub(super) fn explain(error: reqwest::Error) -> String {
-    with_causes(&error.without_url())
 }

@@ -4,7 +4,7 @@ use http::{HeaderValue, StatusCode};
 use modhost_common::json::Fields;
 use serde_json::json;
 
-use super::{envelope, outgoing::Failure};
+use super::{envelope, failure::Failure};
 
 /// What the official SDKs and their examples answer for an unknown session, before they read the message.
 const UNKNOWN_SESSION: [(u16, &str); 8] = [
@@ -25,7 +25,7 @@ const UNKNOWN_SESSION: [(u16, &str); 8] = [
 
 const METHOD_NOT_FOUND: i64 = -32601;
 /// Errors that are usually about the request: an unknown method or resource, bad parameters, and a failure of its handler.
-const VERDICTS_ON_A_REQUEST: [i64; 4] = [METHOD_NOT_FOUND, -32002, -32602, -32603];
+const REQUEST_ERRORS: [i64; 4] = [METHOD_NOT_FOUND, -32002, -32602, -32603];
 
 #[derive(Default)]
 pub(super) struct Reply {
@@ -54,7 +54,7 @@ impl Reply {
         let reason = self.reason();
         let is_known =
             |(status, text): &(u16, &str)| self.status == *status && reason.eq_ignore_ascii_case(text);
-        UNKNOWN_SESSION.iter().any(is_known) && !self.is_verdict_on_request()
+        UNKNOWN_SESSION.iter().any(is_known) && !self.is_request_error()
     }
 
     /// Whether it could be a server's way to report a lost session. It could as well be about the request.
@@ -62,7 +62,7 @@ impl Reply {
         let has_usual_form = match self.status.as_u16() {
             // The specification names this status for it, and no error code.
             404 => self.code() != Some(METHOD_NOT_FOUND),
-            400 | 410 => !self.is_verdict_on_request(),
+            400 | 410 => !self.is_request_error(),
             _ => false,
         };
         !self.has_result() && (self.mentions_session() || has_usual_form)
@@ -106,11 +106,11 @@ impl Reply {
         reason.contains("session") || reason.contains("initializ")
     }
 
-    fn is_verdict_on_request(&self) -> bool {
-        self.code().is_some_and(|code| VERDICTS_ON_A_REQUEST.contains(&code))
+    fn is_request_error(&self) -> bool {
+        self.code().is_some_and(|code| REQUEST_ERRORS.contains(&code))
     }
 
-    /// That of an error which has an id.
+    /// The error's code, if the answer is an error with an id.
     fn code(&self) -> Option<i64> {
         self.answer.as_ref().filter(|answer| answer.has("id"))?.object("error").get("code")
     }

@@ -10,11 +10,11 @@ use http::{HeaderValue, Method};
 use modhost_common::{json::Fields, util::random};
 use tokio::time::{Instant, timeout};
 
-use super::{Link, envelope, outgoing::Failure, reply::Reply};
+use super::{Link, envelope, failure::Failure, reply::Reply};
 use crate::wire::{List, method};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// For this long after a renewal, nothing that the renewal itself sets off leads to more of them.
+/// For this long after a renewal, failures that the renewal itself causes do not trigger further renewals in a loop.
 const SETTLING: Duration = Duration::from_secs(10);
 
 impl Link {
@@ -45,16 +45,16 @@ impl Link {
         }
     }
 
-    /// The same, for a refusal of the session's own stream.
+    /// Like [`Self::recover`], for a refusal of the session's own stream.
     pub(super) async fn recover_stream(&self, reply: &Reply, session: &HeaderValue) {
         if reply.suggests_lost_session() && !self.is_settling() && self.probe(session, "").await.is_some() {
             _ = self.renew(session, true).await;
         }
     }
 
-    /// After a gap: asks again for what was in force, and has the client read its lists again.
+    /// After a reconnection, replays the subscriptions and the log level, and has the client read its lists again.
     pub(super) async fn catch_up(&self) {
-        self.repeat_standing(self.session().as_ref()).await;
+        self.replay_requests(self.session().as_ref()).await;
         self.announce_all_lists().await;
     }
 
@@ -69,7 +69,8 @@ impl Link {
         self.state.lock().session.clone()
     }
 
-    /// Returns the refusal of a request other than the `refused` method, if that too suggests a lost session.
+    /// Sends a harmless request with a method other than `refused`. Returns its reply if that also suggests a lost
+    /// session.
     async fn probe(&self, session: &HeaderValue, refused: &str) -> Option<Reply> {
         // `ping` is the second choice, because a server may answer it in any session.
         let name = if refused == method::LIST_TOOLS { "ping" } else { method::LIST_TOOLS };
@@ -95,9 +96,9 @@ impl Link {
         }
         let initialized = envelope().with("method", method::INITIALIZED);
         self.round_trip(&initialized, session.as_ref(), false).await.map_err(unsent)?;
-        self.repeat_standing(session.as_ref()).await;
+        self.replay_requests(session.as_ref()).await;
         {
-            // Only now, so that no other call is sent into a session that is half open.
+            // The session is published last, so that no other call is sent into one that is half open.
             let mut state = self.state.lock();
             state.session = session;
             state.renewed_at = Some(Instant::now());
@@ -108,9 +109,9 @@ impl Link {
         Ok(())
     }
 
-    async fn repeat_standing(&self, session: Option<&HeaderValue>) {
-        let standing: Vec<_> = self.state.lock().standing.values().cloned().collect();
-        for request in standing {
+    async fn replay_requests(&self, session: Option<&HeaderValue>) {
+        let replayed: Vec<_> = self.state.lock().replayed.values().cloned().collect();
+        for request in replayed {
             _ = self.round_trip(&with_own_id(request), session, false).await;
         }
     }
@@ -126,7 +127,7 @@ impl Link {
     }
 }
 
-/// The link's own requests can be open at the same time as each other and as the client's.
+/// Gives a request a random id, because the link's own requests can overlap with each other and with the client's.
 fn with_own_id(request: Fields) -> Fields {
     request.with("id", &format!("modhost-link-{}", random::hex::<6>()))
 }

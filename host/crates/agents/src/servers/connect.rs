@@ -143,13 +143,15 @@ pub async fn stage_server(
 ) -> Result<(Definition, Staged)> {
     let mut overridden = Policy::default();
     engine.store().policy(id).await?.apply_to(&mut overridden);
-    engine.config().mods.get(id).iter().for_each(|table| table.apply_to(&mut overridden));
+    if let Some(table) = engine.config().mods.get(id) {
+        table.apply_to(&mut overridden);
+    }
     let root = engine.root().clone();
     let limits = engine.config().limits;
-    let around =
+    let context =
         DefinitionContext { id: id.clone(), private: root.private_paths(), allowed: overridden.permissions };
     let stage = move || {
-        let definition = define(&server, &around)?;
+        let definition = define(&server, &context)?;
         let mut staged = modhost_package::stage_manifest(&definition.manifest, &root, &limits)?;
         staged.provenance.plain = server.plain;
         Ok((definition, staged))
@@ -157,7 +159,7 @@ pub async fn stage_server(
     tokio::task::spawn_blocking(stage).await?
 }
 
-/// If it does not start, the values that were there are put back. Returns warnings.
+/// Installs the server and returns warnings. If it does not start, the previous values are restored.
 async fn install_server(
     engine: &Engine,
     release: &Arc<Release>,
@@ -165,8 +167,9 @@ async fn install_server(
     secrets: &BTreeMap<String, String>,
     old: Option<&Arc<Release>>,
 ) -> Result<Vec<String>> {
-    let (id, store) = (release.id(), engine.store());
-    // A variable that is given anew takes the place of one that was set since.
+    let id = release.id();
+    let store = engine.store();
+    // Clear the stored settings, so that a newly given variable replaces a value that was set since the last connect.
     let mut given: Vec<_> =
         release.manifest.settings.keys().map(|key| (ValueKind::Setting, key.clone(), None)).collect();
     for (key, secret) in secrets {
@@ -198,7 +201,8 @@ async fn install_server(
     Err(error)
 }
 
-/// The same server has another destination once a value of its command or URL moves into the vault, or out of it.
+/// Copies secrets to the server's new destination. The destination of the same server changes when a value in its
+/// command or URL moves into or out of the vault.
 async fn carry_secrets(
     engine: &Engine,
     old: &Arc<Release>,

@@ -1,4 +1,4 @@
-//! What both sides of the gateway know of the Model Context Protocol.
+//! The parts of the Model Context Protocol that the gateway and the client share.
 
 use modhost_common::json::Fields;
 use modhost_engine::instance::ClientChannel;
@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 /// The first revision with no `initialize`.
 pub const STATELESS_REVISION: &str = "2026-07-28";
-/// The last one with it.
+/// The last revision with `initialize`.
 pub const SESSION_REVISION: &str = "2025-11-25";
 
 pub mod method {
@@ -49,7 +49,7 @@ pub enum List {
 impl List {
     pub const ALL: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
 
-    /// Also the name of its capability.
+    /// The list's name, which is also the name of its capability.
     pub fn name(self) -> &'static str {
         ["tools", "prompts", "resources"][self as usize]
     }
@@ -69,6 +69,19 @@ pub fn own_identity() -> serde_json::Value {
     serde_json::json!({"name": "modhost", "version": env!("CARGO_PKG_VERSION")})
 }
 
+/// The `_meta` that introduces the client in each request of the stateless revision.
+pub(crate) fn stateless_meta(client_channel: Option<&ClientChannel>) -> Fields {
+    let capabilities = client_channel.map_or(serde_json::json!({}), |channel| channel.capabilities.clone());
+    let mut fields = Fields::default()
+        .with(meta::REVISION, STATELESS_REVISION)
+        .with(meta::CLIENT, &own_identity())
+        .with(meta::CAPABILITIES, &capabilities);
+    if let Some(level) = client_channel.and_then(|channel| channel.log_level.as_ref()) {
+        fields.set(meta::LOG_LEVEL, level);
+    }
+    fields
+}
+
 /// A value as a tool's result: as text and, if it is an object, as `structuredContent`.
 pub fn result_of(value: &RawValue) -> Fields {
     let text = serde_json::from_str::<String>(value.get()).unwrap_or_else(|_| value.get().into());
@@ -76,8 +89,8 @@ pub fn result_of(value: &RawValue) -> Fields {
     if value.get().starts_with('{') { result.with("structuredContent", value) } else { result }
 }
 
-/// A mod's tool result, as MCP has it.
-pub fn with_content(mut result: Fields) -> Fields {
+/// Converts a mod's tool result to MCP's form: if it has no `content`, that is made from its value.
+pub fn to_mcp_result(mut result: Fields) -> Fields {
     if !result.has("content") && !result.requires_input() {
         let wrapped =
             result_of(result.raw("json").or(result.raw("structuredContent")).unwrap_or(RawValue::NULL));

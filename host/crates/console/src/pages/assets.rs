@@ -42,7 +42,7 @@ pub fn page_scripts() -> impl Iterator<Item = &'static Asset> {
     ASSETS.iter().filter(|asset| asset.name.ends_with(".js") && !asset.name.starts_with("frame/"))
 }
 
-/// As `integrity` and a content security policy write it.
+/// Hashes text in the format of `integrity` and of a content security policy.
 pub fn hash(text: &str) -> String {
     format!("sha256-{}", BASE64_STANDARD.encode(Sha256::digest(text)))
 }

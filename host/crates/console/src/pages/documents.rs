@@ -1,4 +1,5 @@
-//! The two HTML documents, and what each may load. Mods' routes share the origin, so `'self'` would say too much.
+//! The two HTML documents and their content security policies. Mods' routes share the origin, so `'self'` would allow
+//! too much.
 //!
 //! Neither holds any text of a mod's or a user's.
 
@@ -44,7 +45,8 @@ pub fn console(bases: &[String]) -> Document {
     );
     let hashes = assets::page_scripts().map(|script| script.hash.clone()).chain([assets::hash(&import_map)]);
     let scripts = hashes.map(|hash| format!("'{hash}'")).collect::<Vec<_>>().join(" ");
-    let (own, frames) = (sources(bases, "console/assets/"), sources(bases, "console/frames/"));
+    let own = sources(bases, "console/assets/");
+    let frames = sources(bases, "console/frames/");
     let policy = format!(
         "default-src 'none'; script-src {scripts}; style-src {own}; img-src {own} data:; connect-src 'self'; \
          frame-src {frames}; frame-ancestors 'none'; form-action 'none'; base-uri 'none'; \
@@ -53,7 +55,7 @@ pub fn console(bases: &[String]) -> Document {
     Document { html, policy }
 }
 
-/// It can load the frame's runtime and one release's UI files. All else goes through the console's page.
+/// A frame can load only its runtime and one release's UI files. All else goes through the console's page.
 pub fn frame(bases: &[String], id: &str, key: &str) -> Document {
     let html = format!(
         r#"{HEAD}
@@ -66,8 +68,8 @@ pub fn frame(bases: &[String], id: &str, key: &str) -> Document {
 </html>
 "#
     );
-    let (own, files) =
-        (sources(bases, "console/assets/"), sources(bases, &format!("console/files/{id}/{key}/")));
+    let own = sources(bases, "console/assets/");
+    let files = sources(bases, &format!("console/files/{id}/{key}/"));
     let policy = format!(
         "sandbox allow-scripts allow-forms allow-modals allow-downloads; default-src 'none'; \
          script-src {own} {files} 'wasm-unsafe-eval'; style-src {own} {files} 'unsafe-inline'; \
@@ -77,7 +79,7 @@ pub fn frame(bases: &[String], id: &str, key: &str) -> Document {
     Document { html, policy }
 }
 
-/// A policy has no way to write some hosts, such as an IPv6 address. There it can only name the origin.
+/// A policy cannot express some hosts, such as an IPv6 address. For those it falls back on `'self'`.
 fn sources(bases: &[String], folder: &str) -> String {
     let source = |base: &String| {
         let (host, prefix) = base.split_once('/').unwrap_or((base, ""));

@@ -23,9 +23,9 @@ use serde::Deserialize;
 use self::documents::Document;
 use crate::slots;
 
-/// By name, since an embedding application may nest the router below parameters of its own.
+/// Extracted by name, because an embedding application may nest the router below parameters of its own.
 #[derive(Deserialize)]
-struct Place {
+struct PathParams {
     #[serde(default)]
     id: String,
     #[serde(default)]
@@ -75,7 +75,7 @@ async fn page(State(engine): State<Engine>, original: OriginalUri, uri: Uri, hea
 
 async fn frame(
     State(engine): State<Engine>,
-    Path(Place { id, key, .. }): Path<Place>,
+    Path(PathParams { id, key, .. }): Path<PathParams>,
     original: OriginalUri,
     uri: Uri,
     headers: HeaderMap,
@@ -84,7 +84,7 @@ async fn frame(
     Ok(documents::frame(&bases(engine.origin_policy(), &original, &uri, &headers), &id, &key))
 }
 
-async fn asset(Path(Place { file, .. }): Path<Place>, headers: HeaderMap) -> Result<Response> {
+async fn asset(Path(PathParams { file, .. }): Path<PathParams>, headers: HeaderMap) -> Result<Response> {
     let asset = assets::named(&file).ok_or_else(not_found)?;
     let tag = format!("\"{}\"", asset.hash);
     let is_cached = headers.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag);
@@ -93,14 +93,14 @@ async fn asset(Path(Place { file, .. }): Path<Place>, headers: HeaderMap) -> Res
     Ok((status, [(header::ETAG, tag)], for_frames(asset.content_type, text)).into_response())
 }
 
-async fn ui_file(State(engine): State<Engine>, Path(at): Path<Place>) -> Result<Response> {
+async fn ui_file(State(engine): State<Engine>, Path(at): Path<PathParams>) -> Result<Response> {
     let (content_type, bytes) =
         slots::ui_file(&engine, &at.id, &at.key, &at.file).await.ok_or_else(not_found)?;
-    let for_good = [(header::CACHE_CONTROL, "private, max-age=31536000, immutable")];
-    Ok((for_good, for_frames(content_type, bytes)).into_response())
+    let cache_forever = [(header::CACHE_CONTROL, "private, max-age=31536000, immutable")];
+    Ok((cache_forever, for_frames(content_type, bytes)).into_response())
 }
 
-/// A sandboxed frame has no origin, so to it every module is another site's.
+/// Allows any origin. A sandboxed frame has an opaque origin, so all its requests for modules are cross-origin.
 fn for_frames(content_type: &'static str, body: impl IntoResponse) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, content_type), (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")], body)
 }
@@ -109,7 +109,8 @@ fn not_found() -> Error {
     Code::RouteNotFound.because("the console has no such file").fix("load the console again")
 }
 
-/// Where the browser may think that the host is, each without a scheme: as this request says, and as configured.
+/// The base URLs, without a scheme, under which the browser may know the host: from this request and from the
+/// configuration.
 fn bases(
     origin_policy: &OriginPolicy,
     OriginalUri(original): &OriginalUri,

@@ -81,7 +81,8 @@ impl Sessions {
 
     /// A link's code, and when it expires.
     pub async fn new_link(&self) -> Result<(String, Timestamp)> {
-        let ((code, hash), expires) = (token::generate(LINK_PREFIX), Timestamp::now() + LINK_LIFE);
+        let (code, hash) = token::generate(LINK_PREFIX);
+        let expires = Timestamp::now() + LINK_LIFE;
         queries::add_sign_in(&self.store, &hash, true, expires).await.map(|()| (code, expires))
     }
 
@@ -91,7 +92,8 @@ impl Sessions {
 
     /// A session's token, and when it expires.
     pub async fn new_session(&self) -> Result<(String, Timestamp)> {
-        let ((token, hash), expires) = (token::generate(SESSION_PREFIX), Timestamp::now() + SESSION_LIFE);
+        let (token, hash) = token::generate(SESSION_PREFIX);
+        let expires = Timestamp::now() + SESSION_LIFE;
         self.store
             .edit_cached(queries::add_sign_in(&self.store, &hash, false, expires))
             .await
@@ -117,7 +119,7 @@ impl Sessions {
         self.store.reload_caches().await
     }
 
-    /// With no token, every session and link. Returns how many ended.
+    /// Ends one session, or every session and link if there is no token. Returns how many ended.
     pub async fn sign_out(&self, token: Option<&str>) -> Result<u64> {
         self.store.edit_cached(queries::end_sign_ins(&self.store, token.map(token::hash).as_deref())).await
     }

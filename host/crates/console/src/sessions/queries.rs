@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use modhost_common::error::Result;
 use modhost_store::Store;
 
-/// Forgets those that have expired.
+/// Adds a session or a link, and deletes those that have expired.
 pub async fn add_sign_in(store: &Store, token_hash: &str, is_link: bool, expires: Timestamp) -> Result<()> {
     let mut transaction = store.writers()?.begin().await?;
     let sweep = sqlx::query("DELETE FROM sign_ins WHERE expires_micros <= $1");
@@ -18,7 +18,7 @@ pub async fn add_sign_in(store: &Store, token_hash: &str, is_link: bool, expires
     Ok(transaction.commit().await?)
 }
 
-/// True for one caller at most, and only in time.
+/// Deletes the link. Returns true for at most one caller, and only if the link has not expired.
 pub async fn use_up_link(store: &Store, token_hash: &str) -> Result<bool> {
     let delete =
         sqlx::query("DELETE FROM sign_ins WHERE token_hash = $1 AND is_link = 1 AND expires_micros > $2");
@@ -46,7 +46,7 @@ pub async fn end_sign_ins_of_other_token(store: &Store, token_hash: &str) -> Res
     Ok(())
 }
 
-/// With no hash, every session and link. Returns how many ended.
+/// Ends one session or link, or all of them if there is no hash. Returns how many ended.
 pub async fn end_sign_ins(store: &Store, token_hash: Option<&str>) -> Result<u64> {
     let delete = sqlx::query("DELETE FROM sign_ins WHERE $1 IN ('', token_hash)");
     Ok(delete.bind(token_hash.unwrap_or_default()).execute(store.writers()?).await?.rows_affected())

@@ -63,7 +63,7 @@ async fn sign_in(engine: Engine, Input { headers, audit, .. }: Input<0>) -> Resu
     Ok(Session { token, expires_at })
 }
 
-/// Returns what was shown, in words.
+/// Returns a description of the credential, for the audit trail.
 async fn check_credential(engine: &Engine, sessions: &Sessions, headers: &HeaderMap) -> Result<&'static str> {
     engine.origin_policy().check_own_page(headers)?;
     let shown = bearer_token(headers).unwrap_or_default();

@@ -19,7 +19,7 @@ use modhost_protocol::{
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const UI_FOLDER: &str = "ui";
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
-/// What may be a part of the server as well as of the UI.
+/// The kinds of file that may belong to the server as well as to the UI.
 const CODE: [(&str, &str); 5] = [
     ("js", JAVASCRIPT),
     ("mjs", JAVASCRIPT),
@@ -47,7 +47,7 @@ const MEDIA: [(&str, &str); 17] = [
     ("webm", "video/webm"),
 ];
 
-/// Every path in it has its links resolved.
+/// Decides which files of one release belong to its UI. All of its paths have their links resolved.
 pub struct UiFiles {
     package: Dir,
     entry_folders: Vec<PathBuf>,
@@ -117,9 +117,9 @@ fn contents(package: &Dir, file: &Path) -> Option<Vec<u8>> {
     package.open(file).ok()?.read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
-/// These files, and all that they load, of those that are admitted.
+/// Returns the `unread` files and all that they load, directly or not, skipping those that `admits` rejects.
 fn reach(package: &Dir, mut unread: Vec<PathBuf>, admits: impl Fn(&Path) -> bool) -> HashSet<PathBuf> {
-    // As `require` completes a path.
+    // The suffixes that `require` tries on a path.
     const ENDINGS: [&str; 5] = ["", ".js", ".cjs", ".json", "/index.js"];
     let mut reached = HashSet::new();
     while let Some(file) = unread.pop() {
@@ -129,7 +129,8 @@ fn reach(package: &Dir, mut unread: Vec<PathBuf>, admits: impl Fn(&Path) -> bool
         if !admits(&file) || !reached.insert(file.clone()) || !can_load {
             continue;
         }
-        let (bytes, folder) = (contents(package, &file).unwrap_or_default(), file.parent().unwrap_or(&file));
+        let bytes = contents(package, &file).unwrap_or_default();
+        let folder = file.parent().unwrap_or(&file);
         for path in loaded_by(&String::from_utf8_lossy(&bytes)) {
             let mut spellings =
                 ENDINGS.iter().filter_map(|end| resolve(package, &folder.join(format!("{path}{end}"))));
@@ -149,7 +150,8 @@ fn loaded_by(source: &str) -> impl Iterator<Item = &str> {
     let lines = source.lines().map(str::trim_start).filter(move |line| !is_comment(line));
     lines.flat_map(|line| {
         line.match_indices(QUOTES).filter_map(move |(at, quote)| {
-            let (before, after) = (line[..at].trim_end(), &line[at + 1..]);
+            let before = line[..at].trim_end();
+            let after = &line[at + 1..];
             let is_relative = after.starts_with("./") || after.starts_with("../");
             let is_loaded = ["", "from", "import", "("]
                 .iter()

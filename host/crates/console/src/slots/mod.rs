@@ -24,7 +24,7 @@ use utoipa::ToSchema;
 use self::files::UiFiles;
 use crate::Console;
 
-/// For each mod, the last survey, and the digest and entries that it was made of.
+/// Caches each mod's [`UiFiles`], with the entries and the digest that they were computed from.
 pub(super) type Surveys = Arc<Mutex<HashMap<ModId, (Vec<String>, Arc<UiFiles>)>>>;
 
 #[derive(Serialize, ToSchema)]
@@ -57,9 +57,10 @@ pub async fn pages(engine: &Engine, name: &str) -> Result<Pages> {
     Ok(Pages { key: key_of(engine, &release), contributions })
 }
 
-/// `None` for every kind of miss, since anyone may ask.
+/// Returns `None` for every kind of failure, because the request is not authenticated.
 pub async fn ui_file(engine: &Engine, name: &str, key: &str, path: &str) -> Option<(&'static str, Vec<u8>)> {
-    let (path, (record, release)) = (path.parse::<PackagePath>().ok()?, opened_by(engine, name, key).await?);
+    let path = path.parse::<PackagePath>().ok()?;
+    let (record, release) = opened_by(engine, name, key).await?;
     let (_, registrations) = status::observe(engine, &record, &release).await.ok()?;
     let entries: Vec<_> =
         slots_of(&record, &release, registrations.ui).into_iter().map(|ui| ui.entry).collect();

@@ -67,7 +67,7 @@ pub async fn plan_agents(engine: &Engine, set_up: &SetUp, options: Options, plan
     Ok(())
 }
 
-/// Any name passes for a mod that has never run.
+/// Checks that the mod has these tools. Any name passes if the mod has never run.
 pub async fn check_tools(engine: &Engine, id: &ModId, tools: &BTreeSet<String>) -> Result<()> {
     let Ok((_, Some(known))) = engine.known_tools(id.as_str()).await else { return Ok(()) };
     let unknown: Vec<_> = tools.difference(&known).map(|tool| excerpt(tool)).collect();

@@ -2,7 +2,7 @@
 
 mod agents;
 mod mods;
-pub mod policy;
+mod policy;
 mod values;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -68,7 +68,8 @@ pub async fn plan(
     mut fetched_packages: BTreeMap<String, FetchedPackage>,
 ) -> Result<Plan> {
     let options = Options { prunes: request.prune, allows_new_permissions: request.allow_new_permissions };
-    let (mut plan, set_up) = (Plan::default(), request.set_up);
+    let mut plan = Plan::default();
+    let set_up = request.set_up;
     plan_restrictions(engine, &set_up, &mut plan).await?;
     for (name, wanted) in &set_up.mods {
         plan_mod(engine, name, wanted, fetched_packages.remove(name), options, &mut plan).await?;
@@ -79,7 +80,7 @@ pub async fn plan(
         let id = record.id;
         match engine.root().drop_ins().join(id.as_str()) {
             _ if !options.prunes || set_up.mods.contains_key(id.as_str()) => {}
-            // Uninstalled, it would be back at the next start.
+            // A drop-in that is uninstalled would be installed again at the next start.
             folder if folder.is_dir() && !engine.store().is_fleet() => {
                 let folder = folder.display();
                 plan.warnings

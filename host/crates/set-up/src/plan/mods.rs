@@ -53,10 +53,10 @@ pub async fn plan_mod(
     if staged.is_some() {
         let field = ["mods", name, "source"];
         plan.accept(&field, releases::check_release(engine, &release).await);
-        // A server's permissions are in the set-up itself.
+        // A server needs no check for new permissions, because the set-up itself states them.
         if let Some(old) = old.as_ref().filter(|_| !options.allows_new_permissions && wanted.server.is_none())
         {
-            // What the policy adds is in the set-up too.
+            // The set-up also states what the policy adds, so both releases are compared under the new policy.
             let current = ReleaseRecord { overrides: release.overrides.clone(), ..old.current.clone() };
             let old = ModRecord { current, ..old.clone() };
             plan.accept(&field, releases::check_permissions(engine, &old, &release).await);
@@ -105,8 +105,8 @@ async fn plan_release(
     old: Option<&ModRecord>,
     plan: &mut Plan,
 ) -> Option<(Arc<Release>, Option<Staged>)> {
-    let (had, at) =
-        (old.map(|old| origin_of(engine, old)).unwrap_or_default(), |key| ["mods", id.as_str(), key]);
+    let had = old.map(|old| origin_of(engine, old)).unwrap_or_default();
+    let at = |key| ["mods", id.as_str(), key];
     let staged = match (&wanted.server, &wanted.source) {
         (Some(_), _) if wanted.source.is_some() || wanted.digest.is_some() => {
             let error = Code::InvalidArguments.because("an MCP server has no source or digest");
@@ -148,12 +148,13 @@ async fn plan_release(
         return plan
             .accept(&at("digest"), Err(error.fix(format!("if you want these, write digest = \"{found}\""))));
     }
-    // The same files from another source are taken up too, so that the source is remembered.
-    let is_news = |staged: &Staged, old: &ReleaseRecord| {
-        let (new, had) = (&staged.provenance, &old.provenance);
+    // The same files from another source are installed too, so that the source is recorded.
+    let is_different = |staged: &Staged, old: &ReleaseRecord| {
+        let new = &staged.provenance;
+        let had = &old.provenance;
         old.digest != staged.digest || (&new.location, &new.revision) != (&had.location, &had.revision)
     };
-    let staged = staged.filter(|staged| old.is_none_or(|old| is_news(staged, &old.current)));
+    let staged = staged.filter(|staged| old.is_none_or(|old| is_different(staged, &old.current)));
     let release = match &staged {
         Some(staged) => install::release_of(engine, staged).await,
         None => engine.current_release(old?),
@@ -209,7 +210,8 @@ async fn stage_source(
             return Err(error.fix("write it in full, as the host's machine has it"));
         }
         (None, source) => {
-            let (folder, limits) = (engine.root().staging(), engine.limits());
+            let folder = engine.root().staging();
+            let limits = engine.limits();
             let how =
                 Fetching { folder: &folder, limits, may_ask: false, is_pinned, on_progress: &|_, _| () };
             source.fetch(&how).await?
@@ -225,7 +227,8 @@ async fn stage_source(
 }
 
 async fn describe(engine: &Engine, release: &Arc<Release>, old: Option<&ModRecord>) -> Result<String> {
-    let (old, mut text) = (old.and_then(|old| engine.current_release(old).ok()), release.label().to_owned());
+    let old = old.and_then(|old| engine.current_release(old).ok());
+    let mut text = release.label().to_owned();
     if old.as_ref().is_some_and(|old| old.digest == release.digest) {
         return Ok(text + ", with the same files from another source");
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use modhost_agents::catalog::skills::{Label, queries as skill_queries};
 use modhost_common::{
     error::{Code, Result},
     release::{
@@ -17,7 +16,7 @@ use modhost_engine::{
 use modhost_services::models::queries as model_queries;
 
 use super::{Options, Plan, Work};
-use crate::{ModSetUp, SetUp, SetUpChange};
+use crate::{ModSetUp, SetUp, SetUpChange, export::disabled_skills};
 
 /// Returns the release with the policy that it is to have, and the changes that lead there.
 pub async fn plan_policy(
@@ -37,7 +36,7 @@ pub async fn plan_policy(
         ..SetUpChange::to_mod(action, id, detail)
     };
     for (key, value) in &wanted.policy.0 {
-        // So this host's own export changes nothing here.
+        // Skip a value that is already in force, so that applying this host's own export changes nothing.
         let is_in_force = [&fixed, &release.overrides].iter().any(|source| source.0.get(key) == Some(value));
         if !is_in_force
             && plan
@@ -95,7 +94,7 @@ fn check_not_loosened(engine: &Engine, planned: &Release, wanted: &Overrides) ->
         .fix(format!("take that out of [mods.{id}] there, or out of the set-up")))
 }
 
-/// Before the mods are enabled.
+/// Must be planned before the mods, so that the restrictions are in force when they are enabled.
 pub async fn plan_restrictions(engine: &Engine, set_up: &SetUp, plan: &mut Plan) -> Result<()> {
     if set_up.require_signatures && !engine.config().require_signatures {
         let error = Code::Conflict.because("this host installs packages that are not signed");
@@ -121,9 +120,4 @@ pub async fn plan_restrictions(engine: &Engine, set_up: &SetUp, plan: &mut Plan)
         plan.add(change, Work::DisableSkill(skill.clone()));
     }
     Ok(())
-}
-
-pub async fn disabled_skills(engine: &Engine) -> Result<std::collections::BTreeSet<String>> {
-    let labels = skill_queries::skill_labels(engine.store()).await?.into_iter();
-    Ok(labels.filter(|(_, label)| serde_json::json!(Label::Disabled) == *label).map(|(id, _)| id).collect())
 }

@@ -24,7 +24,7 @@ use crate::{ModSetUp, SetUpChange, export::own_keys};
 
 const SHOWN_BYTES: usize = 60;
 
-/// The values that differ. They are held to the declarations of the release that is to run.
+/// Returns the writes for the values that differ, checked against the declarations of the release that is to run.
 pub async fn plan_values(
     engine: &Engine,
     release: &Arc<Release>,
@@ -32,16 +32,15 @@ pub async fn plan_values(
     options: Options,
     plan: &mut Plan,
 ) -> Result<Vec<StoredValue>> {
-    let (id, manifest, values) = (release.id(), &release.manifest, engine.context().values(release));
+    let id = release.id();
+    let manifest = &release.manifest;
+    let values = engine.context().values(release);
     let mut given = Vec::new();
     for (key, value) in &wanted.settings {
         given.push((ValueKind::Setting, "settings", key, Some(value.clone())));
     }
     for (key, typed) in &wanted.secret_settings {
-        let value = typed
-            .as_ref()
-            .map(|typed| modhost_engine::operations::values::interpret(&values, key, typed))
-            .transpose()?;
+        let value = typed.as_ref().map(|typed| values::interpret(&values, key, typed)).transpose()?;
         given.push((ValueKind::Setting, "secret_settings", key, value));
     }
     for (key, secret) in &wanted.secrets {
@@ -109,7 +108,8 @@ pub async fn plan_values(
     let is_variable =
         |key: &String| wanted.server.as_ref().is_some_and(|server| server.env.contains_key(key));
     for kind in [ValueKind::Setting, ValueKind::Secret] {
-        let (own, mut keys) = (own_keys(engine, release, kind).await?, values.keys(kind).await?);
+        let own = own_keys(engine, release, kind).await?;
+        let mut keys = values.keys(kind).await?;
         keys.retain(|key| match kind {
             _ if own.contains(key) => false,
             ValueKind::Setting => {
@@ -126,7 +126,9 @@ pub async fn plan_values(
 
 /// The required values that the release will be without, after these writes.
 pub async fn lacking(engine: &Engine, release: &Release, writes: &[StoredValue]) -> Result<Option<String>> {
-    let (manifest, mut required, mut lacking) = (&release.manifest, Vec::new(), Vec::new());
+    let manifest = &release.manifest;
+    let mut required = Vec::new();
+    let mut lacking = Vec::new();
     for (key, setting) in &manifest.settings {
         required.extend(
             (setting.required && setting.default_value().is_none()).then_some((ValueKind::Setting, key)),

@@ -1,4 +1,4 @@
-//! Asks mods about an agent's tool call before it is made, tells them of it afterwards, and enforces what they say.
+//! Runs mods' hooks before and after an agent's tool call, and enforces their verdicts.
 
 pub mod verbs;
 pub mod warnings;
@@ -39,7 +39,7 @@ pub struct Tally {
     pub failed: u64,
 }
 
-/// One tool call, and the mods that are to hear of it.
+/// One tool call, and the mods whose hooks apply to it.
 #[derive(Clone)]
 pub(super) struct HookRun {
     listeners: Vec<(Arc<ModDispatcher>, Hooks)>,
@@ -50,12 +50,12 @@ pub(super) struct HookRun {
     _span: Option<Arc<Span>>,
 }
 
-/// Tells of a call whose caller has gone, so that whoever was asked is also told.
+/// Runs the `after` hooks if the caller abandons the call, so that a mod whose `before` hook ran learns the outcome.
 struct AbandonedCallGuard(Option<HookRun>);
 
 impl Catalog {
     pub fn are_hooks_paused(&self, id: &ModId) -> bool {
-        self.roster.load().paused_hooks.contains(id.as_str())
+        self.snapshot.load().paused_hooks.contains(id.as_str())
     }
 
     pub fn tally(&self, id: &ModId) -> Tally {
@@ -78,7 +78,8 @@ impl Catalog {
         };
         let listeners = Some(mod_dispatchers.iter().filter_map(in_force).collect::<Vec<_>>())
             .filter(|all| !all.is_empty())?;
-        let (caller, request_id) = (request.caller.clone(), request.id.clone());
+        let caller = request.caller.clone();
+        let request_id = request.id.clone();
         let call = HookCall {
             mod_id: called.id.to_string(),
             tool: tool.into(),
@@ -88,36 +89,38 @@ impl Catalog {
             timeout_ms: 0,
             request_id,
         };
-        // Of its own, so that a hook's progress does not reach the agent.
+        // The hooks get a separate request, so that their progress does not reach the agent.
         let own = Request::new(request.caller.clone(), Some(&request.id));
         let span = called.begin_span(request, || format!("tool {tool} with hooks")).map(Arc::<Span>::from);
         if let Some(span) = &span {
-            [request, &own].iter().for_each(|request| request.continue_trace(Some(span.context)));
+            request.continue_trace(Some(span.context));
+            own.continue_trace(Some(span.context));
         }
         Some(HookRun { listeners, request: own, call, tallies: Arc::clone(&self.tallies), _span: span })
     }
 }
 
 impl HookRun {
-    /// `call` is never begun if a hook blocks it.
+    /// Runs `call` between the `before` and `after` hooks. It is never started if a hook blocks it.
     pub async fn around(self, call: impl Future<Output = Result<Bytes>>) -> Result<Bytes> {
-        let (mut abandoned_call_guard, mut notes) = (AbandonedCallGuard(Some(self.clone())), Vec::new());
-        let outcome = match self.ask(&mut notes).await {
+        let mut guard = AbandonedCallGuard(Some(self.clone()));
+        let mut notes = Vec::new();
+        let outcome = match self.run_before_hooks(&mut notes).await {
             Ok(()) => call.await,
             Err(refusal) => Err(refusal),
         };
-        abandoned_call_guard.0 = None;
-        // The call goes on once the client has answered, and is told of when it ends.
+        guard.0 = None;
+        // The call continues once the client has answered, and the `after` hooks run when it ends.
         if outcome
             .as_ref()
             .is_ok_and(|result| Fields::parse(result).is_some_and(|fields| fields.requires_input()))
         {
             return outcome;
         }
-        let told = outcome
+        let reported = outcome
             .as_ref()
             .map_or_else(failure, |result| RawJson::from_slice(result).unwrap_or_else(|_| RawJson::null()));
-        notes.extend(tokio::spawn(self.tell(told)).await.unwrap_or_default());
+        notes.extend(tokio::spawn(self.run_after_hooks(reported)).await.unwrap_or_default());
         if notes.is_empty() {
             outcome
         } else {
@@ -127,9 +130,9 @@ impl HookRun {
         }
     }
 
-    async fn ask(&self, notes: &mut Vec<String>) -> Result<()> {
+    async fn run_before_hooks(&self, notes: &mut Vec<String>) -> Result<()> {
         let mut refusal = None;
-        for (id, hook, answer) in self.hear(None).await {
+        for (id, hook, answer) in self.call_hooks(None).await {
             let blocked = match answer {
                 Ok(Verdict::Block(why)) => {
                     Code::Blocked.because(format!("`{id}` has blocked this call: {why}"))
@@ -138,7 +141,7 @@ impl HookRun {
                     .because(format!("`{id}` must allow this call, and its hook failed: {}", why.message))
                     .fix(format!("try again, or have the operator see `modhost logs {id}`")),
                 Ok(Verdict::Warn(note)) => {
-                    notes.push(signed(id, &note));
+                    notes.push(attributed_warning(id, &note));
                     continue;
                 }
                 _ => continue,
@@ -148,29 +151,32 @@ impl HookRun {
         refusal.map_or(Ok(()), Err)
     }
 
-    /// Returns their notes. It is too late to block, but the agent should still read why a hook wanted to.
-    async fn tell(self, outcome: RawJson) -> Vec<String> {
+    /// Returns the hooks' warnings. A block counts as one: it comes too late, but the agent should still read the
+    /// reason.
+    async fn run_after_hooks(self, outcome: RawJson) -> Vec<String> {
         let note = |(id, _, answer)| match answer {
-            Ok(Verdict::Warn(note) | Verdict::Block(note)) => Some(signed(id, &note)),
+            Ok(Verdict::Warn(note) | Verdict::Block(note)) => Some(attributed_warning(id, &note)),
             _ => None,
         };
-        self.hear(Some(outcome)).await.into_iter().filter_map(note).collect()
+        self.call_hooks(Some(outcome)).await.into_iter().filter_map(note).collect()
     }
 
-    /// All at once, so that the call waits for the slowest alone.
-    async fn hear(&self, outcome: Option<RawJson>) -> Vec<(&ModId, Hook, Result<Verdict>)> {
-        let hook_runs = self.listeners.iter().filter_map(|(mod_dispatcher, hooks)| {
+    /// Calls the `after` hooks if there is an `outcome`, and otherwise the `before` hooks. They run concurrently, so
+    /// that the call waits only for the slowest.
+    async fn call_hooks(&self, outcome: Option<RawJson>) -> Vec<(&ModId, Hook, Result<Verdict>)> {
+        let calls = self.listeners.iter().filter_map(|(mod_dispatcher, hooks)| {
             let hook = if outcome.is_some() { hooks.after } else { hooks.before }?;
             let call =
                 HookCall { outcome: outcome.clone(), timeout_ms: hook.timeout_ms, ..self.call.clone() };
-            Some(async move { (&mod_dispatcher.id, hook, self.hear_one(mod_dispatcher, call).await) })
+            Some(async move { (&mod_dispatcher.id, hook, self.call_one_hook(mod_dispatcher, call).await) })
         });
-        join_all(hook_runs).await
+        join_all(calls).await
     }
 
     /// The deadline includes the wait for an instance.
-    async fn hear_one(&self, mod_dispatcher: &Arc<ModDispatcher>, call: HookCall) -> Result<Verdict> {
-        let (limit, is_before) = (call.timeout_ms, call.outcome.is_none());
+    async fn call_one_hook(&self, mod_dispatcher: &Arc<ModDispatcher>, call: HookCall) -> Result<Verdict> {
+        let limit = call.timeout_ms;
+        let is_before = call.outcome.is_none();
         let calling =
             async { verdict(&Arc::clone(mod_dispatcher).admit()?.call_hook(&self.request, call).await?) };
         let late = |_| Err(Code::Timeout.because(format!("it did not answer within {limit} ms")));
@@ -190,7 +196,7 @@ impl HookRun {
 impl Drop for AbandonedCallGuard {
     fn drop(&mut self) {
         if let (Some(hook_run), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(hook_run.tell(failure(&Error::cancelled())));
+            runtime.spawn(hook_run.run_after_hooks(failure(&Error::cancelled())));
         }
     }
 }
@@ -198,14 +204,15 @@ impl Drop for AbandonedCallGuard {
 /// A decision that is not understood is a failure, and never a pass: it may have been meant to block.
 fn verdict(answer: &[u8]) -> Result<Verdict> {
     #[derive(Deserialize)]
-    struct Said {
+    struct HookAnswer {
         decision: Option<String>,
         message: Option<String>,
     }
 
     let unclear =
         || Code::ModError.because(r#"its answer is not {"decision": "pass", "warn" or "block", "message"}"#);
-    let Some(Said { decision, message }) = serde_json::from_slice(answer).map_err(|_| unclear())? else {
+    let Some(HookAnswer { decision, message }) = serde_json::from_slice(answer).map_err(|_| unclear())?
+    else {
         return Ok(Verdict::Pass);
     };
     let message = shorten(message.as_deref().unwrap_or("it gave no reason"), MAX_NOTE_BYTES);
@@ -222,6 +229,6 @@ fn failure(error: &Error) -> RawJson {
         .unwrap_or_else(|_| RawJson::null())
 }
 
-fn signed(id: &ModId, note: &str) -> String {
+fn attributed_warning(id: &ModId, note: &str) -> String {
     format!("Warning from `{id}`: {note}")
 }

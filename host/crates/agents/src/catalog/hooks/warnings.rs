@@ -13,9 +13,9 @@ use serde_json::{
 };
 
 const FIELD: &str = "modhostWarnings";
-/// These refuse a field unless `properties` names it.
+/// Schema keywords that refuse a field unless `properties` names it.
 const CLOSING: [&str; 2] = ["additionalProperties", "unevaluatedProperties"];
-/// These may refuse a field even if it does.
+/// Schema keywords that may refuse a field even if `properties` names it.
 const INDIRECT: [&str; 15] = [
     "$dynamicRef",
     "$recursiveRef",
@@ -35,7 +35,7 @@ const INDIRECT: [&str; 15] = [
 ];
 
 pub(super) fn add_to_result(result: Bytes, warnings: &[String]) -> Bytes {
-    let Some(mut result) = Fields::parse(&result).map(crate::wire::with_content) else { return result };
+    let Some(mut result) = Fields::parse(&result).map(crate::wire::to_mcp_result) else { return result };
     let mut content: Vec<Box<RawValue>> = result.get("content").unwrap_or_default();
     content.extend(warnings.iter().flat_map(|text| to_raw_value(&json!({"type": "text", "text": text}))));
     result.set("content", &content);
@@ -57,7 +57,7 @@ pub(super) fn add_to_error(mut error: Error, warnings: &[String]) -> Error {
     error
 }
 
-/// The tool, with an `outputSchema` that takes a result with warnings. One that already does is left as it is.
+/// Widens the tool's `outputSchema` to accept a result with warnings, unless it already does.
 pub fn allow_in_output(tool: Fields) -> Fields {
     let Some(schema) = tool.get::<Fields>("outputSchema") else { return tool };
     if schema.get("type") != Some("object") || INDIRECT.iter().any(|keyword| schema.has(keyword)) {
@@ -85,7 +85,8 @@ fn or_with_warnings(mut schema: Value) -> Value {
     either
 }
 
-/// Points the references to parts of a schema at its new place. Below an `$id`, they are relative to that.
+/// Rewrites local `$ref`s for a schema that moves to `anyOf/0`. Those below an `$id` are relative to it, and need no
+/// change.
 fn move_references(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(move_references),

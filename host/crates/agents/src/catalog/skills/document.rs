@@ -1,10 +1,10 @@
-//! Reads a `SKILL.md` as people write it.
+//! Parses a `SKILL.md`, and tolerates the mistakes that are common in hand-written ones.
 
 use modhost_protocol::text::shorten;
 use serde_json::{Map, Value};
 
 const MAX_NAME_BYTES: usize = 256;
-/// Four times what the format allows, which real skills pass.
+/// Four times what the format allows, because real skills exceed its limit.
 const MAX_DESCRIPTION_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Metadata {
     pub is_model_invocable: bool,
 }
 
-/// The front matter, and the body after it. An error is the fault and its fix.
+/// Returns the front matter and the body after it. An error says what is wrong and how to fix it.
 pub fn parse(text: &str) -> Result<(Metadata, &str), String> {
     let fix = "start it with a line `---`, a line `description: …` and another line `---`";
     let is_fence = |line: &str| line.trim_end() == "---";
@@ -29,7 +29,8 @@ pub fn parse(text: &str) -> Result<(Metadata, &str), String> {
     let (start, fence) = offsets
         .find(|(_, line)| is_fence(line))
         .ok_or_else(|| format!("its front matter does not end; {fix}"))?;
-    let (front, body) = (&rest[..start], rest[start + fence.len()..].trim_start_matches('\n'));
+    let front = &rest[..start];
+    let body = rest[start + fence.len()..].trim_start_matches('\n');
     let fields =
         serde_saphyr::from_str::<Map<String, Value>>(front).unwrap_or_else(|_| field_by_field(front));
     let text = |key: &str, max_bytes| {
@@ -57,7 +58,8 @@ pub fn parse(text: &str) -> Result<(Metadata, &str), String> {
     Ok((Metadata { name, description, is_user_invocable, is_model_invocable }, body))
 }
 
-/// Whether Codex's `agents/openai.yaml` lets the model choose the skill. A broken one that has the setting does not.
+/// Whether Codex's `agents/openai.yaml` lets the model choose the skill. A file that is invalid YAML but mentions the
+/// setting counts as a no.
 pub fn allows_implicit_invocation(yaml: &str) -> bool {
     match serde_saphyr::from_str::<Map<String, Value>>(yaml) {
         Ok(fields) => {
@@ -76,8 +78,9 @@ pub fn disable_model_invocation(text: &str) -> Option<String> {
     parse(&marked).is_ok_and(|(metadata, _)| !metadata.is_model_invocable).then_some(marked)
 }
 
-/// Each value that is given for a flag, with `None` for one that is neither true nor false. Callers take that for the
-/// restriction, since a slip in it must not lift it. `names` are in lowercase, and without `-` and `_`.
+/// Returns each value that is given for a flag, with `None` for one that is neither true nor false. Callers treat
+/// `None` as the restrictive value, so that a typo cannot lift a restriction. `names` must be in lowercase, without `-`
+/// and `_`.
 fn flags<'a>(fields: &'a Map<String, Value>, names: &'a [&str]) -> impl Iterator<Item = Option<bool>> + 'a {
     // The Agent Skills format has `metadata` for the fields that it does not define.
     let nested = fields.get("metadata").and_then(Value::as_object).into_iter().flatten();
@@ -94,7 +97,8 @@ fn flags<'a>(fields: &'a Map<String, Value>, names: &'a [&str]) -> impl Iterator
     )
 }
 
-/// For front matter that is not quite YAML, as with `: ` in a value: each field is YAML if it can be, and else text.
+/// Parses front matter that is not valid YAML, such as one with `: ` in a value. Each field is read as YAML if
+/// possible, and otherwise as text.
 fn field_by_field(front: &str) -> Map<String, Value> {
     let read = |(name, written): (&str, String)| {
         let as_yaml = serde_saphyr::from_str::<Map<String, Value>>(&format!("value:{written}")).ok();

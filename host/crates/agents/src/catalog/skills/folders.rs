@@ -1,4 +1,4 @@
-//! Skills as folders: finding them, and reading the files beside a `SKILL.md`. All of it blocks.
+//! Finds skills in folders, and reads the files beside a `SKILL.md`. Every function here blocks.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -17,15 +17,15 @@ use modhost_protocol::{PackagePath, text};
 use super::{document, document::Metadata};
 
 pub const FILE_NAME: &str = "SKILL.md";
-/// As much of a `SKILL.md` as a listing reads.
+/// How much of a `SKILL.md` is read to list it.
 pub const HEAD_BYTES: usize = 64 * 1024;
 pub const MAX_FILE_BYTES: usize = 4 * 1024 * 1024;
-/// Where Codex keeps a skill's settings, from the skill's folder.
+/// Where Codex keeps a skill's settings, relative to the skill's folder.
 const CODEX_SETTINGS: &str = "agents/openai.yaml";
 const MAX_FOLDERS: usize = 20_000;
 const MAX_LISTED_FILES: usize = 1000;
 
-/// A `SKILL.md`, with its metadata or its fault.
+/// A `SKILL.md`, with its metadata or the reason why it cannot be read.
 #[derive(Clone)]
 pub struct Found {
     pub id: String,
@@ -33,10 +33,12 @@ pub struct Found {
     pub metadata: Result<Metadata, String>,
 }
 
-/// Those nearer the top come first. Links are followed, since people link skills in from their repositories.
+/// Finds the skills below `top`, breadth first. Links are followed, because people link skills in from their
+/// repositories.
 pub fn find(top: &Path) -> Vec<Found> {
-    let (mut found, mut seen, mut folders) =
-        (Vec::new(), HashSet::new(), VecDeque::from([top.to_path_buf()]));
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
+    let mut folders = VecDeque::from([top.to_path_buf()]);
     while let Some(folder) = folders.pop_front() {
         let id = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut fault =
@@ -58,13 +60,14 @@ pub fn find(top: &Path) -> Vec<Found> {
             }
         };
         if let Some(file) = paths.iter().find(|path| is_skill_file(path)) {
-            let metadata = match folder == top {
-                true => Err("a skill has a folder of its own, whose name is its id; move it into one".into()),
-                false => metadata_of(file),
+            let metadata = if folder == top {
+                Err("a skill has a folder of its own, whose name is its id; move it into one".into())
+            } else {
+                metadata_of(file)
             };
             found.push(Found { id, file: file.clone(), metadata });
         }
-        folders.extend(paths.into_iter().filter(|path| path.is_dir() && !is_litter(path)));
+        folders.extend(paths.into_iter().filter(|path| path.is_dir() && !is_ignored(path)));
     }
     found
 }
@@ -99,7 +102,7 @@ pub fn is_skill_file(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(FILE_NAME))
 }
 
-/// At most `max_bytes` of a file, and whether that is all of it.
+/// Returns at most `max_bytes` of a file, and whether that is all of it.
 pub fn read_text(path: &Path, max_bytes: usize) -> Result<(String, bool), String> {
     let mut bytes = Vec::new();
     // Opening a pipe would otherwise wait for ever.
@@ -124,12 +127,13 @@ pub fn files_beside(skill_file: &Path) -> Vec<String> {
     let stays_inside = |link: &Path| {
         link.canonicalize().is_ok_and(|real| top.canonicalize().is_ok_and(|top| real.starts_with(top)))
     };
-    let (mut files, mut folders) = (Vec::new(), VecDeque::from([top.to_path_buf()]));
+    let mut files = Vec::new();
+    let mut folders = VecDeque::from([top.to_path_buf()]);
     while let Some(folder) = folders.pop_front().filter(|_| files.len() < MAX_LISTED_FILES) {
         for path in entries(&folder)
             .unwrap_or_default()
             .into_iter()
-            .filter(|path| !is_litter(path) && path != skill_file)
+            .filter(|path| !is_ignored(path) && path != skill_file)
         {
             if path.is_file() && (!path.is_symlink() || stays_inside(&path)) {
                 files.extend(path.strip_prefix(top).ok().and_then(Path::to_str).map(String::from));
@@ -142,7 +146,7 @@ pub fn files_beside(skill_file: &Path) -> Vec<String> {
     files
 }
 
-/// [`files_beside`], less those of the skills inside it that only a person may invoke.
+/// Like [`files_beside`], but without the files of nested skills that only a person may invoke.
 pub fn files_for_model(skill_file: &Path) -> Vec<String> {
     let files = files_beside(skill_file);
     let manual = files.iter().filter(|file| is_manual_skill(&skill_file.with_file_name(file)));
@@ -153,14 +157,15 @@ pub fn files_for_model(skill_file: &Path) -> Vec<String> {
         .collect()
 }
 
-/// An error completes "the file". No path or link leads out of the skill's folder, or to a hidden file.
+/// Reads one of a skill's files. No path or link can lead out of the skill's folder, or to a hidden file. An error is
+/// the rest of a sentence that begins with "the file".
 pub fn read_beside(skill_file: &Path, name: &str) -> Result<Vec<u8>, String> {
     let absent = || "is not in the skill".to_owned();
     let path: PackagePath = name.trim_start_matches("./").parse().map_err(|_| absent())?;
     let folder = Dir::open_ambient_dir(skill_file.parent().unwrap_or(skill_file), ambient_authority())
         .map_err(|_| absent())?;
     let real = folder.canonicalize(&path).map_err(|_| absent())?;
-    if real.ancestors().any(is_litter) || check_file(&folder, &path).is_err() {
+    if real.ancestors().any(is_ignored) || check_file(&folder, &path).is_err() {
         return Err(absent());
     }
     let holds_manual_skill = |inner: &Path| {
@@ -185,7 +190,7 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn is_litter(path: &Path) -> bool {
+fn is_ignored(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with('.') || ["node_modules", "__pycache__", "__MACOSX"].contains(&&*name)
 }

@@ -15,12 +15,12 @@ impl Catalog {
         self.list_skills(agent.as_deref(), engine.enabled_releases().await?).await
     }
 
-    /// The copy that wins.
+    /// Loads the copy of the skill that takes precedence.
     pub async fn skill(&self, engine: &Engine, id: &str, agent: Option<&str>) -> Result<LoadedSkill> {
         self.load_skill(super::pick(&self.skills_of(engine, agent).await?.skills, id)?).await
     }
 
-    /// Returns whether it replaced one.
+    /// Returns whether a stored skill with this id was replaced.
     pub async fn store_skill(&self, id: &str, markdown: &str) -> Result<bool> {
         let refuse = |why: String| {
             Code::InvalidArguments.because(format!("the skill `{}` was not stored: {why}", excerpt(id)))

@@ -30,10 +30,7 @@ use self::{
     document::{Metadata, parse},
     folders::Found,
 };
-use super::{Agent, Catalog, queries::AgentRecord};
-
-/// The name in the workspace of the skills that every agent has.
-pub const GLOBAL: &str = "global";
+use super::{Agent, Catalog, GLOBAL, queries::AgentRecord};
 
 /// One copy of a skill.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -101,7 +98,7 @@ pub struct LoadedSkill {
     pub files: Vec<String>,
 }
 
-/// What the store holds of skills, less their bodies.
+/// The metadata of the stored skills, and the labels of all skills. Bodies are read on demand.
 #[derive(Default)]
 pub(super) struct Stored {
     skills: BTreeMap<String, Metadata>,
@@ -110,7 +107,7 @@ pub(super) struct Stored {
 
 #[derive(Default)]
 pub(super) struct SkillIndex {
-    /// By release folder. A release never changes, so it is searched once.
+    /// The skills that mods ship, by release folder. A release never changes, so it is searched only once.
     shipped: Arc<Mutex<HashMap<PathBuf, Vec<Found>>>>,
     watcher: OnceLock<Option<Mutex<RecommendedWatcher>>>,
 }
@@ -129,7 +126,7 @@ impl Stored {
 }
 
 impl Survey {
-    /// What an agent has.
+    /// The skills that are neither shadowed nor disabled.
     pub fn usable(self) -> Vec<Skill> {
         self.skills
             .into_iter()
@@ -139,7 +136,8 @@ impl Survey {
 }
 
 impl Catalog {
-    /// Every copy that the agent could have. With no agent: the shared ones, and all in the database.
+    /// Lists every copy of each skill that the agent could have. With no agent, it lists the shared skills and all
+    /// those in the database.
     ///
     /// `releases` are the id and the folder of each enabled mod.
     pub async fn list_skills(
@@ -147,13 +145,15 @@ impl Catalog {
         agent: Option<&Agent>,
         releases: Vec<(String, PathBuf)>,
     ) -> Result<Survey> {
-        let (workspace, shipped) = (self.root.workspace(), Arc::clone(&self.shelf.shipped));
+        let workspace = self.root.workspace();
+        let shipped = Arc::clone(&self.skill_index.shipped);
         let owners = [
             (SkillSource::Global, Some(GLOBAL.to_owned())),
             (SkillSource::Agent, agent.map(|agent| agent.record.id.clone())),
         ];
         let search = move || {
-            let (mut known, mut found) = (shipped.lock(), Vec::new());
+            let mut known = shipped.lock();
+            let mut found = Vec::new();
             let mut before = std::mem::take(&mut *known);
             for (id, folder) in releases {
                 let skills = before.remove(&folder).unwrap_or_else(|| folders::find(&folder.join("skills")));
@@ -170,11 +170,13 @@ impl Catalog {
             }
             found
         };
-        let (found, roster, mut survey) =
-            (tokio::task::spawn_blocking(search).await?, self.roster.load_full(), Survey::default());
+        let found = tokio::task::spawn_blocking(search).await?;
+        let snapshot = self.snapshot.load_full();
+        let mut survey = Survey::default();
         let mut add = |id: String, metadata: Metadata, source, mod_id, path| {
             let Metadata { name, description, is_user_invocable, is_model_invocable } = metadata;
-            let (name, label) = (name.unwrap_or_else(|| id.clone()), roster.skills.labels.get(&id).copied());
+            let name = name.unwrap_or_else(|| id.clone());
+            let label = snapshot.skills.labels.get(&id).copied();
             survey.skills.push(Skill {
                 id,
                 name,
@@ -194,21 +196,24 @@ impl Catalog {
                 Err(why) => survey.problems.push(format!("{}: {why}", file.display())),
             }
         }
-        let stored = roster
+        let stored = snapshot
             .skills
             .skills
             .iter()
             .filter(|(id, _)| agent.is_none_or(|agent| agent.record.skills.contains(*id)));
-        stored
-            .for_each(|(id, metadata)| add(id.clone(), metadata.clone(), SkillSource::Database, None, None));
+        for (id, metadata) in stored {
+            add(id.clone(), metadata.clone(), SkillSource::Database, None, None);
+        }
         survey.skills.sort_by(|a, b| a.id.cmp(&b.id).then(b.source.cmp(&a.source)));
         let mut ids = HashSet::new();
-        survey.skills.iter_mut().for_each(|skill| skill.shadowed = !ids.insert(skill.id.clone()));
+        for skill in &mut survey.skills {
+            skill.shadowed = !ids.insert(skill.id.clone());
+        }
         Ok(survey)
     }
 
     pub fn has_stored_skill(&self, id: &str) -> bool {
-        self.roster.load().skills.skills.contains_key(id)
+        self.snapshot.load().skills.skills.contains_key(id)
     }
 
     pub async fn load_skill(&self, skill: &Skill) -> Result<LoadedSkill> {
@@ -248,8 +253,9 @@ impl Catalog {
     }
 
     pub async fn read_skill_file(&self, skill: &Skill, name: &str) -> Result<Vec<u8>> {
-        let (file, wanted) = (skill.path.clone(), name.to_owned());
-        let labels = &self.roster.load_full().skills.labels;
+        let file = skill.path.clone();
+        let wanted = name.to_owned();
+        let labels = &self.snapshot.load_full().skills.labels;
         let is_hidden = name.rsplit('/').skip(1).any(|folder| labels.get(folder) == Some(&Label::Disabled));
         let read = move || match file {
             _ if is_hidden => Err("is in a skill that is disabled".into()),
@@ -264,10 +270,11 @@ impl Catalog {
     }
 
     /// Renames a removed agent's folder in the workspace, so that the next agent of its name does not get its skills.
-    pub(super) async fn set_folder_aside(&self, agent: &AgentRecord) {
+    pub(super) async fn rename_removed_folder(&self, agent: &AgentRecord) {
         let workspace = self.root.workspace();
-        let (folder, aside) = (workspace.join(&agent.id), workspace.join(agent.name_once_removed()));
-        match tokio::fs::rename(&folder, &aside).await {
+        let folder = workspace.join(&agent.id);
+        let renamed = workspace.join(agent.name_once_removed());
+        match tokio::fs::rename(&folder, &renamed).await {
             Err(error) if error.kind() != io::ErrorKind::NotFound => tracing::warn!(
                 "{} could not be renamed: {error}; move it, or a new agent `{}` gets its skills",
                 folder.display(),
@@ -277,10 +284,11 @@ impl Catalog {
         }
     }
 
-    /// From now on, a change in the workspace counts among the [`Catalog::changes`].
+    /// Starts to report changes in the workspace through [`Catalog::changes`]. Later calls do nothing.
     pub fn watch_workspace(&self) {
-        self.shelf.watcher.get_or_init(|| {
-            let (changes, workspace) = (self.changes.clone(), self.root.workspace());
+        self.skill_index.watcher.get_or_init(|| {
+            let changes = self.changes.clone();
+            let workspace = self.root.workspace();
             let on_event = move |event: notify::Result<notify::Event>| {
                 if !event.is_ok_and(|event| event.kind.is_access()) {
                     changes.send_replace(());
@@ -300,7 +308,7 @@ impl Catalog {
     }
 }
 
-/// The first with this id.
+/// Returns the first skill with this id.
 pub fn pick<'a>(skills: &'a [Skill], id: &str) -> Result<&'a Skill, Error> {
     skills.iter().find(|skill| skill.id == id).ok_or_else(|| {
         let error = Code::SkillNotFound.because(format!("there is no skill `{}`", excerpt(id)));

@@ -1,4 +1,4 @@
-//! Skills that are kept as text, who is assigned them, and the labels of all skills.
+//! Queries for stored skills, their assignment to agents, and the labels of all skills.
 
 use std::collections::BTreeMap;
 
@@ -44,11 +44,10 @@ pub async fn remove_skill(store: &Store, id: &str) -> Result<()> {
 }
 
 pub async fn assign_skill(store: &Store, agent: &str, id: &str, is_assigned: bool) -> Result<()> {
-    let statement = sqlx::query(match is_assigned {
-        true => {
-            "INSERT INTO skill_assignments (agent_id, skill_id) VALUES ($1, $2) ON CONFLICT (agent_id, skill_id) DO NOTHING"
-        }
-        false => "DELETE FROM skill_assignments WHERE agent_id = $1 AND skill_id = $2",
+    let statement = sqlx::query(if is_assigned {
+        "INSERT INTO skill_assignments (agent_id, skill_id) VALUES ($1, $2) ON CONFLICT (agent_id, skill_id) DO NOTHING"
+    } else {
+        "DELETE FROM skill_assignments WHERE agent_id = $1 AND skill_id = $2"
     });
     statement.bind(agent).bind(id).execute(store.writers()?).await?;
     Ok(())
