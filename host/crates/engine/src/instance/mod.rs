@@ -38,6 +38,7 @@ use modhost_common::{
     util::KeyedMutex,
 };
 use modhost_protocol::{
+    Feature,
     manifest::{McpServer, Policy},
     peer,
     peer::Peer,
@@ -67,20 +68,20 @@ pub struct Runtime {
     limits: Limits,
     /// Where callers reach the host, without a final slash.
     pub public_url: String,
-    /// Takes its place for a mod that may have public routes.
+    /// Replaces `public_url` for a mod that may have public routes.
     public_routes_url: Option<String>,
     pub tracer: Option<Arc<Tracer>>,
     attachment: Option<Arc<Attachment>>,
     memory: MemoryWatch,
     pub change_bus: Arc<ChangeBus>,
-    /// By the folder of a release's dependencies.
+    /// Held while a release's dependencies are changed, and keyed by their folder.
     installing: KeyedMutex,
 }
 
 /// What one instance is started from.
 pub struct InstanceSpec {
     pub release: Arc<Release>,
-    /// With the operator's overrides.
+    /// The manifest's policy, with the operator's overrides.
     pub policy: Policy,
     pub sandbox: Sandbox,
     /// Its author starts it by hand, and may hold it at a breakpoint for as long as they like.
@@ -98,7 +99,8 @@ pub struct InstanceSpec {
 impl InstanceSpec {
     /// `registrations` are those that the store has from the release's last run.
     pub fn new(release: Arc<Release>, config: &Config, registrations: Option<&str>) -> Self {
-        let (id, server) = (release.id(), release.manifest.mcp_server().cloned());
+        let id = release.id();
+        let server = release.manifest.mcp_server().cloned();
         Self {
             policy: config.policy_for(&release),
             sandbox: config.sandbox_for(&release),
@@ -124,11 +126,11 @@ pub struct Instance {
     pub log: Arc<InstanceLog>,
     /// Empty until it has activated.
     pub registered: ArcSwap<CheckedRegistrations>,
-    /// It has replaced its offer.
+    /// Notified when the instance replaces its registrations.
     pub registrations_changed: Notify,
     pub protocol: Protocol,
     /// Those that both sides have. Set by `hello`.
-    features: OnceLock<Vec<String>>,
+    features: OnceLock<Vec<Feature>>,
     is_active: AtomicBool,
 }
 
@@ -145,9 +147,7 @@ impl Runtime {
             tracer: None,
             attachment,
             memory: MemoryWatch::default(),
-
             change_bus: Arc::default(),
-
             installing: KeyedMutex::default(),
         })
     }
@@ -156,7 +156,7 @@ impl Runtime {
         let Limits { message_bytes, calls, call_bytes, .. } = self.limits;
         peer::Limits {
             message_bytes,
-            // Each call in flight may ask the host for a thing or two at once.
+            // Each call in flight may have a request or two to the host open at once.
             open_requests: calls.saturating_mul(2).max(8192),
             open_request_bytes: call_bytes.max(message_bytes),
             running_requests: 64,
@@ -169,7 +169,7 @@ impl Runtime {
 }
 
 impl Instance {
-    /// Until then it is told nothing.
+    /// An instance must not be sent notifications before its `hello`.
     pub fn has_said_hello(&self) -> bool {
         self.features.get().is_some()
     }
@@ -179,15 +179,15 @@ impl Instance {
         self.registrations_changed.notify_one();
     }
 
-    fn agree_on(&self, features: Vec<String>) {
-        if features.iter().any(|name| name == modhost_protocol::ATTACHMENTS) {
+    fn agree_on(&self, features: Vec<Feature>) {
+        if features.contains(&Feature::Attachments) {
             self.peer.agree_on_attachments();
         }
         _ = self.features.set(features);
     }
 
     pub fn can_stream(&self) -> bool {
-        self.features.get().is_some_and(|shared| shared.iter().any(|name| name == modhost_protocol::STREAMS))
+        self.features.get().is_some_and(|shared| shared.contains(&Feature::Streams))
     }
 
     pub fn is_activating(&self) -> bool {

@@ -12,7 +12,6 @@ use modhost_common::{
     release::Release,
 };
 use modhost_protocol::{
-    FEATURES,
     listeners::Hooks,
     manifest::Policy,
     registrations::{Allowance, Registrations, Tool},
@@ -28,7 +27,7 @@ use super::{Instance, InstanceSpec};
 pub struct CheckedRegistrations {
     pub registrations: Registrations,
     pub routes: RouteTable,
-    /// As BURROW does.
+    /// Set for BURROW's mods, because BURROW matches routes that way.
     pub ignores_trailing_slash: bool,
     /// What an adapter keeps of an instance that speaks another protocol.
     detail: Option<Box<dyn AdapterDetail>>,
@@ -37,10 +36,10 @@ pub struct CheckedRegistrations {
     derived: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
-/// Where a mod's offer is to be had.
+/// Where a mod's registrations come from: a live instance, or the store.
 #[derive(Clone)]
 pub enum RegistrationSource {
-    /// It may replace its registrations at any time.
+    /// A live instance, which may replace its registrations at any time.
     Of(Arc<Instance>),
     Recalled(Arc<CheckedRegistrations>),
 }
@@ -51,7 +50,7 @@ pub trait AdapterDetail: Any + Send + Sync {
     fn to_stored(&self) -> Fields;
 }
 
-/// What is stored, with the epoch of the instance that offered it.
+/// The stored form of registrations, with the epoch of the instance that sent them.
 #[derive(Serialize)]
 struct WithEpoch<T> {
     #[serde(flatten)]
@@ -132,12 +131,10 @@ impl CheckedRegistrations {
 
     /// Only the hooks and subscriptions of stored registrations, and only those that are permitted.
     pub fn recall_listeners(json: &str, permitted: &[String]) -> Option<Self> {
-        let (Registrations { events, hooks, .. }, has) =
-            (parse(json.as_bytes()).ok()?, |service| permitted.iter().any(|name| name == service));
-        let (events, hooks) = (
-            if has(EVENTS) { events } else { Vec::new() },
-            if has(HOOKS) { hooks } else { Hooks::default() },
-        );
+        let Registrations { events, hooks, .. } = parse(json.as_bytes()).ok()?;
+        let has = |service| permitted.iter().any(|name| name == service);
+        let events = if has(EVENTS) { events } else { Vec::new() };
+        let hooks = if has(HOOKS) { hooks } else { Hooks::default() };
         Some(Self::new(Registrations { events, hooks, ..Registrations::default() }, RouteTable::default()))
     }
 
@@ -155,7 +152,7 @@ impl CheckedRegistrations {
         (self.detail.as_deref()? as &dyn Any).downcast_ref()
     }
 
-    /// What [`CheckedRegistrations::recall`] takes.
+    /// The stored form, which [`CheckedRegistrations::recall`] reads.
     pub fn to_json(&self, epoch: i64) -> serde_json::Result<String> {
         match &self.detail {
             Some(detail) => serde_json::to_string(&detail.to_stored().with("epoch", &epoch)),
@@ -163,7 +160,7 @@ impl CheckedRegistrations {
         }
     }
 
-    /// Lets a caller keep one thing that it works out from the offer, for as long as the offer lives.
+    /// Caches one value that a caller computes from these registrations, for as long as they live.
     pub fn derived<T: Any + Send + Sync>(&self, derive: impl Fn(&Self) -> T) -> Arc<T> {
         let kept = Arc::clone(self.derived.get_or_init(|| Arc::new(derive(self))));
         kept.downcast().unwrap_or_else(|_| Arc::new(derive(self)))
@@ -199,7 +196,7 @@ impl CheckedRegistrations {
     }
 }
 
-/// A mod with nothing to offer may answer `null`.
+/// A mod with nothing to register may answer `null`.
 fn parse(json: &[u8]) -> Result<Registrations, String> {
     let json = modhost_protocol::RawJson::from_slice(json).map_err(|why| why.to_string())?;
     if json.as_str().starts_with('[') {
@@ -214,6 +211,5 @@ fn allowance<'a>(policy: &'a Policy, limits: &Limits) -> Allowance<'a> {
         max_tools: limits.tools,
         public_routes: policy.permissions.public_routes,
         services: &policy.permissions.services,
-        features: &FEATURES,
     }
 }
