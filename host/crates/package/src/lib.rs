@@ -144,8 +144,8 @@ fn stage_archive(file: &File, name: &str, root: &Root, limits: &Limits) -> Resul
         hint: error.hint.as_deref().map(as_named),
         ..error
     })?;
-    let Inspected { warnings, lapses, .. } = &mut staged.inspected;
-    warnings.iter_mut().chain(lapses).for_each(|warning| *warning = as_named(warning));
+    let Inspected { warnings, check_errors, .. } = &mut staged.inspected;
+    warnings.iter_mut().chain(check_errors).for_each(|warning| *warning = as_named(warning));
     Ok(staged)
 }
 
@@ -169,7 +169,7 @@ fn stage_folder(source: &Path, purpose: Purpose, root: &Root, limits: &Limits) -
     inspected.warnings.extend(package.warning());
     if inspected.manifest.dependencies.is_some() && package.dir.exists(".venv") {
         inspected
-            .lapses
+            .check_errors
             .push(format!("{} is left out, since each host makes its own", source.join(".venv").display()));
     }
     Ok(Staged {

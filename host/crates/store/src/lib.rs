@@ -121,11 +121,11 @@ impl Store {
 
     /// The pool for reads. Fails at once during an outage.
     pub fn readers(&self) -> Result<&AnyPool> {
-        self.check_present().map(|()| &self.0.readers)
+        self.check_available().map(|()| &self.0.readers)
     }
 
     pub fn writers(&self) -> Result<&AnyPool> {
-        self.check_present().map(|()| &self.0.writers)
+        self.check_available().map(|()| &self.0.writers)
     }
 
     fn announce(&self, change: &Change) {

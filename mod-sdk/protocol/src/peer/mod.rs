@@ -272,7 +272,7 @@ impl Peer {
     }
 
     /// [`Peer::notify`], for a notification that may not be lost, and that waits for room instead.
-    pub async fn notify_in_turn(&self, method: &str, params: &(impl Serialize + ?Sized)) {
+    pub async fn notify_waiting(&self, method: &str, params: &(impl Serialize + ?Sized)) {
         if let Ok(line) = encode_request(None, method, params, self.max_message_bytes()) {
             self.0.outbox.send(&line, None).await;
         }

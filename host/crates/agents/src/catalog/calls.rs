@@ -52,7 +52,7 @@ impl Catalog {
             let view = mod_dispatcher.view();
             if view.standing.is_none() && !self.are_hooks_paused(&mod_dispatcher.id) {
                 // Counted from the dispatcher's creation, so that a mod that never activates does not slow every call.
-                mod_dispatcher.first_registrations(mod_dispatcher.born + view.timeouts.hold).await;
+                mod_dispatcher.first_registrations(mod_dispatcher.created_at + view.timeouts.hold).await;
             }
         }
     }

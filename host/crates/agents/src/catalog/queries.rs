@@ -177,7 +177,7 @@ pub async fn set_grant(store: &Store, agent: &str, id: &ModId, grant: Option<&Gr
 pub async fn profile(store: &Store, agent: &str) -> Result<BTreeMap<String, String>> {
     let select = sqlx::query_as("SELECT name, markdown FROM profile_documents WHERE agent_id = $1");
     let read = async { Ok(select.bind(agent).fetch_all(store.readers()?).await?.into_iter().collect()) };
-    store.or_recalled(read, |mirror| Some(mirror.profiles.get(agent).cloned().unwrap_or_default())).await
+    store.read_or_mirrored(read, |mirror| Some(mirror.profiles.get(agent).cloned().unwrap_or_default())).await
 }
 
 /// An empty document is deleted.

@@ -142,7 +142,7 @@ impl Session for McpSession {
     async fn activate(&self, instance: &Instance, deadline: Instant) -> Result<(), Cause> {
         timeout_at(deadline, self.open(instance)).await.unwrap_or_else(|_| {
             let limit = self.activation_limit.as_millis();
-            Err(Cause::Broke(format!(
+            Err(Cause::Failed(format!(
                 "it did not answer as an MCP server within {limit} ms (timeouts.activateMs)"
             )))
         })
@@ -193,7 +193,7 @@ impl McpSession {
             Opening::Failed { error, next } => {
                 *self.next_revision.lock() = Some(next);
                 if matches!(error, CallError::NotSent) && !server.peer.is_closed() {
-                    return Err(Cause::Broke("its revision is unclear".into()));
+                    return Err(Cause::Failed("its revision is unclear".into()));
                 }
                 error
             }
@@ -202,7 +202,7 @@ impl McpSession {
             // The engine learns the cause from the connection.
             return pending().await;
         }
-        Err(Cause::Broke(format!("it did not answer as an MCP server does: {error}")))
+        Err(Cause::Failed(format!("it did not answer as an MCP server does: {error}")))
     }
 
     /// Runs the connection. An error is why a remote server cannot be reached.

@@ -134,7 +134,7 @@ impl Server {
             Ok(()) if serde_json::to_vec(&inventory).ok() == serde_json::to_vec(&before).ok() => {}
             Ok(()) => {
                 instance.set_registrations(inventory.into_registrations());
-                self.change_bus.tell_of_change(&self.id);
+                self.change_bus.notify_change(&self.id);
             }
             Err(error) => report(instance, list, &error),
         }

@@ -90,7 +90,7 @@ impl AgentEndpoint {
             let deadline = if self.is_for_one_mod() {
                 Instant::now() + mod_dispatcher.view().timeouts.hold
             } else {
-                mod_dispatcher.born + FIRST_REGISTRATIONS_WAIT
+                mod_dispatcher.created_at + FIRST_REGISTRATIONS_WAIT
             };
             mod_dispatcher.first_registrations(deadline).await;
         });

@@ -97,20 +97,20 @@ async fn prepare(
     let config = engine.config();
     let install = async {
         let built = build::build(source, Profile::Debug, None, &config.limits).await?;
-        let (id, lapses, warnings) =
-            install::install_untried(engine, FetchedPackage::at(built.path())?).await?;
+        let (id, check_errors, warnings) =
+            install::install_without_smoke_test(engine, FetchedPackage::at(built.path())?).await?;
         let as_authored =
             |texts: Vec<String>| texts.iter().map(|text| built.as_authored(text)).collect::<Vec<_>>();
-        Ok::<_, Error>((id.to_string(), as_authored(lapses), as_authored(warnings)))
+        Ok::<_, Error>((id.to_string(), as_authored(check_errors), as_authored(warnings)))
     };
-    let (id, lapses, mut warnings) = match install.await {
+    let (id, check_errors, mut warnings) = match install.await {
         Ok(installed) => installed,
         Err(error) => return Ok(list.fail(MANIFEST, &error)),
     };
     given.apply(engine, &id).await?;
     let (record, release) = engine.current(&id).await?;
     let broken_skills = skills::folders::faults_in(&release.folder);
-    warnings.retain(|warning| !broken_skills.contains(warning) && !lapses.contains(warning));
+    warnings.retain(|warning| !broken_skills.contains(warning) && !check_errors.contains(warning));
     if release.folder.join("skills").exists() {
         list.add(SKILLS, listed(Verdict::Problem, &broken_skills, "each has its front matter".into()));
     }
@@ -130,8 +130,11 @@ async fn prepare(
             made_up.join(", ")
         ));
     }
-    let verdict = if lapses.is_empty() { Verdict::Warning } else { Verdict::Problem };
-    list.add(MANIFEST, listed(verdict, &[lapses, warnings].concat(), format!("{id} {}", release.label())));
+    let verdict = if check_errors.is_empty() { Verdict::Warning } else { Verdict::Problem };
+    list.add(
+        MANIFEST,
+        listed(verdict, &[check_errors, warnings].concat(), format!("{id} {}", release.label())),
+    );
     if release.manifest.program.is_none() {
         list.add(UI_FILES, (Verdict::Ok, format!("{} named, and all are there", release.manifest.ui.len())));
         return Ok(None);

@@ -83,9 +83,9 @@ async fn pack(source: &Path, output: Option<PathBuf>, key: Option<SecretKey>, as
     let limits = Limits::default();
     let inspected = build::read_manifest(source, &limits)?;
     inspected.warnings.iter().for_each(|warning| output::warn(warning));
-    if !inspected.lapses.is_empty() {
+    if !inspected.check_errors.is_empty() {
         return Err(Code::InvalidPackage
-            .because(format!("the manifest is incomplete\n{}", inspected.lapses.join("\n")))
+            .because(format!("the manifest is incomplete\n{}", inspected.check_errors.join("\n")))
             .into());
     }
     let Manifest { id, version, .. } = inspected.manifest;

@@ -4,7 +4,7 @@ use std::{env, ffi::OsString, os::unix::process::CommandExt, path::Path, process
 
 use modhost_common::error::{Code, IoContext};
 use modhost_engine::operations::status::{CommandLine, verbs as status_verbs};
-use modhost_sandbox::process::program;
+use modhost_sandbox::program;
 
 use crate::{
     Outcome,

@@ -81,7 +81,7 @@ fn configure_with_log(global: &Global) -> Result<Config> {
     let loaded = Config::load(&root);
     let (format, level) = match &loaded {
         Ok(config) => (config.serving.log_format, config.log_level),
-        Err(_) => (LogFormat::despite_faults(&root), tracing::Level::INFO),
+        Err(_) => (LogFormat::load_alone(&root), tracing::Level::INFO),
     };
     match format {
         LogFormat::Text => log_to_stderr(level),

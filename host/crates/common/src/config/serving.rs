@@ -45,7 +45,7 @@ pub enum LogFormat {
 
 impl LogFormat {
     /// Reads only the log format, so that errors in the rest of the configuration can be reported in it.
-    pub fn despite_faults(root: &Path) -> Self {
+    pub fn load_alone(root: &Path) -> Self {
         match Reader::new(&root.join(CONFIG_FILE)) {
             Ok(mut reader) => reader.get("log_format", LOG_FORMATS).unwrap_or_default(),
             Err(_) if std::env::var("MODHOST_LOG_FORMAT").is_ok_and(|format| format == "json") => Self::Json,

@@ -264,7 +264,7 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>
                 Some(first) => jobs.push(first),
                 None => return,
             },
-            () = store.back(), if !rows.is_empty() => {}
+            () = store.wait_until_available(), if !rows.is_empty() => {}
         }
         if queue.len() < BATCH {
             _ = tokio::time::timeout(GATHERING, shared.hurry.notified()).await;

@@ -42,8 +42,8 @@ pub struct ModDispatcher {
     pub(super) replays_resumed: Mutex<Option<Instant>>,
     calls: AtomicUsize,
     bytes: AtomicUsize,
-    pub born: Instant,
-    /// When the last call ended, in milliseconds since `born`.
+    pub created_at: Instant,
+    /// When the last call ended, in milliseconds since `created_at`.
     last_call_ms: AtomicU64,
     all_metrics: Arc<Metrics>,
     /// Made on first use, so that a mod that is never called adds no series.
@@ -74,7 +74,7 @@ pub struct View {
 pub enum Availability {
     /// Disabled, or not installed.
     Closed,
-    Coming,
+    Starting,
     /// No process runs. One is started for a call that these registrations accept.
     OnDemand(Arc<CheckedRegistrations>),
     /// It runs on another host of the fleet.
@@ -116,7 +116,7 @@ impl ModDispatcher {
             replays_resumed: Mutex::default(),
             calls: AtomicUsize::new(0),
             bytes: AtomicUsize::new(0),
-            born: Instant::now(),
+            created_at: Instant::now(),
             last_call_ms: AtomicU64::new(0),
             all_metrics,
             metrics: OnceLock::new(),
@@ -155,7 +155,7 @@ impl ModDispatcher {
             let changed = std::pin::pin!(self.changed.notified());
             let view = self.view();
             let is_awaited = view.registration_source.is_none()
-                && matches!(view.availability, Availability::Coming | Availability::Elsewhere(_));
+                && matches!(view.availability, Availability::Starting | Availability::Elsewhere(_));
             if !is_awaited || tokio::time::timeout_at(deadline, changed).await.is_err() {
                 return;
             }
@@ -191,7 +191,7 @@ impl ModDispatcher {
         if self.calls.load(SeqCst) > 0 {
             return Instant::now();
         }
-        self.born + Duration::from_millis(self.last_call_ms.load(SeqCst))
+        self.created_at + Duration::from_millis(self.last_call_ms.load(SeqCst))
     }
 
     pub fn admit(self: Arc<Self>) -> Result<CallPermit> {
@@ -257,7 +257,7 @@ impl Drop for CallPermit {
         let now = Instant::now();
         mod_dispatcher
             .last_call_ms
-            .store((now - mod_dispatcher.born).as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
+            .store((now - mod_dispatcher.created_at).as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
         mod_dispatcher.bytes.fetch_sub(self.bytes, SeqCst);
         mod_dispatcher.calls.fetch_sub(1, SeqCst);
     }

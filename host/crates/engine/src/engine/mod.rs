@@ -314,8 +314,8 @@ impl Engine {
     }
 
     pub fn awaits_smoke_test(&self, release: &Release) -> bool {
-        let is_untested = Dependencies::of(release, &self.0.context.root)
-            .is_some_and(|installed| !installed.is_smoke_tested);
+        let is_untested =
+            Dependencies::of(release, &self.0.context.root).is_some_and(|installed| !installed.has_started);
         is_untested && release.manifest.mcp_server().is_some()
     }
 

@@ -74,7 +74,7 @@ impl RunningHost {
         let supervisor = Supervisor::start(engine.context().clone(), runtime, services, url).await?;
         let engine = engine.with_supervisor(Arc::clone(&supervisor));
         engine.services().iter().for_each(|service| Arc::clone(service).start(&supervisor.dispatcher));
-        housekeeping::keep_house(&engine);
+        housekeeping::spawn_cleanup(&engine);
         let announced = announcement.map_or(Ok(()), |announcement| lock.announce(&announcement));
         let parts =
             Parts { engine, supervisor, authenticator, lock: Some(lock).into(), shut_down: OnceCell::new() };

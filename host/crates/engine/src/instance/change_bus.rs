@@ -18,13 +18,13 @@ impl Default for ChangeBus {
 
 impl ChangeBus {
     /// The mod's registrations may have changed.
-    pub fn tell_of_change(&self, id: &ModId) {
+    pub fn notify_change(&self, id: &ModId) {
         self.changes.send_replace(());
-        self.tell_of_status(id);
+        self.notify_status(id);
     }
 
     /// Anything in the mod's status may have changed.
-    pub fn tell_of_status(&self, id: &ModId) {
+    pub fn notify_status(&self, id: &ModId) {
         _ = self.statuses.send(id.clone());
     }
 

@@ -27,7 +27,7 @@ pub struct Dependencies {
     /// If set, only versions that were published by the end of this day are used.
     pub as_of: Option<Date>,
     /// The release has started successfully on these.
-    pub is_smoke_tested: bool,
+    pub has_started: bool,
     /// Flags for `uv sync` that choose extras and groups.
     selection: Vec<String>,
 }
@@ -43,7 +43,7 @@ impl Dependencies {
             selection: uv::selection(
                 &release.manifest.program.as_ref().map(Program::words).unwrap_or_default(),
             ),
-            is_smoke_tested: proven.is_some(),
+            has_started: proven.is_some(),
             as_of: proven.and_then(|name| name.parse().ok()),
         })
     }
@@ -53,8 +53,7 @@ impl Dependencies {
     pub(super) fn fallback(&self, release: &Release) -> Option<Self> {
         let today = Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
         let date = release.provenance.date.filter(|date| *date < today)?;
-        let is_open =
-            !self.is_smoke_tested && self.as_of.is_none() && !release.folder.join("uv.lock").exists();
+        let is_open = !self.has_started && self.as_of.is_none() && !release.folder.join("uv.lock").exists();
         is_open.then(|| Self { as_of: Some(date), ..self.clone() })
     }
 
@@ -136,7 +135,7 @@ impl Runtime {
     }
 
     /// Records that the release runs on these dependencies from now on, and removes its other resolutions.
-    pub(super) async fn settle_on(&self, proven: &Dependencies) -> Result<()> {
+    pub(super) async fn pin_dependencies(&self, proven: &Dependencies) -> Result<()> {
         let _lock = self.installing.take(&proven.of_release.to_string_lossy()).await;
         let own = proven.clone();
         let settle = move || {

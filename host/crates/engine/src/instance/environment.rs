@@ -10,7 +10,8 @@ use modhost_protocol::{
 use modhost_sandbox::{
     confine::{Kernel, Needs},
     egress::{Egress, Lease},
-    process::{Launch, Scratch, program},
+    process::{Launch, Scratch},
+    program,
 };
 
 use super::{InstanceSpec, data_folder, dependencies::Dependencies, runner, uv};

@@ -26,14 +26,14 @@ impl Link {
         let closed = task.await;
         self.0 = None;
         match closed.unwrap_or_else(|error| Err(format!("its connection failed in the host: {error}"))) {
-            Ok(Closed::Hangup) => Cause::Left,
-            Ok(Closed::NotJsonRpc { why, line }) => Cause::Broke(format!(
+            Ok(Closed::Hangup) => Cause::Exited,
+            Ok(Closed::NotJsonRpc { why, line }) => Cause::Failed(format!(
                 "it sent a line that is no JSON-RPC 2.0 message ({why}): {}",
                 shorten(&log.clean(line), 200)
             )),
-            Ok(closed @ Closed::TooLong(_)) => Cause::Broke(format!("it {closed} (limits.message_bytes)")),
-            Ok(closed) => Cause::Broke(format!("it {closed}")),
-            Err(why) => Cause::Broke(why),
+            Ok(closed @ Closed::TooLong(_)) => Cause::Failed(format!("it {closed} (limits.message_bytes)")),
+            Ok(closed) => Cause::Failed(format!("it {closed}")),
+            Err(why) => Cause::Failed(why),
         }
     }
 

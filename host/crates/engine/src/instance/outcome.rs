@@ -6,11 +6,11 @@ use modhost_sandbox::process::Exit;
 #[derive(Debug)]
 pub enum Cause {
     /// It ended, or closed its socket, by itself.
-    Left,
+    Exited,
     /// It exceeded its memory limit. It still answers, so its calls may finish.
-    Outgrew(String),
+    OverMemory(String),
     Misregistered(Vec<String>),
-    Broke(String),
+    Failed(String),
 }
 
 /// An instance that ended without being asked to.
@@ -31,7 +31,7 @@ pub struct Stop {
 
 impl Crash {
     /// The reason, followed by the mod's last lines of output.
-    pub fn account(&self) -> String {
+    pub fn describe(&self) -> String {
         match self.last_lines.as_slice() {
             [] => self.reason.clone(),
             lines => format!("{}\nits last output:\n  {}", self.reason, lines.join("\n  ")),

@@ -67,7 +67,7 @@ impl Registrar {
             if position > *in_force {
                 *in_force = position;
                 self.instance.set_registrations(registered);
-                self.runtime.change_bus.tell_of_change(self.spec.release.id());
+                self.runtime.change_bus.notify_change(self.spec.release.id());
             }
             Ok(())
         };

@@ -69,9 +69,8 @@ impl Running {
             Protocol::Adapted(session) => self.activate_server(Arc::clone(session)).await?,
             Protocol::Native => self.activate_mod(services, previous_data_version).await?,
         }
-        if let Some(untested) =
-            self.dependencies.as_ref().filter(|dependencies| !dependencies.is_smoke_tested)
-            && let Err(error) = self.runtime.settle_on(untested).await
+        if let Some(untested) = self.dependencies.as_ref().filter(|dependencies| !dependencies.has_started)
+            && let Err(error) = self.runtime.pin_dependencies(untested).await
         {
             self.instance.log.of_mod.note("warn", &error.to_string(), None);
         }
@@ -85,7 +84,7 @@ impl Running {
             biased;
             outcome = session.activate(&self.instance, self.activation_deadline) => outcome,
             cause = self.link.closed(&self.instance.log.of_mod) => Err(cause),
-            () = self.tree.ended() => Err(Cause::Left),
+            () = self.tree.ended() => Err(Cause::Exited),
         }
     }
 
@@ -98,21 +97,21 @@ impl Running {
         let deadline = self.activation_deadline;
         let limit = self.spec.policy.timeouts.activate.as_millis();
         let late =
-            |step: &str| Cause::Broke(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
+            |step: &str| Cause::Failed(format!("it did not {step} within {limit} ms (timeouts.activateMs)"));
         let (registrar, activation) = Registrar::new(&self.instance, &self.spec, &self.runtime);
         let (connection, greeted) = self.connection(Arc::clone(&registrar), services);
         let (reader, writer) = timeout_at(deadline, self.tree.accept())
             .await
             .map_err(|_| late("connect to MOD_SOCKET and say `hello`"))?
-            .ok_or(Cause::Left)?
+            .ok_or(Cause::Exited)?
             .and_then(|stream| split_socket(stream.into_std()?.into()))
-            .map_err(|error| Cause::Broke(format!("its connection could not be accepted: {error}")))?;
+            .map_err(|error| Cause::Failed(format!("its connection could not be accepted: {error}")))?;
         let peer = self.instance.peer.clone();
         self.link = Link::spawn(async move { Ok(peer.run(reader, writer, &connection).await) });
         let peer = &self.instance.peer;
         let steps = async {
             match timeout_at(deadline, greeted).await.map_err(|_| late("say `hello`"))? {
-                Ok(verdict) => self.instance.agree_on(verdict.map_err(Cause::Broke)?),
+                Ok(verdict) => self.instance.agree_on(verdict.map_err(Cause::Failed)?),
                 // The connection has ended. The `link.closed` branch below reports why.
                 Err(_) => pending().await,
             }
@@ -126,14 +125,14 @@ impl Running {
                     registrar.activate(registrations.into()).await.map_err(Cause::Misregistered)
                 }
                 Err(CallError::NotSent | CallError::Unread | CallError::Lost) => pending().await,
-                Err(error) => Err(Cause::Broke(format!("its activation failed: {error}"))),
+                Err(error) => Err(Cause::Failed(format!("its activation failed: {error}"))),
             }
         };
         tokio::select! {
             biased;
             outcome = steps => outcome,
             cause = self.link.closed(&self.instance.log.of_mod) => Err(cause),
-            () = self.tree.ended() => Err(Cause::Left),
+            () = self.tree.ended() => Err(Cause::Exited),
         }
     }
 
@@ -146,11 +145,11 @@ impl Running {
         tokio::select! {
             biased;
             cause = self.link.closed(&self.instance.log.of_mod) => cause,
-            () = self.tree.ended() => Cause::Left,
+            () = self.tree.ended() => Cause::Exited,
             () = health::silence(&self.instance, ping) => {
-                Cause::Broke(format!("it was silent for {} ms after a ping (timeouts.pingMs)", ping.as_millis()))
+                Cause::Failed(format!("it was silent for {} ms after a ping (timeouts.pingMs)", ping.as_millis()))
             }
-            bytes = self.runtime.memory.excess(warden.zip(limit_mb.map(|mb| mb * MIB))) => Cause::Outgrew(format!(
+            bytes = self.runtime.memory.excess(warden.zip(limit_mb.map(|mb| mb * MIB))) => Cause::OverMemory(format!(
                 "it used {} MiB of memory, past its limit of {} (memoryMb)",
                 bytes.div_ceil(MIB),
                 limit_mb.unwrap_or_default(),
@@ -160,23 +159,23 @@ impl Running {
 
     /// Ends the tree of an instance that has failed.
     pub async fn kill(mut self, cause: Cause) -> Crash {
-        let exited = matches!(cause, Cause::Left) && self.tree.ends_within(EXIT_AFTER_HANGUP).await;
+        let exited = matches!(cause, Cause::Exited) && self.tree.ends_within(EXIT_AFTER_HANGUP).await;
         let log = Arc::clone(&self.instance.log);
         let was_active = !self.instance.is_activating();
         let tried = self
             .dependencies
             .as_ref()
-            .filter(|tried| !tried.is_smoke_tested && !was_active)
+            .filter(|tried| !tried.has_started && !was_active)
             .and_then(|tried| tried.as_of);
         let Ended { exit, .. } = self.finish().await;
         let mut reason = match cause {
-            Cause::Left if exited && was_active => format!("it {exit}"),
-            Cause::Left if exited => format!("it {exit} before it had activated"),
-            Cause::Left => "it closed its socket".into(),
+            Cause::Exited if exited && was_active => format!("it {exit}"),
+            Cause::Exited if exited => format!("it {exit} before it had activated"),
+            Cause::Exited => "it closed its socket".into(),
             Cause::Misregistered(problems) => {
                 log.of_mod.clean(format!("its registrations are invalid:\n  {}", problems.join("\n  ")))
             }
-            Cause::Outgrew(reason) | Cause::Broke(reason) => log.of_mod.clean(reason),
+            Cause::OverMemory(reason) | Cause::Failed(reason) => log.of_mod.clean(reason),
         };
         reason.extend(tried.map(|date| format!(", on today's dependencies and on those of {date}")));
         let is_success = exited && was_active && exit.code == Some(0);

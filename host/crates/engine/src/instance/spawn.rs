@@ -6,7 +6,8 @@ use modhost_common::util::random;
 use modhost_protocol::{manifest::McpServer, peer::Peer};
 use modhost_sandbox::{
     logs::{InstanceLog, ModLog},
-    process::{Pipes, program},
+    process::Pipes,
+    program,
 };
 use tokio::time::Instant;
 

@@ -16,7 +16,8 @@ use modhost_sandbox::{
     confine::Needs,
     egress::{Egress, Lease},
     logs::{InstanceLog, ModLog},
-    process::{Launch, Scratch, program},
+    process::{Launch, Scratch},
+    program,
 };
 use tokio::{sync::broadcast::error::TryRecvError, time::timeout};
 

@@ -112,7 +112,7 @@ async fn keep_copy(store: &Store, root: &Root, config: &Config) -> Result<PathBu
 }
 
 async fn write_backup(store: &Store, root: &Root, config: &Config, file: File) -> Result<()> {
-    let mut moment = store.moment().await?;
+    let mut moment = store.begin_read().await?;
     let store = store.clone();
     let root = root.clone();
     let key_source = key_source(config);

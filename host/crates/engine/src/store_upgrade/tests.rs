@@ -53,7 +53,7 @@ impl Earlier {
         assert!(!frozen.has_refused_a_change().await.unwrap());
         assert!(preview.introduce(&"other".parse().unwrap()).await.is_err());
         assert!(frozen.has_refused_a_change().await.unwrap());
-        assert_eq!(preview.moment().await.unwrap().level, EARLIER_LEVEL);
+        assert_eq!(preview.begin_read().await.unwrap().level, EARLIER_LEVEL);
         self.open_as_earlier_version().await.unwrap();
     }
 

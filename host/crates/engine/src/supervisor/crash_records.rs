@@ -28,7 +28,7 @@ impl Supervisor {
             handle.unwritten_crashes.send_modify(|count| *count -= 1);
             let permit = permits.try_acquire();
             while permit.is_ok() && written.as_ref().is_err_and(|error| error.is_outage) {
-                let pause = async { (sleep(RETRY).await, store.back().await) };
+                let pause = async { (sleep(RETRY).await, store.wait_until_available().await) };
                 if closing.run_until_cancelled(pause).await.is_none() {
                     break;
                 }

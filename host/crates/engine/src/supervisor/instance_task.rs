@@ -195,7 +195,7 @@ impl InstanceTask {
             }
         };
         gate.retire();
-        if matches!(cause, Cause::Outgrew(_)) {
+        if matches!(cause, Cause::OverMemory(_)) {
             _ = timeout(OVER_MEMORY_DRAIN, gate.drain()).await;
         }
         let crash = running.kill(cause).await;

@@ -251,7 +251,7 @@ impl Supervisor {
                 if let Some(membership) = &this.membership {
                     membership.on_report(id);
                 }
-                this.runtime.change_bus.tell_of_status(id);
+                this.runtime.change_bus.notify_status(id);
             }
             Change::Hosts => {
                 if let Some(membership) = &this.membership {

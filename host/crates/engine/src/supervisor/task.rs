@@ -96,7 +96,7 @@ impl ModTask {
                 () = background.closing.cancelled(), if !self.state.is_closing() => Event::Closing,
                 Some((number, report)) = self.inbox.recv() => self.take_report(number, report),
                 () = self.handle.store_changed.notified() => Event::Read(Box::pin(self.read()).await),
-                () = store.back(), if self.state.awaits_database() => Event::OutageEnded,
+                () = store.wait_until_available(), if self.state.awaits_database() => Event::OutageEnded,
                 () = self.mod_dispatcher.wanted() => Event::Tick,
                 () = sleep_until(self.state.next_deadline()) => Event::Tick,
             };
@@ -239,7 +239,7 @@ impl ModTask {
             self.supervisor.services.mod_disabled(&self.mod_dispatcher.id);
         }
         self.supervisor.dispatcher.set_hooking(&self.mod_dispatcher, may_hook);
-        self.supervisor.runtime.change_bus.tell_of_change(&self.mod_dispatcher.id);
+        self.supervisor.runtime.change_bus.notify_change(&self.mod_dispatcher.id);
     }
 
     fn publish(&mut self) {
@@ -258,7 +258,7 @@ impl ModTask {
         let Observed { state, version, restarts, error, is_standby, .. } = observed.clone();
         self.handle.observed.send_replace(observed);
         let id = &self.mod_dispatcher.id;
-        self.supervisor.runtime.change_bus.tell_of_status(id);
+        self.supervisor.runtime.change_bus.notify_status(id);
         if (state, &version, restarts) != (before.state, &before.version, before.restarts) {
             let event = notices::Event {
                 time: Timestamp::now(),

@@ -30,7 +30,7 @@ pub struct Inspected {
     pub format: Format,
     pub warnings: Vec<String>,
     /// Warnings for `install`, errors for `check`.
-    pub lapses: Vec<String>,
+    pub check_errors: Vec<String>,
     pub(super) requirements: Vec<Requirement>,
 }
 
@@ -84,7 +84,7 @@ pub(super) fn inspect(package: &Dir, shown: &Path, limits: &Limits, needs_files:
 
 fn convert(file: &str, bytes: &[u8], files: &Files<'_>) -> Result<Inspected> {
     let source = Source::parse(file, bytes).map_err(|diagnostic| invalid(&[*diagnostic]))?;
-    let (format, Conversion { mut manifest, mut diagnostics, lapses, requirements, .. }) =
+    let (format, Conversion { mut manifest, mut diagnostics, check_errors, requirements, .. }) =
         foreign::convert(&source, files.0).ok_or_else(|| {
             let error = format!(
                 "{file} is neither an MCP bundle's nor a Biorouter extension's, and there is no mod.json"
@@ -94,7 +94,7 @@ fn convert(file: &str, bytes: &[u8], files: &Files<'_>) -> Result<Inspected> {
                 .fix("a bundle's has `server`, and an extension's has `entry_point`")
         })?;
     if diagnostics.iter().any(|diagnostic| diagnostic.severity == Severity::Error) {
-        return Err(invalid(&[diagnostics, lapses].concat()));
+        return Err(invalid(&[diagnostics, check_errors].concat()));
     }
     if let Some(fields) = manifest.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
@@ -105,10 +105,10 @@ fn convert(file: &str, bytes: &[u8], files: &Files<'_>) -> Result<Inspected> {
     diagnostics.extend(
         reading.diagnostics.into_iter().map(|diagnostic| Diagnostic { position: None, ..diagnostic }),
     );
-    let lapses = lapses.iter().map(ToString::to_string).collect();
+    let check_errors = check_errors.iter().map(ToString::to_string).collect();
     Ok(Inspected {
         format,
-        lapses,
+        check_errors,
         requirements,
         ..accept(Reading { manifest: reading.manifest, diagnostics }, text)?
     })
@@ -122,7 +122,7 @@ fn accept(Reading { manifest, diagnostics }: Reading, text: String) -> Result<In
         text,
         format: Format::Mod,
         warnings,
-        lapses: Vec::new(),
+        check_errors: Vec::new(),
         requirements: Vec::new(),
     })
 }

@@ -27,7 +27,6 @@ pub use self::{
     spawner::{Pipes, Spawner},
     tree::memory_below,
 };
-pub use crate::program;
 
 /// Each instance costs the host six or seven descriptors, and the usual soft limit is 1,024.
 pub fn raise_descriptor_limit() {

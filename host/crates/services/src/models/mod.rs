@@ -68,7 +68,7 @@ impl Models {
             self.generate(&context.mod_id, asked.into_request(), stream.map(|_| deltas), cancelled.clone());
         let forwarding = async {
             while let Some((delta, stream)) = pieces.recv().await.zip(stream) {
-                context.instance.peer.notify_in_turn(wire::DELTA, &StreamedDelta { stream, delta }).await;
+                context.instance.peer.notify_waiting(wire::DELTA, &StreamedDelta { stream, delta }).await;
             }
         };
         tokio::join!(

@@ -53,7 +53,7 @@ pub async fn work<W: Worker>(store: Store, background: Background, worker: Arc<W
             // Give hosts time to record the work that ended during the outage, before its expired claim is taken for
             // that of a dead host.
             let pause = async {
-                store.back().await;
+                store.wait_until_available().await;
                 sleep(AFTER_OUTAGE).await;
             };
             background.closing.run_until_cancelled(pause).await;
@@ -120,7 +120,7 @@ pub async fn record<T, F: Future<Output = Result<T>>>(
         };
         let pause = async {
             sleep(RECORD_AGAIN).await;
-            store.back().await;
+            store.wait_until_available().await;
         };
         if background.abandoned.run_until_cancelled(pause).await.is_none() {
             return Err(error);

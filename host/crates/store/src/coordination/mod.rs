@@ -103,7 +103,7 @@ pub trait Heartbeat: Send {
     async fn hosts(&mut self) -> Result<Vec<HostRow>>;
 
     /// Ends the connections and the trials of lost hosts, and in time removes those hosts from the list.
-    async fn clear_away(&mut self) -> Result<()>;
+    async fn remove_lost_hosts(&mut self) -> Result<()>;
 
     /// Removes the host from the list and releases its leases. The host must have no instance left.
     async fn leave(self: Box<Self>, host_id: &str) -> Result<()>;

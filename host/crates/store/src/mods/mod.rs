@@ -65,7 +65,7 @@ impl Store {
             let select = sqlx::query(select_mods!("WHERE id = $1")).bind(id.as_str());
             Ok(select.fetch_optional(self.readers()?).await?.as_ref().map(record).transpose()?)
         };
-        self.or_recalled(read, |mirror| Some(mirror.record(id))).await
+        self.read_or_mirrored(read, |mirror| Some(mirror.record(id))).await
     }
 
     /// In the order of their ids.
@@ -74,7 +74,8 @@ impl Store {
             let rows = sqlx::query(select_mods!("")).fetch_all(self.readers()?).await?;
             Ok(rows.iter().map(record).collect::<sqlx::Result<Vec<_>>>()?)
         };
-        let mut records = self.or_recalled(read, |mirror| Some(mirror.records().cloned().collect())).await?;
+        let mut records =
+            self.read_or_mirrored(read, |mirror| Some(mirror.records().cloned().collect())).await?;
         records.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(records)
     }
@@ -82,8 +83,10 @@ impl Store {
     pub async fn installed_ids(&self) -> Result<Vec<String>> {
         let ids = sqlx::query_scalar("SELECT id FROM mods WHERE current_release IS NOT NULL");
         let read = async { Ok(ids.fetch_all(self.readers()?).await?) };
-        self.or_recalled(read, |mirror| Some(mirror.records().map(|record| record.id.to_string()).collect()))
-            .await
+        self.read_or_mirrored(read, |mirror| {
+            Some(mirror.records().map(|record| record.id.to_string()).collect())
+        })
+        .await
     }
 
     /// The id and current digest of each enabled mod.

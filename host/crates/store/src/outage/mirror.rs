@@ -37,7 +37,7 @@ pub struct MirroredValue {
 impl Store {
     /// Runs `read`. During an outage, a handle from [`Store::or_last_known`] falls back on `recall`, which returns
     /// `None` if the mirror does not have the answer.
-    pub async fn or_recalled<T>(
+    pub async fn read_or_mirrored<T>(
         &self,
         read: impl Future<Output = Result<T>>,
         recall: impl FnOnce(&Mirror) -> Option<T>,

@@ -18,7 +18,7 @@ pub struct Outage {
 }
 
 impl Outage {
-    pub fn check_present(&self) -> Result<()> {
+    pub fn check_available(&self) -> Result<()> {
         self.cause.borrow().clone().map_or(Ok(()), Err)
     }
 
@@ -43,12 +43,12 @@ impl Store {
     }
 
     /// Fails with the cause of an outage.
-    pub fn check_present(&self) -> Result<()> {
-        self.0.outage.check_present()
+    pub fn check_available(&self) -> Result<()> {
+        self.0.outage.check_available()
     }
 
     pub fn is_outage(&self) -> bool {
-        self.check_present().is_err()
+        self.check_available().is_err()
     }
 
     /// Cancels `work` when an outage begins, since a silent server would keep it waiting for ever.
@@ -57,7 +57,7 @@ impl Store {
     }
 
     /// Resolves once there is no outage.
-    pub async fn back(&self) {
+    pub async fn wait_until_available(&self) {
         _ = self.0.outage.cause.subscribe().wait_for(Option::is_none).await;
     }
 }

@@ -35,7 +35,7 @@ impl Store {
         let path = folder.join("store.db");
         let copy = async {
             if self.is_fleet() {
-                Scratch::copy_of(self.moment().await?, &path).await?;
+                Scratch::copy_of(self.begin_read().await?, &path).await?;
                 return sqlite(&path).await;
             }
             self.copy_to(&path).await?;

@@ -45,7 +45,7 @@ pub type DataState = (Option<i64>, i64);
 impl Store {
     /// Begins a consistent read. A preview reads the outdated store, so that the version which wrote that can restore
     /// the backup.
-    pub async fn moment(&self) -> Result<ReadTransaction> {
+    pub async fn begin_read(&self) -> Result<ReadTransaction> {
         let readers = self.0.preview.as_ref().map_or(self.readers(), |preview| Ok(&preview.readers))?;
         let mut transaction = readers.begin().await?;
         // In SQLite, every transaction already reads from one snapshot.

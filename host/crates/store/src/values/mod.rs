@@ -96,7 +96,7 @@ impl Store {
 
     async fn as_stored(&self, id: &ModId, kind: ValueKind, key: &str) -> Result<Option<String>> {
         let read = async { stored(self.readers()?, id, kind, key).await };
-        self.or_recalled(read, |mirror| mirror.value(id, kind, key)).await
+        self.read_or_mirrored(read, |mirror| mirror.value(id, kind, key)).await
     }
 
     pub async fn keys(&self, id: &ModId, kind: ValueKind) -> Result<Vec<String>> {
@@ -105,7 +105,7 @@ impl Store {
         );
         let read =
             async { Ok(select.bind(id.as_str()).bind(kind.as_str()).fetch_all(self.readers()?).await?) };
-        self.or_recalled(read, |mirror| mirror.keys(id, kind)).await
+        self.read_or_mirrored(read, |mirror| mirror.keys(id, kind)).await
     }
 
     /// The keys that were last written by the mod itself.
@@ -124,7 +124,7 @@ impl Store {
 
     /// All settings as JSON text, unless they come to more than `max_bytes`.
     pub async fn settings(&self, id: &ModId, max_bytes: usize) -> Result<BTreeMap<String, String>> {
-        self.or_recalled(self.read_settings(id, max_bytes), |mirror| mirror.settings(id)).await
+        self.read_or_mirrored(self.read_settings(id, max_bytes), |mirror| mirror.settings(id)).await
     }
 
     async fn read_settings(&self, id: &ModId, max_bytes: usize) -> Result<BTreeMap<String, String>> {

@@ -24,7 +24,7 @@ pub async fn skills(store: &Store, head_characters: i32) -> Result<Vec<StoredSki
 pub async fn skill(store: &Store, id: &str) -> Result<Option<String>> {
     let select = sqlx::query_scalar("SELECT markdown FROM skills WHERE id = $1").bind(storable(id));
     let read = async { Ok(select.fetch_optional(store.readers()?).await?) };
-    store.or_recalled(read, |mirror| Some(mirror.skills.get(id).cloned())).await
+    store.read_or_mirrored(read, |mirror| Some(mirror.skills.get(id).cloned())).await
 }
 
 pub async fn put_skill(store: &Store, id: &str, markdown: &str) -> Result<()> {

@@ -276,7 +276,7 @@ impl<C: Call> Delivery<'_, C> {
                     return Err(unavailable(mod_dispatcher, "it runs on another host"));
                 }
                 Availability::Elsewhere(host) => return Ok(Place::Elsewhere(Arc::clone(host))),
-                Availability::Coming => {}
+                Availability::Starting => {}
             }
             if held.is_none() {
                 mod_dispatcher.metrics().holds.inc();

@@ -65,7 +65,7 @@ pub async fn stream(engine: &Engine) -> Result<mpsc::Receiver<Result<Bytes>>> {
         locks.insert(id.clone(), engine.lock_here(&id).await);
     }
     engine.audit().flush().await;
-    let transaction = engine.store().moment().await?;
+    let transaction = engine.store().begin_read().await?;
     let (parts, receiver) = mpsc::channel(4);
     let closing = engine.closing().clone();
     let sink = Sink { parts: parts.clone(), closing, is_broken: false };

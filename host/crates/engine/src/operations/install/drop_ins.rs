@@ -70,7 +70,7 @@ pub async fn prepare_start(engine: &Engine) -> Result<()> {
         // Keep the files of a mod that the store does not know, because the host may be using the wrong store.
         let Some(count) = known.remove(id.as_str()) else { continue };
         if count == 0 || fs::read_dir(entry.path()).map_or(0, Iterator::count) > count {
-            releases::tidy(engine, &id).await?;
+            releases::prune(engine, &id).await?;
         }
     }
     Ok(())

@@ -85,15 +85,15 @@ pub async fn install_fetched(
 
 /// Installs without a smoke test, for `check`, which starts the mod by itself. Returns the id, the warnings that
 /// `check` treats as errors, and all warnings.
-pub async fn install_untried(
+pub async fn install_without_smoke_test(
     engine: &Engine,
     package: FetchedPackage,
 ) -> Result<(ModId, Vec<String>, Vec<String>)> {
     let staged = stage(engine, package, None).await?;
     let id = staged.inspected.manifest.id.clone();
-    let lapses = staged.inspected.lapses.clone();
+    let check_errors = staged.inspected.check_errors.clone();
     let terms = Terms { source: Source::Folder, allows_new_permissions: true, is_about_to_start: true };
-    Ok((id, lapses, install_staged(engine, staged, terms).await?.1))
+    Ok((id, check_errors, install_staged(engine, staged, terms).await?.1))
 }
 
 pub async fn stage(engine: &Engine, package: FetchedPackage, sha256: Option<String>) -> Result<Staged> {
@@ -167,9 +167,10 @@ pub async fn install_staged(
             .await
             .map_err(|error| error.during("the installed release stays"))?;
     }
-    let Inspected { warnings, lapses, .. } = &staged.inspected;
+    let Inspected { warnings, check_errors, .. } = &staged.inspected;
     let mut warnings =
-        [warnings.clone(), lapses.clone(), host_warnings(engine, &release, old.as_ref()).await?].concat();
+        [warnings.clone(), check_errors.clone(), host_warnings(engine, &release, old.as_ref()).await?]
+            .concat();
     let root = engine.root().clone();
     let limits = engine.config().limits;
     let folder = release.folder.clone();
@@ -194,7 +195,7 @@ pub async fn install_staged(
     let tested = match prepare.await {
         Ok(tested) => tested,
         Err(error) => {
-            _ = releases::tidy(engine, &id).await;
+            _ = releases::prune(engine, &id).await;
             return Err(if old.is_some() { error.during("the installed release stays") } else { error });
         }
     };

@@ -188,7 +188,7 @@ pub async fn uninstall(engine: &Engine, name: &str, purge: bool) -> Result<Unins
     data::undo(engine.context(), &id).await?;
     policy::keep_only_restrictions(engine, &id).await?;
     engine.settle(&id, store.edit_cached(store.uninstall(&id, purge)).await?).await?;
-    releases::tidy(engine, &id).await?;
+    releases::prune(engine, &id).await?;
     if purge {
         snapshots::erase(engine.context(), &id).await?;
     }

@@ -8,14 +8,14 @@ use modhost_store::Change;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::tidy;
+use super::prune;
 use crate::{data::folder, engine::Engine};
 
 /// The store forgets an old release just after its replacement has settled, so a sweep waits this long after a change.
 const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(500);
 
 /// Until the host stops, removes its copies of what commands through other hosts have removed.
-pub fn keep_house(engine: &Engine) {
+pub fn spawn_cleanup(engine: &Engine) {
     if engine.membership().is_none() {
         return;
     }
@@ -62,7 +62,7 @@ async fn clear_leftovers(engine: &Engine, id: &ModId) -> Result<()> {
     let mut present = fs::read_dir(engine.root().releases(id)).into_iter().flatten().flatten();
     if present.any(|entry| !kept.iter().any(|digest| entry.file_name() == digest.as_str())) {
         let _lock = engine.lock(id.as_str()).await?;
-        tidy(engine, id).await?;
+        prune(engine, id).await?;
     }
     Ok(())
 }

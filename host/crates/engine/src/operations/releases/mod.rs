@@ -24,7 +24,7 @@ pub async fn conclude(engine: &Engine, release: &Release, generation: Generation
     let id = release.id();
     let digest = release.digest.as_str();
     let settled = engine.settle_start(release, generation).await;
-    if let Err(error) = tidy(engine, id).await {
+    if let Err(error) = prune(engine, id).await {
         tracing::warn!("{id}: its old releases were not removed: {error}");
     }
     settled?;
@@ -52,7 +52,7 @@ pub async fn can_run(engine: &Engine, record: Option<&ModRecord>) -> bool {
 }
 
 /// Removes the releases, environments and data copies that are no longer needed. The caller must hold the mod's lock.
-pub async fn tidy(engine: &Engine, id: &ModId) -> Result<()> {
+pub async fn prune(engine: &Engine, id: &ModId) -> Result<()> {
     let store = engine.store();
     store.prune_releases(id).await?;
     let releases = store.releases(id).await?;

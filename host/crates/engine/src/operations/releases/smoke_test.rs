@@ -26,7 +26,7 @@ pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Re
     let runtime = engine.runtime().await.map_err(|error| StartFailure::Crashed(error.to_string()))?;
     let mut spawned = runtime.spawn(Arc::clone(spec), context.logs.of(release.id())).await;
     loop {
-        let mut running = spawned.map_err(|crash| StartFailure::Crashed(crash.account()))?;
+        let mut running = spawned.map_err(|crash| StartFailure::Crashed(crash.describe()))?;
         let services =
             engine.services().for_instance(spec, context.values(release), Arc::clone(&running.instance));
         let activated = running.activate(Arc::clone(&services), None).await;
@@ -39,7 +39,7 @@ pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Re
                 running.abandon().await;
                 return Err(StartFailure::Misregistered(problems));
             }
-            Err(cause) => return Err(StartFailure::Crashed(running.kill(cause).await.account())),
+            Err(cause) => return Err(StartFailure::Crashed(running.kill(cause).await.describe())),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{env, os::unix::fs::PermissionsExt};
 
 use modhost_common::{error::Result, net::web::certificate_fix, release::Sandbox};
 use modhost_protocol::manifest::{Network, PACKAGE, references};
-use modhost_sandbox::{confine, confine::Kernel, process, process::program};
+use modhost_sandbox::{confine, confine::Kernel, process, program};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -40,7 +40,7 @@ pub async fn check_all(engine: &Engine) -> Result<Vec<Check>> {
         }
         None => "none is running".into(),
     };
-    let store = match engine.store().is_fleet().then(|| engine.store().check_present()) {
+    let store = match engine.store().is_fleet().then(|| engine.store().check_available()) {
         _ if engine.store().is_preview() => Verdict::Ok.on(
             "store",
             "it is from an earlier modhost; `serve` or the first change keeps a copy and migrates it",

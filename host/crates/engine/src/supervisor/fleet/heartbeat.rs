@@ -72,7 +72,7 @@ impl Supervisor {
                 self.beat(&mut **heartbeat, membership, renewed).await?;
                 if clear_away_at <= began {
                     clear_away_at = began + self.period();
-                    heartbeat.clear_away().await?;
+                    heartbeat.remove_lost_hosts().await?;
                 }
                 Ok::<_, Error>(())
             };
@@ -125,7 +125,7 @@ impl Supervisor {
         let mut held_leases = if wanted.is_empty() { Vec::new() } else { heartbeat.held_leases().await? };
         held_leases.retain(|holding| holding.host_id != *own_id || held.contains(&holding.mod_id));
         if membership.note_hosts(heartbeat.hosts().await?) {
-            self.handles.lock().keys().for_each(|id| self.runtime.change_bus.tell_of_status(id));
+            self.handles.lock().keys().for_each(|id| self.runtime.change_bus.notify_status(id));
         }
         renewed.send_replace(began);
         membership.note_leases(held_leases).iter().for_each(|id| self.wake(id));

@@ -171,7 +171,8 @@ impl ModState {
     pub(super) fn failed(&mut self, plan: &Plan, crash: &Crash, ending: Ending) {
         let id = self.id.clone();
         let label = plan.spec.release.label();
-        let error = Code::StartFailed.because(format!("`{id}` {label} failed to start: {}", crash.account()));
+        let error =
+            Code::StartFailed.because(format!("`{id}` {label} failed to start: {}", crash.describe()));
         if self.is_on_trial(plan) {
             return self.reject(plan, error);
         }
@@ -184,7 +185,7 @@ impl ModState {
         let (decision, history) =
             restart_policy::decide(&plan.spec.policy.restart, history, ending, now.into_std());
         serving.history = history;
-        serving.error = (decision != Decision::Exited).then(|| crash.account());
+        serving.error = (decision != Decision::Exited).then(|| crash.describe());
         serving.owed_restarts += 1;
         serving.pause = match decision {
             Decision::Restart { after } if crash.exit.is_none() => {

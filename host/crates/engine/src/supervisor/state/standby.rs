@@ -41,7 +41,7 @@ impl ModState {
         let is_singleton = self.desired.current_plan().is_some_and(|plan| plan.is_singleton());
         // Any other mod's data is on this host, so its calls wait for the migration to end.
         let holder = self.holder.as_ref().filter(|_| is_singleton);
-        holder.map_or(Availability::Coming, |holder| Availability::Elsewhere(Arc::clone(&holder.host)))
+        holder.map_or(Availability::Starting, |holder| Availability::Elsewhere(Arc::clone(&holder.host)))
     }
 
     pub(super) fn standby_state(&self) -> State {

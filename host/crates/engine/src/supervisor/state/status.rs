@@ -92,17 +92,17 @@ impl ModState {
             {
                 Availability::OnDemand(registration_source.get())
             }
-            _ if self.trial.is_some() => Availability::Coming,
+            _ if self.trial.is_some() => Availability::Starting,
             (Some(Err(_)), _) => unavailable("it cannot start as it is configured"),
             // A replica that is still starting will take the call.
             (_, Some(serving))
                 if self.active_instances_of(&serving.plan).any(|instance| !instance.is_ready()) =>
             {
-                Availability::Coming
+                Availability::Starting
             }
             (_, Some(Serving { pause: Some(Pause::Failed { .. }), .. })) => unavailable("it has failed"),
             (_, Some(Serving { pause: Some(Pause::Exited), .. })) => unavailable("it has exited"),
-            _ => Availability::Coming,
+            _ => Availability::Starting,
         }
     }
 

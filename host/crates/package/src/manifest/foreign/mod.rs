@@ -28,7 +28,7 @@ pub(super) struct Conversion<'a> {
     pub manifest: Value,
     pub diagnostics: Vec<Diagnostic>,
     /// Violations of the foreign format that its own host tolerates.
-    pub lapses: Vec<Diagnostic>,
+    pub check_errors: Vec<Diagnostic>,
     pub requirements: Vec<Requirement>,
 }
 
@@ -36,8 +36,8 @@ pub(super) struct Conversion<'a> {
 pub(super) fn convert<'a>(source: &'a Source, package: Option<&'a Dir>) -> Option<(Format, Conversion<'a>)> {
     let has_any = |fields: &[&str]| fields.iter().any(|field| source.value().get(field).is_some());
     let manifest = blank_manifest();
-    let (diagnostics, lapses, requirements) = Default::default();
-    let mut conversion = Conversion { source, package, manifest, diagnostics, lapses, requirements };
+    let (diagnostics, check_errors, requirements) = Default::default();
+    let mut conversion = Conversion { source, package, manifest, diagnostics, check_errors, requirements };
     if has_any(&["server", "dxt_version", "user_config"]) || source.value()["manifest_version"].is_string() {
         bundle::convert(&mut conversion);
         Some((Format::Bundle, conversion))
@@ -125,7 +125,12 @@ impl<'a> Conversion<'a> {
     }
 
     fn lapse(&mut self, pointer: &str, message: &str, fix: &str) {
-        self.lapses.push(self.source.diagnostic(Severity::Warning, pointer, message.into(), fix.into()));
+        self.check_errors.push(self.source.diagnostic(
+            Severity::Warning,
+            pointer,
+            message.into(),
+            fix.into(),
+        ));
     }
 }
 

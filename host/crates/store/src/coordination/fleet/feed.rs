@@ -65,7 +65,7 @@ impl Store {
         let hints = Hints::default();
         let listen = async {
             loop {
-                self.back().await;
+                self.wait_until_available().await;
                 _ = fleet.unless_outage(self.listen(fleet, &hints)).await;
                 // This wakes the heartbeat, which decides whether there is an outage.
                 self.announce(&Change::Hosts);
@@ -82,7 +82,7 @@ impl Store {
                     () = hints.any.notified() => Some(hints.mods.lock().drain().collect()),
                 };
                 if fleet.unless_outage(self.catch_up(fleet, only)).await.is_err() && self.is_outage() {
-                    self.back().await;
+                    self.wait_until_available().await;
                     polls.reset_immediately();
                 }
             }

@@ -98,7 +98,7 @@ impl Heartbeat for LeaseHeartbeat<'_> {
         hosts::hosts(&mut self.connection, self.fleet.lease).await
     }
 
-    async fn clear_away(&mut self) -> Result<()> {
+    async fn remove_lost_hosts(&mut self) -> Result<()> {
         let disconnect = sqlx::query(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN hosts ON application_name = 'modhost ' || id \
              WHERE datname = current_database() AND usename = current_user \

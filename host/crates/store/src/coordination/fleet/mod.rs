@@ -202,7 +202,7 @@ impl Fleet {
     }
 
     fn pool(&self) -> Result<&PgPool> {
-        self.outage.check_present().map(|()| &self.pool)
+        self.outage.check_available().map(|()| &self.pool)
     }
 
     async fn unless_outage<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
