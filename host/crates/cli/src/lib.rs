@@ -5,12 +5,12 @@ mod agents;
 mod args;
 mod author;
 mod client;
+mod commands;
 mod host;
 mod mods;
 mod serve;
 mod services;
 mod set_up;
-mod signals;
 mod terminal;
 
 use std::{env, fmt, io::IsTerminal, path::PathBuf, process::ExitCode};
@@ -29,13 +29,15 @@ use tracing_subscriber::{
 
 use self::{
     agents::{bridge, login, profile, servers, skills},
-    args::{Cli, Command, ForAgents, Global, completions},
+    args::{ForAgents, Global},
     client::Client,
+    commands::completions,
     host::{audit, backup, console},
     mods::{exec, inspect, lifecycle, policy, tools, values},
     serve::Inheritance,
     terminal::{json_log, output},
 };
+use crate::commands::{Cli, Command};
 
 /// An error from this process or from the API.
 type Outcome<T = ()> = Result<T, ErrorBody>;

@@ -11,6 +11,7 @@ pub mod coordination;
 pub mod database;
 pub mod keys;
 pub mod mods;
+mod open;
 mod outage;
 pub mod records;
 pub mod schema;

@@ -1,13 +1,11 @@
-//! The command line's grammar and its help.
+//! The arguments that several modules share, with their help.
 
 mod agents;
-pub mod completions;
 
-use std::{ffi::OsString, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Subcommand};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
-use modhost_common::config::Config;
 use modhost_engine::{
     context::HostContext,
     engine::{Assemble, HostService},
@@ -16,24 +14,6 @@ use modhost_engine::{
 pub use self::agents::{
     AgentVerb, AuditArgs, ConnectArgs, ForAgents, GrantArgs, ImportArgs, LoginArgs, ProfileVerb, SkillVerb,
 };
-use crate::author::{scaffold::Language, values::Given};
-
-/// Runs mods as supervised processes that serve HTTP routes, agent tools and UI.
-///
-/// With a host running on the root, a command returns when its change has taken effect. With none, it edits the
-/// root for the next start.
-#[derive(Parser)]
-#[command(name = "modhost", version, max_term_width = 110, after_help = examples(&[
-    "modhost new weather && modhost dev weather",
-    "modhost install ./notes --build --enable",
-    "modhost serve",
-]))]
-pub struct Cli {
-    #[command(flatten)]
-    pub global: Global,
-    #[command(subcommand)]
-    pub command: Command,
-}
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -54,154 +34,6 @@ pub struct Global {
 
 fn no_services(_: &HostContext) -> Vec<Arc<dyn HostService>> {
     Vec::new()
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Run the host until SIGTERM or Ctrl-C
-    #[command(after_help = examples(&["modhost serve --listen 127.0.0.1:8080"]))]
-    Serve {
-        /// Address and port; port 0 picks one [default: 127.0.0.1:7420]
-        #[arg(long, value_name = "ADDR", value_parser = Config::parse_listen)]
-        listen: Option<SocketAddr>,
-    },
-    /// Print a one-time link that signs a browser in to the console
-    #[command(after_help = examples(&["modhost console", r#"xdg-open "$(modhost console)""#]))]
-    Console {
-        /// Sign every browser out instead
-        #[arg(long)]
-        sign_out: bool,
-    },
-    #[command(flatten)]
-    Authoring(Authoring),
-    #[command(flatten)]
-    Lifecycle(Lifecycle),
-    #[command(flatten)]
-    Inspect(Inspect),
-    /// Read and change a mod's settings
-    #[command(subcommand)]
-    Settings(Settings),
-    /// Give a mod secrets, and rotate the key that encrypts them
-    #[command(subcommand)]
-    Secrets(Secrets),
-    /// Override a mod's permissions, limits and timeouts
-    #[command(subcommand)]
-    Policy(crate::mods::policy::PolicyVerb),
-    /// Write the store, configuration, skills, releases and mods' data to one file, without the master key
-    #[command(after_help = examples(&["modhost backup /mnt/backups/modhost.tar.gz", "modhost backup --host https://mods.example.com today.tar.gz"]))]
-    Backup {
-        /// The file to write; one that is there is replaced once the new one is whole
-        file: PathBuf,
-    },
-    /// Put a backup into an empty root, or into the empty PostgreSQL database that the root names
-    #[command(after_help = examples(&["modhost restore --root /srv/modhost today.tar.gz", "MODHOST_DATABASE_URL=postgres://modhost@db/modhost modhost restore today.tar.gz"]))]
-    Restore {
-        /// A file that `modhost backup` wrote
-        file: PathBuf,
-    },
-    /// List the tools of the enabled mods
-    #[command(after_help = examples(&["modhost tools --json   # with their schemas"]))]
-    Tools,
-    /// Call a tool
-    #[command(after_help = examples(&[r#"modhost call notes find '{"text": "milk"}'"#, "modhost call notes find - < arguments.json"]))]
-    Call {
-        /// The mod's id
-        id: String,
-        /// The tool's name
-        tool: String,
-        /// Its arguments, as a JSON object; `-` reads them from standard input
-        #[arg(value_name = "JSON", default_value = "{}")]
-        arguments: String,
-    },
-    /// Run a mod's command line, unconfined and with your own rights, as any program that you start
-    #[command(after_help = examples(&["modhost exec memory search 'cannot find module'", "modhost exec memory --help"]))]
-    Exec {
-        /// The mod's id, and then its own arguments
-        #[arg(value_name = "ID", required = true, trailing_var_arg = true)]
-        words: Vec<OsString>,
-    },
-    #[command(flatten)]
-    ForAgents(ForAgents),
-    #[command(flatten)]
-    ForServices(crate::services::ForServices),
-    #[command(flatten)]
-    SetUp(crate::set_up::SetUpVerb),
-    /// Print the script with which a shell completes commands and flags
-    #[command(after_help = examples(&[
-        "modhost completions bash > ~/.local/share/bash-completion/completions/modhost",
-        "modhost completions zsh > ~/.zfunc/_modhost   # a folder in fpath",
-        "modhost completions fish > ~/.config/fish/completions/modhost.fish",
-    ]))]
-    Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Subcommand)]
-pub enum Authoring {
-    /// Write a new mod, with a route, a tool, a setting, a panel and tests
-    #[command(after_help = examples(&["modhost new weather", "modhost new weather --lang node"]))]
-    New {
-        /// Its folder, whose name becomes its id
-        name: PathBuf,
-        /// Its language
-        #[arg(long, value_enum, default_value_t = Language::Rust)]
-        lang: Language,
-    },
-    /// Run a mod in a scratch host, and swap in a new build on every save
-    #[command(after_help = examples(&["modhost dev .", "modhost dev . --attach", "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
-    Dev {
-        /// The folder that holds mod.json
-        #[arg(default_value = ".")]
-        dir: PathBuf,
-        /// Address and port
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = Config::parse_listen)]
-        listen: SocketAddr,
-        /// Wait for you to start the mod, such as under a debugger, with no deadlines
-        #[arg(long)]
-        attach: bool,
-        #[command(flatten)]
-        values: GivenValues,
-    },
-    /// Hold a mod in any language to the protocol
-    #[command(after_help = examples(&["modhost check .", "modhost check weather-1.0.0.zip --json --secret apiKey=WEATHER_KEY"]))]
-    Check {
-        /// Its folder, or its archive
-        #[arg(default_value = ".")]
-        path: PathBuf,
-        #[command(flatten)]
-        values: GivenValues,
-    },
-    /// Build a mod for release, and make a ZIP file of it
-    #[command(after_help = examples(&["modhost pack .", "modhost pack . --output dist/weather.zip --sign"]))]
-    Pack {
-        /// The folder that holds mod.json
-        #[arg(default_value = ".")]
-        dir: PathBuf,
-        /// The file to write [default: ID-VERSION.zip, .brxt or .mcpb]
-        #[arg(long, short, value_name = "FILE")]
-        output: Option<PathBuf>,
-        /// Sign it with this minisign key [default: ~/.minisign/minisign.key]; a password is asked for or piped in
-        #[arg(long, value_name = "KEY")]
-        sign: Option<Option<PathBuf>>,
-    },
-    /// Print the JSON Schema of mod.json, for editors
-    #[command(after_help = examples(&["modhost schema > mod.schema.json"]))]
-    Schema,
-}
-
-#[derive(Args)]
-pub struct GivenValues {
-    /// Give the mod a setting
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
-    setting: Vec<(String, String)>,
-    /// Give the mod a secret, from the variable with this name
-    #[arg(long, value_name = "KEY=VARIABLE", value_parser = parse_pair)]
-    secret: Vec<(String, String)>,
-}
-
-impl From<GivenValues> for Given {
-    fn from(GivenValues { setting, secret }: GivenValues) -> Self {
-        Self { settings: setting, secrets: secret }
-    }
 }
 
 #[derive(Args)]
@@ -398,7 +230,7 @@ pub fn examples(lines: &[&str]) -> String {
     format!("{heading}Examples:{heading:#}\n  {}", lines.join("\n  "))
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), String> {
+pub fn parse_pair(text: &str) -> Result<(String, String), String> {
     text.split_once('=')
         .map(|(key, value)| (key.into(), value.into()))
         .ok_or_else(|| "there is no `=` in it".into())
@@ -414,23 +246,7 @@ pub fn parse_since(text: &str) -> Result<Timestamp, String> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
-
-    #[test]
-    fn every_command_has_an_example() {
-        fn check(command: &clap::Command) {
-            assert!(
-                command.has_subcommands() || command.get_after_help().is_some(),
-                "{}",
-                command.get_name()
-            );
-            command.get_subcommands().for_each(check);
-        }
-        Cli::command().debug_assert();
-        check(&Cli::command());
-    }
 
     #[test]
     fn since_is_a_while_or_a_time() {

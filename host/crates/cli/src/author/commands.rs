@@ -3,12 +3,14 @@
 use std::{
     env, fs, io,
     io::IsTerminal,
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
+use clap::{Args, Subcommand};
 use minisign::SecretKey;
 use modhost_common::{
-    config::Limits,
+    config::{Config, Limits},
     error::{Code, IoContext},
 };
 use modhost_engine::operations::watch::Verdict;
@@ -19,11 +21,79 @@ use serde_json::json;
 use super::{check, dev, scaffold, scaffold::Language, signing, values::Given};
 use crate::{
     Outcome,
-    args::{Authoring, Global},
+    args::{Global, examples, parse_pair},
     mods::inspect,
-    signals::until_interrupted,
-    terminal::output,
+    terminal::{output, signals::until_interrupted},
 };
+
+#[derive(Subcommand)]
+pub enum Authoring {
+    /// Write a new mod, with a route, a tool, a setting, a panel and tests
+    #[command(after_help = examples(&["modhost new weather", "modhost new weather --lang node"]))]
+    New {
+        /// Its folder, whose name becomes its id
+        name: PathBuf,
+        /// Its language
+        #[arg(long, value_enum, default_value_t = Language::Rust)]
+        lang: Language,
+    },
+    /// Run a mod in a scratch host, and swap in a new build on every save
+    #[command(after_help = examples(&["modhost dev .", "modhost dev . --attach", "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
+    Dev {
+        /// The folder that holds mod.json
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Address and port
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = Config::parse_listen)]
+        listen: SocketAddr,
+        /// Wait for you to start the mod, such as under a debugger, with no deadlines
+        #[arg(long)]
+        attach: bool,
+        #[command(flatten)]
+        values: GivenValues,
+    },
+    /// Hold a mod in any language to the protocol
+    #[command(after_help = examples(&["modhost check .", "modhost check weather-1.0.0.zip --json --secret apiKey=WEATHER_KEY"]))]
+    Check {
+        /// Its folder, or its archive
+        #[arg(default_value = ".")]
+        path: PathBuf,
+        #[command(flatten)]
+        values: GivenValues,
+    },
+    /// Build a mod for release, and make a ZIP file of it
+    #[command(after_help = examples(&["modhost pack .", "modhost pack . --output dist/weather.zip --sign"]))]
+    Pack {
+        /// The folder that holds mod.json
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// The file to write [default: ID-VERSION.zip, .brxt or .mcpb]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Sign it with this minisign key [default: ~/.minisign/minisign.key]; a password is asked for or piped in
+        #[arg(long, value_name = "KEY")]
+        sign: Option<Option<PathBuf>>,
+    },
+    /// Print the JSON Schema of mod.json, for editors
+    #[command(after_help = examples(&["modhost schema > mod.schema.json"]))]
+    Schema,
+}
+
+#[derive(Args)]
+pub struct GivenValues {
+    /// Give the mod a setting
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
+    setting: Vec<(String, String)>,
+    /// Give the mod a secret, from the variable with this name
+    #[arg(long, value_name = "KEY=VARIABLE", value_parser = parse_pair)]
+    secret: Vec<(String, String)>,
+}
+
+impl From<GivenValues> for Given {
+    fn from(GivenValues { setting, secret }: GivenValues) -> Self {
+        Self { settings: setting, secrets: secret }
+    }
+}
 
 pub async fn run(global: &Global, verb: Authoring) -> Outcome {
     match verb {

@@ -29,7 +29,13 @@ use super::{
     sources::{OUTPUT_STREAK, Sources},
     values::Given,
 };
-use crate::{Outcome, args::Global, mods::logs, serve::Served, signals::Signals, terminal::output};
+use crate::{
+    Outcome,
+    args::Global,
+    mods::logs,
+    serve::Served,
+    terminal::{output, signals::Signals},
+};
 
 /// Ends the loop that a build would cause by writing a file with a new name each time.
 const MAX_BUILDS_IN_A_ROW: usize = 10;

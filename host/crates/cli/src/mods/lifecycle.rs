@@ -18,10 +18,10 @@ use crate::{
     Outcome,
     args::{Lifecycle, OneMod},
     client::{Call, Client},
-    signals::until_interrupted,
     terminal::{
         Cell, Table, output,
         output::{BAD, DIM, GOOD},
+        signals::until_interrupted,
     },
 };
 

@@ -5,7 +5,7 @@ use std::{env, io, io::IsTerminal};
 use modhost_common::error::Code;
 use modhost_engine::operations::values::{UnsetValue, verbs as value_verbs};
 use modhost_package::servers::anchored;
-use modhost_protocol::{shell::operand, text::one_line};
+use modhost_protocol::{messages::ValueKind, shell::operand, text::one_line};
 
 use crate::{
     Outcome,
@@ -47,7 +47,9 @@ pub async fn fill(
             };
             let Some(text) = given else { break left.push(value) };
             match store(client, id, &value, text).await {
-                Ok(_) => break output::note(&format!("Set the {} {}.", value.kind, one_line(&value.key))),
+                Ok(_) => {
+                    break output::note(&format!("Set the {} {}.", value.kind.as_str(), one_line(&value.key)));
+                }
                 Err(refusal)
                     if is_asked && refusal.error.code == Code::InvalidArguments.name_and_status().0 =>
                 {
@@ -62,7 +64,8 @@ pub async fn fill(
 
 pub fn tell_needed(id: &str, unset: &[UnsetValue]) {
     for UnsetValue { kind, key, .. } in unset.iter().filter(|value| value.required) {
-        let value = if kind == "setting" { " VALUE" } else { "" };
+        let value = if *kind == ValueKind::Setting { " VALUE" } else { "" };
+        let kind = kind.as_str();
         output::note(&format!(
             "It needs the {kind} {key}: run `modhost {kind}s set {id} {}{value}`.",
             operand(key)
@@ -72,17 +75,17 @@ pub fn tell_needed(id: &str, unset: &[UnsetValue]) {
 
 fn ask(value: &UnsetValue, inherited: Option<String>) -> Option<String> {
     let about = value.description.as_ref().map(|text| format!(": {}", one_line(text))).unwrap_or_default();
-    output::note(&format!("It needs the {} {}{about}", value.kind, one_line(&value.key)));
+    output::note(&format!("It needs the {} {}{about}", value.kind.as_str(), one_line(&value.key)));
     if let Some((name, text)) = value.variable.as_ref().zip(inherited)
         && ["y", "yes"]
             .contains(&&*read_line(&format!("Give it {name} from your environment? [y/N] "))?.to_lowercase())
     {
         return Some(text);
     }
-    let typed = match value.kind.as_str() {
-        "secret" => rpassword::prompt_password("Value (hidden; blank for later): ").ok(),
+    let typed = match value.kind {
+        ValueKind::Secret => rpassword::prompt_password("Value (hidden; blank for later): ").ok(),
         // No shell is there to expand `~`.
-        _ => read_line("Value (blank for later): ").map(|typed| anchored(&typed, None)),
+        ValueKind::Setting => read_line("Value (blank for later): ").map(|typed| anchored(&typed, None)),
     };
     typed.filter(|text| !text.trim().is_empty())
 }
@@ -93,9 +96,9 @@ fn read_line(question: &str) -> Option<String> {
 }
 
 async fn store(client: &Client<'_>, id: &str, value: &UnsetValue, text: String) -> Outcome {
-    let call = match value.kind.as_str() {
-        "secret" => Call::to(value_verbs::SET_SECRET, [id, &value.key]).ignoring_answer(),
-        _ => Call::to(value_verbs::SET_SETTING, [id, &value.key]).ignoring_answer(),
+    let call = match value.kind {
+        ValueKind::Secret => Call::to(value_verbs::SET_SECRET, [id, &value.key]).ignoring_answer(),
+        ValueKind::Setting => Call::to(value_verbs::SET_SETTING, [id, &value.key]).ignoring_answer(),
     };
     client.ask_quietly(call.body(TEXT, text)).await.map(drop)
 }

@@ -28,8 +28,7 @@ use crate::{
     Outcome,
     args::Global,
     log_to_stderr,
-    signals::Signals,
-    terminal::{json_log, output},
+    terminal::{json_log, output, signals::Signals},
 };
 
 /// Before the mods are told to stop, requests that were accepted get this long to reach them.

@@ -32,8 +32,7 @@ use crate::{
     args::{Global, examples},
     client::{Call, Client, JSON},
     mods::install,
-    signals::until_interrupted,
-    terminal::output,
+    terminal::{output, signals::until_interrupted},
 };
 
 /// The version of the file's format.

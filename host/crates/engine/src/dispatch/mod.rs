@@ -7,15 +7,17 @@ pub mod activity;
 mod counted;
 mod delivery;
 mod forward;
+mod forwarded;
 mod gate;
 mod listeners;
 mod metrics;
 mod mod_dispatcher;
+mod parts;
 mod relay;
 mod request;
 mod route;
 mod spans;
-pub mod stream;
+mod stream;
 mod tool;
 
 use std::{collections::HashMap, sync::Arc};
@@ -43,7 +45,7 @@ pub struct Dispatcher {
     hooking: ArcSwap<Vec<Arc<ModDispatcher>>>,
     adding: Mutex<()>,
     limits: Limits,
-    questions: forward::OpenQuestions,
+    questions: forwarded::OpenQuestions,
     pub metrics: Arc<Metrics>,
 }
 
@@ -54,7 +56,7 @@ impl Dispatcher {
             hooking: ArcSwap::default(),
             adding: Mutex::default(),
             limits,
-            questions: forward::OpenQuestions::default(),
+            questions: forwarded::OpenQuestions::default(),
             metrics: Arc::default(),
         }
     }

@@ -23,9 +23,9 @@ use super::{
     forward::{Answer, Work},
     mod_dispatcher::{CallPermit, ModDispatcher},
     request::Request,
-    stream::{OpenStream, Parts},
+    stream::OpenStream,
 };
-use crate::instance::CheckedRegistrations;
+use crate::{dispatch::parts::Parts, instance::CheckedRegistrations};
 
 const MAX_HEADERS: usize = 1000;
 

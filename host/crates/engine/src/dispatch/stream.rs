@@ -1,15 +1,7 @@
 //! A streamed body: the host asks the mod for each part once the client has taken the last.
 
-use std::{
-    io,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
 use modhost_protocol::{
     contract::method,
     messages::{Chunk, ReadStream},
@@ -18,7 +10,7 @@ use modhost_protocol::{
 use tokio::sync::mpsc;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{gate::InstanceGate, mod_dispatcher::CallPermit, request::Request};
+use super::{gate::InstanceGate, mod_dispatcher::CallPermit, parts::Parts, request::Request};
 
 /// A stream that a mod has begun. Until it has ended, dropping this tells the mod that nobody reads it.
 pub(super) struct OpenStream {
@@ -27,12 +19,6 @@ pub(super) struct OpenStream {
     /// How long it may go on once its instance is being replaced.
     pub time_limit: Duration,
     _keeps_instance: TaskTrackerToken,
-}
-
-/// The parts of a body. A body that is cut short ends in an error, so that no client mistakes it for a complete one.
-pub struct Parts {
-    receiver: mpsc::Receiver<Chunk>,
-    is_done: bool,
 }
 
 impl OpenStream {
@@ -89,41 +75,5 @@ async fn pump(peer: &Peer, id: u64, mut chunk: Chunk, sender: &mpsc::Sender<Chun
             return Ok(is_done);
         }
         chunk = peer.ask(method::READ_STREAM, &ReadStream { id }).await.map_err(|why| why.to_string())?;
-    }
-}
-
-impl Parts {
-    pub(super) fn new(receiver: mpsc::Receiver<Chunk>) -> Self {
-        Self { receiver, is_done: false }
-    }
-
-    /// Ends in an error once `cut` resolves.
-    pub fn cut_when(
-        self,
-        cut: impl Future<Output = ()> + Send + 'static,
-    ) -> impl Stream<Item = io::Result<Bytes>> + Send {
-        futures_util::stream::unfold(Some((self, Box::pin(cut))), async |state| {
-            let (mut parts, mut cut) = state?;
-            tokio::select! {
-                biased;
-                () = &mut cut => Some((Err(io::ErrorKind::PermissionDenied.into()), None)),
-                part = parts.next() => Some((part?, Some((parts, cut)))),
-            }
-        })
-    }
-}
-
-impl Stream for Parts {
-    type Item = io::Result<Bytes>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.is_done {
-            return Poll::Ready(None);
-        }
-        let chunk = ready!(self.receiver.poll_recv(context));
-        self.is_done = chunk.as_ref().is_none_or(|chunk| chunk.done);
-        Poll::Ready(Some(
-            chunk.map(|chunk| chunk.body.into_bytes()).ok_or_else(|| io::ErrorKind::UnexpectedEof.into()),
-        ))
     }
 }

@@ -8,15 +8,19 @@ use modhost_protocol::{
     manifest::{McpServer, Permissions, Program},
 };
 use modhost_sandbox::{
-    confine::{Kernel, Needs},
+    confine::Needs,
     egress::{Egress, Lease},
     process::{Launch, Scratch},
     program,
 };
 
-use super::{InstanceSpec, data_folder, dependencies::Dependencies, runner, uv};
-
-const INHERITED: [&str; 2] = ["LANG", "TZ"];
+use super::{
+    InstanceSpec,
+    baseline::{check_sandbox, inherited},
+    data_folder,
+    dependencies::Dependencies,
+    runner, uv,
+};
 
 /// Makes the instance's folders and socket. The error is a message that gives the likely cause. It blocks.
 pub(super) fn prepare(
@@ -111,27 +115,6 @@ pub(super) fn prepare(
         scratch: scratch.folders.clone(),
     };
     Ok((launch, scratch, egress.leases))
-}
-
-pub(super) fn check_sandbox(sandbox: Sandbox, permissions: &Permissions) -> Result<(), String> {
-    let gaps = Kernel::running().gaps(&permissions.network);
-    if sandbox == Sandbox::Required && !gaps.is_empty() {
-        return Err(format!(
-            "`sandbox` is \"required\", and on this kernel a mod could {}",
-            gaps.join("; and ")
-        ));
-    }
-    Ok(())
-}
-
-pub(super) fn inherited(egress: &Egress) -> BTreeMap<OsString, OsString> {
-    let found = INHERITED.iter().filter_map(|name| Some((name.into(), env::var_os(name)?)));
-    let for_network = egress.variables.iter().map(|(name, value)| (name.into(), value.into()));
-    [("PATH".into(), program::search_path()), ("LANG".into(), "C.UTF-8".into())]
-        .into_iter()
-        .chain(found)
-        .chain(for_network)
-        .collect()
 }
 
 /// A mod's own `HTTPS_PROXY` replaces the host's in its other spelling too, which a program may prefer.

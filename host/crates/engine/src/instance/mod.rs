@@ -1,6 +1,7 @@
 //! One running instance of a mod: its start, its connection, its health and its end.
 
 mod adapter;
+mod baseline;
 mod change_bus;
 mod client_channel;
 mod connection;

@@ -21,7 +21,7 @@ use modhost_sandbox::{
 };
 use tokio::{sync::broadcast::error::TryRecvError, time::timeout};
 
-use super::{Runtime, environment};
+use super::{Runtime, baseline};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 const SELECTING_FLAGS: [&str; 8] = [
@@ -198,12 +198,12 @@ fn prepare(
     root: &Root,
 ) -> Result<(Launch, Scratch, Vec<Lease>), String> {
     let permissions = Permissions { network: Network::Any, ..Permissions::default() };
-    environment::check_sandbox(sandbox, &permissions)?;
+    baseline::check_sandbox(sandbox, &permissions)?;
     let mut scratch =
         Scratch::create(root).map_err(|error| format!("cannot make a temporary folder: {error}"))?;
     scratch.stop_listening();
     let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
-    let mut variables = environment::inherited(&egress);
+    let mut variables = baseline::inherited(&egress);
     let search_path = program::search_path();
     let program = program::find("uv", root.path(), &search_path)?;
     let pythons = pythons(&search_path);

@@ -3,30 +3,20 @@
 //! The host that the caller reached has already authenticated them. The receiving host delivers the call like a local
 //! one.
 
-mod receive;
 mod send;
-mod wire;
-
-use std::{collections::HashMap, time::Duration};
+pub(super) mod wire;
 
 use modhost_common::{
     error::{Code, Result},
     net::web,
 };
-use modhost_protocol::peer::Fault;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 pub use self::{
     send::{Answer, Undelivered},
     wire::{CarriedError, Work},
 };
-
-/// How often a host that is working on a call says so.
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How the other hosts of a fleet reach a host.
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,10 +35,6 @@ pub struct OtherHost {
     /// The forwarded calls in flight, which a host waits for when it stops.
     calls: TaskTracker,
 }
-
-/// An MCP server's questions that have gone to another host's client, by the token of their answer.
-#[derive(Default)]
-pub(super) struct OpenQuestions(Mutex<HashMap<String, oneshot::Sender<Result<Value, Fault>>>>);
 
 impl OtherHost {
     pub fn new(id: String, name: String, address: Address, calls: TaskTracker) -> Self {

@@ -20,7 +20,7 @@ use super::{
     wire::{CarriedError, CarriedFault, CarriedMessage, Client, ForwardedCall, Head, Work},
 };
 use crate::{
-    dispatch::{request::Request, stream::Parts},
+    dispatch::{parts::Parts, request::Request},
     instance::ClientMessage,
 };
 

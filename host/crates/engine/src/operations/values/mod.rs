@@ -38,7 +38,8 @@ pub struct SecretInfo {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct UnsetValue {
     /// `setting` or `secret`.
-    pub kind: String,
+    #[schema(value_type = String)]
+    pub kind: ValueKind,
     pub key: String,
     /// The mod does not start without it.
     pub required: bool,
@@ -68,7 +69,7 @@ pub async fn unset_values(engine: &Engine, name: &str) -> Result<Vec<UnsetValue>
         if !engine.context().values(&release).has(kind, key).await? {
             let variable =
                 env.as_deref().or_else(|| manifest.mcp_server()?.variable_of(kind, key)).map(Into::into);
-            let kind = kind.as_str().into();
+
             let key = key.clone();
             let description = description.map(Into::into);
             unset.push(UnsetValue { kind, key, required, description, variable });

@@ -2,6 +2,7 @@
 
 mod parameters;
 mod relay;
+mod ssl_mode;
 mod tls;
 
 use std::env;

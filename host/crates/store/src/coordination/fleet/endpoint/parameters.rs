@@ -10,7 +10,7 @@ use modhost_protocol::text::{excerpt, nearest};
 use reqwest::Url;
 use sqlx::postgres::PgConnectOptions;
 
-use super::tls::Server;
+use super::{ssl_mode::Mode, tls::Server};
 
 /// sqlx honours these.
 const FOR_SQLX: [&str; 11] = [
@@ -69,40 +69,6 @@ pub enum Security {
     /// The certificate must come from an authority that the system trusts, and have the host's name.
     SystemRoots,
     RootFile(Server),
-}
-
-/// `sslmode`, from the weakest to the strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mode {
-    Disable,
-    Allow,
-    Prefer,
-    Require,
-    VerifyCa,
-    VerifyFull,
-}
-
-impl Mode {
-    const ALL: [Self; 6] =
-        [Self::Disable, Self::Allow, Self::Prefer, Self::Require, Self::VerifyCa, Self::VerifyFull];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Disable => "disable",
-            Self::Allow => "allow",
-            Self::Prefer => "prefer",
-            Self::Require => "require",
-            Self::VerifyCa => "verify-ca",
-            Self::VerifyFull => "verify-full",
-        }
-    }
-
-    fn parse(text: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            refusal(format!("`{}` is not an sslmode", excerpt(text)))
-                .fix(format!("set sslmode or PGSSLMODE to one of {}", Self::ALL.map(Self::name).join(", ")))
-        })
-    }
 }
 
 impl Parameters {
@@ -214,6 +180,29 @@ fn check_known(name: &str) -> Result<()> {
 
 fn refusal(why: String) -> Error {
     Code::InvalidConfig.because(format!("`database_url` cannot be used: {why}"))
+}
+
+impl Mode {
+    const ALL: [Self; 6] =
+        [Self::Disable, Self::Allow, Self::Prefer, Self::Require, Self::VerifyCa, Self::VerifyFull];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Disable => "disable",
+            Self::Allow => "allow",
+            Self::Prefer => "prefer",
+            Self::Require => "require",
+            Self::VerifyCa => "verify-ca",
+            Self::VerifyFull => "verify-full",
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            refusal(format!("`{}` is not an sslmode", excerpt(text)))
+                .fix(format!("set sslmode or PGSSLMODE to one of {}", Self::ALL.map(Self::name).join(", ")))
+        })
+    }
 }
 
 #[cfg(test)]

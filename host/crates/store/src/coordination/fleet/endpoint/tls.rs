@@ -32,7 +32,7 @@ use tokio_rustls::{
 };
 use tokio_util::either::Either;
 
-use super::parameters::Mode;
+use super::ssl_mode::Mode;
 
 /// PostgreSQL's `SSLRequest`: its length, and the code 80877103.
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xD2, 0x16, 0x2F];

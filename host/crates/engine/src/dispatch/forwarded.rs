@@ -1,6 +1,6 @@
 //! The receiving side of a forwarded call, on the host that runs the mod.
 
-use std::{io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -8,13 +8,17 @@ use modhost_common::{
     error::{Code, Error, Result},
     util::random,
 };
-use modhost_protocol::RawJson;
+use modhost_protocol::{RawJson, peer::Fault};
+use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    HEARTBEAT_INTERVAL, wire,
+use super::forward::{
+    wire,
     wire::{CarriedError, CarriedFault, CarriedMessage, Client, ForwardedCall, Head, Work},
 };
 use crate::{
@@ -26,6 +30,13 @@ use crate::{
     },
     instance::{ClientChannel, ClientMessage},
 };
+
+/// How often a host that is working on a call says so.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// An MCP server's questions that have gone to another host's client, by the token of their answer.
+#[derive(Default)]
+pub(super) struct OpenQuestions(Mutex<HashMap<String, oneshot::Sender<Result<Value, Fault>>>>);
 
 const CLIENT_MESSAGES: usize = 256;
 

@@ -3,8 +3,7 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::Cli;
-use crate::{Outcome, terminal::output};
+use crate::{Outcome, commands::Cli, terminal::output};
 
 pub fn print(shell: Shell) -> Outcome {
     // Not straight to standard output: the generator panics when that is closed.
