@@ -8,12 +8,7 @@ use std::{
 use modhost_protocol::{messages::Welcome, peer::Peer};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{
-    Result, Secrets, Settings,
-    handler::without_panics,
-    services::{Agents, Conversations, Deltas, Models, Operator, Scheduler, Service},
-    values::Notices,
-};
+use crate::{Result, Secrets, Settings, handler::without_panics, services::Deltas, values::Notices};
 
 /// The mod's line to its host. It is cheap to clone; take it as a handler's parameter.
 ///
@@ -95,36 +90,6 @@ impl Host {
     /// The mod's secrets.
     pub fn secrets(&self) -> Secrets {
         Secrets(self.clone())
-    }
-
-    /// The host's agents.
-    pub fn agents(&self) -> Agents {
-        Agents(self.clone())
-    }
-
-    /// Whoever runs the host.
-    pub fn operator(&self) -> Operator {
-        Operator(self.clone())
-    }
-
-    /// The agents' conversations.
-    pub fn conversations(&self) -> Conversations {
-        Conversations(self.clone())
-    }
-
-    /// The mod's jobs.
-    pub fn scheduler(&self) -> Scheduler {
-        Scheduler(self.clone())
-    }
-
-    /// The operator's language models.
-    pub fn models(&self) -> Models {
-        Models(self.clone())
-    }
-
-    /// One of the embedding application's own services.
-    pub fn service(&self, name: &str) -> Service {
-        Service { host: self.clone(), name: name.into() }
     }
 
     /// Runs `task` in the background until it ends or the mod deactivates. An error or a panic is logged.

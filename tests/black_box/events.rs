@@ -78,6 +78,7 @@ fn events_outlive_a_killed_host_and_can_be_emitted_with_none() {
 fn on_postgres_a_killed_hosts_event_is_taken_up_when_its_lease_ends() {
     let mut host = Host::new();
     host.use_postgres();
+    host.shorten_lease(2000);
     outlive_the_host(host);
 }
 

@@ -104,8 +104,9 @@ impl HostBuilder {
         let assemble = |context: &HostContext| {
             let mut all = crate::assembly::services(context);
             #[cfg(feature = "models")]
-            for service in
-                all.iter_mut().filter(|service| service.name() == Some(modhost_protocol::services::MODELS))
+            for service in all
+                .iter_mut()
+                .filter(|service| service.name() == Some(modhost_protocol::services::wire::MODELS))
             {
                 *service =
                     Arc::new(modhost_services::models::Models::with_adapters(context, self.adapters.clone()));

@@ -7,7 +7,10 @@ use futures_util::{FutureExt, future::BoxFuture};
 use modhost_common::error::{Code, Error, Result};
 use modhost_engine::engine::{HostService, MethodCall, Provider, Reply, reply};
 use modhost_protocol::{
-    services::{BUILT_IN, ServiceError, check_name, wire::OwnCall},
+    services::{
+        ServiceError, check_name,
+        wire::{BUILT_IN, OwnCall},
+    },
     text::{excerpt, shorten},
 };
 use serde::{Serialize, de::DeserializeOwned};

@@ -1,4 +1,4 @@
-//! Which services a host has. This is the only place that knows all the Cargo features.
+//! Which services a host has, given the Cargo features of this build.
 
 #[cfg(not(all(feature = "mcp", feature = "models")))]
 mod left_out;
@@ -11,12 +11,15 @@ use modhost_engine::{context::HostContext, engine::HostService};
 pub(crate) fn services(context: &HostContext) -> Vec<Arc<dyn HostService>> {
     let mut services = modhost_services::all(context);
     #[cfg(not(feature = "models"))]
-    services
-        .push(Arc::new(left_out::LeftOut { name: modhost_protocol::services::MODELS, feature: "models" }));
+    services.push(Arc::new(left_out::LeftOut {
+        name: modhost_protocol::services::wire::MODELS,
+        feature: "models",
+    }));
     #[cfg(feature = "mcp")]
     services.extend(modhost_agents::all(context));
     #[cfg(not(feature = "mcp"))]
-    services.push(Arc::new(left_out::LeftOut { name: modhost_protocol::services::HOOKS, feature: "mcp" }));
+    services
+        .push(Arc::new(left_out::LeftOut { name: modhost_protocol::services::wire::HOOKS, feature: "mcp" }));
     #[cfg(feature = "console")]
     services.push(Arc::new(modhost_console::Console::new(context)));
     #[cfg(feature = "set-up")]

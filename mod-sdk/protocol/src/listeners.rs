@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     registrations::{Registrations, bad_timeout},
-    services::{EVENTS, HOOKS, SCHEDULER, check_name, how_to_permit},
+    services::{
+        check_name, how_to_permit,
+        wire::{EVENTS, HOOKS, SCHEDULER},
+    },
     text::excerpt,
 };
 

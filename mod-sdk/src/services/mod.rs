@@ -44,6 +44,38 @@ use serde_json::Map;
 
 use crate::{Call, Error, Host, Result, logging::CURRENT_CALL};
 
+impl Host {
+    /// The host's agents.
+    pub fn agents(&self) -> Agents {
+        Agents(self.clone())
+    }
+
+    /// Whoever runs the host.
+    pub fn operator(&self) -> Operator {
+        Operator(self.clone())
+    }
+
+    /// The agents' conversations.
+    pub fn conversations(&self) -> Conversations {
+        Conversations(self.clone())
+    }
+
+    /// The mod's jobs.
+    pub fn scheduler(&self) -> Scheduler {
+        Scheduler(self.clone())
+    }
+
+    /// The operator's language models.
+    pub fn models(&self) -> Models {
+        Models(self.clone())
+    }
+
+    /// One of the embedding application's own services.
+    pub fn service(&self, name: &str) -> Service {
+        Service { host: self.clone(), name: name.into() }
+    }
+}
+
 /// The host's agents. It needs the permission `agents`.
 #[derive(Clone, Debug)]
 pub struct Agents(pub(crate) Host);

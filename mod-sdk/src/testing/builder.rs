@@ -14,7 +14,7 @@ use modhost_protocol::{
     messages::{Activate, ValueKind, Welcome},
     peer::{Limits, Peer},
     registrations::{Allowance, Registrations},
-    services::BUILT_IN,
+    services::wire::BUILT_IN,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::DuplexStream;

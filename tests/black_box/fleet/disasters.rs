@@ -85,6 +85,7 @@ fn three_hosts_under_load_outlast_an_upgrade_a_dead_host_and_a_restart_of_the_da
     let (database, mut a) = (Cluster::started(), Host::new());
     a.set_env("MODHOST_DATABASE_URL", &database.url());
     a.set_env("MODHOST_HOST_NAME", "a");
+    a.shorten_lease(5000);
     a.start();
     let worker = |n| {
         Package::unruly()
@@ -170,6 +171,7 @@ fn three_hosts_under_load_outlast_an_upgrade_a_dead_host_and_a_restart_of_the_da
 fn a_host_that_is_cut_off_serves_on_gives_up_its_singleton_and_catches_up_by_polling() {
     let mut b = first_host();
     b.stop();
+    b.shorten_lease(4000);
     let mut a = b.another("cut-off");
     let line = Line::before(&mut a);
     a.start();

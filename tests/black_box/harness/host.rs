@@ -106,6 +106,11 @@ impl Host {
         self.env.insert(name.into(), value.into());
     }
 
+    /// For a test that waits until a lease has ended. Hosts that join this one have the same.
+    pub fn shorten_lease(&mut self, millis: u32) {
+        self.set_env("MODHOST_TEST_LEASE_MS", &millis.to_string());
+    }
+
     pub fn start(&mut self) {
         self.adopt(self.spawn(&["serve", "--listen", "127.0.0.1:0"]));
     }

@@ -14,17 +14,6 @@ pub use models::{
 pub use paging::{Page, Paging};
 pub use scheduler::{Job, Missed, Run, RunStatus, ScheduledJob};
 
-pub const AGENTS: &str = "agents";
-pub const CONVERSATIONS: &str = "conversations";
-pub const EVENTS: &str = "events";
-pub const HOOKS: &str = "hooks";
-pub const MODELS: &str = "models";
-pub const OPERATOR: &str = "operator";
-pub const SCHEDULER: &str = "scheduler";
-
-/// The services that every host has.
-pub const BUILT_IN: [&str; 7] = [AGENTS, CONVERSATIONS, EVENTS, HOOKS, MODELS, OPERATOR, SCHEDULER];
-
 /// The code of a request that the host's store could not serve. A mod that fails for it passes it on as `data.code`.
 pub const STORE_UNAVAILABLE: &str = "store_unavailable";
 

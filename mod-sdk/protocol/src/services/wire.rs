@@ -1,4 +1,4 @@
-//! The services' methods, and the parameters that are not types of their own.
+//! The services' names and methods, and the parameters that are not types of their own.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,17 @@ use super::{
     ConversationFilter, Delta, Generation, ModelMessage, ModelRequest, Paging, Role, RunStatus, ServiceError,
 };
 use crate::{Caller, RawJson, contract::code, peer::Fault};
+
+pub const AGENTS: &str = "agents";
+pub const CONVERSATIONS: &str = "conversations";
+pub const EVENTS: &str = "events";
+pub const HOOKS: &str = "hooks";
+pub const MODELS: &str = "models";
+pub const OPERATOR: &str = "operator";
+pub const SCHEDULER: &str = "scheduler";
+
+/// The services that every host has.
+pub const BUILT_IN: [&str; 7] = [AGENTS, CONVERSATIONS, EVENTS, HOOKS, MODELS, OPERATOR, SCHEDULER];
 
 pub const LIST_AGENTS: &str = "agents.list";
 pub const GET_OPERATOR: &str = "operator.get";

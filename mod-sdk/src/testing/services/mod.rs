@@ -9,10 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use modhost_protocol::{
     contract::{code, fault},
     peer::{Fault, Peer},
-    services::{
-        BUILT_IN,
-        wire::{self, OwnCall},
-    },
+    services::wire::{self, BUILT_IN, OwnCall},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};

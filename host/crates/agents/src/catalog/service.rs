@@ -5,7 +5,7 @@ use std::{convert::Infallible, path::Path, sync::Arc};
 use futures_util::future::BoxFuture;
 use modhost_common::{error::Error, util::token};
 use modhost_engine::engine::{HostService, TokenHolder, verb::Verbs};
-use modhost_protocol::{Caller, CallerKind, services::HOOKS};
+use modhost_protocol::{Caller, CallerKind, services::wire::HOOKS};
 
 use super::{Agent, Catalog, TOKEN_PREFIX};
 

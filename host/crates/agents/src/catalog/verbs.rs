@@ -11,39 +11,39 @@ use super::{
 };
 
 pub const LIST_AGENTS: Verb<0, AgentList> =
-    Verb::get("list_agents", "agents").summary("List the agents.").answers("By id");
+    Verb::get("list_agents", "agents").summary("List the agents.").answers("The agents, by id");
 
 pub const ADD_AGENT: Verb<0, Credential, AgentId> = Verb::post("add_agent", "agents")
     .summary("Add an agent, with no grants.")
-    .answers("Its token, this once")
+    .answers("The agent's token, which is shown only this once")
     .audit("agents.add");
 
 pub const SHOW_AGENT: Verb<1, AgentStatus> =
-    Verb::get("show_agent", "agents/{agent}").summary("Show one agent.").answers("It and its grants");
+    Verb::get("show_agent", "agents/{agent}").summary("Show one agent.").answers("The agent and its grants");
 
 pub const REMOVE_AGENT: Verb<1, AgentId> = Verb::delete("remove_agent", "agents/{agent}")
     .summary("Remove an agent, with its grants and its profile.")
-    .answers("Its token has ended")
+    .answers("The agent was removed, and its token no longer works")
     .audit("agents.remove");
 
 pub const ROTATE_TOKEN: Verb<1, Credential> = Verb::post("rotate_token", "agents/{agent}/rotate")
     .summary("Give an agent a new token, and end the old one.")
-    .answers("The new token, this once")
+    .answers("The new token, which is shown only this once")
     .audit("agents.rotate");
 
 pub const GRANT: Verb<1, Regranted, GrantStatus> = Verb::post("grant", "agents/{agent}/grant")
     .summary("Grant a mod, or some of its tools.")
-    .answers("It is in force")
+    .answers("The grant is in force")
     .audit("grant");
 
 pub const REVOKE: Verb<1, Regranted, GrantStatus> = Verb::post("revoke", "agents/{agent}/revoke")
     .summary("Revoke a mod, or some of its tools.")
-    .answers("It is in force, for calls in flight too")
+    .answers("The grant is revoked, for calls in flight too")
     .audit("revoke");
 
 pub const PROFILE: Verb<1, Profile> = Verb::get("profile", "agents/{agent}/profile")
     .summary("Read an agent's profile.")
-    .answers("Its documents");
+    .answers("The profile's documents");
 
 pub const SET_PROFILE_DOCUMENT: Verb<2, Profile, Markdown> =
     Verb::put("set_profile_document", "agents/{agent}/profile/{document}")

@@ -48,7 +48,11 @@ pub async fn fill(
             let Some(text) = given else { break left.push(value) };
             match store(client, id, &value, text).await {
                 Ok(_) => {
-                    break output::note(&format!("Set the {} {}.", value.kind.as_str(), one_line(&value.key)));
+                    break output::note(&format!(
+                        "Set the {} {}.",
+                        value.kind.as_str(),
+                        one_line(&value.key)
+                    ));
                 }
                 Err(refusal)
                     if is_asked && refusal.error.code == Code::InvalidArguments.name_and_status().0 =>

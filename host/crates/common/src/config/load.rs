@@ -71,8 +71,11 @@ impl Config {
         config.trusted_keys = reader.trusted_keys();
         config.require_signatures = reader.get("require_signatures", "true or false").unwrap_or_default();
         config.limits = reader.limits();
-        let lease_ms = env::var("MODHOST_TEST_LEASE_MS").ok().and_then(|text| text.parse().ok());
-        config.lease = lease_ms.map_or(config.lease, std::time::Duration::from_millis);
+        // A release build ignores it, because hosts that disagree on the lease could run a singleton twice.
+        if cfg!(debug_assertions) {
+            let lease_ms = env::var("MODHOST_TEST_LEASE_MS").ok().and_then(|text| text.parse().ok());
+            config.lease = lease_ms.map_or(config.lease, std::time::Duration::from_millis);
+        }
         config.mods = reader.mods();
         config.warnings = misspelt_variables();
         config.serving = reader.serving(&config.root, &mut config.warnings);

@@ -26,18 +26,18 @@ pub const NEW_LINK: Verb<0, ConsoleLink> = Verb::post("new_link", "console/links
 
 pub const SIGN_IN: Verb<0, Session> = Verb::post("sign_in", "console/session")
     .summary("Open a session. The bearer token is a link's code, or the operator's token.")
-    .answers("Its token, this once")
+    .answers("The session's token, which is shown only this once")
     .least_role(Role::Anyone)
     .audit("console.sign-in");
 
 pub const SIGN_OUT: Verb<0, SignedOut> = Verb::post("sign_out", "console/sign-out")
     .summary("End the session whose token this request carries.")
-    .answers("It has ended")
+    .answers("The session has ended")
     .audit("console.sign-out");
 
 pub const SIGN_ALL_OUT: Verb<0, SignedOut> = Verb::delete("sign_all_out", "console/sessions")
     .summary("End every session and link.")
-    .answers("They have ended")
+    .answers("All sessions and links have ended")
     .audit("console.sign-out");
 
 pub(crate) fn verbs() -> Verbs {

@@ -6,7 +6,7 @@ use super::Pages;
 
 pub const PAGES: Verb<1, Pages> = Verb::get("pages", "mods/{id}/ui")
     .summary("Get what the console needs to show a mod's slots.")
-    .answers("Of its current release");
+    .answers("The slots of the mod's current release");
 
 pub(crate) fn verbs() -> Verbs {
     Verbs::new().add(PAGES, async |engine, Input { path: [id], .. }| super::pages(&engine, &id).await)

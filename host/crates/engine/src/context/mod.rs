@@ -14,7 +14,7 @@ use modhost_protocol::{
     manifest::{PathAccess, Permissions},
     messages::ValueKind,
     registrations::Registrations,
-    services::{EVENTS, HOOKS},
+    services::wire::{EVENTS, HOOKS},
 };
 use modhost_sandbox::logs::Logs;
 use modhost_store::{

@@ -2,6 +2,7 @@
 //!
 //! The store has the version of the mod's values, which all hosts share. Each folder has a label with its own version, and
 //! is brought to its release's version when an instance starts, however long the host was offline.
+//! A single host is never offline while its store changes, so there the label counts only during a migration.
 
 use std::{fs, path::PathBuf};
 
@@ -50,6 +51,9 @@ pub async fn prepare(
     stored: Stored,
     to: u32,
 ) -> Result<Option<Migration>> {
+    if !context.store.is_fleet() && stored.data_version.is_none_or(|version| version == to) {
+        return Ok(None);
+    }
     let lock = context.folder_locks.take(id.as_str()).await;
     let Resets { purges, rewinds, rewound_to } = stored.resets;
     let found = apply_purge(context, id, stored.resets.purges).await?;
@@ -80,7 +84,10 @@ pub async fn prepare(
 
 /// The snapshots that this host's folder may yet be restored from, besides those of the `needed` data versions.
 pub fn copies_needed(context: &HostContext, id: &ModId, needed: &[u32]) -> Vec<u32> {
-    let Some((own_version, _)) = version(&context.root, id) else { return Vec::new() };
+    let Some((own_version, is_migrating)) = version(&context.root, id) else { return Vec::new() };
+    if !context.store.is_fleet() {
+        return Vec::from_iter(is_migrating.then_some(own_version));
+    }
     needed.iter().filter_map(|&version| newest_copy(context, id, version)).chain([own_version]).collect()
 }
 
@@ -106,26 +113,26 @@ pub async fn follow_purge(context: &HostContext, id: &ModId, purges: i64) -> Res
 }
 
 /// Call it before a migration begins, so that [`restore`] can tell whether the migration has touched the folder.
-pub async fn label_if_unlabelled(
+pub async fn label_before_migration(
     context: &HostContext,
     id: &ModId,
     data_version: u32,
     resets: Resets,
 ) -> Result<()> {
     let _lock = context.folder_locks.take(id.as_str()).await;
-    if apply_purge(context, id, resets.purges).await?.is_some() {
+    if context.store.is_fleet() && apply_purge(context, id, resets.purges).await?.is_some() {
         return Ok(());
     }
     let Resets { purges, rewinds, .. } = resets;
     write(&context.root, id, Label { data_version, purges, rewinds, is_migrating: false }).await
 }
 
-/// Puts the copy back, if an unfinished migration from `version` has touched the folder.
+/// Puts a single host's copy back, if an unfinished migration from `version` has touched the folder.
 pub async fn restore(context: &HostContext, id: &ModId, version: u32) -> Result<()> {
     let _lock = context.folder_locks.take(id.as_str()).await;
     let label = read(&context.root, id).await?;
-    // Only the migration can have put a single host's folder at another version. A root of 0.1.0 has no label.
-    let is_touched = !context.store.is_fleet() && label.is_none_or(|label| label.data_version != version);
+    // Only the migration can have put the folder at another version. A root of 0.1.0 has no label.
+    let is_touched = label.is_none_or(|label| label.data_version != version);
     let data_version = match label {
         Some(label) if label.is_migrating => label.data_version,
         _ if is_touched => version,

@@ -15,6 +15,7 @@ use modhost_common::{
     util::files,
 };
 use modhost_protocol::ModId;
+use modhost_store::mods::ModRecord;
 
 pub use self::folder::Stored;
 use crate::context::HostContext;
@@ -30,7 +31,7 @@ pub async fn begin(context: &HostContext, id: &ModId, from: u32, to: u32) -> Res
             .fix(format!("install a release with dataVersion {from} or higher")));
     }
     let resets = context.store.installed(id).await?.map(|record| record.resets).unwrap_or_default();
-    folder::label_if_unlabelled(context, id, from, resets).await?;
+    folder::label_before_migration(context, id, from, resets).await?;
     context.store.begin_migration(id, from, earlier).await
 }
 
@@ -44,8 +45,34 @@ pub fn can_return_to(context: &HostContext, id: &ModId, version: u32) -> bool {
 pub async fn undo(context: &HostContext, id: &ModId) -> Result<()> {
     let record = context.store.installed(id).await?.filter(|record| record.restore_pending);
     let Some(version) = record.and_then(|record| record.data_version) else { return Ok(()) };
-    folder::restore(context, id, version).await?;
+    // In a fleet, each host's folder is put back at its next start.
+    if !context.store.is_fleet() {
+        folder::restore(context, id, version).await?;
+    }
     context.store.undo_migration(id, version).await
+}
+
+/// Takes a mod that is not running back to the release `digest`, with its data of the version `to`.
+pub async fn roll_back(context: &HostContext, record: &ModRecord, digest: &str, to: u32) -> Result<()> {
+    let id = &record.id;
+    undo(context, id).await?;
+    begin(context, id, record.data_version.unwrap_or(to), to).await?;
+    let complete = async {
+        // In a fleet, each host's folder follows at its next start.
+        if !context.store.is_fleet() {
+            let stored = Stored { data_version: record.data_version, resets: record.resets };
+            if let Some(migration) = folder::prepare(context, id, stored, to).await? {
+                migration.finish(context, id).await?;
+            }
+        }
+        context.store.roll_back_with_data(id, digest, to).await
+    };
+    let outcome = complete.await;
+    if outcome.is_err() {
+        // If this fails too, the next start undoes it.
+        _ = undo(context, id).await;
+    }
+    outcome.map(drop)
 }
 
 /// Deletes the copies that no rollback can need.

@@ -16,7 +16,7 @@ use modhost_protocol::{
     manifest::Policy,
     registrations::{Allowance, Registrations, Tool},
     routes::RouteTable,
-    services::{EVENTS, HOOKS},
+    services::wire::{EVENTS, HOOKS},
     text::excerpt,
 };
 use serde::{Deserialize, Serialize};

@@ -20,6 +20,7 @@ const WEBHOOK_DELAYS: [u64; 4] = [0, 1, 10, 60];
 
 /// A mod's state, version or count of restarts has changed.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = StateChange)]
 pub struct Event {
     #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,

@@ -111,6 +111,10 @@ impl ModTask {
                 events.extend(self.carry_out(action).await);
             }
         }
+        if self.state.serving_instances().next().is_none() {
+            // Another host may run the mod meanwhile, and store registrations of its own.
+            self.saved = None;
+        }
     }
 
     async fn carry_out(&mut self, action: Action) -> Option<Event> {

@@ -53,8 +53,9 @@ fn holds_secret_key(text: &str) -> bool {
 /// Fails if the signature was made with a trusted key but does not match this file.
 pub fn verify(mut archive: &File, name: &str, written: &str, config: &Config) -> Result<Signer> {
     let refuse = |why: String| Code::InvalidPackage.because(why).fix("get the file and its signature again");
-    let written = written.trim_start();
-    let signature = Signature::decode(written)
+    // An editor or a mail client may have left spaces at the ends of lines.
+    let written = written.trim_start().lines().map(str::trim_end).collect::<Vec<_>>().join("\n");
+    let signature = Signature::decode(&written)
         .map_err(|why| refuse(format!("{name}{EXTENSION} is not a minisign signature: {why}")))?;
     for trusted in &config.trusted_keys {
         let Ok(key) = PublicKey::from_base64(trusted) else { continue };
@@ -80,7 +81,7 @@ pub fn verify(mut archive: &File, name: &str, written: &str, config: &Config) ->
         })?;
         return Ok(Signer::Trusted(trusted.clone()));
     }
-    Ok(Signer::Untrusted(key_id(written)))
+    Ok(Signer::Untrusted(key_id(&written)))
 }
 
 /// The id of a signature's key, as `minisign` prints it. It follows the two bytes that name the algorithm.

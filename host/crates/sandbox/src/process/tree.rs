@@ -43,8 +43,8 @@ pub(super) fn reap_all() -> bool {
 
 /// Kills this subreaper's children, and theirs as they become its own, until only the spared are left.
 ///
-/// Only direct children are signalled. Their pids cannot be recycled before this process reaps them, so no signal
-/// can reach a stranger.
+/// Only direct children and their groups are signalled. Their ids cannot be recycled before this process reaps them,
+/// so no signal can reach a stranger.
 pub(super) fn kill_children_except(spared: &HashSet<Pid>) {
     loop {
         let mut children = Table::read().children.remove(&Pid::this()).unwrap_or_default();

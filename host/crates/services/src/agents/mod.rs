@@ -42,7 +42,7 @@ impl AgentList {
 #[async_trait]
 impl HostService for AgentList {
     fn name(&self) -> Option<&str> {
-        Some(modhost_protocol::services::AGENTS)
+        Some(modhost_protocol::services::wire::AGENTS)
     }
 
     async fn call(self: Arc<Self>, call: MethodCall) -> Reply {

@@ -98,7 +98,7 @@ impl Conversations {
 #[async_trait]
 impl HostService for Conversations {
     fn name(&self) -> Option<&str> {
-        Some(modhost_protocol::services::CONVERSATIONS)
+        Some(modhost_protocol::services::wire::CONVERSATIONS)
     }
 
     async fn call(self: Arc<Self>, call: MethodCall) -> Reply {

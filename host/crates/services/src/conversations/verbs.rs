@@ -12,12 +12,12 @@ use super::{Appended, Conversations, queries};
 pub const LIST: Verb<0, Page<Conversation>, NoBody, Paged<Filter>> =
     Verb::get("list_conversations", "conversations")
         .summary("List the conversations.")
-        .answers_as::<AnyPage>("The latest to begin first");
+        .answers_as::<AnyPage>("The conversations, the latest to begin first");
 
 pub const READ: Verb<2, Page<Message>, NoBody, Paged> =
     Verb::get("read_conversation", "conversations/{agent}/{session}")
         .summary("Read a conversation.")
-        .answers_as::<AnyPage>("Its messages, newest first");
+        .answers_as::<AnyPage>("The messages, newest first");
 
 pub const APPEND: Verb<2, Conversation, Appended> =
     Verb::post("append_messages", "conversations/{agent}/{session}")

@@ -20,7 +20,7 @@ use modhost_engine::{
 };
 use modhost_protocol::{
     ModId, RawJson,
-    services::{EVENTS, check_name},
+    services::{check_name, wire::EVENTS},
     text::excerpt,
 };
 use modhost_store::{Change, Store};

@@ -9,28 +9,28 @@ use super::{Emitted, Event, Events, Subscriber, queries, queries::PendingEvent};
 
 pub const EMIT: Verb<0, Emitted, Event> = Verb::post("emit", "emit")
     .summary("Emit an event to the mods that subscribe to it.")
-    .answers("It is stored for each")
+    .answers("The event is stored for each subscriber")
     .audit_as_traffic("emit");
 
 pub const LIST_DELIVERIES: Verb<0, Page<PendingEvent>, NoBody, Paged<DeliveryFilter>> =
     Verb::get("list_deliveries", "deliveries")
         .summary("List the events that mods have yet to take.")
-        .answers_as::<Deliveries>("Oldest first");
+        .answers_as::<Deliveries>("The deliveries, oldest first");
 
 pub const LIST_SUBSCRIBERS: Verb<0, Subscribers> = Verb::get("list_subscribers", "subscribers")
     .summary("List the enabled mods' subscriptions.")
-    .answers("By mod");
+    .answers("The subscriptions, by mod");
 
 pub const RETRY_DELIVERIES: Verb<1, Count, WhichEvent> =
     Verb::post("retry_deliveries", "mods/{id}/deliveries/retry")
         .summary("Try a mod's events again now, from their first attempt.")
-        .answers("How many")
+        .answers("The number of events that will be tried again")
         .audit("deliveries.retry");
 
 pub const DISCARD_DELIVERIES: Verb<1, Count, WhichEvent> =
     Verb::post("discard_deliveries", "mods/{id}/deliveries/discard")
         .summary("Drop events that a mod has yet to take.")
-        .answers("How many")
+        .answers("The number of events that were dropped")
         .audit("deliveries.discard");
 
 pub(crate) fn verbs() -> Verbs {

@@ -82,7 +82,7 @@ impl Models {
 #[async_trait]
 impl HostService for Models {
     fn name(&self) -> Option<&str> {
-        Some(modhost_protocol::services::MODELS)
+        Some(modhost_protocol::services::wire::MODELS)
     }
 
     async fn call(self: Arc<Self>, call: MethodCall) -> Reply {

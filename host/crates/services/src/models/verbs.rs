@@ -25,12 +25,12 @@ const MAX_SPENDING_ROWS: usize = 5000;
 
 pub const LIST_CONNECTIONS: Verb<0, Connections> = Verb::get("list_connections", "models/connections")
     .summary("List the connections, without their keys.")
-    .answers("All");
+    .answers("The connections");
 
 pub const SET_CONNECTION: Verb<1, ConnectionRecord, ConnectionChange> =
     Verb::put("set_connection", "models/connections/{connection}")
         .summary("Add a connection, or change one.")
-        .answers("As it now is")
+        .answers("The connection as it now is")
         .audit("models.set");
 
 pub const REMOVE_CONNECTION: Verb<1, Value> =
@@ -46,16 +46,16 @@ pub const TEST_CONNECTION: Verb<1, Generation, Trial> =
 
 pub const MODEL_USAGE: Verb<0, ModelUsage, NoBody, Days> = Verb::get("model_usage", "models/usage")
     .summary("Show what each mod has used, and may use.")
-    .answers("By day, mod and model");
+    .answers("The usage by day, mod and model, and the budgets");
 
-pub const SET_BUDGET: Verb<1, Budget, Budget> = Verb::put("set_budget", "mods/{id}/budget")
+pub const SET_BUDGET: Verb<1, Budget, NewBudget> = Verb::put("set_budget", "mods/{id}/budget")
     .summary("Give a mod a daily budget.")
-    .answers("It is in force")
+    .answers("The budget, which is now in force")
     .audit("models.budget");
 
 pub const REMOVE_BUDGET: Verb<1, Budget> = Verb::delete("remove_budget", "mods/{id}/budget")
     .summary("Remove a mod's budget.")
-    .answers("It has none")
+    .answers("The mod no longer has a budget")
     .audit("models.budget");
 
 pub(crate) fn verbs() -> Verbs {
@@ -77,12 +77,8 @@ pub(crate) fn verbs() -> Verbs {
         .add(MODEL_USAGE, async |engine, Input { query, .. }| usage(&engine, query.days.unwrap_or(7)).await)
         .add(SET_BUDGET, async |engine, Input { path: [id], body, .. }| {
             let id = engine.installed_id(&id).await?;
-            if body.daily_tokens.is_none() {
-                return Err(Code::InvalidArguments
-                    .because("the body has no `dailyTokens`")
-                    .fix("DELETE removes a budget"));
-            }
-            queries::set_budget(engine.store(), &id, body.daily_tokens).await.map(|()| body)
+            let daily_tokens = Some(body.daily_tokens);
+            queries::set_budget(engine.store(), &id, daily_tokens).await.map(|()| Budget { daily_tokens })
         })
         .add(REMOVE_BUDGET, async |engine, Input { path: [id], .. }| {
             let id = engine.installed_id(&id).await?;
@@ -123,8 +119,15 @@ pub struct Days {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Budget {
+pub struct NewBudget {
     /// Input and output together.
+    pub daily_tokens: u64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Budget {
+    /// Input and output together. Null if there is no budget.
     pub daily_tokens: Option<u64>,
 }
 

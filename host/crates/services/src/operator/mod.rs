@@ -73,7 +73,7 @@ impl OperatorInfoService {
 #[async_trait]
 impl HostService for OperatorInfoService {
     fn name(&self) -> Option<&str> {
-        Some(modhost_protocol::services::OPERATOR)
+        Some(modhost_protocol::services::wire::OPERATOR)
     }
 
     async fn call(self: Arc<Self>, call: MethodCall) -> Reply {

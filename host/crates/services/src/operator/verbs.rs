@@ -10,11 +10,11 @@ use crate::scheduler::Scheduler;
 
 pub const SHOW: Verb<0, OperatorInfo> = Verb::get("show_operator", "operator")
     .summary("Show the operator's name and time zone.")
-    .answers_as::<Identity>("As mods are told");
+    .answers_as::<Identity>("The name and time zone that mods are told");
 
 pub const SET: Verb<0, OperatorInfo, Identity> = Verb::put("set_operator", "operator")
     .summary("Set the operator's name or time zone.")
-    .answers_as::<Identity>("As mods are told")
+    .answers_as::<Identity>("The name and time zone that mods are told")
     .audit("operator");
 
 pub(crate) fn verbs() -> Verbs {

@@ -52,7 +52,7 @@ impl Scheduler {
 #[async_trait]
 impl HostService for Scheduler {
     fn name(&self) -> Option<&str> {
-        Some(modhost_protocol::services::SCHEDULER)
+        Some(modhost_protocol::services::wire::SCHEDULER)
     }
 
     async fn call(self: Arc<Self>, call: MethodCall) -> Reply {

@@ -11,7 +11,10 @@ use modhost_common::{
 use modhost_engine::dispatch::{Dispatcher, Request};
 use modhost_protocol::{
     Caller, CallerKind, RawJson,
-    services::{Job, Run, RunStatus, SCHEDULER, ServiceError, wire::Delivery},
+    services::{
+        Job, Run, RunStatus, ServiceError,
+        wire::{Delivery, SCHEDULER},
+    },
 };
 use modhost_store::Store;
 use serde_json::Value;

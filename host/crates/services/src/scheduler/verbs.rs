@@ -14,14 +14,15 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 
 pub const LIST_ALL_JOBS: Verb<0, Page<ListedJob>, NoBody, Paged> = Verb::get("list_all_jobs", "jobs")
     .summary("List every mod's jobs.")
-    .answers_as::<AnyPage>("By mod and id, each with its `mod`");
+    .answers_as::<AnyPage>("The jobs, by mod and id, each with its `mod`");
 
-pub const LIST_JOBS: Verb<1, Page<ListedJob>, NoBody, Paged> =
-    Verb::get("list_jobs", "mods/{id}/jobs").summary("List a mod's jobs.").answers_as::<AnyPage>("By id");
+pub const LIST_JOBS: Verb<1, Page<ListedJob>, NoBody, Paged> = Verb::get("list_jobs", "mods/{id}/jobs")
+    .summary("List a mod's jobs.")
+    .answers_as::<AnyPage>("The jobs, by id");
 
 pub const LIST_RUNS: Verb<2, Page<Run>, NoBody, Paged> = Verb::get("list_runs", "mods/{id}/jobs/{job}/runs")
     .summary("List a job's runs.")
-    .answers_as::<AnyPage>("Newest first");
+    .answers_as::<AnyPage>("The runs, newest first");
 
 pub const RUN_JOB: Verb<2, Run> = Verb::post("run_job", "mods/{id}/jobs/{job}/run")
     .summary("Run a job now, even a paused one.")

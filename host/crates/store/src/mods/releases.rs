@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use modhost_common::{
-    error::Result,
+    error::{Code, Result},
     release::{Provenance, Release, overrides::Overrides},
     root::Root,
 };
@@ -153,8 +153,16 @@ impl Store {
     ) -> Result<Generation> {
         let mut transaction = self.writers()?.begin().await?;
         propose(&mut transaction, id, digest, true, Replacement::AtOnce, "").await?;
-        let accept = sqlx::query("UPDATE mods SET data_version = $2, restore_pending = 0 WHERE id = $1");
-        accept.bind(id.as_str()).bind(i64::from(data_version)).execute(&mut *transaction).await?;
+        let accept = sqlx::query(
+            "UPDATE mods SET data_version = $2, restore_pending = 0 WHERE id = $1 AND restore_pending = 1",
+        );
+        let accept = accept.bind(id.as_str()).bind(i64::from(data_version));
+        // A host that finds an unfinished migration undoes it, and may have done so meanwhile.
+        if accept.execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Err(Code::Conflict
+                .because(format!("a host undid the restore of `{id}` before it was complete"))
+                .fix("roll back again"));
+        }
         self.commit_change(transaction, id).await
     }
 

@@ -16,17 +16,18 @@ pub const LIST_SKILLS: Verb<0, Survey, NoBody, ForAgent> = Verb::get("list_skill
     .summary("List every copy of every skill.")
     .answers("The skills, and those that are broken");
 
-pub const SHOW_SKILL: Verb<1, LoadedSkill, NoBody, ForAgent> =
-    Verb::get("show_skill", "skills/{skill}").summary("Load a skill.").answers("The copy that wins");
+pub const SHOW_SKILL: Verb<1, LoadedSkill, NoBody, ForAgent> = Verb::get("show_skill", "skills/{skill}")
+    .summary("Load a skill.")
+    .answers("The skill, from the source that takes precedence");
 
 pub const STORE_SKILL: Verb<1, SkillChange, Markdown> = Verb::put("store_skill", "skills/{skill}")
     .summary("Store a skill in the database. The body is its SKILL.md.")
-    .answers("It is stored")
+    .answers("The stored skill")
     .audit("skills.import");
 
 pub const REMOVE_SKILL: Verb<1, SkillChange> = Verb::delete("remove_skill", "skills/{skill}")
     .summary("Remove a skill from the database.")
-    .answers("It is gone")
+    .answers("The skill was removed")
     .audit("skills.remove");
 
 pub const LABEL_SKILL: Verb<1, Labelling, Labelling> = Verb::put("label_skill", "skills/{skill}/label")

@@ -13,7 +13,7 @@ use modhost_protocol::RawJson;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use utoipa::{
-    ToSchema,
+    PartialSchema, ToSchema,
     openapi::{
         Content, RefOr, Required, Schema,
         request_body::{self, RequestBodyBuilder},
@@ -82,8 +82,8 @@ impl RequestBody for AnyJson {
         json_in(&whole(request, limits).await?).map(Self)
     }
 
-    fn describe(schemas: &mut Schemas) -> Option<request_body::RequestBody> {
-        described([(JSON, Some(schema_of::<Value>(schemas)))])
+    fn describe(_: &mut Schemas) -> Option<request_body::RequestBody> {
+        described([(JSON, Some(Value::schema()))])
     }
 }
 
@@ -93,8 +93,8 @@ impl RequestBody for Markdown {
         text.map(Self).map_err(|why| Code::InvalidArguments.because(why.to_string()).fix("save it as UTF-8"))
     }
 
-    fn describe(schemas: &mut Schemas) -> Option<request_body::RequestBody> {
-        described([("text/markdown", Some(schema_of::<String>(schemas)))])
+    fn describe(_: &mut Schemas) -> Option<request_body::RequestBody> {
+        described([("text/markdown", Some(String::schema()))])
     }
 }
 
@@ -113,11 +113,8 @@ impl RequestBody for JsonOrText {
         String::from_utf8(bytes.into()).map(Self::Text).map_err(not_text)
     }
 
-    fn describe(schemas: &mut Schemas) -> Option<request_body::RequestBody> {
-        described([
-            (JSON, Some(schema_of::<Value>(schemas))),
-            ("text/plain", Some(schema_of::<String>(schemas))),
-        ])
+    fn describe(_: &mut Schemas) -> Option<request_body::RequestBody> {
+        described([(JSON, Some(Value::schema())), ("text/plain", Some(String::schema()))])
     }
 }
 

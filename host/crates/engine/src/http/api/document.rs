@@ -6,7 +6,7 @@ use modhost_common::error::ErrorBody;
 use utoipa::{
     PartialSchema,
     openapi::{
-        self, ComponentsBuilder, Content, InfoBuilder, OpenApi, OpenApiBuilder, Paths, Required,
+        self, ComponentsBuilder, Content, InfoBuilder, License, OpenApi, OpenApiBuilder, Paths, Required,
         ResponseBuilder,
         path::{Operation, OperationBuilder, ParameterBuilder, ParameterIn},
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
@@ -39,6 +39,7 @@ pub(super) fn of(routes: &[Arc<Route>]) -> OpenApi {
     let info = InfoBuilder::new()
         .title("modhost operator API")
         .version(env!("CARGO_PKG_VERSION"))
+        .license(Some(License::new(env!("CARGO_PKG_LICENSE"))))
         .description(Some("All that the modhost command line and console can do."));
     OpenApiBuilder::new()
         .info(info)
@@ -55,7 +56,7 @@ fn operation(route: &Route, schemas: &mut Schemas) -> Operation {
             .name(name)
             .parameter_in(ParameterIn::Path)
             .required(Required::True)
-            .description((name == "id").then_some("The mod's id."))
+            .description(describe_parameter(name))
             .schema(Some(String::schema()))
             .build()
     });
@@ -80,4 +81,14 @@ fn operation(route: &Route, schemas: &mut Schemas) -> Operation {
             ResponseBuilder::new().description("What went wrong").content("application/json", error),
         )
         .build()
+}
+
+/// A path's parameter has one name in all verbs.
+fn describe_parameter(name: &str) -> Option<String> {
+    match name {
+        "id" => Some("The mod's id.".into()),
+        "agent" | "connection" | "job" | "prompt" | "skill" => Some(format!("The {name}'s id.")),
+        "session" => Some("Names the conversation among that agent's.".into()),
+        _ => None,
+    }
 }

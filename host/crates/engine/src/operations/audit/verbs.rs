@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub const READ: Verb<0, AuditTrail, NoBody, AuditQuery> =
-    Verb::get("audit", "audit").summary("Read the audit trail.").answers("Newest first");
+    Verb::get("audit", "audit").summary("Read the audit trail.").answers("The entries, newest first");
 
 pub(crate) fn verbs() -> Verbs {
     Verbs::new().add(READ, async |engine, Input { query, .. }| {

@@ -28,11 +28,11 @@ pub const UPLOAD: Verb<0, Installed, Archive, Upload> = Verb::post("upload", "pa
 
 pub const LATEST: Verb<1, Latest> = Verb::get("latest", "mods/{id}/latest")
     .summary("Find the highest tag of a mod that came from git.")
-    .answers("To update it, install `source`");
+    .answers("The highest tag. To update the mod, install `source`");
 
 pub const RELOAD: Verb<0, ReloadReport, ReloadRequest> = Verb::post("reload", "reload")
     .summary("Take up new, changed and removed drop-ins.")
-    .answers("What became of each")
+    .answers("The outcome for each drop-in")
     .audit("reload");
 
 pub(crate) fn verbs() -> Verbs {

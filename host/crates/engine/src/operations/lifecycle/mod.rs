@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     data,
-    data::{folder, folder::Stored, snapshots},
+    data::snapshots,
     engine::Engine,
     supervisor::{State, plan},
 };
@@ -121,14 +121,8 @@ pub async fn roll_back(
     }
     let replacement = if is_running { Replacement::OnTrial } else { Replacement::AtOnce };
     // Restore the data now. Doing it at the next start would also undo any values that are set in between.
-    if let Some(from) = from.filter(|_| !is_running && (!has_host || !record.enabled)) {
-        data::undo(context, id).await?;
-        data::begin(context, id, from, to).await?;
-        let stored = Stored { data_version: Some(from), resets: record.resets };
-        if let Some(migration) = folder::prepare(context, id, stored, to).await? {
-            migration.finish(context, id).await?;
-        }
-        context.store.roll_back_with_data(id, &earlier.digest, to).await?;
+    if from.is_some() && !is_running && (!has_host || !record.enabled) {
+        data::roll_back(context, &record, &earlier.digest, to).await?;
     } else {
         let generation = context.store.roll_back(id, &earlier.digest, replacement).await?;
         let concluded = releases::conclude(engine, &earlier, generation).await;

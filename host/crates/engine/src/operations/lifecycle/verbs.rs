@@ -11,27 +11,27 @@ use crate::{
 
 pub const ENABLE: Verb<1, Status> = Verb::post("enable", "mods/{id}/enable")
     .summary("Enable a mod.")
-    .answers("It has activated")
+    .answers("The mod's status, once it has activated")
     .audit("enable");
 
 pub const DISABLE: Verb<1, Status> = Verb::post("disable", "mods/{id}/disable")
     .summary("Disable a mod.")
-    .answers("Its processes are gone")
+    .answers("The mod's status, once its processes are gone")
     .audit("disable");
 
 pub const RESTART: Verb<1, Status> = Verb::post("restart", "mods/{id}/restart")
     .summary("Replace a mod's processes with new ones of the same release.")
-    .answers("The new ones serve")
+    .answers("The mod's status, once the new processes serve")
     .audit("restart");
 
 pub const ROLLBACK: Verb<1, Status, RollbackRequest> = Verb::post("rollback", "mods/{id}/rollback")
     .summary("Return to the last earlier release that had activated.")
-    .answers("That release is current")
+    .answers("The mod's status, once the earlier release is current")
     .audit("rollback");
 
 pub const UNINSTALL: Verb<1, Uninstalled, NoBody, UninstallOptions> = Verb::delete("uninstall", "mods/{id}")
     .summary("Uninstall a mod.")
-    .answers("It is gone")
+    .answers("The mod was uninstalled")
     .audit("uninstall");
 
 pub(crate) fn verbs() -> Verbs {

@@ -18,7 +18,7 @@ use modhost_protocol::{
     listeners::Hooks,
     manifest::{Permissions, Program},
     registrations::{Availability, Registrations, Route, Slot, Tool, UiEntry},
-    services::HOOKS,
+    services::wire::HOOKS,
 };
 use modhost_sandbox::confine::Kernel;
 use modhost_store::mods::ModRecord;

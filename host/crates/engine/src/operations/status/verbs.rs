@@ -13,14 +13,15 @@ use super::{
 };
 use crate::engine::verb::{AnyObject, Input, Verb, Verbs};
 
-pub const LIST: Verb<0, ModList> = Verb::get("list", "mods").summary("List the mods.").answers("By id");
+pub const LIST: Verb<0, ModList> =
+    Verb::get("list", "mods").summary("List the mods.").answers("The mods, by id");
 
 pub const SHOW: Verb<1, Status> =
-    Verb::get("show", "mods/{id}").summary("Show one mod.").answers("Its status");
+    Verb::get("show", "mods/{id}").summary("Show one mod.").answers("The mod's status");
 
 pub const COMMAND_LINE: Verb<1, CommandLine> = Verb::get("command_line", "mods/{id}/cli")
     .summary("Show what `modhost exec` runs. The host itself never runs it.")
-    .answers("Its command line");
+    .answers("The command line");
 
 pub const MOD_DOCUMENT: Verb<1, Value> = Verb::get("mod_document", "mods/{id}/openapi.json")
     .summary("Describe a mod's routes.")
@@ -28,7 +29,7 @@ pub const MOD_DOCUMENT: Verb<1, Value> = Verb::get("mod_document", "mods/{id}/op
 
 pub const LIST_SERVICES: Verb<0, ServiceList> = Verb::get("list_services", "services")
     .summary("List the services, and who may use each.")
-    .answers("The host's, then the application's");
+    .answers("The host's services, then the application's");
 
 pub(crate) fn verbs() -> Verbs {
     Verbs::new()

@@ -15,8 +15,9 @@ use crate::{
     request::{new_request, read_body, with_request_id},
 };
 
-pub const LIST: Verb<0, ToolList> =
-    Verb::get("list_tools", "tools").summary("List the tools of all enabled mods.").answers("By mod");
+pub const LIST: Verb<0, ToolList> = Verb::get("list_tools", "tools")
+    .summary("List the tools of all enabled mods.")
+    .answers("The tools, by mod");
 
 pub const CALL: Verb<2, Raw, Streamed<AnyObject>> = Verb::post("call_tool", "mods/{id}/tools/{name}")
     .summary("Call a tool. The body is its arguments.")

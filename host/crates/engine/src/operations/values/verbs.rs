@@ -11,12 +11,13 @@ use utoipa::ToSchema;
 use super::SecretInfo;
 use crate::engine::verb::{Input, JsonOrText, Verb, Verbs};
 
-pub const LIST_SETTINGS: Verb<1, SettingList> =
-    Verb::get("list_settings", "mods/{id}/settings").summary("List a mod's settings.").answers("By key");
+pub const LIST_SETTINGS: Verb<1, SettingList> = Verb::get("list_settings", "mods/{id}/settings")
+    .summary("List a mod's settings.")
+    .answers("The settings, by key");
 
 pub const GET_SETTING: Verb<2, RawJson> = Verb::get("get_setting", "mods/{id}/settings/{key}")
     .summary("Get a setting.")
-    .answers_as::<Value>("Its value, else its default, else null");
+    .answers_as::<Value>("The stored value, else the default, else null");
 
 pub const SET_SETTING: Verb<2, RawJson, JsonOrText> = Verb::put("set_setting", "mods/{id}/settings/{key}")
     .summary("Set a setting.")
@@ -26,26 +27,26 @@ pub const SET_SETTING: Verb<2, RawJson, JsonOrText> = Verb::put("set_setting", "
 
 pub const UNSET_SETTING: Verb<2, Deleted> = Verb::delete("unset_setting", "mods/{id}/settings/{key}")
     .summary("Return a setting to its default.")
-    .answers("It has no stored value")
+    .answers("The setting no longer has a stored value")
     .audit("settings.unset");
 
 pub const LIST_SECRETS: Verb<1, SecretList> = Verb::get("list_secrets", "mods/{id}/secrets")
     .summary("List a mod's secrets, without their values.")
-    .answers("Those that are declared or set");
+    .answers("The secrets that are declared or set");
 
 pub const SET_SECRET: Verb<2, SecretSet, JsonOrText> = Verb::put("set_secret", "mods/{id}/secrets/{key}")
     .summary("Set a secret.")
-    .answers("It is stored")
+    .answers("The secret is stored")
     .audit("secrets.set");
 
 pub const CLEAR_SECRET: Verb<2, Deleted> = Verb::delete("clear_secret", "mods/{id}/secrets/{key}")
     .summary("Clear a secret.")
-    .answers("It has no value")
+    .answers("The secret no longer has a value")
     .audit("secrets.clear");
 
 pub const ROTATE_KEY: Verb<0, Rotated, RotateRequest> = Verb::post("rotate_key", "secrets/rotate-key")
     .summary("Encrypt every secret under a new master key.")
-    .answers("The old key opens nothing now")
+    .answers("The old key no longer decrypts anything")
     .audit("secrets.rotate-key");
 
 pub(crate) fn verbs() -> Verbs {

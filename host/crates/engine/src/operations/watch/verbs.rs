@@ -32,12 +32,12 @@ use crate::{
 
 pub const LOGS: Verb<1, Raw, NoBody, LogOptions> = Verb::get("logs", "mods/{id}/logs")
     .summary("Read a mod's log.")
-    .answers_as::<LogList>("Oldest first")
+    .answers_as::<LogList>("The lines, oldest first")
     .streams_events::<Entry>("Oldest first");
 
 pub const CRASHES: Verb<1, CrashList> = Verb::get("crashes", "mods/{id}/crashes")
     .summary("List a mod's last 100 crashes.")
-    .answers("Newest first");
+    .answers("The crashes, newest first");
 
 pub const EVENTS: Verb<0, Raw> = Verb::get("events", "events")
     .summary("Follow changes of state, as server-sent events.")
@@ -52,11 +52,11 @@ pub const CHANGES: Verb<0, Raw> = Verb::get("changes", "changes")
 
 pub const TIMELINE: Verb<1, Timeline> = Verb::get("timeline", "mods/{id}/timeline")
     .summary("List a mod's releases, crashes and restarts.")
-    .answers("The last 100");
+    .answers("The last 100 events");
 
 pub const ACTIVITY: Verb<0, Activity> = Verb::get("activity", "activity")
     .summary("Read each mod's memory, and its calls of the last ten minutes.")
-    .answers("On this host");
+    .answers("The figures of this host");
 
 pub const DOCTOR: Verb<0, CheckList> = Verb::get("doctor", "doctor")
     .summary("Check the host's surroundings and its mods.")

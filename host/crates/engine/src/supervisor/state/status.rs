@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use modhost_common::error::Code;
 use modhost_protocol::{
     manifest::{Policy, Timeouts},
-    services::HOOKS,
+    services::wire::HOOKS,
 };
 
 use super::{InstanceRecord, ModState, Pause, Serving};
