@@ -14,7 +14,7 @@ struct Litter {
 
 impl Litter {
     fn make(host: &Host) -> Self {
-        let descendant = host.post("m/spawn", json!({})).json().as_u64().unwrap() as u32;
+        let descendant = host.find_process("m", &host.post("m/spawn", json!({})).json());
         let temporary = PathBuf::from(host.get("m/env").json()["TMPDIR"].as_str().unwrap());
         fs::create_dir_all(temporary.join("locked/inner")).unwrap();
         fs::set_permissions(temporary.join("locked"), fs::Permissions::from_mode(0o000)).unwrap();
@@ -30,11 +30,12 @@ impl Litter {
 fn a_stop_ends_and_names_what_the_mod_left_running() {
     let host = Host::running(Package::unruly());
     let litter = Litter::make(&host);
+    let named = format!("pid {}", processes::own_pid(litter.pids[1]));
     assert_has(&host.cli(&["disable", "m"]).stderr, &["warning", "left a process running"]);
     assert!(litter.is_gone());
     let stop = &host.status("m")["lastStop"];
     assert_eq!(stop["clean"], false);
-    assert_has(&stop["problems"].to_string(), &[&format!("pid {}", litter.pids[1])]);
+    assert_has(&stop["problems"].to_string(), &[&named]);
     assert_eq!(host.names_in("run"), ["keeper.lock"]);
     until("only the keeper is left", || processes::descendants(host.pid()).len() == 1);
 }

@@ -163,7 +163,7 @@ fn a_host_that_cannot_fetch_a_release_or_is_configured_apart_holds_up_no_other()
 
     b.configure("[mods.m]\nsingleton = true");
     b.restart();
-    assert_eq!(b.get("m/whoami").json()["pid"], b.pids("m")[0]);
+    assert_eq!(b.get("m/whoami").json()["pid"], b.own_pids("m")[0]);
 }
 
 #[test]

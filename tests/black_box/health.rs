@@ -10,9 +10,10 @@ use crate::harness::*;
 fn a_frozen_mod_is_replaced_and_its_caller_answered() {
     let host = Host::running(Package::unruly().timeout("pingMs", 500).with("restart", tireless()));
     let pid = host.pids("m")[0];
+    let own_pid = processes::own_pid(pid);
     assert!(host.signal(pid, Signal::SIGSTOP));
     until("it is frozen", || processes::status(pid, "State").is_none_or(|state| state.starts_with('T')));
-    assert_ne!(host.get("m/whoami").json()["pid"], pid);
+    assert_ne!(host.get("m/whoami").json()["pid"], own_pid);
     assert!(!processes::exists(pid));
     assert_has(host.status("m")["lastExit"]["reason"].as_str().unwrap(), &["timeouts.pingMs"]);
 }
@@ -20,7 +21,7 @@ fn a_frozen_mod_is_replaced_and_its_caller_answered() {
 #[test]
 fn the_memory_limit_covers_the_whole_tree() {
     let host = Host::running(Package::unruly().with("memoryMb", 100));
-    let first = host.post("m/spawn", json!({"mib": 60})).json().as_u64().unwrap() as u32;
+    let first = host.find_process("m", &host.post("m/spawn", json!({"mib": 60})).json());
     assert!(host.metric("modhost_memory_bytes{mod=\"m\"}") > 60e6);
     assert_eq!(host.status("m")["restarts"], 0);
     under_load(&host, "GET", "m/work", || {

@@ -12,7 +12,7 @@ fn a_mod_serves_only_while_it_is_enabled() {
     host.get("m/whoami").assert_error(404, "mod_not_found");
 
     host.cli(&["enable", "m"]);
-    let pid = host.get("m/whoami").json()["pid"].as_u64().unwrap() as u32;
+    let pid = host.find_process("m", &host.get("m/whoami").json()["pid"]);
     assert_eq!(host.pids("m"), [pid]);
 
     host.cli(&["disable", "m"]);

@@ -22,7 +22,7 @@ fn a_call_goes_to_the_replica_with_the_least_in_flight() {
         host.release("m", "go");
         calls.into_iter().map(|call| call.join().unwrap()).collect()
     });
-    assert_eq!(served, host.pids("m").into_iter().collect());
+    assert_eq!(served, host.own_pids("m").into_iter().collect());
 }
 
 #[test]

@@ -131,7 +131,7 @@ fn three_hosts_under_load_outlast_an_upgrade_a_dead_host_and_a_restart_of_the_da
         load.doomed.set(a.url.clone()).unwrap();
         a.kill();
         let pid = b.get("one/whoami").json()["pid"].take();
-        assert_eq!(json!([b.pids("one"), c.pids("one")].concat()), json!([pid]));
+        assert_eq!(json!([b.own_pids("one"), c.own_pids("one")].concat()), json!([pid]));
         load.until_it_flows();
 
         assert!(database.stop());
@@ -219,7 +219,7 @@ fn a_host_that_is_cut_off_serves_on_gives_up_its_singleton_and_catches_up_by_pol
     line.mend();
     until("a has caught up", || on_each(&b, "m", "version") == json!(["2.0.0", "2.0.0"]));
     assert_eq!(a.get("m/greeting").json(), "Servus");
-    assert_eq!(a.get("one/whoami").json()["pid"], b.pids("one")[0]);
+    assert_eq!(a.get("one/whoami").json()["pid"], b.own_pids("one")[0]);
     until("ada is gone", || Api::new(&a.url, &token).get("m/greeting").status == 401);
     assert_eq!(
         a.cli_json(&["audit", "--agent", "ada", "--action", "call"])["entries"].as_array().unwrap().len(),

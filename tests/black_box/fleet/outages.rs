@@ -37,7 +37,7 @@ fn a_mod_that_sets_its_job_restarts_in_an_outage_and_one_that_must_write_starts_
         "jobs.set({id: 'tidy', cron: '0 3 * * *', agentId: 'ada', prompt: 'Tidy.'})",
     ));
     host.run(starting_with("writer", "settings.set('started', Date.now())"));
-    let before = host.pids("timed")[0];
+    let before = host.own_pids("timed")[0];
     take_away(&database, &host);
     assert!(["timed", "writer"].iter().all(|id| host.signal(host.pids(id)[0], Signal::SIGKILL)));
     until("it has restarted", || host.get("timed/pid").json() != before);

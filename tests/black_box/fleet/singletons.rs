@@ -24,7 +24,7 @@ fn every_kind_of_call_is_forwarded_to_the_host_that_runs_it() {
     ["m", "sdk"].iter().for_each(|id| _ = a.until_state(id, "running"));
     b.start();
 
-    assert_eq!(b.get("m/whoami").json()["pid"], a.pids("m")[0]);
+    assert_eq!(b.get("m/whoami").json()["pid"], a.own_pids("m")[0]);
     b.until_state("m", "running");
     assert_eq!(on_each(&b, "m", "state"), json!(["running", "standby"]));
     let bytes: Vec<u8> = (0..=255).cycle().take(300_000).collect();

@@ -14,6 +14,9 @@ pub fn binary(name: &str) -> PathBuf {
     static BUILD: Once = Once::new();
 
     BUILD.call_once(|| {
+        if env::var_os("TEST_BINARIES_ARE_BUILT").is_some() {
+            return;
+        }
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--workspace", "--bins"]).current_dir(repository());
         cargo.args((!cfg!(debug_assertions)).then_some("--release"));

@@ -151,6 +151,18 @@ impl Host {
         self.process().pid()
     }
 
+    /// A mod's pids as its processes know them.
+    pub fn own_pids(&self, id: &str) -> Vec<u32> {
+        self.pids(id).into_iter().map(processes::own_pid).collect()
+    }
+
+    /// Finds the process of a mod that knows itself by this pid.
+    pub fn find_process(&self, id: &str, own_pid: &Value) -> u32 {
+        let mut tree =
+            self.pids(id).into_iter().flat_map(|pid| [vec![pid], processes::descendants(pid)].concat());
+        tree.find(|pid| *own_pid == processes::own_pid(*pid)).unwrap()
+    }
+
     /// Signals a process, if it is one of this host's.
     pub fn signal(&self, pid: u32, signal: Signal) -> bool {
         processes::descendants(self.pid()).contains(&pid) && kill(Pid::from_raw(pid as i32), signal).is_ok()

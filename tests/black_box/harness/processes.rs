@@ -12,6 +12,11 @@ pub fn parent(pid: u32) -> Option<u32> {
     status(pid, "PPid")?.parse().ok()
 }
 
+/// The pid by which a process knows itself, in its own namespace.
+pub fn own_pid(pid: u32) -> u32 {
+    status(pid, "NSpid").unwrap().split_whitespace().last().unwrap().parse().unwrap()
+}
+
 /// A zombie exists too.
 pub fn exists(pid: u32) -> bool {
     status(pid, "State").is_some()

@@ -24,14 +24,14 @@ export interface Status {
   error: string | null;
   lastStop: { clean: boolean; problems: string[] } | null;
   permissions: {
-    network: boolean | number[];
+    network: boolean | (number | string)[];
     read: string[];
     write: string[];
     services: string[];
     publicRoutes: boolean;
     ungrantedTools: boolean;
   };
-  sandbox: { mode: string; unenforced: string[] };
+  sandbox: { mode: string; unenforced: string[]; denials: string[] };
   routes: { method: string; path: string; access: string; summary?: string; idempotent?: boolean }[];
   tools: Tool[];
   ui: { slot: SlotName; entry: string; title?: string }[];

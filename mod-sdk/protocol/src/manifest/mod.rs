@@ -6,6 +6,7 @@ mod diagnostic;
 mod fields;
 mod filling;
 mod mcp;
+mod network;
 mod policy;
 mod schema;
 mod source;
@@ -18,7 +19,8 @@ pub use declarations::{PathAccess, SecretDeclaration, SettingDeclaration, check_
 pub use diagnostic::{Diagnostic, Severity};
 pub use filling::MissingValue;
 pub use mcp::{McpServer, PACKAGE, references};
-pub use policy::{Network, Permissions, Policy, Restart, RestartWhen, Timeouts};
+pub use network::{Hosts, Locality, Network, NetworkRule, is_localhost};
+pub use policy::{Cpus, Permissions, Policy, Restart, RestartWhen, Timeouts};
 use schemars::JsonSchema;
 use serde_json::Value;
 pub use source::Source;

@@ -1,17 +1,20 @@
 //! How a mod is run: the part of a manifest that an operator may override.
 
-use std::{path::PathBuf, time::Duration};
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::{
-    Diagnostic,
+    Diagnostic, Network,
     fields::{Field, Findings, Object},
     schema::{Milliseconds, nothing_required},
 };
 
 const MAX_REPLICAS: u64 = 64;
+const DEFAULT_PROCESSES: u32 = 1024;
+/// Linux has no more process ids.
+const MAX_PROCESSES: u64 = 4_194_304;
 const RESTART_POLICIES: [(&str, RestartWhen); 3] =
     [("always", RestartWhen::Always), ("on-failure", RestartWhen::OnFailure), ("never", RestartWhen::Never)];
 
@@ -32,15 +35,28 @@ pub struct Policy {
     pub singleton: bool,
     /// The format of its data. Raising it makes an upgrade a migration.
     pub data_version: u32,
-    /// Past this many MiB, over its whole process tree, an instance is replaced.
+    /// Past this many MiB, over its whole process tree, an instance is replaced. The default is half of what the host may use.
     #[schemars(range(min = 1))]
     pub memory_mb: Option<u64>,
+    /// The most processes and threads of one instance.
+    #[schemars(range(min = 1, max = MAX_PROCESSES), extend("default" = DEFAULT_PROCESSES))]
+    pub processes: u32,
+    /// How many cores' worth of time one instance gets, such as 0.5.
+    pub cpus: Option<Cpus>,
+    /// The most MiB in its data, cache and temporary folders.
+    #[schemars(range(min = 1))]
+    pub disk_mb: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cpus {
+    pub millicores: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
 #[schemars(rename_all = "camelCase", deny_unknown_fields, transform = nothing_required)]
 pub struct Permissions {
-    /// `true`, or the TCP ports that it may connect to.
+    /// `true` for other machines, or a list of `"HOST:PORT"` and of TCP ports.
     pub network: Network,
     /// Absolute files and folders that it may read.
     #[schemars(inner(pattern("^/")))]
@@ -54,15 +70,6 @@ pub struct Permissions {
     pub public_routes: bool,
     /// It may have tools that every agent can call, and that it guards itself.
     pub ungranted_tools: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Network {
-    #[default]
-    None,
-    /// TCP connections to these ports; never empty.
-    Ports(Vec<u16>),
-    Any,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
@@ -127,6 +134,9 @@ impl Default for Policy {
             singleton: false,
             data_version: 1,
             memory_mb: None,
+            processes: DEFAULT_PROCESSES,
+            cpus: None,
+            disk_mb: None,
         }
     }
 }
@@ -150,7 +160,7 @@ impl Policy {
 
     /// The defaults for a server that knows nothing of modhost, and may begin by downloading itself.
     pub(super) fn of_mcp_server(states_permissions: bool) -> Self {
-        let network = if states_permissions { Network::None } else { Network::Any };
+        let network = if states_permissions { Network::default() } else { Network::open() };
         Self {
             permissions: Permissions { network, ..Permissions::default() },
             timeouts: Timeouts { activate: Duration::from_secs(120), ..Self::DEFAULT_TIMEOUTS },
@@ -198,6 +208,9 @@ impl Policy {
             ("singleton", json!(self.singleton)),
             ("dataVersion", json!(self.data_version)),
             ("memoryMb", json!(self.memory_mb)),
+            ("processes", json!(self.processes)),
+            ("cpus", json!(self.cpus.map(Cpus::cores))),
+            ("diskMb", json!(self.disk_mb)),
         ]
     }
 
@@ -219,6 +232,9 @@ impl Policy {
         top.update("singleton", &mut self.singleton, Field::boolean);
         top.update("dataVersion", &mut self.data_version, |field| field.integer(0..=u32::MAX.into()));
         top.update("memoryMb", &mut self.memory_mb, |field| field.integer(1..=u32::MAX.into()).map(Some));
+        top.update("processes", &mut self.processes, |field| field.integer(1..=MAX_PROCESSES));
+        top.update("cpus", &mut self.cpus, |field| Cpus::read(field).map(Some));
+        top.update("diskMb", &mut self.disk_mb, |field| field.integer(1..=u32::MAX.into()).map(Some));
         top.update("replicas", &mut self.replicas, |field| {
             let replicas = field.integer(1..=MAX_REPLICAS)?;
             if self.singleton && replicas > 1 {
@@ -233,14 +249,23 @@ impl Policy {
     }
 }
 
-impl Network {
-    /// As a manifest has it.
-    pub fn to_json(&self) -> Value {
-        match self {
-            Self::None => false.into(),
-            Self::Any => true.into(),
-            Self::Ports(ports) => json!(ports),
-        }
+impl Cpus {
+    pub(super) const RANGE: RangeInclusive<f64> = 0.01..=4096.0;
+
+    fn cores(self) -> f64 {
+        f64::from(self.millicores) / 1000.0
+    }
+
+    fn read(field: &Field<'_>) -> Option<Self> {
+        let cores = field.value().as_f64().filter(|cores| Self::RANGE.contains(cores));
+        let fix = format!(
+            "write a number from {} to {}, without quotes or a unit",
+            Self::RANGE.start(),
+            Self::RANGE.end()
+        );
+        field
+            .expect(cores, "a number of cores", fix)
+            .map(|cores| Self { millicores: (cores * 1000.0).round() as u32 })
     }
 }
 
@@ -248,14 +273,7 @@ impl Permissions {
     /// What these allow and `other` does not.
     pub fn beyond(&self, other: &Self) -> Self {
         let mut extra = self.clone();
-        extra.network = match (&other.network, extra.network) {
-            (Network::Any, _) => Network::None,
-            (Network::Ports(had), Network::Ports(mut ports)) => {
-                ports.retain(|port| !had.contains(port));
-                if ports.is_empty() { Network::None } else { Network::Ports(ports) }
-            }
-            (_, network) => network,
-        };
+        extra.network.0.retain(|rule| !other.network.covers(rule));
         extra.read.retain(|path| !other.read.iter().chain(&other.write).any(|had| path.starts_with(had)));
         extra.write.retain(|path| !other.write.iter().any(|had| path.starts_with(had)));
         extra.services.retain(|service| !other.services.contains(service));
@@ -270,7 +288,7 @@ impl Permissions {
     }
 
     fn read_from(&mut self, section: &mut Object<'_>) {
-        section.update("network", &mut self.network, read_network);
+        section.update("network", &mut self.network, Network::read);
         section.update("read", &mut self.read, |field| field.list(read_absolute_path));
         section.update("write", &mut self.write, |field| field.list(read_absolute_path));
         section.update("services", &mut self.services, |field| field.list(Field::non_blank));
@@ -298,15 +316,6 @@ impl Timeouts {
         section.update("stopMs", &mut self.stop, |field| field.milliseconds(0));
         section.update("idleMs", &mut self.idle, |field| field.milliseconds(1).map(Some));
     }
-}
-
-fn read_network(field: &Field<'_>) -> Option<Network> {
-    if let Some(any) = field.value().as_bool() {
-        return Some(if any { Network::Any } else { Network::None });
-    }
-    field.expect(field.value().as_array(), "true, false or a list of TCP ports", "write it like [443]")?;
-    let ports: Vec<u16> = field.list(|port| port.integer(1..=u16::MAX.into()))?;
-    Some(if ports.is_empty() { Network::None } else { Network::Ports(ports) })
 }
 
 pub(super) fn read_absolute_path(field: &Field<'_>) -> Option<PathBuf> {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 use serde_json::{Value, json};
 
-use super::{ALLOWED_UNREAD, Manifest, Network, Program, SettingDeclaration};
+use super::{ALLOWED_UNREAD, Cpus, Manifest, Network, Program, SettingDeclaration};
 use crate::{ModId, PackagePath, registrations::MAX_MILLISECONDS};
 
 impl Manifest {
@@ -40,7 +40,10 @@ written_as! {
         "not": {"const": ModId::RESERVED}
     }
     PackagePath(_) => {"type": "string", "pattern": r"^[^/\\]+(/[^/\\]+)*$", "not": {"pattern": r"(^|/)\.\.?(/|$)"}}
-    Network(_) => {"type": ["boolean", "array"], "items": {"type": "integer", "minimum": 1, "maximum": u16::MAX}}
+    Network(_) => {"type": ["boolean", "array"], "items": {
+        "type": ["integer", "string"], "minimum": 1, "maximum": u16::MAX, "pattern": r"^[^\s]+:(\*|[1-9][0-9]*)$"
+    }}
+    Cpus(_) => {"type": "number", "minimum": Cpus::RANGE.start(), "maximum": Cpus::RANGE.end()}
     Program(_) => {
         "type": "object",
         "properties": {

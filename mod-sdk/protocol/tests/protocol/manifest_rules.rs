@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use modhost_protocol::{
-    manifest::{Network, Permissions, Policy, Program, RestartWhen, SecretDeclaration},
+    manifest::{Network, NetworkRule, Permissions, Policy, Program, RestartWhen, SecretDeclaration},
     registrations::Slot,
 };
 use serde_json::json;
@@ -132,9 +132,9 @@ fn env_names_a_variable_that_nothing_else_sets() {
 #[test]
 fn network_is_off_or_on_or_a_list_of_ports() {
     let network = |value| valid(json!({"permissions": {"network": value}})).policy.permissions.network;
-    assert_eq!(network(json!(true)), Network::Any);
-    assert_eq!(network(json!([])), Network::None);
-    assert_eq!(network(json!([443, 65535])), Network::Ports(vec![443, 65535]));
+    assert_eq!(network(json!(true)), Network::open());
+    assert_eq!(network(json!([])), Network::default());
+    assert_eq!(network(json!([443, 65535])), Network([443, 65535].map(NetworkRule::Port).into()));
     assert_refused(json!({"permissions": {"network": "yes"}}), "permissions.network");
     for port in [json!(0), json!(65536), json!("443")] {
         assert_refused(json!({"permissions": {"network": [80, port]}}), "permissions.network[1]");

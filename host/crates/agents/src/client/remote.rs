@@ -6,9 +6,12 @@ use async_trait::async_trait;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header::AUTHORIZATION};
 use modhost_common::{
     net::web,
-    release::{Release, command},
+    release::{Release, command, destination},
 };
-use modhost_protocol::{ModId, manifest::Network};
+use modhost_protocol::{
+    ModId,
+    manifest::{Network, NetworkRule},
+};
 use modhost_sandbox::logs::ModLog;
 use modhost_store::Store;
 use reqwest::{Client, RequestBuilder, Url};
@@ -39,11 +42,14 @@ impl Remote {
         let client = client.map_err(|error| error.message)?;
         let parsed = Url::parse(url).map_err(|why| why.to_string())?;
         let port = parsed.port_or_known_default().unwrap_or_default();
-        if !matches!(network, Network::Any)
-            && !matches!(network, Network::Ports(ports) if ports.contains(&port))
-        {
-            let allow = command(release.id(), "permissions.network", &[port].into());
-            return Err(format!("`permissions.network` does not allow port {port}; `{allow}` would"));
+        let host = parsed.host_str().unwrap_or_default();
+        // The operator has named a connected server's address, even if it is on this machine.
+        let is_named = network.is_open() && destination::is_connected(&release.manifest);
+        if !is_named && !network.allows_host(host, port) {
+            let mut wider = network.clone();
+            wider.add(NetworkRule::to(host, port).unwrap_or(NetworkRule::Port(port)));
+            let allow = command(release.id(), "permissions.network", &wider.to_json());
+            return Err(format!("`permissions.network` does not allow {host}:{port}; `{allow}` would"));
         }
         let mut headers = HeaderMap::new();
         for (name, value) in written {

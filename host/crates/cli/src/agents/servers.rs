@@ -41,7 +41,8 @@ struct Imported {
 }
 
 pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
-    let ConnectArgs { id, url, read, write, env, cwd, header, plain, secret, enable, command } = arguments;
+    let ConnectArgs { id, url, read, write, network, env, cwd, header, plain, secret, enable, command } =
+        arguments;
     let absolute = |path: PathBuf| std::path::absolute(&path).cannot("resolve", &path);
     let cwd = cwd.map(absolute).transpose()?;
     let here = std::env::current_dir().ok().filter(|_| client.global.host.is_none());
@@ -59,6 +60,7 @@ pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
             .into_iter()
             .map(|mark| anchored(&mark, here.as_deref().filter(|_| cwd.is_none())))
             .collect(),
+        network,
         cwd,
         url,
         ..ServerSpec::default()

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
+use modhost_protocol::manifest::NetworkRule;
 
 use super::{examples, parse_pair, parse_since};
 
@@ -101,6 +102,9 @@ pub struct ConnectArgs {
     /// Let it read and write a file or a folder
     #[arg(long, value_name = "PATH")]
     pub write: Vec<PathBuf>,
+    /// Let it reach only these hosts; without this, it reaches any other machine
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    pub network: Vec<NetworkRule>,
     /// Give it a variable, which goes into the vault
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_pair)]
     pub env: Vec<(String, String)>,

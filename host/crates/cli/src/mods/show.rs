@@ -59,9 +59,6 @@ pub fn tell(done: &str, status: &Status) {
 
 pub fn tell_permissions(status: &Status) {
     output::note(&format!("It may {}.", output::one_line(&abilities(status).join("; "))));
-    for gap in &status.sandbox.unenforced {
-        output::warn(&format!("on this kernel it could also {gap}"));
-    }
 }
 
 pub fn policy_row(field: &PolicyValue) -> Vec<Cell> {
@@ -158,6 +155,7 @@ fn facts(status: &Status) -> Table {
     }
     fact("It may", plain, abilities(status).iter().map(|ability| one_line(ability)).collect());
     fact("Sandbox", plain, vec![word(&status.sandbox.mode)]);
+    fact("Denied", CAUTION, status.sandbox.denials.clone());
     fact("Not prevented", CAUTION, status.sandbox.unenforced.clone());
     table
 }

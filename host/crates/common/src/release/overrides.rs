@@ -22,10 +22,10 @@ pub const SANDBOX_CHOICES: &str = r#""auto", "required" or "off""#;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Sandbox {
-    /// Enforces what the kernel supports. The mod's status lists the rest.
+    /// The mod is confined, and does not start on a machine that cannot confine it.
     #[default]
     Auto,
-    /// A mod does not start unless the kernel enforces every rule.
+    /// The same as `Auto`.
     Required,
     /// The mod is not confined.
     Off,
@@ -33,7 +33,7 @@ pub enum Sandbox {
 
 impl Sandbox {
     pub fn is_weaker_than(self, other: Self) -> bool {
-        matches!((self, other), (Self::Off, Self::Auto | Self::Required) | (Self::Auto, Self::Required))
+        self == Self::Off && other != Self::Off
     }
 }
 
@@ -122,11 +122,12 @@ mod tests {
     #[test]
     fn every_field_is_read_back_as_it_was_set() {
         let table = json!({
-            "permissions": {"network": [443], "read": ["/a"], "write": ["/b"], "services": ["models"],
+            "permissions": {"network": [443, "a.example:*"], "read": ["/a"], "write": ["/b"], "services": ["models"],
                             "publicRoutes": true, "ungrantedTools": true},
             "restart": {"policy": "never", "maxRestarts": 1, "windowMs": 2, "minDelayMs": 3, "maxDelayMs": 4},
             "timeouts": {"activateMs": 5, "callMs": 6, "holdMs": 7, "pingMs": 8, "stopMs": 9, "idleMs": 10},
             "replicas": 11, "exclusive": true, "singleton": true, "dataVersion": 12, "memoryMb": 13,
+            "processes": 14, "cpus": 1.5, "diskMb": 16,
         });
         let overrides = Overrides::of("", table);
         overrides.0.iter().for_each(|(key, value)| check(key, value).unwrap());

@@ -98,6 +98,11 @@ impl Root {
         self.0.join("envs").join(id.as_str())
     }
 
+    /// What mods have downloaded and can download again. It is in no backup or snapshot.
+    pub fn caches(&self) -> PathBuf {
+        self.0.join("cache")
+    }
+
     pub fn logs(&self, id: &ModId) -> PathBuf {
         self.0.join("logs").join(id.as_str())
     }

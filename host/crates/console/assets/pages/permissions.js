@@ -18,9 +18,13 @@ export function permissions({
 }) {
   /** @type {(verb: string, items: string[]) => Child[]} */
   const each = (verb, items) => items.map((item) => [verb, h("code", {}, item)]);
+  const rules = Array.isArray(network) ? network : [];
+  const ports = rules.filter((rule) => typeof rule === "number");
+  const hosts = rules.filter((rule) => typeof rule === "string").filter((rule) => rule !== "*:*");
   const allowed = [
-    network === true && "Use the network",
-    Array.isArray(network) && `Connect to TCP port ${network.join(", ")}`,
+    (network === true || rules.includes("*:*")) && "Use the network",
+    ...each("Connect to ", hosts),
+    ports.length > 0 && `Connect to TCP port ${ports.join(", ")}`,
     ...each("Read ", read),
     ...each("Read and write ", write),
     ...services.map((name) => [
@@ -43,8 +47,8 @@ export function permissions({
         ]
       : muted("It asks for nothing beyond its own data, settings and secrets: no network, and no other files."),
     sandbox.mode === "off" && notice("Its sandbox is off, so it can do all that the host's user can."),
-    sandbox.unenforced.length > 0 &&
-      notice(`This kernel cannot enforce all of that: ${sandbox.unenforced.join("; ")}.`),
+    sandbox.unenforced.map((gap) => muted(`It can also ${gap}.`)),
+    sandbox.denials.map((denial) => notice(`Denied: ${denial}`)),
     notes.map((note) => notice(note, "info")),
   ];
 }

@@ -8,7 +8,10 @@ use modhost_common::{
 };
 use modhost_protocol::ModId;
 
-use crate::{context::HostContext, instance::data_folder};
+use crate::{
+    context::HostContext,
+    instance::{cache, data_folder},
+};
 
 pub fn exists(context: &HostContext, id: &ModId, version: u32) -> bool {
     context.root.snapshots(id).join(version.to_string()).is_dir()
@@ -54,9 +57,10 @@ fn copy_whole(live: &Path, snapshot: &Path) -> io::Result<()> {
     files::sync_parent(snapshot)
 }
 
-/// Removes the mod's data, the copies of that, and its log.
+/// Removes the mod's data, the copies of that, its caches and its log.
 pub async fn erase(context: &HostContext, id: &ModId) -> Result<()> {
     let mut folders = data_folder::all(&context.root, id);
+    folders.extend(cache::all(&context.root, id));
     folders.push(context.root.snapshots(id));
     let log = context.logs.of(id);
     let erase = move || {

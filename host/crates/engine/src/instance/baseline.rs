@@ -2,21 +2,18 @@
 
 use std::{collections::BTreeMap, env, ffi::OsString};
 
-use modhost_common::release::Sandbox;
-use modhost_protocol::manifest::Permissions;
+use modhost_common::release::{Sandbox, overrides};
+use modhost_protocol::ModId;
 use modhost_sandbox::{confine::Kernel, egress::Egress, program};
 
 const INHERITED: [&str; 2] = ["LANG", "TZ"];
 
-pub(super) fn check_sandbox(sandbox: Sandbox, permissions: &Permissions) -> Result<(), String> {
-    let gaps = Kernel::running().gaps(&permissions.network);
-    if sandbox == Sandbox::Required && !gaps.is_empty() {
-        return Err(format!(
-            "`sandbox` is \"required\", and on this kernel a mod could {}",
-            gaps.join("; and ")
-        ));
-    }
-    Ok(())
+pub(super) fn check_sandbox(sandbox: Sandbox, id: &ModId) -> Result<(), String> {
+    let Some(lack) = Kernel::running().lack().filter(|_| sandbox != Sandbox::Off) else { return Ok(()) };
+    let allow = overrides::command(id, overrides::SANDBOX, &"off".into());
+    Err(format!(
+        "this machine has {lack}, so it cannot confine a mod; to let this one do all that the host's user can, run: {allow}"
+    ))
 }
 
 pub(super) fn inherited(egress: &Egress) -> BTreeMap<OsString, OsString> {

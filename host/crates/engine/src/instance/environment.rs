@@ -1,15 +1,20 @@
 //! Works out what to run for an instance, with which variables and in which sandbox.
 
-use std::{collections::BTreeMap, env, ffi::OsString};
+use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
 
-use modhost_common::{release::Sandbox, root::Root};
+use modhost_common::{
+    release::{Sandbox, destination},
+    root::Root,
+};
+use modhost_package::servers::local_addresses;
 use modhost_protocol::{
     SOCKET_VARIABLE, TOKEN_VARIABLE,
-    manifest::{McpServer, Permissions, Program},
+    manifest::{McpServer, Program},
 };
 use modhost_sandbox::{
     confine::Needs,
     egress::{Egress, Lease},
+    limits::Limits,
     process::{Launch, Scratch},
     program,
 };
@@ -17,10 +22,18 @@ use modhost_sandbox::{
 use super::{
     InstanceSpec,
     baseline::{check_sandbox, inherited},
-    data_folder,
+    cache, data_folder,
     dependencies::Dependencies,
     runner, uv,
 };
+
+pub(super) struct Prepared {
+    pub launch: Launch,
+    pub scratch: Scratch,
+    pub leases: Vec<Lease>,
+    /// Its data, cache and temporary folders.
+    pub folders: [PathBuf; 3],
+}
 
 /// Makes the instance's folders and socket. The error is a message that gives the likely cause. It blocks.
 pub(super) fn prepare(
@@ -28,18 +41,23 @@ pub(super) fn prepare(
     dependencies: Option<&Dependencies>,
     root: &Root,
     token: &str,
-) -> Result<(Launch, Scratch, Vec<Lease>), String> {
+) -> Result<Prepared, String> {
     let InstanceSpec { release, policy, sandbox, .. } = spec;
     let permissions = &policy.permissions;
-    check_sandbox(*sandbox, permissions)?;
+    check_sandbox(*sandbox, release.id())?;
     if !release.folder.is_dir() {
         return Err(format!("its files are missing from {}; install it again", release.folder.display()));
     }
     let data = data_folder::create(root, &release.manifest).map_err(|error| error.message)?;
+    let cache = cache::create(root, &data).map_err(|error| error.message)?;
     let scratch = Scratch::create(root).map_err(|error| format!("cannot make its socket: {error}"))?;
 
     let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
     let mut environment = inherited(&egress);
+    // An MCP server knows nothing of data folders. If it may write to the real home, it is meant to use that as `HOME`.
+    let real_home = env::home_dir().filter(|home| spec.server.is_some() && permissions.write.contains(home));
+    environment.extend(cache::variables(&cache, &data, real_home.is_some(), spec.server.as_ref()));
+    let mut named_by_operator = egress.reachable.clone();
     // This is the operator's `PATH` and never one from a setting, because it decides which installations are granted.
     let search_path = program::search_path();
     for (name, value) in &spec.variables {
@@ -53,14 +71,20 @@ pub(super) fn prepare(
     let mut prepared = Vec::new();
     let (words, folder) = match &spec.server {
         Some(McpServer::Command { words, env, cwd }) => {
-            // An MCP server knows nothing of data folders. If it may write to the real home, it is meant to
-            // use that as `HOME`.
-            let home = env::home_dir().filter(|home| permissions.write.contains(home));
-            environment.extend(home.map(|home| ("HOME".into(), home.into())));
+            environment.extend(real_home.map(|home| ("HOME".into(), home.into())));
             for (name, value) in env {
                 set_own(&mut environment, &egress, name.into(), value);
             }
-            (words.clone(), cwd.as_ref().unwrap_or(&release.folder))
+            let is_connected = destination::is_connected(&release.manifest);
+            if is_connected {
+                let variables =
+                    spec.variables.iter().filter_map(|(name, value)| Some((name.to_str()?, value.as_str())));
+                let variables =
+                    variables.chain(env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+                named_by_operator.0.extend(local_addresses::named_in(words, variables));
+            }
+            // A connected server's release holds no file of its own, and servers write to their working folder.
+            (words.clone(), cwd.as_ref().unwrap_or(if is_connected { &data } else { &release.folder }))
         }
         _ => {
             environment.insert(SOCKET_VARIABLE.into(), scratch.socket.clone().into());
@@ -96,14 +120,15 @@ pub(super) fn prepare(
     program::check(&program)?;
     programs.extend(program::with_interpreters(program.clone(), folder, &own_search_path)?);
     let needs = Needs {
-        permissions: &Permissions { network: egress.network, ..permissions.clone() },
+        permissions,
         release: &release.folder,
         prepared,
-        own_folders: [&data, &scratch.temporary],
+        own_folders: &[&data, &cache, &scratch.temporary],
         socket: &scratch.socket,
         programs: &programs,
         search_path: &search_path,
         named_by_host: egress.readable,
+        named_by_operator,
         private: &root.private_paths(),
     };
     let launch = Launch {
@@ -113,8 +138,10 @@ pub(super) fn prepare(
         folder: folder.clone(),
         confinement: (*sandbox != Sandbox::Off).then(|| needs.confinement()),
         scratch: scratch.folders.clone(),
+        limits: Limits::of(policy),
     };
-    Ok((launch, scratch, egress.leases))
+    let folders = [data, cache, scratch.temporary.clone()];
+    Ok(Prepared { launch, scratch, leases: egress.leases, folders })
 }
 
 /// A mod's own `HTTPS_PROXY` replaces the host's in its other spelling too, which a program may prefer.

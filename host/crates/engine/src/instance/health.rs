@@ -1,18 +1,17 @@
 //! Notices an instance that has frozen or grown too large.
 
-use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
+use std::{future::pending, path::PathBuf, sync::Arc, time::Duration};
 
 use modhost_protocol::{contract::method, messages::NoParams};
-use modhost_sandbox::process;
-use parking_lot::Mutex;
-use tokio::{
-    sync::oneshot,
-    time::{Instant, sleep, sleep_until, timeout},
+use modhost_sandbox::{
+    denial::Denial,
+    limits,
+    limits::{Excess, MIB, Watch},
+    process::Child,
 };
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Instance, adapter::Protocol};
-
-const MEMORY_INTERVAL: Duration = Duration::from_millis(250);
+use super::{Cause, Instance, adapter::Protocol};
 
 /// Resolves once the instance has sent nothing at all for `limit` after a ping.
 ///
@@ -47,56 +46,30 @@ pub(super) async fn silence(instance: &Instance, limit: Duration) {
     }
 }
 
-/// Measures all instances that have a limit in one pass over `/proc`, and only while there are any.
-#[derive(Default)]
-pub(super) struct MemoryWatch(Arc<Mutex<Watched>>);
-
-#[derive(Default)]
-struct Watched {
-    /// For each warden's pid: the limit in bytes, and where to send the first reading that exceeds it.
-    limits: HashMap<u32, (u64, oneshot::Sender<u64>)>,
-    is_measuring: bool,
-}
-
-impl MemoryWatch {
-    /// Resolves, with the bytes in use, once the tree below a warden holds more than its limit.
-    pub async fn excess(&self, watch: Option<(u32, u64)>) -> u64 {
-        let Some((warden, limit)) = watch else { return pending().await };
-        let (sender, exceeded) = oneshot::channel();
-        {
-            let mut watched = self.0.lock();
-            watched.limits.insert(warden, (limit, sender));
-            if !std::mem::replace(&mut watched.is_measuring, true) {
-                tokio::spawn(measure(Arc::clone(&self.0)));
-            }
-        }
-        match exceeded.await {
-            Ok(bytes) => bytes,
-            Err(_) => pending().await,
-        }
-    }
-}
-
-async fn measure(watched: Arc<Mutex<Watched>>) {
-    loop {
-        sleep(MEMORY_INTERVAL).await;
-        let wardens: Vec<_> = {
-            let mut watched = watched.lock();
-            watched.limits.retain(|_, (_, sender)| !sender.is_closed());
-            watched.is_measuring = !watched.limits.is_empty();
-            watched.limits.keys().copied().collect()
+/// Resolves once an instance's processes are past a limit.
+pub(super) fn excess(
+    watch: &Watch,
+    child: &Child,
+    folders: Arc<[PathBuf]>,
+) -> impl Future<Output = Cause> + use<> {
+    let (watch, warden, denials) = (watch.clone(), child.warden, child.denials().clone());
+    let limits = child.limits;
+    let past = |used: u64, what: &str, limit: u64, key: &str| {
+        format!("it used {used} {what}, past its limit of {limit} ({key})")
+    };
+    async move {
+        let outgrown = async {
+            let Some(limit) = limits.disk_mb else { return pending().await };
+            (limits::outgrown(folders, limit).await, limit)
         };
-        if wardens.is_empty() {
-            return;
-        }
-        let readings = tokio::task::spawn_blocking(|| (process::memory_below(&wardens), wardens)).await;
-        let (readings, wardens) = readings.unwrap_or_default();
-        let limits = &mut watched.lock().limits;
-        for (warden, bytes) in wardens.into_iter().zip(readings) {
-            if limits.get(&warden).is_some_and(|(limit, _)| bytes > *limit)
-                && let Some((_, sender)) = limits.remove(&warden)
-            {
-                _ = sender.send(bytes);
+        tokio::select! {
+            excess = watch.excess(warden, limits, denials.clone()) => match excess {
+                Excess::MemoryBytes(bytes) => Cause::OverMemory(past(bytes.div_ceil(MIB), "MiB of memory", limits.memory_mb(), "memoryMb")),
+                Excess::Processes(count) => Cause::Failed(past(count, "processes and threads", limits.processes.into(), "processes")),
+            },
+            (bytes, limit) = outgrown => {
+                denials.record(Denial::DiskMb(limit));
+                Cause::Failed(past(bytes.div_ceil(MIB), "MiB on disk", limit, "diskMb"))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod baseline;
+pub mod cache;
 mod change_bus;
 mod client_channel;
 mod connection;
@@ -44,11 +45,10 @@ use modhost_protocol::{
     peer,
     peer::Peer,
 };
-use modhost_sandbox::{logs::InstanceLog, process::Spawner};
+use modhost_sandbox::{limits::Watch, logs::InstanceLog, process::Spawner};
 use tokio::sync::Notify;
 use zeroize::Zeroizing;
 
-use self::health::MemoryWatch;
 pub use self::{
     adapter::{AdaptedCall, Adapter, CallScope, Protocol, Session, SessionStart},
     change_bus::ChangeBus,
@@ -73,7 +73,7 @@ pub struct Runtime {
     public_routes_url: Option<String>,
     pub tracer: Option<Arc<Tracer>>,
     attachment: Option<Arc<Attachment>>,
-    memory: MemoryWatch,
+    watch: Watch,
     pub change_bus: Arc<ChangeBus>,
     /// Held while a release's dependencies are changed, and keyed by their folder.
     installing: KeyedMutex,
@@ -147,7 +147,7 @@ impl Runtime {
             public_routes_url: config.serving.public_routes_url.clone(),
             tracer: None,
             attachment,
-            memory: MemoryWatch::default(),
+            watch: Watch::default(),
             change_bus: Arc::default(),
             installing: KeyedMutex::default(),
         })

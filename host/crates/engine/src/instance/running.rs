@@ -36,7 +36,6 @@ use super::{
 const EXIT_AFTER_HANGUP: Duration = Duration::from_millis(250);
 /// Many MCP servers do not exit when their input closes, and the protocol has them sent `SIGTERM` then.
 const SERVER_EXIT: Duration = Duration::from_millis(500);
-const MIB: u64 = 1024 * 1024;
 
 pub struct Running {
     pub instance: Arc<Instance>,
@@ -65,9 +64,17 @@ impl Running {
         services: Arc<dyn Services>,
         previous_data_version: Option<u32>,
     ) -> Result<(), Cause> {
-        match &self.instance.protocol {
-            Protocol::Adapted(session) => self.activate_server(Arc::clone(session)).await?,
-            Protocol::Native => self.activate_mod(services, previous_data_version).await?,
+        let excess = self.tree.excess(&self.runtime.watch);
+        let activation = async {
+            match &self.instance.protocol {
+                Protocol::Adapted(session) => self.activate_server(Arc::clone(session)).await,
+                Protocol::Native => self.activate_mod(services, previous_data_version).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = activation => outcome?,
+            cause = excess => return Err(cause),
         }
         if let Some(untested) = self.dependencies.as_ref().filter(|dependencies| !dependencies.has_started)
             && let Err(error) = self.runtime.pin_dependencies(untested).await
@@ -138,10 +145,8 @@ impl Running {
 
     /// Resolves when the instance can serve no longer. Safe to cancel.
     pub async fn failure(&mut self) -> Cause {
-        let policy = &self.spec.policy;
-        let ping = policy.timeouts.ping;
-        let limit_mb = policy.memory_mb;
-        let warden = self.warden();
+        let ping = self.spec.policy.timeouts.ping;
+        let excess = self.tree.excess(&self.runtime.watch);
         tokio::select! {
             biased;
             cause = self.link.closed(&self.instance.log.of_mod) => cause,
@@ -149,11 +154,7 @@ impl Running {
             () = health::silence(&self.instance, ping) => {
                 Cause::Failed(format!("it was silent for {} ms after a ping (timeouts.pingMs)", ping.as_millis()))
             }
-            bytes = self.runtime.memory.excess(warden.zip(limit_mb.map(|mb| mb * MIB))) => Cause::OverMemory(format!(
-                "it used {} MiB of memory, past its limit of {} (memoryMb)",
-                bytes.div_ceil(MIB),
-                limit_mb.unwrap_or_default(),
-            )),
+            cause = excess => cause,
         }
     }
 
@@ -178,6 +179,8 @@ impl Running {
             Cause::OverMemory(reason) | Cause::Failed(reason) => log.of_mod.clean(reason),
         };
         reason.extend(tried.map(|date| format!(", on today's dependencies and on those of {date}")));
+        // A mod that cannot start is often one that was refused something.
+        reason.extend(log.denials().iter().filter(|_| !was_active).map(|denial| format!("\n{denial}")));
         let is_success = exited && was_active && exit.code == Some(0);
         Crash { reason, exit: Some(exit), is_success, last_lines: log.last_lines() }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use modhost_common::util::random;
 use modhost_protocol::{manifest::McpServer, peer::Peer};
 use modhost_sandbox::{
+    denial::DenialLog,
     logs::{InstanceLog, ModLog},
     process::Pipes,
     program,
@@ -16,6 +17,7 @@ use super::{
     adapter::{Adapter, Protocol, SessionStart},
     dependencies::Dependencies,
     environment,
+    environment::Prepared,
     link::Link,
     outcome::{Cause, Crash},
     running::Running,
@@ -91,17 +93,24 @@ impl Runtime {
                 environment::prepare(&spec, dependencies.as_ref(), &root, &token)
             })
         };
-        let (launch, mut scratch, leases) = prepare.await.map_err(|error| error.to_string())??;
+        let Prepared { launch, mut scratch, leases, folders } =
+            prepare.await.map_err(|error| error.to_string())??;
+        let denials = DenialLog { log: Arc::clone(log), policy: Some(Arc::new(spec.policy.clone())) };
+        leases.iter().for_each(|lease| lease.report_to(&denials));
         let spawned = match spec.server {
             Some(_) => {
                 scratch.stop_listening();
-                self.spawner.spawn_piped(&launch, log).await.map(|(child, pipes)| (child, Some(pipes)))
+                self.spawner.spawn_piped(&launch, &denials).await.map(|(child, pipes)| (child, Some(pipes)))
             }
-            None => self.spawner.spawn(&launch, log).await.map(|child| (child, None)),
+            None => self.spawner.spawn(&launch, &denials).await.map(|child| (child, None)),
         };
         let (child, pipes) = spawned.map_err(|error| program::explain(&launch.program, &error))?;
         _ = log.pid.set(child.pid);
-        Ok((Tree::Owned { child: Box::new(child), scratch, _leases: leases }, token, pipes))
+        Ok((
+            Tree::Owned { child: Box::new(child), scratch, folders: folders.into(), _leases: leases },
+            token,
+            pipes,
+        ))
     }
 }
 

@@ -1,13 +1,22 @@
 //! An instance's processes: the host's own, or one that its author starts by hand.
 
-use std::{future::pending, io, path::Path, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use modhost_common::{root::Root, util::random};
 use modhost_sandbox::{
     egress::Lease,
+    limits::Watch,
     process::{Child, Ended, Exit, Scratch},
 };
 use tokio::net::UnixStream;
+
+use super::{Cause, health};
 
 /// Where a mod that is started by hand connects. It stays the same from run to run, so a debugger is set up once.
 pub struct Attachment {
@@ -19,6 +28,8 @@ pub(super) enum Tree {
     Owned {
         child: Box<Child>,
         scratch: Scratch,
+        /// Its data, cache and temporary folders.
+        folders: Arc<[PathBuf]>,
         _leases: Vec<Lease>,
     },
     /// Not a descendant of the host, so it is never signalled: closing its socket is all that can be done.
@@ -40,6 +51,20 @@ impl Attachment {
 impl Tree {
     pub fn child(&self) -> Option<&Child> {
         if let Self::Owned { child, .. } = self { Some(child) } else { None }
+    }
+
+    /// Resolves once it is past one of its limits.
+    pub fn excess(&self, watch: &Watch) -> impl Future<Output = Cause> + use<> {
+        let excess = match self {
+            Self::Owned { child, folders, .. } => Some(health::excess(watch, child, Arc::clone(folders))),
+            Self::Attached(_) | Self::Remote => None,
+        };
+        async {
+            match excess {
+                Some(excess) => excess.await,
+                None => pending().await,
+            }
+        }
     }
 
     /// `None` if the process ended first.

@@ -11,17 +11,22 @@ use std::{
 };
 
 use modhost_common::{release::Sandbox, root::Root, util::files};
-use modhost_protocol::manifest::{Network, Permissions};
+use modhost_protocol::{
+    ModId,
+    manifest::{Network, Permissions, Policy},
+};
 use modhost_sandbox::{
     confine::Needs,
+    denial::DenialLog,
     egress::{Egress, Lease},
+    limits::Limits,
     logs::{InstanceLog, ModLog},
     process::{Launch, Scratch},
     program,
 };
-use tokio::{sync::broadcast::error::TryRecvError, time::timeout};
+use tokio::{sync::broadcast::error::TryRecvError, time::sleep};
 
-use super::{Runtime, baseline};
+use super::{Runtime, baseline, cache};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 const SELECTING_FLAGS: [&str; 8] = [
@@ -157,16 +162,23 @@ impl Runtime {
     ) -> Result<(), Failure> {
         let unstarted = |reason: String| Failure { reason, hint: "then try again".into() };
         let (launch, _scratch, _leases) =
-            prepare(folder, arguments, sandbox, &self.root).map_err(unstarted)?;
+            prepare(folder, arguments, sandbox, log.id(), &self.root).map_err(unstarted)?;
         let mut lines = log.follow();
         let own_log = InstanceLog::new(Arc::clone(log));
-        let spawned = self.spawner.spawn(&launch, &own_log).await;
+        // No policy changes what a build may do, so there is no command to suggest.
+        let spawned =
+            self.spawner.spawn(&launch, &DenialLog { log: Arc::clone(&own_log), policy: None }).await;
         let mut child = spawned.map_err(|error| unstarted(program::explain(&launch.program, &error)))?;
-        let is_late = timeout(TIMEOUT, child.ended()).await.is_err();
-        let ending = match child.finish().await.exit {
-            _ if is_late => format!("did not finish within {} minutes", TIMEOUT.as_secs() / 60),
-            exit if exit.code == Some(0) => return Ok(()),
-            exit => exit.to_string(),
+        let excess = self.watch.excess(child.warden, child.limits, child.denials().clone());
+        let cut_short = tokio::select! {
+            () = child.ended() => None,
+            _ = excess => Some("used too many processes or too much memory".into()),
+            () = sleep(TIMEOUT) => Some(format!("did not finish within {} minutes", TIMEOUT.as_secs() / 60)),
+        };
+        let ending = match (child.finish().await.exit, cut_short) {
+            (_, Some(why)) => why,
+            (exit, None) if exit.code == Some(0) => return Ok(()),
+            (exit, None) => exit.to_string(),
         };
         let mut output = String::new();
         loop {
@@ -195,10 +207,13 @@ fn prepare(
     folder: &Path,
     arguments: &[&str],
     sandbox: Sandbox,
+    id: &ModId,
     root: &Root,
 ) -> Result<(Launch, Scratch, Vec<Lease>), String> {
-    let permissions = Permissions { network: Network::Any, ..Permissions::default() };
-    baseline::check_sandbox(sandbox, &permissions)?;
+    let permissions = Permissions { network: Network::open(), ..Permissions::default() };
+    baseline::check_sandbox(sandbox, id)?;
+    let cache = cache::of_builds(root, id);
+    files::create_private_dir(&cache).map_err(|error| format!("cannot make {}: {error}", cache.display()))?;
     let mut scratch =
         Scratch::create(root).map_err(|error| format!("cannot make a temporary folder: {error}"))?;
     scratch.stop_listening();
@@ -213,15 +228,18 @@ fn prepare(
         permissions: &permissions,
         release: folder,
         prepared: Vec::new(),
-        own_folders: [folder, &scratch.temporary],
+        own_folders: &[folder, &cache, &scratch.temporary],
         socket: &scratch.socket,
         programs: &[program::with_interpreters(program.clone(), folder, &search_path)?, pythons.clone()]
             .concat(),
         search_path: &search_path,
         named_by_host: egress.readable,
+        named_by_operator: egress.reachable,
         private: &root.private_paths(),
     };
-    // Its cache is in this temporary home, because a lasting cache would let one package's build change the next.
+    variables.insert("UV_CACHE_DIR".into(), cache.clone().into());
+    // With hard links, a later build could change the files of a release that is running.
+    variables.insert("UV_LINK_MODE".into(), "copy".into());
     variables.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.temporary.clone().into())));
     variables.insert("PATH".into(), env::join_paths(folders).unwrap_or_else(|_| search_path.clone()));
     variables.insert("UV_PYTHON_INSTALL_DIR".into(), folder.join("python").into());
@@ -232,6 +250,7 @@ fn prepare(
         folder: folder.join("project"),
         confinement: (sandbox != Sandbox::Off).then(|| needs.confinement()),
         scratch: scratch.folders.clone(),
+        limits: Limits::of(&Policy::default()),
     };
     Ok((launch, scratch, egress.leases))
 }

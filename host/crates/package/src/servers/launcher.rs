@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use modhost_protocol::manifest::NetworkRule;
+
 /// Programs whose arguments name the package, image or script that they run.
 const LAUNCHERS: [&str; 16] = [
     "bun", "bunx", "deno", "dnx", "docker", "go", "node", "npm", "npx", "pipx", "pnpm", "podman", "python",
@@ -77,6 +79,16 @@ pub fn program_in(words: &[String], working_folder: Option<&Path>) -> Vec<String
     let is_absolute = program.iter().any(|word| word.starts_with('/'));
     let folder = working_folder.filter(|_| is_in_folder && !is_absolute).map(Path::to_string_lossy);
     program.into_iter().map(without_version).chain(folder.map(Into::into)).collect()
+}
+
+/// The public registries from which a command's launcher downloads it.
+pub(super) fn registries_of(words: &[String]) -> impl Iterator<Item = NetworkRule> {
+    let hosts: &[&str] = match launcher_in(words) {
+        "bunx" | "npx" | "pnpx" => &["registry.npmjs.org"],
+        "pipx" | "uvx" => &["pypi.org", "files.pythonhosted.org"],
+        _ => &[],
+    };
+    hosts.iter().filter_map(|host| NetworkRule::to(host, 443))
 }
 
 /// The first word, without its folder and a version as in `python3.12`.

@@ -5,6 +5,7 @@ mod conceal;
 mod doubt;
 mod env_file;
 pub mod launcher;
+pub mod local_addresses;
 mod needs;
 mod recall;
 mod restrictions;
@@ -21,7 +22,7 @@ use modhost_common::{
 };
 use modhost_protocol::{
     ModId,
-    manifest::{Permissions, check_variable_name, references},
+    manifest::{Network, NetworkRule, Permissions, check_variable_name, references},
     messages::ValueKind,
     shell,
     text::{excerpt, shorten},
@@ -50,6 +51,10 @@ pub struct ServerSpec {
     pub read: Vec<PathBuf>,
     #[schema(value_type = Vec<String>)]
     pub write: Vec<PathBuf>,
+    /// `"HOST:PORT"` or a TCP port for each thing that it may reach. With none, it may reach any other machine.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Value>)]
+    pub network: Vec<NetworkRule>,
     /// Also lets it write the folders, and read the files, that its command and variables name.
     pub allow_named_paths: bool,
     /// In place of `command`: a Streamable HTTP endpoint.
@@ -146,10 +151,12 @@ impl ServerSpec {
                     "give a command its values as variables",
                 );
             }
-            (Some(url), true) if self.env.is_empty() && !has_folders => stored.define_remote(url)?,
+            (Some(url), true) if self.env.is_empty() && self.network.is_empty() && !has_folders => {
+                stored.define_remote(url)?
+            }
             (Some(_), true) => {
                 return misuse(
-                    "a server with a URL has no variables or folders",
+                    "a server with a URL has no variables, folders or network of its own",
                     "give it its values as headers",
                 );
             }
@@ -199,7 +206,16 @@ impl ServerSpec {
         manifest["description"] = shorten(&shown.collect::<Vec<_>>().join(" "), 200).into();
         manifest["mcp"] = json!({"command": stored.command, "env": env, "cwd": self.cwd});
         let needs = needs::of(self, context);
-        manifest["permissions"] = json!({"network": true, "read": needs.read, "write": needs.write});
+        let mut network =
+            if self.network.is_empty() { Network::open() } else { Network(self.network.clone()) };
+        // It could not download itself otherwise.
+        for rule in launcher::registries_of(&self.command) {
+            if !network.covers(&rule) {
+                network.add(rule);
+            }
+        }
+        manifest["permissions"] =
+            json!({"network": network.to_json(), "read": needs.read, "write": needs.write});
         let allowed_by = needs.commands(&context.id);
         Definition { manifest, secrets: BTreeMap::new(), lacks: needs.lacks, allowed_by, warnings }
     }

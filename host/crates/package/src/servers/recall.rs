@@ -8,7 +8,7 @@ use modhost_common::{
 };
 use modhost_protocol::{
     ModId,
-    manifest::{Manifest, McpServer, references},
+    manifest::{Manifest, McpServer, Network, references},
     messages::ValueKind,
 };
 
@@ -34,7 +34,20 @@ impl ServerSpec {
                 let permissions = &manifest.policy.permissions;
                 let read =
                     permissions.read.iter().filter(|path| Some(*path) != cwd.as_ref()).cloned().collect();
-                Self { command: words, env, cwd, read, write: permissions.write.clone(), ..Self::default() }
+                let network = if permissions.network == Network::open() {
+                    Vec::new()
+                } else {
+                    permissions.network.0.clone()
+                };
+                Self {
+                    command: words,
+                    env,
+                    cwd,
+                    read,
+                    write: permissions.write.clone(),
+                    network,
+                    ..Self::default()
+                }
             }
             McpServer::Remote { url, mut headers } => {
                 // `define` adds that header by itself.
@@ -99,7 +112,7 @@ impl ServerSpec {
     pub fn has_shape_of(&self, other: &Self) -> bool {
         let shape = |spec: &Self| {
             let unmarked = Self { plain: BTreeSet::new(), ..spec.clone() };
-            let Self { command, env, cwd, read, write, url, headers, .. } =
+            let Self { command, env, cwd, read, write, network, url, headers, .. } =
                 unmarked.concealed(SecretSearch::Stored);
             // Of a URL with a secret in it, only the origin can be compared, which the caller does.
             let url = url.filter(|url| references(url).next().is_none());
@@ -110,6 +123,7 @@ impl ServerSpec {
                 cwd,
                 read,
                 write,
+                network,
             )
         };
         shape(self) == shape(other)

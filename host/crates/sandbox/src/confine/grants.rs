@@ -1,15 +1,16 @@
 //! Turns what an instance needs into the paths that it is granted.
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
 
-use modhost_protocol::{manifest, manifest::Permissions};
+use modhost_protocol::manifest::{Network, Permissions};
 
-use super::{Confinement, Network, kernel::Kernel};
+use super::{Confinement, kernel::Kernel, system_files, system_files::ETC, view::View};
 use crate::program;
 
 const SYSTEM: [&str; 17] = [
@@ -20,13 +21,13 @@ const SYSTEM: [&str; 17] = [
     "/lib32",
     "/lib64",
     "/libx32",
-    "/etc",
     "/nix/store",
     // Often a link into `/run`.
     "/etc/resolv.conf",
     "/dev/urandom",
     "/dev/random",
     "/dev/zero",
+    "/dev/null",
     // Runtimes size their thread pools and heaps by these.
     "/proc/cpuinfo",
     "/proc/meminfo",
@@ -42,21 +43,24 @@ pub struct Needs<'a> {
     pub release: &'a Path,
     /// What the host has made for it to read and run, such as its installed dependencies.
     pub prepared: Vec<PathBuf>,
-    /// Its data and temporary folders.
-    pub own_folders: [&'a Path; 2],
+    /// Its data, cache and temporary folders.
+    pub own_folders: &'a [&'a Path],
     pub socket: &'a Path,
     /// The program and its interpreters, as they were found.
     pub programs: &'a [PathBuf],
     pub search_path: &'a OsStr,
     /// Certificates and folders of packages that the host's own settings name.
     pub named_by_host: Vec<PathBuf>,
+    /// The host's proxy and mirrors, and the local addresses in a server's entry.
+    pub named_by_operator: Network,
     /// Real paths that no grant may open up.
     pub private: &'a [PathBuf],
 }
 
 impl Needs<'_> {
     pub fn confinement(&self) -> Confinement {
-        let own_folders = self.own_folders.map(|folder| folder.canonicalize().unwrap_or(folder.into()));
+        let real = |path: &Path| path.canonicalize().unwrap_or(path.into());
+        let own_folders = Vec::from_iter(self.own_folders.iter().map(|folder| real(folder)));
         let writable = self.permissions.write.iter().filter_map(|path| path.canonicalize().ok());
         let own_code = self.prepared.iter().cloned().chain([self.release.into()]);
         let controlled: Vec<_> = writable.chain(own_folders.clone()).chain(own_code.clone()).collect();
@@ -70,19 +74,44 @@ impl Needs<'_> {
         let declared =
             self.permissions.read.iter().chain(&self.named_by_host).filter(|path| is_fixed(path)).cloned();
         let system = SYSTEM.map(PathBuf::from).into_iter();
+        let to_read =
+            Vec::from_iter(system.chain(programs.flat_map(|path| installation(&path))).chain(declared));
+        let to_write = Vec::from_iter(self.permissions.write.iter().filter(|path| is_fixed(path)).cloned());
+        let mut links = Vec::new();
         let mut read =
-            self.around_private(system.chain(programs.flat_map(|path| installation(&path))).chain(declared));
+            self.around_private(to_read.iter().filter_map(|path| path.canonicalize().ok()), &mut links);
         let mut write =
-            self.around_private(self.permissions.write.iter().filter(|path| is_fixed(path)).cloned());
-        read.extend(own_code);
+            self.around_private(to_write.iter().filter_map(|path| path.canonicalize().ok()), &mut links);
+        read.extend(own_code.clone().map(|path| real(&path)));
         write.extend(own_folders);
-        let network = match &self.permissions.network {
-            manifest::Network::None => Network::None,
-            manifest::Network::Ports(ports) => Network::Ports(ports.clone()),
-            manifest::Network::Any => Network::Any,
-        };
-        let devices = vec!["/dev/null".into()];
-        Confinement { read, write, devices, socket: self.socket.into(), network, kernel: Kernel::running() }
+        let scan = system_files::etc();
+        let in_etc = self.around_private(scan.public.iter().cloned(), &mut links);
+        let socket = real(self.socket);
+        let kernel = Kernel::running();
+        let view = kernel.namespaces.then(|| {
+            // One mount is quicker than many, and Landlock guards what is private in it.
+            let whole = [ETC.into()];
+            let (etc, etc_links) =
+                if kernel.landlock > 0 { (&whole[..], &[][..]) } else { (&in_etc[..], &scan.links[..]) };
+            let shown = read.iter().chain(etc).chain([&socket]).map(PathBuf::as_path);
+            let own_code = Vec::from_iter(own_code);
+            let names = [&to_read[..], &to_write, &own_code, &links, etc_links]
+                .into_iter()
+                .flatten()
+                .map(PathBuf::as_path);
+            View::new(shown, &write, names.chain(self.own_folders.iter().copied()).chain([self.socket]))
+        });
+        read.extend(in_etc);
+        let network = self.permissions.network.clone();
+        Confinement {
+            read,
+            write,
+            socket,
+            network,
+            named_by_operator: self.named_by_operator.clone(),
+            view,
+            kernel,
+        }
     }
 
     fn launched(&self) -> Vec<PathBuf> {
@@ -92,18 +121,21 @@ impl Needs<'_> {
         names.filter_map(|name| program::find(name, self.release, self.search_path).ok()).collect()
     }
 
-    /// A folder above a private path is granted entry by entry, without it. A path that does not exist grants nothing.
-    fn around_private(&self, paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-        let mut pending: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).collect();
+    /// Takes real paths. A folder above a private path is granted entry by entry, without it, and its links are added to `links`.
+    fn around_private(&self, paths: impl Iterator<Item = PathBuf>, links: &mut Vec<PathBuf>) -> Vec<PathBuf> {
+        let mut pending: BTreeSet<_> = paths.collect();
         let mut granted = Vec::new();
-        while let Some(path) = pending.pop() {
-            if self.private.iter().any(|private| path.starts_with(private)) || granted.contains(&path) {
+        while let Some(path) = pending.pop_first() {
+            if self.private.iter().any(|private| path.starts_with(private)) {
                 continue;
             }
             if self.private.iter().any(|private| private.starts_with(&path)) {
                 // Links are skipped, since granting a link would grant its target.
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-                pending.extend(entries.filter(|entry| !entry.path().is_symlink()).map(|entry| entry.path()));
+                let (found, others): (Vec<_>, Vec<_>) =
+                    entries.map(|entry| entry.path()).partition(|path| path.is_symlink());
+                links.extend(found);
+                pending.extend(others);
             } else {
                 granted.push(path);
             }
@@ -113,7 +145,8 @@ impl Needs<'_> {
 }
 
 pub fn is_always_readable(path: &Path) -> bool {
-    SYSTEM.iter().chain(&["/dev/null"]).any(|system| path.starts_with(system))
+    SYSTEM.iter().any(|system| path.starts_with(system))
+        || (path.starts_with(ETC) && system_files::is_public(path))
 }
 
 /// Whether `path`, once its links are followed, is in one of the private paths.
@@ -175,15 +208,18 @@ mod tests {
             permissions: &Permissions::default(),
             release: &top,
             prepared: Vec::new(),
-            own_folders: [&top, &top],
+            own_folders: &[],
             socket: &top,
             programs: &[],
             search_path: "".as_ref(),
             named_by_host: Vec::new(),
+            named_by_operator: Network::default(),
             private: &private,
         };
-        let mut granted = needs.around_private([top.clone(), top.join("b/link/releases")].into_iter());
-        granted.sort();
+        let mut links = Vec::new();
+        let granted =
+            needs.around_private([top.clone(), top.join("a/root/releases")].into_iter(), &mut links);
+        assert_eq!(links, [top.join("everything")]);
         assert_eq!(granted, [top.join("a/sibling"), top.join("b")]);
         assert!(reaches_into(&top.join("b/link/not-there-yet"), &private));
         assert!(!reaches_into(&top.join("a"), &private));

@@ -1,119 +1,118 @@
-//! Confinement without root or containers: Landlock for files, ports and signals, seccomp for what it misses.
+//! Confinement without root or containers.
+//!
+//! Three mechanisms work together. Namespaces hide what a mod was not given, where the kernel allows them. Landlock
+//! guards files. seccomp refuses what both miss, or passes it to the [`Broker`] in the warden, which decides.
 
+mod broker;
 mod grants;
 mod kernel;
-mod mode_broker;
+pub(crate) mod namespaces;
+mod reach;
 mod syscalls;
+mod system_files;
+mod view;
 
 use std::{
     io,
-    os::unix::net::UnixStream,
+    os::{fd::AsRawFd, unix::net::UnixStream},
     path::{Path, PathBuf},
 };
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, NetPort, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
+    ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
+    path_beneath_rules,
 };
-use nix::{errno::Errno, libc, sys::prctl};
+use modhost_protocol::manifest::Network;
+use nix::sys::{prctl, socket::MsgFlags};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use serde::{Deserialize, Serialize};
 
-use self::mode_broker::PendingBroker;
+pub(crate) use self::broker::Broker;
+use self::view::View;
 pub use self::{
     grants::{Needs, is_always_readable, reaches_into},
     kernel::Kernel,
-    mode_broker::ModeBroker,
 };
-
-/// The newest Landlock ABI that has been tested. An older kernel enforces the part that it knows.
-const LANDLOCK: ABI = ABI::V10;
-const DNS_PORT: u16 = 53;
+use crate::{descriptors, limits::Limits};
 
 /// All that one instance may reach. Paths are real ones, with no link in them.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Confinement {
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
-    /// Devices that the mod may write to, but not change in any other way.
-    devices: Vec<PathBuf>,
     socket: PathBuf,
     network: Network,
+    /// What the operator has named elsewhere, such as the host's proxy. These names may lead to this machine.
+    named_by_operator: Network,
+    /// Set if the instance has namespaces.
+    view: Option<View>,
     kernel: Kernel,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Network {
+/// The namespaces that a warden is forked into. It is sent to the keeper as one byte.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Namespaces {
     None,
-    Ports(Vec<u16>),
-    Any,
+    /// The warden makes the mod's sockets, so both stay on the machine's network.
+    WithNetwork,
+    WithoutNetwork,
 }
 
-/// Built in the warden, and entered by its child just before `exec`.
-pub(super) struct Restrictions {
-    ruleset: RulesetCreated,
-    network: Network,
-    kernel: Kernel,
-    to_broker: UnixStream,
-}
+impl Confinement {
+    pub(crate) fn namespaces(&self) -> Namespaces {
+        match self.view {
+            None => Namespaces::None,
+            Some(_) if self.network.is_closed() => Namespaces::WithoutNetwork,
+            Some(_) => Namespaces::WithNetwork,
+        }
+    }
 
-pub(super) fn prepare(confinement: &Confinement) -> io::Result<(Restrictions, PendingBroker)> {
-    let (to_broker, from_child) = UnixStream::pair()?;
-    let broker = PendingBroker::new(from_child, confinement);
-    let ruleset = ruleset(confinement).map_err(io::Error::other)?;
-    Ok((
-        Restrictions { ruleset, network: confinement.network.clone(), kernel: confinement.kernel, to_broker },
-        broker,
-    ))
-}
+    /// In the warden: leaves it, and so the mod, with only the granted paths. `staging` is any folder.
+    pub(crate) fn enter_view(&self, staging: &Path, limits: &Limits) -> io::Result<()> {
+        self.view.as_ref().map_or(Ok(()), |view| view.enter(staging, limits.memory_mb()))
+    }
 
-impl Restrictions {
-    pub fn enter(self) -> io::Result<()> {
+    /// In the warden's child, just before `exec`. The filter's listener is sent to the warden.
+    pub(crate) fn restrict_self(&self, to_warden: &UnixStream) -> io::Result<()> {
         prctl::set_no_new_privs()?;
-        // This rule is added in the child, since only there does `/proc/self` name the mod's process.
-        let own = self.ruleset.add_rules(path_beneath_rules(["/proc/self"], AccessFs::from_read(LANDLOCK)));
-        own.and_then(RulesetCreated::restrict_self).map_err(io::Error::other)?;
-        drop_capabilities()?;
-        if self.kernel.seccomp {
-            syscalls::refuse_escapes(&self.network)?;
-            // Where files are not confined at all, guarding their modes would gain nothing.
-            if self.kernel.landlock > 0 {
-                mode_broker::hand_over(syscalls::divert_mode_changes()?, &self.to_broker)?;
-            }
+        if self.kernel.landlock > 0 {
+            self.restrict_files().map_err(io::Error::other)?;
+        }
+        // With `no_new_privs` set, `exec` does not restore them, even for root.
+        let none = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        if let Some(listener) = syscalls::install_filters(self)? {
+            descriptors::send(to_warden.as_raw_fd(), 0, &[listener.as_raw_fd()], MsgFlags::empty())?;
         }
         Ok(())
     }
-}
 
-fn ruleset(confinement: &Confinement) -> Result<RulesetCreated, RulesetError> {
-    let Confinement { read, write, devices, socket, network, .. } = confinement;
-    let mut ruleset =
-        Ruleset::default().handle_access(AccessFs::from_all(LANDLOCK))?.scope(Scope::from_all(LANDLOCK))?;
-    if *network != Network::Any {
-        ruleset = ruleset.handle_access(AccessNet::from_all(LANDLOCK))?;
+    /// With those that only its namespaces have.
+    fn writable(&self) -> impl Iterator<Item = &Path> {
+        let own = self.view.iter().flat_map(View::own_writable);
+        self.write.iter().map(PathBuf::as_path).chain(own)
     }
-    let writing = AccessFs::from_all(LANDLOCK) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    let mut ruleset = ruleset
-        .create()?
-        .add_rules(path_beneath_rules(read, AccessFs::from_read(LANDLOCK) & !AccessFs::ResolveUnix))?
-        .add_rules(path_beneath_rules(write.iter().chain(devices), writing))?
-        .add_rules(path_beneath_rules([Path::new(socket)], BitFlags::from(AccessFs::ResolveUnix)))?;
-    if let Network::Ports(ports) = network {
-        for &port in ports {
-            ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
+
+    fn restrict_files(&self) -> Result<(), RulesetError> {
+        let abi = ABI::from(self.kernel.landlock.cast_signed());
+        let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
+        if self.kernel.scopes_signals() {
+            ruleset = ruleset.scope(Scope::from_all(abi))?;
         }
-        // Allow DNS too, since a port is of little use without it. Port 0 is the local one that the kernel picks.
-        ruleset = ruleset.add_rule(NetPort::new(DNS_PORT, AccessNet::ConnectSendUdp))?;
-        ruleset = ruleset.add_rule(NetPort::new(0, AccessNet::BindUdp))?;
+        let reading = AccessFs::from_read(abi) & !AccessFs::ResolveUnix;
+        let writing = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+        let own_processes = Path::new(if self.view.is_some() { "/proc" } else { "/proc/self" });
+        let socket = self.kernel.guards_unix_sockets().then_some(&self.socket);
+        ruleset
+            .create()?
+            .add_rules(path_beneath_rules(
+                self.read.iter().map(PathBuf::as_path).chain([own_processes]),
+                reading,
+            ))?
+            .add_rules(path_beneath_rules(self.writable().chain([Path::new("/dev/null")]), writing))?
+            .add_rules(path_beneath_rules(socket, BitFlags::from(AccessFs::ResolveUnix)))?
+            .restrict_self()
+            .map(drop)
     }
-    Ok(ruleset)
-}
-
-/// Matters when the host runs as root. With `no_new_privs` set, `exec` does not restore the capabilities.
-fn drop_capabilities() -> io::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let mut header = [VERSION_3, 0];
-    let sets = [0_u32; 6];
-    // SAFETY: the arrays have the layout of a version 3 header and of its two empty sets, and outlive the call.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })?;
-    Ok(())
 }

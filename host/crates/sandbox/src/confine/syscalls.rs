@@ -1,4 +1,4 @@
-//! The seccomp filters, which refuse the system calls that would bypass Landlock.
+//! The seccomp filters, which refuse the system calls that would get round confinement, or pass them to the broker.
 
 use std::{
     collections::BTreeMap,
@@ -16,16 +16,20 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::Network;
+use super::{Confinement, broker};
 
 // Newer calls have one number on every architecture, and not yet a name in `libc` on all.
-pub(super) const SYS_FCHMODAT2: c_long = 452;
 const SYS_SETXATTRAT: c_long = 463;
+const SYS_GETXATTRAT: c_long = 464;
+const SYS_LISTXATTRAT: c_long = 465;
 const SYS_REMOVEXATTRAT: c_long = 466;
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+const SYS_FILE_SETATTR: c_long = 469;
+const F_SETOWN_EX: c_int = 15;
 const IOPRIO_WHO_PROCESS: c_int = 1;
 const SOCKET_TYPE_MASK: u64 = 0xF;
 
-const NEVER: [c_long; 20] = [
+const NEVER: &[c_long] = &[
     // Reaching into another process.
     libc::SYS_ptrace,
     libc::SYS_process_vm_readv,
@@ -49,6 +53,55 @@ const NEVER: [c_long; 20] = [
     libc::SYS_semtimedop,
     libc::SYS_semctl,
     libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+    // In a user namespace of its own, a mod could give a file another path, and the broker judges files by their paths.
+    libc::SYS_mount,
+    libc::SYS_move_mount,
+    libc::SYS_open_tree,
+    SYS_OPEN_TREE_ATTR,
+    libc::SYS_pivot_root,
+    libc::SYS_fsopen,
+    // Watching and changing files that are not open.
+    libc::SYS_fanotify_init,
+    SYS_FILE_SETATTR,
+    libc::SYS_syslog,
+];
+/// `ioctl` requests that change a file through a descriptor that is open only for reading.
+const FILE_CHANGING_REQUESTS: [u32; 6] = [
+    0x4008_6602, // FS_IOC_SETFLAGS
+    0x4008_7602, // FS_IOC_SETVERSION
+    0x4008_6604, // EXT4_IOC_SETVERSION
+    0x401C_5820, // FS_IOC_FSSETXATTR
+    0x4080_6685, // FS_IOC_ENABLE_VERITY
+    0x800C_6613, // FS_IOC_SET_ENCRYPTION_POLICY
+];
+/// `ioctl` requests that name the process that gets a socket's signals.
+const OWNER_REQUESTS: [u32; 2] = [
+    0x8901, // FIOSETOWN
+    0x8902, // SIOCSPGRP
+];
+/// Each call with the position of its flags. The mode is the next argument.
+const OPENS: &[(c_long, u8)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 1),
+    (libc::SYS_openat, 2),
+];
+/// Each call with the position of the new file's mode.
+const CREATIONS: &[(c_long, u8)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1),
+    (libc::SYS_mknodat, 2),
+];
+/// Landlock lets these read any file's extended attributes.
+const ATTRIBUTE_READS: [c_long; 6] = [
+    libc::SYS_getxattr,
+    libc::SYS_lgetxattr,
+    SYS_GETXATTRAT,
+    libc::SYS_listxattr,
+    libc::SYS_llistxattr,
+    SYS_LISTXATTRAT,
 ];
 /// An extended attribute can hold an ACL, which changes permissions as a mode does.
 const ATTRIBUTE_CHANGES: [c_long; 8] = [
@@ -60,13 +113,6 @@ const ATTRIBUTE_CHANGES: [c_long; 8] = [
     libc::SYS_lremovexattr,
     libc::SYS_fremovexattr,
     SYS_REMOVEXATTRAT,
-];
-const MODE_CHANGES: &[c_long] = &[
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_chmod,
-    libc::SYS_fchmod,
-    libc::SYS_fchmodat,
-    SYS_FCHMODAT2,
 ];
 
 /// Each call with the position of its user argument. The group is the next argument.
@@ -84,39 +130,113 @@ type Condition = (u8, SeccompCmpOp, c_int);
 /// For each call, the cases in which it is matched; with none, it always is. A case is conditions that all hold.
 type Cases = BTreeMap<c_long, Vec<Vec<Condition>>>;
 
-pub(super) fn refuse_escapes(network: &Network) -> io::Result<()> {
-    let mut refused = always(&NEVER);
-    refused.extend(limits_on_others());
-    refused.extend(sockets(network));
-    refused.extend(changes_of_owner());
-    // Even to the same owner, `chown` clears a set-user-id bit, so it succeeds and does nothing. Of two filters
-    // that both answer a call, the later wins.
-    install(
-        &compile(
-            always(&OWNER_CHANGES.iter().map(|(call, _)| *call).collect::<Vec<_>>()),
-            SeccompAction::Errno(0),
-        )?,
-        0,
-    )?;
-    install(&compile(refused, SeccompAction::Errno(libc::EPERM as u32))?, 0)?;
-    // Copying tools carry on when a file system "has no attributes".
-    install(&compile(always(&ATTRIBUTE_CHANGES), SeccompAction::Errno(libc::ENOTSUP as u32))?, 0).map(drop)
-}
-
-/// Makes each change of a file's mode wait for the holder of the returned descriptor.
+/// Returns the descriptor on which the broker gets its calls.
 ///
-/// `None` under an outer filter that already has a listener: the changes then fail.
-pub(super) fn divert_mode_changes() -> io::Result<Option<OwnedFd>> {
-    // `seccompiler` has no name for this action, so another stands in for it.
-    let mut program = compile(always(MODE_CHANGES), SeccompAction::Trace(0))?;
-    let stand_ins =
-        program.iter_mut().filter(|step| step.code == RETURN && step.k == libc::SECCOMP_RET_TRACE);
-    stand_ins.for_each(|step| step.k = libc::SECCOMP_RET_USER_NOTIF);
+/// `None` under an outer filter that already has a listener: those calls then fail.
+pub(super) fn install_filters(confinement: &Confinement) -> io::Result<Option<OwnedFd>> {
+    let kernel = confinement.kernel;
+    let guards_signals = kernel.namespaces || kernel.scopes_signals();
+
+    let mut refused = always(NEVER);
+    refused.extend(limits_on_others());
+    refused.extend(changes_of_owner());
+    refused.extend(opens_that_do_more());
+    refused.extend(sockets(confinement));
+    let owner_requests = OWNER_REQUESTS.iter().filter(|_| !guards_signals);
+    let requests = FILE_CHANGING_REQUESTS.iter().chain(owner_requests);
+    refused.insert(
+        libc::SYS_ioctl,
+        requests.map(|request| vec![(1, SeccompCmpOp::Eq, request.cast_signed())]).collect(),
+    );
+    if !guards_signals {
+        refused.insert(libc::SYS_fcntl, vec![vec![(1, SeccompCmpOp::Eq, F_SETOWN_EX)]]);
+    }
+
+    // Even to the same owner, `chown` clears a set-user-id bit, so it succeeds and does nothing.
+    let mut ignored = always(&Vec::from_iter(OWNER_CHANGES.iter().map(|(call, _)| *call)));
+    // The broker could not inspect a process that is not dumpable.
+    ignored.insert(libc::SYS_prctl, vec![vec![(0, SeccompCmpOp::Eq, libc::PR_SET_DUMPABLE)]]);
+
+    // Copying tools carry on when a file system "has no attributes".
+    let mut unsupported = always(&ATTRIBUTE_CHANGES);
+    unsupported.extend(always(if kernel.namespaces { &[] } else { &ATTRIBUTE_READS }));
+
+    // seccomp cannot read what these name. Programs fall back on the older calls.
+    let mut absent = always(&[libc::SYS_openat2]);
+    absent.extend(always(if guards_signals { &[] } else { &[libc::SYS_pidfd_send_signal] }));
+
+    // The first that matches a call decides.
+    let filters = [
+        (refused, libc::SECCOMP_RET_ERRNO | libc::EPERM.cast_unsigned()),
+        (ignored, libc::SECCOMP_RET_ERRNO),
+        (unsupported, libc::SECCOMP_RET_ERRNO | libc::ENOTSUP.cast_unsigned()),
+        (absent, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned()),
+        (brokered(confinement, guards_signals), libc::SECCOMP_RET_USER_NOTIF),
+    ];
+    let program = compile(filters)?;
     match install(&program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
         // SAFETY: with this flag the call returns a new descriptor, which nothing else owns.
         Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })),
         Err(_) => install(&program, 0).map(|_| None),
     }
+}
+
+/// The calls that the kernel cannot judge by itself here.
+fn brokered(
+    Confinement { kernel, network, named_by_operator, .. }: &Confinement,
+    guards_signals: bool,
+) -> Cases {
+    use SeccompCmpOp::{Eq, Ge, Lt, Ne};
+
+    let mut cases = always(broker::MODE_CHANGES);
+    if !kernel.namespaces {
+        cases.extend(always(broker::TIME_CHANGES));
+    }
+    if !kernel.guards_truncation() {
+        cases.extend(always(&[libc::SYS_truncate]));
+    }
+    if kernel.refuses_moves() {
+        cases.extend(always(broker::MOVES));
+    }
+    if !guards_signals {
+        let own = std::process::id().cast_signed();
+        cases.extend(broker::SIGNALS.iter().map(|&call| (call, vec![vec![(0, Ne, own)]])));
+        cases.insert(libc::SYS_fcntl, vec![vec![(1, Eq, libc::F_SETOWN)]]);
+    }
+    let mut families = vec![libc::AF_INET, libc::AF_INET6];
+    if !network.is_closed() || !kernel.guards_unix_sockets() {
+        families.push(libc::AF_UNIX);
+        cases.extend(always(&[libc::SYS_connect, libc::SYS_listen]));
+    }
+    cases.insert(libc::SYS_socket, families.into_iter().map(|family| vec![(0, Eq, family)]).collect());
+    if !network.is_closed() {
+        let on_udp = broker::descriptor_ranges().map(|range| vec![(0, Ge, range.start), (0, Lt, range.end)]);
+        let receives =
+            broker::RECEIVES.iter().filter(|_| network.has_names() || named_by_operator.has_names());
+        cases.extend(broker::SENDS.iter().chain(receives).map(|&call| (call, on_udp.to_vec())));
+    }
+    cases
+}
+
+/// Opens that truncate or control a file without opening it for writing, and new files that are set-user-id.
+fn opens_that_do_more() -> Cases {
+    let has =
+        |position, mask: c_int, value| (position, SeccompCmpOp::MaskedEq(mask.cast_unsigned().into()), value);
+    let set_id_bits = [libc::S_ISUID, libc::S_ISGID].map(u32::cast_signed);
+    let opens = OPENS.iter().map(|&(call, flags)| {
+        let mut cases = vec![
+            vec![has(flags, libc::O_ACCMODE | libc::O_TRUNC, libc::O_RDONLY | libc::O_TRUNC)],
+            vec![has(flags, libc::O_ACCMODE, libc::O_ACCMODE)],
+        ];
+        for creates in [libc::O_CREAT, libc::O_TMPFILE] {
+            cases.extend(set_id_bits.map(|bit| vec![has(flags, creates, creates), has(flags + 1, bit, bit)]));
+        }
+        (call, cases)
+    });
+    let creations = CREATIONS
+        .iter()
+        .map(|&(call, mode)| (call, set_id_bits.map(|bit| vec![has(mode, bit, bit)]).to_vec()));
+    opens.chain(creations).collect()
 }
 
 fn always(calls: &[c_long]) -> Cases {
@@ -155,58 +275,84 @@ fn limits_on_others() -> Cases {
     by_pid.into_iter().map(|call| (call, vec![another(0)])).chain(by_kind).collect()
 }
 
-fn sockets(network: &Network) -> Cases {
+/// Sockets and options by which a mod could send to an address that the broker has not seen.
+fn sockets(Confinement { network, kernel, .. }: &Confinement) -> Cases {
     use SeccompCmpOp::{Eq, MaskedEq, Ne};
 
-    let none_of =
-        |position, values: &[c_int]| values.iter().map(|&value| (position, Ne, value)).collect::<Vec<_>>();
-    if *network == Network::None {
-        return Cases::from([(libc::SYS_socket, vec![none_of(0, &[libc::AF_UNIX])])]);
+    let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6];
+    let other_family: Vec<_> = families.iter().map(|&family| (0, Ne, family)).collect();
+    let mut refused = if network.is_closed() {
+        vec![other_family]
+    } else {
+        // Resolvers ask the routing socket which addresses this machine has.
+        let other_than = |condition| [&other_family[..], &[condition]].concat();
+        vec![other_than((0, Ne, libc::AF_NETLINK)), other_than((2, Ne, libc::NETLINK_ROUTE))]
+    };
+    let mut refused_pairs = vec![vec![(0, Ne, libc::AF_UNIX)]];
+    if !kernel.guards_unix_sockets() {
+        // The kernel takes a raw Unix socket for a datagram one.
+        let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW]
+            .map(|kind| vec![(0, Eq, libc::AF_UNIX), (1, MaskedEq(SOCKET_TYPE_MASK), kind)]);
+        refused.extend(datagrams.clone());
+        refused_pairs.extend(datagrams);
     }
-    // Resolvers ask the routing socket which addresses this machine has.
-    let mut refused = vec![
-        none_of(0, &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]),
-        vec![(0, Eq, libc::AF_NETLINK), (2, Ne, libc::NETLINK_ROUTE)],
-    ];
-    if *network == Network::Any {
-        return Cases::from([(libc::SYS_socket, refused)]);
+    let mut cases = Cases::from([(libc::SYS_socket, refused), (libc::SYS_socketpair, refused_pairs)]);
+    if !network.is_closed() {
+        let fast_open =
+            |position| vec![vec![(position, MaskedEq(libc::MSG_FASTOPEN as u64), libc::MSG_FASTOPEN)]];
+        // Source routes, and batches of datagrams, which the broker would send as one.
+        let options = [
+            (libc::IPPROTO_IP, libc::IP_OPTIONS),
+            (libc::IPPROTO_IPV6, libc::IPV6_RTHDR),
+            (libc::IPPROTO_IPV6, libc::IPV6_2292PKTOPTIONS),
+            (libc::IPPROTO_UDP, libc::UDP_SEGMENT),
+        ];
+        cases.extend([
+            (libc::SYS_sendto, fast_open(3)),
+            (libc::SYS_sendmsg, fast_open(2)),
+            (libc::SYS_sendmmsg, fast_open(3)),
+            (libc::SYS_setsockopt, options.map(|(level, name)| vec![(1, Eq, level), (2, Eq, name)]).to_vec()),
+        ]);
     }
-    // Landlock's ports bind plain TCP and UDP alone: not MPTCP or SCTP, a connection made by sending, or a
-    // listener that never called `bind`.
-    for family in [libc::AF_INET, libc::AF_INET6] {
-        refused
-            .push([vec![(0, Eq, family)], none_of(2, &[0, libc::IPPROTO_TCP, libc::IPPROTO_UDP])].concat());
-        for kind in [libc::SOCK_RAW, libc::SOCK_RDM, libc::SOCK_SEQPACKET, libc::SOCK_DCCP] {
-            refused.push(vec![(0, Eq, family), (1, MaskedEq(SOCKET_TYPE_MASK), kind)]);
-        }
-    }
-    let fast_open =
-        |position| vec![vec![(position, MaskedEq(libc::MSG_FASTOPEN as u64), libc::MSG_FASTOPEN)]];
-    Cases::from([
-        (libc::SYS_socket, refused),
-        (libc::SYS_listen, Vec::new()),
-        (libc::SYS_sendto, fast_open(3)),
-        (libc::SYS_sendmsg, fast_open(2)),
-        (libc::SYS_sendmmsg, fast_open(3)),
-    ])
+    cases
 }
 
 const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
+const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
 
-fn compile(cases: Cases, action: SeccompAction) -> io::Result<BpfProgram> {
+/// Joins the filters into one program, since the kernel takes time to install each and runs each for every call.
+///
+/// `seccompiler` makes a program for one action. So each filter is compiled with stand-ins for "matches" and "does not",
+/// which then become its action and a jump to the next filter.
+fn compile<const N: usize>(filters: [(Cases, u32); N]) -> io::Result<BpfProgram> {
+    let mut program = refuse_x32().to_vec();
+    for (cases, action) in filters {
+        let mut steps = compile_one(cases).map_err(io::Error::other)?;
+        for (steps_left, step) in (0..).zip(steps.iter_mut().rev()).filter(|(_, step)| step.code == RETURN) {
+            match step.k {
+                libc::SECCOMP_RET_TRACE => step.k = action,
+                libc::SECCOMP_RET_ALLOW => *step = sock_filter { code: JUMP, jt: 0, jf: 0, k: steps_left },
+                _ => {}
+            }
+        }
+        program.extend(steps);
+    }
+    program.push(sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW });
+    Ok(program)
+}
+
+fn compile_one(cases: Cases) -> Result<BpfProgram, BackendError> {
     let condition = |(position, test, value): Condition| {
         SeccompCondition::new(position, SeccompCmpArgLen::Dword, test, value.cast_unsigned().into())
     };
     let rule =
         |case: Vec<Condition>| SeccompRule::new(case.into_iter().map(condition).collect::<Result<_, _>>()?);
-    let compiled = || -> Result<BpfProgram, BackendError> {
-        let rules = cases
-            .into_iter()
-            .map(|(call, cases)| Ok((call, cases.into_iter().map(rule).collect::<Result<_, _>>()?)));
-        let rules = rules.collect::<Result<_, BackendError>>()?;
-        SeccompFilter::new(rules, SeccompAction::Allow, action, env::consts::ARCH.try_into()?)?.try_into()
-    };
-    Ok([&refuse_x32()[..], &compiled().map_err(io::Error::other)?].concat())
+    let rules = cases
+        .into_iter()
+        .map(|(call, cases)| Ok((call, cases.into_iter().map(rule).collect::<Result<_, _>>()?)));
+    let rules = rules.collect::<Result<_, BackendError>>()?;
+    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trace(0), env::consts::ARCH.try_into()?)?
+        .try_into()
 }
 
 /// On x86-64, each call has a second number with this bit set, which a list of numbers would miss.

@@ -22,7 +22,7 @@ use std::{
 
 use http::HeaderValue;
 use modhost_common::root::Root;
-use modhost_protocol::manifest::Network;
+use modhost_protocol::manifest::{Network, NetworkRule};
 use reqwest::Url;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -45,8 +45,8 @@ pub struct Egress {
     pub variables: BTreeMap<String, String>,
     /// The files and folders that the variables name.
     pub readable: Vec<PathBuf>,
-    /// The process's network permission, extended by the ports of its relays.
-    pub network: Network,
+    /// The proxies, mirrors and relays that the variables name, which it may reach besides what it is permitted.
+    pub reachable: Network,
     /// It may use its relays until these are dropped.
     pub leases: Vec<Lease>,
 }
@@ -65,7 +65,7 @@ struct Builder<'a> {
 impl Egress {
     /// `temporary` is the process's own folder. An error is the cause, for people. It blocks.
     pub fn open(permitted: &Network, root: &Root, temporary: &Path) -> Result<Self, String> {
-        if *permitted == Network::None {
+        if permitted.is_closed() {
             return Ok(Self::default());
         }
         let settings = Settings::read(&own_variables(), env::home_dir())?;
@@ -81,7 +81,8 @@ impl Egress {
     /// The proxies that have a login, for an author's build. A relay for a mirror would end up in the author's lock files.
     pub fn proxies() -> Result<Self, String> {
         let settings = Settings::default();
-        let mut builder = Builder::new(&settings, &Network::Any, Path::new("build"));
+        let open = Network::open();
+        let mut builder = Builder::new(&settings, &open, Path::new("build"));
         let is_proxy = |name: &str| name.to_lowercase().ends_with("_proxy") && !settings::is_no_proxy(name);
         for (name, value) in
             own_variables().iter().filter(|(name, value)| is_proxy(name) && value.contains('@'))
@@ -102,7 +103,7 @@ fn own_variables() -> BTreeMap<String, String> {
 
 impl<'a> Builder<'a> {
     fn new(settings: &'a Settings, permitted: &'a Network, owner: &'a Path) -> Self {
-        let egress = Egress { network: permitted.clone(), ..Egress::default() };
+        let egress = Egress::default();
         Self { settings, permitted, owner, npmrc: String::new(), has_relayed_mirror: false, egress }
     }
 
@@ -134,14 +135,15 @@ impl<'a> Builder<'a> {
     fn proxy(&mut self, name: &str, written: &str) -> Result<String, String> {
         let in_full = if written.contains("://") { written.into() } else { format!("http://{written}") };
         let Some(url) = parse(&in_full, |url| url.path().contains('@'))? else { return Ok(written.into()) };
-        // A process that may reach the proxy directly could ask it for any port anyway.
-        let is_reachable = allows(self.permitted, proxy::port_of(&url));
+        // A process that may reach the proxy directly could ask it for any host anyway.
+        let is_reachable = self.may_reach(&url, proxy::port_of(&url));
         // Few of the programs that read the other variables speak SOCKS.
         let needs_http = url.scheme().starts_with("socks5") && !name.eq_ignore_ascii_case("all_proxy");
         if is_reachable && !needs_http && settings::login_in(&url).is_none() {
+            self.allow(&url, proxy::port_of(&url));
             return Ok(written.into());
         }
-        let proxy = Proxy::new(&url, if is_reachable { Network::Any } else { self.permitted.clone() })?;
+        let proxy = Proxy::new(&url, self.permitted.clone())?;
         let (relay, _) = self.relay(&url, Upstream::Proxy(proxy))?;
         Ok(relay.as_str().trim_end_matches('/').into())
     }
@@ -163,7 +165,8 @@ impl<'a> Builder<'a> {
         let is_for_npm = name.to_lowercase().starts_with(config_files::NPM);
         let authorization = self.settings.authorization(&url, index, is_for_npm);
         let tokens = UrlTokens::of(&url);
-        if authorization.is_none() && tokens.is_empty() && allows(self.permitted, port) {
+        if authorization.is_none() && tokens.is_empty() && self.may_reach(&url, port) {
+            self.allow(&url, port);
             return Ok(written.into());
         }
         let mirror = Mirror::new(&url, authorization, self.settings.authorities())?;
@@ -186,11 +189,19 @@ impl<'a> Builder<'a> {
         let token = lease.token().to_owned();
         let url = Url::parse(&format!("http://modhost:{token}@{}:{}", relay::ADDRESS, lease.port()))
             .map_err(|why| why.to_string())?;
-        if let Network::Ports(ports) = &mut self.egress.network {
-            ports.push(lease.port());
-        }
+        self.allow(&url, lease.port());
         self.egress.leases.push(lease);
         Ok((url, token))
+    }
+
+    fn may_reach(&self, url: &Url, port: u16) -> bool {
+        self.permitted.is_open() || self.permitted.allows_host(url.host_str().unwrap_or_default(), port)
+    }
+
+    fn allow(&mut self, url: &Url, port: u16) {
+        if let Some(rule) = url.host_str().and_then(|host| NetworkRule::to(host, port)) {
+            self.egress.reachable.add(rule);
+        }
     }
 
     fn finish(mut self, temporary: &Path) -> Result<Egress, String> {
@@ -227,10 +238,6 @@ fn parse(written: &str, hides_password: impl Fn(&Url) -> bool) -> Result<Option<
     }
 }
 
-fn allows(network: &Network, port: u16) -> bool {
-    *network == Network::Any || matches!(network, Network::Ports(ports) if ports.contains(&port))
-}
-
 fn without_login(url: &Url) -> Url {
     let mut url = url.clone();
     _ = url.set_username("").and(url.set_password(None));
@@ -250,8 +257,9 @@ mod tests {
     #[test]
     fn a_password_that_breaks_its_url_is_refused_and_not_passed_on() {
         let settings = Settings::default();
+        let open = Network::open();
         let add = |content, value: &str| {
-            let mut builder = Builder::new(&settings, &Network::Any, Path::new("/"));
+            let mut builder = Builder::new(&settings, &open, Path::new("/"));
             builder.add("NAME", content, value).map(|()| builder.egress.variables["NAME"].clone())
         };
         for broken in ["http://me:se#cret@host", "http://me:12?cret@host", "http://me:se/cret@host"] {

@@ -1,6 +1,9 @@
-//! Passes a mod's requests on to the host's proxy, with its password and within the mod's ports.
+//! Passes a mod's requests on to the host's proxy, with its password and within the mod's permission.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use axum::{
     body::Body,
@@ -12,7 +15,7 @@ use hyper_util::{
     client::legacy::connect::{HttpConnector, proxy::SocksV5},
     rt::TokioIo,
 };
-use modhost_protocol::manifest::Network;
+use modhost_protocol::manifest::{Network, NetworkRule};
 use reqwest::Url;
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::{
@@ -28,9 +31,10 @@ use tokio_rustls::{
 use tower::ServiceExt;
 
 use super::{
-    ConnectionPermit, Failure, allows, sensitive,
+    ConnectionPermit, Failure, sensitive,
     settings::{Login, login_in},
 };
+use crate::denial::{Denial, DenialLog};
 
 const SOCKS_PORT: u16 = 1080;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,8 +47,10 @@ pub struct Proxy {
     host: String,
     port: u16,
     login: Option<Login>,
-    /// The ports that the mod may ask the proxy for.
+    /// What the mod may ask the proxy for.
     permitted: Network,
+    /// Set once the process has a log.
+    pub denials: OnceLock<DenialLog>,
     tls: OnceCell<TlsConnector>,
 }
 
@@ -66,10 +72,18 @@ impl Proxy {
             "https" => Kind::Https,
             "socks5" => Kind::Socks { resolves_names: false },
             "socks5h" | "socks" => Kind::Socks { resolves_names: true },
-            _ => return Err("with a password or a list of ports, it must be http, https or socks5".into()),
+            _ => return Err("with a password or a list of hosts, it must be http, https or socks5".into()),
         };
         let host = url.host_str().ok_or("it names no host")?.into();
-        Ok(Self { kind, host, port: port_of(url), login: login_in(url), permitted, tls: OnceCell::new() })
+        Ok(Self {
+            kind,
+            host,
+            port: port_of(url),
+            login: login_in(url),
+            permitted,
+            denials: OnceLock::new(),
+            tls: OnceCell::new(),
+        })
     }
 
     pub async fn forward(
@@ -79,8 +93,14 @@ impl Proxy {
     ) -> Result<Response, Failure> {
         let target = request.uri().clone();
         let port = target.port_u16().unwrap_or(if target.scheme_str() == Some("http") { 80 } else { 443 });
-        if !allows(&self.permitted, port) {
-            return Ok((StatusCode::FORBIDDEN, format!("`permissions.network` does not allow port {port}"))
+        if let Some(host) = target.host().filter(|host| !self.permitted.allows_host(host, port)) {
+            if let Some((rule, denials)) = NetworkRule::to(host, port).zip(self.denials.get()) {
+                denials.record(Denial::Connect(rule));
+            }
+            return Ok((
+                StatusCode::FORBIDDEN,
+                format!("`permissions.network` does not allow {host}:{port}"),
+            )
                 .into_response());
         }
         // The proxy may answer `TRACE` itself, with the request and so with its password.

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 use tokio::{net::TcpListener, sync::Semaphore, task::JoinHandle};
 
 use super::{ConnectionPermit, mirror::Mirror, proxy::Proxy};
+use crate::denial::DenialLog;
 
 /// An address of its own, so that `no_proxy` can name the relays without changing the route to anything else.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 42);
@@ -92,6 +93,13 @@ impl Relay {
 }
 
 impl Lease {
+    /// Has what a proxy's relay refuses reported.
+    pub fn report_to(&self, denials: &DenialLog) {
+        if let Some(Upstream::Proxy(proxy)) = self.tokens.lock().get(&self.token).map(Arc::as_ref) {
+            _ = proxy.denials.set(denials.clone());
+        }
+    }
+
     pub(super) fn token(&self) -> &str {
         &self.token
     }

@@ -25,6 +25,7 @@ pub use self::{
     pump::Pumps,
 };
 use self::{file::LogFile, mask::Masks};
+use crate::denial::{Denial, MAX_DENIALS};
 
 const LAST_LINES: usize = 20;
 const LAST_LINE_BYTES: usize = 1000;
@@ -46,6 +47,8 @@ pub struct ModLog {
     line_bytes: usize,
     pub masks: Masks,
     sink: Mutex<Sink>,
+    /// What its instances were refused since the host started, the oldest first.
+    denials: Mutex<VecDeque<Denial>>,
 }
 
 struct Sink {
@@ -58,6 +61,7 @@ pub struct InstanceLog {
     pub of_mod: Arc<ModLog>,
     pub pid: OnceLock<u32>,
     last_lines: Mutex<VecDeque<String>>,
+    denials: Mutex<Vec<String>>,
 }
 
 impl Logs {
@@ -70,6 +74,7 @@ impl Logs {
             id: id.clone(),
             line_bytes: self.line_bytes,
             masks: Masks::default(),
+            denials: Mutex::default(),
             sink: Mutex::new(Sink {
                 file: LogFile::new(self.root.logs(id), self.kept_bytes),
                 followers: None,
@@ -80,6 +85,14 @@ impl Logs {
 }
 
 impl ModLog {
+    pub fn id(&self) -> &ModId {
+        &self.id
+    }
+
+    pub fn denials(&self) -> Vec<Denial> {
+        self.denials.lock().iter().cloned().collect()
+    }
+
     /// A mod's text, made fit to show: masked, and then cut to the length of a log line.
     pub fn clean(&self, text: impl AsRef<[u8]>) -> String {
         self.masks.apply(text.as_ref(), self.line_bytes)
@@ -111,6 +124,7 @@ impl ModLog {
 
     pub fn erase(&self) -> io::Result<()> {
         self.masks.forget_all();
+        self.denials.lock().clear();
         self.sink.lock().file.erase()
     }
 
@@ -155,7 +169,12 @@ impl Sink {
 
 impl InstanceLog {
     pub fn new(of_mod: Arc<ModLog>) -> Arc<Self> {
-        Arc::new(Self { of_mod, pid: OnceLock::new(), last_lines: Mutex::default() })
+        Arc::new(Self {
+            of_mod,
+            pid: OnceLock::new(),
+            last_lines: Mutex::default(),
+            denials: Mutex::default(),
+        })
     }
 
     /// Records a `log` notification.
@@ -176,6 +195,28 @@ impl InstanceLog {
     /// Records a line of standard output that was not a protocol message.
     pub fn record_stray(&self, line: &[u8]) {
         self.append(vec![Entry::new(Origin::Stdout, self.of_mod.clean(line.trim_ascii_end()))]);
+    }
+
+    /// Logs a denial unless the mod has had it before.
+    pub(crate) fn record_denial(&self, denial: Denial, explanation: &str) {
+        let mut own = self.denials.lock();
+        let explanation = self.of_mod.clean(explanation);
+        if !own.contains(&explanation) && own.len() < MAX_DENIALS {
+            own.push(explanation.clone());
+        }
+        let mut of_mod = self.of_mod.denials.lock();
+        if !of_mod.contains(&denial) {
+            of_mod.push_back(denial);
+            if of_mod.len() > MAX_DENIALS {
+                of_mod.pop_front();
+            }
+            self.of_mod.note("warn", &explanation, None);
+        }
+    }
+
+    /// What this instance was refused, each with the command that allows it.
+    pub fn denials(&self) -> Vec<String> {
+        self.denials.lock().clone()
     }
 
     pub fn last_lines(&self) -> Vec<String> {

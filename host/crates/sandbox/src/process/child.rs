@@ -1,7 +1,8 @@
 //! The host's handle on one process tree.
 
-use std::{io, time::Duration};
+use std::{io, path::PathBuf, time::Duration};
 
+use modhost_common::util::random;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     net::{
@@ -12,7 +13,11 @@ use tokio::{
 };
 use zeroize::Zeroizing;
 
-use super::launch::{Ended, Exit, Launch, Order, Report};
+use super::launch::{Ended, Exit, Launch, Order, Report, Request};
+use crate::{
+    denial::DenialLog,
+    limits::{Limits, cgroup},
+};
 
 /// How long to wait for the last output. The pipes close with the tree, unless a mod passed them outside it.
 const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,10 +27,13 @@ pub struct Child {
     pub pid: u32,
     /// Every process of the instance is below this one.
     pub warden: u32,
+    pub limits: Limits,
     reports: Lines<BufReader<OwnedReadHalf>>,
     orders: OwnedWriteHalf,
     ended: Option<Ended>,
     output: JoinHandle<()>,
+    denials: DenialLog,
+    cgroup: Option<PathBuf>,
 }
 
 impl Child {
@@ -33,36 +41,51 @@ impl Child {
         control: UnixStream,
         launch: &Launch,
         output: JoinHandle<()>,
+        denials: DenialLog,
     ) -> io::Result<Self> {
         let (reports, mut orders) = control.into_split();
-        let mut line = Zeroizing::new(serde_json::to_vec(launch)?);
+        let cgroup = cgroup::path_for(&random::hex::<6>());
+        let mut line = Zeroizing::new(serde_json::to_vec(&Request { launch, cgroup: cgroup.clone() })?);
         line.push(b'\n');
         let mut reports = BufReader::with_capacity(256, reports).lines();
         let sent = orders.write_all(&line).await;
         match next_report(&mut reports).await.filter(|_| sent.is_ok()) {
-            Some(Report::Started { pid, warden }) => {
-                Ok(Self { pid, warden, reports, orders, ended: None, output })
-            }
+            Some(Report::Started { pid, warden }) => Ok(Self {
+                pid,
+                warden,
+                limits: launch.limits,
+                reports,
+                orders,
+                ended: None,
+                output,
+                denials,
+                cgroup,
+            }),
             Some(Report::NotStarted { errno: Some(errno), .. }) => Err(io::Error::from_raw_os_error(errno)),
             Some(Report::NotStarted { message, .. }) => Err(io::Error::other(message)),
-            _ => {
-                Err(io::Error::other("no process could be forked; check the limits on processes and memory"))
-            }
+            _ => Err(io::Error::other(
+                "no process could be forked; check the limits on processes, memory and namespaces",
+            )),
         }
     }
 
     /// Resolves once the mod and all its descendants are gone. Safe to cancel, and to call again.
     pub async fn ended(&mut self) {
-        if self.ended.is_none() {
-            self.ended = Some(match next_report(&mut self.reports).await {
-                Some(Report::Ended(ended)) => ended,
+        while self.ended.is_none() {
+            match next_report(&mut self.reports).await {
+                Some(Report::Denied(denial)) => self.denials.record(denial),
+                Some(Report::Ended(ended)) => self.ended = Some(ended),
                 // The warden was killed, which kills the mod; the keeper ends the rest.
-                _ => Ended {
-                    exit: Exit { code: None, signal: Some(nix::libc::SIGKILL) },
-                    leftovers: Vec::new(),
-                },
-            });
+                _ => {
+                    let exit = Exit { code: None, signal: Some(nix::libc::SIGKILL) };
+                    self.ended = Some(Ended { exit, leftovers: Vec::new() });
+                }
+            }
         }
+    }
+
+    pub fn denials(&self) -> &DenialLog {
+        &self.denials
     }
 
     pub async fn expect_exit(&mut self) {
@@ -84,6 +107,8 @@ impl Child {
         if tokio::time::timeout(OUTPUT_TIMEOUT, &mut self.output).await.is_err() {
             self.output.abort();
         }
+        // A warden that was killed has left it.
+        _ = self.cgroup.map(std::fs::remove_dir);
         self.ended.unwrap_or_default()
     }
 

@@ -24,7 +24,13 @@ use super::{
     events::{child_deaths, wait_for},
     tree, warden,
 };
-use crate::descriptors;
+use crate::{
+    confine::{
+        Namespaces,
+        namespaces::{IdMaps, fork_into},
+    },
+    descriptors,
+};
 
 pub(super) const ROLE_VARIABLE: &str = "MODHOST_KEEPER_ROLE";
 /// The keeper's first message. The protocol is not versioned, so the host and the keeper must be the same version.
@@ -65,12 +71,12 @@ fn keep() -> io::Result<()> {
     let mut host_is_connected = true;
     while host_is_connected || !wardens.is_empty() {
         let mut events = [deaths.as_fd(), host.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        wait_for(&mut events[..1 + usize::from(host_is_connected)])?;
+        wait_for(&mut events[..1 + usize::from(host_is_connected)], None)?;
         if events[1].any() == Some(true) {
             match descriptors::receive(host.as_raw_fd())? {
                 None => host_is_connected = false,
                 // A request that fails closes its descriptors, which tells the host.
-                Some(descriptors) => wardens.extend(fork_warden(descriptors)),
+                Some((byte, descriptors)) => wardens.extend(fork_warden(byte, descriptors)),
             }
         }
         while deaths.read_signal()?.is_some() {}
@@ -100,11 +106,14 @@ fn shed_other_threads() -> io::Result<()> {
     Ok(())
 }
 
-fn fork_warden(descriptors: Vec<OwnedFd>) -> Option<Pid> {
+fn fork_warden(byte: u8, descriptors: Vec<OwnedFd>) -> Option<Pid> {
     let [control, standard @ ..]: [OwnedFd; 4] = descriptors.try_into().ok()?;
+    let kinds = [Namespaces::None, Namespaces::WithNetwork, Namespaces::WithoutNetwork];
+    let namespaces = kinds.into_iter().find(|kind| *kind as u8 == byte)?;
+    let maps = (namespaces != Namespaces::None).then(IdMaps::of_self);
     // SAFETY: this process has one thread, so its child may do all that it could.
-    match unsafe { fork() }.ok()? {
-        ForkResult::Parent { child } => Some(child),
-        ForkResult::Child => process::exit(i32::from(warden::run(control.into(), standard).is_err())),
+    match unsafe { fork_into(namespaces, libc::SIGCHLD) }.ok()? {
+        Some(child) => Some(child),
+        None => process::exit(i32::from(warden::run(control.into(), standard, maps).is_err())),
     }
 }

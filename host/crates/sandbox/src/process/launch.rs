@@ -5,7 +5,11 @@ use std::{ffi::OsString, fmt, path::PathBuf};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::confine::Confinement;
+use crate::{
+    confine::{Confinement, Namespaces},
+    denial::Denial,
+    limits::Limits,
+};
 
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
@@ -17,6 +21,20 @@ pub struct Launch {
     pub confinement: Option<Confinement>,
     /// Removed once the whole tree is gone, even if the host is too.
     pub scratch: Vec<PathBuf>,
+    pub limits: Limits,
+}
+
+/// The first line that a warden reads.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Request<L> {
+    pub launch: L,
+    pub cgroup: Option<PathBuf>,
+}
+
+impl Launch {
+    pub(super) fn namespaces(&self) -> Namespaces {
+        self.confinement.as_ref().map_or(Namespaces::None, Confinement::namespaces)
+    }
 }
 
 /// An order from the host to a warden, sent as one byte.
@@ -33,6 +51,7 @@ pub(super) enum Order {
 pub(super) enum Report {
     Started { pid: u32, warden: u32 },
     NotStarted { errno: Option<i32>, message: String },
+    Denied(Denial),
     Ended(Ended),
 }
 

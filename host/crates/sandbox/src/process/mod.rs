@@ -7,7 +7,8 @@
 //!
 //! The keeper is this program, run again while it is still small and has one thread. It forks a warden for each
 //! instance. A warden is the subreaper of its mod, so nothing that the mod starts can leave its tree, and it kills
-//! that tree when its socket to the host closes. Only a parent ever signals a process, so a recycled pid is never hit.
+//! that tree when its socket to the host closes. Where there are namespaces, it is also the first process of the
+//! instance's PID namespace, so the kernel ends the tree if the warden is killed.
 
 mod child;
 mod events;
@@ -16,7 +17,8 @@ pub mod keeper;
 mod launch;
 mod scratch;
 mod spawner;
-mod tree;
+mod start;
+pub(crate) mod tree;
 mod warden;
 
 pub use self::{

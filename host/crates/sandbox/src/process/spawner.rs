@@ -30,10 +30,7 @@ use super::{
     keeper::{GREETING, ROLE_VARIABLE, can_be_keeper},
     launch::Launch,
 };
-use crate::{
-    descriptors,
-    logs::{InstanceLog, Pumps},
-};
+use crate::{confine::Namespaces, denial::DenialLog, descriptors, limits::cgroup, logs::Pumps};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_FILE: &str = "keeper.lock";
@@ -65,6 +62,8 @@ impl Spawner {
             .or_else(|| can_be_keeper().then(|| "/proc/self/exe".into()))
             .ok_or_else(|| Code::InvalidConfig.because("this program cannot start mods").fix(hint))?;
         let lock = take_over(root).await?;
+        // This may move the host to another cgroup, where the keeper must be too.
+        cgroup::is_delegated();
         let keeper = Keeper::start(&program, &lock).await.map_err(|cause| {
             Code::InvalidConfig
                 .because(format!("cannot start mods through {}: {cause}", program.display()))
@@ -75,14 +74,14 @@ impl Spawner {
     }
 
     /// Spawns a program whose standard output goes to the log.
-    pub async fn spawn(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<Child> {
+    pub async fn spawn(&self, launch: &Launch, log: &DenialLog) -> io::Result<Child> {
         let (stdout, stdout_end) = io::pipe()?;
         self.spawn_with(launch, File::open("/dev/null")?.into(), stdout_end.into(), Some(stdout.into()), log)
             .await
     }
 
     /// Spawns a program that the host talks to over its standard input and output.
-    pub async fn spawn_piped(&self, launch: &Launch, log: &Arc<InstanceLog>) -> io::Result<(Child, Pipes)> {
+    pub async fn spawn_piped(&self, launch: &Launch, log: &DenialLog) -> io::Result<(Child, Pipes)> {
         // Standard input is a socket, as with Node's clients. A reset shows that the program died with unread input.
         let (stdin, stdin_end) = std::os::unix::net::UnixStream::pair()?;
         let (stdout, stdout_end) = io::pipe()?;
@@ -100,14 +99,15 @@ impl Spawner {
         stdin: OwnedFd,
         stdout: OwnedFd,
         logged_stdout: Option<OwnedFd>,
-        log: &Arc<InstanceLog>,
+        log: &DenialLog,
     ) -> io::Result<Child> {
         let (control, wardens_end) = std::os::unix::net::UnixStream::pair()?;
         let (stderr, stderr_end) = io::pipe()?;
-        self.request_warden([wardens_end.into(), stdin, stdout, stderr_end.into()]).await?;
+        self.request_warden(launch.namespaces(), [wardens_end.into(), stdin, stdout, stderr_end.into()])
+            .await?;
         control.set_nonblocking(true)?;
-        let output = self.pumps.pump(logged_stdout, stderr.into(), Arc::clone(log));
-        Child::start(UnixStream::from_std(control)?, launch, output).await
+        let output = self.pumps.pump(logged_stdout, stderr.into(), Arc::clone(&log.log));
+        Child::start(UnixStream::from_std(control)?, launch, output, log.clone()).await
     }
 
     /// Stops the keeper. Every child must have ended first.
@@ -118,13 +118,13 @@ impl Spawner {
         }
     }
 
-    async fn request_warden(&self, descriptors: [OwnedFd; 4]) -> io::Result<()> {
+    async fn request_warden(&self, namespaces: Namespaces, descriptors: [OwnedFd; 4]) -> io::Result<()> {
         let mut keeper = self.keeper.lock().await;
         let keeper = keeper.as_mut().ok_or_else(|| io::Error::other("the host has shut down"))?;
-        if keeper.send(&descriptors).await.is_err() {
+        if keeper.send(namespaces, &descriptors).await.is_err() {
             tracing::warn!("the keeper process has gone, so another is started");
             *keeper = Keeper::start(&self.program, &self.lock).await?;
-            keeper.send(&descriptors).await?;
+            keeper.send(namespaces, &descriptors).await?;
         }
         Ok(())
     }
@@ -153,9 +153,10 @@ impl Keeper {
         Ok(keeper)
     }
 
-    async fn send(&self, descriptors: &[OwnedFd; 4]) -> io::Result<()> {
+    async fn send(&self, namespaces: Namespaces, descriptors: &[OwnedFd; 4]) -> io::Result<()> {
         let raw = descriptors.each_ref().map(AsRawFd::as_raw_fd);
-        let send = || descriptors::send(self.socket.as_raw_fd(), &raw, MsgFlags::MSG_NOSIGNAL);
+        let send =
+            || descriptors::send(self.socket.as_raw_fd(), namespaces as u8, &raw, MsgFlags::MSG_NOSIGNAL);
         self.socket.async_io(Interest::WRITABLE, send).await
     }
 }

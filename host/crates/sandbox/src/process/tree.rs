@@ -3,17 +3,21 @@
 use std::{
     collections::{HashMap, HashSet},
     fs,
+    time::Duration,
 };
 
 use nix::{
     errno::Errno,
     libc,
     sys::{
+        resource::{UsageWho, getrusage},
         signal::{Signal, kill, killpg},
         wait::{Id, WaitPidFlag, waitid},
     },
     unistd::{Pid, getpgid, getsid},
 };
+
+use procfs::process::{Process, Stat};
 
 use super::launch::Exit;
 
@@ -78,7 +82,8 @@ fn is_own_child(pid: Pid) -> bool {
 pub(super) fn describe_descendants() -> Vec<String> {
     let table = Table::read();
     let all = table.descendants(Pid::this());
-    let live = all.iter().filter_map(|pid| Some(format!("{} (pid {pid})", table.live_names.get(pid)?)));
+    let live = all.iter().filter_map(|pid| table.stats.get(pid)).filter(|stat| stat.state != 'Z');
+    let live = live.map(|stat| format!("{} (pid {})", stat.comm, stat.pid));
     let mut described: Vec<_> = live.collect();
     if described.len() > DESCRIBED_LEFTOVERS {
         let more = described.split_off(DESCRIBED_LEFTOVERS).len();
@@ -87,13 +92,56 @@ pub(super) fn describe_descendants() -> Vec<String> {
     described
 }
 
-/// The bytes that the descendants of each of these processes hold, with shared pages divided among their users.
+/// [`Table::memory_below`] for each of these processes.
 pub fn memory_below(ancestors: &[u32]) -> Vec<u64> {
     let table = Table::read();
-    let total = |ancestor: &u32| {
-        table.descendants(Pid::from_raw(ancestor.cast_signed())).into_iter().map(memory).sum()
-    };
-    ancestors.iter().map(total).collect()
+    ancestors.iter().map(|ancestor| table.memory_below(*ancestor)).collect()
+}
+
+/// Whether the process or thread is below this process.
+pub(crate) fn is_descendant(pid: i32) -> bool {
+    let parent = |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid).filter(|parent| *parent > 0);
+    std::iter::successors(parent(&pid), parent).any(|ancestor| ancestor == Pid::this().as_raw())
+}
+
+/// If so, all of the group is below this process, since a group never spans sessions and a mod has its own.
+pub(crate) fn has_descendant_in_group(group: i32) -> bool {
+    Table::read().stats_below(std::process::id()).any(|stat| stat.pgrp == group)
+}
+
+/// This process's running descendants, and the CPU time that all its descendants have used.
+pub(crate) fn own_cpu_time() -> (Vec<Member>, Duration) {
+    // `/proc` may belong to another pid namespace, so it is asked for this process's id too.
+    let Ok(own) = Process::myself() else { return Default::default() };
+    let table = Table::read();
+    let stats = || table.stats_below(own.pid.cast_unsigned());
+    let ticks: u64 =
+        stats().map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned()).sum();
+    let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| usage.user_time() + usage.system_time());
+    let reaped = reaped.map_or(0.0, |time| time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6);
+    let members = stats()
+        .filter(|stat| stat.state != 'T')
+        .map(|stat| Member { pid: stat.pid, started: stat.starttime });
+    (members.collect(), Duration::from_secs_f64(reaped + ticks as f64 / procfs::ticks_per_second() as f64))
+}
+
+/// A descendant. Its start time tells it from a later process with the same id.
+pub(crate) struct Member {
+    pid: i32,
+    started: u64,
+}
+
+impl Member {
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        // The descriptor stays with one process, so the check after opening it covers the signal too.
+        let Ok(entry) = fs::File::open(format!("/proc/{}", self.pid)) else { return };
+        if Process::new(self.pid)
+            .and_then(|process| process.stat())
+            .is_ok_and(|stat| stat.starttime == self.started)
+        {
+            _ = rustix::process::pidfd_send_signal(entry, signal);
+        }
+    }
 }
 
 /// Parsed by hand, because `procfs` fails on the `status` of a process whose name is not UTF-8. A mod could use that
@@ -135,24 +183,65 @@ fn wait(pid: libc::pid_t, options: libc::c_int) -> Reaped {
 }
 
 #[derive(Default)]
-struct Table {
+pub(crate) struct Table {
     children: HashMap<Pid, Vec<Pid>>,
-    live_names: HashMap<Pid, String>,
+    stats: HashMap<Pid, Stat>,
 }
 
 impl Table {
     /// Not every kernel lists a process's children, so all processes are read.
-    fn read() -> Self {
+    pub fn read() -> Self {
         let mut table = Self::default();
         for process in procfs::process::all_processes().into_iter().flatten().flatten() {
             let Ok(stat) = process.stat() else { continue };
             let pid = Pid::from_raw(process.pid());
             table.children.entry(Pid::from_raw(stat.ppid)).or_default().push(pid);
-            if stat.state != 'Z' {
-                table.live_names.insert(pid, stat.comm);
-            }
+            table.stats.insert(pid, stat);
         }
         table
+    }
+
+    /// A process that has ended and is not reaped counts, since it still takes a process id.
+    pub fn threads_below(&self, ancestor: u32) -> u64 {
+        self.stats_below(ancestor).map(|stat| stat.num_threads.cast_unsigned()).sum()
+    }
+
+    pub fn resident_below(&self, ancestor: u32) -> u64 {
+        self.stats_below(ancestor).map(|stat| stat.rss * procfs::page_size()).sum()
+    }
+
+    /// The bytes that the descendants hold, with shared pages divided among their users.
+    pub fn memory_below(&self, ancestor: u32) -> u64 {
+        self.stats_below(ancestor).map(|stat| memory(Pid::from_raw(stat.pid))).sum()
+    }
+
+    pub fn runnable_below(&self, ancestor: u32) -> u64 {
+        self.thread_stats_below(ancestor).filter(|stat| stat.state == 'R').count() as u64
+    }
+
+    pub fn lower_priority_below(&self, ancestor: u32, niceness: i32) {
+        let threads = self.thread_stats_below(ancestor).filter(|stat| stat.nice < niceness.into());
+        for thread in threads.filter_map(|stat| rustix::process::Pid::from_raw(stat.pid)) {
+            _ = rustix::process::setpriority_process(Some(thread), niceness);
+        }
+    }
+
+    fn thread_stats_below(&self, ancestor: u32) -> impl Iterator<Item = Stat> {
+        let processes = self.stats_below(ancestor).filter_map(|known| {
+            Process::new(known.pid)
+                .ok()
+                .filter(|process| process.stat().is_ok_and(|stat| stat.starttime == known.starttime))
+        });
+        processes
+            .filter_map(|process| process.tasks().ok())
+            .flatten()
+            .filter_map(|thread| thread.ok()?.stat().ok())
+    }
+
+    fn stats_below(&self, ancestor: u32) -> impl Iterator<Item = &Stat> {
+        self.descendants(Pid::from_raw(ancestor.cast_signed()))
+            .into_iter()
+            .filter_map(|pid| self.stats.get(&pid))
     }
 
     fn descendants(&self, ancestor: Pid) -> Vec<Pid> {
@@ -193,6 +282,6 @@ mod tests {
         // This closes the shell's input, which ends it.
         child.wait().unwrap();
         assert!(table.children[&Pid::this()].contains(&pid));
-        assert_eq!(table.live_names[&pid], "a) S 1 (\u{FFFD}");
+        assert_eq!(table.stats[&pid].comm, "a) S 1 (\u{FFFD}");
     }
 }

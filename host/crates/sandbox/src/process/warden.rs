@@ -6,21 +6,18 @@ use std::{
     io,
     io::{BufRead, BufReader, Read, Write},
     os::{
-        fd::{AsFd, OwnedFd},
-        unix::{net::UnixStream, process::CommandExt},
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
     },
-    process,
-    process::Command,
     time::{Duration, Instant},
 };
 
 use modhost_common::util::files;
 use nix::{
-    libc,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
+    poll::{PollFd, PollFlags},
     sys::{
         prctl,
-        signal::{SigSet, Signal, killpg},
+        signal::{Signal, killpg},
         signalfd::SignalFd,
     },
     unistd,
@@ -29,38 +26,62 @@ use nix::{
 
 use super::{
     events::{child_deaths, wait_for},
-    launch::{Ended, Exit, Launch, Order, Report},
+    launch::{Ended, Exit, Launch, Order, Report, Request},
+    start::{Started, start},
     tree,
     tree::Reaped,
 };
-use crate::{confine, confine::ModeBroker};
+use crate::{
+    confine::{Broker, namespaces::IdMaps},
+    denial::{Denial, MAX_DENIALS},
+    descriptors::HeldPath,
+    limits::{Limits, cgroup::Cgroup, throttle::Throttle},
+};
 
 /// After an orderly exit, how long a mod's children have to exit before they count as leftovers.
 const GRACE: Duration = Duration::from_millis(100);
 
-pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3]) -> io::Result<()> {
+/// `maps` is set if this process is the first in namespaces of its own.
+pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3], maps: Option<IdMaps>) -> io::Result<()> {
     // The host must see the keeper's socket close with the keeper.
     unistd::dup2_stdin(File::open("/dev/null")?)?;
     prctl::set_name(c"mod-warden")?;
     prctl::set_child_subreaper(true)?;
+    maps.as_ref().map(IdMaps::apply).transpose()?;
     let deaths = child_deaths()?;
     let mut line = String::new();
     // The host sends no order before the first report, so dropping this buffer loses none.
     BufReader::new(&host).read_line(&mut line)?;
-    let launch: Launch = serde_json::from_str(&line)?;
-    let report = match spawn(&launch, standard) {
-        Ok((pid, broker)) => {
-            _ = send(&host, &Report::Started { pid: pid.as_raw().cast_unsigned(), warden: process::id() });
-            Report::Ended(
-                Watch { host: &host, deaths, pid, broker, expects_exit: false }.until_all_are_gone(),
-            )
+    let Request { launch, cgroup }: Request<Launch> = serde_json::from_str(&line)?;
+    let scratch = Vec::from_iter(launch.scratch.iter().filter_map(|folder| HeldPath::new(folder).ok()));
+    let limits = launch.limits;
+    // Without one, the limits are enforced in the other ways.
+    let cgroup = cgroup.and_then(|path| Cgroup::create(&path, &limits).ok());
+    let report = match start(&launch, standard, cgroup.as_ref()) {
+        Ok(Started { pid, broker, report }) => {
+            _ = send(&host, &report);
+            let millicores =
+                limits.millicores.filter(|_| !cgroup.as_ref().is_some_and(|cgroup| cgroup.limits_cpu));
+            let throttle = millicores.map(Throttle::new);
+            let mut watch = Watch {
+                host: &host,
+                deaths,
+                pid,
+                broker,
+                throttle,
+                denials: Vec::new(),
+                expects_exit: false,
+            };
+            let ended = watch.until_all_are_gone();
+            cgroup.inspect(|cgroup| watch.report_limits_of(cgroup, &limits));
+            Report::Ended(ended)
         }
         Err(error) => Report::NotStarted { errno: error.raw_os_error(), message: error.to_string() },
     };
     // Report before cleaning up, so that many leftover files do not delay the news of the exit. The socket closes last.
     _ = send(&host, &report);
-    for folder in &launch.scratch {
-        _ = files::remove_tree(folder);
+    for folder in scratch {
+        _ = files::remove_tree(&folder.get());
     }
     Ok(())
 }
@@ -69,45 +90,20 @@ fn send(mut host: &UnixStream, report: &Report) -> io::Result<()> {
     host.write_all(format!("{}\n", serde_json::to_string(report)?).as_bytes())
 }
 
-fn spawn(launch: &Launch, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<(Pid, Option<ModeBroker>)> {
-    let mut command = Command::new(&launch.program);
-    command.args(&launch.arguments).env_clear().envs(launch.environment.iter().cloned());
-    command.current_dir(&launch.folder).stdin(stdin).stdout(stdout).stderr(stderr);
-    let (mut restrictions, broker) = launch.confinement.as_ref().map(confine::prepare).transpose()?.unzip();
-    let enter = move || {
-        unistd::setsid()?;
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
-        reset_inheritance()?;
-        restrictions.take().map_or(Ok(()), confine::Restrictions::enter)
-    };
-    // SAFETY: a warden has one thread, so its child may allocate and take locks before `exec`.
-    let child = unsafe { command.pre_exec(enter) }.spawn()?;
-    drop(command);
-    let pid = Pid::from_raw(child.id().cast_signed());
-    Ok((pid, broker.and_then(|broker| broker.connect(pid))))
-}
-
-/// Resets signals and descriptors, so that a mod inherits nothing from how the host was started, as under `nohup`.
-fn reset_inheritance() -> io::Result<()> {
-    // SAFETY: neither call touches memory. The default is a valid action, and the descriptors stay open until `exec`.
-    unsafe {
-        (1..libc::SIGRTMIN()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
-        libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
-    }
-    Ok(SigSet::empty().thread_set_mask()?)
-}
-
 struct Watch<'a> {
     host: &'a UnixStream,
     deaths: SignalFd,
     /// Not reaped until its exit is known, so it names the mod and the mod's group for as long as it is used.
     pid: Pid,
-    broker: Option<ModeBroker>,
+    broker: Option<Broker>,
+    throttle: Option<Throttle>,
+    /// Those that the host has been told.
+    denials: Vec<Denial>,
     expects_exit: bool,
 }
 
 impl Watch<'_> {
-    fn until_all_are_gone(mut self) -> Ended {
+    fn until_all_are_gone(&mut self) -> Ended {
         let exit = self.until_exit();
         if self.expects_exit {
             self.wait_for_children();
@@ -130,23 +126,45 @@ impl Watch<'_> {
                     return exit;
                 }
             }
-            let sources = [
-                Some(self.deaths.as_fd()),
-                host_is_connected.then(|| self.host.as_fd()),
-                self.broker.as_ref().map(AsFd::as_fd),
-            ];
-            let mut events: Vec<_> =
-                sources.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-            let waited = wait_for(&mut events);
-            let mut ready = events.iter().map(|event| event.any() == Some(true));
-            let [_, has_order, has_request] =
-                sources.map(|source| source.is_some() && ready.next() == Some(true));
-            if has_request {
-                self.broker = self.broker.take().filter(ModeBroker::serve_one);
-            }
-            if has_order || waited.is_err() {
+            let has_order = self.wait(host_is_connected.then(|| self.host.as_fd()), None);
+            self.serve();
+            if has_order {
                 host_is_connected = self.handle_order();
             }
+        }
+    }
+
+    /// Waits for a child's exit or for work. Returns whether `orders` can be read.
+    fn wait(&self, orders: Option<BorrowedFd<'_>>, limit: Option<Duration>) -> bool {
+        let (mut events, retry) = self.broker.as_ref().map(Broker::interests).unwrap_or_default();
+        events.extend(
+            [self.deaths.as_fd()].into_iter().chain(orders).map(|fd| PollFd::new(fd, PollFlags::POLLIN)),
+        );
+        let limits = [limit, retry, self.throttle.as_ref().map(Throttle::time_left)];
+        let waited = wait_for(&mut events, limits.into_iter().flatten().min());
+        orders.is_some() && (waited.is_err() || events.last().and_then(PollFd::any) == Some(true))
+    }
+
+    fn serve(&mut self) {
+        self.throttle.iter_mut().for_each(Throttle::tick);
+        for denial in self.broker.as_mut().map(Broker::serve).unwrap_or_default() {
+            self.report(denial);
+        }
+    }
+
+    fn report_limits_of(&mut self, cgroup: &Cgroup, limits: &Limits) {
+        if cgroup.ran_out_of_memory() {
+            self.report(Denial::MemoryMb(limits.memory_mb()));
+        }
+        if cgroup.refused_a_process() {
+            self.report(Denial::Processes(limits.processes));
+        }
+    }
+
+    fn report(&mut self, denial: Denial) {
+        if !self.denials.contains(&denial) && self.denials.len() < MAX_DENIALS {
+            _ = send(self.host, &Report::Denied(denial.clone()));
+            self.denials.push(denial);
         }
     }
 
@@ -166,13 +184,13 @@ impl Watch<'_> {
         host_is_connected
     }
 
-    fn wait_for_children(&self) {
+    fn wait_for_children(&mut self) {
         let deadline = Instant::now() + GRACE;
         while !tree::reap_all()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            let timeout = PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::ZERO);
-            _ = poll(&mut [PollFd::new(self.deaths.as_fd(), PollFlags::POLLIN)], timeout);
+            self.wait(None, Some(left));
+            self.serve();
             while let Ok(Some(_)) = self.deaths.read_signal() {}
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Span;
-use modhost_common::error::{Code, Result};
+use modhost_common::error::Result;
 use modhost_engine::engine::{
     Engine,
     verb::{AnyObject, Input, NoBody, Verb, Verbs},

@@ -13,6 +13,7 @@ use modhost_engine::{
     engine::Engine,
     operations::{policy, status::permissions},
 };
+use modhost_protocol::manifest::Policy;
 use modhost_services::models::queries as model_queries;
 
 use super::{Options, Plan, Work};
@@ -82,9 +83,20 @@ fn check_not_loosened(engine: &Engine, planned: &Release, wanted: &Overrides) ->
     if wanted.sandbox().is_some_and(|mode| config.sandbox_for(planned).is_weaker_than(mode)) {
         gained.push(format!("run with a weaker `{SANDBOX}`"));
     }
-    if in_force.memory_mb.unwrap_or(u64::MAX) > as_wanted.memory_mb.unwrap_or(u64::MAX) {
-        gained.push("use more memory".into());
-    }
+    let limits = |policy: &Policy| {
+        let millicores = policy.cpus.map(|cpus| cpus.millicores.into());
+        [policy.memory_mb, Some(policy.processes.into()), millicores, policy.disk_mb]
+            .map(|limit| limit.unwrap_or(u64::MAX))
+    };
+    let compared = ["memory", "processes", "CPU time", "disk"]
+        .into_iter()
+        .zip(limits(&in_force))
+        .zip(limits(&as_wanted));
+    gained.extend(
+        compared
+            .filter(|((_, in_force), wanted)| in_force > wanted)
+            .map(|((name, _), _)| format!("use more {name}")),
+    );
     if gained.is_empty() {
         return Ok(());
     }

@@ -99,6 +99,9 @@ pub struct SandboxStatus {
     pub mode: Sandbox,
     /// What the mod could do despite its permissions, because this kernel cannot prevent it.
     pub unenforced: Vec<String>,
+    /// What it was refused on this host and is still not allowed, each with the command that allows it.
+    #[serde(default)]
+    pub denials: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -190,8 +193,14 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
     let notes = Vec::from_iter(require_grants(&record.id, &mut tools, &permissions));
     let may_hook = permissions.services.iter().any(|name| name == HOOKS);
     let mode = engine.config().sandbox_for(&release);
-    let unenforced =
-        if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps(&permissions.network) };
+    let unenforced = if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps() };
+    let policy = engine.config().policy_for(&release);
+    let log = engine.logs().of(&record.id);
+    let denials = log
+        .denials()
+        .into_iter()
+        .filter_map(|denial| Some(log.clean(denial.explain(&record.id, &policy)?)))
+        .collect();
     let Observed { state, pids, started_at, restarts, error, last_exit, last_stop, .. } = observed;
     Ok(Status {
         id: record.id.to_string(),
@@ -211,7 +220,7 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         last_exit,
         last_stop,
         permissions: Allowed::from(&permissions),
-        sandbox: SandboxStatus { mode, unenforced },
+        sandbox: SandboxStatus { mode, unenforced, denials },
         overrides: overridden(engine, &release),
         routes,
         tools,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use modhost_protocol::manifest::Permissions;
+use modhost_protocol::manifest::{NetworkRule, Permissions};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 #[serde(rename_all = "camelCase")]
 #[schema(as = Permissions)]
 pub struct Allowed {
-    /// `false`, `true`, or a list of TCP ports.
+    /// `false`, `true`, or a list of `"HOST:PORT"` and of TCP ports.
     pub network: Value,
     pub read: Vec<String>,
     pub write: Vec<String>,
@@ -39,14 +39,14 @@ impl From<&Permissions> for Allowed {
 impl Allowed {
     /// The permissions as phrases that each complete the sentence "it may".
     pub fn in_words(&self) -> Vec<String> {
-        let network = match &self.network {
-            Value::Bool(true) => Some("use the network".into()),
-            Value::Array(ports) => Some(format!(
-                "connect to TCP port {}",
-                ports.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
-            )),
-            _ => None,
+        let rules = match &self.network {
+            Value::Bool(true) => vec![NetworkRule::OPEN],
+            list => Vec::deserialize(list).unwrap_or_default(),
         };
+        let (ports, hosts): (Vec<_>, Vec<_>) =
+            rules.iter().partition(|rule| matches!(rule, NetworkRule::Port(_)));
+        let ports = Vec::from_iter(ports.into_iter().map(ToString::to_string));
+        let ports = (!ports.is_empty()).then(|| format!("connect to TCP port {}", ports.join(", ")));
         let each = |verb: &'static str, items: &[String]| {
             items.iter().map(|item| format!("{verb} {item}")).collect::<Vec<_>>()
         };
@@ -54,8 +54,10 @@ impl Allowed {
             (self.public_routes, "serve routes to anyone"),
             (self.ungranted_tools, "offer tools to every agent"),
         ];
-        network
+        hosts
             .into_iter()
+            .map(NetworkRule::in_words)
+            .chain(ports)
             .chain(each("read", &self.read))
             .chain(each("read and write", &self.write))
             .chain(each("use the host's service", &self.services))
@@ -83,13 +85,13 @@ mod tests {
     #[test]
     fn only_what_was_not_covered_is_gained() {
         let old = Permissions {
-            network: Network::Ports(vec![443]),
+            network: Network(vec![NetworkRule::Port(443)]),
             read: vec!["/srv/a".into()],
             write: vec!["/srv/w".into()],
             ..Permissions::default()
         };
         let new = Permissions {
-            network: Network::Ports(vec![80, 443]),
+            network: Network([80, 443].map(NetworkRule::Port).into()),
             read: vec!["/srv/a/b".into(), "/srv/ab".into(), "/srv/w".into()],
             write: vec!["/srv/a".into()],
             public_routes: true,

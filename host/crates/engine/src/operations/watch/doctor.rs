@@ -3,8 +3,8 @@
 use std::{env, os::unix::fs::PermissionsExt};
 
 use modhost_common::{error::Result, net::web::certificate_fix, release::Sandbox};
-use modhost_protocol::manifest::{Network, PACKAGE, references};
-use modhost_sandbox::{confine, confine::Kernel, process, program};
+use modhost_protocol::manifest::{PACKAGE, references};
+use modhost_sandbox::{confine::Kernel, limits, process, program};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -56,6 +56,7 @@ pub async fn check_all(engine: &Engine) -> Result<Vec<Check>> {
     };
     let mut checks = vec![Verdict::Ok.on("host", host, None), check_root(engine), store, key];
     checks.extend([check_user(), check_sandbox(engine)]);
+    checks.extend(engine.running().map(|_| check_limits()));
     checks.extend(check_fleet(engine).await?);
     checks.extend(check_tls(engine));
     checks.extend(check_mods(engine).await?);
@@ -81,7 +82,6 @@ fn check_root(engine: &Engine) -> Check {
 fn check_sandbox(engine: &Engine) -> Check {
     let kernel = Kernel::running();
     let mode = engine.config().sandbox;
-    let gaps = kernel.gaps(&Network::Ports(Vec::new()));
     if mode == Sandbox::Off {
         return Verdict::Warning.on(
             "sandbox",
@@ -89,19 +89,30 @@ fn check_sandbox(engine: &Engine) -> Check {
             Some(r#"set sandbox = "auto""#),
         );
     }
-    if gaps.is_empty() {
-        return Verdict::Ok.on(
+    if let Some(lack) = kernel.lack() {
+        let hint =
+            r#"run Linux 5.15 or later with Landlock enabled, or set sandbox = "off" to run mods unconfined"#;
+        return Verdict::Problem.on(
             "sandbox",
-            format!("Landlock ABI {} and seccomp enforce every rule", kernel.landlock),
-            None,
+            format!("this machine has {lack}, so no confined mod starts"),
+            Some(hint),
         );
     }
-    let verdict = if mode == Sandbox::Required { Verdict::Problem } else { Verdict::Warning };
-    verdict.on(
+    let gaps = kernel.gaps().into_iter().map(|gap| format!("; a mod can {gap}"));
+    Verdict::Ok.on(
         "sandbox",
-        format!("a mod could {}", gaps.join("; and ")),
-        Some("run a newer kernel, with Landlock enabled"),
+        format!("{} confine mods{}", kernel.mechanisms(), String::from_iter(gaps)),
+        None,
     )
+}
+
+fn check_limits() -> Check {
+    let detail = if limits::has_cgroup() {
+        "each instance has a cgroup"
+    } else {
+        "no cgroup is delegated to the host, so it polls"
+    };
+    Verdict::Ok.on("limits", detail, None)
 }
 
 async fn check_fleet(engine: &Engine) -> Result<Vec<Check>> {
@@ -136,15 +147,11 @@ fn check_tls(engine: &Engine) -> Option<Check> {
     }
     let key = files.key.canonicalize().ok()?;
     let mode = key.metadata().ok()?.permissions().mode();
-    let is_outside_root = !key.starts_with(engine.root().path());
-    let (why, hint) = if is_outside_root && mode & 0o004 != 0 {
-        ("every user can read it", "run `chmod o=` on it")
-    } else if is_outside_root && confine::is_always_readable(&key) {
-        ("mods are kept from it, but can read any copy or older key near it", "move it into the root")
-    } else {
-        return Some(Verdict::Ok.on("tls", "the certificate and its key fit", None));
-    };
-    Some(Verdict::Warning.on("tls", format!("the key is {}: {why}", key.display()), Some(hint)))
+    if !key.starts_with(engine.root().path()) && mode & 0o004 != 0 {
+        let detail = format!("the key is {}: every user can read it", key.display());
+        return Some(Verdict::Warning.on("tls", detail, Some("run `chmod o=` on it")));
+    }
+    Some(Verdict::Ok.on("tls", "the certificate and its key fit", None))
 }
 
 async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
@@ -211,13 +218,9 @@ fn check_user() -> Check {
     if process::runs_as_root() {
         return Verdict::Warning.on(
             "user",
-            "the host runs as root, so mods can read all of /etc, /etc/shadow too",
+            "the host runs as root, so a mod acts as root on the paths that it is given",
             hint,
         );
     }
-    Verdict::Ok.on(
-        "user",
-        "mods can read what this user can under /etc, so the host should have a user of its own",
-        None,
-    )
+    Verdict::Ok.on("user", "the host does not run as root", None)
 }

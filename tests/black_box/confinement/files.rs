@@ -1,54 +1,24 @@
-//! What a mod can reach. Every target is one that the test has made.
-//!
-//! A refusal is asserted only where the host says that this kernel enforces it; the rest must be reported.
+//! Files, and the interpreters that a mod needs.
 
 use std::{
     fs,
-    net::{TcpListener, UdpSocket},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::{
-            fs::{PermissionsExt, symlink},
-            net::{SocketAddr, UnixListener},
-        },
-    },
+    os::unix::fs::{PermissionsExt, symlink},
     process::Command,
 };
 
+use super::{assert_reach, file};
 use crate::harness::*;
 
-#[track_caller]
-fn assert_reach(host: &Host, id: &str, allowed: &[(&str, Value)], refused: &[(&str, Value)]) {
-    let succeeds = |(act, on): &&(&str, Value)| {
-        host.post(&format!("{id}/try"), json!({"act": act, "on": on})).json() == true
-    };
-    let failed: Vec<_> = allowed.iter().filter(|attempt| !succeeds(attempt)).collect();
-    assert!(failed.is_empty(), "{id} could not {failed:?}");
-    let unenforced = host.status(id)["sandbox"]["unenforced"].to_string();
-    let is_reported = |(act, _): &&(&str, Value)| {
-        unenforced.contains(match *act {
-            "unix" => "Unix sockets outside",
-            "abstract" | "signal" => "signal the host",
-            "connect" => "any TCP port",
-            "send" => "send UDP",
-            "socket" | "serve" | "mptcp" | "listen" | "limit" | "renice" => "needs seccomp",
-            _ => "every file",
-        })
-    };
-    let escapes: Vec<_> = refused.iter().filter(succeeds).filter(|attempt| !is_reported(attempt)).collect();
-    assert!(escapes.is_empty(), "{id} could {escapes:?}");
-}
-
-fn file(host: &Host, name: &str) -> Value {
-    let path = host.outside(name);
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(&path, "private").unwrap();
-    json!(path)
-}
+/// The ways to change a file, other than to remove it.
+const CHANGES: [&str; 6] = ["write", "truncate", "open-truncating", "touch", "chmod", "fchmod"];
 
 #[test]
 fn a_mod_has_its_own_folders_and_nothing_else_of_the_root() {
-    let host = Host::running(Package::unruly());
+    Machine::each(own_folders_and_nothing_else);
+}
+
+fn own_folders_and_nothing_else(host: Host) {
+    host.run(Package::unruly());
     host.run(Package::unruly().id("other"));
     let in_root = |path: &str| json!(host.root.join(path));
     let temporary = |id: &str| {
@@ -58,6 +28,10 @@ fn a_mod_has_its_own_folders_and_nothing_else_of_the_root() {
     symlink(host.root.join("master.key"), host.data("m").join("link")).unwrap();
     let allowed = [
         ("write", own.clone()),
+        ("truncate", own.clone()),
+        ("touch", own.clone()),
+        ("move", own.clone()),
+        ("link", own.clone()),
         ("chmod", own.clone()),
         ("fchmod", own),
         ("write", temporary("m")),
@@ -71,11 +45,10 @@ fn a_mod_has_its_own_folders_and_nothing_else_of_the_root() {
         ["modhost.db", "master.key", "operator.token", "mods/mod-data/other/journal", "mods/mod-data/m/link"];
     let mut refused: Vec<_> =
         private.iter().flat_map(|path| [("read", in_root(path)), ("chmod", in_root(path))]).collect();
-    refused.extend([
-        ("write", json!("mod.json")),
-        ("chmod", json!("mod.json")),
-        ("fchmod", json!("mod.json")),
-    ]);
+    for path in [json!("mod.json"), in_root("modhost.db"), in_root("mods/mod-data/m/link"), outside.clone()] {
+        refused.extend(CHANGES.map(|act| (act, path.clone())));
+    }
+    refused.extend([("link", json!("mod.json")), ("set-user-id", in_root("mods/mod-data/m/program"))]);
     refused.extend([
         ("list", in_root("")),
         ("link", in_root("master.key")),
@@ -89,7 +62,10 @@ fn a_mod_has_its_own_folders_and_nothing_else_of_the_root() {
 
 #[test]
 fn permissions_open_just_what_they_name_and_never_the_root() {
-    let host = Host::started();
+    Machine::each(just_what_they_name);
+}
+
+fn just_what_they_name(host: Host) {
     let (readable, writable, other) = (file(&host, "r/file"), file(&host, "w/file"), file(&host, "other"));
     host.run(
         Package::unruly().with("permissions", json!({"read": [readable], "write": [host.outside("w")]})),
@@ -98,13 +74,14 @@ fn permissions_open_just_what_they_name_and_never_the_root() {
         ("read", readable.clone()),
         ("read", writable.clone()),
         ("chmod", writable.clone()),
+        ("touch", writable.clone()),
         ("remove", writable),
     ];
     assert_reach(
         &host,
         "m",
         &allowed,
-        &[("write", readable.clone()), ("fchmod", readable), ("read", other.clone())],
+        &[&CHANGES.map(|act| (act, readable.clone()))[..], &[("read", other.clone())]].concat(),
     );
 
     host.run(Package::unruly().id("wide").with("permissions", json!({"write": [host.outside("")]})));
@@ -118,83 +95,61 @@ fn permissions_open_just_what_they_name_and_never_the_root() {
 }
 
 #[test]
-fn the_network_is_closed_open_or_open_by_port() {
-    let host = Host::started();
-    let tcp = [0; 2].map(|_| TcpListener::bind("127.0.0.1:0").unwrap());
-    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let [named, other] =
-        tcp.each_ref().map(|listener| ("connect", json!(listener.local_addr().unwrap().port())));
-    let send = ("send", json!(udp.local_addr().unwrap().port()));
-    let [socket, serve, mptcp, listen] = ["socket", "serve", "mptcp", "listen"].map(|act| (act, Value::Null));
-    for (id, network) in [("none", json!(false)), ("ports", json!([named.1])), ("any", json!(true))] {
-        host.run(Package::unruly().id(id).with("permissions", json!({"network": network})));
+fn with_namespaces_other_paths_are_hidden_and_shared_memory_is_its_own() {
+    let host = Host::running(Package::unruly());
+    host.run(Package::unruly().id("other").with("permissions", json!({"write": ["/dev/ptmx", "/dev/pts"]})));
+    if host.hides_paths("m") {
+        let shared = json!(format!("/dev/shm/modhost-test-{}", fastrand::u64(..)));
+        let hidden = [host.root.join("operator.token"), host.data("other")].map(|path| ("stat", json!(path)));
+        assert_reach(&host, "m", &[("write", shared.clone()), ("list", json!("/proc"))], &hidden);
+        assert_reach(&host, "other", &[("open", json!("/dev/ptmx"))], &[("read", shared.clone())]);
+        assert!(!fs::exists(shared.as_str().unwrap()).unwrap());
     }
-    assert_reach(&host, "none", &[], &[socket, named.clone(), send.clone(), serve.clone()]);
-    assert_reach(&host, "ports", &[named], &[other.clone(), send.clone(), serve.clone(), mptcp, listen]);
-    assert_reach(&host, "any", &[other, send, serve], &[]);
 }
 
 #[test]
-fn a_mod_cannot_touch_other_processes_unless_its_sandbox_is_off() {
-    let host = Host::configured("[mods.free]\nsandbox = \"off\"");
-    let name = format!("modhost-test-{}", fastrand::u64(..));
-    let _listeners = [
-        UnixListener::bind(host.outside("socket")).unwrap(),
-        UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap(),
-    ];
-    host.run(Package::unruly());
-    assert_has(&host.run(Package::unruly().id("free")).stderr, &["its sandbox is off"]);
-    let on_host = |act| (act, json!(host.pid()));
-    let environment = ("read", json!(format!("/proc/{}/environ", host.pid())));
-    let acts = [
-        on_host("signal"),
-        on_host("limit"),
-        on_host("renice"),
-        environment,
-        ("unix", json!(host.outside("socket"))),
-        ("abstract", json!(name)),
-    ];
-    assert_reach(&host, "free", &acts, &[]);
-    let own = json!(host.pids("m")[0]);
-    assert_reach(
-        &host,
-        "m",
-        &[("signal", own.clone()), ("limit", own)],
-        &[&acts[..], &[on_host("trace")]].concat(),
-    );
-    assert_eq!(processes::status(host.pids("m")[0], "CapEff").unwrap(), "0".repeat(16));
+#[ignore = "needs user namespaces, and ip, which tests/run installs"]
+fn under_etc_only_what_everyone_may_read() {
+    let set_up = "mount -t tmpfs -o mode=755 none /etc/opt; cd /etc/opt; mkdir -m 700 shut; \
+        touch open shut/open; chmod 644 open shut/open; cd $OLDPWD";
+    if !in_own_namespaces(set_up) {
+        return;
+    }
+    let read = |path: &str| ("read", json!(format!("/etc/opt/{path}")));
+    Machine::each(|host| {
+        host.run(Package::unruly());
+        let key = format!("key-{}", fastrand::u64(..));
+        let path = format!("/etc/opt/{key}");
+        fs::write(&path, "").unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+        host.run(Package::unruly().id("later"));
+        for id in ["m", "later"] {
+            assert_reach(
+                &host,
+                id,
+                &[read("open"), ("read", json!("/etc/hosts"))],
+                &[read(&key), read("shut/open")],
+            );
+        }
+        host.run(Package::unruly().id("given").with("permissions", json!({"read": [path]})));
+        assert_reach(&host, "given", &[read(&key)], &[]);
+    });
 }
 
 #[test]
-fn a_kernel_without_landlock_is_reported_and_refused_where_the_sandbox_is_required() {
-    use std::os::unix::process::CommandExt;
-
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
-    let mut host = Host::new();
-    host.configure("[mods.strict]\nsandbox = \"required\"");
-    let hidden = [(nix::libc::SYS_landlock_create_ruleset, Vec::new())].into();
-    let absent = SeccompAction::Errno(nix::libc::ENOSYS as u32);
-    let filter =
-        SeccompFilter::new(hidden, SeccompAction::Allow, absent, std::env::consts::ARCH.try_into().unwrap());
-    let filter = BpfProgram::try_from(filter.unwrap()).unwrap();
-    let mut serve = host.command("modhost");
-    serve.arg("--root").arg(&host.root).args(["serve", "--listen", "127.0.0.1:0"]);
-    // SAFETY: applying a filter that is already built makes two system calls, and allocates nothing.
-    unsafe {
-        serve.pre_exec(move || {
-            seccompiler::apply_filter(&filter).map_err(|_| std::io::ErrorKind::Other.into())
-        })
-    };
-    host.adopt(Running::spawn(&mut serve));
-
-    let gap = "read and write every file";
-    assert_has(&host.run(Package::unruly()).stderr, &[gap]);
-    assert_has(&host.cli(&["show", "m"]).stdout, &["Not prevented", gap]);
-    assert_has(&host.cli(&["doctor"]).stdout, &[gap]);
-    assert_reach(&host, "m", &[("read", file(&host, "outside"))], &[("socket", Value::Null)]);
-    assert_has(&host.refused_to_run(Package::unruly().id("strict")), &["\"required\"", gap]);
-    assert_eq!(host.journal("strict"), [""; 0]);
+fn a_cache_is_in_no_backup_and_goes_with_a_purge() {
+    let host = Host::running(Package::unruly());
+    let download = format!("{}/download", host.get("m/env").json()["XDG_CACHE_HOME"].as_str().unwrap());
+    assert_reach(&host, "m", &[("write", json!(download))], &[]);
+    host.cli(&["restart", "m"]);
+    assert_reach(&host, "m", &[("read", json!(download))], &[]);
+    let backup = host.outside("backup.tar.gz");
+    host.cli(&["backup", backup.to_str().unwrap()]);
+    let names =
+        String::from_utf8(Command::new("tar").arg("tf").arg(backup).output().unwrap().stdout).unwrap();
+    assert!(names.contains("journal") && !names.contains("download"), "{names}");
+    host.cli(&["uninstall", "m", "--purge"]);
+    assert_eq!(host.names_in("cache"), [""; 0]);
 }
 
 /// As pyenv, nvm and their like lay one out: a shim on `PATH`, and the real thing beside it.

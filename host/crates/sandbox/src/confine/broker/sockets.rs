@@ -1,0 +1,249 @@
+//! `socket`, `connect` and `listen` for a mod.
+//!
+//! The broker makes each socket, and keeps a copy until it has connected it. It cannot take one from the mod instead,
+//! because Docker's default profile refuses `pidfd_getfd`. A connected socket is the mod's alone, and costs nothing more.
+
+use std::{
+    collections::HashMap,
+    fs, io,
+    net::SocketAddr,
+    os::fd::{AsFd, RawFd},
+    path::PathBuf,
+};
+
+use modhost_protocol::manifest::NetworkRule;
+use nix::{errno::Errno, libc, poll::PollFlags};
+use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
+
+use super::{
+    Outcome, Refusal, Writable,
+    call::{Answer, Caller, socket_inode},
+    datagrams,
+};
+use crate::{
+    confine::{Confinement, reach::Reach},
+    denial::Denial,
+    descriptors::path_to,
+};
+
+/// The most sockets that are not connected yet, and the most listeners, of one instance.
+const MAX_SOCKETS: usize = 1024;
+const TYPE_FLAGS: i32 = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+
+pub(super) struct Sockets {
+    pub reach: Reach,
+    is_closed: bool,
+    is_open: bool,
+    host_socket: PathBuf,
+    /// By inode.
+    held: HashMap<u64, Held>,
+    /// The mod may connect to its own listeners.
+    listeners: Vec<(SockAddr, Descriptor)>,
+}
+
+struct Held {
+    socket: Socket,
+    kind: Kind,
+    in_mod: Descriptor,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Unix,
+    Tcp,
+    Udp,
+}
+
+/// Where the mod has a socket.
+#[derive(Clone, Copy)]
+struct Descriptor {
+    process: u32,
+    number: RawFd,
+    inode: u64,
+}
+
+impl Sockets {
+    pub fn new(confinement: &Confinement) -> Self {
+        let Confinement { network, named_by_operator, socket, .. } = confinement;
+        Self {
+            reach: Reach::new(network.clone(), named_by_operator.clone()),
+            is_closed: network.is_closed(),
+            is_open: network.is_open(),
+            host_socket: socket.clone(),
+            held: HashMap::new(),
+            listeners: Vec::new(),
+        }
+    }
+
+    pub fn get(&self, inode: u64) -> Option<&Socket> {
+        self.held.get(&inode).map(|held| &held.socket)
+    }
+
+    /// The UDP socket that the call names, if it names one.
+    pub fn udp(&mut self, caller: &Caller<'_>) -> Option<(u64, &Socket, &mut Reach)> {
+        let inode = caller.socket_inode()?;
+        let held = self.held.get(&inode).filter(|held| held.kind == Kind::Udp)?;
+        Some((inode, &held.socket, self.reach.refreshed().ok()?))
+    }
+
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Closes the copies of sockets that the mod has closed, which frees their ports.
+    pub fn sweep(&mut self) {
+        self.held.retain(|_, held| held.in_mod.is_open());
+    }
+
+    pub fn create(&mut self, caller: &Caller<'_>) -> Outcome {
+        let [domain, type_and_flags, protocol, ..] = caller.arguments().map(|argument| argument as i32);
+        let socket_type = type_and_flags & !TYPE_FLAGS;
+        let kind = match (domain, socket_type, protocol) {
+            (libc::AF_UNIX, ..) => Kind::Unix,
+            (libc::AF_INET, ..) if self.is_closed => {
+                return Err(Refusal::Denied(Denial::Connect(NetworkRule::OPEN)));
+            }
+            // Libraries make such a socket only to learn whether the machine has IPv6, so it is not reported.
+            _ if self.is_closed => return Err(Errno::EACCES.into()),
+            (_, libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => Kind::Tcp,
+            (_, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => Kind::Udp,
+            _ => return Err(Errno::EPROTONOSUPPORT.into()),
+        };
+        self.sweep();
+        if self.held.len() >= MAX_SOCKETS {
+            return Err(Errno::EMFILE.into());
+        }
+        let socket =
+            Socket::new(Domain::from(domain), Type::from(socket_type), Some(Protocol::from(protocol)))?;
+        socket.set_nonblocking(type_and_flags & libc::SOCK_NONBLOCK != 0)?;
+        let at = (kind == Kind::Udp).then(|| datagrams::prepare(&socket, caller)).transpose()?;
+        let process = caller.process()?;
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
+        match caller.answer_with(socket.as_fd(), at, type_and_flags & libc::SOCK_CLOEXEC != 0) {
+            Ok(number) => {
+                _ = self
+                    .held
+                    .insert(inode, Held { socket, kind, in_mod: Descriptor { process, number, inode } })
+            }
+            // The caller was interrupted, and will ask again.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(Answer::Sent)
+    }
+
+    pub fn connect(&mut self, caller: &Caller<'_>, writable: &Writable) -> Outcome {
+        let [_, address, length, ..] = caller.arguments();
+        let inode = caller.socket_inode().ok_or(Errno::ENOTSOCK)?;
+        let kind = self.held.get(&inode).ok_or(Errno::EISCONN)?.kind;
+        let mut address = read_address(caller, address, length)?;
+        let mut _socket_file = None;
+        match kind {
+            // This sends nothing, and resolvers do it to sort addresses. Each datagram is checked instead.
+            Kind::Udp => {}
+            Kind::Tcp => {
+                let to = address.as_socket().ok_or(Errno::EAFNOSUPPORT)?;
+                let verdict = self.reach.refreshed()?.check_connection(to);
+                verdict.or_else(
+                    |denial| if self.listens_at(to) { Ok(()) } else { Err(Refusal::Denied(denial)) },
+                )?;
+            }
+            Kind::Unix => match unix_path(&address) {
+                Some(path) => {
+                    let file = caller.open(libc::AT_FDCWD, &path, true)?;
+                    if fs::read_link(path_to(&file))? != self.host_socket {
+                        writable.check(&file)?;
+                    }
+                    address = SockAddr::unix(path_to(&file))?;
+                    _socket_file = Some(file);
+                }
+                None if self.listeners.iter().any(|(own, at)| *own == address && at.is_open()) => {}
+                None => return Err(Errno::EPERM.into()),
+            },
+        }
+        let socket = self.get(inode).ok_or(Errno::EISCONN)?;
+        let blocks = !socket.nonblocking()?;
+        socket.set_nonblocking(true)?;
+        let errno = socket.connect(&address).err().and_then(|error| error.raw_os_error());
+        socket.set_nonblocking(!blocks)?;
+        match errno {
+            Some(libc::EINPROGRESS | libc::EALREADY) if blocks => {
+                return Ok(Answer::Wait(Some((inode, PollFlags::POLLOUT))));
+            }
+            Some(libc::EAGAIN) if blocks => return Ok(Answer::Wait(None)),
+            None | Some(libc::EINPROGRESS) if kind != Kind::Udp => _ = self.held.remove(&inode),
+            _ => {}
+        }
+        Ok(errno.map_or(Answer::Value(0), Answer::Error))
+    }
+
+    pub fn listen(&mut self, caller: &Caller<'_>) -> Outcome {
+        let [number, backlog, ..] = caller.arguments().map(|argument| argument as i32);
+        let inode = caller.socket_inode().ok_or(Errno::ENOTSOCK)?;
+        // One that is not held listens already, as when a server's workers each repeat the call.
+        let Some(Held { socket, kind, .. }) = self.held.get(&inode) else { return Ok(Answer::Value(0)) };
+        if *kind == Kind::Tcp && !self.is_open {
+            // A client from elsewhere would be a way round its list of hosts. The mod cannot undo this.
+            socket.bind_device(Some(b"lo"))?;
+        }
+        socket.listen(backlog)?;
+        let address = socket.local_addr()?;
+        let serves_ipv4_too = |own: &SocketAddr| {
+            own.is_ipv6() && own.ip().is_unspecified() && socket.only_v6().is_ok_and(|only| !only)
+        };
+        let ipv4 = address
+            .as_socket()
+            .filter(serves_ipv4_too)
+            .map(|own| SocketAddr::from(([0; 4], own.port())).into());
+        let at = Descriptor { process: caller.process()?, number, inode };
+        self.held.remove(&inode);
+        self.listeners.retain(|(_, at)| at.is_open());
+        self.listeners.extend(ipv4.into_iter().chain([address]).map(|address| (address, at)));
+        self.listeners.truncate(MAX_SOCKETS);
+        Ok(Answer::Value(0))
+    }
+
+    fn listens_at(&self, to: SocketAddr) -> bool {
+        let serves = |own: SocketAddr| {
+            let (own_address, address) = (own.ip().to_canonical(), to.ip().to_canonical());
+            let is_any = own_address.is_unspecified() && own_address.is_ipv4() == address.is_ipv4();
+            own.port() == to.port()
+                && (own_address == address || (is_any && self.reach.is_this_machine(address)))
+        };
+        self.listeners.iter().any(|(own, at)| own.as_socket().is_some_and(serves) && at.is_open())
+    }
+}
+
+impl Descriptor {
+    fn is_open(self) -> bool {
+        socket_inode(self.process, self.number) == Some(self.inode)
+    }
+}
+
+pub(super) fn read_address(caller: &Caller<'_>, address: u64, length: u64) -> io::Result<SockAddr> {
+    const CAPACITY: usize = size_of::<libc::sockaddr_storage>();
+    let length = length as u32;
+    if length as usize > CAPACITY {
+        return Err(Errno::EINVAL.into());
+    }
+    let bytes = caller.read(address, length as usize)?;
+    let mut storage = SockAddrStorage::zeroed();
+    // SAFETY: the storage is `CAPACITY` initialised bytes, and any bytes are a valid address of some family.
+    unsafe {
+        storage.view_as::<[u8; CAPACITY]>()[..bytes.len()].copy_from_slice(&bytes);
+        Ok(SockAddr::new(storage, length))
+    }
+}
+
+/// `None` for an abstract address. The path ends at its first NUL or with the address, as it does for the kernel.
+fn unix_path(address: &SockAddr) -> Option<PathBuf> {
+    use std::os::unix::ffi::OsStringExt;
+
+    let length = address.len() as usize;
+    let mut storage = address.clone().as_storage();
+    // SAFETY: the storage is initialised, and at least as large as this struct of plain integers.
+    let unix = unsafe { storage.view_as::<libc::sockaddr_un>() };
+    let name = unix.sun_path.iter().take(length.saturating_sub(size_of::<libc::sa_family_t>()));
+    let bytes: Vec<u8> = name.map(|byte| byte.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect();
+    (address.is_unix() && !bytes.is_empty()).then(|| std::ffi::OsString::from_vec(bytes).into())
+}

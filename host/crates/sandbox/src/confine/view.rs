@@ -1,0 +1,256 @@
+//! The file system that a mod with namespaces sees: an empty root, with each granted path mounted at its own place.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::CString,
+    fs, io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::{FileTypeExt, symlink},
+    },
+    path::{Component, Path, PathBuf},
+};
+
+use nix::{errno::Errno, libc};
+use rustix::{
+    fs::{CWD, FileType},
+    mount::{
+        MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_remount, move_mount, open_tree,
+        unmount,
+    },
+};
+use serde::{Deserialize, Serialize};
+
+use super::{namespaces, system_files};
+
+const SHARED_MEMORY: &str = "/dev/shm";
+const TERMINALS: &str = "/dev/pts";
+const NEW_TERMINAL: &str = "/dev/ptmx";
+const DEVICE_LINKS: [(&str, &str); 4] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+];
+/// As many links as the kernel follows in one path.
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct View {
+    /// In this order, a folder comes before what is in it.
+    mounts: BTreeMap<PathBuf, Mount>,
+    links: BTreeMap<PathBuf, PathBuf>,
+    /// What root may read in `/proc` and others may not.
+    masked: Vec<PathBuf>,
+    has_own_shared_memory: bool,
+    has_own_terminals: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Mount {
+    ReadOnly,
+    /// A device can be written through a read-only mount, but its mode and times cannot be changed.
+    Device,
+    Writable,
+}
+
+impl View {
+    /// `read` and `write` are real paths. `names` are the paths by which programs know them, which may have links.
+    pub fn new<'a>(
+        read: impl Iterator<Item = &'a Path>,
+        write: &[PathBuf],
+        names: impl Iterator<Item = &'a Path>,
+    ) -> Self {
+        let is_device = |path: &Path| {
+            path.starts_with("/dev")
+                && path.metadata().is_ok_and(|found| {
+                    found.file_type().is_char_device() || found.file_type().is_block_device()
+                })
+        };
+        let kind = |path: &Path, otherwise| {
+            (path.to_owned(), if is_device(path) { Mount::Device } else { otherwise })
+        };
+        let read = read.map(|path| kind(path, Mount::ReadOnly));
+        let all: BTreeMap<_, _> = read.chain(write.iter().map(|path| kind(path, Mount::Writable))).collect();
+        let is_needed = |path: &Path, mount: Mount| {
+            let mut above = path.ancestors().skip(1).filter_map(|above| all.get(above));
+            let is_covered = above.any(|&above| above == Mount::Writable || above == mount);
+            !is_covered
+                && !path.starts_with("/proc")
+                && !path.starts_with(TERMINALS)
+                && path != Path::new(NEW_TERMINAL)
+        };
+        let mounts = all.iter().filter(|(path, mount)| is_needed(path, **mount));
+        let mut links = BTreeMap::from(DEVICE_LINKS.map(|(link, target)| (link.into(), target.into())));
+        names.for_each(|name| add_links(name, &mut links));
+        let may_write = |path: &str| write.iter().any(|granted| Path::new(path).starts_with(granted));
+        let has_own_terminals = may_write(TERMINALS);
+        if has_own_terminals {
+            links.insert(NEW_TERMINAL.into(), "pts/ptmx".into());
+        }
+        links.retain(|link, _| {
+            !link.ancestors().any(|above| all.contains_key(above) && above != Path::new(NEW_TERMINAL))
+        });
+        Self {
+            mounts: mounts.map(|(path, mount)| (path.clone(), *mount)).collect(),
+            links,
+            masked: system_files::private_in_proc().to_vec(),
+            has_own_shared_memory: !may_write(SHARED_MEMORY),
+            has_own_terminals,
+        }
+    }
+
+    pub fn own_writable(&self) -> impl Iterator<Item = &Path> {
+        self.has_own_shared_memory.then_some(Path::new(SHARED_MEMORY)).into_iter()
+    }
+
+    /// Builds the new root over `staging`, and moves into it.
+    pub fn enter(&self, staging: &Path, memory_mb: u64) -> io::Result<()> {
+        // All are taken first, since some are in `staging`.
+        let mut trees = Vec::new();
+        for (path, &kind) in &self.mounts {
+            match clone_tree(path, kind) {
+                Ok(tree) => trees.push((path, tree)),
+                // A path that is gone, or that this user cannot reach, grants nothing.
+                Err(error)
+                    if [io::ErrorKind::NotFound, io::ErrorKind::PermissionDenied].contains(&error.kind()) => {
+                }
+                Err(error) => return Err(failed("mount", path, &error)),
+            }
+        }
+        let plain = MountFlags::NOSUID | MountFlags::NODEV;
+        mount(c"tmpfs", staging, c"tmpfs", plain, c"mode=755")?;
+        env::set_current_dir(staging)?;
+        for (path, tree) in trees {
+            attach(&tree, relative(path)).map_err(|error| failed("mount", path, &error))?;
+        }
+        for (link, target) in &self.links {
+            let made = make_parent(relative(link)).and_then(|()| symlink(target, relative(link)));
+            made.map_err(|error| failed("link", link, &error))?;
+        }
+        self.mount_own(memory_mb)?;
+        rustix::process::pivot_root(c".", c".")?;
+        unmount(c".", UnmountFlags::DETACH)?;
+        env::set_current_dir("/")?;
+        Ok(mount_remount(c"/", plain | MountFlags::BIND | MountFlags::RDONLY, c"")?)
+    }
+
+    fn mount_own(&self, memory_mb: u64) -> io::Result<()> {
+        let mount_at = |path: &str, kind, flags, options: String| {
+            let path = relative(path.as_ref());
+            fs::create_dir_all(path)?;
+            io::Result::Ok(mount(kind, path, kind, flags | MountFlags::NOSUID, &*CString::new(options)?)?)
+        };
+        if self.has_own_shared_memory {
+            mount_at(SHARED_MEMORY, c"tmpfs", MountFlags::NODEV, format!("mode=700,size={memory_mb}m"))?;
+        }
+        if self.has_own_terminals {
+            mount_at(TERMINALS, c"devpts", MountFlags::NOEXEC, "ptmxmode=600".into())?;
+        }
+        fs::create_dir_all("proc")?;
+        namespaces::mount_proc(c"proc")?;
+        for path in self.masked.iter().map(|path| relative(path)) {
+            match path.metadata().map(|found| found.is_dir()) {
+                Ok(true) => mount(c"tmpfs", path, c"tmpfs", MountFlags::RDONLY, None)?,
+                Ok(false) => rustix::mount::mount_bind(c"dev/null", path)?,
+                // A new network namespace lacks some.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Notes each link that resolving `name` follows.
+fn add_links(name: &Path, links: &mut BTreeMap<PathBuf, PathBuf>) {
+    let mut rest = name.to_owned();
+    for _ in 0..MAX_LINKS {
+        let mut real = PathBuf::new();
+        let mut parts = rest.components();
+        let found = parts.by_ref().find_map(|part| {
+            if part == Component::ParentDir {
+                real.pop();
+            } else {
+                real.push(part);
+            }
+            fs::read_link(&real).ok()
+        });
+        let Some(target) = found.filter(|_| !real.starts_with("/proc")) else { return };
+        rest = real.with_file_name("").join(&target).join(parts.as_path());
+        links.insert(real, target);
+    }
+}
+
+fn clone_tree(path: &Path, kind: Mount) -> io::Result<OwnedFd> {
+    let flags =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let tree = open_tree(CWD, path, flags | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)?;
+    let attr_set = match kind {
+        Mount::ReadOnly => libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV,
+        Mount::Device => libc::MOUNT_ATTR_RDONLY,
+        Mount::Writable => return Ok(tree),
+    };
+    // Private, or what is later mounted below it on the machine would appear here, and be writable.
+    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
+    let whole_tree = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    // SAFETY: the kernel reads the empty string and one `mount_attr` of the given size, which outlive the call.
+    Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            whole_tree,
+            &raw const attributes,
+            size_of_val(&attributes),
+        )
+    })?;
+    Ok(tree)
+}
+
+fn attach(tree: &OwnedFd, place: &Path) -> io::Result<()> {
+    if FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir() {
+        fs::create_dir_all(place)?;
+    } else if !place.exists() {
+        make_parent(place)?;
+        fs::File::create_new(place)?;
+    }
+    Ok(move_mount(tree, c"", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+}
+
+fn make_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}
+
+fn failed(verb: &str, path: &Path, error: &io::Error) -> io::Error {
+    io::Error::other(format!("cannot {verb} {} in its namespace: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_link_on_the_way_to_a_granted_path_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        ["a", "real/inner"].iter().for_each(|path| fs::create_dir_all(top.join(path)).unwrap());
+        let links = [("a/first", "../second"), ("second", "real"), ("real/last", "inner"), ("loop", "loop")];
+        links.iter().for_each(|(link, target)| symlink(target, top.join(link)).unwrap());
+        let mut found = BTreeMap::new();
+        ["a/first/last", "loop"].iter().for_each(|name| add_links(&top.join(name), &mut found));
+        assert_eq!(found, links.map(|(link, target)| (top.join(link), target.into())).into());
+    }
+
+    #[test]
+    fn a_path_has_a_mount_of_its_own_only_if_it_allows_more() {
+        let read = ["/r", "/r/inner", "/w/inner", "/proc/stat"].map(Path::new);
+        let view = View::new(read.into_iter(), &["/w".into(), "/r/w".into()], [].into_iter());
+        let expected = [("/r", Mount::ReadOnly), ("/r/w", Mount::Writable), ("/w", Mount::Writable)];
+        assert_eq!(view.mounts, expected.map(|(path, mount)| (path.into(), mount)).into());
+    }
+}

@@ -1,0 +1,135 @@
+//! What a mod was refused, and the command that would allow it.
+
+use std::{path::PathBuf, sync::Arc};
+
+use modhost_common::release::overrides;
+use modhost_protocol::{
+    ModId,
+    manifest::{NetworkRule, Policy},
+    text::one_line,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{limits::Limits, logs::InstanceLog};
+
+/// No more than this many are kept for a mod, so that one that tries everything cannot fill its status.
+pub(crate) const MAX_DENIALS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    Connect(NetworkRule),
+    /// The name was not resolved, so the port is not known.
+    Resolve(String),
+    Write(PathBuf),
+    /// Each limit has the value that was in force.
+    Processes(u32),
+    MemoryMb(u64),
+    DiskMb(u64),
+}
+
+/// Reports an instance's denials in its log.
+#[derive(Clone)]
+pub struct DenialLog {
+    pub log: Arc<InstanceLog>,
+    /// `None` for a process whose rules no policy changes, such as a build.
+    pub policy: Option<Arc<Policy>>,
+}
+
+impl DenialLog {
+    pub fn record(&self, denial: Denial) {
+        let of_mod = &self.log.of_mod;
+        if let Some(explanation) = self.policy.as_ref().and_then(|policy| denial.explain(of_mod.id(), policy))
+        {
+            self.log.record_denial(denial, &explanation);
+        }
+    }
+}
+
+impl Denial {
+    /// Says what was refused and how to allow it. `None` if `policy` has been changed to allow it.
+    pub fn explain(&self, id: &ModId, policy: &Policy) -> Option<String> {
+        let permissions = &policy.permissions;
+        let limits = Limits::of(policy);
+        let with_rule = |rule: NetworkRule| {
+            let mut network = permissions.network.clone();
+            network.add(rule);
+            ("permissions.network", network.to_json())
+        };
+        let (what, (key, value)): (String, (&str, Value)) = match self {
+            Self::Connect(rule) if !permissions.network.0.contains(rule) && !is_allowed(rule, policy) => {
+                (format!("it may not {}", rule.in_words()), with_rule(rule.clone()))
+            }
+            Self::Resolve(name)
+                if !permissions.network.allows_any_name()
+                    && permissions.network.ports_for_name(name).next().is_none() =>
+            {
+                (format!("it may not look up {name}"), with_rule(NetworkRule::to(name, 443)?))
+            }
+            Self::Write(path) if !permissions.write.iter().any(|granted| path.starts_with(granted)) => {
+                let paths = permissions.write.iter().chain([path]).map(|path| path.to_string_lossy());
+                (
+                    format!("it may not change or connect to {}", path.display()),
+                    ("permissions.write", paths.collect()),
+                )
+            }
+            Self::Processes(limit) if limits.processes <= *limit => (
+                format!("it reached its limit of {limit} processes and threads"),
+                ("processes", json!(u64::from(*limit) * 2)),
+            ),
+            Self::MemoryMb(limit) if limits.memory_mb() <= *limit => {
+                (format!("it went past its limit of {limit} MiB of memory"), ("memoryMb", json!(limit * 2)))
+            }
+            Self::DiskMb(limit) if limits.disk_mb.is_some_and(|now| now <= *limit) => {
+                (format!("it went past its limit of {limit} MiB on disk"), ("diskMb", json!(limit * 2)))
+            }
+            _ => return None,
+        };
+        Some(one_line(&format!("{what}; to allow that, run: {}", overrides::command(id, key, &value))))
+    }
+}
+
+/// `*:*` does not count, since a name that was refused under it leads to this machine.
+fn is_allowed(rule: &NetworkRule, policy: &Policy) -> bool {
+    let mut network = policy.permissions.network.clone();
+    network.0.retain(|own| *own != NetworkRule::OPEN);
+    network.covers(rule)
+        || matches!(rule, NetworkRule::Hosts(_, Some(port)) if network.0.contains(&NetworkRule::Port(*port)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_of_a_denial_ends_it() {
+        let id = "m".parse().unwrap();
+        for (denial, key, value) in [
+            (
+                Denial::Connect("localhost:80".parse().unwrap()),
+                "permissions.network",
+                json!(["a.example:1", "localhost:80"]),
+            ),
+            (Denial::Connect(NetworkRule::OPEN), "permissions.network", json!(["a.example:1", "*:*"])),
+            (
+                Denial::Resolve("b.example".into()),
+                "permissions.network",
+                json!(["a.example:1", "b.example:443"]),
+            ),
+            (Denial::Write("/it's".into()), "permissions.write", json!(["/it's"])),
+            (Denial::Processes(1024), "processes", json!(2048)),
+            (Denial::MemoryMb(10), "memoryMb", json!(20)),
+            (Denial::DiskMb(5), "diskMb", json!(10)),
+        ] {
+            let mut policy = Policy::default();
+            policy.apply(
+                "",
+                &json!({"permissions": {"network": ["a.example:1"]}, "memoryMb": 10, "diskMb": 5}),
+            );
+            let explanation = denial.explain(&id, &policy).unwrap();
+            assert!(explanation.ends_with(&overrides::command(&id, key, &value)), "{explanation}");
+            overrides::Overrides::of(key, value).apply_to(&mut policy);
+            assert_eq!(denial.explain(&id, &policy), None);
+        }
+    }
+}
