@@ -24,7 +24,7 @@ fn own_folders_and_nothing_else(host: Host) {
     let temporary = |id: &str| {
         json!(format!("{}/file", host.get(&format!("{id}/env")).json()["TMPDIR"].as_str().unwrap()))
     };
-    let (own, outside) = (in_root("mods/mod-data/m/own"), file(&host, "outside"));
+    let (own, outside) = (in_root("mods/mod-data/m/own"), file(&host, "folder/outside"));
     symlink(host.root.join("master.key"), host.data("m").join("link")).unwrap();
     let allowed = [
         ("write", own.clone()),
@@ -50,10 +50,10 @@ fn own_folders_and_nothing_else(host: Host) {
     }
     refused.extend([("link", json!("mod.json")), ("set-user-id", in_root("mods/mod-data/m/program"))]);
     refused.extend([
-        ("list", in_root("")),
+        ("list", in_root("logs")),
         ("link", in_root("master.key")),
         ("write", temporary("other")),
-        ("list", json!(host.outside(""))),
+        ("list", json!(host.outside("folder"))),
     ]);
     refused.extend(["read", "write", "remove"].map(|act| (act, outside.clone())));
     assert_reach(&host, "m", &allowed, &refused);

@@ -102,7 +102,11 @@ fn a_connected_server_reaches_what_its_entry_names_and_a_failure_names_the_rule(
     let refused = connect("other", &["--network", "a.example:443"], &fetch);
     assert_has(&refused.stderr, &[&format!(r#"permissions.network '["a.example:443","localhost:{port}"]'"#)]);
     assert_eq!(connect("other", &["--network", &format!("localhost:{port}")], &fetch).code, Some(0));
-    assert_has(&host.cli(&["export"]).stdout, &[&format!(r#"network = ["localhost:{port}"]"#)]);
+    let (set_up, file) = (host.cli(&["export"]).stdout, host.outside("set-up.toml"));
+    let line = format!(r#"network = ["localhost:{port}"]"#);
+    assert_has(&set_up, &[&line]);
+    std::fs::write(&file, set_up.replace(&line, "network = []")).unwrap();
+    assert_has(&host.refused(&["apply", file.to_str().unwrap()]), &["a list of hosts"]);
 }
 
 /// Answers each query for an IPv4 address: with loopback for `local.…`, and otherwise with a new address every time.

@@ -13,7 +13,7 @@ use modhost_package::{
     servers::{ServerSpec, anchored},
     source::Source,
 };
-use modhost_protocol::{ModId, RawJson, text::nearest};
+use modhost_protocol::{ModId, RawJson, manifest::NetworkRule, text::nearest};
 use modhost_set_up::{AgentSetUp, ModSetUp, SetUp};
 use toml_edit::{ImDocument, Item};
 
@@ -28,7 +28,7 @@ const COMMON_KEYS: [&str; 8] =
     ["enabled", "settings", "settings_json", "secret_settings", "secrets", "plain", "policy", "daily_tokens"];
 /// The keys of each kind of entry. The first key is the one that identifies the kind.
 const KINDS: [&[&str]; 3] =
-    [&["source", "digest"], &["command", "env", "cwd", "read", "write"], &["url", "headers"]];
+    [&["source", "digest"], &["command", "env", "cwd", "read", "write", "network"], &["url", "headers"]];
 
 #[derive(Default)]
 pub struct SetUpFile {
@@ -206,12 +206,21 @@ impl Reader<'_> {
             env: self.texts(fields.get("env")),
             read: self.paths(fields.get("read")),
             write: self.paths(fields.get("write")),
+            network: fields.get("network").and_then(|field| self.network(field)).unwrap_or_default(),
             url: fields.get("url").and_then(|field| self.string(field)),
             headers: self.texts(fields.get("headers")),
             plain: self.names(fields.get("plain")),
             cwd,
             ..ServerSpec::default()
         }
+    }
+
+    /// An empty list is refused, since a server with no list may reach any other machine.
+    fn network(&mut self, field: &Field<'_>) -> Option<Vec<NetworkRule>> {
+        let rules = values::to_json(field.item, self.text)
+            .and_then(|json| serde_json::from_str::<Vec<_>>(&json).ok());
+        let rules = rules.filter(|rules| !rules.is_empty());
+        self.expect(field, rules, r#"a list of hosts with their ports, such as ["api.example.com:443"]"#)
     }
 
     fn settings(&mut self, fields: &Fields<'_>) -> BTreeMap<String, RawJson> {

@@ -68,7 +68,8 @@ pub fn toml(set_up: &SetUp) -> String {
 }
 
 fn head(entry: &ModSetUp) -> Vec<(&'static str, String)> {
-    let ServerSpec { command, cwd, read, write, url, plain, .. } = entry.server.clone().unwrap_or_default();
+    let ServerSpec { command, cwd, read, write, network, url, plain, .. } =
+        entry.server.clone().unwrap_or_default();
     let path = |path: &PathBuf| quoted(&path.to_string_lossy());
     let lines = [
         ("source", entry.source.as_deref().map(quoted)),
@@ -78,6 +79,12 @@ fn head(entry: &ModSetUp) -> Vec<(&'static str, String)> {
         ("cwd", cwd.as_ref().map(path)),
         ("read", list_unless_empty(read.iter().map(path).collect())),
         ("write", list_unless_empty(write.iter().map(path).collect())),
+        (
+            "network",
+            list_unless_empty(
+                network.into_iter().map(|rule| serde_json::Value::from(rule).to_string()).collect(),
+            ),
+        ),
         ("plain", list_unless_empty(plain.iter().map(|mark| quoted(mark)).collect())),
         ("daily_tokens", entry.daily_tokens.map(|tokens| tokens.to_string())),
         ("enabled", Some(entry.enabled.to_string())),

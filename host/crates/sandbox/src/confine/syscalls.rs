@@ -142,13 +142,13 @@ pub(super) fn install_filters(confinement: &Confinement) -> io::Result<Option<Ow
     refused.extend(changes_of_owner());
     refused.extend(opens_that_do_more());
     refused.extend(sockets(confinement));
-    let owner_requests = OWNER_REQUESTS.iter().filter(|_| !guards_signals);
+    let owner_requests = OWNER_REQUESTS.iter().filter(|_| !kernel.namespaces);
     let requests = FILE_CHANGING_REQUESTS.iter().chain(owner_requests);
     refused.insert(
         libc::SYS_ioctl,
         requests.map(|request| vec![(1, SeccompCmpOp::Eq, request.cast_signed())]).collect(),
     );
-    if !guards_signals {
+    if !kernel.namespaces {
         refused.insert(libc::SYS_fcntl, vec![vec![(1, SeccompCmpOp::Eq, F_SETOWN_EX)]]);
     }
 
@@ -191,6 +191,7 @@ fn brokered(
     let mut cases = always(broker::MODE_CHANGES);
     if !kernel.namespaces {
         cases.extend(always(broker::TIME_CHANGES));
+        cases.insert(libc::SYS_fcntl, vec![vec![(1, Eq, libc::F_SETOWN)]]);
     }
     if !kernel.guards_truncation() {
         cases.extend(always(&[libc::SYS_truncate]));
@@ -201,7 +202,6 @@ fn brokered(
     if !guards_signals {
         let own = std::process::id().cast_signed();
         cases.extend(broker::SIGNALS.iter().map(|&call| (call, vec![vec![(0, Ne, own)]])));
-        cases.insert(libc::SYS_fcntl, vec![vec![(1, Eq, libc::F_SETOWN)]]);
     }
     let mut families = vec![libc::AF_INET, libc::AF_INET6];
     if !network.is_closed() || !kernel.guards_unix_sockets() {

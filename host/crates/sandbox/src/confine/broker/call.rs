@@ -5,6 +5,7 @@ use std::{
     fs,
     fs::File,
     io,
+    io::IoSlice,
     ops::Deref,
     os::{
         fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd},
@@ -17,7 +18,13 @@ use std::{
     time::Instant,
 };
 
-use nix::{errno::Errno, libc, poll::PollFlags};
+use nix::{
+    errno::Errno,
+    libc,
+    poll::PollFlags,
+    sys::uio::{RemoteIoVec, process_vm_writev},
+    unistd::Pid,
+};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use crate::descriptors::pin;
@@ -142,7 +149,7 @@ impl Caller<'_> {
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.memory()?.read_exact_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
+        self.memory(false)?.read_exact_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
         Ok(bytes)
     }
 
@@ -155,13 +162,25 @@ impl Caller<'_> {
 
     pub fn read_path(&self, address: u64) -> io::Result<PathBuf> {
         let mut bytes = [0; libc::PATH_MAX as usize];
-        let length = self.memory()?.read_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
+        let length = self.memory(false)?.read_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
         let path = CStr::from_bytes_until_nul(&bytes[..length]).map_err(|_| Errno::ENAMETOOLONG)?;
         Ok(OsStr::from_bytes(path.to_bytes()).into())
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        Ok(self.memory()?.write_all_at(bytes, address).map_err(|_| Errno::EFAULT)?)
+        match self.memory(true) {
+            // In a namespace `/proc` is read-only. There, no other process can have taken the thread's id.
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem && std::process::id() == 1 => {
+                let place = RemoteIoVec { base: address as usize, len: bytes.len() };
+                process_vm_writev(
+                    Pid::from_raw(self.thread().cast_signed()),
+                    &[IoSlice::new(bytes)],
+                    &[place],
+                )?;
+                Ok(())
+            }
+            memory => Ok(memory?.write_all_at(bytes, address).map_err(|_| Errno::EFAULT)?),
+        }
     }
 
     /// Opens a path as the caller would from `folder`, to name the file and not to read it. An empty path is the folder.
@@ -191,8 +210,9 @@ impl Caller<'_> {
         Ok(openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?.into())
     }
 
-    fn memory(&self) -> io::Result<File> {
-        let memory = File::options().read(true).write(true).open(format!("/proc/{}/mem", self.thread()))?;
+    fn memory(&self, for_writing: bool) -> io::Result<File> {
+        let memory =
+            File::options().read(true).write(for_writing).open(format!("/proc/{}/mem", self.thread()))?;
         if self.is_pending(self.listener) { Ok(memory) } else { Err(Errno::EINTR.into()) }
     }
 }
