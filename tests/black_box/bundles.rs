@@ -61,7 +61,8 @@ fn the_official_packers_signed_bundle_runs_on_the_folders_that_it_is_given() {
     let list = |path: &str| {
         text_of(&host.cli_json(&["call", "lister", "list", &json!({"path": path}).to_string()])).to_owned()
     };
-    assert_eq!([list(&one), list(&two)], ["1: one", "1: EACCES"]);
+    let refusal = if host.hides_paths("lister") { "1: ENOENT" } else { "1: EACCES" };
+    assert_eq!([list(&one), list(&two)], ["1: one", refusal]);
     host.cli(&["settings", "set", "lister", "folders", &json!([one, two]).to_string()]);
     assert_eq!(list(&two), "2: t w o");
     assert_eq!(host.status("lister")["permissions"]["write"], json!([one, two]));

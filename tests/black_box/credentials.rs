@@ -94,7 +94,13 @@ fn an_upgrade_takes_no_secret_to_another_origin_or_program() {
     let (host, first, second) = (Host::started(), Remote::start("none"), Remote::start("none"));
     let package = |n, remote: &Remote| {
         let mcp = json!({"url": remote.url(), "headers": {"Authorization": "Bearer ${secrets.key}"}});
-        Package::bare().id("r").release(n).with("mcp", mcp).with("secrets", json!({"key": {}}))
+        let permissions = json!({"network": ["127.0.0.1:*"]});
+        Package::bare()
+            .id("r")
+            .release(n)
+            .with("permissions", permissions)
+            .with("mcp", mcp)
+            .with("secrets", json!({"key": {}}))
     };
     host.run(package(1, &first));
     host.set_secret("r", "key", "of-the-first");

@@ -140,7 +140,8 @@ fn a_build_is_confined_and_one_that_fails_or_is_killed_leaves_nothing() {
         folder
     };
     let nosy = with_backend(&format!("open({:?})", host.root.join("operator.token")));
-    assert_has(&host.refused(&["install", &nosy]), &["PermissionError", "the package itself does not build"]);
+    let error = if has_namespaces() { "FileNotFoundError" } else { "PermissionError" };
+    assert_has(&host.refused(&["install", &nosy]), &[error, "the package itself does not build"]);
     let unsolvable = extension(&host, "own", "", "dependencies = ['idna==3.10', 'idna==3.9']");
     assert_has(&host.refused(&["install", &unsolvable]), &["no set of versions"]);
     assert_eq!([host.names_in("envs"), host.names_in("releases")].concat(), [""; 0]);

@@ -171,7 +171,10 @@ fn what_a_server_will_lack_comes_with_the_command_that_allows_it() {
         &format!("{}{}", cloud["lacks"], files["lacks"]),
         &["the real home folder", &format!("the folder {notes}")],
     );
-    assert_has(&host.refused(&["enable", "files"]), &["Permission denied"]);
+    assert_has(
+        &host.refused(&["enable", "files"]),
+        &["it may not read", "modhost policy set files permissions.read"],
+    );
 
     for server in [cloud, files] {
         let hint = server["allowedBy"].as_str().unwrap().replace("modhost ", "\"$0\" ");

@@ -128,7 +128,9 @@ fn the_official_clients_reach_real_servers_across_a_kill() {
         }
     }
     let diary = json!({"path": format!("{private}/diary")}).to_string();
-    assert_has(&host.cli_with_input(&["call", "files", "read_text_file", &diary], b"").stdout, &["EACCES"]);
+    // The server leaves out a folder that it cannot see.
+    let refusal = if host.hides_paths("files") { "Access denied" } else { "EACCES" };
+    assert_has(&host.cli_with_input(&["call", "files", "read_text_file", &diary], b"").stdout, &[refusal]);
     for id in ["everything", "files", "time"] {
         assert_eq!(host.cli_json(&["disable", id])["lastStop"]["problems"], json!([]), "{id}");
     }

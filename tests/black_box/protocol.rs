@@ -153,7 +153,20 @@ fn a_mod_gets_only_the_variables_that_are_its_own() {
     host.run(Package::unruly().id("online").with("permissions", json!({"network": true})));
     let variables = host.get("m/env").json();
     let names: Vec<_> = variables.as_object().unwrap().keys().map(String::as_str).collect();
-    assert_eq!(names, ["HOME", "LANG", "MOD_SOCKET", "MOD_TOKEN", "PATH", "TMPDIR", "TZ"]);
+    assert_eq!(
+        names,
+        [
+            "HOME",
+            "LANG",
+            "MOD_SOCKET",
+            "MOD_TOKEN",
+            "PATH",
+            "TMPDIR",
+            "TZ",
+            "XDG_CACHE_HOME",
+            "npm_config_cache"
+        ]
+    );
     assert_eq!(variables["HOME"], json!(host.data("m")));
     assert!(
         !std::path::Path::new(variables["MOD_SOCKET"].as_str().unwrap()).exists(),

@@ -287,6 +287,6 @@ fn one_host_is_a_stateless_remote_server_to_another() {
     inner.until_journaled("s", "cancelled never");
     assert_has(
         &outer.refused(&["connect", "shut", &url, "--enable"]),
-        &["`permissions.network` does not allow port"],
+        &["`permissions.network` does not allow 127.0.0.1:", "it may not use the network"],
     );
 }

@@ -30,7 +30,7 @@ fn first_event(host: &Host) -> (u32, impl BufRead + use<>) {
     );
     let lines: Vec<_> = body.by_ref().lines().take(3).map(Result::unwrap).collect();
     assert_eq!([&lines[0], &lines[2]], ["event: pid", ""]);
-    (lines[1].strip_prefix("data: ").unwrap().parse().unwrap(), body)
+    (host.find_process("m", &lines[1].strip_prefix("data: ").unwrap().parse().unwrap()), body)
 }
 
 #[test]

@@ -143,7 +143,7 @@ fn a_changed_variable_swaps_the_instance_and_a_failed_swap_keeps_it() {
 
 #[test]
 fn an_upgrade_or_a_rollback_that_asks_for_more_needs_consent() {
-    let host = Host::running(release(1).with("permissions", json!({"network": [443]})));
+    let host = Host::running(release(1).with("permissions", json!({"network": ["a.example:443"]})));
     let greedy =
         host.write(release(2).with("permissions", json!({"network": true, "services": ["scheduler"]})));
     assert_has(

@@ -2,6 +2,7 @@
 
 use std::{
     net::{TcpListener, UdpSocket},
+    process::Command,
     sync::mpsc,
     thread,
 };
@@ -107,6 +108,19 @@ fn a_connected_server_reaches_what_its_entry_names_and_a_failure_names_the_rule(
     assert_has(&set_up, &[&line]);
     std::fs::write(&file, set_up.replace(&line, "network = []")).unwrap();
     assert_has(&host.refused(&["apply", file.to_str().unwrap()]), &["a list of hosts"]);
+}
+
+#[test]
+fn a_package_that_looks_like_an_entry_does_not_get_the_addresses_that_it_names() {
+    let service = TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = Host::started();
+    let url = format!("http://{}/mcp", service.local_addr().unwrap());
+    let manifest = json!({"id": "m", "name": "m", "mcp": {"url": url}}).to_string();
+    let folder = host.write(Package::bare().file("mod.json", manifest, 0o644));
+    assert_has(&host.refused(&["install", &folder, "--enable"]), &["does not allow 127.0.0.1:"]);
+    let archive = Command::new("tar").args(["cf", "-", "-C", &folder, "mod.json"]).output().unwrap().stdout;
+    let refusal = host.send("POST", "/api/v1/packages", &[], &archive).assert_error(400, "invalid_package");
+    assert_has(&refusal, &["cannot be told from a server"]);
 }
 
 /// Answers each query for an IPv4 address: with loopback for `local.…`, and otherwise with a new address every time.

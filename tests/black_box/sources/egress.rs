@@ -92,7 +92,7 @@ fn a_mod_goes_through_the_proxy_without_its_password_and_within_its_ports() {
     let lines = "curl -s http://e.invalid:81/hello; curl -sp http://f.invalid:81/hello; curl -s http://g.invalid/hello";
     assert_eq!(
         run_in_mod(&host, "limited", json!([80]), lines),
-        "`permissions.network` does not allow port 81hello"
+        "`permissions.network` does not allow e.invalid:81hello"
     );
     company.until_asked_for(&[
         "GET http://a.invalid/hello",

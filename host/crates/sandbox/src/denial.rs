@@ -1,6 +1,9 @@
 //! What a mod was refused, and the command that would allow it.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use modhost_common::release::overrides;
 use modhost_protocol::{
@@ -11,16 +14,18 @@ use modhost_protocol::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{limits::Limits, logs::InstanceLog};
+use crate::{confine::is_always_readable, limits::Limits, logs::InstanceLog};
 
 /// No more than this many are kept for a mod, so that one that tries everything cannot fill its status.
 pub(crate) const MAX_DENIALS: usize = 32;
+const OPEN_ERRORS: [&str; 4] = ["No such file or directory", "Permission denied", "ENOENT", "EACCES"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Denial {
     Connect(NetworkRule),
     /// The name was not resolved, so the port is not known.
     Resolve(String),
+    Read(PathBuf),
     Write(PathBuf),
     /// Each limit has the value that was in force.
     Processes(u32),
@@ -47,6 +52,29 @@ impl DenialLog {
 }
 
 impl Denial {
+    /// The path that a line of a mod's output says it could not open, if that is there and was not always readable.
+    ///
+    /// The kernel tells the host nothing of a file that it hides or refuses, and a hidden file seems not to exist.
+    pub fn in_output(line: &str) -> Option<Self> {
+        let is_write = line.contains("Read-only file system") || line.contains("EROFS");
+        if !is_write && !OPEN_ERRORS.iter().any(|phrase| line.contains(phrase)) {
+            return None;
+        }
+        let words = line.split([' ', '\'', '"', '`', ',']).map(|word| Path::new(word.trim_end_matches(':')));
+        let path = words.rev().find(|path| path.is_absolute() && path.parent().is_some())?;
+        if is_write {
+            return path.ancestors().find_map(|above| above.canonicalize().ok()).map(Self::Write);
+        }
+        path.canonicalize()
+            .ok()
+            .filter(|path| !is_always_readable(path) && !path.starts_with("/proc"))
+            .map(Self::Read)
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        if let Self::Read(path) | Self::Write(path) = self { Some(path) } else { None }
+    }
+
     /// Says what was refused and how to allow it. `None` if `policy` has been changed to allow it.
     pub fn explain(&self, id: &ModId, policy: &Policy) -> Option<String> {
         let permissions = &policy.permissions;
@@ -65,6 +93,16 @@ impl Denial {
                     && permissions.network.ports_for_name(name).next().is_none() =>
             {
                 (format!("it may not look up {name}"), with_rule(NetworkRule::to(name, 443)?))
+            }
+            Self::Read(path)
+                if !permissions
+                    .read
+                    .iter()
+                    .chain(&permissions.write)
+                    .any(|granted| path.starts_with(granted)) =>
+            {
+                let paths = permissions.read.iter().chain([path]).map(|path| path.to_string_lossy());
+                (format!("it may not read {}", path.display()), ("permissions.read", paths.collect()))
             }
             Self::Write(path) if !permissions.write.iter().any(|granted| path.starts_with(granted)) => {
                 let paths = permissions.write.iter().chain([path]).map(|path| path.to_string_lossy());
@@ -102,6 +140,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_path_in_an_error_counts_only_if_it_exists() {
+        let folder = tempfile::tempdir().unwrap();
+        let there = folder.path().canonicalize().unwrap();
+        let of = |line: &str| Denial::in_output(&line.replace("THERE", there.to_str().unwrap()));
+        assert_eq!(of("/bin/cat: THERE: No such file or directory"), Some(Denial::Read(there.clone())));
+        assert_eq!(
+            of("Error: EROFS: read-only file system, open 'THERE/new'"),
+            Some(Denial::Write(there.clone()))
+        );
+        for line in ["ENOENT: open 'THERE/absent'", "reading THERE", "/bin/sh: Permission denied"] {
+            assert_eq!(of(line), None, "{line}");
+        }
+    }
+
+    #[test]
     fn the_command_of_a_denial_ends_it() {
         let id = "m".parse().unwrap();
         for (denial, key, value) in [
@@ -116,6 +169,7 @@ mod tests {
                 "permissions.network",
                 json!(["a.example:1", "b.example:443"]),
             ),
+            (Denial::Read("/a".into()), "permissions.read", json!(["/a"])),
             (Denial::Write("/it's".into()), "permissions.write", json!(["/it's"])),
             (Denial::Processes(1024), "processes", json!(2048)),
             (Denial::MemoryMb(10), "memoryMb", json!(20)),

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header::AUTHORIZATION};
 use modhost_common::{
     net::web,
-    release::{Release, command, destination},
+    release::{Release, command},
 };
 use modhost_protocol::{
     ModId,
@@ -44,7 +44,7 @@ impl Remote {
         let port = parsed.port_or_known_default().unwrap_or_default();
         let host = parsed.host_str().unwrap_or_default();
         // The operator has named a connected server's address, even if it is on this machine.
-        let is_named = network.is_open() && destination::is_connected(&release.manifest);
+        let is_named = network.is_open() && release.is_operators_entry();
         if !is_named && !network.allows_host(host, port) {
             let mut wider = network.clone();
             wider.add(NetworkRule::to(host, port).unwrap_or(NetworkRule::Port(port)));

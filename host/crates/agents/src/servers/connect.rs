@@ -114,7 +114,7 @@ pub async fn connect(
     };
     let declared = &release.manifest.policy.permissions;
     let allowed = engine.config().policy_for(&release).permissions;
-    for lost in permissions::gained(declared, &allowed) {
+    for lost in permissions::gained(&allowed, declared) {
         warnings.push(format!("it may not {lost}, because of what `modhost policy list {id}` shows"));
     }
     let values = engine.context().values(&release);

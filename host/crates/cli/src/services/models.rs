@@ -116,7 +116,7 @@ pub async fn run(client: &Client<'_>, verb: ModelVerb) -> Outcome {
         }
         ModelVerb::Budget { id, tokens: Some(tokens), .. } => (
             Call::to(model_verbs::SET_BUDGET, [&id])
-                .json(&model_verbs::NewBudget { daily_tokens: tokens })
+                .json(&model_verbs::Budget { daily_tokens: Some(tokens) })
                 .ignoring_answer(),
             format!("{id} may use {tokens} tokens a day."),
         ),

@@ -69,6 +69,11 @@ impl Provenance {
 }
 
 impl Release {
+    /// Whether the operator wrote its entry, with `connect`, `import` or `apply`. A package may have a manifest like one.
+    pub fn is_operators_entry(&self) -> bool {
+        self.provenance.location.is_none() && destination::is_connected(&self.manifest)
+    }
+
     pub fn load(
         root: &Root,
         id: &ModId,

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
 
-use modhost_common::{
-    release::{Sandbox, destination},
-    root::Root,
-};
+use modhost_common::{release::Sandbox, root::Root};
 use modhost_package::servers::local_addresses;
 use modhost_protocol::{
     SOCKET_VARIABLE, TOKEN_VARIABLE,
@@ -75,7 +72,7 @@ pub(super) fn prepare(
             for (name, value) in env {
                 set_own(&mut environment, &egress, name.into(), value);
             }
-            let is_connected = destination::is_connected(&release.manifest);
+            let is_connected = release.is_operators_entry();
             if is_connected {
                 let variables =
                     spec.variables.iter().filter_map(|(name, value)| Some((name.to_str()?, value.as_str())));

@@ -6,13 +6,17 @@ use std::{
     time::Duration,
 };
 
+use modhost_common::release::Sandbox;
 use modhost_protocol::{
     PROTOCOL_VERSION, RawJson,
     contract::{code, method},
     messages::{Activate, NoParams, Welcome},
     peer::{CallError, split_socket},
 };
-use modhost_sandbox::process::{Ended, Exit, Pipes};
+use modhost_sandbox::{
+    denial::Denial,
+    process::{Ended, Exit, Pipes},
+};
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
@@ -168,7 +172,20 @@ impl Running {
             .as_ref()
             .filter(|tried| !tried.has_started && !was_active)
             .and_then(|tried| tried.as_of);
+        let denials = self
+            .tree
+            .child()
+            .map(|child| child.denials().clone())
+            .filter(|_| self.spec.sandbox != Sandbox::Off);
+        let root = self.runtime.root.clone();
         let Ended { exit, .. } = self.finish().await;
+        if let Some(denials) = denials {
+            // No permission opens the root, so there is nothing to suggest for a path in it.
+            let is_outside =
+                |denial: &Denial| denial.path().is_some_and(|path| !path.starts_with(root.path()));
+            let named = log.last_lines().into_iter().filter_map(|line| Denial::in_output(&line));
+            named.filter(is_outside).for_each(|denial| denials.record(denial));
+        }
         let mut reason = match cause {
             Cause::Exited if exited && was_active => format!("it {exit}"),
             Cause::Exited if exited => format!("it {exit} before it had activated"),

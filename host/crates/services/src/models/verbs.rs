@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Span;
-use modhost_common::error::Result;
+use modhost_common::error::{Code, Result};
 use modhost_engine::engine::{
     Engine,
     verb::{AnyObject, Input, NoBody, Verb, Verbs},
@@ -48,7 +48,7 @@ pub const MODEL_USAGE: Verb<0, ModelUsage, NoBody, Days> = Verb::get("model_usag
     .summary("Show what each mod has used, and may use.")
     .answers("The usage by day, mod and model, and the budgets");
 
-pub const SET_BUDGET: Verb<1, Budget, NewBudget> = Verb::put("set_budget", "mods/{id}/budget")
+pub const SET_BUDGET: Verb<1, Budget, Budget> = Verb::put("set_budget", "mods/{id}/budget")
     .summary("Give a mod a daily budget.")
     .answers("The budget, which is now in force")
     .audit("models.budget");
@@ -77,8 +77,12 @@ pub(crate) fn verbs() -> Verbs {
         .add(MODEL_USAGE, async |engine, Input { query, .. }| usage(&engine, query.days.unwrap_or(7)).await)
         .add(SET_BUDGET, async |engine, Input { path: [id], body, .. }| {
             let id = engine.installed_id(&id).await?;
-            let daily_tokens = Some(body.daily_tokens);
-            queries::set_budget(engine.store(), &id, daily_tokens).await.map(|()| Budget { daily_tokens })
+            if body.daily_tokens.is_none() {
+                return Err(Code::InvalidArguments
+                    .because("the body has no `dailyTokens`")
+                    .fix("DELETE removes a budget"));
+            }
+            queries::set_budget(engine.store(), &id, body.daily_tokens).await.map(|()| body)
         })
         .add(REMOVE_BUDGET, async |engine, Input { path: [id], .. }| {
             let id = engine.installed_id(&id).await?;
@@ -119,15 +123,8 @@ pub struct Days {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct NewBudget {
-    /// Input and output together.
-    pub daily_tokens: u64,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Budget {
-    /// Input and output together. Null if there is no budget.
+    /// Input and output together. A request must have it. In an answer, null means that there is no budget.
     pub daily_tokens: Option<u64>,
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use modhost_common::{
     error::{Code, Error, Result},
-    release::Release,
+    release::{Release, destination},
 };
 use modhost_package::{Staged, manifest::Inspected, source::FetchedPackage};
 use modhost_protocol::{ModId, messages::ValueKind};
@@ -68,6 +68,12 @@ pub async fn install_fetched(
         let error =
             Code::InvalidPackage.because(format!("{name} holds the mod `{id}`, and not `{expected}`"));
         return Err(error.fix("if you want that one, install it by itself"));
+    }
+    // It would get the local addresses that it names, as an entry of the operator's does.
+    if staged.provenance.location.is_none() && destination::is_connected(&staged.inspected.manifest) {
+        let error = Code::InvalidPackage
+            .because(format!("{name} cannot be told from a server that `connect` has added"));
+        return Err(error.fix("give its manifest a `version`, or add it with `modhost connect`"));
     }
     let terms = Terms {
         source: Source::Folder,
