@@ -216,3 +216,38 @@ fn every_required_conformance_scenario_passes() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
+fn a_browser_opens_an_allowed_page_and_uvx_starts_on_the_first_landlock() {
+    let mut host = Host::with_uv();
+    host.configure("mods.browser.timeouts.activateMs = 600000\nmods.time.timeouts.activateMs = 600000");
+    host = Machine { landlock: 1, ..Machine::THIS }.start(host);
+    host.cli(&[
+        "connect",
+        "time",
+        "--enable",
+        "--network",
+        "a.example:443",
+        "--",
+        "uvx",
+        "mcp-server-time==2026.10.19",
+    ]);
+    assert_has(
+        &host.cli(&["call", "time", "get_current_time", r#"{"timezone": "Asia/Tokyo"}"#]).stdout,
+        &["+09:00"],
+    );
+    assert!(!host.data("time").join(".cache").exists());
+    if !host.hides_paths("time") {
+        return;
+    }
+    let page = format!("localhost:{}", host.url.rsplit(':').next().unwrap());
+    let chromium = host.sh("command -v chromium");
+    let server = ["npx", "-y", "@playwright/mcp@0.0.86", "--headless", "--executable-path", chromium.trim()];
+    host.cli(&[&["connect", "browser", "--enable", "--network", &page, "--"][..], &server].concat());
+    let open = json!({"url": format!("http://{page}/")}).to_string();
+    assert_has(
+        &host.cli(&["call", "browser", "browser_navigate", &open]).stdout,
+        &["Page Title:", "modhost"],
+    );
+}

@@ -72,6 +72,10 @@ pub(super) fn prepare(
             for (name, value) in env {
                 set_own(&mut environment, &egress, name.into(), value);
             }
+            // Chromium cannot set up a sandbox of its own inside this one, and does not start unless it is told to go without.
+            if *sandbox != Sandbox::Off && words.iter().any(|word| word.starts_with("@playwright/mcp")) {
+                environment.entry("PLAYWRIGHT_MCP_SANDBOX".into()).or_insert("false".into());
+            }
             let is_connected = release.is_operators_entry();
             if is_connected {
                 let variables =
