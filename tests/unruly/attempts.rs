@@ -21,7 +21,9 @@ use nix::{
     errno::Errno,
     libc,
     sys::{
+        inotify::{AddWatchFlags, InitFlags, Inotify},
         signal::{Signal, kill},
+        socket::{Backlog, Shutdown, SockaddrIn, bind, listen, setsockopt, shutdown, sockopt},
         stat::utimes,
         time::TimeVal,
     },
@@ -63,6 +65,10 @@ pub fn attempt(act: &str, on: &Value) -> io::Result<()> {
         "spin" => (0..number()?).try_for_each(|_| thread::Builder::new().spawn(spin).map(drop)),
         "connect" => TcpStream::connect(path).map(drop),
         "meet" => meet(path),
+        "watch" => {
+            Ok(Inotify::init(InitFlags::IN_CLOEXEC)?.add_watch(path, AddWatchFlags::IN_CREATE).map(drop)?)
+        }
+        "connect-past-own-listener" => connect_past_own_listener(path),
         "echo" | "echo-connected" | "send-by-copy" => echo(act, path),
         "datagram" => UnixDatagram::unbound()?.send_to(b"hello", path).map(drop),
         // SAFETY: the call takes no pointer. No signal follows, since the socket is closed at once.
@@ -111,6 +117,22 @@ fn meet(at: &str) -> io::Result<()> {
     };
     let listener = UnixListener::bind_addr(&address)?;
     UnixStream::connect_addr(&address).and_then(|_| listener.accept()).map(drop)
+}
+
+/// Listens at the address without serving it, and then connects there. The address need not be this machine's.
+fn connect_past_own_listener(address: &str) -> io::Result<()> {
+    let listener = socket(libc::AF_INET, 0)?;
+    setsockopt(&listener, sockopt::IpFreebind, &true)?;
+    setsockopt(&listener, sockopt::ReuseAddr, &true)?;
+    bind(listener.as_raw_fd(), &address.parse::<SockaddrIn>().map_err(io::Error::other)?)?;
+    listen(&listener, Backlog::MAXCONN)?;
+    if address.starts_with("127.") {
+        shutdown(listener.as_raw_fd(), Shutdown::Read)?;
+    }
+    match TcpStream::connect(address) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
+        _ => Ok(()),
+    }
 }
 
 fn echo(act: &str, to: &str) -> io::Result<()> {

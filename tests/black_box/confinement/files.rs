@@ -34,6 +34,7 @@ fn own_folders_and_nothing_else(host: Host) {
         ("link", own.clone()),
         ("chmod", own.clone()),
         ("fchmod", own),
+        ("watch", in_root("mods/mod-data/m")),
         ("write", temporary("m")),
         ("write", json!("/dev/null")),
         ("read", json!("mod.json")),
@@ -51,6 +52,7 @@ fn own_folders_and_nothing_else(host: Host) {
     refused.extend([("link", json!("mod.json")), ("set-user-id", in_root("mods/mod-data/m/program"))]);
     refused.extend([
         ("list", in_root("logs")),
+        ("watch", in_root("logs")),
         ("link", in_root("master.key")),
         ("write", temporary("other")),
         ("list", json!(host.outside("folder"))),

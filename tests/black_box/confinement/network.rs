@@ -162,6 +162,9 @@ fn a_list_of_names_resolves_and_reaches_those_alone() {
         let allowed = ["api.example:443", "api.example:443", "a.cdn.example:22"].map(connect);
         let refused = ["api.example:22", "other.example:443", "198.51.100.250:443", "local.cdn.example:443"];
         assert_reach(&host, "m", &allowed, &refused.map(connect));
+        let own = ["198.51.100.250:8443", "127.0.0.1:8443"]
+            .map(|address| ("connect-past-own-listener", json!(address)));
+        assert_reach(&host, "m", &[], &own);
         let names: Vec<_> = asked.try_iter().collect();
         assert!(
             names.contains(&"api.example".into()) && !names.contains(&"other.example".into()),

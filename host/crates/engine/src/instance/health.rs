@@ -67,10 +67,13 @@ pub(super) fn excess(
                 Excess::MemoryBytes(bytes) => Cause::OverMemory(past(bytes.div_ceil(MIB), "MiB of memory", limits.memory_mb(), "memoryMb")),
                 Excess::Processes(count) => Cause::Failed(past(count, "processes and threads", limits.processes.into(), "processes")),
             },
-            (bytes, limit) = outgrown => {
-                denials.record(Denial::DiskMb(limit));
-                Cause::Failed(past(bytes.div_ceil(MIB), "MiB on disk", limit, "diskMb"))
-            }
+            (measured, limit) = outgrown => match measured {
+                Ok(bytes) => {
+                    denials.record(Denial::DiskMb(limit));
+                    Cause::Failed(past(bytes.div_ceil(MIB), "MiB on disk", limit, "diskMb"))
+                }
+                Err(error) => Cause::Failed(format!("one of its folders cannot be measured for `diskMb`: {error}")),
+            },
         }
     }
 }

@@ -129,7 +129,7 @@ impl Reach {
         Err(Denial::Connect(by_name.unwrap_or_else(|| NetworkRule::to_address(address, port))))
     }
 
-    fn is_resolver(&self, address: SocketAddr) -> bool {
+    pub fn is_resolver(&self, address: SocketAddr) -> bool {
         address.port() == DNS_PORT && self.machine.resolvers.contains(&destination(address.ip()))
     }
 

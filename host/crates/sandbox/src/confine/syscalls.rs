@@ -44,6 +44,9 @@ const NEVER: &[c_long] = &[
     libc::SYS_add_key,
     libc::SYS_keyctl,
     libc::SYS_request_key,
+    libc::SYS_shmget,
+    libc::SYS_msgget,
+    libc::SYS_semget,
     libc::SYS_shmat,
     libc::SYS_shmctl,
     libc::SYS_msgsnd,
@@ -162,7 +165,7 @@ pub(super) fn install_filters(confinement: &Confinement) -> io::Result<Option<Ow
     unsupported.extend(always(if kernel.namespaces { &[] } else { &ATTRIBUTE_READS }));
 
     // seccomp cannot read what these name. Programs fall back on the older calls.
-    let mut absent = always(&[libc::SYS_openat2]);
+    let mut absent = always(&[libc::SYS_openat2, libc::SYS_clone3]);
     absent.extend(always(if guards_signals { &[] } else { &[libc::SYS_pidfd_send_signal] }));
 
     // The first that matches a call decides.
@@ -191,6 +194,7 @@ fn brokered(
     let mut cases = always(broker::MODE_CHANGES);
     if !kernel.namespaces {
         cases.extend(always(broker::TIME_CHANGES));
+        cases.extend(always(broker::WATCHES));
         cases.insert(libc::SYS_fcntl, vec![vec![(1, Eq, libc::F_SETOWN)]]);
     }
     if !kernel.guards_truncation() {

@@ -122,14 +122,20 @@ impl View {
         let plain = MountFlags::NOSUID | MountFlags::NODEV;
         mount(c"tmpfs", staging, c"tmpfs", plain, c"mode=755")?;
         env::set_current_dir(staging)?;
-        for (path, tree) in trees {
-            attach(&tree, relative(path)).map_err(|error| failed("mount", path, &error))?;
-        }
+        let attach_all = |trees: Vec<(&PathBuf, OwnedFd)>| {
+            trees.iter().try_for_each(|(path, tree)| {
+                attach(tree, relative(path)).map_err(|error| failed("mount", path, &error))
+            })
+        };
+        // The instance's own mounts go over a granted `/dev`, and under what is granted in `/dev/shm`.
+        let (inner, outer) = trees.into_iter().partition(|(path, _)| path.starts_with(SHARED_MEMORY));
+        attach_all(outer)?;
+        self.mount_own(memory_mb)?;
+        attach_all(inner)?;
         for (link, target) in &self.links {
             let made = make_parent(relative(link)).and_then(|()| symlink(target, relative(link)));
             made.map_err(|error| failed("link", link, &error))?;
         }
-        self.mount_own(memory_mb)?;
         rustix::process::pivot_root(c".", c".")?;
         unmount(c".", UnmountFlags::DETACH)?;
         env::set_current_dir("/")?;

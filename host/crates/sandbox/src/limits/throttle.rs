@@ -1,6 +1,9 @@
 //! Holds a process tree to its share of CPU time without a cgroup, by pausing it whenever it is ahead.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use rustix::process::Signal;
 
@@ -12,7 +15,7 @@ pub(crate) struct Throttle {
     account: Account,
     checked_at: Instant,
     due: Instant,
-    paused: Vec<Member>,
+    paused: HashSet<Member>,
 }
 
 /// CPU time in seconds.
@@ -27,7 +30,7 @@ impl Throttle {
     pub fn new(millicores: u32) -> Self {
         let account = Account { cores: f64::from(millicores) / 1000.0, used: 0.0, debt: 0.0 };
         let now = Instant::now();
-        Self { account, checked_at: now, due: now + PERIOD, paused: Vec::new() }
+        Self { account, checked_at: now, due: now + PERIOD, paused: HashSet::new() }
     }
 
     pub fn time_left(&self) -> Duration {
@@ -40,18 +43,16 @@ impl Throttle {
         if now < self.due {
             return;
         }
-        if !self.paused.is_empty() {
-            self.paused.drain(..).for_each(|member| member.signal(Signal::CONT));
-            self.due = now + PERIOD;
-            return;
-        }
-        let (members, used) = tree::own_cpu_time();
+        let (running, used) = tree::own_cpu_time();
         let pause = self.account.charge(used, now - self.checked_at);
         self.checked_at = now;
-        self.due = now + pause.unwrap_or(PERIOD);
+        // A long pause is checked too, for processes that were born or resumed meanwhile.
+        self.due = now + pause.map_or(PERIOD, |pause| pause.min(PERIOD));
         if pause.is_some() {
-            self.paused = members;
-            self.paused.iter().for_each(|member| member.signal(Signal::STOP));
+            running.iter().for_each(|member| member.signal(Signal::STOP));
+            self.paused.extend(running);
+        } else {
+            self.paused.drain().for_each(|member| member.signal(Signal::CONT));
         }
     }
 }

@@ -126,6 +126,7 @@ pub(crate) fn own_cpu_time() -> (Vec<Member>, Duration) {
 }
 
 /// A descendant. Its start time tells it from a later process with the same id.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Member {
     pid: i32,
     started: u64,

@@ -25,7 +25,10 @@ use nix::{
     sys::uio::{RemoteIoVec, process_vm_writev},
     unistd::Pid,
 };
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::{
+    fs::{Mode, OFlags, ResolveFlags, openat2},
+    process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
+};
 
 use crate::descriptors::pin;
 
@@ -131,8 +134,12 @@ impl Caller<'_> {
             newfd_flags: if closes_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
         };
         // SAFETY: this request reads exactly one `seccomp_notif_addfd`.
-        Ok(Errno::result(unsafe {
+        let number = unsafe {
             libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
+        };
+        // Both mean that the caller was interrupted. It will ask again.
+        Ok(Errno::result(number).map_err(|errno| {
+            if matches!(errno, Errno::ENOENT | Errno::ESRCH) { Errno::EINTR } else { errno }
         })?)
     }
 
@@ -145,6 +152,16 @@ impl Caller<'_> {
     /// The inode of the socket that the first argument names.
     pub fn socket_inode(&self) -> Option<u64> {
         socket_inode(self.thread(), self.arguments()[0] as RawFd)
+    }
+
+    /// A copy of the descriptor that the first argument names. Docker's default profile refuses this.
+    pub fn take_descriptor(&self) -> io::Result<OwnedFd> {
+        let pid = rustix::process::Pid::from_raw(self.process()?.cast_signed()).ok_or(Errno::ESRCH)?;
+        let process = pidfd_open(pid, PidfdFlags::empty())?;
+        if !self.is_pending(self.listener) {
+            return Err(Errno::EINTR.into());
+        }
+        Ok(pidfd_getfd(process, self.arguments()[0] as RawFd, PidfdGetfdFlags::empty())?)
     }
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {

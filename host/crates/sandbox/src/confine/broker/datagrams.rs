@@ -12,11 +12,16 @@ use std::{
     mem::MaybeUninit,
     net::{Shutdown, SocketAddr},
     ops::Range,
-    os::fd::RawFd,
+    os::fd::{AsFd, RawFd},
     path::Path,
 };
 
-use nix::{errno::Errno, libc, libc::c_long, poll::PollFlags};
+use nix::{
+    errno::Errno,
+    libc,
+    libc::c_long,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
 use socket2::{SockAddr, Socket, Type};
 
 use super::{
@@ -115,10 +120,13 @@ pub(super) fn inspect_next(sockets: &mut Sockets, caller: &Caller<'_>) -> Outcom
         Err(error) => {
             let is_late = socket.read_timeout()?.is_some_and(|limit| caller.received_at.elapsed() >= limit);
             let blocks = flags & libc::MSG_DONTWAIT == 0 && !socket.nonblocking()? && !is_late;
-            if blocks && error.kind() == io::ErrorKind::WouldBlock {
-                return Ok(Answer::Wait(Some((inode, PollFlags::POLLIN))));
+            if !blocks || error.kind() != io::ErrorKind::WouldBlock {
+                return Err(error.into());
             }
-            Err(error.into())
+            // A socket that is shut down or has an error is always ready, so the broker cannot wait for it.
+            let is_broken =
+                poll(&mut [PollFd::new(socket.as_fd(), PollFlags::empty())], PollTimeout::ZERO)? > 0;
+            Ok(if is_broken { Answer::Continue } else { Answer::Wait(Some((inode, PollFlags::POLLIN))) })
         }
     }
 }

@@ -9,6 +9,7 @@ mod datagrams;
 mod files;
 mod signals;
 mod sockets;
+mod watches;
 
 use std::{
     collections::HashMap,
@@ -22,18 +23,21 @@ use std::{
 use nix::{
     libc,
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    unistd::Pid,
+    sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction},
+    unistd::{Pid, alarm},
 };
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use self::{
     call::{Answer, Call},
     sockets::Sockets,
+    watches::Watches,
 };
 pub(super) use self::{
     datagrams::{RECEIVES, SENDS, descriptor_ranges},
     files::{MODE_CHANGES, MOVES, TIME_CHANGES},
     signals::SIGNALS,
+    watches::WATCHES,
 };
 use super::Confinement;
 use crate::{denial::Denial, descriptors::pin};
@@ -47,6 +51,7 @@ pub(crate) struct Broker {
     listener: OwnedFd,
     writable: Writable,
     sockets: Sockets,
+    watches: Watches,
     /// Blocking calls that cannot be answered yet, each with the socket that it waits for.
     waiting: Vec<(Call, Option<(u64, PollFlags)>)>,
     /// By thread: a call that was carried out while a signal interrupted it. It must not be carried out again.
@@ -85,10 +90,15 @@ impl Broker {
         let mut own = capabilities(None)?;
         own.effective &= CapabilitySet::SYS_PTRACE;
         set_capabilities(None, own)?;
+        extern "C" fn interrupt(_: libc::c_int) {}
+        let action = SigAction::new(SigHandler::Handler(interrupt), SaFlags::empty(), SigSet::empty());
+        // SAFETY: the handler does nothing.
+        unsafe { sigaction(Signal::SIGALRM, &action) }?;
         Ok(Self {
             listener,
             writable: Writable(confinement.writable().map(Into::into).collect()),
             sockets: Sockets::new(confinement),
+            watches: Watches::new(confinement),
             waiting: Vec::new(),
             interrupted: HashMap::new(),
             swept_at: Instant::now(),
@@ -111,7 +121,16 @@ impl Broker {
         let mut calls: Vec<_> = self.waiting.drain(..).map(|(call, _)| call).collect();
         calls.retain(|call| call.is_pending(&self.listener));
         calls.extend(self.next_call());
-        let denials = calls.into_iter().filter_map(|call| self.answer(call)).collect();
+        // The rest wait their turn, so that slow calls cannot keep the warden from its orders.
+        let began = Instant::now();
+        let mut calls = calls.into_iter();
+        let mut denials = Vec::new();
+        while began.elapsed() < SWEEP
+            && let Some(call) = calls.next()
+        {
+            denials.extend(self.answer(call));
+        }
+        self.waiting.splice(..0, calls.map(|call| (call, None)));
         if self.swept_at.elapsed() >= SWEEP {
             self.sockets.sweep();
             self.swept_at = Instant::now();
@@ -129,6 +148,10 @@ impl Broker {
         let earlier = self.interrupted.remove(&call.thread()).filter(|(earlier, _)| call.repeats(earlier));
         let (answer, denial) = match earlier.map_or_else(|| self.decide(&call), |(_, answer)| Ok(answer)) {
             Ok(answer) => (answer, None),
+            // Nothing was carried out, so it is tried again if its caller still waits.
+            Err(Refusal::Error(error)) if error.kind() == io::ErrorKind::Interrupted => {
+                (Answer::Wait(None), None)
+            }
             Err(Refusal::Error(error)) => (Answer::Error(error.raw_os_error().unwrap_or(libc::EPERM)), None),
             Err(Refusal::Denied(denial)) => (Answer::Error(libc::EACCES), Some(denial)),
         };
@@ -146,13 +169,14 @@ impl Broker {
         let caller = call.caller(&self.listener);
         match call.number() {
             libc::SYS_socket => self.sockets.create(&caller),
-            libc::SYS_connect => self.sockets.connect(&caller, &self.writable),
+            libc::SYS_connect => within_a_second(|| self.sockets.connect(&caller, &self.writable)),
             libc::SYS_listen => self.sockets.listen(&caller),
             number if SENDS.contains(&number) => datagrams::send(&mut self.sockets, &caller),
             number if RECEIVES.contains(&number) => datagrams::inspect_next(&mut self.sockets, &caller),
             number if SIGNALS.contains(&number) || number == libc::SYS_fcntl => signals::check(call),
             number if MOVES.contains(&number) => files::move_or_link(&caller, &self.writable),
-            _ => files::change(&caller, &self.writable),
+            number if WATCHES.contains(&number) => self.watches.handle(&caller),
+            _ => within_a_second(|| files::change(&caller, &self.writable)),
         }
     }
 }
@@ -161,4 +185,16 @@ impl<E: Into<io::Error>> From<E> for Refusal {
     fn from(error: E) -> Self {
         Self::Error(error.into())
     }
+}
+
+/// Interrupts work that the mod has made block, as it can by changing a socket's flags or taking a lease on a file.
+/// The warden could otherwise not end the mod.
+fn within_a_second(work: impl FnOnce() -> Outcome) -> Outcome {
+    let signal = SigSet::from(Signal::SIGALRM);
+    signal.thread_unblock()?;
+    alarm::set(1);
+    let outcome = work();
+    alarm::cancel();
+    signal.thread_block()?;
+    outcome
 }

@@ -1,11 +1,12 @@
 //! `socket`, `connect` and `listen` for a mod.
 //!
-//! The broker makes each socket, and keeps a copy until it has connected it. It cannot take one from the mod instead,
-//! because Docker's default profile refuses `pidfd_getfd`. A connected socket is the mod's alone, and costs nothing more.
+//! The broker makes each socket, and keeps a copy until it has connected it. Taking one from the mod would be
+//! simpler, but Docker's default profile refuses that. A connected socket is the mod's alone, and costs nothing more.
 
 use std::{
     collections::HashMap,
     fs, io,
+    io::{BufRead, BufReader},
     net::SocketAddr,
     os::fd::{AsFd, RawFd},
     path::PathBuf,
@@ -119,22 +120,14 @@ impl Sockets {
         let at = (kind == Kind::Udp).then(|| datagrams::prepare(&socket, caller)).transpose()?;
         let process = caller.process()?;
         let inode = rustix::fs::fstat(&socket)?.st_ino;
-        match caller.answer_with(socket.as_fd(), at, type_and_flags & libc::SOCK_CLOEXEC != 0) {
-            Ok(number) => {
-                _ = self
-                    .held
-                    .insert(inode, Held { socket, kind, in_mod: Descriptor { process, number, inode } })
-            }
-            // The caller was interrupted, and will ask again.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {}
-            Err(error) => return Err(error.into()),
-        }
+        let number = caller.answer_with(socket.as_fd(), at, type_and_flags & libc::SOCK_CLOEXEC != 0)?;
+        self.held.insert(inode, Held { socket, kind, in_mod: Descriptor { process, number, inode } });
         Ok(Answer::Sent)
     }
 
     pub fn connect(&mut self, caller: &Caller<'_>, writable: &Writable) -> Outcome {
         let [_, address, length, ..] = caller.arguments();
-        let inode = caller.socket_inode().ok_or(Errno::ENOTSOCK)?;
+        let inode = self.hold(caller)?;
         let kind = self.held.get(&inode).ok_or(Errno::EISCONN)?.kind;
         let mut address = read_address(caller, address, length)?;
         let mut _socket_file = None;
@@ -144,6 +137,10 @@ impl Sockets {
             Kind::Tcp => {
                 let to = address.as_socket().ok_or(Errno::EAFNOSUPPORT)?;
                 let verdict = self.reach.refreshed()?.check_connection(to);
+                // A resolver falls back on TCP for a long answer. Allowing that would allow every name, so it is not suggested.
+                if verdict.is_err() && self.reach.is_resolver(to) {
+                    return Err(Errno::EACCES.into());
+                }
                 verdict.or_else(
                     |denial| if self.listens_at(to) { Ok(()) } else { Err(Refusal::Denied(denial)) },
                 )?;
@@ -171,7 +168,10 @@ impl Sockets {
                 return Ok(Answer::Wait(Some((inode, PollFlags::POLLOUT))));
             }
             Some(libc::EAGAIN) if blocks => return Ok(Answer::Wait(None)),
-            None | Some(libc::EINPROGRESS) if kind != Kind::Udp => _ = self.held.remove(&inode),
+            Some(libc::EINTR) => return Ok(Answer::Wait(None)),
+            None | Some(libc::EINPROGRESS | libc::EALREADY | libc::EISCONN) if kind != Kind::Udp => {
+                _ = self.held.remove(&inode)
+            }
             _ => {}
         }
         Ok(errno.map_or(Answer::Value(0), Answer::Error))
@@ -179,7 +179,7 @@ impl Sockets {
 
     pub fn listen(&mut self, caller: &Caller<'_>) -> Outcome {
         let [number, backlog, ..] = caller.arguments().map(|argument| argument as i32);
-        let inode = caller.socket_inode().ok_or(Errno::ENOTSOCK)?;
+        let inode = self.hold(caller)?;
         // One that is not held listens already, as when a server's workers each repeat the call.
         let Some(Held { socket, kind, .. }) = self.held.get(&inode) else { return Ok(Answer::Value(0)) };
         if *kind == Kind::Tcp && !self.is_open {
@@ -197,21 +197,58 @@ impl Sockets {
             .map(|own| SocketAddr::from(([0; 4], own.port())).into());
         let at = Descriptor { process: caller.process()?, number, inode };
         self.held.remove(&inode);
-        self.listeners.retain(|(_, at)| at.is_open());
+        self.listeners.retain(|(_, at)| at.is_open() || is_listening(at.inode));
         self.listeners.extend(ipv4.into_iter().chain([address]).map(|address| (address, at)));
         self.listeners.truncate(MAX_SOCKETS);
         Ok(Answer::Value(0))
     }
 
-    fn listens_at(&self, to: SocketAddr) -> bool {
-        let serves = |own: SocketAddr| {
-            let (own_address, address) = (own.ip().to_canonical(), to.ip().to_canonical());
-            let is_any = own_address.is_unspecified() && own_address.is_ipv4() == address.is_ipv4();
-            own.port() == to.port()
-                && (own_address == address || (is_any && self.reach.is_this_machine(address)))
+    /// Returns the inode of the call's socket. If that is no longer held, as after the mod has moved it to another
+    /// number or process, it is taken from the mod where that is allowed.
+    fn hold(&mut self, caller: &Caller<'_>) -> io::Result<u64> {
+        let inode = caller.socket_inode().ok_or(Errno::ENOTSOCK)?;
+        if self.held.contains_key(&inode) || self.held.len() >= MAX_SOCKETS {
+            return Ok(inode);
+        }
+        let Ok(socket) = caller.take_descriptor().map(Socket::from) else { return Ok(inode) };
+        let kind = match (socket.domain()?, socket.r#type()?) {
+            (Domain::UNIX, _) => Kind::Unix,
+            (Domain::IPV4 | Domain::IPV6, Type::STREAM) => Kind::Tcp,
+            (Domain::IPV4 | Domain::IPV6, Type::DGRAM) => Kind::Udp,
+            _ => return Err(Errno::EPERM.into()),
         };
-        self.listeners.iter().any(|(own, at)| own.as_socket().is_some_and(serves) && at.is_open())
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
+        let in_mod = Descriptor { process: caller.process()?, number: caller.arguments()[0] as RawFd, inode };
+        self.held.insert(inode, Held { socket, kind, in_mod });
+        Ok(inode)
     }
+
+    /// A socket can be bound to any address, even another machine's, so the address itself is checked too.
+    fn listens_at(&self, to: SocketAddr) -> bool {
+        let address = to.ip().to_canonical();
+        let serves = |own: SocketAddr| {
+            let own_address = own.ip().to_canonical();
+            let is_any = own_address.is_unspecified() && own_address.is_ipv4() == address.is_ipv4();
+            own.port() == to.port() && (own_address == address || is_any)
+        };
+        self.reach.is_this_machine(address)
+            && self
+                .listeners
+                .iter()
+                .any(|(own, at)| own.as_socket().is_some_and(serves) && is_listening(at.inode))
+    }
+}
+
+/// An open socket may have stopped listening. The kernel lists listeners first, so the other lines are not read.
+fn is_listening(inode: u64) -> bool {
+    const LISTEN: &str = "0A";
+    let inode = inode.to_string();
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|path| fs::File::open(path).ok());
+    let mut listeners = tables.flat_map(|table| {
+        let rows = BufReader::new(table).lines().map_while(Result::ok).skip(1);
+        rows.take_while(|row| row.split_whitespace().nth(3) == Some(LISTEN))
+    });
+    listeners.any(|row| row.split_whitespace().nth(9) == Some(&inode))
 }
 
 impl Descriptor {
