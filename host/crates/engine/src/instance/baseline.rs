@@ -3,8 +3,12 @@
 use std::{collections::BTreeMap, env, ffi::OsString};
 
 use modhost_common::release::{Sandbox, overrides};
-use modhost_protocol::ModId;
-use modhost_sandbox::{confine::Kernel, egress::Egress, program};
+use modhost_protocol::{ModId, manifest::Network};
+use modhost_sandbox::{
+    confine::{Kernel, Namespaces},
+    egress::Egress,
+    program,
+};
 
 const INHERITED: [&str; 2] = ["LANG", "TZ"];
 
@@ -14,6 +18,10 @@ pub(super) fn check_sandbox(sandbox: Sandbox, id: &ModId) -> Result<(), String> 
     Err(format!(
         "this machine has {lack}, so it cannot confine a mod; to let this one do all that the host's user can, run: {allow}"
     ))
+}
+
+pub(super) fn namespaces(sandbox: Sandbox, network: &Network) -> Namespaces {
+    if sandbox == Sandbox::Off { Namespaces::None } else { Namespaces::for_network(network) }
 }
 
 pub(super) fn inherited(egress: &Egress) -> BTreeMap<OsString, OsString> {

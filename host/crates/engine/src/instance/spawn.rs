@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::{
     Instance, InstanceSpec, Runtime,
     adapter::{Adapter, Protocol, SessionStart},
+    baseline,
     dependencies::Dependencies,
     environment,
     environment::Prepared,
@@ -84,6 +85,14 @@ impl Runtime {
         if matches!(spec.server, Some(McpServer::Remote { .. })) {
             return Ok((Tree::Remote, String::new(), None));
         }
+        let namespaces = baseline::namespaces(spec.sandbox, &spec.policy.permissions.network);
+        let forked = match spec.server {
+            Some(_) => {
+                self.spawner.piped_warden(namespaces).await.map(|(warden, pipes)| (warden, Some(pipes)))
+            }
+            None => self.spawner.warden(namespaces).await.map(|warden| (warden, None)),
+        };
+        let (warden, pipes) = forked.map_err(|error| format!("cannot start a process for it: {error}"))?;
         let token = random::hex::<24>();
         let prepare = {
             let spec = Arc::clone(spec);
@@ -97,14 +106,13 @@ impl Runtime {
             prepare.await.map_err(|error| error.to_string())??;
         let denials = DenialLog { log: Arc::clone(log), policy: Some(Arc::new(spec.policy.clone())) };
         leases.iter().for_each(|lease| lease.report_to(&denials));
-        let spawned = match spec.server {
-            Some(_) => {
-                scratch.stop_listening();
-                self.spawner.spawn_piped(&launch, &denials).await.map(|(child, pipes)| (child, Some(pipes)))
-            }
-            None => self.spawner.spawn(&launch, &denials).await.map(|child| (child, None)),
-        };
-        let (child, pipes) = spawned.map_err(|error| program::explain(&launch.program, &error))?;
+        if pipes.is_some() {
+            scratch.stop_listening();
+        }
+        let child = warden
+            .start(&launch, denials)
+            .await
+            .map_err(|error| program::explain(&launch.program, &error))?;
         _ = log.pid.set(child.pid);
         Ok((
             Tree::Owned { child: Box::new(child), scratch, folders: folders.into(), _leases: leases },

@@ -16,11 +16,12 @@ use std::{
     io,
     os::{fd::AsRawFd, unix::net::UnixStream},
     path::{Path, PathBuf},
+    thread,
 };
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
-    path_beneath_rules,
+    ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError,
+    Scope, path_beneath_rules,
 };
 use modhost_protocol::manifest::Network;
 use nix::sys::{prctl, socket::MsgFlags};
@@ -49,35 +50,56 @@ pub struct Confinement {
     kernel: Kernel,
 }
 
+/// `None` without Landlock.
+pub(crate) struct FileRules(Option<RulesetCreated>);
+
 /// The namespaces that a warden is forked into. It is sent to the keeper as one byte.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub(crate) enum Namespaces {
+pub enum Namespaces {
     None,
     /// The warden makes the mod's sockets, so both stay on the machine's network.
     WithNetwork,
     WithoutNetwork,
 }
 
-impl Confinement {
-    pub(crate) fn namespaces(&self) -> Namespaces {
-        match self.view {
-            None => Namespaces::None,
-            Some(_) if self.network.is_closed() => Namespaces::WithoutNetwork,
-            Some(_) => Namespaces::WithNetwork,
+impl Namespaces {
+    /// Those of a confined process with this permission.
+    pub fn for_network(network: &Network) -> Self {
+        match Kernel::running().namespaces {
+            false => Self::None,
+            true if network.is_closed() => Self::WithoutNetwork,
+            true => Self::WithNetwork,
         }
     }
+}
 
-    /// In the warden: leaves it, and so the mod, with only the granted paths. `staging` is any folder.
-    pub(crate) fn enter_view(&self, staging: &Path, limits: &Limits) -> io::Result<()> {
-        self.view.as_ref().map_or(Ok(()), |view| view.enter(staging, limits.memory_mb()))
+impl Confinement {
+    pub(crate) fn has_view(&self) -> bool {
+        self.view.is_some()
+    }
+
+    /// In the warden: makes the rules for the mod's files, and moves into the view, which is built in `scratch`.
+    pub(crate) fn prepare(&self, scratch: &Path, limits: &Limits) -> io::Result<FileRules> {
+        let Some(view) = &self.view else { return self.file_rules() };
+        // Each takes about a millisecond, for which a restarting mod's callers wait.
+        let (rules, built) = thread::scope(|scope| {
+            let rules = thread::Builder::new().spawn_scoped(scope, || self.file_rules());
+            let built = view.build(&scratch.join("view"), limits.memory_mb());
+            (rules.and_then(|rules| rules.join().map_err(|_| io::ErrorKind::Other)?), built)
+        });
+        built.and_then(|()| view::enter()).and(rules)
     }
 
     /// In the warden's child, just before `exec`. The filter's listener is sent to the warden.
-    pub(crate) fn restrict_self(&self, to_warden: &UnixStream) -> io::Result<()> {
+    pub(crate) fn restrict_self(
+        &self,
+        FileRules(rules): FileRules,
+        to_warden: &UnixStream,
+    ) -> io::Result<()> {
         prctl::set_no_new_privs()?;
-        if self.kernel.landlock > 0 {
-            self.restrict_files().map_err(io::Error::other)?;
+        if let Some(rules) = rules {
+            self.restrict_files(rules).map_err(io::Error::other)?;
         }
         // With `no_new_privs` set, `exec` does not restore them, even for root.
         let none = CapabilitySet::empty();
@@ -90,28 +112,44 @@ impl Confinement {
 
     /// With those that only its namespaces have.
     fn writable(&self) -> impl Iterator<Item = &Path> {
-        let own = self.view.iter().flat_map(View::own_writable);
-        self.write.iter().map(PathBuf::as_path).chain(own)
+        self.write.iter().map(PathBuf::as_path).chain(self.view.iter().flat_map(View::own_writable))
     }
 
-    fn restrict_files(&self) -> Result<(), RulesetError> {
-        let abi = ABI::from(self.kernel.landlock.cast_signed());
-        let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
-        if self.kernel.scopes_signals() {
-            ruleset = ruleset.scope(Scope::from_all(abi))?;
-        }
-        let reading = AccessFs::from_read(abi) & !AccessFs::ResolveUnix;
-        let writing = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-        let own_processes = Path::new(if self.view.is_some() { "/proc" } else { "/proc/self" });
-        let socket = self.kernel.guards_unix_sockets().then_some(&self.socket);
-        ruleset
-            .create()?
-            .add_rules(path_beneath_rules(
-                self.read.iter().map(PathBuf::as_path).chain([own_processes]),
-                reading,
-            ))?
-            .add_rules(path_beneath_rules(self.writable().chain([Path::new("/dev/null")]), writing))?
-            .add_rules(path_beneath_rules(socket, BitFlags::from(AccessFs::ResolveUnix)))?
+    fn abi(&self) -> ABI {
+        ABI::from(self.kernel.landlock.cast_signed())
+    }
+
+    /// The rights to read, and to write.
+    fn rights(&self) -> [BitFlags<AccessFs>; 2] {
+        let reading = AccessFs::from_read(self.abi()) & !AccessFs::ResolveUnix;
+        [reading, AccessFs::from_all(self.abi()) & !(AccessFs::MakeChar | AccessFs::MakeBlock)]
+    }
+
+    fn file_rules(&self) -> io::Result<FileRules> {
+        let make = || {
+            let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(self.abi()))?;
+            if self.kernel.scopes_signals() {
+                ruleset = ruleset.scope(Scope::from_all(self.abi()))?;
+            }
+            let [reading, writing] = self.rights();
+            let socket = self.kernel.guards_unix_sockets().then_some(&self.socket);
+            ruleset
+                .create()?
+                .add_rules(path_beneath_rules(&self.read, reading))?
+                .add_rules(path_beneath_rules(&self.write, writing))?
+                .add_rules(path_beneath_rules(["/dev/null"], writing))?
+                .add_rules(path_beneath_rules(socket, BitFlags::from(AccessFs::ResolveUnix)))
+        };
+        (self.kernel.landlock > 0).then(make).transpose().map(FileRules).map_err(io::Error::other)
+    }
+
+    /// Adds the paths that exist only in the view, or name the mod's own process, and enforces the rules.
+    fn restrict_files(&self, rules: RulesetCreated) -> Result<(), RulesetError> {
+        let [reading, writing] = self.rights();
+        let own_processes = if self.view.is_some() { "/proc" } else { "/proc/self" };
+        rules
+            .add_rules(path_beneath_rules([own_processes], reading))?
+            .add_rules(path_beneath_rules(self.view.iter().flat_map(View::own_writable), writing))?
             .restrict_self()
             .map(drop)
     }

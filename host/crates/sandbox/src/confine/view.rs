@@ -33,6 +33,7 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 /// As many links as the kernel follows in one path.
 const MAX_LINKS: usize = 40;
 
@@ -102,12 +103,13 @@ impl View {
     }
 
     pub fn own_writable(&self) -> impl Iterator<Item = &Path> {
-        self.has_own_shared_memory.then_some(Path::new(SHARED_MEMORY)).into_iter()
+        let own = [(self.has_own_shared_memory, SHARED_MEMORY), (self.has_own_terminals, TERMINALS)];
+        own.into_iter().filter(|(is_own, _)| *is_own).map(|(_, path)| Path::new(path))
     }
 
-    /// Builds the new root over `staging`, and moves into it.
-    pub fn enter(&self, staging: &Path, memory_mb: u64) -> io::Result<()> {
-        // All are taken first, since some are in `staging`.
+    /// Builds the new root in a new folder, which becomes the working folder.
+    pub fn build(&self, staging: &Path, memory_mb: u64) -> io::Result<()> {
+        // All are taken first, so that none has the new root in it.
         let mut trees = Vec::new();
         for (path, &kind) in &self.mounts {
             match clone_tree(path, kind) {
@@ -119,8 +121,8 @@ impl View {
                 Err(error) => return Err(failed("mount", path, &error)),
             }
         }
-        let plain = MountFlags::NOSUID | MountFlags::NODEV;
-        mount(c"tmpfs", staging, c"tmpfs", plain, c"mode=755")?;
+        fs::create_dir(staging)?;
+        mount(c"tmpfs", staging, c"tmpfs", PLAIN, c"mode=755")?;
         env::set_current_dir(staging)?;
         let attach_all = |trees: Vec<(&PathBuf, OwnedFd)>| {
             trees.iter().try_for_each(|(path, tree)| {
@@ -136,10 +138,7 @@ impl View {
             let made = make_parent(relative(link)).and_then(|()| symlink(target, relative(link)));
             made.map_err(|error| failed("link", link, &error))?;
         }
-        rustix::process::pivot_root(c".", c".")?;
-        unmount(c".", UnmountFlags::DETACH)?;
-        env::set_current_dir("/")?;
-        Ok(mount_remount(c"/", plain | MountFlags::BIND | MountFlags::RDONLY, c"")?)
+        Ok(())
     }
 
     fn mount_own(&self, memory_mb: u64) -> io::Result<()> {
@@ -166,6 +165,14 @@ impl View {
         }
         Ok(())
     }
+}
+
+/// Makes the working folder the root, and read-only.
+pub(super) fn enter() -> io::Result<()> {
+    rustix::process::pivot_root(c".", c".")?;
+    unmount(c".", UnmountFlags::DETACH)?;
+    env::set_current_dir("/")?;
+    Ok(mount_remount(c"/", PLAIN | MountFlags::BIND | MountFlags::RDONLY, c"")?)
 }
 
 /// Notes each link that resolving `name` follows.

@@ -5,11 +5,7 @@ use std::{ffi::OsString, fmt, path::PathBuf};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    confine::{Confinement, Namespaces},
-    denial::Denial,
-    limits::Limits,
-};
+use crate::{confine::Confinement, denial::Denial, limits::Limits};
 
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
@@ -32,8 +28,8 @@ pub(super) struct Request<L> {
 }
 
 impl Launch {
-    pub(super) fn namespaces(&self) -> Namespaces {
-        self.confinement.as_ref().map_or(Namespaces::None, Confinement::namespaces)
+    pub(super) fn has_namespaces(&self) -> bool {
+        self.confinement.as_ref().is_some_and(Confinement::has_view)
     }
 }
 

@@ -26,7 +26,7 @@ pub use self::{
     group::run_as_group,
     launch::{Ended, Exit, Launch},
     scratch::Scratch,
-    spawner::{Pipes, Spawner},
+    spawner::{Pipes, Spawner, Warden},
     tree::memory_below,
 };
 

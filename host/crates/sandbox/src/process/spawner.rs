@@ -48,6 +48,14 @@ pub struct Pipes {
     pub stdout: pipe::Receiver,
 }
 
+/// A warden that has no program yet. The kernel makes its namespaces while the host works out what it is to run.
+pub struct Warden<'a> {
+    pumps: &'a Pumps,
+    control: UnixStream,
+    logged_stdout: Option<OwnedFd>,
+    stderr: OwnedFd,
+}
+
 struct Keeper {
     socket: UnixStream,
     process: tokio::process::Child,
@@ -73,15 +81,15 @@ impl Spawner {
         Ok(Self { program, lock, keeper: Mutex::new(Some(keeper)), pumps })
     }
 
-    /// Spawns a program whose standard output goes to the log.
-    pub async fn spawn(&self, launch: &Launch, log: &DenialLog) -> io::Result<Child> {
+    /// Has a warden forked for a program whose standard output goes to the log.
+    pub async fn warden(&self, namespaces: Namespaces) -> io::Result<Warden<'_>> {
         let (stdout, stdout_end) = io::pipe()?;
-        self.spawn_with(launch, File::open("/dev/null")?.into(), stdout_end.into(), Some(stdout.into()), log)
+        self.warden_with(namespaces, File::open("/dev/null")?.into(), stdout_end.into(), Some(stdout.into()))
             .await
     }
 
-    /// Spawns a program that the host talks to over its standard input and output.
-    pub async fn spawn_piped(&self, launch: &Launch, log: &DenialLog) -> io::Result<(Child, Pipes)> {
+    /// Has a warden forked for a program that the host talks to over its standard input and output.
+    pub async fn piped_warden(&self, namespaces: Namespaces) -> io::Result<(Warden<'_>, Pipes)> {
         // Standard input is a socket, as with Node's clients. A reset shows that the program died with unread input.
         let (stdin, stdin_end) = std::os::unix::net::UnixStream::pair()?;
         let (stdout, stdout_end) = io::pipe()?;
@@ -90,24 +98,26 @@ impl Spawner {
             stdin: UnixStream::from_std(stdin)?,
             stdout: pipe::Receiver::from_owned_fd(stdout.into())?,
         };
-        Ok((self.spawn_with(launch, stdin_end.into(), stdout_end.into(), None, log).await?, pipes))
+        Ok((self.warden_with(namespaces, stdin_end.into(), stdout_end.into(), None).await?, pipes))
     }
 
-    async fn spawn_with(
+    async fn warden_with(
         &self,
-        launch: &Launch,
+        namespaces: Namespaces,
         stdin: OwnedFd,
         stdout: OwnedFd,
         logged_stdout: Option<OwnedFd>,
-        log: &DenialLog,
-    ) -> io::Result<Child> {
+    ) -> io::Result<Warden<'_>> {
         let (control, wardens_end) = std::os::unix::net::UnixStream::pair()?;
         let (stderr, stderr_end) = io::pipe()?;
-        self.request_warden(launch.namespaces(), [wardens_end.into(), stdin, stdout, stderr_end.into()])
-            .await?;
+        self.request_warden(namespaces, [wardens_end.into(), stdin, stdout, stderr_end.into()]).await?;
         control.set_nonblocking(true)?;
-        let output = self.pumps.pump(logged_stdout, stderr.into(), Arc::clone(&log.log));
-        Child::start(UnixStream::from_std(control)?, launch, output, log.clone()).await
+        Ok(Warden {
+            pumps: &self.pumps,
+            control: UnixStream::from_std(control)?,
+            logged_stdout,
+            stderr: stderr.into(),
+        })
     }
 
     /// Stops the keeper. Every child must have ended first.
@@ -127,6 +137,13 @@ impl Spawner {
             keeper.send(namespaces, &descriptors).await?;
         }
         Ok(())
+    }
+}
+
+impl Warden<'_> {
+    pub async fn start(self, launch: &Launch, denials: DenialLog) -> io::Result<Child> {
+        let output = self.pumps.pump(self.logged_stdout, self.stderr, Arc::clone(&denials.log));
+        Child::start(self.control, launch, output, denials).await
     }
 }
 

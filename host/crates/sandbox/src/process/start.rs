@@ -28,7 +28,7 @@ use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::launch::{Launch, Report};
 use crate::{
-    confine::{Broker, Namespaces},
+    confine::{Broker, FileRules},
     descriptors,
     descriptors::HeldPath,
     limits::cgroup::Cgroup,
@@ -43,25 +43,30 @@ pub(super) struct Started {
 }
 
 pub(super) fn start(launch: &Launch, standard: [OwnedFd; 3], cgroup: Option<&Cgroup>) -> io::Result<Started> {
-    let has_namespaces = launch.namespaces() != Namespaces::None;
+    let has_namespaces = launch.has_namespaces();
     let outer_self = HeldPath::new("/proc/self".as_ref())?;
-    let mut warden = process::id();
+    let warden = if has_namespaces {
+        parse_pid(&fs::read_link(outer_self.get())?.to_string_lossy())?
+    } else {
+        process::id()
+    };
+    let pins = launch.confinement.as_ref().map(Broker::pin_proc).unwrap_or_default();
+    let scratch = launch.scratch.first().ok_or(io::ErrorKind::InvalidInput)?;
+    let rules = launch
+        .confinement
+        .as_ref()
+        .map(|confinement| confinement.prepare(scratch, &launch.limits))
+        .transpose()?;
     if has_namespaces {
-        warden = parse_pid(&fs::read_link(outer_self.get())?.to_string_lossy())?;
-        // The mod would otherwise be process 2 in every instance, and programs name files and locks by their pid. This
-        // gives it the number that the warden has outside, which no other instance has.
-        _ = fs::write("/proc/sys/kernel/ns_last_pid", (warden - 1).to_string());
-    }
-    let mut pins = Vec::new();
-    if let Some(confinement) = &launch.confinement {
-        confinement.enter_view(launch.scratch.first().ok_or(io::ErrorKind::InvalidInput)?, &launch.limits)?;
-        pins = Broker::pin_proc(confinement);
+        // The mod would otherwise have the same pid in every instance, and programs name files and locks by their pid.
+        // This gives it the number that the warden has outside, which no other instance has.
+        _ = fs::write(outer_self.get().with_file_name("sys/kernel/ns_last_pid"), (warden - 1).to_string());
     }
     let (from_child, to_warden) = UnixStream::pair()?;
     let (mut failure, mut failure_end) = io::pipe()?;
-    // SAFETY: a warden has one thread, so its child may allocate and take locks.
+    // SAFETY: a warden has one thread again by now, so its child may allocate and take locks.
     let Some(pid) = (unsafe { fork_into(cgroup) })? else {
-        let Err(error) = become_mod(launch, standard, &outer_self.get(), &to_warden);
+        let Err(error) = become_mod(launch, rules, standard, &outer_self.get(), &to_warden);
         _ = write!(
             failure_end,
             "{}",
@@ -114,6 +119,7 @@ unsafe fn fork_into(cgroup: Option<&Cgroup>) -> io::Result<Option<Pid>> {
 
 fn become_mod(
     launch: &Launch,
+    rules: Option<FileRules>,
     [stdin, stdout, stderr]: [OwnedFd; 3],
     outer_self: &Path,
     to_warden: &UnixStream,
@@ -121,10 +127,10 @@ fn become_mod(
     unistd::setsid()?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     reset_inheritance()?;
-    launch.limits.apply_to_self(outer_self, launch.namespaces() != Namespaces::None)?;
+    launch.limits.apply_to_self(outer_self, launch.has_namespaces())?;
     std::env::set_current_dir(&launch.folder)?;
-    if let Some(confinement) = &launch.confinement {
-        confinement.restrict_self(to_warden)?;
+    if let Some((confinement, rules)) = launch.confinement.as_ref().zip(rules) {
+        confinement.restrict_self(rules, to_warden)?;
     }
     let mut command = Command::new(&launch.program);
     command.args(&launch.arguments).env_clear().envs(launch.environment.iter().cloned());

@@ -51,8 +51,13 @@ pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3], maps: Option<IdMaps>
     let deaths = child_deaths()?;
     let mut line = String::new();
     // The host sends no order before the first report, so dropping this buffer loses none.
-    BufReader::new(&host).read_line(&mut line)?;
+    if BufReader::new(&host).read_line(&mut line)? == 0 {
+        return Ok(());
+    }
     let Request { launch, cgroup }: Request<Launch> = serde_json::from_str(&line)?;
+    if launch.has_namespaces() != maps.is_some() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
     let scratch = Vec::from_iter(launch.scratch.iter().filter_map(|folder| HeldPath::new(folder).ok()));
     let limits = launch.limits;
     // Without one, the limits are enforced in the other ways.
@@ -80,9 +85,11 @@ pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3], maps: Option<IdMaps>
     };
     // Report before cleaning up, so that many leftover files do not delay the news of the exit. The socket closes last.
     _ = send(&host, &report);
-    for folder in scratch {
+    for folder in &scratch {
         _ = files::remove_tree(&folder.get());
     }
+    // Before the held paths, whose mounts take the kernel a while to free.
+    drop(host);
     Ok(())
 }
 

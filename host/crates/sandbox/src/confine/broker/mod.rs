@@ -75,7 +75,8 @@ type Outcome = Result<Answer, Refusal>;
 impl Broker {
     /// Holds the entries of `/proc` that the mod may read. Call it before the mod's rules are made.
     pub fn pin_proc(confinement: &Confinement) -> Vec<File> {
-        let in_proc = confinement.read.iter().filter(|path| path.starts_with("/proc"));
+        let in_proc =
+            confinement.read.iter().filter(|path| path.starts_with("/proc") && !confinement.has_view());
         in_proc.filter_map(|path| pin(path).ok()).collect()
     }
 
