@@ -65,6 +65,11 @@ pub fn attempt(act: &str, on: &Value) -> io::Result<()> {
         "spin" => (0..number()?).try_for_each(|_| thread::Builder::new().spawn(spin).map(drop)),
         "connect" => TcpStream::connect(path).map(drop),
         "meet" => meet(path),
+        "send-to-itself" => {
+            let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+            UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.send_to(b"hello", socket.local_addr()?)?;
+            socket.recv(&mut [0; 5]).map(drop)
+        }
         "watch" => {
             Ok(Inotify::init(InitFlags::IN_CLOEXEC)?.add_watch(path, AddWatchFlags::IN_CREATE).map(drop)?)
         }

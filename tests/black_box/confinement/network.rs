@@ -37,7 +37,7 @@ fn this_machine_is_reached_only_where_a_rule_names_it() {
     let neighbour = [connect("127.0.0.2")];
     let datagrams = ["echo", "echo-connected"].map(|act| (act, json!(udp_address)));
     let never = [("send-by-copy", json!(udp_address)), ("mptcp", Value::Null)];
-    let own = [("meet", json!("127.0.0.1:0"))];
+    let own = [("meet", json!("127.0.0.1:0")), ("send-to-itself", Value::Null)];
     Machine::each(|host| {
         let by_name = json!([format!("localhost:{port}"), udp_address]);
         for (id, network) in

@@ -1,11 +1,12 @@
 //! What a mod was refused, and the command that would allow it.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use modhost_common::release::overrides;
+use modhost_common::release::{Overrides, overrides};
 use modhost_protocol::{
     ModId,
     manifest::{NetworkRule, Policy},
@@ -77,6 +78,31 @@ impl Denial {
 
     /// Says what was refused and how to allow it. `None` if `policy` has been changed to allow it.
     pub fn explain(&self, id: &ModId, policy: &Policy) -> Option<String> {
+        let (what, key, value) = self.remedy(policy)?;
+        Some(one_line(&format!("{what}; to allow that, run: {}", overrides::command(id, key, &value))))
+    }
+
+    /// Explains each. A list replaces the one before, so one more command allows all that have a key in common.
+    pub fn explain_all(denials: &[Self], id: &ModId, policy: &Policy) -> Vec<String> {
+        let mut widened = policy.clone();
+        let mut by_key = BTreeMap::<_, Vec<_>>::new();
+        for denial in denials {
+            let Some((_, key, value)) = denial.remedy(&widened) else { continue };
+            Overrides::of(key, value.clone()).apply_to(&mut widened);
+            by_key.entry(key).or_default().push(value);
+        }
+        let together = by_key.iter().filter_map(|(key, values)| {
+            let [_, .., all] = &values[..] else { return None };
+            Some(one_line(&format!(
+                "to allow all of these that need `{key}`, run: {}",
+                overrides::command(id, key, all)
+            )))
+        });
+        denials.iter().filter_map(|denial| denial.explain(id, policy)).chain(together).collect()
+    }
+
+    /// What was refused, and the key and value that allow it.
+    fn remedy(&self, policy: &Policy) -> Option<(String, &'static str, Value)> {
         let permissions = &policy.permissions;
         let limits = Limits::of(policy);
         let with_rule = |rule: NetworkRule| {
@@ -123,7 +149,7 @@ impl Denial {
             }
             _ => return None,
         };
-        Some(one_line(&format!("{what}; to allow that, run: {}", overrides::command(id, key, &value))))
+        Some((what, key, value))
     }
 }
 
@@ -138,6 +164,21 @@ fn is_allowed(rule: &NetworkRule, policy: &Policy) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_command_allows_all_that_share_a_list() {
+        let denials = [
+            Denial::Resolve("a.example".into()),
+            Denial::Processes(1024),
+            Denial::Resolve("b.example".into()),
+        ];
+        let lines = Denial::explain_all(&denials, &"m".parse().unwrap(), &Policy::default());
+        assert_eq!(lines.len(), 4);
+        assert!(
+            lines[2].ends_with(r#"'["b.example:443"]'"#)
+                && lines[3].ends_with(r#"'["a.example:443","b.example:443"]'"#)
+        );
+    }
 
     #[test]
     fn a_path_in_an_error_counts_only_if_it_exists() {
@@ -182,7 +223,7 @@ mod tests {
             );
             let explanation = denial.explain(&id, &policy).unwrap();
             assert!(explanation.ends_with(&overrides::command(&id, key, &value)), "{explanation}");
-            overrides::Overrides::of(key, value).apply_to(&mut policy);
+            Overrides::of(key, value).apply_to(&mut policy);
             assert_eq!(denial.explain(&id, &policy), None);
         }
     }

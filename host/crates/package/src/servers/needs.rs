@@ -150,6 +150,15 @@ pub(super) fn of(spec: &ServerSpec, DefinitionContext { private, allowed, .. }: 
     {
         needs.lack(home, true, &format!("the real home folder, {why}; it gets an empty one of its own"));
     }
+    let is_browser =
+        spec.command.iter().any(|word| word.contains("playwright") || word.contains("puppeteer"));
+    if is_browser && !confine::Kernel::running().namespaces && !needs.can_read("/proc".as_ref()) {
+        needs.lack(
+            "/proc".into(),
+            false,
+            "/proc, which a browser needs, and which shows this machine's processes",
+        );
+    }
     match program.file_name().and_then(|name| name.to_str()) {
         Some("docker") if !needs.can_read(DOCKER_SOCKET.as_ref()) => needs.lack(
             DOCKER_SOCKET.into(),

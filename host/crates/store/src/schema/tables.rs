@@ -315,7 +315,7 @@ mod tests {
         let made = super::super::ON_POSTGRES.iter().flat_map(|(_, sql)| sql.split("CREATE TABLE ").skip(1));
         tables.extend(made.filter_map(|rest| rest.split(' ').next()).map(String::from));
         tables.sort_unstable();
-        let mut known = [&TABLES[..], &TRANSIENT].concat();
+        let mut known = [TABLES, &TRANSIENT].concat();
         known.sort_unstable();
         assert_eq!(tables, known);
     }

@@ -20,7 +20,7 @@ use modhost_protocol::{
     registrations::{Availability, Registrations, Route, Slot, Tool, UiEntry},
     services::wire::HOOKS,
 };
-use modhost_sandbox::confine::Kernel;
+use modhost_sandbox::{confine::Kernel, denial::Denial};
 use modhost_store::mods::ModRecord;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -196,11 +196,8 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
     let unenforced = if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps() };
     let policy = engine.config().policy_for(&release);
     let log = engine.logs().of(&record.id);
-    let denials = log
-        .denials()
-        .into_iter()
-        .filter_map(|denial| Some(log.clean(denial.explain(&record.id, &policy)?)))
-        .collect();
+    let denials =
+        Denial::explain_all(&log.denials(), &record.id, &policy).iter().map(|line| log.clean(line)).collect();
     let Observed { state, pids, started_at, restarts, error, last_exit, last_stop, .. } = observed;
     Ok(Status {
         id: record.id.to_string(),

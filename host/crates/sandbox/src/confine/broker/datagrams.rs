@@ -29,7 +29,7 @@ use super::{
     call::{Answer, Caller},
     sockets::{Sockets, read_address},
 };
-use crate::{confine::reach::Reach, process::descriptor_limit};
+use crate::process::descriptor_limit;
 
 pub const SENDS: &[c_long] =
     &[libc::SYS_write, libc::SYS_writev, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg];
@@ -62,7 +62,9 @@ pub(super) fn prepare(socket: &Socket, caller: &Caller<'_>) -> io::Result<RawFd>
 }
 
 pub(super) fn send(sockets: &mut Sockets, caller: &Caller<'_>) -> Outcome {
-    let Some((_, socket, reach)) = sockets.udp(caller) else { return Ok(Answer::Continue) };
+    let Some(inode) = sockets.udp(caller) else { return Ok(Answer::Continue) };
+    sockets.reach.refreshed()?;
+    let socket = sockets.get(inode).ok_or(Errno::EBADF)?;
     let [_, data, count, _, address, address_length] = caller.arguments();
     let send = |address: u64, length: u64, parts: &[[u64; 2]]| {
         let to = if address == 0 {
@@ -70,7 +72,7 @@ pub(super) fn send(sockets: &mut Sockets, caller: &Caller<'_>) -> Outcome {
         } else {
             read_address(caller, address, length)?
         };
-        send_checked(socket, reach, &to, &gather(caller, parts)?)
+        send_checked(socket, sockets, &to, &gather(caller, parts)?)
     };
     let send_message = |header: u64| {
         let [address, address_length, parts, count] = caller.read_words(header)?;
@@ -100,7 +102,8 @@ pub(super) fn send(sockets: &mut Sockets, caller: &Caller<'_>) -> Outcome {
 
 /// Reads a datagram before the mod does, in case it is an answer of the resolver's.
 pub(super) fn inspect_next(sockets: &mut Sockets, caller: &Caller<'_>) -> Outcome {
-    let Some((inode, socket, reach)) = sockets.udp(caller) else { return Ok(Answer::Continue) };
+    let Some(inode) = sockets.udp(caller) else { return Ok(Answer::Continue) };
+    let socket = sockets.get(inode).ok_or(Errno::EBADF)?;
     let flags = match caller.number() {
         libc::SYS_recvfrom => caller.arguments()[3] as i32,
         libc::SYS_recvmsg => caller.arguments()[2] as i32,
@@ -114,7 +117,9 @@ pub(super) fn inspect_next(sockets: &mut Sockets, caller: &Caller<'_>) -> Outcom
         Ok((length, from)) => {
             // SAFETY: every byte was initialised above.
             let datagram = unsafe { buffer[..length].assume_init_ref() };
-            from.as_socket().inspect(|from| reach.note_datagram(*from, datagram));
+            if let Some(from) = from.as_socket() {
+                sockets.reach.refreshed()?.note_datagram(from, datagram);
+            }
             Ok(Answer::Continue)
         }
         Err(error) => {
@@ -131,11 +136,18 @@ pub(super) fn inspect_next(sockets: &mut Sockets, caller: &Caller<'_>) -> Outcom
     }
 }
 
-fn send_checked(socket: &Socket, reach: &Reach, to: &SockAddr, datagram: &[u8]) -> Result<usize, Refusal> {
+fn send_checked(
+    socket: &Socket,
+    sockets: &Sockets,
+    to: &SockAddr,
+    datagram: &[u8],
+) -> Result<usize, Refusal> {
     let to = to.as_socket().ok_or(Errno::EAFNOSUPPORT)?;
-    reach
-        .check_datagram(to, datagram)
-        .map_err(|denial| denial.map_or(Errno::EACCES.into(), Refusal::Denied))?;
+    if let Err(denial) = sockets.reach.check_datagram(to, datagram)
+        && !sockets.receives_alone_at(to)
+    {
+        return Err(denial.map_or(Errno::EACCES.into(), Refusal::Denied));
+    }
     if socket.local_addr()?.as_socket().is_some_and(|own| own.port() == 0) {
         socket.bind(&socket.local_addr()?)?;
     }

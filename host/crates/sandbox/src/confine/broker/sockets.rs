@@ -80,11 +80,20 @@ impl Sockets {
         self.held.get(&inode).map(|held| &held.socket)
     }
 
-    /// The UDP socket that the call names, if it names one.
-    pub fn udp(&mut self, caller: &Caller<'_>) -> Option<(u64, &Socket, &mut Reach)> {
-        let inode = caller.socket_inode()?;
-        let held = self.held.get(&inode).filter(|held| held.kind == Kind::Udp)?;
-        Some((inode, &held.socket, self.reach.refreshed().ok()?))
+    /// The inode of the UDP socket that the call names, if it names one.
+    pub fn udp(&self, caller: &Caller<'_>) -> Option<u64> {
+        caller.socket_inode().filter(|inode| self.held.get(inode).is_some_and(|held| held.kind == Kind::Udp))
+    }
+
+    /// Whether a datagram to this address can reach only the mod itself. Sockets can share a port, so all on it count.
+    pub fn receives_alone_at(&self, to: SocketAddr) -> bool {
+        if !self.reach.is_this_machine(to.ip()) {
+            return false;
+        }
+        let port = format!(":{:04X}", to.port());
+        let rows = ["/proc/net/udp", "/proc/net/udp6"].into_iter().flat_map(socket_table);
+        let on_port = Vec::from_iter(rows.filter(|row| row.local_address.ends_with(&port)));
+        !on_port.is_empty() && on_port.iter().all(|row| self.held.contains_key(&row.inode))
     }
 
     pub fn holds_any(&self) -> bool {
@@ -242,13 +251,29 @@ impl Sockets {
 /// An open socket may have stopped listening. The kernel lists listeners first, so the other lines are not read.
 fn is_listening(inode: u64) -> bool {
     const LISTEN: &str = "0A";
-    let inode = inode.to_string();
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|path| fs::File::open(path).ok());
-    let mut listeners = tables.flat_map(|table| {
-        let rows = BufReader::new(table).lines().map_while(Result::ok).skip(1);
-        rows.take_while(|row| row.split_whitespace().nth(3) == Some(LISTEN))
-    });
-    listeners.any(|row| row.split_whitespace().nth(9) == Some(&inode))
+    let listeners = |path| socket_table(path).take_while(|row| row.state == LISTEN);
+    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(listeners).any(|row| row.inode == inode)
+}
+
+struct Row {
+    local_address: String,
+    state: String,
+    inode: u64,
+}
+
+/// Read line by line, since a busy machine's table is long.
+fn socket_table(path: &str) -> impl Iterator<Item = Row> {
+    let lines = fs::File::open(path)
+        .into_iter()
+        .flat_map(|table| BufReader::new(table).lines().map_while(Result::ok));
+    lines.filter_map(|line| {
+        let [_, local_address, _, state, _, _, _, _, _, inode, ..] =
+            Vec::from_iter(line.split_whitespace())[..]
+        else {
+            return None;
+        };
+        Some(Row { local_address: local_address.into(), state: state.into(), inode: inode.parse().ok()? })
+    })
 }
 
 impl Descriptor {

@@ -11,10 +11,10 @@ use nix::{errno::Errno, libc, libc::c_long};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::{
-    Outcome, Refusal,
+    Outcome,
     call::{Answer, Caller},
 };
-use crate::{confine::Confinement, denial::Denial, descriptors::path_to};
+use crate::{confine::Confinement, descriptors::path_to};
 
 pub const WATCHES: &[c_long] = &[
     #[cfg(target_arch = "x86_64")]
@@ -71,7 +71,8 @@ impl Watches {
         )?;
         let real = fs::read_link(path_to(&file))?;
         if !self.readable.iter().any(|granted| real.starts_with(granted)) {
-            return Err(Refusal::Denied(Denial::Read(real)));
+            // It is not reported, since programs watch every folder above a file of theirs and do without.
+            return Err(Errno::EACCES.into());
         }
         Ok(Answer::Value(inotify::add_watch(queue, path_to(&file), flags & !WatchFlags::DONT_FOLLOW)?.into()))
     }
