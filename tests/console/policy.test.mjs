@@ -51,3 +51,19 @@ inBrowser(
   },
   { config: "[mods.nosy]\nmemoryMb = 256" },
 );
+
+inBrowser("a denial appears with its command, and goes once it is allowed", async ({ host, page, open }) => {
+  const server = `export function activate({ api }) {
+    api.get("/try", () => fetch("${host.url}").then(() => true, () => false));
+  }`;
+  await host.run("nosy", { permissions: { network: ["a.example:443"] } }, { "server.mjs": server });
+  await open("mods/nosy");
+  const main = page.getByRole("main");
+  await sees(main, "Connect to a.example:443");
+  assert.equal(await host.ok("GET", "api/mods/nosy/try"), false);
+  await sees(main, "modhost policy set nosy permissions.network");
+  const local = `localhost:${new URL(host.url).port}`;
+  await host.cli("policy", "set", "nosy", "permissions.network", JSON.stringify([local]));
+  await sees(main, `Connect to ${local}`);
+  assert.doesNotMatch(await main.innerText(), /Denied/);
+});

@@ -96,6 +96,7 @@ fn a_connected_server_reaches_what_its_entry_names_and_a_failure_names_the_rule(
     };
     let named = connect("named", &[], "curl -fsSo ready $API_URL");
     assert_eq!(named.code, Some(0), "{named:?}");
+    assert_has(&named.stderr, &["it may reach 127.0.0.1:", "which its entry names"]);
     assert!(host.data("named").join("ready").exists(), "its working folder is its data folder");
 
     let port = other.url.rsplit(':').next().unwrap();

@@ -39,15 +39,23 @@ pub enum Denial {
 pub struct DenialLog {
     pub log: Arc<InstanceLog>,
     /// `None` for a process whose rules no policy changes, such as a build.
-    pub policy: Option<Arc<Policy>>,
+    pub subject: Option<Arc<Subject>>,
+}
+
+/// The mod whose denials are reported.
+pub struct Subject {
+    pub policy: Policy,
+    /// Called for a denial that the mod has not had before.
+    pub on_new: Box<dyn Fn() + Send + Sync>,
 }
 
 impl DenialLog {
     pub fn record(&self, denial: Denial) {
-        let of_mod = &self.log.of_mod;
-        if let Some(explanation) = self.policy.as_ref().and_then(|policy| denial.explain(of_mod.id(), policy))
+        if let Some(subject) = &self.subject
+            && let Some(explanation) = denial.explain(self.log.of_mod.id(), &subject.policy)
+            && self.log.record_denial(denial, &explanation)
         {
-            self.log.record_denial(denial, &explanation);
+            (subject.on_new)();
         }
     }
 }

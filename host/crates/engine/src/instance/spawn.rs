@@ -5,7 +5,7 @@ use std::sync::Arc;
 use modhost_common::util::random;
 use modhost_protocol::{manifest::McpServer, peer::Peer};
 use modhost_sandbox::{
-    denial::DenialLog,
+    denial::{DenialLog, Subject},
     logs::{InstanceLog, ModLog},
     process::Pipes,
     program,
@@ -104,7 +104,10 @@ impl Runtime {
         };
         let Prepared { launch, mut scratch, leases, folders } =
             prepare.await.map_err(|error| error.to_string())??;
-        let denials = DenialLog { log: Arc::clone(log), policy: Some(Arc::new(spec.policy.clone())) };
+        let (change_bus, id) = (Arc::clone(&self.change_bus), spec.release.id().clone());
+        let subject =
+            Subject { policy: spec.policy.clone(), on_new: Box::new(move || change_bus.notify_status(&id)) };
+        let denials = DenialLog { log: Arc::clone(log), subject: Some(Arc::new(subject)) };
         leases.iter().for_each(|lease| lease.report_to(&denials));
         if pipes.is_some() {
             scratch.stop_listening();

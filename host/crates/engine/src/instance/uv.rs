@@ -166,7 +166,7 @@ impl Runtime {
         let mut lines = log.follow();
         let own_log = InstanceLog::new(Arc::clone(log));
         // No policy changes what a build may do, so there is no command to suggest.
-        let denials = DenialLog { log: Arc::clone(&own_log), policy: None };
+        let denials = DenialLog { log: Arc::clone(&own_log), subject: None };
         let namespaces = baseline::namespaces(sandbox, &Network::open());
         let spawned = async { self.spawner.warden(namespaces).await?.start(&launch, denials).await }.await;
         let mut child = spawned.map_err(|error| unstarted(program::explain(&launch.program, &error)))?;

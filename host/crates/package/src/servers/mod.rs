@@ -200,6 +200,14 @@ impl ServerSpec {
                 "a secret is one of its arguments, which other users of this machine can see while it runs";
             warnings.push(warning.into());
         }
+        // Other matches may be a part of a password that only looks like an address.
+        let variables = self.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let local =
+            local_addresses::named_in(&self.command, variables).into_iter().map(|rule| rule.to_string());
+        let local = BTreeSet::from_iter(
+            local.filter(|rule| ["localhost:", "127.", "[::1]"].iter().any(|start| rule.starts_with(start))),
+        );
+        warnings.extend(local.iter().map(|address| format!("it may reach {address}, which its entry names")));
         // Lists of mods show the description, so it has no doubtful word.
         let shown = stored.concealed(SecretSearch::Printed).command.into_iter();
         let shown = shown.map(|word| shell::quote(&replace_references(&word, |_| Some("..."))).into_owned());

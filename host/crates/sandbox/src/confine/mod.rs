@@ -1,7 +1,7 @@
 //! Confinement without root or containers.
 //!
 //! Three mechanisms work together. Namespaces hide what a mod was not given, where the kernel allows them. Landlock
-//! guards files. seccomp refuses what both miss, or passes it to the [`Broker`] in the warden, which decides.
+//! guards files. seccomp refuses what both miss, or passes it to the broker in the warden, which decides.
 
 mod broker;
 mod grants;

@@ -1,7 +1,7 @@
 //! Gives a process that has the network the host's own proxy, certificate authorities and package mirrors.
 //!
 //! The process never gets a password: it runs other people's build and install scripts, which see all that it sees. It
-//! gets the address of a [relay](relay) instead, which adds the password.
+//! gets the address of a relay instead, which adds the password.
 
 mod config_files;
 mod mirror;

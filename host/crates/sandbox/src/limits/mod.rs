@@ -1,7 +1,7 @@
 //! Limits on an instance's processes, memory, CPU time and disk.
 //!
 //! A cgroup enforces the first three where one is delegated to the host. Elsewhere there are resource limits, the
-//! host's [`Watch`] and the warden's [`Throttle`](throttle::Throttle).
+//! host's [`Watch`] and the warden's throttle.
 
 pub(crate) mod cgroup;
 mod disk;

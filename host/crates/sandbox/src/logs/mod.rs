@@ -197,21 +197,23 @@ impl InstanceLog {
         self.append(vec![Entry::new(Origin::Stdout, self.of_mod.clean(line.trim_ascii_end()))]);
     }
 
-    /// Logs a denial unless the mod has had it before.
-    pub(crate) fn record_denial(&self, denial: Denial, explanation: &str) {
+    /// Logs a denial unless the mod has had it before. Returns whether it was new.
+    pub(crate) fn record_denial(&self, denial: Denial, explanation: &str) -> bool {
         let mut own = self.denials.lock();
         let explanation = self.of_mod.clean(explanation);
         if !own.contains(&explanation) && own.len() < MAX_DENIALS {
             own.push(explanation.clone());
         }
         let mut of_mod = self.of_mod.denials.lock();
-        if !of_mod.contains(&denial) {
-            of_mod.push_back(denial);
-            if of_mod.len() > MAX_DENIALS {
-                of_mod.pop_front();
-            }
-            self.of_mod.note("warn", &explanation, None);
+        if of_mod.contains(&denial) {
+            return false;
         }
+        of_mod.push_back(denial);
+        if of_mod.len() > MAX_DENIALS {
+            of_mod.pop_front();
+        }
+        self.of_mod.note("warn", &explanation, None);
+        true
     }
 
     /// What this instance was refused, each with the command that allows it.

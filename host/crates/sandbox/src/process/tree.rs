@@ -92,7 +92,7 @@ pub(super) fn describe_descendants() -> Vec<String> {
     described
 }
 
-/// [`Table::memory_below`] for each of these processes.
+/// The bytes that the descendants of each of these processes hold.
 pub fn memory_below(ancestors: &[u32]) -> Vec<u64> {
     let table = Table::read();
     ancestors.iter().map(|ancestor| table.memory_below(*ancestor)).collect()
