@@ -50,8 +50,9 @@ class Host:
         shutil.rmtree(folder)
 
     def mod_process(self, pid: int) -> processes.Process:
+        """Finds a mod's process by the pid that it has in its own namespace."""
         for process in processes.descendants(self.child):
-            if process.pid == pid:
+            if processes.own_pid(process.pid) == pid:
                 return process
         raise Failure(f"process {pid} does not descend from the host")
 

@@ -63,6 +63,14 @@ def descendants(child: Child) -> list[Process]:
     return found
 
 
+def own_pid(pid: int) -> int | None:
+    try:
+        lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
+    except OSError:
+        return None
+    return next((int(line.split()[-1]) for line in lines if line.startswith(b"NSpid:")), None)
+
+
 def megabytes(pids: Iterable[int], kind: str) -> float:
     """The sum of one line of their `smaps_rollup`, such as `Rss`, in millions of bytes."""
     lines = (line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
