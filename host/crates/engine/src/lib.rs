@@ -18,7 +18,7 @@
 //! | [`request`] | Reads an HTTP request's body and headers for a call to a mod |
 //! | [`engine`] | An open root with its services, and the types that declare the operator API's verbs |
 //! | [`operations`] | What an operator can do to mods, and the verbs for it |
-//! | [`http`](crate::http) | The HTTP server |
+//! | [`http`] | The HTTP server |
 //! | [`host`] | Starts a host and shuts it down |
 //!
 //! This crate is a part of [`modhost`](https://docs.rs/modhost), and has no stable API of its own.
