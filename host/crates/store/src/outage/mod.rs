@@ -1,12 +1,15 @@
 //! Whether the database can be reached, and what is served while it cannot. SQLite never has an outage.
 
+#[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only a fleet fills it"))]
 mod mirror;
 
 use modhost_common::error::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use self::mirror::{Mirror, MirroredValue};
+pub use self::mirror::Mirror;
+#[cfg(feature = "postgres")]
+pub use self::mirror::MirroredValue;
 use crate::Store;
 
 #[derive(Default)]
