@@ -36,7 +36,7 @@ pub fn named_in<'a>(
         values.iter().filter(|(name, _)| is_port(name)).filter_map(|(_, value)| value.parse().ok()),
     );
     let mut rules = Vec::new();
-    for (name, value) in &values {
+    for (name, value) in values.iter().filter(|(_, value)| !value.starts_with('-')) {
         for (host, port) in
             value.split([' ', ',', ';']).filter_map(host_and_port).filter(|(host, _)| is_local(host))
         {
