@@ -31,6 +31,14 @@ def inputs(manifest: str, messages: list[str]) -> Iterator[str]:
                 yield from (name.replace("\\ ", " ") for name in re.findall(r"^([^#\n].*):$", rules, re.MULTILINE))
 
 
+def name_in_package(path: Path, folder: Path) -> str:
+    """`include_dir!` resolves links, and a package holds a linked folder's files under the link's name."""
+    for link in folder.glob("embedded/*"):
+        if link.is_dir() and path.is_relative_to(link.resolve()):
+            path = link / path.relative_to(link.resolve())
+    return os.path.relpath(path, folder)
+
+
 def main() -> None:
     os.chdir(Path(__file__).resolve().parent.parent)
     workspace = json.loads(cargo("metadata", "--no-deps", "--format-version=1"))
@@ -46,7 +54,7 @@ def main() -> None:
             packed = {name.removeprefix(f"{top}/") for name in package.getnames()}
         # Links are not resolved: a package holds a linked file under the link's name.
         read = {Path(os.path.abspath(name)) for name in inputs(crate["manifest_path"], messages)}
-        needed = {os.path.relpath(path, folder) for path in read if not path.is_relative_to(generated)}
+        needed = {name_in_package(path, folder) for path in read if not path.is_relative_to(generated)}
         if len(needed) < 5:
             faults.append(f"{top}: the compiler's list of inputs was not found")
         needed.update(LICENCES, ["README.md"] if crate["name"] in WITH_README else [])
