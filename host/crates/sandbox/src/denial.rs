@@ -146,7 +146,7 @@ impl Denial {
                 )
             }
             Self::Processes(limit) if limits.processes <= *limit => (
-                format!("it reached its limit of {limit} processes and threads"),
+                format!("it was at or near its limit of {limit} processes and threads"),
                 ("processes", json!(u64::from(*limit) * 2)),
             ),
             Self::MemoryMb(limit) if limits.memory_mb() <= *limit => {

@@ -115,7 +115,7 @@ impl Watch {
         let of_tree = |tree: &Tree| {
             let has_more_threads = now.threads > least.threads;
             if has_more_threads
-                && tree.used.threads + now.threads - least.threads >= tree.limits.processes.into()
+                && tree.used.threads + now.threads - least.threads >= near(tree.limits.processes)
                 || tree.used.bytes + now.bytes - least.bytes > tree.limits.memory_mb * MIB
             {
                 cost
@@ -162,8 +162,7 @@ impl Watch {
             tree.denials.record(Denial::MemoryMb(memory_mb));
             excess = Some(Excess::MemoryBytes(used.bytes));
         }
-        // Where the kernel enforces the limit, a mod reaches it and never passes it.
-        if used.threads >= processes.into() {
+        if used.threads >= near(processes) {
             tree.denials.record(Denial::Processes(processes));
         }
         if used.threads > processes.into() {
@@ -186,6 +185,11 @@ impl Usage {
         });
         Self { threads, bytes, runnable }
     }
+}
+
+/// Where the kernel enforces the limit, a mod never passes it, and has usually dropped below it again by the next count.
+fn near(processes: u32) -> u64 {
+    (processes - processes / 10).into()
 }
 
 fn cores() -> u64 {
