@@ -36,7 +36,7 @@ spec:
       # They would be variables named MODHOST_*.
       enableServiceLinks: false
       # Calls drain, and then mods deactivate.
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
         runAsUser: 7420

@@ -29,7 +29,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `cli` | The `modhost` command, with `console` and `set-up` |
-//! | `console` | The web console, and mods' UI slots in it |
+//! | `console` | The web console |
 //! | `keyring` | The master key in the desktop's Secret Service |
 //! | `mcp` | Agents with their grants, skills and hooks, the `/mcp` endpoints, and MCP servers as mods |
 //! | `models` | The `models` service |
@@ -43,15 +43,30 @@ mod assembly;
 
 pub use modhost_common::{
     config::{Config, Limits, MasterKeySource},
-    error::Error,
+    error::{Error, Rejection},
     release::overrides::Sandbox,
 };
-pub use modhost_engine::http::User;
-pub use modhost_protocol::services::ServiceError;
+pub use modhost_engine::{
+    operations::{
+        status::{PolicySource, PolicyValue},
+        values::SecretInfo,
+    },
+    supervisor::State,
+};
+pub use modhost_protocol::{
+    Caller, CallerKind, User,
+    points::{All, Chain, First, Point},
+    services::ServiceError,
+};
 pub use modhost_sandbox::process::keeper::init;
-pub use modhost_services::scheduler::{Prompt, Prompts};
+pub use modhost_services::{
+    application::{Service, ServiceCall},
+    scheduler::{Prompt, Prompts},
+};
 
-pub use self::application::{Host, HostBuilder, Service, ServiceCall, ToolResult};
+pub use self::application::{
+    AsUser, Change, Host, HostBuilder, ModStatus, Outcome, Package, Rollback, Setting, ToolResult,
+};
 
 /// The `modhost` binary's `main`. It is not part of the library's API.
 #[cfg(feature = "cli")]

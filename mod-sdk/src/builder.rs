@@ -3,19 +3,22 @@ use std::future::Future;
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
     listeners::Hooks,
+    points::{Kind as PointKind, Point},
     registrations::{Registrations, UiEntry},
 };
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Handler, Hook, Host, IntoResponse, Listener, Result, Route, Slot, Tool, Verdict,
     handler::{Erased, Needs, erase},
     hook::Moment,
     listener::Source,
+    point::PointHandler,
     server,
 };
 
-/// A mod: name its routes, tools, jobs, events, hooks, UI, background tasks and cleanup, then [`run`](Self::run) it.
+/// A mod: name its routes, tools, points, jobs, events, hooks, UI, background tasks and cleanup, then [`run`](Self::run) it.
 ///
 /// ```
 /// # use mod_sdk::{testing::TestHost, *};
@@ -56,6 +59,7 @@ pub(crate) struct Parts<S> {
     pub routes: Vec<Route<S>>,
     pub tools: Vec<Tool<S>>,
     pub listeners: Vec<Listener<S>>,
+    pub points: Vec<PointHandler<S>>,
     hooks: Vec<Hook<S>>,
     pub tasks: Vec<Erased<S, ()>>,
     pub cleanups: Vec<Erased<S, ()>>,
@@ -98,6 +102,7 @@ impl<S: Send + Sync + 'static> Mod<S> {
             routes: vec![],
             tools: vec![],
             listeners: vec![],
+            points: vec![],
             hooks: vec![],
             tasks: vec![],
             cleanups: vec![],
@@ -112,6 +117,44 @@ impl<S: Send + Sync + 'static> Mod<S> {
     /// Adds a tool for agents. [`Tool`] has the options.
     pub fn tool<P>(self, name: &str, handler: impl Handler<S, P, Output: Serialize>) -> Self {
         self.register(Tool::new(name, handler))
+    }
+
+    /// Answers one of the application's extension points, which the manifest's `extends` must also name.
+    ///
+    /// The handler returns an output, `None` to pass, or [`Error::reject`](crate::Error::reject). It may be called
+    /// again after a crash, so it should change nothing.
+    ///
+    /// ```
+    /// # use mod_sdk::{testing::TestHost, *};
+    /// use mod_sdk::{Call, Chain, Error, Mod, Result, User};
+    ///
+    /// // The application shares this in a crate of its own.
+    /// const BEFORE_SAVE: Chain<String> = Chain::new("title.before_save");
+    ///
+    /// async fn check(call: Call, title: String) -> Result<String> {
+    ///     if call.caller().claim("role").is_some_and(|role| role == "guest") {
+    ///         return Err(Error::reject("guests cannot save"));
+    ///     }
+    ///     Ok(title.trim().into())
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// let host = TestHost::start(Mod::new().extend(BEFORE_SAVE, check)).await?;
+    /// assert_eq!(host.run(&BEFORE_SAVE, " Tea ".into()).await?.json::<String>()?, "Tea");
+    /// let guest = User::new("u1").claim("role", "guest");
+    /// assert_eq!(host.run(&BEFORE_SAVE, "Tea".into()).caller(guest).await?.error(), Some("guests cannot save"));
+    /// # Ok(()) }
+    /// ```
+    pub fn extend<K: PointKind, I, O, P>(
+        mut self,
+        point: Point<K, I, O>,
+        handler: impl Handler<S, P, Output: Into<Option<O>>>,
+    ) -> Self
+    where
+        O: Serialize + DeserializeOwned + JsonSchema,
+    {
+        self.parts.points.push(PointHandler::new(point, handler));
+        self
     }
 
     /// Adds a handler for the [jobs](crate::services::Scheduler) that name it. [`Listener`] has the options.
@@ -199,6 +242,7 @@ impl<S: Send + Sync + 'static> Parts<S> {
             .chain(self.routes.iter().filter_map(Route::mistake))
             .chain(self.tools.iter().filter_map(Tool::mistake))
             .chain(self.listeners.iter().filter_map(Listener::mistake))
+            .chain(self.points.iter().filter_map(PointHandler::mistake))
             .chain(self.hooks.iter().filter_map(Hook::mistake))
             .collect();
         if !mistakes.is_empty() {
@@ -215,10 +259,13 @@ impl<S: Send + Sync + 'static> Parts<S> {
             jobs: listeners(Source::Job),
             events: listeners(Source::Event),
             hooks: Hooks { before: hook(Moment::Before), after: hook(Moment::After) },
+            points: Some(self.points.iter().map(|point| point.wire.clone()).collect()),
             requires: Vec::new(),
         };
         // An older host would ignore these, and never call them.
         registrations.requires = registrations.services().map(|(_, service)| service.into()).collect();
+        registrations.requires.extend(registrations.has_transactions().then(|| "storage".into()));
+        registrations.requires.extend((!self.points.is_empty()).then(|| "points".into()));
         Ok(registrations)
     }
 
@@ -236,7 +283,7 @@ impl<S: Send + Sync + 'static> Parts<S> {
     }
 }
 
-/// A browser module for one of the console's slots, for [`Mod::register`]. The manifest's `ui` does the same.
+/// A browser module for a slot of the console or of the application, for [`Mod::register`]. The manifest's `ui` does the same.
 ///
 /// ```
 /// # use mod_sdk::{testing::TestHost, *};
@@ -253,9 +300,9 @@ impl<S: Send + Sync + 'static> Parts<S> {
 pub struct Ui(UiEntry);
 
 impl Ui {
-    /// `entry` is a file in the package.
-    pub fn new(slot: Slot, entry: impl Into<String>) -> Self {
-        Self(UiEntry { slot, entry: entry.into(), title: None })
+    /// `slot` is a [`Slot`] or a name, such as `issue.sidebar`. `entry` is a file in the package.
+    pub fn new(slot: impl Into<Slot>, entry: impl Into<String>) -> Self {
+        Self(UiEntry { slot: slot.into(), entry: entry.into(), title: None })
     }
 
     /// Names the panel.

@@ -59,6 +59,16 @@ impl Error {
         Self::status(404, message)
     }
 
+    /// Rejects the input of an [extension point](crate::Mod::extend), with words for the application's user. Any error
+    /// with a status from 400 to 499 does.
+    pub fn reject(reason: impl Into<String>) -> Self {
+        Self::status(422, reason)
+    }
+
+    pub(crate) fn is_callers(&self) -> bool {
+        self.status.is_some_and(|status| (400..500).contains(&status))
+    }
+
     /// The status that the error was made with.
     pub fn status_code(&self) -> Option<u16> {
         self.status

@@ -12,10 +12,11 @@ use crate::{Call, Host, Result};
 ///
 /// | Parameter | Is | In |
 /// |---|---|---|
-/// | any `T: Deserialize + JsonSchema` | The input: a JSON body, a tool's arguments, or a payload | Routes, tools, jobs, events |
+/// | any `T: Deserialize + JsonSchema` | The input: a JSON body, a tool's arguments, a point's input, or a payload | Routes, tools, points, jobs, events |
 /// | [`Path<T>`](crate::Path), [`Query<T>`](crate::Query) | Parts of the URL | Routes |
 /// | [`Body`](crate::Body) | The body, byte for byte | Routes |
-/// | [`Call`] | The caller, headers, progress and cancellation | Routes, tools, jobs, events, hooks |
+/// | [`Call`] | The caller, headers, progress and cancellation | Routes, tools, points, jobs, events, hooks |
+/// | [`Tx`](crate::Tx) | The storage, with the whole call as one transaction | Routes, tools, jobs, events |
 /// | [`ToolUse`](crate::ToolUse) | An agent's tool call | Hooks |
 /// | [`Host`] | Settings, secrets, services, the data folder and background tasks | All |
 /// | [`State<S>`](crate::State) | What [`Mod::with_state`](crate::Mod::with_state) made | All |
@@ -27,7 +28,7 @@ use crate::{Call, Host, Result};
     message = "this function cannot be a handler",
     label = "not a handler",
     note = "a handler is an `async fn` that returns `mod_sdk::Result<T>`",
-    note = "each parameter is `Host`, `Call`, `State<S>`, `Path<T>`, `Query<T>`, `Body`, `ToolUse`, or the input",
+    note = "each parameter is `Host`, `Call`, `Tx`, `State<S>`, `Path<T>`, `Query<T>`, `Body`, `ToolUse`, or the input",
     note = "the input, and the `T` of `Path` and `Query`, need `#[derive(Deserialize, JsonSchema)]`",
     note = "`State<S>` must name the type that `Mod::with_state` makes, and nothing that is not `Send` may be held across an `.await`"
 )]
@@ -60,6 +61,7 @@ pub struct Needs {
     pub(crate) raw_body: bool,
     pub(crate) call: bool,
     pub(crate) tool_use: bool,
+    pub(crate) transaction: bool,
 }
 
 impl Needs {

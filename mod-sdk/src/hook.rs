@@ -100,7 +100,7 @@ impl<S: Send + Sync + 'static> Hook<S> {
 
     /// Describes a mistake in this registration that would make every call fail, if there is one.
     pub(crate) fn mistake(&self) -> Option<String> {
-        (self.needs.http() || !self.needs.inputs.is_empty()).then(|| {
+        (self.needs.http() || self.needs.transaction || !self.needs.inputs.is_empty()).then(|| {
             format!("{}: its handler can take only `ToolUse`, `Call`, `Host` and `State`", self.name())
         })
     }

@@ -13,8 +13,8 @@
 //! ```
 //!
 //! Put a `mod.json` beside `Cargo.toml` and run `modhost dev .`. Start with [`Mod`]; [`Handler`] lists what a
-//! handler can take and return. `tracing` events and whatever the mod prints reach the host's log. [`services`] has
-//! the scheduler, models and conversations. [`testing`] runs a mod in a test, with no host process.
+//! handler can take and return. `tracing` events and whatever the mod prints reach the host's log. [`storage`] keeps
+//! its data, and [`services`] has the scheduler, models and conversations. [`testing`] runs a mod in a test, with no host process.
 
 #![warn(missing_docs)]
 
@@ -27,15 +27,19 @@ mod hook;
 mod host;
 mod listener;
 mod logging;
+mod mods;
+mod point;
 mod response;
 mod route;
 mod secret;
 mod server;
 pub mod services;
 mod spans;
+pub mod storage;
 mod stream;
 pub mod testing;
 mod tool;
+mod user_secrets;
 mod values;
 
 pub use arguments::{Body, Path, Query, State};
@@ -49,17 +53,21 @@ pub use host::Host;
 pub use jiff::Timestamp;
 pub use listener::Listener;
 pub use modhost_protocol::{
-    Caller, CallerKind,
+    Caller, CallerKind, Slot, User,
     messages::Progress,
-    registrations::{Access, Slot},
+    points::{All, Chain, First, Point},
+    registrations::Access,
     services::wire::{Delivery, Verdict},
 };
+pub use mods::Mods;
 pub use response::{IntoResponse, Response};
 pub use route::Route;
 pub use secret::Secret;
 pub use serde_json::{Value, json};
+pub use storage::Tx;
 pub use stream::{Event, EventWriter, Writer};
 pub use tool::Tool;
+pub use user_secrets::UserSecrets;
 pub use values::{Secrets, Settings, Watch};
 
 /// Any JSON, kept as its text. Unlike a [`Value`], it keeps every digit of a number and the order of keys.

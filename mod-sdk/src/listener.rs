@@ -67,8 +67,9 @@ impl<S: Send + Sync + 'static> Listener<S> {
     }
 
     fn new<P>(source: Source, name: &str, handler: impl Handler<S, P, Output: Serialize>) -> Self {
-        let wire = listeners::Listener { name: name.into(), timeout_ms: None };
         let needs = Needs::of(&handler);
+        let wire =
+            listeners::Listener { name: name.into(), timeout_ms: None, transactional: needs.transaction };
         Self { source, wire, handler: erase(handler, |output| Ok(RawJson::from_value(&output)?)), needs }
     }
 
@@ -77,7 +78,7 @@ impl<S: Send + Sync + 'static> Listener<S> {
         let kind = if self.source == Source::Job { "job" } else { "event" };
         (self.needs.http() || self.needs.tool_use || self.needs.inputs.len() > 1).then(|| {
             format!(
-                "{kind} {}: its handler can take only one payload, `Call`, `Host` and `State`",
+                "{kind} {}: its handler can take only one payload, `Call`, `Tx`, `Host` and `State`",
                 self.wire.name
             )
         })

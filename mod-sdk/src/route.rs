@@ -54,6 +54,7 @@ impl<S: Send + Sync + 'static> Route<S> {
             method: method.to_ascii_uppercase(),
             path: path.into(),
             raw_body: needs.raw_body,
+            transactional: needs.transaction,
             path_schema: needs.path.map(|schema| schema().into()),
             query_schema: needs.query.map(|schema| schema().into()),
             body_schema: needs.inputs.first().map(|schema| schema().into()),

@@ -12,6 +12,7 @@ use modhost_protocol::{
     contract::{code, fault, method, method_not_found},
     messages::{Activate, Hello, RouteCall, ToolCall, ToolReply, Welcome},
     peer::{self, Answer, Closed, Fault, Limits, Peer, Responder},
+    points::{self, PointCall},
     registrations::Registrations,
     services::wire::{self, HookCall, ListenerCall},
 };
@@ -175,6 +176,15 @@ impl<S: Send + Sync + 'static> Instance<S> {
         })
     }
 
+    fn call_point(&self, call: PointCall, responder: Responder) -> BoxFuture<'static, Answer> {
+        let PointCall { point, input, caller, timeout_ms, request_id } = call;
+        let handler = self.parts.points.iter().find(|each| each.wire.name == point).map(|each| &each.handler);
+        let request = Request::new(caller, request_id, timeout_ms);
+        self.call(handler, request, Body::Json(input), responder, |reply, _, responder| {
+            responder.answer(Ok(reply))
+        })
+    }
+
     fn call_listener(
         &self,
         source: Source,
@@ -288,6 +298,7 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
                 with_params(params, responder, |call, to| self.instance.call_route(call, to))
             }
             method::TOOL_CALL => with_params(params, responder, |call, to| self.instance.call_tool(call, to)),
+            points::CALL => with_params(params, responder, |call, to| self.instance.call_point(call, to)),
             wire::RUN_JOB | wire::DELIVER_EVENT => {
                 let source = if method == wire::RUN_JOB { Source::Job } else { Source::Event };
                 with_params(params, responder, |call, to| self.instance.call_listener(source, call, to))

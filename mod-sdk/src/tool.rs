@@ -64,6 +64,7 @@ impl<S: Send + Sync + 'static> Tool<S> {
                 .unwrap_or_default()
                 .into(),
             input_schema: schema.into(),
+            transactional: needs.transaction,
             ..registrations::Tool::default()
         };
         Self { wire, handler: erase(handler, |output| Ok(RawJson::from_value(&output)?)), needs }

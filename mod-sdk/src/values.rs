@@ -16,7 +16,10 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-use crate::{Error, Host, Result, Secret};
+use crate::{
+    Error, Host, Result, Secret,
+    services::{WithParent, current_parent},
+};
 
 /// JSON values that the host keeps for this mod, and that the operator can change.
 ///
@@ -57,7 +60,7 @@ impl Settings {
     /// Stores a value. Once this returns, it survives a crash of the mod or the host.
     pub async fn set<T: Serialize + ?Sized>(&self, key: &str, value: &T) -> Result<()> {
         let set = SetValue { key: key.into(), value: RawJson::from_value(value)?, expect: None };
-        self.0.0.peer.ask(method::SET_SETTING, &set).await.map_err(Error::of_request)
+        self.0.0.peer.ask(method::SET_SETTING, &in_call(set)).await.map_err(Error::of_request)
     }
 
     /// Replaces the value with `change` of it, and returns the new one. If another write comes between the two
@@ -127,7 +130,7 @@ impl Secrets {
     /// Stores a secret.
     pub async fn set(&self, key: &str, value: &Secret) -> Result<()> {
         let set = SetValue { key: key.into(), value: RawJson::from_value(value.expose())?, expect: None };
-        self.0.0.peer.ask(method::SET_SECRET, &set).await.map_err(Error::of_request)
+        self.0.0.peer.ask(method::SET_SECRET, &in_call(set)).await.map_err(Error::of_request)
     }
 
     /// Stores `new` only if the secret is still `old`, and says whether it was: for a token that replicas refresh.
@@ -245,8 +248,13 @@ impl Notices {
     }
 }
 
+/// Names the current call, so that the host refuses a write which could not be undone with a transaction.
+fn in_call<P>(params: P) -> WithParent<P> {
+    WithParent { params, parent: current_parent() }
+}
+
 async fn ask_about<R: DeserializeOwned>(host: &Host, method: &str, key: &str) -> Result<R> {
-    host.0.peer.ask(method, &Key { key: key.into() }).await.map_err(Error::of_request)
+    host.0.peer.ask(method, &in_call(Key { key: key.into() })).await.map_err(Error::of_request)
 }
 
 async fn fetch(host: &Host, kind: ValueKind, key: &str) -> Result<RawJson> {
@@ -259,7 +267,8 @@ async fn fetch(host: &Host, kind: ValueKind, key: &str) -> Result<RawJson> {
 }
 
 async fn replace(host: &Host, method: &str, key: &str, old: RawJson, new: RawJson) -> Result<bool> {
-    match host.0.peer.ask(method, &SetValue { key: key.into(), value: new, expect: Some(old) }).await {
+    match host.0.peer.ask(method, &in_call(SetValue { key: key.into(), value: new, expect: Some(old) })).await
+    {
         Ok(()) => Ok(true),
         Err(CallError::Remote(fault)) if fault.code() == code::CONFLICT => Ok(false),
         Err(other) => Err(Error::of_request(other)),

@@ -19,8 +19,10 @@ fn every_described_operation_exists_and_needs_the_token() {
                 let body = match (&*method, path.ends_with("/login")) {
                     ("POST", true) => json!({"redirectUri": host.url}),
                     (_, true) => json!({"url": host.url}),
+                    _ if path.ends_with("/move") => json!({"host": "a"}),
                     _ => json!({}),
                 };
+                let path = path.replace("/id/folder", "/id/folder?host=a");
                 let reply = host.send(&method, &path, &[], body.to_string().as_bytes());
                 reply.assert_error(404, "mod_not_found");
             }
@@ -44,7 +46,7 @@ fn the_status_has_the_fields_that_the_document_gives_it() {
     let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     let mut documented = names(&document["components"]["schemas"]["Status"]["properties"]);
     // Only a fleet has them.
-    documented.retain(|name| name != "hosts");
+    documented.retain(|name| name != "hosts" && name != "folderHost");
     assert_eq!(names(&host.status("m")), documented);
     assert_eq!(host.cli_json(&["list"]), json!({"mods": [host.cli_json(&["show", "m"])]}));
 }

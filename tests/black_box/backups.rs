@@ -154,7 +154,9 @@ fn a_root_moves_from_sqlite_to_a_fleet_and_back() {
     assert_eq!(first.names_in("mods"), ["mod-data"]);
     assert_has(&second.refused(&["restore", &file]), &["store is not empty", "new database"]);
 
-    // This root has none of the releases, so they come from the database.
+    // This root has none of the releases, so they come from the database, and the data comes from the other host.
+    copy_key(&original, &first);
+    first.start();
     copy_key(&original, &second);
     let mut back = Host::new();
     back.cli(&["restore", &back_up(&second)]);
@@ -163,8 +165,10 @@ fn a_root_moves_from_sqlite_to_a_fleet_and_back() {
     back.start();
     assert_eq!(back.served("m", "secrets.get", json!({"key": "token"})), "hunter2-hunter2");
 
-    copy_key(&original, &first);
-    first.start();
+    assert!(!tree(&original.data("m")).is_empty());
+    assert!(
+        tree(&original.data("m")).keys().all(|path| back.data("m").join(path).symlink_metadata().is_ok())
+    );
     assert_eq!(first.status("dropped")["state"], "disabled");
     assert_serves_as(&first, &original);
 }

@@ -201,8 +201,8 @@ fn settings_and_secrets_answer_as_burrows_do() {
     assert_has(&host.cli(&["logs", "m", "--json"]).stdout, &[logged.header("x-request-id").unwrap()]);
     host.post("m/late", json!({})).assert_error(500, "mod_error");
     host.until_logged("m", "before `activate` ends");
-    let services = "agents api conversations diagnostics events hooks id jobs logger models operator scheduler \
-        secrets services settings tools tracing";
+    let services = "agents api conversations diagnostics events hooks id jobs logger models mods operator \
+        points scheduler secrets services settings storage tools tracing user";
     assert_eq!(host.get("m/services").json(), json!(services.split(' ').collect::<Vec<_>>()));
 }
 
@@ -240,6 +240,7 @@ fn a_tool_gets_checked_arguments_and_a_frozen_caller() {
     }
     let operator = json!({
         "agentId": null, "sessionId": null, "conversationId": null, "runId": null, "signal": false, "frozen": true,
+        "caller": {"kind": "operator"},
     });
     assert_eq!(tool(&host, "caller", json!({})), operator);
     let agent = Mcp::in_session(&host, &host.agent("ada", &["m"]), "/mcp");
@@ -317,7 +318,7 @@ fn a_new_node_mod_passes_its_tests_and_check_and_serves() {
     assert!(folder.join("modhost.d.ts").is_file() && folder.join(".modignore").is_file());
     let tests =
         Done::of(host.command_at("node").args(["--test", "--test-reporter=tap"]).current_dir(&folder), b"");
-    assert_has(&tests.stdout, &["# pass 2", "# fail 0"]);
+    assert_has(&tests.stdout, &["# pass 3", "# fail 0"]);
     assert_passes_check(&host, path);
     host.cli(&["install", path, "--enable"]);
     assert_eq!(host.get("greeter/hello?name=Ada").json()["message"], "Hello, Ada!");

@@ -37,7 +37,8 @@ fn a_stop_ends_and_names_what_the_mod_left_running() {
     assert_eq!(stop["clean"], false);
     assert_has(&stop["problems"].to_string(), &[&named]);
     assert_eq!(host.names_in("run"), ["keeper.lock"]);
-    until("only the keeper is left", || processes::descendants(host.pid()).len() == 1);
+    let is_keeper = |pid: &_| processes::parent(*pid) == Some(host.pid());
+    until("only keepers are left", || processes::descendants(host.pid()).iter().all(is_keeper));
 }
 
 #[test]
@@ -46,7 +47,8 @@ fn a_crash_ends_the_whole_tree_before_the_next_instance_starts() {
     let litter = Litter::make(&host);
     host.post("m/crash", Value::Null);
     assert_eq!(host.get("m/whoami").status, 200);
-    assert!(litter.is_gone());
+    assert!(!litter.pids.iter().copied().any(processes::is_live));
+    until("its files are gone too", || litter.is_gone());
 }
 
 #[test]

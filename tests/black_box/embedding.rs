@@ -1,34 +1,17 @@
-//! The library, in this process and in `examples/embed`.
+//! The library, in this process.
 
 use modhost::{
-    Config, Service, ServiceError,
+    Config, Service, ServiceError, User,
     model::{Generation, ModelAdapter, ModelExchange, ModelFuture},
 };
 use tokio::runtime::Runtime;
 
-use crate::{examples::example, harness::*};
+use crate::harness::*;
 
-fn config(place: &Host) -> Config {
+pub fn config(place: &Host) -> Config {
     let mut config = Config::new(&place.root);
     config.keeper = Some(binary("modhost"));
     config
-}
-
-#[test]
-fn the_example_nests_the_router_calls_a_tool_and_is_operated_by_the_command() {
-    let mut host = Host::new();
-    host.adopt(Running::spawn(host.command("embed").arg(&host.root).arg("127.0.0.1:0")));
-    let application = Api::new(host.url.strip_suffix("/plugins").unwrap(), "");
-    let token = application.anonymously("POST", "/customers", &[]).json()["token"].take();
-    let customer = Api::new(&application.url, token.as_str().unwrap());
-    customer.send("GET", "/search?text=milk", &[], b"").assert_error(404, "mod_not_found");
-    host.run(example("notes"));
-    host.post("notes/notes", json!({"text": "Buy milk"})).json();
-    assert_eq!(customer.send("GET", "/search?text=milk", &[], b"").json(), json!(["Buy milk"]));
-    assert_eq!(application.anonymously("GET", "/search?text=milk", &[]).status, 401);
-    let tree = processes::descendants(host.pid());
-    host.stop();
-    assert!(!tree.into_iter().any(processes::is_live));
 }
 
 #[test]
@@ -81,52 +64,55 @@ fn a_mod_outlives_the_thread_that_started_it() {
 }
 
 #[test]
-fn the_examples_customers_get_receipts_through_its_authenticator_service_and_events() {
-    let mut host = Host::new();
-    host.adopt(Running::spawn(host.command("embed").arg(&host.root).arg("127.0.0.1:0")));
-    host.run(example("receipts"));
-    let shop = host.url.strip_suffix("/plugins").unwrap();
-    let accounts = [(); 2].map(|()| Api::new(shop, "").anonymously("POST", "/customers", &[]).json());
-    let [buyer, other] = accounts.each_ref().map(|account| account["token"].as_str().unwrap());
-    Api::new(shop, buyer)
-        .send("POST", "/orders", &[("content-type", "application/json")], br#"{"item": "tea"}"#)
-        .json();
-    let receipts = |token| Api::new(&host.url, token).get("receipts/mine");
-    until("the receipt is written", || receipts(buyer).json() == json!(["One tea. Thank you!"]));
-    assert_eq!(receipts(other).json(), json!([]));
-    receipts("forged").assert_error(401, "unauthenticated");
-
+fn an_application_has_users_and_services_and_mounts_the_two_routers_apart() {
+    let (place, runtime) = (Host::new(), Runtime::new().unwrap());
+    let order = async |_, id: String| Err::<(), _>(ServiceError::new("order_not_found", id));
+    let builder = modhost::Host::builder(config(&place))
+        .service(Service::new("shop").method("order", order))
+        .authenticator(async |request| {
+            let user = User::new("u1").claim("language", "en").pass_header("X-Currency");
+            request.headers.get("x-session").map(|_| user)
+        });
+    let host = runtime.block_on(builder.start()).unwrap();
+    let [site, operator] = [host.mods_router(), host.operator_router()].map(|router| {
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let api = Api::new(&format!("http://{}", listener.local_addr().unwrap()), host.operator_token());
+        runtime.spawn(axum::serve(listener, router).into_future());
+        api
+    });
     let routes =
         json!([{"method": "GET", "path": "/", "access": "user"}, {"method": "POST", "path": "/host"}]);
-    host.run(Package::unruly().services(&["shop"]).option("registrations", json!({"routes": routes})));
-    host.run(Package::unruly().id("closed"));
-    let customer = Api::new(&host.url, buyer);
-    let headers = [("x-session", buyer), ("x-currency", "EUR"), ("accept-language", "de")];
-    let call = customer.send("GET", "/api/mods/m", &headers, b"").json();
-    assert_eq!(
-        call["caller"],
-        json!({"kind": "user", "id": accounts[0]["id"], "claims": {"language": "en"}})
-    );
-    assert_eq!([&call["headers"]["x-currency"], &call["headers"]["accept-language"]], ["EUR", "de"]);
-    assert!(!call.to_string().contains(buyer));
-    customer.post("m/host", Value::Null).assert_error(403, "forbidden");
-    customer.get("closed/whoami").assert_error(403, "forbidden");
-    customer.v1("GET", "mods", Value::Null).assert_error(401, "unauthenticated");
+    let open = Package::unruly().services(&["shop"]).option("registrations", json!({"routes": routes}));
+    for package in [open, Package::unruly().id("closed")] {
+        operator.v1("POST", "mods", json!({"source": place.write(package), "enable": true})).json();
+    }
 
-    host.denied("m", "shop.order", json!({"input": "none"}), "order_not_found");
-    host.denied("m", "shop.order", json!({"input": 7}), "invalid_arguments");
-    assert_eq!(host.ask("m", "shop.refund", json!({}))["error"]["code"], -32601);
+    let headers = [("x-session", "secret-1"), ("x-currency", "EUR"), ("accept-language", "de")];
+    let call = site.anonymously("GET", "/api/mods/m", &headers).json();
+    assert_eq!(call["caller"], json!({"kind": "user", "id": "u1", "claims": {"language": "en"}}));
+    assert_eq!([&call["headers"]["x-currency"], &call["headers"]["accept-language"]], ["EUR", "de"]);
+    assert!(!call.to_string().contains("secret-1"));
+    site.anonymously("POST", "/api/mods/m/host", &headers).assert_error(403, "forbidden");
+    site.anonymously("GET", "/api/mods/closed/whoami", &headers).assert_error(403, "forbidden");
+    operator.anonymously("GET", "/api/v1/mods", &headers).assert_error(401, "unauthenticated");
+    // Another site's form can send a cookie, and no header of its own.
+    site.anonymously("GET", "/slots/routes/m/", &headers).assert_error(403, "forbidden");
+    let from_slot = site.anonymously("GET", "/slots/routes/m/", &[headers[0], ("modhost-slot", "1")]);
+    assert_eq!((from_slot.status, from_slot.header("access-control-allow-origin")), (200, None));
+    site.send("GET", "/slots/routes/m/", &[("modhost-slot", "1")], b"").assert_error(401, "unauthenticated");
+    for path in ["/api/v1/mods", "/console", "/metrics", "/slots/assets/main.js"] {
+        assert_eq!(site.send("GET", path, &[], b"").status, 404, "{path}");
+    }
+    assert_eq!(operator.get("m/").status, 404);
+
+    site.denied("m", "shop.order", json!({"input": "none"}), "order_not_found");
+    site.denied("m", "shop.order", json!({"input": 7}), "invalid_arguments");
+    assert_eq!(site.ask("m", "shop.refund", json!({}))["error"]["code"], -32601);
     assert_has(
-        &host.denied("closed", "shop.order", json!({}), "permission_denied"),
+        &site.denied("closed", "shop.order", json!({}), "permission_denied"),
         &["the permission `shop`"],
     );
-
-    // The shop forgets its customers when it stops, and the mod keeps their receipts.
-    host.stop();
-    host.adopt(Running::spawn(host.command("embed").arg(&host.root).arg("127.0.0.1:0")));
-    let shop = Api::new(host.url.strip_suffix("/plugins").unwrap(), "");
-    let newcomer = shop.anonymously("POST", "/customers", &[]).json()["token"].take();
-    assert_eq!(Api::new(&host.url, newcomer.as_str().unwrap()).get("receipts/mine").json(), json!([]));
+    runtime.block_on(host.shutdown());
 }
 
 struct Parrot;

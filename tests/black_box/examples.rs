@@ -1,7 +1,6 @@
 //! The examples, as the README uses them.
 
 use std::{
-    collections::HashSet,
     fs,
     io::{BufRead, Read, Write},
     net::TcpListener,
@@ -17,8 +16,8 @@ use nix::{
 use crate::harness::*;
 
 /// An example's own manifest and pages, with its binary where `--build` would put it.
-pub fn example(name: &str) -> Package {
-    let folder = repository().join("examples").join(name);
+pub fn example(path: &str) -> Package {
+    let (folder, name) = (repository().join("examples").join(path), path.rsplit('/').next().unwrap());
     let pages = fs::read_dir(folder.join("ui")).into_iter().flatten();
     let pages = pages.map(|page| format!("ui/{}", page.unwrap().file_name().to_str().unwrap()));
     let package = Package::bare().file(&format!("bin/{name}"), fs::read(binary(name)).unwrap(), 0o755);
@@ -52,19 +51,17 @@ fn notes_keeps_notes_under_its_setting_and_its_secret() {
     assert_eq!([shared("open sesame"), shared("guess")], [200, 403]);
     assert_eq!(host.send("DELETE", "/api/mods/notes/notes/1", &[], b"").status, 204);
     host.get("notes/notes/1").assert_error(404, "mod_refused");
-    assert_has(&host.cli(&["logs", "notes"]).stdout, &["tidied the drafts"]);
 }
 
 /// Adds a note and deletes it, and returns the id that it had.
-fn pass_through_notes(host: &Api) -> Option<u64> {
-    let added = host.post("notes/notes", json!({"text": "brief"}));
-    let id = (added.status == 201).then(|| added.json()["id"].as_u64().unwrap())?;
-    host.send("DELETE", &format!("/api/mods/notes/notes/{id}"), &[], b"");
-    Some(id)
+fn pass_through_notes(host: &Api) -> u64 {
+    let id = host.post("notes/notes", json!({"text": "brief"})).json()["id"].as_u64().unwrap();
+    assert_eq!(host.send("DELETE", &format!("/api/mods/notes/notes/{id}"), &[], b"").status, 204);
+    id
 }
 
 #[test]
-fn notes_gives_no_id_twice_through_deletes_kills_and_a_restart_with_two_instances() {
+fn notes_gives_each_id_once_through_deletes_kills_and_a_restart_with_two_instances() {
     let mut host = Host::new();
     host.configure(
         "[mods.notes]\nreplicas = 2\nrestart = {maxRestarts = 100, minDelayMs = 0, maxDelayMs = 0}",
@@ -75,9 +72,9 @@ fn notes_gives_no_id_twice_through_deletes_kills_and_a_restart_with_two_instance
     for _ in 0..3 {
         let api: &Api = &host;
         std::thread::scope(|scope| {
-            let write = || (0..4).filter_map(|_| pass_through_notes(api)).collect::<Vec<_>>();
+            let write = || (0..4).map(|_| pass_through_notes(api)).collect::<Vec<_>>();
             let writers = [(); 3].map(|()| scope.spawn(write));
-            ids.extend(pass_through_notes(api));
+            ids.push(pass_through_notes(api));
             until("one is killed", || {
                 host.pids("notes").first().is_some_and(|pid| host.signal(*pid, Signal::SIGKILL))
             });
@@ -85,21 +82,29 @@ fn notes_gives_no_id_twice_through_deletes_kills_and_a_restart_with_two_instance
         });
     }
     host.restart();
-    let last = pass_through_notes(&host).unwrap();
-    assert!(ids.len() > 3 && ids.iter().all(|id| *id < last), "{ids:?} and then {last}");
-    assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len(), "{ids:?}");
+    ids.push(pass_through_notes(&host));
+    ids.sort_unstable();
+    assert_eq!(ids, Vec::from_iter(1..=40));
 }
 
 #[test]
-fn notes_opens_a_folder_without_a_counter_and_skips_the_ids_that_it_may_have_given() {
-    let host = Host::started();
-    // As 0.1.0 leaves it after three notes, of which the first and the last were deleted.
-    fs::create_dir_all(host.data("notes").join("notes")).unwrap();
-    fs::write(host.data("notes").join("notes/2.txt"), "Buy milk").unwrap();
-    host.run(example("notes"));
-    assert_eq!([(); 2].map(|()| pass_through_notes(&host)), [Some(1_000_003), Some(1_000_004)]);
-    let notes = host.get("notes/notes").json();
-    assert_eq!(notes, json!([{"id": 2, "text": "Buy milk", "written": notes[0]["written"]}]));
+#[ignore = "needs PostgreSQL, which tests/run starts"]
+fn notes_takes_over_each_hosts_folder_and_skips_the_ids_that_it_may_have_given() {
+    let [a, mut b] = crate::fleet::pair();
+    b.stop();
+    // As 0.1.0 leaves them after three notes, of which the first and the last were deleted.
+    for (host, text) in [(&a, "Buy milk"), (&b, "Buy tea")] {
+        fs::create_dir_all(host.data("notes").join("notes")).unwrap();
+        let file = fs::File::create(host.data("notes").join("notes/2.txt")).unwrap();
+        write!(&file, "{text}").unwrap();
+        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(99)).unwrap();
+    }
+    a.run(example("notes"));
+    assert_eq!([(); 2].map(|()| pass_through_notes(&a)), [1_000_003, 1_000_004]);
+    b.start();
+    let notes = json!([{"id": 1_000_006, "text": "Buy tea", "written": 99}, {"id": 2, "text": "Buy milk", "written": 99}]);
+    assert_eq!([b.get("notes/notes").json(), a.get("notes/notes").json()], [notes.clone(), notes]);
+    assert_eq!(b.names_in("mods/mod-data/notes"), [""; 0]);
 }
 
 #[test]
@@ -220,7 +225,9 @@ fn the_python_mod_is_short_passes_check_and_serves() {
 #[test]
 fn every_rust_example_passes_check() {
     let host = Host::new();
-    for name in ["hello", "notes", "webhook", "oauth", "feed", "digest", "receipts"] {
+    for name in
+        ["hello", "notes", "webhook", "oauth", "feed", "digest", "embed/mods/guard", "embed/mods/badges"]
+    {
         assert_eq!(host.cli_json(&["check", &host.write(example(name))])["ok"], true);
     }
 }

@@ -1,6 +1,7 @@
 //! Several hosts on one PostgreSQL database.
 
 mod disasters;
+mod folders;
 mod outages;
 mod singletons;
 mod tls;
@@ -23,7 +24,7 @@ fn joined(first: &Host, name: &str) -> Host {
     host
 }
 
-fn pair() -> [Host; 2] {
+pub fn pair() -> [Host; 2] {
     let first = first_host();
     let second = joined(&first, "b");
     [first, second]
@@ -38,7 +39,8 @@ fn on_each(host: &Api, id: &str, field: &str) -> Value {
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn a_host_with_an_empty_root_catches_up_and_a_command_takes_effect_on_every_host() {
     let a = first_host();
-    let odd_names = sampler_package().file("._resource-fork", "kept", 0o644).file("bin/tool", "", 0o755);
+    let odd_names =
+        sampler_package().per_host().file("._resource-fork", "kept", 0o644).file("bin/tool", "", 0o755);
     a.run(odd_names);
     a.set_secret("m", "key", "hunter2hunter2");
     let b = joined(&a, "b");
@@ -70,9 +72,9 @@ fn a_host_with_an_empty_root_catches_up_and_a_command_takes_effect_on_every_host
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn an_upgrade_is_proven_on_one_host_before_the_others_take_it() {
     let [a, b] = pair();
-    a.run(Package::unruly().release(1));
+    a.run(Package::unruly().per_host().release(1));
     assert_has(
-        &a.refused_to_run(Package::unruly().release(2).option("start", "refuse")),
+        &a.refused_to_run(Package::unruly().per_host().release(2).option("start", "refuse")),
         &["refused on purpose"],
     );
     assert_eq!([a.journaled("m", "activating 2"), b.journaled("m", "activating 2")], [1, 0]);
@@ -80,17 +82,17 @@ fn an_upgrade_is_proven_on_one_host_before_the_others_take_it() {
     // A command on a root that has no host leaves the trial to one that runs.
     let elsewhere = a.another("none");
     assert_has(
-        &elsewhere.refused_to_run(Package::unruly().release(3).option("start", "refuse")),
+        &elsewhere.refused_to_run(Package::unruly().per_host().release(3).option("start", "refuse")),
         &["on the host"],
     );
     assert_eq!(a.journaled("m", "activating 3") + b.journaled("m", "activating 3"), 1);
     assert_eq!(elsewhere.cli_json(&["show", "m"])["state"], "running");
 
-    under_load(&b, "POST", "m/work", || a.install(Package::unruly().release(4)));
+    under_load(&b, "POST", "m/work", || a.install(Package::unruly().per_host().release(4)));
     assert_eq!([a.label("m"), b.label("m")], ["4", "4"]);
 
     fs::write(b.data("m").join("broken"), "").unwrap();
-    assert_has(&a.refused_to_run(Package::unruly().release(5)), &["on the host b", "serves on"]);
+    assert_has(&a.refused_to_run(Package::unruly().per_host().release(5)), &["on the host b", "serves on"]);
     assert_has(&a.cli_with_input(&["doctor"], b"").stdout, &["running on the host b"]);
     assert_eq!(on_each(&a, "m", "version"), json!(["5.0.0", "4.0.0"]));
     fs::remove_file(b.data("m").join("broken")).unwrap();
@@ -101,7 +103,7 @@ fn an_upgrade_is_proven_on_one_host_before_the_others_take_it() {
 #[test]
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn the_values_migrate_once_and_each_data_folder_by_itself() {
-    let at_version = |n: u32| Package::unruly().release(n).with("dataVersion", n);
+    let at_version = |n: u32| Package::unruly().per_host().release(n).with("dataVersion", n);
     let format = |host: &Host| fs::read_to_string(host.data("m").join("format")).unwrap();
     let [a, b] = pair();
     let mut late = joined(&a, "c");
@@ -155,7 +157,10 @@ fn the_values_migrate_once_and_each_data_folder_by_itself() {
 fn a_host_that_cannot_fetch_a_release_or_is_configured_apart_holds_up_no_other() {
     let [a, mut b] = pair();
     fs::write(b.root.join("releases"), "in the way").unwrap();
-    assert_has(&a.refused_to_run(Package::unruly().release(1)), &["on the host b", "cannot write"]);
+    assert_has(
+        &a.refused_to_run(Package::unruly().per_host().release(1)),
+        &["on the host b", "cannot write"],
+    );
     assert_eq!(a.label("m"), "1");
     fs::remove_file(b.root.join("releases")).unwrap();
     a.cli(&["restart", "m"]);
@@ -170,7 +175,7 @@ fn a_host_that_cannot_fetch_a_release_or_is_configured_apart_holds_up_no_other()
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn tokens_grants_sign_ins_and_mcp_work_on_any_host() {
     let [a, b] = pair();
-    a.run(Package::unruly());
+    a.run(Package::unruly().per_host());
     b.connect("s", json!({}), &[]);
     let token = a.agent("ada", &["m", "s"]);
     let [in_session, stateless] = Mcp::of_both_kinds(&b, &token, "/mcp");

@@ -2,11 +2,13 @@
 
 use std::{fs, io::Write, path::PathBuf, process::Command};
 
+use nix::sys::signal::Signal;
+
 use crate::{harness::*, store_upgrade::earlier_version};
 
 const FULL: [&str; 2] = ["is full", "free some disk space"];
 
-/// A root on a disk of 4 MiB.
+/// A root on a small disk.
 struct SmallDisk {
     host: Host,
     /// Keeps the namespace alive.
@@ -14,12 +16,17 @@ struct SmallDisk {
 }
 
 impl SmallDisk {
+    /// It is too small for a reserve.
     fn new() -> Self {
-        let (host, script) =
-            (Host::new(), r#"mount -t tmpfs -o size=4m small "$0" && echo mounted && exec cat"#);
+        Self::of_mib(4)
+    }
+
+    fn of_mib(size: u32) -> Self {
+        let host = Host::new();
+        let script = format!(r#"mount -t tmpfs -o size={size}m small "$0" && echo mounted && exec cat"#);
         fs::create_dir(host.outside("disk")).unwrap();
         let mut holder = Running::spawn(
-            Command::new("unshare").args(["-rm", "sh", "-c", script]).arg(host.outside("disk")),
+            Command::new("unshare").args(["-rm", "sh", "-c", &script]).arg(host.outside("disk")),
         );
         holder.until_it_says("mounted", 1);
         Self { host, holder }
@@ -148,4 +155,29 @@ fn a_migration_that_runs_out_of_room_at_any_step_leaves_the_earlier_store_as_it_
         is_migrated
     });
     assert!(migrated > Some(before.len() as u64));
+}
+
+#[test]
+#[ignore = "needs unshare and nsenter, and a kernel that lets them make a user namespace"]
+fn a_mod_that_keeps_the_disk_full_leaves_room_to_start_the_host_and_to_purge_it() {
+    let disk = SmallDisk::of_mib(64);
+    let serve = || {
+        let mut serving = Running::spawn(&mut disk.command(&["serve", "--listen", "127.0.0.1:0"]));
+        serving.until_it_says("listening", 1);
+        serving
+    };
+    let until_full = || {
+        until("the disk is full", || {
+            nix::sys::statvfs::statvfs(&disk.reach("root")).unwrap().blocks_available() == 0
+        })
+    };
+    let mut serving = serve();
+    disk.cli(&["install", &disk.host.write(Package::unruly().option("fault", "fills-disk")), "--enable"]);
+    until_full();
+    serving.end_with(Signal::SIGKILL);
+    let mut serving = serve();
+    serving.until_it_says("is ready", 1);
+    until_full();
+    disk.cli(&["uninstall", "m", "--purge"]);
+    assert!(!disk.reach("root/mods/mod-data/m").exists());
 }

@@ -76,10 +76,11 @@ fn with_the_same_id_and_token_the_right_call_stops_and_nothing_crosses() {
     cancels.tell(json!({"method": "notifications/cancelled", "params": {"requestId": 7}}));
     assert_eq!(cancelled.count(), 0);
     drop((left, left_session));
-    ["a", "b", "c"].iter().for_each(|name| host.until_journaled("s", &format!("cancelled {name}")));
-    ["d", "e"].iter().for_each(|name| host.release("s", name));
+    // In a session, a write outlasts its connection.
+    ["a", "b"].iter().for_each(|name| host.until_journaled("s", &format!("cancelled {name}")));
+    ["c", "d", "e"].iter().for_each(|name| host.release("s", name));
     assert_eq!([text_of(&first.answer()["result"]), text_of(&second.answer()["result"])], ["d", "e"]);
-    assert_eq!(host.journal("s").iter().filter(|line| line.starts_with("cancelled")).count(), 3);
+    assert_eq!(host.journal("s").iter().filter(|line| line.starts_with("cancelled")).count(), 2);
 }
 
 #[test]

@@ -259,7 +259,7 @@ fn two_hosts_on_one_database_fire_each_run_once() {
     let mut first = Host::new();
     first.use_postgres();
     first.start();
-    first.run(worker());
+    first.run(worker().per_host());
     let mut second = first.another("second");
     second.start();
     second.until_state("m", "running");

@@ -5,6 +5,7 @@
 
 mod agents;
 mod api;
+mod application;
 mod archives;
 mod audit;
 mod backups;
@@ -19,6 +20,7 @@ mod compatibility;
 mod config;
 mod confinement;
 mod console;
+mod containment;
 mod crashes;
 mod credentials;
 mod dev;
@@ -63,6 +65,7 @@ mod signatures;
 mod skills;
 mod sources;
 mod starts;
+mod storage;
 mod store_upgrade;
 mod streams;
 mod swaps;

@@ -38,7 +38,7 @@ fn the_schema_and_the_host_judge_manifests_alike() {
     for section in ["permissions", "restart", "timeouts"] {
         for (name, field) in schema["properties"][section]["properties"].as_object().unwrap() {
             let pointer = format!("{section}/{name}");
-            let verdicts = [json!(0), json!(1), json!(true), json!("never"), json!(["/"])]
+            let verdicts = [json!(0), json!(1), json!(true), json!("never"), json!(["/"]), json!(["a"])]
                 .map(|value| agree(&pointer, value));
             assert!(verdicts.contains(&true) && verdicts.contains(&false), "{pointer}");
             assert!(

@@ -3,7 +3,7 @@
 use std::{
     fs,
     os::unix::fs::symlink,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
     time::{Duration, SystemTime},
 };
@@ -30,6 +30,19 @@ fn found(host: &Api, query: &str, scope: Value) -> Vec<Value> {
 
 fn file(host: &Host, id: &Value) -> PathBuf {
     host.data("memory").join(format!("memories/{}.md", id.as_str().unwrap()))
+}
+
+/// In one step, so that the mod never sees it with another time.
+fn put_file(path: &Path, text: &str, modified: SystemTime) {
+    let draft = path.with_file_name(".draft");
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&draft, text).unwrap();
+    fs::File::open(&draft).unwrap().set_modified(modified).unwrap();
+    fs::rename(draft, path).unwrap();
+}
+
+fn days_ago(days: u64) -> SystemTime {
+    SystemTime::now() - Duration::from_secs(days * 86_400)
 }
 
 #[test]
@@ -133,13 +146,9 @@ fn nothing_secret_reaches_the_disk() {
         json!({"files": [{"name": "x.md", "text": format!("---\ntitle: {leak}\n---\n## Error\nimported {leak}")}]}),
     );
     host.stop();
-    let mut all = String::new();
-    for folder in ["memories", "runs", "receipts"] {
-        for path in fs::read_dir(host.data("memory").join(folder)).unwrap().map(|entry| entry.unwrap().path())
-        {
-            all += &format!("{} {}", path.display(), fs::read_to_string(&path).unwrap());
-        }
-    }
+    let all = host.cli(&["storage", "export", "memory"]).stdout
+        + &host.sh(&format!("grep -r '' {}", host.data("memory").display()));
+    assert_has(&all, &["files/memories/", "runs/", "receipts/"]);
     assert!(all.contains("/home/[USER]/app") && !all.contains("hidden"), "{all}");
 }
 
@@ -204,6 +213,7 @@ fn concurrent_writers_in_two_instances_and_kills_lose_nothing_acknowledged() {
         writers.map(|writer| writer.join().unwrap())
     });
     assert!(written.iter().flat_map(|(kept, _)| kept).all(|id| file(&host, id).exists()));
+    assert!(!host.cli(&["logs", "memory"]).stdout.contains("changed elsewhere"));
     assert_eq!(post(&host, "reindex", json!({}))["invalid"], json!([]));
     let text = fs::read_to_string(file(&host, &rated)).unwrap();
     let helped: usize = text.lines().find_map(|line| line.strip_prefix("helped: ")).unwrap().parse().unwrap();
@@ -303,19 +313,16 @@ fn a_corrected_fix_a_reused_name_and_an_unnamed_finish_lose_nothing() {
 
 #[test]
 fn prune_marks_archives_and_forgets_only_when_it_is_told_to() {
-    let host = Host::with_memory();
-    let aged = |path: PathBuf, days: u64| {
-        fs::File::open(path)
-            .unwrap()
-            .set_modified(SystemTime::now() - Duration::from_secs(days * 86_400))
-            .unwrap();
-    };
+    let host = Host::started();
     for (name, days) in [("fresh", 29), ("stale", 31), ("ancient", 61), ("consulted", 61)] {
-        fs::write(file(&host, &name.into()), format!("## Error\n{name}Error\n## Fix\nRedo it.")).unwrap();
-        aged(file(&host, &name.into()), days);
+        put_file(
+            &file(&host, &name.into()),
+            &format!("## Error\n{name}Error\n## Fix\nRedo it."),
+            days_ago(days),
+        );
     }
-    post(&host, "start", json!({"run": "old"}));
-    aged(host.data("memory").join("runs").join(&host.names_in("mods/mod-data/memory/runs")[0]), 8);
+    put_file(&host.data("memory").join("runs/0a.json"), r#"{"run": "old"}"#, days_ago(8));
+    host.run(Package::memory());
     post(&host, "start", json!({"run": "new"}));
     let agent = Api::new(&host.url, &host.agent("ada", &["memory"]));
     assert_eq!(
@@ -337,7 +344,7 @@ fn prune_marks_archives_and_forgets_only_when_it_is_told_to() {
         post(&host, "prune", json!({})),
         json!({"dryRun": false, "stale": [], "archived": [], "ledgers": 0})
     );
-    assert_eq!(host.names_in("mods/mod-data/memory/archive"), ["ancient.md"]);
+    assert_eq!(host.names_in("mods/mod-data/memory/archive"), [".synced.json", "ancient.md"]);
     assert_eq!(found(&host, "staleError", Value::Null)[0]["stale"], true);
     assert!(found(&host, "ancientError", Value::Null).iter().all(|memory| memory["id"] != "ancient"));
 }
@@ -354,12 +361,11 @@ fn the_day_a_memory_was_learnt_outlasts_every_edit_and_one_that_helps_is_not_pru
     for (name, text) in
         [("dated", front + &body(ERROR)), ("rated", body("AError")), ("edited", body("BError"))]
     {
-        let path = file(&host, &name.into());
-        fs::write(&path, text).unwrap();
-        fs::File::open(path)
-            .unwrap()
-            .set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1_580_702_706))
-            .unwrap();
+        put_file(
+            &file(&host, &name.into()),
+            &text,
+            SystemTime::UNIX_EPOCH + Duration::from_secs(1_580_702_706),
+        );
     }
     post(&host, "feedback", json!({"id": "rated", "helped": false}));
     for helped in [false, true] {
@@ -398,12 +404,12 @@ fn the_id_of_a_deleted_or_archived_memory_goes_to_no_other_and_an_archived_impor
 
 #[test]
 fn a_run_that_0_1_0_left_open_goes_on_and_too_many_lessons_are_refused() {
-    let host = Host::with_memory();
-    post(&host, "start", json!({"run": "old"}));
+    let host = Host::started();
     let call = json!({"tool": "Bash", "fingerprint": "f", "summary": "pytest", "only_reads": false, "is_poll": false, "edits": false});
     let action = json!({"call": call, "time": "2020-01-01T00:00:00Z", "error": ERROR, "outcome": "o"});
-    let ledger = host.data("memory").join("runs").join(&host.names_in("mods/mod-data/memory/runs")[0]);
-    fs::write(ledger, json!({"run": "old", "actions": [action]}).to_string()).unwrap();
+    let ledger = host.data("memory").join("runs/9e9bd64058d50f6329d3c371.json");
+    put_file(&ledger, &json!({"run": "old", "actions": [action]}).to_string(), days_ago(1));
+    host.run(Package::memory());
     let mut finish = json!({"run": "old", "verification": "pytest: 14 passed", "fix": FIX});
     finish["lessons"] = vec![json!({"kind": "avoid", "text": "Do not vendor it."}); 21].into();
     assert_has(&host.post("memory/finish", finish.clone()).assert_error(422, "mod_refused"), &["at most 20"]);
@@ -432,4 +438,84 @@ fn burrs_markdown_is_imported_once() {
         json!(["Missing.", FIX, {"language": "python"}])
     );
     assert_has(&fs::read_to_string(file(&host, &memory["id"])).unwrap(), &["- a reboot"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, which tests/run starts"]
+fn a_fleet_has_one_memory_with_all_that_each_host_had_and_any_hosts_files_can_be_edited() {
+    let [a, b] = crate::fleet::pair();
+    let memory = |error: &str, fix: &str| format!("## Error\n{error}\n## Fix\n{fix}\n");
+    let today = a.sh("date -u +%F").trim().to_owned();
+    // As 0.1.0 leaves them.
+    for (host, name) in [(&a, "Alpha"), (&b, "Beta")] {
+        let put = |path: &str, text: String| put_file(&host.data("memory").join(path), &text, days_ago(1));
+        put(&format!("memories/{name}.md"), memory(&format!("{name}Error"), "Own."));
+        put("memories/same.md", memory("SameError", "Same."));
+        put(
+            "memories/rated.md",
+            format!("---\nhelped: {}\n---\n{}", name.len(), memory("RatedError", "Rated.")),
+        );
+        put("memories/twin.md", memory("TwinError", name));
+        put(&format!("archive/{name}-old.md"), memory("OldError", name));
+        put(
+            "runs/0a.json",
+            json!({"run": name, "started": format!("2020-01-0{}T00:00:00Z", name.len())}).to_string(),
+        );
+        put(&format!("receipts/{name}.json"), json!({"verified": true}).to_string());
+        put("usage.json", json!({"days": {&today: {"helped": name.len()}}}).to_string());
+    }
+    a.run(Package::memory());
+    let fixes = |host: &Host, error: &str| {
+        let mut fixes =
+            Vec::from_iter(found(host, error, Value::Null).iter().map(|memory| memory["fix"].to_string()));
+        fixes.sort();
+        fixes.join(" ").replace('"', "")
+    };
+    for host in [&a, &b] {
+        assert_eq!(
+            ["BetaError", "SameError", "TwinError"].map(|error| fixes(host, error)),
+            ["Own.", "Same.", "Alpha Beta"]
+        );
+        assert_eq!(fixes(host, "RatedError"), "Rated.");
+        assert_has(&fs::read_to_string(file(host, &"rated".into())).unwrap(), &["helped: 9"]);
+        assert_eq!(host.get("memory/runs").json()["total"], 2);
+        assert_eq!(host.get("memory/usage").json()["totals"]["helped"], 9);
+        assert_eq!(
+            host.names_in("mods/mod-data/memory/archive"),
+            [".synced.json", "Alpha-old.md", "Beta-old.md"]
+        );
+    }
+    assert_has(&a.cli(&["storage", "list", "memory", "receipts/"]).stdout, &["Alpha", "Beta"]);
+
+    let step = json!({"run": "r", "tool": "make", "ok": false, "output": ERROR});
+    [&a, &b].iter().for_each(|host| _ = post(host, "record", step.clone()));
+    assert_eq!(post(&a, "check", step)["decision"], "warn");
+    let id = post(&a, "resolve", playbook(ERROR, Value::Null))["id"].take();
+    assert_eq!(fixes(&b, ERROR), FIX);
+    let edited = fs::read_to_string(file(&b, &id)).unwrap().replace(FIX, "Vendor it.");
+    put_file(&file(&b, &id), &edited, SystemTime::now());
+    fs::remove_file(file(&a, &"Beta".into())).unwrap();
+    until("both follow", || fixes(&a, ERROR) == "Vendor it." && !file(&b, &"Beta".into()).exists());
+
+    // A folder that is lost is no order to forget.
+    fs::rename(a.data("memory").join("memories"), a.outside("lost")).unwrap();
+    assert_eq!(fixes(&a, "AlphaError"), "Own.");
+    assert_eq!(fs::read_to_string(file(&a, &id)).unwrap(), edited);
+}
+
+#[test]
+fn files_that_are_newer_than_a_restored_storage_are_kept_once() {
+    let mut host = Host::with_memory();
+    let id = post(&host, "resolve", playbook(ERROR, Value::Null))["id"].take();
+    let backup = host.outside("backup").display().to_string();
+    host.cli(&["backup", &backup]);
+    let rated = post(&host, "feedback", json!({"id": id, "helped": true}))["confidence"].take();
+    host.stop();
+    // A backup of a running host has its tables from before its files.
+    let mut restored = Host::new();
+    restored.cli(&["restore", &backup]);
+    host.sh(&format!("cp -a {}/. {}", host.data("memory").display(), restored.data("memory").display()));
+    restored.start();
+    let memories = found(&restored, ERROR, Value::Null);
+    assert_eq!(json!([memories.len(), memories[0]["confidence"]]), json!([1, rated]));
 }

@@ -283,7 +283,7 @@ fn one_host_is_a_stateless_remote_server_to_another() {
     assert_eq!(text_of(&ada.call("r__new", json!({}))), "snew");
     let mut call = ada.begin_call(1, "r__wait", json!({"until": "never"}));
     call.until("notifications/progress");
-    drop(call);
+    ada.tell(json!({"method": "notifications/cancelled", "params": {"requestId": 1}}));
     inner.until_journaled("s", "cancelled never");
     assert_has(
         &outer.refused(&["connect", "shut", &url, "--enable"]),

@@ -39,9 +39,13 @@ fn install_from_git(host: &Host) {
             .args(arguments));
     }
     let url = format!("file://{}", clone.display());
+    // Cargo takes what it has built from any git checkout for fresh. Every crate of ours depends on this one, so a setting
+    // that differs each time has them all built again.
+    let afresh =
+        format!("profile.dev.package.modhost-protocol.codegen-units={}", fastrand::u32(256..1 << 20));
     run(host
         .command_at(env!("CARGO"))
-        .args(["install", "--git", &url, "modhost", "--locked", "--debug", "--root"])
+        .args(["install", "--config", &afresh, "--git", &url, "modhost", "--locked", "--debug", "--root"])
         .arg(host.outside(""))
         .env("CARGO_PROFILE_DEV_DEBUG", "false"));
     let cargo_home = std::env::var_os("CARGO_HOME")
@@ -78,7 +82,7 @@ fn from_an_installed_binary_to_a_tested_packed_and_serving_mod() {
 
     run(host.command_at(&installed).args(["new", "tally"]).current_dir(host.outside("")));
     let tested = cargo_test();
-    assert!(tested.stdout.contains("2 passed") && !tested.stderr.contains("warning"), "{tested:?}");
+    assert!(tested.stdout.contains("3 passed") && !tested.stderr.contains("warning"), "{tested:?}");
     assert!(!run(in_project(&installed).args(["check", "."])).stdout.contains("warning"));
 
     let mut dev = Running::spawn(in_project(&installed).args(["dev", "."]));
@@ -120,7 +124,7 @@ fn new_makes_an_id_of_any_name_and_overwrites_nothing() {
 fn the_readme_shows_the_smallest_mod_whole() {
     let source = |name| fs::read_to_string(repository().join("examples/hello").join(name)).unwrap();
     assert_eq!(
-        [blocks("README.md", "rust"), blocks("README.md", "json")],
-        [[source("src/main.rs")], [source("mod.json")]]
+        [blocks("README.md", "rust").remove(0), blocks("README.md", "json").remove(0)],
+        [source("src/main.rs"), source("mod.json")]
     );
 }

@@ -6,7 +6,7 @@ import { once } from "node:events";
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -18,6 +18,7 @@ const BINARIES = resolve(REPOSITORY, process.env.CARGO_TARGET_DIR ?? "target", "
 const PATIENCE_MS = 60_000;
 
 export const driver = createRequire(join(REPOSITORY, "target/browser/"));
+export const TRACKER_MODS = join(REPOSITORY, "examples/embed/mods");
 export const MARKUP = `<img src=x onerror="document.title='ran'"><b>bold</b>`;
 
 const browser = await driver("playwright-core").chromium.launch({ executablePath: process.env.CHROMIUM });
@@ -35,15 +36,27 @@ export class Host {
   scratch = mkdtempSync(join(tmpdir(), "modhost-console-"));
   root = join(this.scratch, "root");
 
-  async start({ listen = "127.0.0.1:0", isEmbedded = false, config } = {}) {
+  async start({ listen = "127.0.0.1:0", application = "none", config } = {}) {
     if (config) {
       mkdirSync(this.root, { mode: 0o700 });
       writeFileSync(join(this.root, "modhost.toml"), config);
     }
-    const [program, ...words] = isEmbedded
-      ? ["embed", this.root, listen]
-      : ["modhost", "--root", this.root, "serve", "--listen", listen];
-    this.process = spawn(join(BINARIES, program), words, { stdio: "ignore" });
+    const tracker = join(REPOSITORY, "examples/embed/tracker.py");
+    const [program, ...words] = {
+      none: ["modhost", "--root", this.root, "serve", "--listen", listen],
+      rust: ["embed", this.root, listen],
+      python: ["python3", "-B", tracker, this.root, listen],
+    }[application];
+    const env = {
+      ...process.env,
+      PATH: `${BINARIES}:${process.env.PATH}`,
+      PYTHONPATH: join(REPOSITORY, "host/clients/python"),
+    };
+    this.process = spawn(program, words, { env, stdio: ["ignore", "pipe", "ignore"] });
+    let output = "";
+    this.process.stdout.on("data", (text) => (output += text));
+    if (application !== "none")
+      this.site = await until("the tracker listens", () => /listening on (.*)\n/.exec(output)?.[1]);
     const file = join(this.root, "host.json");
     this.url = await until("the host listens", () => existsSync(file) && JSON.parse(readFileSync(file, "utf8")).url);
     this.token = readFileSync(join(this.root, "operator.token"), "utf8").trim();
@@ -79,6 +92,9 @@ export class Host {
       for (const part of ["mod.json", "ui"])
         cpSync(join(REPOSITORY, "examples", name, part), join(folder, part), { recursive: true });
       cpSync(join(BINARIES, name), join(folder, "bin", name));
+    } else if (name?.startsWith(TRACKER_MODS)) {
+      cpSync(name, folder, { recursive: true, filter: (path) => !/\/(src|Cargo.toml)$/.test(path) });
+      if (existsSync(join(name, "src"))) cpSync(join(BINARIES, basename(name)), join(folder, "bin", basename(name)));
     } else if (name) cpSync(join(HERE, "mods", name), folder, { recursive: true });
     const manifest = name ? JSON.parse(readFileSync(join(folder, "mod.json"), "utf8")) : {};
     for (const [file, text] of Object.entries({ ...files, "mod.json": JSON.stringify({ ...manifest, ...fields }) })) {

@@ -22,6 +22,7 @@ const TOUR = [
   ["mods/panels/settings", "Panel workshop"],
   ["mods/notes/settings", "Longest note"],
   ["mods/calendar/policy", "/usr/share"],
+  ["mods/calendar/storage", "Nothing is stored"],
   ["mods/notes/control", "Control"],
   ["mods/notes/archive", "All days"],
   ["mods/weather/settings", "Required"],

@@ -22,9 +22,9 @@ inBrowser(
   "the overview says who may use what, and sets the operator",
   async ({ host, page, dialog, open }) => {
     await open("services");
-    await sees(row(page, "shop"), "order");
+    await sees(row(page, "tracker"), "issue");
     await fillIn(page, { Name: "Ada", "Time zone": "Mars/Olympus" });
-    await host.cli("install", host.package("clerk", { permissions: { services: ["hooks", "models", "shop"] } }));
+    await host.cli("install", host.package("clerk", { permissions: { services: ["hooks", "models", "tracker"] } }));
     await sees(row(page, "hooks"), "clerk");
     await sees(row(page, "scheduler"), "No mod");
     await press(page, "Save");
@@ -37,10 +37,10 @@ inBrowser(
 
     await visit(page, "Mods");
     await press(page, "Enable clerk");
-    for (const words of ["block any call", "spending on your connections", "the application's service shop"])
+    for (const words of ["block any call", "spending on your connections", "the application's service tracker"])
       await sees(dialog, words);
   },
-  { isEmbedded: true },
+  { application: "rust" },
 );
 
 inBrowser("a job is run, paused, resumed and removed, and shows its runs", async ({ host, page, dialog, open }) => {

@@ -78,5 +78,5 @@ inBrowser(
     assert.equal((await host.cli("settings", "get", "panels", "saved")).action, "add");
     assert.match(page.url(), /\/plugins\/console#/);
   },
-  { isEmbedded: true },
+  { application: "rust" },
 );

@@ -36,6 +36,7 @@ pub fn hook(moment: &str, call: &Value) -> Answer {
     let order = &call["arguments"][moment];
     match text(order) {
         "hang" => wait_for_file("never"),
+        "wait" => wait_for_file("go"),
         "fail" => return Err(Refusal::new("the hook failed on purpose")),
         _ => {}
     }

@@ -5,6 +5,7 @@
 mod attempts;
 mod listeners;
 mod routes;
+mod transactions;
 mod wire;
 
 use std::{
@@ -73,6 +74,19 @@ fn activate(params: &Value) -> Answer {
     journal(&format!("activating {}", option("label")));
     match option("fault") {
         "starts-once" => drop(fs::File::create_new(data_file("lock"))?),
+        "fills-disk" => {
+            let mut filler = fs::File::options().create(true).append(true).open(data_file("filler"))?;
+            thread::spawn(move || {
+                loop {
+                    // It is bounded, in case a test gives it a disk that is not small.
+                    if filler.metadata().is_ok_and(|found| found.len() > 64 << 20)
+                        || filler.write_all(&[1; 4096]).is_err()
+                    {
+                        sleep(Duration::from_micros(100));
+                    }
+                }
+            });
+        }
         "leaks" => drop(routes::spawn(0)?),
         _ => {}
     }

@@ -5,6 +5,7 @@ use std::{
     env,
     io::{self, BufRead, BufReader, Write},
     process::{self, Command, Stdio},
+    sync::RwLock,
     thread::sleep,
     time::Duration,
 };
@@ -12,13 +13,16 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    LIFETIME, attempts, journal, option, wait_for_file,
+    LIFETIME, attempts, journal, option, transactions, wait_for_file,
     wire::{self, Answer, Refusal},
 };
 
 const ROUTES: &str = "GET /, GET /whoami, POST /echo, GET /items/{id}, GET /files/{*rest}, GET /work, POST /work, \
     GET /crash, POST /crash, POST /reply, POST /refuse, POST /send, POST /hang-up, POST /host, GET /notifications, \
-    GET /env, POST /print, POST /log, POST /spawn, POST /try";
+    GET /env, POST /print, POST /log, POST /spawn, POST /try, POST /deadlock, GET /large";
+
+/// Every call takes it for a moment, and `/deadlock` keeps it.
+static LOCK: RwLock<()> = RwLock::new(());
 
 pub fn all(has_public: bool) -> Vec<Value> {
     let plain = ROUTES.split(", ").filter_map(|route| route.split_once(' '));
@@ -27,6 +31,14 @@ pub fn all(has_public: bool) -> Vec<Value> {
     routes.push(json!({"method": "PUT", "path": "/crash", "idempotent": true}));
     routes.push(json!({"method": "GET", "path": "/hasty", "timeoutMs": 100}));
     routes.extend(has_public.then(|| json!({"method": "POST", "path": "/public", "access": "public"})));
+    routes.extend(if crate::OPTIONS["transacts"] == true { transactions::routes() } else { Vec::new() });
+    let opened = crate::OPTIONS["opens"].as_array().into_iter().flatten();
+    for path in opened {
+        routes
+            .iter_mut()
+            .filter(|route| route["path"] == *path)
+            .for_each(|route| route["access"] = "public".into());
+    }
     routes
 }
 
@@ -37,7 +49,30 @@ pub fn call(call: &Value) -> Answer {
     if let Some(file) = crate::OPTIONS["noteCallsIn"].as_str() {
         std::fs::write(file, text(&call["route"]))?;
     }
+    drop(LOCK.read());
+    match option("calls") {
+        "crash" => process::exit(4),
+        "fail" => return Ok(json!({"status": 500})),
+        _ => {}
+    }
     let value = match text(&call["route"]) {
+        route if route.starts_with("/tx/") => return transactions::call(call),
+        "/deadlock" => {
+            std::mem::forget(LOCK.write());
+            Value::Null
+        }
+        "/large" => {
+            let text = "x".repeat(query.get("bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0));
+            // Serialising it would take long in a debug build.
+            wire::send_bytes(
+                format!(
+                    "{{\"result\":{{\"text\":\"{text}\"}},\"jsonrpc\":\"2.0\",\"id\":{}}}\n",
+                    call["rpcId"]
+                )
+                .as_bytes(),
+            );
+            Value::Null
+        }
         "/whoami" | "/work" | "/hasty" => {
             query.get("tag").into_iter().for_each(|tag| journal(tag));
             query.get("until").into_iter().for_each(|file| wait_for_file(file));

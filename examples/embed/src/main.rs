@@ -1,41 +1,20 @@
-//! A small shop with a host inside, served under `/plugins`. Its customers reach mods' routes, mods look up its
-//! orders, and it tells them of each new one. `examples/receipts` is a mod that uses all three.
-//!
-//! ```text
-//! cargo run -p embed -- /tmp/embedded 127.0.0.1:3000
-//! cargo run -- --root /tmp/embedded install examples/receipts --build --enable
-//! auth="Authorization: Bearer $(curl -sX POST 127.0.0.1:3000/customers | jq -r .token)"
-//! curl -H "$auth" 127.0.0.1:3000/orders --json '{"item": "tea"}'
-//! curl -H "$auth" 127.0.0.1:3000/plugins/api/mods/receipts/mine
-//! ```
-//!
-//! With `examples/notes` installed, it also answers a customer's `/search?text=milk` with that mod's tool.
+//! An issue tracker with two tenants and a host inside, built without any of modhost's Cargo features. `README.md` says
+//! how to run it.
 
-mod shop;
+mod routes;
+mod tracker;
 
 use std::{env, error::Error, future::ready};
 
-use axum::{
-    Json, Router,
-    extract::{Query, State},
-    http::{HeaderMap, StatusCode},
-    response::{self, IntoResponse},
-    routing::{get, post},
-};
-use modhost::{Config, Host, HostBuilder, Service, ServiceError, User};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-use shop::{Order, Shop};
+use axum::Router;
+use modhost::{Config, Host, HostBuilder, Service, ServiceCall};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
+use tracker_points::{BADGES, BEFORE_SAVE};
 
-#[derive(Clone)]
-struct App {
-    shop: Shop,
-    host: Host,
-}
+use self::{routes::App, tracker::Tracker};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -45,18 +24,15 @@ async fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: embed ROOT ADDRESS".into());
     };
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener = TcpListener::bind(address).await?;
-    let url = format!("http://{}", listener.local_addr()?);
-    let shop = Shop::default();
-    let host = host_for(&shop, Config::load(root)?).served_at(format!("{url}/plugins")).start().await?;
-    println!("listening on {url}");
+    let (public, private) = (TcpListener::bind(address).await?, TcpListener::bind("127.0.0.1:0").await?);
+    let tracker = Tracker::default();
+    let operators_url = format!("http://{}/plugins", private.local_addr()?);
+    let host = host_for(&tracker, Config::load(root)?).served_at(operators_url).start().await?;
+    println!("listening on http://{}", public.local_addr()?);
 
-    let app = Router::new()
-        .route("/customers", post(sign_up))
-        .route("/orders", post(place_order))
-        .route("/search", get(search))
-        .with_state(App { shop, host: host.clone() })
-        .nest("/plugins", host.router());
+    // The public site has mods' routes and slots. Only this machine reaches the operator's side.
+    let site = routes::router(App { tracker, host: host.clone() }).nest("/plugins", host.mods_router());
+    tokio::spawn(axum::serve(private, Router::new().nest("/plugins", host.router())).into_future());
     // The host goes first: it lets calls in flight finish, and ends the streams that would keep the server open.
     let stop = async move {
         tokio::select! {
@@ -65,60 +41,19 @@ async fn main() -> Result<(), Box<dyn Error>> {
         }
         host.shutdown().await;
     };
-    Ok(axum::serve(listener, app).with_graceful_shutdown(stop).await?)
+    Ok(axum::serve(public, site).with_graceful_shutdown(stop).await?)
 }
 
-fn host_for(shop: &Shop, config: Config) -> HostBuilder {
-    let (customers, orders) = (shop.clone(), shop.clone());
-    let unknown = || ServiceError::new("order_not_found", "the shop has no such order");
+fn host_for(tracker: &Tracker, config: Config) -> HostBuilder {
+    let (sessions, issues) = (tracker.clone(), tracker.clone());
+    // The tenant is the caller's, which no mod can choose.
+    let issue = move |call: ServiceCall, id: u64| {
+        let tenant = call.caller.claim("tenant").and_then(|tenant| tenant.as_str());
+        ready(Ok(tenant.and_then(|tenant| issues.issue(tenant, id))))
+    };
     Host::builder(config)
-        .authenticator(move |request| {
-            let user = |id| User::new(id).claim("language", "en").pass_header("X-Currency");
-            ready(customers.customer(&request.headers).map(user))
-        })
-        .service(
-            Service::new("shop")
-                .method("order", move |_, id: String| ready(orders.order(&id).ok_or_else(unknown))),
-        )
-}
-
-async fn sign_up(State(App { shop, .. }): State<App>) -> impl IntoResponse {
-    let (id, token) = shop.sign_up();
-    Json(json!({"id": id, "token": token}))
-}
-
-#[derive(Deserialize)]
-struct Wanted {
-    item: String,
-}
-
-async fn place_order(
-    State(App { shop, host }): State<App>,
-    headers: HeaderMap,
-    Json(wanted): Json<Wanted>,
-) -> response::Result<Json<Order>> {
-    let order = shop.place(shop.customer(&headers).ok_or(StatusCode::UNAUTHORIZED)?, wanted.item);
-    host.emit("order.placed", &order.id).await?;
-    Ok(Json(order))
-}
-
-#[derive(Serialize, Deserialize)]
-struct Search {
-    text: String,
-}
-
-#[derive(Deserialize)]
-struct Note {
-    text: String,
-}
-
-/// The application calls a tool with the operator's rights, so it must itself decide who may ask.
-async fn search(
-    State(App { shop, host }): State<App>,
-    headers: HeaderMap,
-    Query(search): Query<Search>,
-) -> response::Result<Json<Vec<String>>> {
-    shop.customer(&headers).ok_or(StatusCode::UNAUTHORIZED)?;
-    let notes: Vec<Note> = host.call_tool("notes", "find", search).await?.parse()?;
-    Ok(Json(notes.into_iter().map(|note| note.text).collect()))
+        .point(BEFORE_SAVE)
+        .point(BADGES)
+        .service(Service::new("tracker").method("issue", issue))
+        .authenticator(move |request| ready(sessions.member(&request.headers).map(|member| member.user)))
 }

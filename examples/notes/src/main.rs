@@ -1,20 +1,30 @@
-//! Notes: routes, a tool, a setting, a secret, data on disk, a background task, cleanup, and three pages.
+//! Notes: routes, a tool, a setting, a secret, transactions, a data migration, and three pages.
 
-mod ids;
-mod notebook;
+mod migration;
 
-use std::time::Duration;
+use std::time::UNIX_EPOCH;
 
-use mod_sdk::{Access, Call, Error, Host, Mod, Path, Query, Response, Result, Route, Secret, State, Tool};
-use notebook::{Note, Notebook};
+use mod_sdk::{
+    Access, Call, Error, Host, Mod, Path, Query, Response, Result, Route, Secret, Tool, Tx,
+    storage::{Collection, Listing},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Anyone may try a share key, so a short one could be guessed.
 const MIN_KEY_LENGTH: usize = 12;
+const NOTES: Collection<u64, Note> = Collection::new("notes");
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    id: u64,
+    text: String,
+    /// Seconds since 1970.
+    written: u64,
+}
 
 fn main() {
-    Mod::with_state(open)
+    Mod::with_state(migration::take_over_folder)
         .get("/notes", list)
         .post("/notes", add)
         .get("/notes/{id}", read)
@@ -24,13 +34,19 @@ fn main() {
         .delete("/sharing", stop_sharing)
         .register(Route::get("/shared", shared).access(Access::Public))
         .register(Tool::new("find", find).read_only())
-        .task(tidy_hourly)
-        .on_deactivate(tidy)
         .run()
 }
 
-async fn open(host: Host) -> Result<Notebook> {
-    Ok(Notebook::open(host.data_dir()).await?)
+async fn newest_first(host: &Host, limit: usize) -> Result<Vec<Note>> {
+    let (mut notes, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = host.storage().collection(NOTES).list(Listing::default().reverse().after(cursor)).await?;
+        notes.extend(page.items.into_iter().map(|entry| entry.value).take(limit - notes.len()));
+        cursor = page.next_cursor;
+        if cursor.is_none() || notes.len() == limit {
+            return Ok(notes);
+        }
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -38,8 +54,8 @@ struct Page {
     limit: Option<usize>,
 }
 
-async fn list(notebook: State<Notebook>, Query(page): Query<Page>) -> Result<Vec<Note>> {
-    Ok(notebook.newest_first().await?.into_iter().take(page.limit.unwrap_or(100)).collect())
+async fn list(host: Host, Query(page): Query<Page>) -> Result<Vec<Note>> {
+    newest_first(&host, page.limit.unwrap_or(100)).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -47,28 +63,34 @@ struct NewNote {
     text: String,
 }
 
-async fn add(host: Host, notebook: State<Notebook>, new: NewNote) -> Result<Response> {
+/// It takes a `Tx`, so a note that is in flight at a crash is added once all the same.
+async fn add(host: Host, tx: Tx, new: NewNote) -> Result<Response> {
     let max_length: usize = host.settings().get("maxLength").await?;
     if new.text.chars().count() > max_length {
         return Err(Error::status(422, format!("a note has at most {max_length} characters")));
     }
-    let note = notebook.add(new.text).await?;
-    tracing::info!(id = note.id, "added a note");
+    let note =
+        Note { id: tx.next_id(NOTES).await?, text: new.text, written: UNIX_EPOCH.elapsed()?.as_secs() };
+    tx.collection(NOTES).put(note.id, &note).await?;
     Ok(Response::json(&note)?.status(201))
 }
 
-async fn read(notebook: State<Notebook>, Path(id): Path<u64>) -> Result<Note> {
-    notebook.get(id).await?.ok_or_else(|| Error::not_found(format!("there is no note {id}")))
+async fn read(host: Host, Path(id): Path<u64>) -> Result<Note> {
+    host.storage()
+        .collection(NOTES)
+        .get(id)
+        .await?
+        .ok_or_else(|| Error::not_found(format!("there is no note {id}")))
 }
 
-async fn remove(notebook: State<Notebook>, Path(id): Path<u64>) -> Result<Response> {
-    notebook.remove(id).await?;
+async fn remove(tx: Tx, Path(id): Path<u64>) -> Result<Response> {
+    tx.collection(NOTES).delete(id).await?;
     Ok(Response::empty())
 }
 
-async fn shared(host: Host, call: Call, notebook: State<Notebook>) -> Result<Vec<Note>> {
+async fn shared(host: Host, call: Call) -> Result<Vec<Note>> {
     match (host.secrets().get("shareKey").await?, call.header("x-share-key")) {
-        (Some(key), Some(shown)) if key.matches(shown) => Ok(notebook.newest_first().await?),
+        (Some(key), Some(shown)) if key.matches(shown) => newest_first(&host, usize::MAX).await,
         _ => Err(Error::forbidden("send the share key as X-Share-Key")),
     }
 }
@@ -107,22 +129,9 @@ struct Find {
     text: String,
 }
 
-async fn find(notebook: State<Notebook>, wanted: Find) -> Result<Vec<Note>> {
+async fn find(host: Host, wanted: Find) -> Result<Vec<Note>> {
     let wanted = wanted.text.to_lowercase();
-    let mut notes = notebook.newest_first().await?;
+    let mut notes = newest_first(&host, usize::MAX).await?;
     notes.retain(|note| note.text.to_lowercase().contains(&wanted));
     Ok(notes)
-}
-
-async fn tidy_hourly(notebook: State<Notebook>) -> Result<()> {
-    loop {
-        tokio::time::sleep(Duration::from_secs(3600)).await;
-        tidy(notebook.clone()).await?;
-    }
-}
-
-async fn tidy(notebook: State<Notebook>) -> Result<()> {
-    let removed = notebook.remove_stale_drafts().await?;
-    tracing::info!(removed, "tidied the drafts");
-    Ok(())
 }

@@ -1,9 +1,17 @@
 //! What an application that embeds a host works with.
 
+mod admin;
+mod builder;
+mod calls;
 mod host;
-mod service;
+mod packages;
+mod status;
 
 pub use self::{
-    host::{Host, HostBuilder, ToolResult},
-    service::{Service, ServiceCall},
+    admin::{Change, Rollback, Setting},
+    builder::HostBuilder,
+    calls::{AsUser, Outcome, ToolResult},
+    host::Host,
+    packages::Package,
+    status::ModStatus,
 };

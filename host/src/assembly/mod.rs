@@ -20,6 +20,7 @@ pub(crate) fn services(context: &HostContext) -> Vec<Arc<dyn HostService>> {
     #[cfg(not(feature = "mcp"))]
     services
         .push(Arc::new(left_out::LeftOut { name: modhost_protocol::services::wire::HOOKS, feature: "mcp" }));
+    services.push(Arc::new(modhost_console::Slots::default()));
     #[cfg(feature = "console")]
     services.push(Arc::new(modhost_console::Console::new(context)));
     #[cfg(feature = "set-up")]

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 pub struct Caller {
     /// What sort of caller this is.
     pub kind: CallerKind,
-    /// The agent's or user's id.
+    /// The id of the agent, the user or the mod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// One run of an agent.
@@ -16,12 +16,15 @@ pub struct Caller {
     /// What the embedding application says about its user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claims: Option<Map<String, Value>>,
+    /// The mods that have passed the call on, in order. The last one makes this call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<String>,
 }
 
 impl Caller {
     /// A caller of this kind, with no id.
     pub fn new(kind: CallerKind) -> Self {
-        Self { kind, id: None, session: None, claims: None }
+        Self { kind, id: None, session: None, claims: None, via: Vec::new() }
     }
 
     /// The same caller, with this id.
@@ -34,6 +37,16 @@ impl Caller {
     pub fn is_operator(&self) -> bool {
         self.kind == CallerKind::Operator
     }
+
+    /// The user's id, if the caller is a user of the application.
+    pub fn user(&self) -> Option<&str> {
+        self.id.as_deref().filter(|_| self.kind == CallerKind::User)
+    }
+
+    /// What the application says about its user under this name.
+    pub fn claim(&self, name: &str) -> Option<&Value> {
+        self.claims.as_ref()?.get(name)
+    }
 }
 
 impl From<CallerKind> for Caller {
@@ -43,7 +56,7 @@ impl From<CallerKind> for Caller {
 }
 
 /// The sorts of [`Caller`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum CallerKind {
@@ -55,8 +68,10 @@ pub enum CallerKind {
     User,
     /// The host's scheduler.
     Scheduler,
-    /// The embedding application, through an event.
+    /// The embedding application, through an event or through a point that it runs for no user.
     Application,
+    /// Another mod, for a reason of its own.
+    Mod,
     /// Showed no credential, or is of a kind newer than this program: either way, unprivileged.
     #[serde(other)]
     Anonymous,

@@ -13,11 +13,23 @@ pub enum Feature {
     Scheduler,
     Events,
     Hooks,
+    /// The `storage` methods, and transactional calls.
+    Storage,
+    /// Extension points, `mods.call`, and the views of a user's data.
+    Points,
 }
 
 impl Feature {
-    pub const ALL: [Self; 6] =
-        [Self::Attachments, Self::Streams, Self::Traces, Self::Scheduler, Self::Events, Self::Hooks];
+    pub const ALL: [Self; 8] = [
+        Self::Attachments,
+        Self::Streams,
+        Self::Traces,
+        Self::Scheduler,
+        Self::Events,
+        Self::Hooks,
+        Self::Storage,
+        Self::Points,
+    ];
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         Self::deserialize(value::StrDeserializer::<value::Error>::new(name)).ok()

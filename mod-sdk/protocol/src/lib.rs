@@ -13,14 +13,19 @@ pub mod listeners;
 #[cfg(feature = "manifest")]
 pub mod manifest;
 pub mod messages;
+pub mod mods;
 mod package_path;
 pub mod peer;
+pub mod points;
 pub mod registrations;
 pub mod routes;
 pub mod services;
 pub mod shell;
+mod slot;
+pub mod storage;
 pub mod text;
 pub mod trace;
+mod user;
 
 pub use body::{Body, BodyForm, WORTH_ATTACHING};
 pub use caller::{Caller, CallerKind};
@@ -28,6 +33,8 @@ pub use feature::Feature;
 pub use id::{InvalidModId, ModId};
 pub use json::{JsonError, MAX_JSON_DEPTH, RawJson};
 pub use package_path::{InvalidPackagePath, PackagePath};
+pub use slot::Slot;
+pub use user::{Scope, User};
 
 /// The version of the wire protocol. It grows by features, so this number does not follow the crate's.
 pub const PROTOCOL_VERSION: u32 = 1;

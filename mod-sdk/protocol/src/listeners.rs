@@ -1,11 +1,11 @@
 //! The registrations that the host calls by itself: jobs' handlers, subscriptions to events, and hooks.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Not};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    registrations::{Registrations, bad_timeout},
+    registrations::{Registrations, bad_timeout, null_as_default},
     services::{
         check_name, how_to_permit,
         wire::{EVENTS, HOOKS, SCHEDULER},
@@ -25,6 +25,8 @@ pub struct Listener {
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Not::not")]
+    pub transactional: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +100,7 @@ impl Registrations {
                 continue;
             }
             let mut names = HashSet::new();
-            for (index, Listener { name, timeout_ms }) in listeners.iter().enumerate() {
+            for (index, Listener { name, timeout_ms, .. }) in listeners.iter().enumerate() {
                 let spelled = name
                     .strip_suffix('*')
                     .filter(|_| field == "events")

@@ -1,13 +1,14 @@
 //! What a mod registers, and the rules that it must follow to be served.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Not};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    CallerKind, Feature, PackagePath,
+    CallerKind, Feature, PackagePath, Slot,
     listeners::{Hooks, Listener},
+    points::Extension,
     routes::RouteTable,
     text::excerpt,
 };
@@ -27,6 +28,9 @@ pub struct Registrations {
     pub events: Vec<Listener>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
+    /// The points that it has handlers for. Absent if the mod does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub points: Option<Vec<Extension>>,
     /// Protocol features without which the mod cannot work.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<String>,
@@ -43,6 +47,8 @@ pub struct Route {
     pub idempotent: Option<bool>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub raw_body: bool,
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Not::not")]
+    pub transactional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
     /// This and the schemas only describe the route, in the mod's OpenAPI document.
@@ -104,11 +110,17 @@ pub struct Tool {
     pub annotations: Map<String, Value>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub availability: Availability,
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Not::not")]
+    pub transactional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
 }
 
 impl Tool {
+    pub fn is_read_only(&self) -> bool {
+        self.annotations.get("readOnlyHint") == Some(&Value::Bool(true))
+    }
+
     pub fn is_idempotent(&self) -> bool {
         ["readOnlyHint", "idempotentHint"]
             .iter()
@@ -132,19 +144,6 @@ pub struct UiEntry {
     pub title: Option<String>,
 }
 
-/// A place in the console that a mod can fill.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Slot {
-    /// The mod's control panel.
-    Control,
-    /// The mod's own settings page.
-    Settings,
-    /// What the mod has kept, by date.
-    Archive,
-}
-
 /// What the host allows one mod to register.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance<'a> {
@@ -158,6 +157,12 @@ pub struct Allowance<'a> {
 pub const MAX_MILLISECONDS: u64 = 365 * 24 * 60 * 60 * 1000;
 
 impl Registrations {
+    pub fn has_transactions(&self) -> bool {
+        self.routes.iter().any(|route| route.transactional)
+            || self.tools.iter().any(|tool| tool.transactional)
+            || self.jobs.iter().chain(&self.events).any(|listener| listener.transactional)
+    }
+
     /// Builds the route table, or lists every rule that is broken, each with its place and its fix.
     pub fn check(&self, allowance: &Allowance<'_>) -> Result<RouteTable, Vec<String>> {
         for (what, count, limit) in [
@@ -234,7 +239,10 @@ impl Registrations {
                     PackagePath::FIX
                 ));
             }
-            if !slots.insert(ui.slot) {
+            if let Err(fix) = ui.slot.check() {
+                problems.push(format!("ui[{index}].slot: `{}` is no slot; {fix}", excerpt(ui.slot.name())));
+            }
+            if !slots.insert(&ui.slot) {
                 problems
                     .push(format!("ui[{index}].slot: this slot is already filled; keep one entry for it"));
             }
@@ -242,14 +250,14 @@ impl Registrations {
     }
 }
 
-pub(crate) fn bad_timeout(timeout_ms: Option<u64>) -> Option<String> {
+pub fn bad_timeout(timeout_ms: Option<u64>) -> Option<String> {
     timeout_ms
         .filter(|ms| !(1..=MAX_MILLISECONDS).contains(ms))
         .map(|_| format!("`timeoutMs` must be from 1 to {MAX_MILLISECONDS}"))
 }
 
 /// Many languages write an empty list or an unset field as `null`.
-fn null_as_default<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
+pub(crate) fn null_as_default<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
     field: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(field)?.unwrap_or_default())

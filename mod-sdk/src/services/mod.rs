@@ -35,6 +35,7 @@ pub use modhost_protocol::services::{
     OperatorInfo, Page, Paging, Role, Run, RunStatus, ScheduledJob, ServiceError, Usage, wire::Submission,
 };
 use modhost_protocol::{
+    Feature,
     peer::CallError,
     services::wire::{self, ListConversations, OwnCall, ReadConversation},
 };
@@ -143,17 +144,50 @@ impl Service {
     }
 }
 
-async fn ask<T: DeserializeOwned>(host: &Host, method: &str, params: impl Serialize) -> Result<T> {
+#[derive(Serialize)]
+pub(crate) struct WithParent<P> {
+    #[serde(flatten)]
+    pub params: P,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<u64>,
+}
+
+/// Not the `requestId`, which a hook shares with its tool's call.
+pub(crate) fn current_parent() -> Option<u64> {
+    CURRENT_CALL.try_with(Call::wire_id).ok().flatten()
+}
+
+pub(crate) async fn ask<T: DeserializeOwned>(host: &Host, method: &str, params: impl Serialize) -> Result<T> {
+    ask_under(current_parent(), host, method, params).await
+}
+
+/// Asks about the data of the user whose call `parent` is.
+pub(crate) async fn ask_for_user<T: DeserializeOwned>(
+    parent: Option<u64>,
+    host: &Host,
+    method: &str,
+    params: impl Serialize,
+) -> Result<T> {
     #[derive(Serialize)]
-    struct WithParent<P> {
+    struct ForUser<P> {
         #[serde(flatten)]
         params: P,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        parent: Option<u64>,
+        user: bool,
     }
 
-    // Not the `requestId`, which a hook shares with its tool's call.
-    let parent = CURRENT_CALL.try_with(Call::wire_id).ok().flatten();
+    // An older host would ignore `user`, and mix all users' data.
+    if !host.0.welcome.features.contains(&Feature::Points) {
+        return Err("this host keeps no data for each user; upgrade it".into());
+    }
+    ask_under(parent, host, method, ForUser { params, user: true }).await
+}
+
+pub(crate) async fn ask_under<T: DeserializeOwned>(
+    parent: Option<u64>,
+    host: &Host,
+    method: &str,
+    params: impl Serialize,
+) -> Result<T> {
     host.0.peer.ask(method, &WithParent { params, parent }).await.map_err(|error| match error {
         CallError::Remote(fault) => Error::from(ServiceError::from(fault)),
         CallError::TooLarge(_) => ServiceError::new("too_large", format!("{method}: {error}")).into(),

@@ -13,6 +13,7 @@ use modhost_protocol::{
     manifest::{FILE_NAMES, Manifest, Trusting},
     messages::{Activate, ValueKind, Welcome},
     peer::{Limits, Peer},
+    points::check_extensions,
     registrations::{Allowance, Registrations},
     services::wire::BUILT_IN,
 };
@@ -20,9 +21,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::DuplexStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, TestHost, services::Services, values::Memory};
+use super::{
+    Link, TestHost,
+    services::{Services, stub},
+    storage::RowKey,
+    values::Memory,
+};
 use crate::{
-    Mod, Result, Timestamp, logging, server,
+    Caller, Mod, Result, Timestamp, logging, server,
     services::{Generation, ServiceError},
 };
 
@@ -37,6 +43,7 @@ pub struct TestHostBuilder {
     values: Vec<(ValueKind, String, Result<RawJson, modhost_protocol::JsonError>)>,
     files: Vec<(PathBuf, Vec<u8>)>,
     previous_data_version: Option<u32>,
+    stored: Vec<(RowKey, Result<RawJson, modhost_protocol::JsonError>)>,
     services: Services,
 }
 
@@ -99,14 +106,47 @@ impl TestHostBuilder {
         self
     }
 
+    /// Gives a key of the mod's storage a value.
+    pub fn stored(mut self, key: &str, value: impl Serialize) -> Self {
+        self.stored.push(((None, key.into()), RawJson::from_value(&value)));
+        self
+    }
+
+    /// The same, among a user's keys.
+    pub fn stored_for(mut self, user: &str, key: &str, value: impl Serialize) -> Self {
+        self.stored.push(((Some(user.into()), key.into()), RawJson::from_value(&value)));
+        self
+    }
+
     /// Supplies a method of one of the embedding application's services.
     pub fn service<I: DeserializeOwned, O: Serialize>(
+        self,
+        name: &str,
+        verb: &str,
+        mut serve: impl FnMut(I) -> Result<O, ServiceError> + Send + Sync + 'static,
+    ) -> Self {
+        self.service_with_caller(name, verb, move |_, input| serve(input))
+    }
+
+    /// The same, for a method that depends on whom the mod acts for.
+    pub fn service_with_caller<I: DeserializeOwned, O: Serialize>(
         mut self,
         name: &str,
         verb: &str,
-        serve: impl FnMut(I) -> Result<O, ServiceError> + Send + Sync + 'static,
+        serve: impl FnMut(&Caller, I) -> Result<O, ServiceError> + Send + Sync + 'static,
     ) -> Self {
-        self.services.add_own(name, verb, serve);
+        self.services.own.insert((name.into(), verb.into()), stub(serve));
+        self
+    }
+
+    /// Supplies a tool of another mod, which counts as read-only.
+    pub fn tool_of<I: DeserializeOwned, O: Serialize>(
+        mut self,
+        id: &str,
+        tool: &str,
+        serve: impl FnMut(&Caller, I) -> Result<O, ServiceError> + Send + Sync + 'static,
+    ) -> Self {
+        self.services.tools.insert((id.into(), tool.into()), stub(serve));
         self
     }
 
@@ -128,6 +168,9 @@ impl TestHostBuilder {
         );
         for (kind, key, value) in self.values {
             memory.write(kind, &key, Some(value?));
+        }
+        for (key, value) in self.stored {
+            memory.storage.lock().preload(key, value?);
         }
         if let Some(manifest) = &manifest {
             check_required(manifest, &memory)?;
@@ -152,8 +195,13 @@ impl TestHostBuilder {
             services: permissions.map_or(&every_service, |permissions| &permissions.services),
         };
         let routes = registrations.check(&allowance).map_err(|problems| problems.join("\n"))?;
+        let handled = registrations.points.as_deref().unwrap_or_default();
+        let problems = manifest.map(|manifest| check_extensions(handled, &manifest.policy.extends));
+        if let Some(problems) = problems.filter(|problems| !problems.is_empty()) {
+            return Err(problems.join("\n").into());
+        }
         Ok(TestHost {
-            link: Arc::new(Link { peer, registrations, routes }),
+            link: Arc::new(Link { peer, registrations, routes, memory: memory.clone() }),
             memory,
             _connection: connection,
             data,

@@ -25,13 +25,15 @@
 //!
 //! Unlike a real host, this one confines nothing, sets no `env` variables, enforces no deadline, treats every agent
 //! as granted, and leaves JSON Schemas to the handlers' own types. It has no clock: a job runs when the test says, and
-//! its cron pattern and time zone are not read. `modhost check` runs a mod under a real one.
+//! its cron pattern and time zone are not read. Its storage has no quota, and it ignores `Idempotency-Key`.
+//! `modhost check` runs a mod under a real one.
 
 mod builder;
 mod listeners;
 mod reply;
 mod request;
 mod services;
+mod storage;
 mod values;
 
 use std::{
@@ -47,6 +49,7 @@ use modhost_protocol::{
     contract::method,
     messages::{ConfigChanged, NoParams, ValueKind},
     peer::Peer,
+    points::{Kind, Point},
     registrations::Registrations,
     routes::RouteTable,
 };
@@ -57,7 +60,7 @@ use serde_json::{Map, Value};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{request::Target, values::Memory};
-use crate::{Mod, Result, services::ModelRequest};
+use crate::{CallerKind, Mod, Result, services::ModelRequest};
 
 const LOG_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -74,6 +77,7 @@ struct Link {
     peer: Peer,
     registrations: Registrations,
     routes: RouteTable,
+    memory: Memory,
 }
 
 /// One `tracing` event of the mod's.
@@ -130,6 +134,14 @@ impl TestHost {
         TestCall::new(&self.link, Target::Tool(name.into())).json(&arguments)
     }
 
+    /// A run of a point, by the application. The reply's body is the mod's output. If the mod passes, it is the input
+    /// for a chain, and `null` otherwise. A rejection has the status 422.
+    pub fn run<K: Kind, I: Serialize, O>(&self, point: &Point<K, I, O>, input: I) -> TestCall {
+        TestCall::new(&self.link, Target::Point(point.name(), K::MODE))
+            .json(&input)
+            .caller(CallerKind::Application)
+    }
+
     /// Changes a setting, and tells the mod before its next call.
     pub fn set_setting(&self, key: &str, value: impl Serialize) -> Result<()> {
         self.memory.write(ValueKind::Setting, key, Some(RawJson::from_value(&value)?));
@@ -149,6 +161,21 @@ impl TestHost {
     /// A secret, such as one that the mod has stored.
     pub fn secret(&self, key: &str) -> Option<String> {
         self.memory.read(ValueKind::Secret, key).parse().ok()
+    }
+
+    /// What the mod has committed to its storage under this key.
+    pub fn stored<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        Ok(self.memory.storage.lock().get(None, key).map(|stored| stored.value.parse()).transpose()?)
+    }
+
+    /// The same, among a user's keys.
+    pub fn stored_for<T: DeserializeOwned>(&self, user: &str, key: &str) -> Result<Option<T>> {
+        Ok(self.memory.storage.lock().get(Some(user), key).map(|stored| stored.value.parse()).transpose()?)
+    }
+
+    /// One of a user's secrets.
+    pub fn secret_for(&self, user: &str, key: &str) -> Option<String> {
+        self.secret(&values::name_of(Some(user), key))
     }
 
     /// What the mod has asked of models so far, oldest first.

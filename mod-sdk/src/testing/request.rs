@@ -16,13 +16,15 @@ use modhost_protocol::{
     contract::method,
     messages::{ErrorData, NoParams, RouteCall, RouteReply, ToolCall, ToolReply},
     peer::{CallContext, CallError},
+    points::{self, Mode, PointCall, PointReply},
     routes::Miss,
 };
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, OpenReply, Reply, listeners::Listened};
+use super::{Link, OpenReply, Reply, listeners::Listened, storage::Transaction};
 use crate::{Caller, CallerKind, Delivery, Progress, Result, Timestamp, Verdict};
 
 pub(super) const REQUEST_ID: &str = "test";
@@ -40,12 +42,14 @@ pub struct TestCall {
     headers: BTreeMap<String, String>,
     body: Result<Bytes>,
     delivery: Option<Delivery>,
+    crashes: u32,
 }
 
 #[derive(Debug)]
 pub(super) enum Target {
     Route { method: String, path: String },
     Tool(String),
+    Point(&'static str, Mode),
     Listened(Listened),
 }
 
@@ -76,7 +80,12 @@ pub struct PendingCall {
     progress: mpsc::UnboundedReceiver<Progress>,
 }
 
-struct Listener(mpsc::UnboundedSender<Progress>);
+/// The context of one delivery.
+pub(super) struct Listener {
+    progress: mpsc::UnboundedSender<Progress>,
+    pub caller: Caller,
+    pub transaction: Option<Mutex<Transaction>>,
+}
 
 /// The status and message of a request that the host refuses without calling the mod.
 pub(super) type Refusal = (u16, String);
@@ -91,10 +100,11 @@ impl TestCall {
             headers: BTreeMap::new(),
             body: Ok(Bytes::new()),
             delivery: None,
+            crashes: 0,
         }
     }
 
-    /// Makes the call as someone else: a [`CallerKind`], or a whole [`Caller`].
+    /// Makes the call as someone else: a [`User`](crate::User), a [`CallerKind`], or a whole [`Caller`].
     pub fn caller(self, caller: impl Into<Caller>) -> Self {
         Self { caller: caller.into(), ..self }
     }
@@ -115,15 +125,17 @@ impl TestCall {
         Self { delivery: Some(Delivery::new(id.into(), String::new(), attempt, time)), ..self }
     }
 
+    /// Loses the handler's first run after its last write, as a crash would. The host then runs a transactional call
+    /// or a point again. Any other gets 502, and keeps what it has written. The mod's own memory is not reset.
+    pub fn crash_before_commit(self) -> Self {
+        Self { crashes: self.crashes + 1, ..self }
+    }
+
     /// Sends the call without waiting for its reply, so that the test can watch or cancel it.
     pub fn start(self) -> PendingCall {
         let (listener, progress) = mpsc::unbounded_channel();
         let link = Arc::clone(&self.link);
-        PendingCall {
-            link,
-            task: AbortOnDropHandle::new(tokio::spawn(self.send(Arc::new(Listener(listener))))),
-            progress,
-        }
+        PendingCall { link, task: AbortOnDropHandle::new(tokio::spawn(self.send(listener))), progress }
     }
 
     /// Waits only for the status and headers, so that a stream can be read as it comes.
@@ -136,11 +148,53 @@ impl TestCall {
         Self { body, ..self.header("content-type", "application/json") }
     }
 
-    async fn send(mut self, listener: Arc<Listener>) -> Result<OpenReply> {
+    async fn send(mut self, progress: mpsc::UnboundedSender<Progress>) -> Result<OpenReply> {
         let body = std::mem::replace(&mut self.body, Ok(Bytes::new()))?;
+        let delivery = self.delivery.take().unwrap_or_else(first_delivery);
+        let memory = &self.link.memory;
+        loop {
+            let transaction = self.is_transactional().then(|| Mutex::new(memory.storage.lock().begin()));
+            let listener =
+                Arc::new(Listener { progress: progress.clone(), caller: self.caller.clone(), transaction });
+            let reply = self.deliver(body.clone(), delivery.clone(), listener.clone()).await?;
+            let has_crashed = self.crashes > 0;
+            self.crashes = self.crashes.saturating_sub(1);
+            match &listener.transaction {
+                None if has_crashed && matches!(self.target, Target::Point(..)) => {}
+                None if has_crashed => {
+                    return Ok(OpenReply::failed(502, "the mod crashed with this call in flight".into()));
+                }
+                Some(_) if has_crashed => {}
+                Some(transaction) if reply.status() < 400 && !memory.commit(&mut transaction.lock())? => {}
+                _ => return Ok(reply),
+            }
+        }
+    }
+
+    fn is_transactional(&self) -> bool {
+        let Link { registrations, routes, .. } = &*self.link;
+        match &self.target {
+            Target::Route { method, path } => {
+                let found = routes.find(method, path.split_once('?').map_or(path, |(path, _)| path));
+                found.is_ok_and(|found| registrations.routes[found.index].transactional)
+            }
+            Target::Tool(name) => {
+                registrations.tools.iter().any(|tool| tool.name == *name && tool.transactional)
+            }
+            Target::Listened(Listened::Job(handler, _)) => {
+                registrations.job_handler(handler).is_some_and(|job| job.transactional)
+            }
+            Target::Listened(Listened::Event(name)) => {
+                registrations.subscription(name).is_some_and(|event| event.transactional)
+            }
+            Target::Listened(Listened::Hook { .. }) | Target::Point(..) => false,
+        }
+    }
+
+    async fn deliver(&self, body: Bytes, delivery: Delivery, listener: Arc<Listener>) -> Result<OpenReply> {
         let peer = &self.link.peer;
         let answer = match &self.target {
-            Target::Route { method, path } => match self.route_call(method, path, body) {
+            Target::Route { method, path } => match self.route_call(method, path, body.clone()) {
                 Ok(call) => {
                     peer.exchange(method::ROUTE_CALL, &call, None, Some(listener)).await.map(numbered)
                 }
@@ -150,8 +204,17 @@ impl TestCall {
                 Ok(call) => peer.exchange(method::TOOL_CALL, &call, None, Some(listener)).await.map(numbered),
                 Err((status, message)) => return Ok(OpenReply::failed(status, message)),
             },
+            Target::Point(name, _) => {
+                let call = PointCall {
+                    point: (*name).into(),
+                    input: RawJson::from_slice(&body)?,
+                    caller: self.caller.clone(),
+                    timeout_ms: TIMEOUT_MS,
+                    request_id: REQUEST_ID.into(),
+                };
+                peer.exchange(points::CALL, &call, None, Some(listener)).await.map(numbered)
+            }
             Target::Listened(what) => {
-                let delivery = self.delivery.take().unwrap_or_else(first_delivery);
                 match what.call(&self.link.registrations, delivery, self.caller.clone(), &body) {
                     Ok((method, call)) => {
                         peer.exchange(method, &call, None, Some(listener)).await.map(numbered)
@@ -168,11 +231,20 @@ impl TestCall {
             }
             other => other?,
         };
-        let head = match self.target {
+        let head = match &self.target {
             Target::Route { .. } => serde_json::from_slice(&result)?,
             Target::Tool(_) => {
                 let value = serde_json::from_slice::<ToolReply>(&result)?.json;
                 RouteReply { body: value.map_or(Body::Empty, Body::Json), ..RouteReply::default() }
+            }
+            Target::Point(_, mode) => {
+                let value = match serde_json::from_slice(&result)? {
+                    Some(PointReply::Output(output)) => output,
+                    Some(PointReply::Reject(reason)) => return Ok(OpenReply::failed(422, reason)),
+                    None if *mode == Mode::Chain => RawJson::from_slice(&body)?,
+                    None => RawJson::null(),
+                };
+                RouteReply { body: Body::Json(value), ..RouteReply::default() }
             }
             Target::Listened(what) => {
                 let value = match what {
@@ -285,7 +357,11 @@ impl CallContext for Listener {
     }
 
     fn progress(&self, progress: Progress) {
-        _ = self.0.send(progress);
+        _ = self.progress.send(progress);
+    }
+
+    fn is_transactional(&self) -> bool {
+        self.transaction.is_some()
     }
 }
 

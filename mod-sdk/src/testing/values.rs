@@ -8,17 +8,25 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    RawJson,
+    RawJson, Scope,
     contract::{code, fault, method},
     manifest::{Manifest, check_key},
     messages::{Log, SetValue, ValueKind, ValueReply, ValueRequest, Welcome},
+    mods::caller_through,
     peer::{Answer, Fault, Handler, Peer, Responder},
+    services::wire::SET_JOB,
+    storage,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{LogLine, announce, services::Services};
+use super::{
+    LogLine, announce,
+    request::Listener,
+    services::Services,
+    storage::{Table, Transaction},
+};
 
 #[derive(Clone)]
 pub(super) struct Memory(Arc<Contents>);
@@ -26,6 +34,7 @@ pub(super) struct Memory(Arc<Contents>);
 pub(super) struct Contents {
     pub logs: watch::Sender<Vec<LogLine>>,
     pub services: Mutex<Services>,
+    pub storage: Mutex<Table>,
     peer: Peer,
     welcome: Welcome,
     defaults: BTreeMap<String, RawJson>,
@@ -43,6 +52,7 @@ impl Deref for Memory {
 impl Memory {
     pub fn new(peer: Peer, welcome: Welcome, manifest: Option<&Manifest>, mut services: Services) -> Self {
         services.permitted = manifest.map(|manifest| manifest.policy.permissions.services.clone());
+        services.callees = manifest.map(|manifest| manifest.policy.permissions.mods.clone());
         let settings = manifest.into_iter().flat_map(|manifest| &manifest.settings);
         let defaults = settings.filter_map(|(key, setting)| {
             Some((key.clone(), RawJson::from_value(setting.default_value()?).ok()?))
@@ -50,6 +60,7 @@ impl Memory {
         Self(Arc::new(Contents {
             logs: watch::Sender::default(),
             services: Mutex::new(services),
+            storage: Mutex::default(),
             peer,
             welcome,
             defaults: defaults.collect(),
@@ -76,20 +87,62 @@ impl Memory {
         existed
     }
 
-    fn set(&self, kind: ValueKind, params: &str) -> Result<(), Fault> {
+    /// Returns false if the call has to run again.
+    pub fn commit(&self, transaction: &mut Transaction) -> Result<bool, Fault> {
+        if !self.storage.lock().commit(transaction) {
+            return Ok(false);
+        }
+        for job in &transaction.jobs {
+            self.services.lock().set_job(job, &self.peer)?;
+        }
+        Ok(true)
+    }
+
+    /// `None` for a method that takes no part in transactions.
+    fn serve_within(
+        &self,
+        call: u64,
+        user: Option<&str>,
+        method: &str,
+        params: &str,
+    ) -> Result<Option<RawJson>, Fault> {
+        storage::check_allowed_in_transaction(method)?;
+        if ![storage::GET, storage::LIST, storage::WRITE, SET_JOB].contains(&method) {
+            return Ok(None);
+        }
+        let call = self.peer.context_as::<Listener>(call);
+        let mut transaction = call
+            .as_ref()
+            .and_then(|call| call.transaction.as_ref())
+            .ok_or_else(storage::transaction_ended)?
+            .lock();
+        if method != SET_JOB {
+            return Ok(Some(transaction.serve(user, method, params)?));
+        }
+        let scheduled = self.services.lock().try_setting_job(params, &self.peer)?;
+        transaction.jobs.push(params.into());
+        Ok(RawJson::from_value(&scheduled).ok())
+    }
+
+    fn set(&self, kind: ValueKind, user: Option<&str>, params: &str) -> Result<(), Fault> {
         let invalid = |why: String| fault(code::INVALID_PARAMS, why);
         let SetValue { key, value, expect } =
             serde_json::from_str(params).map_err(|why| invalid(why.to_string()))?;
         check_key(&key).map_err(invalid)?;
+        let key = name_of(user, &key);
         if expect.is_some_and(|expected| expected.parse::<Value>() != self.read(kind, &key).parse()) {
-            return Err(fault(code::CONFLICT, "the stored value is not the expected one"));
+            return Err(modhost_protocol::services::ServiceError::new(
+                "conflict",
+                "the stored value is not the expected one",
+            )
+            .into());
         }
         self.write(kind, &key, Some(value));
         Ok(())
     }
 
-    fn serve(&self, request: ValueRequest) -> ValueReply {
-        let secret = |key: &str| self.read(ValueKind::Secret, key).parse::<String>().ok();
+    fn serve(&self, user: Option<&str>, request: ValueRequest) -> ValueReply {
+        let secret = |key: &str| self.read(ValueKind::Secret, &name_of(user, key)).parse::<String>().ok();
         match request {
             ValueRequest::GetSetting(key) => ValueReply::Setting(self.read(ValueKind::Setting, &key)),
             ValueRequest::HasSetting(key) => {
@@ -103,24 +156,56 @@ impl Memory {
             }
             ValueRequest::GetSecret(key) => ValueReply::Secret(secret(&key)),
             ValueRequest::HasSecret(key) => ValueReply::Found(secret(&key).is_some()),
-            ValueRequest::Delete(kind, key) => ValueReply::Found(self.write(kind, &key, None)),
+            ValueRequest::Delete(kind, key) => {
+                ValueReply::Found(self.write(kind, &name_of(user, &key), None))
+            }
         }
     }
 }
 
+/// No key holds a NUL.
+pub(super) fn name_of(user: Option<&str>, key: &str) -> String {
+    user.map_or_else(|| key.into(), |user| format!("{key}\0{user}"))
+}
+
 impl Handler for Memory {
     fn request(&self, method: &str, params: &str, responder: Responder) -> BoxFuture<'static, Answer> {
+        let scope = Scope::of(params).unwrap_or_default();
+        let parent = scope.call_id().and_then(|id| self.peer.context_as::<Listener>(id));
+        let parent = parent.as_ref().map(|call| &call.caller);
+        let user = match scope
+            .is_users(method)
+            .and_then(|is_users| is_users.then(|| Scope::user_of(parent)).transpose())
+        {
+            Ok(user) => user,
+            Err(refusal) => return responder.refuse(refusal.into()),
+        };
+        if let Some(served) =
+            scope.transaction_id().and_then(|id| self.serve_within(id, user, method, params).transpose())
+        {
+            return std::future::ready(responder.answer(served)).boxed();
+        }
         let answer = match method {
+            storage::GET | storage::LIST | storage::WRITE => {
+                responder.answer(self.storage.lock().serve(user, method, params).map_err(Into::into))
+            }
             method::HELLO => responder.answer(Ok(&self.welcome)),
-            method::SET_SETTING => responder.answer(self.set(ValueKind::Setting, params)),
-            method::SET_SECRET => responder.answer(self.set(ValueKind::Secret, params)),
-            _ => match self.services.lock().serve(method, params, &self.peer) {
+            method::SET_SETTING => responder.answer(self.set(ValueKind::Setting, None, params)),
+            method::SET_SECRET => responder.answer(self.set(ValueKind::Secret, user, params)),
+            _ => match self.services.lock().serve(
+                method,
+                params,
+                &caller_through(&self.welcome.id, parent),
+                &self.peer,
+            ) {
                 Some(served) => responder.answer(served),
                 None => {
-                    let memory = self.clone();
+                    let (memory, user) = (self.clone(), user.map(String::from));
                     let request = ValueRequest::parse(method, params);
                     return async move {
-                        responder.answer_or_oversized(request.map(|request| memory.serve(request)))
+                        responder.answer_or_oversized(
+                            request.map(|request| memory.serve(user.as_deref(), request)),
+                        )
                     }
                     .boxed();
                 }

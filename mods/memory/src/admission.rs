@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::text::pattern;
 
 /// What was run to see that the fix works, and what came of it.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Verification {
     /// Such as "cargo test: 14 passed".

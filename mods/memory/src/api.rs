@@ -13,6 +13,8 @@ use crate::{
 };
 
 const FLUSH_EVERY: Duration = Duration::from_secs(2);
+/// Lets calls have their turns while many files are written.
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(100);
 const UPKEEP_TIMEOUT: Duration = Duration::from_secs(600);
 /// The host's own answers, which say nothing of the call.
 const NOT_THE_CALLS_FAULT: [&str; 5] =
@@ -27,7 +29,7 @@ enum Repeat {
 }
 
 pub fn app() -> Mod<Desk> {
-    let app = Mod::with_state(async |host: Host| Desk::open(host.data_dir().into()).await);
+    let app = Mod::with_state(Desk::open);
     let app = verb(app, "search", Repeat::OnlyReads, Memory::search);
     let app = verb(app, "capture", Repeat::Harmless, |memory, _, input| memory.capture(input));
     let app = verb(app, "resolve", Repeat::Harmless, |memory, _, input| memory.resolve(input));
@@ -37,16 +39,19 @@ pub fn app() -> Mod<Desk> {
     let app = verb(app, "check", Repeat::Harmless, Memory::check);
     let app = verb(app, "record", Repeat::CountsTwice, Memory::record);
     let app = verb(app, "finish", Repeat::Harmless, Memory::finish);
-    let prune = async |desk: State<Desk>, input: Prune| desk.with(|memory| memory.prune(input)).await;
-    let import = async |desk: State<Desk>, input: Import| desk.with(|memory| memory.import(input)).await;
+    let prune =
+        async |desk: State<Desk>, input: Prune| desk.with(move |memory| memory.prune(input.clone())).await;
+    let import =
+        async |desk: State<Desk>, input: Import| desk.with(move |memory| memory.import(input.clone())).await;
     app.register(Route::post("/prune", prune).timeout(UPKEEP_TIMEOUT))
         .register(Route::post("/import", import).idempotent(true).timeout(UPKEEP_TIMEOUT))
-        .post("/announce", async |desk: State<Desk>, step: Step| {
-            desk.with(|memory| memory.announce(step)).await
+        .post("/announce", async |desk: State<Desk>, call: Call, step: Step| {
+            let caller = call.caller().clone();
+            desk.with(move |memory| memory.announce(&caller, step.clone())).await
         })
         .post("/reindex", async |desk: State<Desk>| desk.with(Memory::reindex).await)
         .get("/usage", async |desk: State<Desk>, Query(period): Query<Period>| {
-            desk.with(|memory| Ok(memory.usage(period))).await
+            desk.with(move |memory| memory.usage(period.clone())).await
         })
         .get("/memories", async |desk: State<Desk>, Query(listing): Query<Listing>| {
             desk.with(move |memory| memory.memories(&listing)).await
@@ -57,7 +62,7 @@ pub fn app() -> Mod<Desk> {
         .register(Hook::before_tool(before).timeout(Duration::from_secs(2)))
         .register(Hook::after_tool(after).timeout(Duration::from_secs(2)))
         .task(flush_often)
-        .on_deactivate(async |desk: State<Desk>| desk.flush().await)
+        .on_deactivate(async |desk: State<Desk>| desk.flush().await.map(drop))
 }
 
 fn verb<I, O>(
@@ -67,12 +72,12 @@ fn verb<I, O>(
     work: fn(&mut Memory, &Caller, I) -> Result<O>,
 ) -> Mod<Desk>
 where
-    I: DeserializeOwned + JsonSchema + Send + 'static,
+    I: Clone + DeserializeOwned + JsonSchema + Send + 'static,
     O: Serialize + Send + 'static,
 {
     let handler = move |desk: State<Desk>, call: Call, input: I| async move {
         let caller = call.caller().clone();
-        desk.with(move |memory| work(memory, &caller, input)).await
+        desk.with(move |memory| work(memory, &caller, input.clone())).await
     };
     let tool = match (repeat, Tool::new(name, handler)) {
         (Repeat::OnlyReads, tool) => tool.read_only(),
@@ -132,9 +137,10 @@ fn verdict(Advice { decision, message, .. }: Advice) -> Verdict {
 
 async fn flush_often(desk: State<Desk>) -> Result<()> {
     loop {
-        tokio::time::sleep(FLUSH_EVERY).await;
-        if let Err(error) = desk.flush().await {
+        let is_behind = desk.flush().await.unwrap_or_else(|error| {
             tracing::warn!("the counts of use were not written: {error}");
-        }
+            false
+        });
+        tokio::time::sleep(if is_behind { CATCH_UP_PAUSE } else { FLUSH_EVERY }).await;
     }
 }

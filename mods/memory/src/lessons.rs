@@ -21,7 +21,7 @@ const FAILURES_TO_AVOID: usize = 3;
 const VARIATION: f64 = 0.4;
 
 /// Something that the agent has learnt, in its own words.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Lesson {
     /// `rule`, `strategy` or `avoid`.
     kind: Kind,

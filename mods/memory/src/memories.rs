@@ -28,7 +28,7 @@ const ALIKE: f64 = 0.6;
 const RUNS_NOTED: usize = 10;
 
 /// Finds what earlier runs learnt about an error or a task. Use it before you debug.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Search {
     /// The error as it was printed, or a few words.
@@ -42,7 +42,7 @@ pub struct Search {
 }
 
 /// Keeps a failure that has no fix yet, and returns what is known of it. Local noise, such as a busy port, is turned away.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Capture {
     /// The error as it was printed.
     error: String,
@@ -55,7 +55,7 @@ pub struct Capture {
 }
 
 /// Keeps a fix as a playbook, once you have seen it work.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Resolve {
     /// The error as it was printed.
     error: String,
@@ -68,13 +68,13 @@ pub struct Resolve {
 }
 
 /// Lifts a project's memory to all projects.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Promote {
     id: String,
 }
 
 /// Says whether a memory helped. Its confidence, and its rank, follow.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Feedback {
     id: String,
     helped: bool,
@@ -261,7 +261,7 @@ impl Memory {
             None => {
                 record.runs.extend(receipt.map(Into::into));
                 record.learnt.get_or_insert_with(Timestamp::now);
-                Resolved { id: self.library.add(&record)?, outcome: Outcome::Admitted }
+                Resolved { id: self.library.add(&mut self.store, &record)?, outcome: Outcome::Admitted }
             }
         };
         if record.kind == Kind::Playbook {
@@ -278,7 +278,7 @@ impl Memory {
                 .filter(|(_, kept)| is_answered(kept))
                 .map(|(id, _)| id.clone())
                 .collect();
-            signals.iter().try_for_each(|id| self.library.archive(id, &self.data))?;
+            signals.iter().try_for_each(|id| self.library.archive(&mut self.store, id))?;
         }
         Ok(kept)
     }
@@ -325,8 +325,8 @@ impl Memory {
         record.learnt = kept.map(Kept::learnt);
         let last_used = if is_renewed { Some(Timestamp::now()) } else { kept.map(Kept::last_used) };
         record.last_used = last_used.filter(|time| Some(*time) > record.learnt);
-        self.library.put(id, &record)?;
-        Ok(Quoted::of(id, self.library.kept.get(id).ok_or("its file was changed as it was written")?, None))
+        self.library.put(&mut self.store, id, &record)?;
+        Ok(Quoted::of(id, self.library.kept.get(id).ok_or("it does not read back as it was written")?, None))
     }
 }
 

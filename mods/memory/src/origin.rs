@@ -11,7 +11,7 @@ use crate::{redaction, text};
 const MAX_PATH_BYTES: usize = 1000;
 const MAX_ANNOUNCEMENTS: usize = 256;
 /// Long enough for a person to answer the agent's permission prompt, and for the call to end.
-const ANNOUNCEMENT_LASTS: SignedDuration = SignedDuration::from_mins(10);
+pub const ANNOUNCEMENT_LASTS: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -43,17 +43,16 @@ pub fn overlap(a: &str, b: &str) -> bool {
 }
 
 /// What a coding agent's hook knows of a call that will reach the mod by another way. The host sees one MCP session
-/// for all of a client's subagents, and a command such as `finish` does not know which session runs it.
+/// for all of a client's subagents.
 #[derive(Clone)]
 pub struct Announcement {
     pub fingerprint: String,
-    pub run: Option<String>,
     pub origin: Origin,
     pub time: Timestamp,
 }
 
 /// Oldest first. They are not stored: without its announcement, a call merely has no origin.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Announcements(VecDeque<Announcement>);
 
 impl Announcements {

@@ -99,6 +99,25 @@ impl Record {
         (100.0 * good / (good + 1.0 + 2.0 * f64::from(self.unhelpful))).round() / 100.0
     }
 
+    /// One record with the counts of both. `None` if they do not say the same.
+    pub fn merged(self, other: Self) -> Option<Self> {
+        let advice = |record: &Self| {
+            let Self { kind, title, scope, error, cause, fix, verification, notes, other_fields, .. } =
+                record.clone();
+            (kind, title, scope, error, cause, fix, verification, notes, other_fields)
+        };
+        (advice(&self) == advice(&other)).then(|| Self {
+            seen: self.seen.saturating_add(other.seen),
+            helped: self.helped.saturating_add(other.helped),
+            unhelpful: self.unhelpful.saturating_add(other.unhelpful),
+            is_stale: self.is_stale && other.is_stale,
+            learnt: self.learnt.into_iter().chain(other.learnt).min(),
+            last_used: self.last_used.max(other.last_used).max(self.learnt.max(other.learnt)),
+            runs: [self.runs, other.runs].concat(),
+            ..self
+        })
+    }
+
     pub fn signature(&self) -> String {
         Self::signature_of(&self.error)
     }

@@ -13,24 +13,24 @@ use crate::{
     failure,
     guard::{self, Finding, Pattern},
     ledger::{Action, Ledger},
+    ledgers::{self, Listed},
     lessons::{self, Account, Candidate, Lesson},
     library::Kept,
     memories::{Outcome, Quoted, Results, quote, require},
-    origin::{Announcement, Origin},
+    origin::{ANNOUNCEMENT_LASTS, Announcement, Origin},
     record::Kind,
     redaction,
     scope::Scope,
     text,
-    vault::Folder,
 };
 
-pub const LEDGERS: &str = "runs";
-const RECEIPTS: &str = "receipts";
+/// The runs that are about to call `finish`, the latest last. That call may reach another host.
+const FINISHING: &str = "finishing";
 const RUNS_SEARCHED: usize = 100;
 const RECALLED_AT_START: usize = 5;
 
 /// Begins a run, and returns the memories that bear on its task and its repository.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Start {
     /// Names the run. Without it, your session is the run.
     run: Option<String>,
@@ -40,7 +40,7 @@ pub struct Start {
 }
 
 /// A tool call of a run.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct Step {
     pub run: Option<String>,
     pub tool: String,
@@ -52,7 +52,7 @@ pub struct Step {
 }
 
 /// Asks whether a tool call is part of a loop, before it is made. Calls through modhost are checked already.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Check {
     #[serde(flatten)]
@@ -66,7 +66,7 @@ pub struct Check {
 }
 
 /// Says how a tool call ended, and returns any known fix for its failure. Calls through modhost are recorded already.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Report {
     #[serde(flatten)]
     pub step: Step,
@@ -77,7 +77,7 @@ pub struct Report {
 }
 
 /// Ends a run. If it was verified, its lessons are kept.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Finish {
     /// Without it: your session, or else your latest run in the scope's repository.
     run: Option<String>,
@@ -134,6 +134,7 @@ pub struct Learnt {
 }
 
 /// Which run. Callers share none, whatever names they choose.
+#[derive(Serialize, Deserialize)]
 struct RunKey {
     name: String,
     agent: Option<String>,
@@ -148,10 +149,6 @@ impl RunKey {
         let (is_named, name) = (run.is_some(), run.or(caller.session.clone()).unwrap_or("default".into()));
         let hash = text::digest(&[caller.id.as_deref().unwrap_or_default(), &name]);
         Self { name, agent: caller.id.clone(), is_named, hash }
-    }
-
-    fn file(&self) -> String {
-        format!("{}.json", self.hash)
     }
 }
 
@@ -214,23 +211,26 @@ impl Memory {
         if guard::inspect(ledger, &[], call, now).is_none() {
             return Ok(None);
         }
-        let folder = self.data.folder(LEDGERS)?;
-        let mut names = newest_first(&folder)?;
-        names.retain(|name| *name != key.file());
-        let others: Vec<_> = names
-            .iter()
-            .take(RUNS_SEARCHED)
-            .take_while(|name| folder.modified(name) > Some(now - guard::FORGOTTEN_AFTER))
-            .filter_map(|name| folder.read_json::<Ledger>(name))
-            .flat_map(|other| other.actions)
-            .collect();
+        let mut others = Vec::new();
+        for Listed { name, updated, .. } in ledgers::newest_first(&self.store, RUNS_SEARCHED)? {
+            if name != key.hash && updated > now - guard::FORGOTTEN_AFTER {
+                others.extend(ledgers::get(&self.store, &name)?.into_iter().flat_map(|other| other.actions));
+            }
+        }
         Ok(guard::inspect(ledger, &others, call, now))
     }
 
-    pub fn announce(&mut self, step: Step) -> Result<Advice> {
+    pub fn announce(&mut self, caller: &Caller, step: Step) -> Result<Advice> {
         let fingerprint = step.call()?.fingerprint;
         let time = Timestamp::now();
-        self.announcements.add(Announcement { fingerprint, run: step.run, origin: step.origin, time });
+        if fingerprint == Call::new("finish", &Value::Null, &Origin::default()).fingerprint {
+            let key = RunKey::of(caller, step.run);
+            let mut finishing = self.finishing()?;
+            finishing.push((RunKey { name: Ledger::of(&key).run, ..key }, time));
+            self.store.put(FINISHING, &&finishing[finishing.len().saturating_sub(RUNS_SEARCHED)..]);
+        } else {
+            self.announcements.add(Announcement { fingerprint, origin: step.origin, time });
+        }
         Ok(Advice::default())
     }
 
@@ -278,13 +278,14 @@ impl Memory {
                 format!("nothing was kept; give at most {limit} `lessons` at a time"),
             ));
         }
-        let run = run.or(self.run_that_announced_finish(caller));
-        let (key, scope) = (RunKey::of(caller, run), scope.unwrap_or_default().cleaned());
+        let announced = self.run_that_announced_finish(caller)?.filter(|_| run.is_none());
+        let (key, scope) =
+            (announced.unwrap_or(RunKey::of(caller, run)), scope.unwrap_or_default().cleaned());
         let latest =
             if key.is_named || caller.session.is_some() { None } else { self.latest_run(&key, &scope)? };
         let key = RunKey { hash: latest.unwrap_or(key.hash), ..key };
         let mut ledger =
-            self.data.folder(LEDGERS)?.read_json(&key.file()).unwrap_or_else(|| Ledger::of(&key));
+            ledgers::get_to_change(&mut self.store, &key.hash)?.unwrap_or_else(|| Ledger::of(&key));
         ledger.scope = ledger.scope.or(&scope);
         // A name may be used for one task after another, so only what was done tells them apart.
         let done =
@@ -292,9 +293,9 @@ impl Memory {
         let id = text::digest(&[key.hash.as_str(), &ledger.task].into_iter().chain(done).collect::<Vec<_>>());
         // A second finish with more to say is heard, and the run still counts once for each memory.
         let said = text::digest(&[&serde_json::json!([cause, fix, lessons]).to_string()]);
-        let (receipts, file) = (self.data.folder(RECEIPTS)?, format!("{id}-{said}.json"));
+        let receipt_key = ledgers::receipt_key(&format!("{id}-{said}"));
         let receipt = match (
-            receipts.read_json(&file),
+            self.store.get_to_change(&receipt_key)?,
             verification.as_ref().map_or(Err("there is none"), Verification::evidence),
         ) {
             (Some(receipt), _) => Receipt { replayed: true, ..receipt },
@@ -316,7 +317,7 @@ impl Memory {
                 let lessons =
                     found.into_iter().map(|candidate| self.learn(candidate, &id)).collect::<Result<_>>()?;
                 let receipt = Receipt { verified: true, lessons, ..Receipt::default() };
-                receipts.write_json(&file, &receipt)?;
+                self.store.put(&receipt_key, &receipt);
                 receipt
             }
         };
@@ -325,22 +326,29 @@ impl Memory {
     }
 
     /// A coding agent does not know the name under which its hooks keep its run, so the hook says it beforehand.
-    fn run_that_announced_finish(&mut self, caller: &Caller) -> Option<String> {
-        let call = Call::new("finish", &Value::Null, &Origin::default());
-        caller.is_operator().then(|| self.announcements.take(&call.fingerprint))??.run
+    fn run_that_announced_finish(&mut self, caller: &Caller) -> Result<Option<RunKey>> {
+        let mut finishing = if caller.is_operator() { self.finishing()? } else { Vec::new() };
+        let latest = finishing.pop().inspect(|_| self.store.put(FINISHING, &finishing));
+        Ok(latest.map(|(key, _)| key))
+    }
+
+    fn finishing(&mut self) -> Result<Vec<(RunKey, Timestamp)>> {
+        let mut finishing: Vec<(RunKey, Timestamp)> =
+            self.store.get_to_change(FINISHING)?.unwrap_or_default();
+        finishing.retain(|(_, time)| *time > Timestamp::now() - ANNOUNCEMENT_LASTS);
+        Ok(finishing)
     }
 
     fn latest_run(&self, key: &RunKey, scope: &Scope) -> Result<Option<String>> {
-        let folder = self.data.folder(LEDGERS)?;
-        let mut names = newest_first(&folder)?;
-        names.retain(|name| name.len() == key.file().len());
-        let is_own = |ledger: Ledger| {
-            ledger.agent == key.agent
-                && (scope.repository.is_none() || ledger.scope.repository == scope.repository)
+        let is_own = |listed: &Listed| {
+            listed.name.len() == key.hash.len()
+                && listed.agent == key.agent
+                && (scope.repository.is_none() || listed.repository == scope.repository)
         };
-        let found =
-            names.into_iter().take(RUNS_SEARCHED).find(|name| folder.read_json(name).is_some_and(is_own));
-        Ok(found.map(|name| name.trim_end_matches(".json").into()))
+        Ok(ledgers::newest_first(&self.store, RUNS_SEARCHED)?
+            .into_iter()
+            .find(is_own)
+            .map(|listed| listed.name))
     }
 
     fn learn(
@@ -360,8 +368,8 @@ impl Memory {
     }
 
     /// What follows a finish is a new ledger.
-    fn open_ledger(&self, key: &RunKey, scope: Option<Scope>) -> Result<Ledger> {
-        let mut ledger = match self.data.folder(LEDGERS)?.read_json(&key.file()) {
+    fn open_ledger(&mut self, key: &RunKey, scope: Option<Scope>) -> Result<Ledger> {
+        let mut ledger = match ledgers::get_to_change(&mut self.store, &key.hash)? {
             Some(open @ Ledger { receipt: None, .. }) => open,
             finished => Ledger {
                 scope: finished.map(|finished| finished.scope).unwrap_or_default(),
@@ -373,20 +381,19 @@ impl Memory {
     }
 
     fn save(&mut self, key: &RunKey, ledger: &mut Ledger) -> Result<()> {
-        if std::mem::replace(&mut ledger.updated, Timestamp::now()) == Timestamp::default() {
+        let before = std::mem::replace(&mut ledger.updated, Timestamp::now());
+        if before != Timestamp::default() {
+            ledgers::remove(&mut self.store, &key.hash, before);
+        } else {
             self.usage.count("runs");
-            // A finished run of the same name stays for the dashboard.
-            let folder = self.data.folder(LEDGERS)?;
-            _ = folder.move_to(&key.file(), &folder);
+            if let Some(mut finished) = ledgers::get(&self.store, &key.hash)? {
+                ledgers::remove(&mut self.store, &key.hash, finished.updated);
+                ledgers::put_aside(&mut self.store, &key.hash, &mut finished);
+            }
         }
-        Ok(self.data.folder(LEDGERS)?.write_json(&key.file(), ledger)?)
+        ledgers::put(&mut self.store, &key.hash, ledger);
+        Ok(())
     }
-}
-
-fn newest_first(ledgers: &Folder) -> Result<Vec<String>> {
-    let mut names = ledgers.names(".json")?;
-    names.sort_by_cached_key(|name| std::cmp::Reverse(ledgers.modified(name)));
-    Ok(names)
 }
 
 impl Step {

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use crate::{
     desk::Memory,
     ledger::Ledger,
+    ledgers,
     library::{Library, Skipped},
     markdown,
     memories::Quoted,
     record::{Kind, Record},
-    runs::LEDGERS,
     usage::{self, COUNTS},
 };
 
@@ -28,7 +28,7 @@ const fn days(count: i64) -> SignedDuration {
     SignedDuration::from_hours(24 * count)
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Prune {
     /// Only say what would be done.
@@ -36,24 +36,24 @@ pub struct Prune {
     dry_run: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Import {
     files: Vec<File>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 struct File {
     name: String,
     text: String,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Period {
     /// Today and the days before it: 30 without it.
     days: Option<u16>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Listing {
     kind: Option<Kind>,
     /// As YYYY-MM-DD, in UTC.
@@ -65,7 +65,7 @@ pub struct Listing {
 impl Memory {
     /// A memory is in use when it is learnt, helps, or is shown.
     pub fn prune(&mut self, Prune { dry_run }: Prune) -> Result<Value> {
-        let (now, shown) = (Timestamp::now(), self.usage.total(&self.data).shown);
+        let (now, shown) = (Timestamp::now(), self.usage.all_shown(&self.store)?);
         let (mut stale, mut archived) = (Vec::new(), Vec::new());
         for (id, kept) in &self.library.kept {
             let unused = kept.last_used().max(shown.get(id).copied().unwrap_or_default()).duration_until(now);
@@ -75,23 +75,34 @@ impl Memory {
                 stale.push(id.clone());
             }
         }
-        let folder = self.data.folder(LEDGERS)?;
-        let mut ledgers = folder.names(".json")?;
-        ledgers.retain(|name| folder.modified(name).is_some_and(|time| time < now - LEDGERS_KEPT));
+        let mut old = ledgers::newest_first(&self.store, usize::MAX)?;
+        old.retain(|listed| listed.updated < now - LEDGERS_KEPT);
         if !dry_run {
             for id in &stale {
                 self.revise(id, Record { is_stale: true, ..self.library.get(id)?.clone() }, false)?;
+                self.commit_if_full()?;
             }
-            archived.iter().try_for_each(|id| self.library.archive(id, &self.data))?;
-            ledgers.iter().try_for_each(|name| folder.remove(name))?;
+            for id in &archived {
+                self.library.archive(&mut self.store, id)?;
+                self.commit_if_full()?;
+            }
+            for listed in &old {
+                // Its run may have gone on since it was listed.
+                if ledgers::get_to_change(&mut self.store, &listed.name)?
+                    .is_none_or(|ledger| ledger.updated == listed.updated)
+                {
+                    ledgers::remove(&mut self.store, &listed.name, listed.updated);
+                }
+                self.commit_if_full()?;
+            }
         }
-        Ok(json!({"dryRun": dry_run, "stale": stale, "archived": archived, "ledgers": ledgers.len()}))
+        Ok(json!({"dryRun": dry_run, "stale": stale, "archived": archived, "ledgers": old.len()}))
     }
 
     /// What is already known is left as it is, so an import can be repeated.
     pub fn import(&mut self, Import { files }: Import) -> Result<Value> {
         let (mut imported, mut known, mut skipped) = (0, 0, Vec::new());
-        let archived = Library::archived_ids(&self.data)?;
+        let archived = self.library.archived_ids();
         let is_archived = |record: &Record| {
             let prefix = record.id_prefix();
             archived.range(prefix.clone()..).next().is_some_and(|id| id.starts_with(&prefix))
@@ -103,6 +114,7 @@ impl Memory {
                 Ok(record) if self.is_known(&record) || is_archived(&record) => known += 1,
                 Ok(record) => imported += self.keep(record, None).map(|_| 1)?,
             }
+            self.commit_if_full()?;
         }
         Ok(json!({"imported": imported, "known": known, "skipped": skipped}))
     }
@@ -119,18 +131,19 @@ impl Memory {
 
     pub fn reindex(&mut self) -> Result<Value> {
         self.library = Library::open(&self.data)?;
+        self.refresh()?;
         Ok(json!({"memories": self.library.kept.len(), "invalid": self.library.invalid()}))
     }
 
-    pub fn usage(&self, Period { days }: Period) -> Value {
-        let usage = self.usage.total(&self.data);
+    pub fn usage(&self, Period { days }: Period) -> Result<Value> {
+        let all_days = self.usage.all_days(&self.store)?;
         let mut dates: Vec<_> = usage::today()
             .series(jiff::Span::new().days(-1))
             .take(days.unwrap_or(30).clamp(1, 400).into())
             .collect();
         dates.reverse();
         let count = |date: &Date, name: &str| {
-            usage.days.get(date).and_then(|counts| counts.get(name)).copied().unwrap_or(0)
+            all_days.get(date).and_then(|counts| counts.get(name)).copied().unwrap_or(0)
         };
         let totals = BTreeMap::from(
             COUNTS
@@ -146,13 +159,14 @@ impl Memory {
         let of_kind = |kind: Kind| {
             (kind.name(), self.library.kept.values().filter(|kept| kept.record.kind == kind).count())
         };
-        json!({
-            "folder": self.library.folder.path.to_string_lossy(),
+        let [memories, _] = &self.library.mirrors;
+        Ok(json!({
+            "folder": memories.folder.path.to_string_lossy(),
             "memories": BTreeMap::from(Kind::ALL.map(of_kind)),
             "totals": totals,
             "days": dates.iter().map(day).collect::<Vec<_>>(),
             "invalid": self.library.invalid(),
-        })
+        }))
     }
 
     /// The latest first.
@@ -171,11 +185,9 @@ impl Memory {
 
     /// The latest first.
     pub fn runs(&self, listing: &Listing) -> Result<Value> {
-        let (date, folder) = (listing.date()?, self.data.folder(LEDGERS)?);
-        let dated = |name: String| Some((folder.modified(&name)?, name));
-        let mut all: Vec<_> = folder.names(".json")?.into_iter().filter_map(dated).collect();
-        all.retain(|(time, _)| date.is_none_or(|date| date == usage::day_of(*time)));
-        all.sort_by(|a, b| b.cmp(a));
+        let date = listing.date()?;
+        let mut all = ledgers::newest_first(&self.store, usize::MAX)?;
+        all.retain(|listed| date.is_none_or(|date| date == usage::day_of(listed.updated)));
         let summary = |Ledger {
                            run,
                            agent,
@@ -193,13 +205,10 @@ impl Memory {
             json!({"run": run, "agent": agent, "task": task, "scope": scope, "started": started, "updated": updated, "calls": calls,
                    "failures": failures, "warned": warnings, "blocked": blocks, "verified": receipt.is_some()})
         };
-        let page: Vec<_> = all
-            .iter()
-            .skip(listing.offset)
-            .take(PAGE)
-            .filter_map(|(_, name)| folder.read_json(name))
-            .map(summary)
-            .collect();
+        let mut page = Vec::new();
+        for listed in all.iter().skip(listing.offset).take(PAGE) {
+            page.extend(ledgers::get(&self.store, &listed.name)?.map(summary));
+        }
         Ok(json!({"total": all.len(), "runs": page}))
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, ErrorKind, Read, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -24,7 +25,7 @@ pub struct Folder {
     pub path: PathBuf,
 }
 
-/// Excludes the mod's other instances, such as the next one in an upgrade, until it is dropped.
+/// Excludes the mod's other instances on this host, such as the next one in an upgrade, until it is dropped.
 pub struct Turn(#[expect(dead_code, reason = "closing it unlocks it")] File);
 
 impl Folder {
@@ -42,6 +43,12 @@ impl Folder {
         let file =
             self.open_file(name, OpenOptions::new().read(true)).map_err(|error| self.about(name, error))?;
         Ok(Self { dir: Dir::from_std_file(file), path: self.path.join(name) })
+    }
+
+    /// False once it has been removed, or another folder has its path.
+    pub fn is_in_place(&self) -> bool {
+        let own = self.dir.dir_metadata().map(|own| cap_std::fs::MetadataExt::ino(&own));
+        own.is_ok_and(|own| self.path.metadata().is_ok_and(|found| found.ino() == own))
     }
 
     pub fn take_turn(&self) -> io::Result<Turn> {
@@ -107,15 +114,12 @@ impl Folder {
         self.write(name, &serde_json::to_vec(value)?)
     }
 
-    /// It replaces nothing there: a name that is taken gets a number.
-    pub fn move_to(&self, name: &str, other: &Self) -> io::Result<()> {
-        let names = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{number}-{name}")));
-        let free = names.into_iter().find(|name| other.metadata(name).is_err()).unwrap_or_default();
-        self.dir.rename(name, &other.dir, free).and_then(|()| other.flush()).and_then(|()| self.flush())
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        self.dir.remove_file(name).and_then(|()| self.flush())
     }
 
-    pub fn remove(&self, name: &str) -> io::Result<()> {
-        self.dir.remove_file(name)
+    pub fn remove_folder(&self, name: &str) -> io::Result<()> {
+        self.dir.remove_dir_all(name).and_then(|()| self.flush())
     }
 
     fn flush(&self) -> io::Result<()> {

@@ -13,9 +13,11 @@ from pathlib import Path
 import calls
 import footprint
 import machine
+import neighbour
 import report
 import scale
 import setup
+import storage
 from bench import Bench, Failure, note
 
 # Each row, and the peers that it needs installed.
@@ -23,9 +25,13 @@ ROWS: dict[str, tuple[Callable[[Bench], list[report.Line]], list[str]]] = {
     "route": (calls.route, ["nginx"]),
     "latency": (calls.latency, ["nginx"]),
     "call": (calls.call, ["go"]),
+    "point": (calls.point, ["go"]),
     "mcp": (calls.mcp, ["npm", "pypi"]),
     "body": (calls.body, ["nginx"]),
+    "transaction": (storage.transaction, []),
+    "listing": (storage.listing, []),
     "kill": (footprint.kill, []),
+    "neighbour": (neighbour.beside_abuses, []),
     "memory": (footprint.memory, []),
     "scale": (scale.running, []),
     "idle": (scale.idle, []),

@@ -1,7 +1,7 @@
 """The rows that measure the speed of calls."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import hosts
@@ -47,6 +47,15 @@ def body(bench: Bench) -> list[Line]:
 
 
 def call(bench: Bench) -> list[Line]:
+    return from_application(bench, "Calls", bench.builds, {})
+
+
+def point(bench: Bench) -> list[Line]:
+    fields = {"extends": {"echo": {}}, "command": ["env", "EXTENDS=1", "./server"]}
+    return from_application(bench, "Runs of a point", bench.builds[:1], fields)
+
+
+def from_application(bench: Bench, what: str, builds: Sequence[Build], fields: Mapping[str, object]) -> list[Line]:
     def rate(command: processes.Command) -> float:
         seconds = bench.options.seconds
         words = [*command, IN_FLIGHT, bench.warm_up, seconds]
@@ -54,18 +63,18 @@ def call(bench: Bench) -> list[Line]:
 
     def embedded(build: Build) -> float:
         root = bench.folder("root")
-        calls = rate([build.embed, root, hosts.package(bench, hosts.MOD, {}, build.mod)])
+        calls = rate([build.embed, root, hosts.package(bench, hosts.MOD, fields, build.mod)])
         gaps: processes.Command = [build.host, "--root", root, "--json", "audit", "--action", "audit.gap"]
         hosts.require_whole_trail(json.loads(processes.output(gaps, bench.folder("audit"), load.PATIENCE)))
         return calls
 
     protocols = {"go-plugin, net/rpc": "netrpc", "go-plugin, gRPC": "grpc"}
-    sides = {build.name: partial(embedded, build) for build in bench.builds}
+    sides = {build.name: partial(embedded, build) for build in builds}
     if bench.has_peers:
         sides |= {name: partial(rate, [peers.GO_PLUGIN, protocol]) for name, protocol in protocols.items()}
     samples = bench.rounds(sides, warms=False)
     targets = against_fastest(samples, list(protocols), at_least(3))
-    return compare(bench, f"Calls a second, {IN_FLIGHT} in flight", samples, targets)
+    return compare(bench, f"{what} a second, {IN_FLIGHT} in flight", samples, targets)
 
 
 def mcp(bench: Bench) -> list[Line]:

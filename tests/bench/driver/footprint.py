@@ -65,7 +65,7 @@ def memory(bench: Bench) -> list[Line]:
             served.install(hosts.package(bench, hosts.MOD, {}, build.mod))
         with hosts.serving(build, folder) as served:
             own = served.mod_process(served.ask(PID))
-            parents = {warden: own.parent, keeper: processes.descendants(served.child)[0].pid}
+            parents = {warden: own.parent, keeper: served.parent_of(own.parent)}
             at_rest = weigh({mod: own.pid, idle: served.child.pid, **parents})
             load.run(bench, served.routes)
             return at_rest | weigh({used_mod: own.pid, used_host: served.child.pid})

@@ -56,6 +56,9 @@ class Host:
                 return process
         raise Failure(f"process {pid} does not descend from the host")
 
+    def parent_of(self, pid: int) -> int:
+        return next(process.parent for process in processes.descendants(self.child) if process.pid == pid)
+
     def check_audit(self) -> None:
         require_whole_trail(self.ask("/api/v1/audit?action=audit.gap"))
 
@@ -80,7 +83,7 @@ def package(bench: Bench, name: str, fields: Mapping[str, object], program: Path
     manifest = {"id": name, "name": name, "version": "1.0.0", **fields}
     if program:
         shutil.copy(program, folder / "server")
-        manifest["server"] = "server"
+        manifest |= {} if "command" in fields else {"server": "server"}
     (folder / "mod.json").write_text(json.dumps(manifest))
     return folder
 
@@ -96,9 +99,12 @@ def serving(build: Build, folder: Path) -> Iterator[Host]:
         yield Host(child, port, (root / "operator.token").read_text().strip())
 
 
-def with_mod(bench: Bench, build: Build, fields: Mapping[str, object] = {}) -> Host:
+def with_mod(bench: Bench, build: Build, fields: Mapping[str, object] = {}, config: str = "") -> Host:
     """A new host that runs the mod until the row ends."""
-    host = bench.stack.enter_context(serving(build, bench.folder("modhost")))
+    folder = bench.folder("modhost")
+    (folder / "root").mkdir(mode=0o700)
+    (folder / "root/modhost.toml").write_text(config)
+    host = bench.stack.enter_context(serving(build, folder))
     host.install(package(bench, MOD, fields, build.mod))
     if unenforced := host.ask(f"/api/v1/mods/{MOD}")["sandbox"]["unenforced"]:
         note(f"this kernel confines the mod only in part: {unenforced}")

@@ -27,6 +27,7 @@ class Result:
     rate: float
     p50: float
     p99: float
+    longest: float
 
 
 def command(bench: Bench, at: Endpoint, path: str, work: Work, connections: int, seconds: float) -> processes.Command:

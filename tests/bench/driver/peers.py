@@ -17,6 +17,10 @@ def axum(bench: Bench) -> Endpoint:
     return listening(bench, bench.folder("axum"), lambda port: [bench.program("axum"), port])[0]
 
 
+def axum_with_sqlite(bench: Bench) -> Endpoint:
+    return listening(bench, bench.folder("sqlite"), lambda port: [bench.program("sqlite"), port])[0]
+
+
 def nginx(bench: Bench) -> Endpoint:
     folder = bench.folder("nginx")
     upstream = bench.stack.enter_context(processes.started([bench.program("axum"), "axum.sock"], folder))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 from bench import Failure
 
@@ -75,6 +76,17 @@ def megabytes(pids: Iterable[int], kind: str) -> float:
     """The sum of one line of their `smaps_rollup`, such as `Rss`, in millions of bytes."""
     lines = (line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
     return sum(int(line.split()[1]) for line in lines if line.startswith(f"{kind}:")) * 1024 / 1e6
+
+
+def peak_megabytes(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) * 1024 / 1e6
+
+
+def kill_past(child: Child, limit_mb: float, has_ended: Event) -> None:
+    while not has_ended.wait(0.05):
+        if peak_megabytes(child.pid) > limit_mb:
+            child.kill()
 
 
 @contextmanager

@@ -65,10 +65,10 @@ def prepare(options: Options, peers: list[str]) -> list[Build]:
     if not options.is_built:
         # Naming packages would change the dependencies' features, and build them again.
         cargo = ["cargo", "build", "--workspace", "--locked", *([] if options.quick else ["--profile=production"])]
-        names = ["bench-axum", "bench-load", "bench-mod", "bench-spawn", "bench-stdio"]
+        names = ["bench-axum", "bench-load", "bench-mod", "bench-spawn", "bench-sqlite", "bench-stdio"]
         # These two take long to link.
         names += [] if options.hosts else ["modhost"]
-        names += ["bench-embed"] if "call" in options.rows else []
+        names += ["bench-embed"] if {"call", "point"} & set(options.rows) else []
         subprocess.run([*cargo, *(f"--bin={name}" for name in names)], cwd=REPOSITORY, check=True)
 
     def beside(host: Path, name: str) -> Path:

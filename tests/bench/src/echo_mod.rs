@@ -1,6 +1,9 @@
 //! The mod that is measured, on the public SDK alone.
 
-use mod_sdk::{Body, Mod, RawJson, Response, Result, Tool};
+use mod_sdk::{
+    Body, First, Host, Mod, RawJson, Response, Result, Tool, Tx,
+    storage::{Batch, Listing},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +12,8 @@ use serde::{Deserialize, Serialize};
 struct Message {
     text: String,
 }
+
+const ECHO: First<Message, Message> = First::new("echo");
 
 async fn echo(body: RawJson) -> Result<RawJson> {
     Ok(body)
@@ -27,6 +32,36 @@ async fn tool(message: Message) -> Result<Message> {
     Ok(message)
 }
 
+async fn count(tx: Tx, key: RawJson) -> Result<u64> {
+    let count = tx.get::<u64>(key.get()).await?.unwrap_or(0) + 1;
+    tx.put(key.get(), &count).await.map(|()| count)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Items {
+    first: u32,
+    count: u32,
+}
+
+async fn fill(host: Host, Items { first, count }: Items) -> Result<u32> {
+    let batch =
+        (first..first + count).fold(Batch::new(), |batch, n| batch.put(item_key(n), &"x".repeat(100)));
+    host.storage().write(batch).await.map(|()| count)
+}
+
+/// Returns how many items it has found after the first.
+async fn list(host: Host, Items { first, count }: Items) -> Result<usize> {
+    let listing = Listing::prefix("item/").after(item_key(first)).limit(count);
+    Ok(host.storage().list::<String>(listing).await?.items.len())
+}
+
+fn item_key(number: u32) -> String {
+    format!("item/{number:07}")
+}
+
 fn main() {
-    Mod::new().post("/echo", echo).post("/raw", raw).get("/pid", pid).register(Tool::new("echo", tool)).run()
+    let app = Mod::new().post("/count", count).post("/fill", fill).post("/list", list);
+    // Only the row of points gives the mod `extends`, and this variable.
+    let app = if std::env::var_os("EXTENDS").is_some() { app.extend(ECHO, tool) } else { app };
+    app.post("/echo", echo).post("/raw", raw).get("/pid", pid).register(Tool::new("echo", tool)).run()
 }

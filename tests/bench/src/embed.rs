@@ -1,20 +1,24 @@
-//! Calls the mod's tool from an application that embeds the host, and prints the calls a second.
+//! Calls the mod from an application that embeds the host: through its point if it extends one, and else its tool. It
+//! prints the calls a second.
 
 use std::{
     env,
     time::{Duration, Instant},
 };
 
-use modhost::{Config, Host};
+use modhost::{Config, First, Host, User};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-#[derive(Deserialize, Serialize, PartialEq)]
+#[derive(Deserialize, Serialize, PartialEq, JsonSchema, Clone)]
 struct Message {
     text: String,
 }
+
+const ECHO: First<Message, Message> = First::new("echo");
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -24,7 +28,7 @@ async fn main() -> Result<()> {
     let [root, package, in_flight, warm_up, seconds] = &arguments[..] else {
         return Err("usage: bench-embed ROOT PACKAGE IN_FLIGHT WARM_UP SECONDS".into());
     };
-    let host = Host::builder(Config::load(root)?).start().await?;
+    let host = Host::builder(Config::load(root)?).point(ECHO).start().await?;
     let id = host.install(package).await?;
     host.enable(&id).await?;
 
@@ -43,9 +47,16 @@ async fn main() -> Result<()> {
 async fn call(host: Host, id: String, start: Instant, end: Instant) -> Result<u32> {
     // 100 bytes as JSON.
     let message = Message { text: "x".repeat(89) };
+    let (user, is_point) =
+        (User::new("u1").claim("tenant", "red"), !host.status(&id).await?.extends.is_empty());
     let mut calls = 0;
     loop {
-        if host.call_tool(&id, "echo", &message).await?.parse::<Message>()? != message {
+        let answer = if is_point {
+            host.as_user(&user).run(&ECHO, message.clone()).await?
+        } else {
+            host.call_tool(&id, "echo", &message).await?.parse()?
+        };
+        if answer.as_ref() != Some(&message) {
             return Err("the answer is not the message".into());
         }
         let now = Instant::now();

@@ -51,6 +51,7 @@ fn own_folders_and_nothing_else(host: Host) {
     }
     refused.extend([("link", json!("mod.json")), ("set-user-id", in_root("mods/mod-data/m/program"))]);
     refused.extend([
+        ("read", json!("/etc/shadow")),
         ("list", in_root("logs")),
         ("watch", in_root("logs")),
         ("link", in_root("master.key")),

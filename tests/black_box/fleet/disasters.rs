@@ -89,6 +89,7 @@ fn three_hosts_under_load_outlast_an_upgrade_a_dead_host_and_a_restart_of_the_da
     a.start();
     let worker = |n| {
         Package::unruly()
+            .per_host()
             .release(n)
             .services(&["scheduler"])
             .option("listens", json!({"jobs": [{"name": "work"}]}))
@@ -184,7 +185,7 @@ fn a_host_that_is_cut_off_serves_on_gives_up_its_singleton_and_catches_up_by_pol
             .with("permissions", json!({"write": [shared]})),
     );
     b.start();
-    b.run(sampler_package());
+    b.run(sampler_package().per_host());
     b.cli(&["settings", "set", "m", "greeting", "Moin"]);
     b.set_secret("m", "key", "hunter2hunter2");
     let token = b.agent("ada", &["one", "m"]);
@@ -213,7 +214,7 @@ fn a_host_that_is_cut_off_serves_on_gives_up_its_singleton_and_catches_up_by_pol
     assert!(!processes::is_live(first_pid) && !shared.join("overlap").exists());
     assert_eq!(b.cli_json(&["list"])["hosts"][1]["lost"], true);
     b.cli(&["settings", "set", "m", "greeting", "Servus"]);
-    b.install(sampler_package().with("version", "2.0.0"));
+    b.install(sampler_package().per_host().with("version", "2.0.0"));
     b.cli(&["agents", "remove", "ada"]);
 
     line.mend();

@@ -1,12 +1,10 @@
 //! A mod that runs on one host, and is called through any.
 
-use std::io::Read;
-
 use super::{first_host, joined, on_each};
 use crate::{harness::*, sdk::sampler_package};
 
 pub fn singleton() -> Package {
-    Package::unruly().with("singleton", true)
+    Package::unruly().per_host().with("singleton", true)
 }
 
 #[test]
@@ -48,7 +46,8 @@ fn every_kind_of_call_is_forwarded_to_the_host_that_runs_it() {
     b.anonymously("GET", "/api/mods/m/whoami", &[]).assert_error(401, "unauthenticated");
     assert_eq!(b.anonymously("POST", "/api/mods/m/public", &[]).json()["caller"]["kind"], "anonymous");
     assert_eq!(b.get("sdk/download/3").body.len(), 3 << 20);
-    assert!(b.open("sdk/torn").into_body().read_to_end(&mut Vec::new()).is_err());
+    // The stream may break before its head has left the host.
+    assert!(b.try_send("GET", "/api/mods/sdk/torn", &[("authorization", &b.bearer())], b"").is_err());
     b.post("m/crash", Value::Null).assert_error(502, "outcome_unknown");
     until("the crash is on record", || b.crashes("m").first().is_some_and(|crash| crash["host"] == "a"));
 

@@ -70,6 +70,8 @@ impl Host {
         assert!(
             Command::new("createdb")
                 .args(["-h", &folder, "-U", "postgres", &name])
+                // As most databases do, it sorts text otherwise than by its bytes.
+                .args(["--template=template0", "--locale-provider=icu", "--icu-locale=en"])
                 .status()
                 .unwrap()
                 .success()
@@ -122,7 +124,10 @@ impl Host {
             let announced: Value =
                 serde_json::from_slice(&fs::read(self.root.join("host.json")).ok()?).ok()?;
             let url = announced["localUrl"].as_str().or(announced["url"].as_str());
-            (announced["pid"] == running.pid()).then(|| url.unwrap().to_owned())
+            // An application may have started the host.
+            let pid = u32::try_from(announced["pid"].as_u64()?).ok()?;
+            (pid == running.pid() || processes::parent(pid) == Some(running.pid()))
+                .then(|| url.unwrap().to_owned())
         });
         let token = fs::read_to_string(self.root.join("operator.token")).unwrap();
         self.serving = Some((running, Api::new(&url, token.trim())));
@@ -166,6 +171,11 @@ impl Host {
     /// Signals a process, if it is one of this host's.
     pub fn signal(&self, pid: u32, signal: Signal) -> bool {
         processes::descendants(self.pid()).contains(&pid) && kill(Pid::from_raw(pid as i32), signal).is_ok()
+    }
+
+    /// To the host itself.
+    pub fn send_signal(&self, signal: Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
     }
 
     pub fn command(&self, program: &str) -> Command {

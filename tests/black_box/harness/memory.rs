@@ -5,13 +5,17 @@ use super::{Host, Package, binary, repository};
 impl Host {
     /// A started host that runs `mods/memory`.
     pub fn with_memory() -> Self {
+        Self::running(Package::memory())
+    }
+}
+
+impl Package {
+    pub fn memory() -> Self {
         let source = repository().join("mods/memory");
-        let package = Package::bare().file("bin/memory", fs::read(binary("memory")).unwrap(), 0o755);
-        Self::running(
-            ["mod.json", "ui", "skills"]
-                .iter()
-                .fold(package, |package, name| with(package, &source, Path::new(name))),
-        )
+        let package = Self::bare().file("bin/memory", fs::read(binary("memory")).unwrap(), 0o755);
+        ["mod.json", "ui", "skills"]
+            .iter()
+            .fold(package, |package, name| with(package, &source, Path::new(name)))
     }
 }
 

@@ -19,8 +19,8 @@ use std::{
 pub use binaries::{binary, repository};
 pub use foreign::peers;
 pub use host::{Done, Host, Running};
-pub use http::Api;
-pub use load::under_load;
+pub use http::{Api, Reply};
+pub use load::{under_load, under_load_of};
 pub use machine::{Machine, has_namespaces, in_own_namespaces};
 pub use mcp::{Mcp, STATELESS, json_of, mcp_file, text_of};
 pub use package::Package;

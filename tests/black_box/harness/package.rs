@@ -22,6 +22,17 @@ impl Package {
         Self { program: Some(program), ..Self::bare() }.with("server", "server")
     }
 
+    /// A JavaScript mod, with this as the body of its `activate`.
+    pub fn script(id: &str, body: &str) -> Self {
+        let context = "{api, events, jobs, mods, points, services, settings, storage, tools, user}";
+        let source = format!("export async function activate({context}) {{\n{body}\n}}");
+        Self::bare().id(id).with("server", "server.mjs").with("exclusive", false).per_host().file(
+            "server.mjs",
+            source,
+            0o644,
+        )
+    }
+
     /// Has no program.
     pub fn bare() -> Self {
         // The machine may be so busy that a default would pass in a test that is not about it.
@@ -54,6 +65,11 @@ impl Package {
     pub fn option(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.options[name] = value.into();
         self
+    }
+
+    /// In a fleet, it runs on every host.
+    pub fn per_host(self) -> Self {
+        self.with("dataFolder", "per-host")
     }
 
     pub fn public(self) -> Self {

@@ -22,7 +22,6 @@ use modhost_engine::engine::Assemble;
 use tracing::{Level, field::Field};
 use tracing_subscriber::{
     field::MakeExt,
-    filter::Targets,
     fmt::format::{Writer, debug_fn},
     layer::SubscriberExt,
 };
@@ -92,7 +91,9 @@ async fn run(global: &Global, command: Command, inheritance: Inheritance) -> Out
         Command::Backup { file } => backup::backup(&client, &file).await,
         Command::Restore { file } => backup::restore(global, file).await,
         Command::Tools => tools::list(&client).await,
-        Command::Call { id, tool, arguments } => tools::call(&client, &id, &tool, arguments).await,
+        Command::Call { id, tool, arguments, caller } => {
+            tools::call(&client, &id, &tool, arguments, caller.user()).await
+        }
         Command::ForServices(verb) => services::run(&client, verb).await,
         Command::ForAgents(verb) => match verb {
             ForAgents::Agents(verb) => agents::run(&client, verb).await,
@@ -141,7 +142,7 @@ fn log_to_stderr(level: Level) {
         .with_target(false)
         .fmt_fields(debug_fn(write_field).delimited(" "))
         .with_ansi(has_colour);
-    let filter = Targets::new().with_target("modhost", level);
+    let filter = terminal::log_level::filter(level);
     _ = tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(filter).with(lines.log_internal_errors(false)),
     );

@@ -28,9 +28,15 @@ export interface Status {
     read: string[];
     write: string[];
     services: string[];
+    mods: string[];
     publicRoutes: boolean;
     ungrantedTools: boolean;
   };
+  extends: Record<string, number>;
+  dependsOn: Record<string, string>;
+  probation: { verdict: "pending" | "failed"; message?: string } | null;
+  folderHost?: string;
+  quarantine: { call: string; to: string; until: string }[];
   sandbox: { mode: string; unenforced: string[]; denials: string[] };
   routes: { method: string; path: string; access: string; summary?: string; idempotent?: boolean }[];
   tools: Tool[];
@@ -249,15 +255,32 @@ export interface Message {
 }
 
 /** The first message to a slot's frame. It comes with the port that all others use. */
-export interface SlotStart {
+export interface SlotStart extends Theme {
   modId: string;
-  slot: SlotName;
+  slot: string;
   /** The URL of its module. */
   entry: string;
   /** The URL of its routes, with a final slash. */
   routes: string;
   runtimeScope: string;
+  /** In the console. */
+  date?: string;
+  agents?: { id: string; name: string; enabled: boolean }[];
+  /** In an application's page. */
+  context?: unknown;
+}
+
+export interface Theme {
   theme: string;
-  date: string;
-  agents: { id: string; name: string; enabled: boolean }[];
+  /** Values of CSS properties. An empty one leaves the frame's own. */
+  styles?: Record<string, string>;
+}
+
+/** One mod's part of a slot in an application's page. */
+export interface Panel {
+  mod: string;
+  title: string;
+  entry: string;
+  key: string;
+  viewer: string;
 }

@@ -1,4 +1,5 @@
-//! The web console: its page, its sessions, and the frames in which mods' own pages run.
+//! What a browser is served: the web console with its sessions, and the frames in which mods' own pages run, in the
+//! console and in an application's pages.
 //!
 //! This crate is a part of [`modhost`](https://docs.rs/modhost), and has no stable API of its own.
 
@@ -20,12 +21,23 @@ use self::{sessions::Sessions, slots::Surveys};
 
 pub struct Console {
     sessions: Arc<Sessions>,
+}
+
+/// Mods' panels in the application's pages. Every build has it.
+#[derive(Default)]
+pub struct Slots {
     surveys: Surveys,
+}
+
+impl HostService for Slots {
+    fn users_router(&self, engine: &Engine) -> Router {
+        pages::application::router(engine.clone())
+    }
 }
 
 impl Console {
     pub fn new(context: &HostContext) -> Self {
-        Self { sessions: Sessions::new(&context.store), surveys: Surveys::default() }
+        Self { sessions: Sessions::new(&context.store) }
     }
 }
 

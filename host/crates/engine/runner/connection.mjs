@@ -14,9 +14,17 @@ const FAILED = -32000;
 const MAX_ERROR_LENGTH = 16 * 1024;
 /** The host refuses a mod that has too many requests unanswered, so the rest wait here. */
 const MAX_UNANSWERED = 32;
+const FIRST_TRANSACTIONAL_ID = 2 ** 48;
 
 /** @typedef {(params: any, signal: AbortSignal) => string | Promise<string>} Method Gives its result as JSON text. */
 /** @typedef {{id: number, signal: AbortSignal}} Call One of the host's requests. */
+
+/**
+ * `unsent` has the requests that wait for a turn, and `unanswered` those that have one.
+ *
+ * @returns {{unsent: Map<number, {line: string, parent?: number}>, unanswered: Set<number>}}
+ */
+const newLane = () => ({ unsent: new Map(), unanswered: new Set() });
 
 export class Connection {
   #socket;
@@ -35,10 +43,8 @@ export class Connection {
   #streams = new Map();
   /** @type {Map<number, {resolve: (result: any) => void, reject: (error: Error) => void}>} */
   #requests = new Map();
-  /** @type {Map<number, string>} The lines of those that wait for their turn. */
-  #unsent = new Map();
-  /** @type {Set<number>} Those that have a turn. */
-  #unanswered = new Set();
+  /** A plain write may wait for a transaction, so the requests of transactions have turns of their own. */
+  #lanes = { plain: newLane(), transactional: newLane() };
   #lastId = 0;
 
   /**
@@ -66,6 +72,12 @@ export class Connection {
     return call && (call.signal.aborted || this.#serving.has(call.id)) ? call : undefined;
   }
 
+  /** The same, if it is transactional, even once it has ended: a late write must be refused, and not made by itself. */
+  currentTransaction() {
+    const call = this.#call.getStore();
+    return call && call.id >= FIRST_TRANSACTIONAL_ID ? call : undefined;
+  }
+
   /**
    * @param {string} token
    * @returns {Promise<string>} The mod's id.
@@ -74,7 +86,7 @@ export class Connection {
     const { id, maxMessageBytes } = await this.request("hello", {
       protocol: 1,
       token,
-      features: ["streams", "traces"],
+      features: ["streams", "traces", "storage", "points"],
     });
     this.#maxMessageBytes = maxMessageBytes;
     return id;
@@ -91,7 +103,8 @@ export class Connection {
   async request(method, params, { signals = [], isSlow = false } = {}) {
     signals.forEach((signal) => signal.throwIfAborted());
     const id = (this.#lastId += 1);
-    const traced = { ...params, traceparent: currentSpan.getStore() };
+    const transaction = this.currentTransaction();
+    const traced = { ...params, parent: (transaction ?? this.currentCall())?.id, traceparent: currentSpan.getStore() };
     const line = this.#bounded(serialise({ jsonrpc: "2.0", id, method, params: traced }));
     const answer = new Promise((resolve, reject) => this.#requests.set(id, { resolve, reject }));
     const cancel = () => this.#cancel(id);
@@ -101,7 +114,7 @@ export class Connection {
       signal.addEventListener("abort", cancel);
     }
     if (isSlow) this.#write(line);
-    else this.#unsent.set(id, line);
+    else this.#lanes[transaction ? "transactional" : "plain"].unsent.set(id, { line, parent: transaction?.id });
     this.#sendRequests();
     try {
       return await answer;
@@ -166,17 +179,30 @@ export class Connection {
   }
 
   #sendRequests() {
-    for (const [id, line] of this.#unsent) {
-      if (this.#unanswered.size >= MAX_UNANSWERED) return;
-      this.#unsent.delete(id);
-      this.#unanswered.add(id);
-      this.#write(line);
+    for (const { unsent, unanswered } of Object.values(this.#lanes)) {
+      for (const [id, { line }] of unsent) {
+        if (unanswered.size >= MAX_UNANSWERED) break;
+        unsent.delete(id);
+        unanswered.add(id);
+        this.#write(line);
+      }
     }
+  }
+
+  /**
+   * What a transactional call has asked for must reach the host before its answer, which commits it.
+   *
+   * @param {number} call
+   */
+  #sendRequestsOf(call) {
+    const { unsent } = this.#lanes.transactional;
+    for (const [id, { line, parent }] of unsent) if (parent === call && unsent.delete(id)) this.#write(line);
   }
 
   /** @param {number} id */
   #cancel(id) {
-    if (this.#requests.has(id) && !this.#unsent.delete(id)) this.notify("$/cancel", { id });
+    const wasUnsent = Object.values(this.#lanes).some(({ unsent }) => unsent.delete(id));
+    if (this.#requests.has(id) && !wasUnsent) this.notify("$/cancel", { id });
     this.#take(id)?.reject(new Error("the request was cancelled"));
   }
 
@@ -188,7 +214,7 @@ export class Connection {
   #take(id) {
     const request = this.#requests.get(id);
     this.#requests.delete(id);
-    this.#unanswered.delete(id);
+    Object.values(this.#lanes).forEach(({ unanswered }) => unanswered.delete(id));
     this.#sendRequests();
     return request;
   }
@@ -254,6 +280,7 @@ export class Connection {
       const { signal } = cancellation;
       const serve = () => this.#call.run({ id, signal }, method, params, signal);
       const result = await (params.traceparent ? currentSpan.run(params.traceparent, serve) : serve());
+      if (id >= FIRST_TRANSACTIONAL_ID) this.#sendRequestsOf(id);
       this.#write(this.#bounded(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${result}}`));
     } catch (error) {
       fail(this.#errorFor(error));

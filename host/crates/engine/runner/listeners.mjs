@@ -4,11 +4,11 @@ import { unlessError } from "./errors.mjs";
 import { serialise } from "./json.mjs";
 import { serialiseProtected, withoutProtected } from "./protected.mjs";
 
-/** @import { Caller, Delivery, Hook, HookOptions, Listener, ListenerOptions } from "./modhost.js" */
+/** @import { Caller, Delivery, Hook, HookOptions, Listener, TransactionalOptions } from "./modhost.js" */
 
 /** The handlers of jobs, or those of events. */
 export class Listeners {
-  /** @type {Map<string, {handler: Listener, timeoutMs?: number}>} */
+  /** @type {Map<string, {handler: Listener} & TransactionalOptions>} */
   #byName = new Map();
   /** @type {Set<string>} The jobs whose handlers have not settled. */
   #running = new Set();
@@ -24,16 +24,16 @@ export class Listeners {
    *
    * @param {string} name
    * @param {Listener} handler
-   * @param {ListenerOptions} [options]
+   * @param {TransactionalOptions} [options]
    */
-  add(name, handler, { timeoutMs } = {}) {
+  add(name, handler, { timeoutMs, transactional } = {}) {
     if (typeof handler !== "function") throw new TypeError(`the ${this.#kind} \`${name}\` needs a handler function`);
     if (this.#byName.has(name)) throw new TypeError(`the ${this.#kind} \`${name}\` already has a handler`);
-    this.#byName.set(name, { handler, timeoutMs });
+    this.#byName.set(name, { handler, timeoutMs, transactional });
   }
 
   registrations() {
-    return [...this.#byName].map(([name, { timeoutMs }]) => ({ name, timeoutMs }));
+    return [...this.#byName].map(([name, { timeoutMs, transactional }]) => ({ name, timeoutMs, transactional }));
   }
 
   /**

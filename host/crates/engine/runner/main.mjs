@@ -40,6 +40,7 @@ const methods = {
   "route.call": (call, signal) => mod.routes.call(call, signal),
   "stream.read": ({ id }) => connection.readStream(id),
   "tool.call": (call, signal) => mod.tools.call(call, signal),
+  "point.call": (call, signal) => mod.points.call(call, signal),
   "job.run": (call, signal) => mod.jobs.call(call, signal),
   "event.deliver": (call, signal) => mod.events.call(call, signal),
   "hook.before": (call, signal) => mod.hooks.call("before", call, signal),

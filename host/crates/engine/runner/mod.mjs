@@ -6,10 +6,12 @@ import { serialise } from "./json.mjs";
 import { Hooks, Listeners } from "./listeners.mjs";
 import { createLogger } from "./logger.mjs";
 import { Deltas, createModels } from "./models.mjs";
+import { Points } from "./points.mjs";
 import { Routes } from "./routes.mjs";
 import { createJobs, createScheduler } from "./scheduler.mjs";
 import { Services } from "./services.mjs";
-import { Tools } from "./tools.mjs";
+import { createStorage } from "./storage.mjs";
+import { Tools, createMods } from "./tools.mjs";
 import { createTracing } from "./tracing.mjs";
 import { createSecrets, createSettings } from "./values.mjs";
 
@@ -18,6 +20,7 @@ import { createSecrets, createSettings } from "./values.mjs";
 export class Mod {
   routes;
   tools = new Tools();
+  points = new Points();
   jobs = new Listeners("job");
   events = new Listeners("event");
   hooks = new Hooks();
@@ -72,7 +75,8 @@ export class Mod {
       .filter(([, registered]) => Object.keys(registered).length > 0)
       .map(([service]) => service);
     const [routes, tools] = [this.routes.registrations(), this.tools.registrations()];
-    return serialise({ routes, tools, jobs, events, hooks, requires });
+    if ([routes, tools, jobs, events].flat().some((each) => each.transactional)) requires.push("storage");
+    return serialise({ routes, tools, jobs, events, hooks, points: this.points.registrations(), requires });
   }
 
   /**
@@ -86,6 +90,8 @@ export class Mod {
       this.#register(() => this.routes.add(method, path, handler, options));
     /** @type {Context["tools"]} */
     const tools = { register: (tool) => this.#register(() => this.tools.add(tool)) };
+    /** @type {Context["points"]} */
+    const points = { extend: (...point) => this.#register(() => this.points.add(...point)) };
     /** @type {Context["diagnostics"]} */
     const diagnostics = {
       register: (source) => this.#register(() => this.routes.addReserved(diagnosticRoutes(source))),
@@ -96,6 +102,11 @@ export class Mod {
       tracing: freeze(createTracing(this.#connection)),
       settings: freeze(createSettings(this.#connection)),
       secrets: freeze(createSecrets(this.#connection)),
+      storage: freeze(createStorage(this.#connection)),
+      user: freeze({
+        storage: freeze(createStorage(this.#connection, { user: true })),
+        secrets: freeze(createSecrets(this.#connection, { user: true })),
+      }),
       api: freeze({
         get: route("GET"),
         post: route("POST"),
@@ -104,6 +115,8 @@ export class Mod {
         delete: route("DELETE"),
       }),
       tools: freeze(tools),
+      points: freeze(points),
+      mods: freeze(createMods(this.#connection)),
       diagnostics: freeze(diagnostics),
       ...this.#services(id),
     });

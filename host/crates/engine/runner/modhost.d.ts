@@ -13,9 +13,44 @@ export interface Context extends HostServices {
   readonly tracing: Tracing;
   readonly settings: Settings;
   readonly secrets: Secrets;
+  readonly storage: Storage;
+  /**
+   * The keys and secrets of the user whose call is being served. They go when the application erases the user. A request
+   * fails with the `code` `no_user` if the caller is no user, and with `call_ended` outside the call.
+   */
+  readonly user: { readonly storage: Storage; readonly secrets: Secrets };
+  readonly mods: Mods;
+  /** The manifest's `extends` must name the same points. */
+  readonly points: { extend<Input = any>(name: string, handler: PointHandler<Input>, options?: PointOptions): void };
   readonly api: Readonly<Record<"get" | "post" | "put" | "patch" | "delete", AddRoute>>;
   readonly tools: { register<Arguments = any>(tool: Tool<Arguments>): void };
   readonly diagnostics: { register(source: Diagnostics): void };
+}
+
+/**
+ * Returns an output, or nothing to pass. In a chain, a change to `input` counts only if it is returned. It may be called
+ * again after a crash, so it should change nothing else.
+ */
+export type PointHandler<Input = any> = (input: Input, call: PointCall) => unknown;
+
+export interface PointCall {
+  readonly caller: Caller;
+  readonly signal: AbortSignal;
+  /** Throws, and so rejects the input with words for the user. Any error with a `statusCode` from 400 to 499 does. */
+  readonly reject: (reason: string) => never;
+}
+
+/** What the mod expects. It is refused at install if the application's point differs. */
+export interface PointOptions {
+  mode?: "chain" | "first" | "all";
+  inputSchema?: object;
+  outputSchema?: object;
+}
+
+/** The mods in `permissions.mods`. In a handler they see this call's caller, and anywhere else this mod. */
+export interface Mods {
+  /** Resolves to the tool's value. A refusal is an error with a `code`. A `transactional` handler may only read. */
+  call<Value = any>(mod: string, tool: string, args?: object, options?: CallOptions): Promise<Value>;
 }
 
 export type Logger = Readonly<Record<"debug" | "info" | "warn" | "error", (...parts: unknown[]) => void>>;
@@ -50,10 +85,53 @@ export interface Secrets {
   clear(name: string): Promise<boolean>;
 }
 
+/**
+ * The mod's ordered key-value store. In a `transactional` handler it is part of the call's transaction. Elsewhere each
+ * write is on disk when it resolves. A refusal is an error with a `code`, such as `conflict`.
+ */
+export interface Storage {
+  get<Value = any>(key: string): Promise<Value | undefined>;
+  entry<Value = any>(key: string): Promise<{ value: Value; version: number } | null>;
+  put(key: string, value: unknown, options?: PutOptions): Promise<void>;
+  delete(key: string): Promise<void>;
+  /** All of the changes are made, or none. */
+  write(changes: StorageChange[]): Promise<void>;
+  list<Value = any>(listing?: Listing): Promise<Page<StorageEntry<Value>>>;
+  collection<Value = any>(name: string): Collection<Value>;
+  /** Counts from 1, for each name. Only in a `transactional` handler. */
+  nextId(name: string): Promise<number>;
+}
+
+/** The records that are stored under `NAME/KEY`. A number is written with leading zeros, so that numbers are in order. */
+export interface Collection<Value = any> {
+  get(key: string | number): Promise<Value | undefined>;
+  put(key: string | number, value: Value, options?: PutOptions): Promise<void>;
+  delete(key: string | number): Promise<void>;
+  list(listing?: Listing): Promise<Page<StorageEntry<Value>>>;
+  all(): Promise<Value[]>;
+  /** The record's key in the storage, for `write`. */
+  keyOf(key: string | number): string;
+}
+
+/** `ifVersion: null` expects no value. */
+export type PutOptions = { ttlMs?: number; ifVersion?: number | null };
+export type StorageChange = { key: string; value?: unknown; delete?: boolean } & PutOptions;
+export type StorageEntry<Value> = { key: string; value: Value; version: number };
+/** A page holds 100 by default, and 1,000 at most. It may be short, and still have a `nextCursor`. */
+export type Listing = { prefix?: string; reverse?: boolean; limit?: number; cursor?: string | null };
+
+export interface Transactional {
+  /**
+   * The call's writes to `storage`, and the jobs that it sets, commit together when it succeeds. The handler may run
+   * again after a crash or a conflict, so any other effect belongs in a job.
+   */
+  transactional?: boolean;
+}
+
 /** `path` is below `/api/mods/<id>`, with parameters as `:name`. The first route registered that matches wins. */
 export type AddRoute = (path: string, handler: RouteHandler, options?: RouteOptions) => void;
 
-export interface RouteOptions {
+export interface RouteOptions extends Transactional {
   /** Who may call it besides the operator. `public` needs `permissions.publicRoutes`. */
   access?: "operator" | "agent" | "user" | "public";
 }
@@ -86,8 +164,15 @@ export interface RouteCall {
   readonly searchParams: URLSearchParams;
 }
 
-/** `kind` is `operator`, `agent`, `user`, `scheduler` or `anonymous`. Treat any other as unprivileged. */
-export type Caller = Readonly<{ kind: string; id?: string; session?: string; claims?: Record<string, unknown> }>;
+/** `kind` is `operator`, `agent`, `user`, `application`, `mod`, `scheduler` or `anonymous`. Trust no other. */
+export type Caller = Readonly<{
+  kind: string;
+  id?: string;
+  session?: string;
+  claims?: Record<string, unknown>;
+  /** The mods that have passed the call on, in order. */
+  via?: string[];
+}>;
 
 /** A returned object with no other keys than these. With any other, or a `status` that is none of HTTP's, it is data. */
 export interface Envelope {
@@ -112,7 +197,7 @@ export type RawBody =
   | URLSearchParams
   | AsyncIterable<string | Uint8Array>;
 
-export interface Tool<Arguments = any> {
+export interface Tool<Arguments = any> extends Transactional {
   /** 1 to 128 letters, digits, `.`, `_` and `-`. */
   name: string;
   description: string;
@@ -133,6 +218,7 @@ export interface Tool<Arguments = any> {
 }
 
 export interface ToolCaller {
+  readonly caller: Caller;
   /** `null` unless an agent calls. */
   readonly agentId: string | null;
   readonly sessionId: string | null;
@@ -197,7 +283,7 @@ export interface HostServices {
   readonly scheduler: Scheduler;
   readonly jobs: Jobs;
   /** A last `*` in `name` stands for any rest. The first subscription that matches gets the event. */
-  readonly events: { on<Payload = any>(name: string, handler: Listener<Payload>, options?: ListenerOptions): void };
+  readonly events: { on<Payload = any>(name: string, handler: Listener<Payload>, options?: TransactionalOptions): void };
   /** One of each, for every agent's call to any mod's tool. */
   readonly hooks: {
     beforeTool(handler: Hook<ToolUse>, options?: HookOptions): void;
@@ -350,7 +436,7 @@ export interface PromptJob
 /** The host's own jobs, which can call a handler of the mod's. */
 export interface Jobs {
   /** What `handler` returns is kept with the run. */
-  handle<Payload = any>(name: string, handler: Listener<Payload>, options?: ListenerOptions): void;
+  handle<Payload = any>(name: string, handler: Listener<Payload>, options?: TransactionalOptions): void;
   /** Makes or replaces it. An unchanged schedule keeps its next run. */
   set(job: JobSpec, options?: CallOptions): Promise<ScheduledJob>;
   get(id: string, options?: CallOptions): Promise<ScheduledJob>;
@@ -389,6 +475,7 @@ export type Listener<Payload = any> = (payload: Payload, delivery: Delivery & { 
 /** `name` is the job's id or the event's name, and `time` is when it was due or emitted. */
 export type Delivery = Readonly<{ id: string; name: string; attempt: number; time: string }>;
 export type ListenerOptions = { timeoutMs?: number };
+export type TransactionalOptions = ListenerOptions & Transactional;
 
 /** To return nothing passes. After the call, `block` counts as `warn`. */
 export type Hook<Use> = (use: Use, call: { signal: AbortSignal }) => Verdict | void | Promise<Verdict | void>;

@@ -7,7 +7,7 @@ import { percentDecode, requestFor, searchParamsOf } from "./request.mjs";
 import { replyFor } from "./response.mjs";
 
 /** @import { Logger, RouteHandler, RouteOptions } from "./modhost.js" */
-/** @typedef {{method: string, pattern: Pattern, handler: RouteHandler, access: string}} Route */
+/** @typedef {{method: string, pattern: Pattern, handler: RouteHandler, access: string, transactional?: boolean}} Route */
 
 const RESERVED = "_diagnostics";
 
@@ -34,7 +34,7 @@ export class Routes {
    * @param {RouteHandler} handler
    * @param {RouteOptions} [options]
    */
-  add(method, path, handler, { access = "operator" } = {}) {
+  add(method, path, handler, { access = "operator", transactional } = {}) {
     const pattern = new Pattern(path);
     const name = `${method} ${pattern.path}`;
     if (typeof handler !== "function") throw new TypeError(`${name} needs a handler function`);
@@ -45,12 +45,14 @@ export class Routes {
     const earlier = this.#routes.filter((route) => route.method === method);
     const covering = earlier.find((route) => route.pattern.covers(pattern));
     if (covering) return this.#logger.warn(`${name} is never called, because ${covering.pattern.path} comes first`);
-    // The host would admit a caller by this route's `access`, and the other's handler would run.
-    const rival = earlier.find((route) => route.access !== access && route.pattern.yieldsTo(pattern));
+    // The host would treat a call by this route's options, and the other's handler would run.
+    const overlapping = earlier.filter((route) => route.pattern.yieldsTo(pattern));
+    const rival = overlapping.find((route) => route.access !== access || !route.transactional !== !transactional);
     if (rival) {
-      throw new TypeError(`${name} overlaps ${rival.pattern.path}, whose \`access\` differs; register it before that`);
+      const option = rival.access === access ? "transactional" : "access";
+      throw new TypeError(`${name} overlaps ${rival.pattern.path}, whose \`${option}\` differs; register it before that`);
     }
-    this.#routes.push({ method, pattern, handler, access });
+    this.#routes.push({ method, pattern, handler, access, transactional });
   }
 
   /**
@@ -66,7 +68,7 @@ export class Routes {
   }
 
   registrations() {
-    return this.#routes.map(({ method, pattern: { path }, access }) => ({ method, path, access }));
+    return this.#routes.map(({ method, pattern: { path }, access, transactional }) => ({ method, path, access, transactional }));
   }
 
   /**

@@ -33,7 +33,7 @@ export class Services {
     const call = this.#connection.currentCall();
     const signals = [options?.signal, call?.signal].filter((signal) => signal instanceof AbortSignal);
     try {
-      return await this.#connection.request(method, { ...params, parent: call?.id }, { signals, isSlow });
+      return await this.#connection.request(method, params, { signals, isSlow });
     } catch (error) {
       if (signals.some((signal) => signal.aborted)) throw rejection(CANCELLED, `${method} was cancelled`);
       if (!(error instanceof HostError)) throw error;

@@ -26,18 +26,19 @@ export function createSettings(host) {
 
 /**
  * @param {Connection} host
+ * @param {{user?: true}} [scope] Whose secrets they are.
  * @returns {import("./modhost.js").Secrets}
  */
-export function createSecrets(host) {
+export function createSecrets(host, scope) {
   /** @param {string} key */
-  const clear = (key) => host.request("secrets.clear", { key });
+  const clear = (key) => host.request("secrets.clear", { key, ...scope });
   return {
-    get: (key) => host.request("secrets.get", { key }),
+    get: (key) => host.request("secrets.get", { key, ...scope }),
     async set(key, value) {
-      await ((value ?? "") === "" ? clear(key) : host.request("secrets.set", { key, value }));
+      await ((value ?? "") === "" ? clear(key) : host.request("secrets.set", { key, value, ...scope }));
       return true;
     },
-    has: (key) => host.request("secrets.has", { key }),
+    has: (key) => host.request("secrets.has", { key, ...scope }),
     clear,
   };
 }

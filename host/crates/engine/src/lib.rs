@@ -7,10 +7,14 @@
 //! | Module | Purpose |
 //! |---|---|
 //! | [`instance`] | One running instance of a mod: its start, its connection, its health and its end |
+//! | [`users`] | The application's users: their tokens, and their erasure |
+//! | [`storage`] | A mod's key-value store, and transactions on it |
 //! | [`values`] | The rules for a mod's settings and secrets |
 //! | [`dispatch`] | Holds, delivers, replays, times out and counts every call to a mod |
 //! | [`audit`] | The audit trail |
+//! | [`points`] | The application's extension points, and runs of them |
 //! | [`context`] | What a process has once it has opened a root |
+//! | [`needs`] | The rules of `dependsOn` |
 //! | `data` | Migrates a mod's values and data folder between `dataVersion`s |
 //! | [`backup`] | Writes and reads the backup file |
 //! | [`store_upgrade`] | Migrates a store that an earlier version wrote |
@@ -32,8 +36,12 @@ pub mod engine;
 pub mod host;
 pub mod http;
 pub mod instance;
+pub mod needs;
 pub mod operations;
+pub mod points;
 pub mod request;
+pub mod storage;
 pub mod store_upgrade;
 pub mod supervisor;
+pub mod users;
 pub mod values;

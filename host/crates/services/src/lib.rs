@@ -3,6 +3,7 @@
 //! This crate is a part of [`modhost`](https://docs.rs/modhost), and has no stable API of its own.
 
 pub mod agents;
+pub mod application;
 pub mod conversations;
 pub mod events;
 mod labels;
@@ -21,6 +22,7 @@ use modhost_engine::{context::HostContext, engine::HostService};
 pub fn all(context: &HostContext) -> Vec<Arc<dyn HostService>> {
     vec![
         Arc::new(agents::AgentList::new(context)),
+        application::RemoteServices::new(context),
         Arc::new(conversations::Conversations::new(context)),
         Arc::new(events::Events::new(context)),
         #[cfg(feature = "models")]

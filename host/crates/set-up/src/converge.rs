@@ -1,6 +1,11 @@
 //! Carries out a plan. A failed task causes only the tasks that depend on it, and all pruning, to be skipped.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    path::Path,
+    sync::Arc,
+    time::Instant,
+};
 
 use modhost_agents::catalog::{
     Catalog, queries as agent_queries,
@@ -14,6 +19,7 @@ use modhost_common::{
 use modhost_engine::{
     audit::{About, OK},
     engine::Engine,
+    needs,
     operations::{
         install, install::Terms, lifecycle, policy, releases::smoke_test, values, values::StoredValue,
     },
@@ -31,7 +37,8 @@ use crate::{
 pub async fn converge(engine: &Engine, tasks: Vec<Task>, applied: &mut Applied) {
     let mut has_failed = false;
     let mut unconfigured = BTreeSet::new();
-    for Task { work, changes, prunes } in tasks {
+    let mut tasks = VecDeque::from(tasks);
+    while let Some(Task { work, changes, prunes }) = take_next(engine, &mut tasks).await {
         let is_held_back = match &work {
             _ if prunes => has_failed,
             Work::Enable(id) => unconfigured.contains(id),
@@ -67,6 +74,48 @@ pub async fn converge(engine: &Engine, tasks: Vec<Task>, applied: &mut Applied) 
             applied.changes.push(SetUpChange { outcome, error, ..change });
         }
     }
+}
+
+/// The first task that `dependsOn` allows now, with each mod's tasks in their order and pruning last. If there is none,
+/// it is the first, which then fails with the cause.
+async fn take_next(engine: &Engine, tasks: &mut VecDeque<Task>) -> Option<Task> {
+    let prunes = tasks.front()?.prunes;
+    let mut waiting = BTreeSet::new();
+    let mut next = 0;
+    for (index, Task { work, .. }) in tasks.iter().enumerate().take_while(|(_, task)| task.prunes == prunes) {
+        let id = work.mod_id();
+        if !id.is_some_and(|id| waiting.contains(id)) && !lacks_other_mod(engine, work).await {
+            next = index;
+            break;
+        }
+        waiting.extend(id);
+    }
+    tasks.remove(next)
+}
+
+async fn lacks_other_mod(engine: &Engine, work: &Work) -> bool {
+    let checked = async {
+        match work {
+            Work::Configure { release, staged: Some(_), .. } => {
+                let old = engine.store().installed(release.id()).await?;
+                needs::check_replacement(
+                    engine.context(),
+                    release,
+                    old.as_ref().is_some_and(|old| old.enabled),
+                    old.is_none(),
+                )
+                .await
+            }
+            Work::Enable(id) => {
+                needs::check_own(engine.context(), &engine.current(id.as_str()).await?.1, true).await
+            }
+            Work::Disable(id) | Work::Uninstall(id) => {
+                needs::check_dependents(engine.context(), id, None).await
+            }
+            _ => Ok(()),
+        }
+    };
+    checked.await.is_err_and(|error| error.code == Code::UnmetDependency)
 }
 
 async fn perform(engine: &Engine, work: Work, applied: &mut Applied) -> Result<()> {

@@ -73,7 +73,7 @@ async fn receive(
     let Enclosure { mod_id, bytes, revision, signature } = entry;
     let written = request.set_up.mods.get(mod_id).and_then(|wanted| wanted.source.as_deref());
     let name = Source::parse(written.unwrap_or_default())?.location();
-    source::check_length(&name, *bytes, &context.config.limits)?;
+    source::check_length(&name, *bytes, &context.config.limits())?;
     let folder = context.root.staging();
     let mut archive = tokio::fs::File::from(source::spool_in(&folder)?);
     let mut left = *bytes;

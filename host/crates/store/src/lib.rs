@@ -15,11 +15,18 @@ mod open;
 mod outage;
 pub mod records;
 pub mod schema;
+pub mod storage;
 #[cfg(test)]
 pub mod tests;
 pub mod values;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use modhost_common::error::Result;
 use modhost_protocol::{ModId, messages::ConfigChanged};
@@ -66,6 +73,8 @@ struct Shared {
     readers: AnyPool,
     /// One connection on SQLite, so that writers queue in order instead of polling a busy database.
     writers: AnyPool,
+    /// How often anyone has asked for `writers`.
+    writer_requests: AtomicU64,
     key_home: KeyHome,
     /// Loaded on first use. Each user holds the read lock throughout, so that a rotation cannot miss a secret that is
     /// being written.
@@ -126,7 +135,13 @@ impl Store {
     }
 
     pub fn writers(&self) -> Result<&AnyPool> {
+        self.0.writer_requests.fetch_add(1, Relaxed);
         self.check_available().map(|()| &self.0.writers)
+    }
+
+    /// It only rises, so a writer can tell whether others have come while it wrote.
+    pub fn writer_requests(&self) -> u64 {
+        self.0.writer_requests.load(Relaxed)
     }
 
     fn announce(&self, change: &Change) {

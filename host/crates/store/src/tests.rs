@@ -93,6 +93,7 @@ impl Fixture {
         let digest = digest.into();
         let manifest = "{} // \0".into();
         let release = ReleaseRecord {
+            fallback: None,
             overrides: Default::default(),
             digest,
             manifest,

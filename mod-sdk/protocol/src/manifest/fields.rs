@@ -47,11 +47,19 @@ impl fmt::Display for Place {
 }
 
 #[derive(Default)]
-pub(super) struct Findings(RefCell<Vec<(Severity, Place, String, String)>>);
+pub(super) struct Findings {
+    all: RefCell<Vec<(Severity, Place, String, String)>>,
+    /// For an installed manifest, this takes what is wrong with fields that were not read when it was installed.
+    unheeded: Option<Box<Self>>,
+}
 
 impl Findings {
+    pub fn new(is_installed: bool) -> Self {
+        Self { all: RefCell::default(), unheeded: is_installed.then(Box::default) }
+    }
+
     pub fn add(&self, severity: Severity, place: &Place, message: String, fix: String) {
-        let mut findings = self.0.borrow_mut();
+        let mut findings = self.all.borrow_mut();
         if findings.iter().filter(|finding| finding.0 == severity).count() < MAX_FINDINGS {
             findings.push((severity, place.clone(), message, fix));
         }
@@ -70,7 +78,7 @@ impl Findings {
             message,
             fix,
         };
-        self.0.into_inner().into_iter().map(diagnostic).collect()
+        self.all.into_inner().into_iter().map(diagnostic).collect()
     }
 }
 
@@ -86,6 +94,12 @@ impl<'a> Field<'a> {
         Self { value, place: Place::default(), findings }
     }
 
+    /// For a field that earlier versions ignored, whose faults must not make an installed manifest invalid.
+    pub fn once_ignored(&self) -> Self {
+        let findings = self.findings.unheeded.as_deref().unwrap_or(self.findings);
+        Self { value: self.value, place: self.place.clone(), findings }
+    }
+
     pub fn value(&self) -> &'a Value {
         self.value
     }
@@ -96,6 +110,10 @@ impl<'a> Field<'a> {
 
     pub fn error(&self, message: impl Into<String>, fix: impl Into<String>) {
         self.findings.add(Severity::Error, &self.place, message.into(), fix.into());
+    }
+
+    pub fn warn(&self, message: impl Into<String>, fix: impl Into<String>) {
+        self.findings.add(Severity::Warning, &self.place, message.into(), fix.into());
     }
 
     pub fn expect<T>(&self, read: Option<T>, expected: &str, fix: impl Into<String>) -> Option<T> {
@@ -209,6 +227,11 @@ impl<'a> Object<'a> {
 
     pub fn entries(&self) -> impl Iterator<Item = (&'a String, Field<'a>)> {
         self.map.iter().map(|(name, value)| (name, self.field(name, value)))
+    }
+
+    /// Without the comments, and the entries that are `null`.
+    pub fn given_entries(&self) -> impl Iterator<Item = (&'a String, Field<'a>)> {
+        self.entries().filter(|(name, field)| !name.starts_with("//") && !field.value().is_null())
     }
 
     pub fn finish(self) {

@@ -8,6 +8,7 @@ mod filling;
 mod mcp;
 mod network;
 mod policy;
+mod relations;
 mod schema;
 mod source;
 mod version;
@@ -20,22 +21,21 @@ pub use diagnostic::{Diagnostic, Severity};
 pub use filling::MissingValue;
 pub use mcp::{McpServer, PACKAGE, references};
 pub use network::{Hosts, Locality, Network, NetworkRule, is_localhost};
-pub use policy::{Cpus, Permissions, Policy, Restart, RestartWhen, Timeouts};
+pub use policy::{Cpus, DataFolder, Permissions, Policy, Restart, RestartWhen, Timeouts};
+pub use relations::{Extends, VersionRange};
 use schemars::JsonSchema;
 use serde_json::Value;
 pub use source::Source;
 pub use version::version_order;
 
 use self::fields::{Field, Findings, Object};
-use crate::{ModId, PackagePath, messages::ValueKind, registrations::Slot, text::nearest};
+use crate::{ModId, PackagePath, Slot, messages::ValueKind, text::nearest};
 
 /// The names that a manifest may have.
 pub const FILE_NAMES: [&str; 2] = ["mod.json", "burrow.mod.json"];
 
 /// For editors and catalogues.
 const ALLOWED_UNREAD: [&str; 5] = ["$schema", "author", "homepage", "license", "repository"];
-const SLOTS: [(&str, Slot); 3] =
-    [("control", Slot::Control), ("settings", Slot::Settings), ("archive", Slot::Archive)];
 
 /// What a modhost package says about itself.
 #[derive(Clone, Debug, PartialEq, JsonSchema)]
@@ -171,7 +171,7 @@ impl Manifest {
             Ok(source) => source,
             Err(diagnostic) => return Reading { manifest: None, diagnostics: vec![*diagnostic] },
         };
-        let findings = Findings::default();
+        let findings = Findings::new(inspector.is_installed());
         let top = Field::top(source.value(), &findings);
         let manifest = top.object().and_then(|top| Self::from_fields(top, inspector, read_version));
         let gets_network = !source.value()["mcp"].is_null() || file.ends_with(FILE_NAMES[1]);
@@ -203,11 +203,9 @@ impl Manifest {
         let dependencies = top.get("dependencies").and_then(|field| read_installer(&field, inspector));
         let ui = top.get("ui").and_then(|field| read_ui(&field, inspector)).unwrap_or_default();
         let has_settings_ui = top.get("ui").is_some_and(|ui| !ui.value()["settings"].is_null());
-        let contributions = top.get("contributions").and_then(|field| {
-            let unheeded = Findings::default();
-            let field = if inspector.is_installed() { Field::top(field.value(), &unheeded) } else { field };
-            contributions::read(&field, id.as_ref(), has_settings_ui)
-        });
+        let contributions = top
+            .get("contributions")
+            .and_then(|field| contributions::read(&field.once_ignored(), id.as_ref(), has_settings_ui));
         let (settings, secrets) = declarations::read(&mut top, inspector);
         let mut policy = match &program {
             Some(Program::Mcp(server)) => {
@@ -229,6 +227,7 @@ impl Manifest {
             _ => Policy { exclusive: program.as_ref().is_some_and(Program::is_burrow), ..Policy::default() },
         };
         policy.read(&mut top);
+        relations::check(&mut top, &mut policy, id.as_ref());
         top.allow(&ALLOWED_UNREAD);
         if let Some(field) = top.get("system").filter(|field| field.boolean() == Some(true)) {
             field.error(
@@ -258,9 +257,7 @@ impl Manifest {
 /// For a mod that gets the network unless it states `permissions`: an unknown field that was meant to state them.
 fn refuse_stray_permissions(object: &Field<'_>) {
     let Some(object) = object.value().is_object().then(|| object.object()).flatten() else { return };
-    for (name, field) in
-        object.entries().filter(|(name, field)| !name.starts_with("//") && !field.value().is_null())
-    {
+    for (name, field) in object.given_entries() {
         if name == "mcp" {
             refuse_stray_permissions(&field);
         } else if nearest(name, ["permissions", "network"]).is_some() {
@@ -320,15 +317,16 @@ fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Progr
 }
 
 fn read_ui(field: &Field<'_>, inspector: &dyn Inspector) -> Option<BTreeMap<Slot, PackagePath>> {
-    let mut object = field.object()?;
-    let ui = SLOTS
-        .into_iter()
-        .filter_map(|(name, slot)| {
-            Some((slot, read_file(&object.get(name)?, inspector, "add the file, or correct the path")?))
-        })
-        .collect();
-    object.finish();
-    Some(ui)
+    let read = |(name, field): (&String, Field<'_>)| {
+        let slot = Slot::from(name.as_str());
+        if let Err(fix) = slot.check() {
+            field.warn("there is no such field", fix);
+            return None;
+        }
+        let field = if matches!(slot, Slot::Application(_)) { field.once_ignored() } else { field };
+        Some((slot, read_file(&field, inspector, "add the file, or correct the path")?))
+    };
+    Some(field.object()?.given_entries().filter_map(read).collect())
 }
 
 fn read_file(field: &Field<'_>, inspector: &dyn Inspector, fix_if_missing: &str) -> Option<PackagePath> {

@@ -1,15 +1,17 @@
 //! How a mod is run: the part of a manifest that an operator may override.
 
-use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::{
-    Diagnostic, Network,
+    Diagnostic, Extends, Network, VersionRange,
     fields::{Field, Findings, Object},
+    relations,
     schema::{Milliseconds, nothing_required},
 };
+use crate::ModId;
 
 const MAX_REPLICAS: u64 = 64;
 const DEFAULT_PROCESSES: u32 = 1024;
@@ -17,6 +19,7 @@ const DEFAULT_PROCESSES: u32 = 1024;
 const MAX_PROCESSES: u64 = 4_194_304;
 const RESTART_POLICIES: [(&str, RestartWhen); 3] =
     [("always", RestartWhen::Always), ("on-failure", RestartWhen::OnFailure), ("never", RestartWhen::Never)];
+const DATA_FOLDERS: [(&str, DataFolder); 2] = [("kept", DataFolder::Kept), ("per-host", DataFolder::PerHost)];
 
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
 #[schemars(rename_all = "camelCase", transform = nothing_required)]
@@ -33,6 +36,8 @@ pub struct Policy {
     pub exclusive: bool,
     /// It is `exclusive`, and runs on one host of a fleet, to which the others forward its calls.
     pub singleton: bool,
+    /// What its data folder is to a fleet.
+    pub data_folder: DataFolder,
     /// The format of its data. Raising it makes an upgrade a migration.
     pub data_version: u32,
     /// Past this many MiB, over its whole process tree, an instance is replaced. The default is half of what the host may use.
@@ -46,6 +51,20 @@ pub struct Policy {
     /// The most MiB in its data, cache and temporary folders.
     #[schemars(range(min = 1))]
     pub disk_mb: Option<u64>,
+    /// The application's extension points that it answers, by name.
+    pub extends: BTreeMap<String, Extends>,
+    /// The mods that it needs, each with a range of versions such as `^1.2`.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub depends_on: BTreeMap<ModId, VersionRange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "kebab-case")]
+pub enum DataFolder {
+    /// It holds the only copy of something, so the mod runs on the one host that has it.
+    Kept,
+    /// It is unused, or each host may have its own.
+    PerHost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +85,9 @@ pub struct Permissions {
     pub write: Vec<PathBuf>,
     /// The host's services that it may use.
     pub services: Vec<String>,
+    /// The mods whose tools it may call.
+    #[schemars(with = "Vec<ModId>")]
+    pub mods: Vec<String>,
     /// It may have routes that need no token.
     pub public_routes: bool,
     /// It may have tools that every agent can call, and that it guards itself.
@@ -118,6 +140,9 @@ pub struct Timeouts {
     /// For its calls to finish at a stop, and again for it to exit.
     #[schemars(rename = "stopMs", with = "Milliseconds<0>", extend("default" = Policy::DEFAULT_TIMEOUTS.stop.as_millis()))]
     pub stop: Duration,
+    /// For how long a new release is taken back if it does clearly worse than the one before. With 0, it never is.
+    #[schemars(rename = "probationMs", with = "Milliseconds<0>", extend("default" = Policy::DEFAULT_TIMEOUTS.probation.as_millis()))]
+    pub probation: Duration,
     /// It stops after this long without a call, and starts for the next.
     #[schemars(rename = "idleMs", with = "Milliseconds<1>")]
     pub idle: Option<Duration>,
@@ -132,11 +157,14 @@ impl Default for Policy {
             replicas: 1,
             exclusive: false,
             singleton: false,
+            data_folder: DataFolder::Kept,
             data_version: 1,
             memory_mb: None,
             processes: DEFAULT_PROCESSES,
             cpus: None,
             disk_mb: None,
+            extends: BTreeMap::new(),
+            depends_on: BTreeMap::new(),
         }
     }
 }
@@ -155,6 +183,7 @@ impl Policy {
         hold: Duration::from_secs(10),
         ping: Duration::from_secs(10),
         stop: Duration::from_secs(5),
+        probation: Duration::from_secs(60),
         idle: None,
     };
 
@@ -185,11 +214,16 @@ impl Policy {
         let milliseconds = |duration: Duration| json!(duration.as_millis());
         let paths = |paths: &[PathBuf]| paths.iter().map(|path| path.to_string_lossy()).collect::<Value>();
         let when = RESTART_POLICIES.iter().find(|(_, when)| *when == restart.when).map(|(name, _)| *name);
+        let folder =
+            DATA_FOLDERS.iter().find(|(_, folder)| *folder == self.data_folder).map(|(name, _)| *name);
+        let extends = self.extends.iter().map(|(name, extends)| (name, json!({"order": extends.order})));
+        let depends_on = self.depends_on.iter().map(|(id, range)| (id.as_str(), range.to_string()));
         vec![
             ("permissions.network", permissions.network.to_json()),
             ("permissions.read", paths(&permissions.read)),
             ("permissions.write", paths(&permissions.write)),
             ("permissions.services", json!(permissions.services)),
+            ("permissions.mods", json!(permissions.mods)),
             ("permissions.publicRoutes", json!(permissions.public_routes)),
             ("permissions.ungrantedTools", json!(permissions.ungranted_tools)),
             ("restart.policy", json!(when)),
@@ -202,15 +236,19 @@ impl Policy {
             ("timeouts.holdMs", milliseconds(timeouts.hold)),
             ("timeouts.pingMs", milliseconds(timeouts.ping)),
             ("timeouts.stopMs", milliseconds(timeouts.stop)),
+            ("timeouts.probationMs", milliseconds(timeouts.probation)),
             ("timeouts.idleMs", json!(timeouts.idle.map(milliseconds))),
             ("replicas", json!(self.replicas)),
             ("exclusive", json!(self.exclusive)),
             ("singleton", json!(self.singleton)),
+            ("dataFolder", json!(folder)),
             ("dataVersion", json!(self.data_version)),
             ("memoryMb", json!(self.memory_mb)),
             ("processes", json!(self.processes)),
             ("cpus", json!(self.cpus.map(Cpus::cores))),
             ("diskMb", json!(self.disk_mb)),
+            ("extends", extends.collect()),
+            ("dependsOn", depends_on.collect()),
         ]
     }
 
@@ -230,11 +268,14 @@ impl Policy {
         top.section("timeouts", |section| self.timeouts.read_from(section));
         top.update("exclusive", &mut self.exclusive, Field::boolean);
         top.update("singleton", &mut self.singleton, Field::boolean);
+        top.update("dataFolder", &mut self.data_folder, |field| field.choice(&DATA_FOLDERS));
         top.update("dataVersion", &mut self.data_version, |field| field.integer(0..=u32::MAX.into()));
         top.update("memoryMb", &mut self.memory_mb, |field| field.integer(1..=u32::MAX.into()).map(Some));
         top.update("processes", &mut self.processes, |field| field.integer(1..=MAX_PROCESSES));
         top.update("cpus", &mut self.cpus, |field| Cpus::read(field).map(Some));
         top.update("diskMb", &mut self.disk_mb, |field| field.integer(1..=u32::MAX.into()).map(Some));
+        top.update("extends", &mut self.extends, relations::read_extends);
+        top.update("dependsOn", &mut self.depends_on, relations::read_depends_on);
         top.update("replicas", &mut self.replicas, |field| {
             let replicas = field.integer(1..=MAX_REPLICAS)?;
             if self.singleton && replicas > 1 {
@@ -277,6 +318,7 @@ impl Permissions {
         extra.read.retain(|path| !other.read.iter().chain(&other.write).any(|had| path.starts_with(had)));
         extra.write.retain(|path| !other.write.iter().any(|had| path.starts_with(had)));
         extra.services.retain(|service| !other.services.contains(service));
+        extra.mods.retain(|id| !other.mods.contains(id));
         extra.public_routes &= !other.public_routes;
         extra.ungranted_tools &= !other.ungranted_tools;
         extra
@@ -292,6 +334,7 @@ impl Permissions {
         section.update("read", &mut self.read, |field| field.list(read_absolute_path));
         section.update("write", &mut self.write, |field| field.list(read_absolute_path));
         section.update("services", &mut self.services, |field| field.list(Field::non_blank));
+        section.update("mods", &mut self.mods, relations::read_callees);
         section.update("publicRoutes", &mut self.public_routes, Field::boolean);
         section.update("ungrantedTools", &mut self.ungranted_tools, Field::boolean);
     }
@@ -314,6 +357,7 @@ impl Timeouts {
         section.update("holdMs", &mut self.hold, |field| field.milliseconds(0));
         section.update("pingMs", &mut self.ping, |field| field.milliseconds(1));
         section.update("stopMs", &mut self.stop, |field| field.milliseconds(0));
+        section.update("probationMs", &mut self.probation, |field| field.milliseconds(0));
         section.update("idleMs", &mut self.idle, |field| field.milliseconds(1).map(Some));
     }
 }

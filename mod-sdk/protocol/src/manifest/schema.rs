@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, js
 use serde_json::{Value, json};
 
 use super::{ALLOWED_UNREAD, Cpus, Manifest, Network, Program, SettingDeclaration};
-use crate::{ModId, PackagePath, registrations::MAX_MILLISECONDS};
+use crate::{ModId, PackagePath, Slot, registrations::MAX_MILLISECONDS};
 
 impl Manifest {
     /// Stricter than [`Manifest::read`] in one way: an unknown field is an error, so that an editor marks it.
@@ -100,8 +100,8 @@ pub(super) fn nothing_required(schema: &mut Schema) {
 
 pub(super) fn ui(generator: &mut SchemaGenerator) -> Schema {
     let file = generator.subschema_for::<PackagePath>();
-    let slots = super::SLOTS.map(|(name, _)| (name.to_owned(), file.clone().to_value()));
-    json_schema!({"type": "object", "properties": serde_json::Map::from_iter(slots), "additionalProperties": false})
+    let slots = Slot::OF_CONSOLE.map(|slot| (slot.to_string(), file.clone().to_value()));
+    json_schema!({"type": "object", "properties": serde_json::Map::from_iter(slots), "additionalProperties": file})
 }
 
 pub(super) fn contributions(_: &mut SchemaGenerator) -> Schema {

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use jsonrpsee_types::{ErrorObjectOwned, TwoPointZero};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::CallError;
+use super::{CallError, outline::Outline};
 use crate::{
     contract::code,
     json::present,
@@ -67,6 +67,48 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
                 return Ok(None);
             }
         }
+    }
+
+    /// Reads past a line that is too long. `None` if it was cut short.
+    pub(super) async fn skip_line(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let mut outline = Outline::default();
+        self.searched = 0;
+        while let Some(part) = self.peek(READ_BYTES).await? {
+            let end = memchr::memchr(b'\n', part);
+            outline.feed(&part[..end.unwrap_or(part.len())]);
+            let length = end.map_or(part.len(), |end| end + 1);
+            self.buffer.advance(length);
+            if end.is_some() {
+                self.buffer = BytesMut::from(&self.buffer[..]);
+                return Ok(Some(outline.finish()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads past attached bytes, or to the end.
+    pub(super) async fn skip(&mut self, mut count: usize) -> io::Result<()> {
+        while count > 0
+            && let Some(length) = self.peek(count).await?.map(<[u8]>::len)
+        {
+            self.buffer.advance(length);
+            count -= length;
+        }
+        Ok(())
+    }
+
+    pub(super) fn starts_with_object(&self) -> bool {
+        self.buffer.trim_ascii_start().starts_with(b"{")
+    }
+
+    /// The next bytes, or `None` at the end.
+    async fn peek(&mut self, max_bytes: usize) -> io::Result<Option<&[u8]>> {
+        tokio::task::coop::consume_budget().await;
+        if self.buffer.is_empty() {
+            self.buffer.reserve(READ_BYTES);
+            self.stream.read_buf(&mut self.buffer).await?;
+        }
+        Ok(Some(&self.buffer[..max_bytes.min(self.buffer.len())]).filter(|part| !part.is_empty()))
     }
 
     /// The bytes that follow a line of `line_bytes`, or `None` if they were cut short. The limit is for both together.

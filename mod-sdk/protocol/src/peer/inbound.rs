@@ -24,6 +24,9 @@ use crate::{
     trace::TraceParent,
 };
 
+/// Bulky requests are served one at a time, so fewer of them may wait.
+const BULKY_FACTOR: usize = 4;
+
 /// Serves the other side's messages. Both methods run on the reader, in arrival order, so neither may block.
 pub trait Handler: Send + Sync + 'static {
     /// The future is spawned and never aborted. It should watch [`Responder::cancelled`] if it can stop early.
@@ -31,15 +34,25 @@ pub trait Handler: Send + Sync + 'static {
 
     fn notification(&self, method: &str, params: &str);
 
-    /// Whether such a request waits for others, and so does not count towards [`Limits::running_requests`].
-    fn is_slow(&self, _method: &str) -> bool {
-        false
+    fn cost(&self, _method: &str) -> Cost {
+        Cost::Brief
     }
 
     /// Called with text that is not a message. Returning false ends the connection.
     fn takes_stray_text(&self, _text: &[u8]) -> bool {
         false
     }
+}
+
+/// What serving a request takes, which decides how many are served at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cost {
+    /// As many as [`Limits::running_requests`].
+    Brief,
+    /// It may take as much memory as the longest message, or more. One is served at a time.
+    Bulky,
+    /// It waits for others, so it must not keep them waiting.
+    Slow,
 }
 
 /// Builds the answer to one request.
@@ -184,6 +197,7 @@ pub(super) struct Inbound {
     ended: CancellationToken,
     serving: Mutex<Serving>,
     permits: Semaphore,
+    bulky_permit: Semaphore,
 }
 
 #[derive(Default)]
@@ -197,7 +211,13 @@ struct Serving {
 impl Inbound {
     pub fn new(limits: Limits) -> Self {
         let permits = Semaphore::new(limits.running_requests.min(Semaphore::MAX_PERMITS));
-        Self { limits, ended: CancellationToken::new(), serving: Mutex::default(), permits }
+        Self {
+            limits,
+            ended: CancellationToken::new(),
+            serving: Mutex::default(),
+            permits,
+            bulky_permit: Semaphore::new(1),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -276,6 +296,25 @@ impl Peer {
         Ok(None)
     }
 
+    pub(super) fn refuse_long(&self, envelope: &Envelope<'_>, limit: usize) -> Result<(), Closed> {
+        match (&envelope.method, envelope.id.filter(|id| id.get() != "null")) {
+            (Some(_), Some(id)) => {
+                return self.refuse_now(id, code::TOO_LARGE, &CallError::TooLarge(limit).to_string());
+            }
+            (None, Some(id)) => id
+                .get()
+                .parse()
+                .into_iter()
+                .for_each(|id| self.complete(id, Err(CallError::AnswerTooLarge(limit)))),
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    fn refuse_now(&self, id: &RawValue, code: i32, message: &str) -> Result<(), Closed> {
+        if self.0.outbox.force(&refusal(id, fault(code, message))) { Ok(()) } else { Err(Closed::NotReading) }
+    }
+
     fn handle_notification(&self, method: &str, params: &str, handler: &dyn Handler) {
         let id_in = |field: &str| {
             let params: HashMap<&str, &RawValue> = serde_json::from_str(params).ok()?;
@@ -307,19 +346,15 @@ impl Peer {
         attached: Option<Bytes>,
         handler: &dyn Handler,
     ) -> Result<(), Closed> {
-        let refuse = |code, message: &str| {
-            if self.0.outbox.force(&refusal(raw_id, fault(code, message))) {
-                Ok(())
-            } else {
-                Err(Closed::NotReading)
-            }
-        };
+        let refuse = |code, message| self.refuse_now(raw_id, code, message);
         // Numbers are tried first: `Id` is an untagged enum, which formats an error for each variant that fails.
         let number = raw_id.get().parse().map(Id::Number);
         let Ok(id) = number.or_else(|_| serde_json::from_str(raw_id.get()).map(Id::into_owned)) else {
             return refuse(code::INVALID_REQUEST, "an id is a string or a whole number from 0 up");
         };
         let bytes = raw_id.get().len() + params.len() + attached.as_ref().map_or(0, Bytes::len);
+        let cost = handler.cost(method);
+        let bytes = if cost == Cost::Bulky { bytes * BULKY_FACTOR } else { bytes };
         let Some(cancelled) = self.0.inbound.admit(&id, bytes) else {
             return refuse(code::OVERLOADED, "too many requests are unanswered; wait for some answers first");
         };
@@ -332,10 +367,13 @@ impl Peer {
         };
         let answering = handler.request(method, params, responder);
         let shared = Arc::clone(&self.0);
-        let is_slow = handler.is_slow(method);
         tokio::spawn(async move {
             // The permit is kept until the answer is queued, which bounds the answers that wait in memory.
-            let _permit = if is_slow { None } else { Some(shared.inbound.permits.acquire().await) };
+            let _permit = match cost {
+                Cost::Brief => Some(shared.inbound.permits.acquire().await),
+                Cost::Bulky => Some(shared.inbound.bulky_permit.acquire().await),
+                Cost::Slow => None,
+            };
             let Answer { line, attached, once_written, continuation } = AssertUnwindSafe(answering)
                 .catch_unwind()
                 .await

@@ -6,9 +6,11 @@
 mod frames;
 mod inbound;
 mod outbox;
+mod outline;
 mod socket;
 
 use std::{
+    any::Any,
     collections::HashMap,
     io,
     pin::pin,
@@ -20,7 +22,7 @@ use std::{
 
 use bytes::Bytes;
 pub use frames::{LineError, LineReader};
-pub use inbound::{Answer, Handler, Responder};
+pub use inbound::{Answer, Cost, Handler, Responder};
 pub use jsonrpsee_types::ErrorObjectOwned as Fault;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
@@ -32,8 +34,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{frames::encode_request, inbound::Inbound, outbox::Outbox};
-use crate::{contract::method, messages::Progress, trace::TraceParent};
+use self::{
+    frames::{Envelope, encode_request},
+    inbound::Inbound,
+    outbox::Outbox,
+};
+use crate::{contract::method, messages::Progress, storage::FIRST_TRANSACTIONAL_ID, trace::TraceParent};
 
 /// A handle for sending. Clones share the connection, which [`Peer::run`] drives.
 #[derive(Clone)]
@@ -69,8 +75,12 @@ pub struct Cancellation {
 }
 
 /// Links an outgoing call to its caller, for logs and progress reports.
-pub trait CallContext: Send + Sync {
+pub trait CallContext: Any + Send + Sync {
     fn request_id(&self) -> &str;
+
+    fn is_transactional(&self) -> bool {
+        false
+    }
 
     /// Runs on the reader, so it must not block.
     fn progress(&self, progress: Progress);
@@ -84,6 +94,8 @@ pub enum CallError {
     Malformed(String),
     #[error("the message is longer than the limit of {0} bytes")]
     TooLarge(usize),
+    #[error("the answer is longer than the limit of {0} bytes")]
+    AnswerTooLarge(usize),
     /// The connection had already ended.
     #[error("the connection is closed")]
     NotSent,
@@ -216,7 +228,9 @@ impl Peer {
         attached: Option<&Bytes>,
         mut context: Option<Arc<dyn CallContext>>,
     ) -> Result<Reply, CallError> {
-        let id = self.0.next_id.fetch_add(1, Relaxed);
+        let is_transactional = context.as_ref().is_some_and(|context| context.is_transactional());
+        let id =
+            self.0.next_id.fetch_add(1, Relaxed) + if is_transactional { FIRST_TRANSACTIONAL_ID } else { 0 };
         let mut line = encode_request(Some(id), method, params, self.max_message_bytes())?;
         if let Some(trace) = trace {
             frames::add_trace(&mut line, trace, self.max_message_bytes());
@@ -306,9 +320,19 @@ impl Peer {
         }
     }
 
+    /// Whether one of this side's calls is still open.
+    pub fn is_open(&self, id: u64) -> bool {
+        self.0.calls.lock().contains_key(&id)
+    }
+
     /// The context of one of this side's calls that is still open.
     pub fn context_of(&self, id: u64) -> Option<Arc<dyn CallContext>> {
         self.0.calls.lock().get(&id)?.context.clone()
+    }
+
+    /// The same, if it is a `T`.
+    pub fn context_as<T: CallContext>(&self, id: u64) -> Option<Arc<T>> {
+        (self.context_of(id)? as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
     /// Counts the lines read, which shows whether the other side is alive.
@@ -354,30 +378,68 @@ impl Peer {
 
     async fn read(&self, reader: impl AsyncRead + Unpin, handler: &dyn Handler) -> io::Result<Closed> {
         let mut lines = LineReader::new(reader, self.0.inbound.limits.message_bytes);
-        let ended = |error| match error {
-            Some(LineError::Io(error)) => Err(error),
-            Some(LineError::TooLong(limit)) => Ok(Closed::TooLong(limit)),
-            None => Ok(Closed::Hangup),
-        };
         loop {
-            let line = match lines.next().await {
-                Ok(Some(line)) => line,
-                other => return ended(other.err()),
+            let received = match lines.next().await {
+                Ok(Some(line)) => self.read_rest(&mut lines, &line, handler).await?,
+                Ok(None) => return Ok(Closed::Hangup),
+                Err(LineError::Io(error)) => return Err(error),
+                Err(LineError::TooLong(limit)) => self.skip_long_line(&mut lines, limit, handler).await?,
             };
             self.0.lines_received.fetch_add(1, Relaxed);
-            let mut received = self.receive(&line, None, handler);
-            if let Ok(Some(count)) = received {
-                received = match lines.attachment(line.len(), count).await {
-                    Ok(attached @ Some(_)) => self.receive(&line, attached, handler),
-                    other => return ended(other.err()),
-                };
-            }
             if let Err(closed) = received {
                 return Ok(closed);
             }
             // One read can hold thousands of lines; a flood must not keep other tasks waiting.
             tokio::task::coop::consume_budget().await;
         }
+    }
+
+    /// Acts on a line, once the bytes that are attached to it have come.
+    async fn read_rest(
+        &self,
+        lines: &mut LineReader<impl AsyncRead + Unpin>,
+        line: &Bytes,
+        handler: &dyn Handler,
+    ) -> io::Result<Result<(), Closed>> {
+        let count = match self.receive(line, None, handler) {
+            Ok(Some(count)) => count,
+            received => return Ok(received.map(drop)),
+        };
+        Ok(match lines.attachment(line.len(), count).await {
+            Ok(attached @ Some(_)) => self.receive(line, attached, handler).map(drop),
+            Ok(None) => Err(Closed::Hangup),
+            Err(LineError::Io(error)) => return Err(error),
+            Err(LineError::TooLong(limit)) => {
+                lines.skip(count).await?;
+                Envelope::parse(line)
+                    .map_or(Err(Closed::TooLong(limit)), |envelope| self.refuse_long(&envelope, limit))
+            }
+        })
+    }
+
+    /// A message that is too long fails its own call, and leaves the connection to the others.
+    async fn skip_long_line(
+        &self,
+        lines: &mut LineReader<impl AsyncRead + Unpin>,
+        limit: usize,
+        handler: &dyn Handler,
+    ) -> io::Result<Result<(), Closed>> {
+        let is_stray = !lines.starts_with_object();
+        if is_stray && !handler.takes_stray_text(format!("a line of more than {limit} bytes").as_bytes()) {
+            return Ok(Err(Closed::TooLong(limit)));
+        }
+        let Some(outline) = lines.skip_line().await? else { return Ok(Err(Closed::Hangup)) };
+        let Ok(envelope) = Envelope::parse(&outline) else {
+            return Ok(if is_stray || handler.takes_stray_text(&outline) {
+                Ok(())
+            } else {
+                Err(Closed::TooLong(limit))
+            });
+        };
+        let attached =
+            envelope.attached.filter(|_| self.attaches()).and_then(|count| count.get().parse().ok());
+        lines.skip(attached.unwrap_or(0)).await?;
+        Ok(self.refuse_long(&envelope, limit))
     }
 
     /// An answer to a call that was cancelled, or never made, is dropped.

@@ -33,6 +33,11 @@ impl<T> Page<T> {
         self.next_cursor.as_deref().map(Paging::after)
     }
 
+    #[doc(hidden)]
+    pub fn new(next_cursor: Option<String>, items: Vec<T>) -> Self {
+        Self { items, next_cursor }
+    }
+
     /// Of up to `size` items, and one more if the list goes on.
     #[doc(hidden)]
     pub fn cut(mut items: Vec<T>, size: usize, cursor_of: impl FnOnce(&T) -> String) -> Self {

@@ -1,7 +1,7 @@
 //! Bytes that follow a message.
 
 use bytes::Bytes;
-use modhost_protocol::peer::{CallError, Closed, Limits};
+use modhost_protocol::peer::{CallError, Limits};
 use serde_json::json;
 
 use crate::wire::{peer_and_socket, two_peers};
@@ -37,8 +37,12 @@ async fn an_attachment_counts_towards_the_limit_both_ways() {
     let refused = end.peer.exchange("reverse", &json!({}), Some(&vec![0; 990].into()), None).await;
     assert!(matches!(refused, Err(CallError::TooLarge(1000))));
     bare.assert_served().await;
-    bare.send(json!({"id": 1, "result": {}, "attached": u64::MAX})).await;
-    assert!(matches!(end.running.await.unwrap(), Closed::TooLong(1000)));
+    let call = end.call("echo", json!({}));
+    let id = bare.receive().await["id"].clone();
+    bare.send(json!({"id": id, "result": {}, "attached": 990})).await;
+    bare.write("\n".repeat(990)).await;
+    assert!(matches!(call.await.unwrap(), Err(CallError::AnswerTooLarge(1000))));
+    bare.assert_served().await;
 }
 
 #[tokio::test]

@@ -3,8 +3,8 @@
 use std::{path::Path, time::Duration};
 
 use modhost_protocol::{
+    Slot,
     manifest::{Network, NetworkRule, Permissions, Policy, Program, RestartWhen, SecretDeclaration},
-    registrations::Slot,
 };
 use serde_json::json;
 

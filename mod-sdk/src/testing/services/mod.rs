@@ -7,7 +7,9 @@ mod scheduler;
 use std::collections::{BTreeMap, BTreeSet};
 
 use modhost_protocol::{
+    Caller, CallerKind, RawJson,
     contract::{code, fault},
+    mods::{self, ModCall},
     peer::{Fault, Peer},
     services::wire::{self, BUILT_IN, OwnCall},
 };
@@ -18,7 +20,7 @@ use self::{conversations::Conversations, models::Models, scheduler::Scheduler};
 use crate::services::{Agent, OperatorInfo, Page, Paging, ServiceError};
 
 type Served<T> = Result<T, ServiceError>;
-type OwnMethod = Box<dyn FnMut(Value) -> Served<Value> + Send + Sync>;
+type Stub = Box<dyn FnMut(&Caller, Value) -> Served<Value> + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Services {
@@ -30,29 +32,39 @@ pub(super) struct Services {
     pub conversations: Conversations,
     pub models: Models,
     pub scheduler: Scheduler,
-    own: BTreeMap<(String, String), OwnMethod>,
+    /// By service and method.
+    pub own: BTreeMap<(String, String), Stub>,
+    /// Without a manifest, all may be called.
+    pub callees: Option<Vec<String>>,
+    /// By mod and tool.
+    pub tools: BTreeMap<(String, String), Stub>,
+}
+
+pub(super) fn stub<I: DeserializeOwned, O: Serialize>(
+    mut serve: impl FnMut(&Caller, I) -> Served<O> + Send + Sync + 'static,
+) -> Stub {
+    Box::new(move |caller, input| to_json(serve(caller, serde_json::from_value(input).map_err(invalid)?)?))
 }
 
 impl Services {
-    pub fn add_own<I: DeserializeOwned, O: Serialize>(
+    /// `None` if the method is no service's. `caller` is whom the mod acts for.
+    pub fn serve(
         &mut self,
-        service: &str,
-        verb: &str,
-        mut serve: impl FnMut(I) -> Served<O> + Send + Sync + 'static,
-    ) {
-        let method = move |input| to_json(serve(serde_json::from_value(input).map_err(invalid)?)?);
-        self.own.insert((service.into(), verb.into()), Box::new(method));
-    }
-
-    /// `None` if the method is no service's.
-    pub fn serve(&mut self, method: &str, params: &str, peer: &Peer) -> Option<Result<Value, Fault>> {
+        method: &str,
+        params: &str,
+        caller: &Caller,
+        peer: &Peer,
+    ) -> Option<Result<Value, Fault>> {
+        if method == mods::CALL {
+            return Some(self.call_mod(params, caller).map_err(Fault::from));
+        }
         let (service, verb) =
             method.split_once('.').filter(|(name, _)| !["settings", "secrets"].contains(name))?;
         if self.permitted.as_ref().is_some_and(|names| !names.iter().any(|name| name == service)) {
             return Some(Err(ServiceError::not_permitted(method, service).into()));
         }
         let served = match self.own.get_mut(&(service.into(), verb.into())) {
-            Some(own) => parse(params).and_then(|OwnCall { input }| own(input)),
+            Some(own) => parse(params).and_then(|OwnCall { input }| own(caller, input)),
             None if BUILT_IN.contains(&service) => self.built_in(method, params, peer),
             None => {
                 let hint =
@@ -61,6 +73,31 @@ impl Services {
             }
         };
         Some(served.map_err(Fault::from))
+    }
+
+    /// What `scheduler.set` would answer. It changes nothing.
+    pub fn try_setting_job(&mut self, params: &str, peer: &Peer) -> Result<Option<Value>, Fault> {
+        let before = self.scheduler.clone();
+        let served = self.set_job(params, peer);
+        self.scheduler = before;
+        served
+    }
+
+    pub fn set_job(&mut self, params: &str, peer: &Peer) -> Result<Option<Value>, Fault> {
+        self.serve(wire::SET_JOB, params, &CallerKind::Mod.into(), peer).transpose()
+    }
+
+    fn call_mod(&mut self, params: &str, caller: &Caller) -> Served<Value> {
+        let call: ModCall = parse(params)?;
+        call.check(caller, self.callees.as_deref().unwrap_or(std::slice::from_ref(&call.callee)))?;
+        let ModCall { callee, tool, arguments } = call;
+        let missing =
+            format!("`{callee}` has no tool `{tool}`; supply it with `TestHost::builder().tool_of(…)`");
+        let serve = self
+            .tools
+            .get_mut(&(callee, tool))
+            .ok_or_else(|| ServiceError::new("tool_not_found", missing))?;
+        Ok(json!({"json": serve(caller, parse(arguments.as_ref().map_or("{}", RawJson::as_str))?)?}))
     }
 
     fn built_in(&mut self, method: &str, params: &str, peer: &Peer) -> Served<Value> {

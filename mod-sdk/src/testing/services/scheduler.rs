@@ -12,12 +12,13 @@ use crate::{
 };
 
 /// Nothing here runs by the clock: a run begins when the test says.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::testing) struct Scheduler {
     jobs: BTreeMap<String, Entry>,
     runs_made: u64,
 }
 
+#[derive(Clone)]
 struct Entry {
     job: Job,
     next_run_at: Option<Timestamp>,

@@ -147,7 +147,7 @@ pub enum Request {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Rebuild the search index from the Markdown files
+    /// Read the Markdown files again, and rebuild the search index
     Reindex,
     /// Show usage, the hit rate and invalid records
     Audit {

@@ -31,7 +31,7 @@ impl Catalog {
             hook_run = self.hook_run(&mod_dispatchers, request, &mod_dispatcher, name, &arguments);
         }
         let call = async {
-            let mut call_permit = Arc::clone(&mod_dispatcher).admit()?;
+            let mut call_permit = Arc::clone(&mod_dispatcher).admit(request)?;
             call_permit.grow(arguments.as_str().len())?;
             call_permit.call_tool(request, name, arguments).await
         };
@@ -66,7 +66,7 @@ impl Catalog {
         method: &'static str,
         params: Fields,
     ) -> Result<Bytes> {
-        let call = async { Arc::clone(&mod_dispatcher).admit()?.relay(request, method, params).await };
+        let call = async { Arc::clone(&mod_dispatcher).admit(request)?.relay(request, method, params).await };
         self.while_allowed(
             agent,
             |agent| agent.has_whole(mod_dispatcher.id.as_str()),

@@ -4,7 +4,7 @@ use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use modhost_common::{config::Limits, json::Fields};
+use modhost_common::{config::LiveConfig, json::Fields};
 use modhost_engine::{
     context::HostContext,
     instance::{
@@ -45,7 +45,7 @@ const DUPLEX_BYTES: usize = 64 * 1024;
 pub struct McpAdapter {
     /// Holds the OAuth tokens of remote servers.
     store: Store,
-    limits: Limits,
+    config: LiveConfig,
     pub subscriptions: Arc<ResourceSubscriptions>,
     /// The revision that each server last opened in, and the digest of its release then.
     revisions: Arc<Mutex<HashMap<ModId, (String, McpRevision)>>>,
@@ -70,7 +70,7 @@ impl McpAdapter {
     pub fn new(context: &HostContext) -> Self {
         Self {
             store: context.store.or_last_known(),
-            limits: context.config.limits,
+            config: context.config.clone(),
             subscriptions: Arc::default(),
             revisions: Arc::default(),
             second_try: None,
@@ -133,7 +133,7 @@ impl Session for McpSession {
         let inbound = Inbound { server: Arc::clone(&self.server), log: Arc::clone(&instance.log) };
         let ended = tokio::select! {
             ended = self.run_connection(pipes, &inbound) => ended,
-            () = self.server.follow_changes(&instance, &self.adapter.limits) => Ok(Closed::Hangup),
+            () = self.server.follow_changes(&instance, &self.adapter.config) => Ok(Closed::Hangup),
         };
         self.server.note_disconnection();
         ended
@@ -185,7 +185,7 @@ impl McpSession {
                 self.adapter.revisions.lock().extend(
                     server.revision().map(|revision| (server.id.clone(), (self.digest.clone(), revision))),
                 );
-                match server.take_inventory(&introduction, instance, &self.adapter.limits).await {
+                match server.take_inventory(&introduction, instance, &self.adapter.config.limits()).await {
                     Ok(()) => return Ok(()),
                     Err(error) => error,
                 }
@@ -215,7 +215,7 @@ impl McpSession {
         let remote = self.remote.lock().take().ok_or("it has neither a command nor a URL")?;
         let (from_link, link_output) = tokio::io::duplex(DUPLEX_BYTES);
         let (to_link, link_input) = tokio::io::duplex(DUPLEX_BYTES);
-        let max_bytes = self.adapter.limits.message_bytes;
+        let max_bytes = self.adapter.config.limits().message_bytes;
         // The link runs in its own task, because it briefly outlives the peer to end its session.
         let link = tokio::spawn(http_link::run(link_input, link_output, remote, Role::Supervised, max_bytes));
         let closed = peer.run(from_link, to_link, inbound).await;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use modhost_common::json::Fields;
+use modhost_common::json::{Fields, has_too_many_parts};
 use modhost_engine::instance::ClientMessage;
 use modhost_protocol::{
     contract::{code, fault},
@@ -31,6 +31,9 @@ impl Handler for Inbound {
         if name == "ping" {
             return std::future::ready(responder.answer(Ok(json!({})))).boxed();
         }
+        if has_too_many_parts(params.as_bytes()) {
+            return responder.refuse(fault(code::TOO_LARGE, "the request has too many parts"));
+        }
         let (call, answered) = match self.put_question(name, Fields::parse(params).unwrap_or_default()) {
             Ok(asked) => asked,
             Err(refusal) => {
@@ -52,6 +55,9 @@ impl Handler for Inbound {
     }
 
     fn notification(&self, name: &str, params: &str) {
+        if has_too_many_parts(params.as_bytes()) {
+            return self.log.record_stray(params.as_bytes());
+        }
         let server = &self.server;
         let mut fields = Fields::parse(params).unwrap_or_default();
         match name {
@@ -65,7 +71,7 @@ impl Handler for Inbound {
                 if let (Some(client_channel), Ok(progress)) =
                     (&call.client_channel, serde_json::from_str(params))
                 {
-                    _ = client_channel.client_messages.try_send(ClientMessage::Progress(progress));
+                    client_channel.offer(ClientMessage::Progress(progress));
                 }
             }
             method::LOG => {
@@ -79,9 +85,7 @@ impl Handler for Inbound {
                 if let Some(client_channel) =
                     client_channel.filter(|client_channel| client_channel.log_level.is_some())
                 {
-                    _ = client_channel
-                        .client_messages
-                        .try_send(ClientMessage::Log(json!(fields.clone().with("data", &data))));
+                    client_channel.offer(ClientMessage::Log(json!(fields.clone().with("data", &data))));
                 }
                 let level = fields.text("level").unwrap_or_default();
                 let message = data.as_str().map_or_else(|| data.to_string(), Into::into);
@@ -123,12 +127,9 @@ impl Inbound {
         let params =
             serde_json::to_value(params).map_err(|why| fault(code::INVALID_PARAMS, why.to_string()))?;
         let (answer, answered) = oneshot::channel();
-        let put = client_channel.client_messages.try_send(ClientMessage::Question {
-            method: name.into(),
-            params,
-            answer,
-        });
-        put.map_err(|_| fault(code::OVERLOADED, "the client is not reading"))?;
+        if !client_channel.offer(ClientMessage::Question { method: name.into(), params, answer }) {
+            return Err(fault(code::OVERLOADED, "the client is not reading"));
+        }
         Ok((call, answered))
     }
 

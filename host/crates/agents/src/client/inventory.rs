@@ -2,7 +2,10 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use modhost_common::{config::Limits, json::Fields};
+use modhost_common::{
+    config::{Limits, LiveConfig},
+    json::Fields,
+};
 use modhost_engine::instance::{AdapterDetail, CheckedRegistrations, Instance};
 use modhost_protocol::{contract::code, peer::CallError, registrations::Tool};
 use serde::{Deserialize, Serialize};
@@ -105,7 +108,7 @@ impl Server {
     }
 
     /// Rereads the lists that change, and ends subscriptions that have no subscriber left. It never resolves.
-    pub(crate) async fn follow_changes(&self, instance: &Instance, limits: &Limits) {
+    pub(crate) async fn follow_changes(&self, instance: &Instance, config: &LiveConfig) {
         let mut ended = self.subscriptions.ended_subscriptions();
         loop {
             tokio::select! {
@@ -119,7 +122,7 @@ impl Server {
             }
             let stale = std::mem::take(&mut *self.stale.lock());
             for list in List::ALL.into_iter().filter(|list| stale[*list as usize]) {
-                _ = timeout(READING_TIMEOUT, self.read_again(list, instance, limits)).await;
+                _ = timeout(READING_TIMEOUT, self.read_again(list, instance, &config.limits())).await;
             }
             sleep(BETWEEN_READINGS).await;
         }
@@ -145,7 +148,7 @@ impl Server {
             // Tools are listed even if the server does not declare the capability, because some forget to.
             List::Tools => {
                 inventory.tools =
-                    self.pages("tools/list", "tools", "name", limits.tools.saturating_add(1)).await?;
+                    self.pages("tools/list", "tools", "name", limits.tools.saturating_add(1), limits).await?;
                 if inventory.tools.len() > limits.tools {
                     return Err(CallError::Malformed(format!(
                         "it has more tools than the limit of {} (limits.tools)",
@@ -155,12 +158,13 @@ impl Server {
             }
             _ if !inventory.has(list.name()) => {}
             List::Prompts => {
-                inventory.prompts = self.pages("prompts/list", "prompts", "name", MAX_ITEMS).await?
+                inventory.prompts = self.pages("prompts/list", "prompts", "name", MAX_ITEMS, limits).await?
             }
             List::Resources => {
-                inventory.resources = self.pages("resources/list", "resources", "uri", MAX_ITEMS).await?;
+                inventory.resources =
+                    self.pages("resources/list", "resources", "uri", MAX_ITEMS, limits).await?;
                 inventory.templates = self
-                    .pages("resources/templates/list", "resourceTemplates", "uriTemplate", MAX_ITEMS)
+                    .pages("resources/templates/list", "resourceTemplates", "uriTemplate", MAX_ITEMS, limits)
                     .await?;
             }
         }
@@ -175,6 +179,7 @@ impl Server {
         field: &str,
         key: &str,
         max_items: usize,
+        limits: &Limits,
     ) -> Result<Vec<Fields>, CallError> {
         const MAX_EMPTY_PAGES: usize = 20;
         let mut items = Vec::new();
@@ -182,11 +187,20 @@ impl Server {
         let mut cursors = HashSet::new();
         let mut params = Fields::default();
         let mut empty_pages = 0;
+        let mut bytes = 0;
         while items.len() < max_items && empty_pages < MAX_EMPTY_PAGES {
             let page = match self.ask_as_host(method, params).await {
                 Err(error) if is_unknown_method(&error) => break,
-                answer => Fields::parse(answer?).unwrap_or_default(),
+                answer => answer?,
             };
+            bytes += page.len();
+            if bytes > limits.registration_bytes {
+                let limit = limits.registration_bytes;
+                return Err(CallError::Malformed(format!(
+                    "the list is longer than {limit} bytes (limits.registration_bytes)"
+                )));
+            }
+            let page = Fields::parse(page).unwrap_or_default();
             let before = items.len();
             let listed = page.get::<Vec<&serde_json::value::RawValue>>(field).unwrap_or_default();
             let listed = listed.into_iter().filter_map(|item| Fields::parse(item.get()));

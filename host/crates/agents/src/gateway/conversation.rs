@@ -12,7 +12,7 @@ use modhost_common::{
     util::random,
 };
 use modhost_engine::{
-    dispatch::{ModDispatcher, Request},
+    dispatch::{CallerKey, ModDispatcher, Request},
     instance::{ClientChannel, ClientMessage},
 };
 use modhost_protocol::{
@@ -34,6 +34,7 @@ use super::{
     handler::ClientRequest,
     parked::{Ongoing, PARKED_PREFIX, Waiting},
     sessions::About,
+    verbatim::Exchange,
 };
 use crate::wire::{can_answer, meta, method};
 
@@ -123,12 +124,13 @@ impl ClientRequest<'_> {
         let log_level = self.log_level.clone().filter(|_| has_whole_grant);
         let client_channel = Arc::new(ClientChannel {
             client_messages: sender,
+            payer: self.endpoint.host.dispatcher.mcp_account.charge(CallerKey::of(&self.caller(), None)),
             has_whole_grant,
             capabilities,
             log_level,
             passed_on,
         });
-        let request = Request::with_client_channel(self.caller(), None, Some(Arc::clone(&client_channel)));
+        let request = Request::from_client(self.caller(), None, None, Some(Arc::clone(&client_channel)));
         request.continue_trace(self.meta.get(TraceParent::NAME));
         let catalog = Arc::clone(&self.endpoint.host.catalog);
         let agent = Arc::clone(self.agent);
@@ -153,7 +155,7 @@ impl ClientRequest<'_> {
             loop {
                 tokio::select! {
                     biased;
-                    Some(message) = ongoing.client_messages.recv() => match message {
+                    Some((message, _charge)) = ongoing.client_messages.recv() => match message {
                         ClientMessage::Question { method, params, answer } if self.is_stateless => {
                             let question = json!({"method": method, "params": params});
                             return Ok(self.park(Waiting { ongoing, question, answer }));
@@ -226,6 +228,8 @@ impl ClientRequest<'_> {
             ServiceError::McpError(error) => Fault::owned(error.code.0, error.message, error.data),
             other => fault(code::FAILED, other.to_string()),
         };
+        let client_left =
+            Exchange::of(self.context).map(|exchange| exchange.client_left.clone()).unwrap_or_default();
         let request = ServerRequest::CustomRequest(CustomRequest::new(method, Some(params)));
         let mut asked = self
             .context
@@ -236,6 +240,7 @@ impl ClientRequest<'_> {
         tokio::select! {
             answer = &mut asked.rx => return answer.unwrap_or(Err(ServiceError::TransportClosed)).map(|answer| json!(answer)).map_err(failed),
             () = withdrawn => {}
+            () = client_left.cancelled() => {}
         }
         _ = asked.cancel(None).await;
         Err(fault(code::FAILED, "the question was withdrawn"))

@@ -116,7 +116,7 @@ impl Handler {
                 result = result.with("ttlMs", &0).with("cacheScope", "private");
             }
         }
-        Exchange::of(request.context)?.leave_result(&result);
+        Exchange::of(request.context)?.leave_result(&result).map_err(protocol_error)?;
         Ok(placeholder.into())
     }
 }

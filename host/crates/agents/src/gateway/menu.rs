@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::{
     handler::ClientRequest,
+    message::HEADER_BYTES,
     own_tools::{arguments_of, failure, of_value, own_tool, read_only},
 };
 use crate::{catalog, catalog::Provider};
@@ -163,7 +164,7 @@ impl ClientRequest<'_> {
     }
 
     async fn call_through_menu(&self, arguments: &Fields) -> Result<Fields> {
-        let Call { provider, mcp_tool_name: name } = arguments_of(CALL, arguments)?;
+        let Call { provider, mcp_tool_name: name } = arguments_of(CALL, &arguments.short_ones(HEADER_BYTES))?;
         // Models often write an object of no fixed shape as a string.
         let quoted = arguments
             .text("mcpArguments")

@@ -7,6 +7,7 @@ mod fleet;
 mod handler;
 mod instructions;
 mod menu;
+mod message;
 mod own_tools;
 mod parked;
 mod prompts;
@@ -19,28 +20,30 @@ mod uris;
 mod verbatim;
 mod watch;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use axum::{
     Json, Router,
     body::Body,
     extract::{Request, State},
-    http::{HeaderValue, StatusCode},
+    http::{HeaderValue, Method, StatusCode},
     response::{IntoResponse, Response},
     routing::any,
 };
 use http_body_util::Full;
 use modhost_common::{
     error::{Code, Result},
-    json::Fields,
     trace,
 };
 use modhost_engine::{
-    dispatch::Dispatcher,
+    dispatch::{CallerKey, Dispatcher, Resource},
     engine::{Engine, HostService},
     instance::ChangeBus,
 };
-use modhost_protocol::{text::excerpt, trace::TraceParent};
+use modhost_protocol::{CallerKind, text::excerpt, trace::TraceParent};
 use parking_lot::RwLock;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
@@ -48,6 +51,7 @@ use serde_json::json;
 use self::{
     endpoint::{AgentEndpoint, Scope},
     handler::Handler,
+    message::Message,
     session_id::SessionIds,
     sessions::Sessions,
     verbatim::Exchange,
@@ -61,7 +65,6 @@ use crate::{
 };
 
 const SESSION_HEADER: &str = "mcp-session-id";
-const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Gateway {
     host: HostParts,
@@ -137,25 +140,20 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     let agent = gateway.admit(&parts.headers)?;
     let endpoint_service =
         gateway.endpoint_service(&agent, parts.uri.path().trim_start_matches(fleet::PREFIX))?;
-    let limit = gateway.host.engine.limits().body_bytes;
-    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await;
-    let body =
-        body.map_err(|_| Code::RequestTimeout.because("the body did not arrive in time"))?.map_err(|_| {
-            Code::TooLarge
-                .because(format!(
-                    "the body is cut short, or larger than the limit of {limit} bytes (limits.body_bytes)"
-                ))
-                .fix("send less")
-        })?;
-
-    let message = Fields::parse(&body).unwrap_or_default();
+    let caller = CallerKey::Named(CallerKind::Agent, agent.record.id.as_str().into());
+    let mut charge = gateway.host.dispatcher.mcp_account.charge(caller);
+    let Message { body, fields: message, mut params, arguments, for_rmcp } =
+        Message::read(body, &mut charge, &gateway.host.engine.limits()).await?;
     if gateway.host.id().is_some()
         && let Some(response) = Box::pin(gateway.pass_on(&parts, &message, &body)).await?
     {
         return Ok(response);
     }
     let name = message.text("method").unwrap_or_default();
-    let mut params = message.object("params");
+    drop(body);
+    if parts.method == Method::GET || name == method::LISTEN {
+        charge.add(Resource::Streams, 1)?;
+    }
     if name == method::INITIALIZE && params.object("_meta").get(meta::REVISION) == Some(STATELESS_REVISION) {
         let error = json!({"code": -32601, "message": "this revision has no `initialize`"});
         return Ok((
@@ -182,16 +180,19 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     let exchange = Arc::new(Exchange::new(
         agent,
         params,
+        arguments,
         session_id.as_deref().and_then(|id| endpoint_service.ids.read(id)),
         watch,
+        charge,
     ));
+    exchange.may_write.store(name == method::CALL_TOOL, Relaxed);
     parts.extensions.insert(Arc::clone(&exchange));
     let lock = match session_id.filter(|id| !endpoint_service.sessions.is_open(id)) {
         Some(_) => Some(endpoint_service.restoring.lock().await),
         None => None,
     };
     let mut response =
-        endpoint_service.service.handle(Request::from_parts(parts, Full::new(body))).await.map(Body::new);
+        endpoint_service.service.handle(Request::from_parts(parts, Full::new(for_rmcp))).await.map(Body::new);
     drop(lock);
     if let Some(key) = response.headers_mut().get_mut(SESSION_HEADER) {
         let id = endpoint_service.ids.issue(key.to_str().unwrap_or_default(), &exchange.params);

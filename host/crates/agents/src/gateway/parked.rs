@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
 use modhost_common::error::Result;
-use modhost_engine::instance::{ClientChannel, ClientMessage};
+use modhost_engine::{
+    dispatch::Charge,
+    instance::{ClientChannel, ClientMessage},
+};
 use modhost_protocol::peer::Fault;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -26,6 +29,6 @@ pub(super) struct Waiting {
 /// A running call. Dropping it cancels the call.
 pub(super) struct Ongoing {
     pub call: AbortOnDropHandle<Result<Bytes>>,
-    pub client_messages: mpsc::Receiver<ClientMessage>,
+    pub client_messages: mpsc::Receiver<(ClientMessage, Charge)>,
     pub client_channel: Arc<ClientChannel>,
 }

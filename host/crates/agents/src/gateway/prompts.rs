@@ -52,7 +52,7 @@ impl ClientRequest<'_> {
             if let Some(given) = self.params.raw("arguments") {
                 params.set(
                     "arguments",
-                    &self.arguments_for(&mod_dispatcher, given.get()).map_err(protocol_error)?,
+                    &self.arguments_for(&mod_dispatcher, given.get()).await.map_err(protocol_error)?,
                 );
             }
             let work = Work::Relay { method: method::GET_PROMPT, params };

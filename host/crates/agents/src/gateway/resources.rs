@@ -31,7 +31,7 @@ const FRESH_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl ClientRequest<'_> {
     pub async fn list_resources(&self) -> Result<Fields, ErrorData> {
-        let limits = self.endpoint.host.engine.limits();
+        let limits = &self.endpoint.host.engine.limits();
         // A server that announces no changes is asked each time, unless that would wake it.
         let is_silent = |provider: &Provider| {
             provider.inventory().is_some_and(|own| {

@@ -1,13 +1,13 @@
 //! Routes each of the server's messages to the right HTTP response, for the revisions that have sessions.
 //!
-//! This replaces `rmcp`'s session manager, which lets a call continue after its client has left, and sends a call's log
+//! This replaces `rmcp`'s session manager, which lets even a read continue after its client has left, and sends a call's log
 //! lines on another stream.
 
 use std::{
     collections::{HashMap, VecDeque},
     io,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -30,7 +30,7 @@ use rmcp::{
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{fleet, session_id::key_of};
+use super::{fleet, session_id::key_of, verbatim::Exchange};
 
 /// Beyond either limit, a session with no open stream is evicted. It is restored from its id on its next request.
 const MAX_SESSIONS: usize = 256;
@@ -70,11 +70,13 @@ pub(super) struct SessionTransport {
     host_id: Option<Arc<str>>,
 }
 
-/// The messages about one request, ending with its answer. Dropping it before that cancels the request.
+/// The messages about one request, ending with its answer. Dropping it before that cancels the request, unless that
+/// is a write.
 struct ResponseStream {
     messages: mpsc::Receiver<ServerSseMessage>,
     id: RequestId,
     session: Session,
+    exchange: Option<Arc<Exchange>>,
 }
 
 impl Sessions {
@@ -121,6 +123,7 @@ impl Sessions {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let id = request.id.clone();
+        let exchange = Exchange::within(request.request.extensions()).cloned();
         let mut streams = session.streams.lock();
         streams.last_used = Instant::now();
         streams.is_initialized = true;
@@ -135,7 +138,7 @@ impl Sessions {
             streams.by_request.insert(id.clone(), sender);
         }
         drop(streams);
-        Ok(ResponseStream { messages, id, session })
+        Ok(ResponseStream { messages, id, session, exchange })
     }
 }
 
@@ -313,7 +316,10 @@ impl Drop for ResponseStream {
         // A sender that is still open belongs to a later request with the same id.
         if streams.by_request.get(&self.id).is_some_and(mpsc::Sender::is_closed) {
             streams.by_request.remove(&self.id);
-            self.session.cancel(self.id.clone());
+            match self.exchange.as_ref().filter(|exchange| exchange.may_write.load(Relaxed)) {
+                Some(exchange) => exchange.client_left.cancel(),
+                None => self.session.cancel(self.id.clone()),
+            }
         }
     }
 }

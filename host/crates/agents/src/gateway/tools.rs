@@ -1,10 +1,11 @@
 //! Listing and calling tools.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use modhost_common::{
     error::{Code, Error, Result},
     json::Fields,
+    util::offload_if,
 };
 use modhost_engine::dispatch::{ModDispatcher, Request};
 use modhost_protocol::{RawJson, text::excerpt};
@@ -17,8 +18,10 @@ use super::{
     endpoint::{AgentEndpoint, Scope, page, protocol_error},
     handler::ClientRequest,
     menu,
+    message::LARGE_BYTES,
     own_tools::failure,
     skills, uris,
+    verbatim::Exchange,
 };
 use crate::{
     catalog::{Agent, alias},
@@ -56,15 +59,15 @@ impl ClientRequest<'_> {
 
     pub async fn call_tool(&self) -> Result<Fields, ErrorData> {
         let name = self.params.text("name").unwrap_or_default();
-        let arguments = self.params.object("arguments");
+        let arguments = &Exchange::of(self.context)?.arguments;
         let outcome = match (&self.endpoint.scope, name.as_str()) {
             (Scope::Granted | Scope::Menu, skills::LIST | skills::LOAD) => {
-                self.call_skill_tool(&name, &arguments).await
+                self.call_skill_tool(&name, arguments).await
             }
             (Scope::Menu, menu::PROVIDERS | menu::CAPABILITIES | menu::CALL) => {
-                self.call_menu_tool(&name, &arguments).await
+                self.call_menu_tool(&name, arguments).await
             }
-            _ => match self.call_instructions_tool(&name, &arguments).await {
+            _ => match self.call_instructions_tool(&name, arguments).await {
                 Some(outcome) => outcome,
                 None => self.call_by_listed_name(&name).await,
             },
@@ -106,16 +109,22 @@ impl ClientRequest<'_> {
         name: String,
         arguments: Option<&RawValue>,
     ) -> Result<Fields> {
-        let arguments = self.arguments_for(&mod_dispatcher, arguments.map_or("{}", RawValue::get))?;
+        let arguments = self.arguments_for(&mod_dispatcher, arguments.map_or("{}", RawValue::get)).await?;
+        if let Ok(exchange) = Exchange::of(self.context) {
+            exchange.may_write.store(!mod_dispatcher.is_read_only_tool(&name), Relaxed);
+        }
         self.converse(mod_dispatcher, Work::Tool { name, arguments }).await.map(to_mcp_result)
     }
 
     /// Converts qualified URIs back to the mod's own form, because a model passes them on as it received them.
-    pub(super) fn arguments_for(&self, mod_dispatcher: &ModDispatcher, json: &str) -> Result<RawJson> {
-        let may_hold_uris = !self.endpoint.is_for_one_mod() && json.contains("modhost");
-        let plain = may_hold_uris.then(|| uris::unqualify_all(&mod_dispatcher.id, json));
-        RawJson::from_slice(plain.as_deref().unwrap_or(json).as_bytes())
-            .map_err(|why| Error::invalid_json("`arguments`", &why))
+    pub(super) async fn arguments_for(&self, mod_dispatcher: &ModDispatcher, json: &str) -> Result<RawJson> {
+        let id =
+            (!self.endpoint.is_for_one_mod() && json.contains("modhost")).then(|| mod_dispatcher.id.clone());
+        let json = json.to_owned();
+        let parsed = offload_if(json.len() >= LARGE_BYTES, move || {
+            RawJson::from_slice(id.map(|id| uris::unqualify_all(&id, &json)).unwrap_or(json).as_bytes())
+        });
+        parsed.await?.map_err(|why| Error::invalid_json("`arguments`", &why))
     }
 
     /// Returns the error for an unknown tool, and records the attempt in the audit trail.

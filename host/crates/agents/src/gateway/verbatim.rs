@@ -4,7 +4,10 @@
 //! raw parameters from an [`Exchange`], stores its result there, and gives `rmcp` an empty placeholder. The real result
 //! then replaces the placeholder in the response.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use axum::{
     body::{Body, HttpBody},
@@ -13,11 +16,13 @@ use axum::{
 };
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use modhost_common::json::Fields;
+use modhost_common::{error::Error, json::Fields};
+use modhost_engine::dispatch::{Charge, answer_dropped};
 use parking_lot::Mutex;
-use rmcp::{ErrorData, RoleServer, service::RequestContext};
+use rmcp::{ErrorData, RoleServer, model::Extensions, service::RequestContext};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
 
 use super::{session_id::SessionFacts, watch::Watch};
 use crate::catalog::Agent;
@@ -26,32 +31,55 @@ use crate::catalog::Agent;
 pub(super) struct Exchange {
     pub agent: Arc<Agent>,
     pub params: Fields,
+    pub arguments: Fields,
     pub session: Option<SessionFacts>,
     /// Set only for `subscriptions/listen`.
     pub watch: Mutex<Option<Watch>>,
+    /// It calls a tool that is not known to be read-only. In a session, that runs to its end though the client leaves.
+    pub may_write: AtomicBool,
+    pub client_left: CancellationToken,
     result: Mutex<Option<Bytes>>,
+    /// For the request's body, and for its response if that is an open-ended stream.
+    charge: Charge,
 }
 
 impl Exchange {
     pub fn new(
         agent: Arc<Agent>,
         params: Fields,
+        arguments: Fields,
         session: Option<SessionFacts>,
         watch: Option<Watch>,
+        charge: Charge,
     ) -> Self {
-        Self { agent, params, session, watch: watch.into(), result: Mutex::default() }
+        Self {
+            agent,
+            params,
+            arguments,
+            session,
+            watch: watch.into(),
+            may_write: AtomicBool::new(false),
+            client_left: CancellationToken::new(),
+            result: Mutex::default(),
+            charge,
+        }
     }
 
     pub fn of(context: &RequestContext<RoleServer>) -> Result<&Self, ErrorData> {
-        let exchange =
-            context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Arc<Self>>());
-        exchange
+        Self::within(&context.extensions)
             .map(Arc::as_ref)
             .ok_or_else(|| ErrorData::internal_error("the request came by no endpoint", None))
     }
 
-    pub fn leave_result(&self, result: &Fields) {
-        *self.result.lock() = Some(result.to_bytes());
+    pub fn within(extensions: &Extensions) -> Option<&Arc<Self>> {
+        extensions.get::<Parts>()?.extensions.get()
+    }
+
+    /// Fails if the agent has too much that it has not read.
+    pub fn leave_result(&self, result: &Fields) -> Result<(), Error> {
+        let refusal = |full| if self.may_write.load(Relaxed) { answer_dropped(&full) } else { full };
+        *self.result.lock() = Some(self.charge.for_answer(result.to_bytes()).map_err(refusal)?);
+        Ok(())
     }
 
     pub async fn restore_result(self: Arc<Self>, response: Response) -> Response {
@@ -80,8 +108,20 @@ impl Exchange {
             return text;
         };
         let start = placeholder.get().as_ptr().addr() - text.as_ptr().addr();
-        [&text[..start], &result.take().unwrap_or_default(), &text[start + placeholder.get().len()..]]
-            .concat()
-            .into()
+        let result = result.take().unwrap_or_default();
+        let whole = [&text[..start], &result, &text[start + placeholder.get().len()..]].concat();
+        Bytes::from_owner(Restored { whole, _charged: result })
+    }
+}
+
+/// Keeps a result's charge until the response has been written.
+struct Restored {
+    whole: Vec<u8>,
+    _charged: Bytes,
+}
+
+impl AsRef<[u8]> for Restored {
+    fn as_ref(&self) -> &[u8] {
+        &self.whole
     }
 }

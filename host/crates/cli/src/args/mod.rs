@@ -1,6 +1,7 @@
 //! The arguments that several modules share, with their help.
 
 mod agents;
+mod user;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -14,6 +15,7 @@ use modhost_engine::{
 pub use self::agents::{
     AgentVerb, AuditArgs, ConnectArgs, ForAgents, GrantArgs, ImportArgs, LoginArgs, ProfileVerb, SkillVerb,
 };
+pub use self::user::{AsUser, claim_value};
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -49,6 +51,9 @@ pub struct InstallArgs {
     /// Enable it too
     #[arg(long)]
     pub enable: bool,
+    /// Stay until an upgrade has passed its probation, and exit with 1 if it fails
+    #[arg(long)]
+    pub wait: bool,
     /// With no tag named, take the highest even if it is a pre-release
     #[arg(long)]
     pub pre: bool,
@@ -115,6 +120,21 @@ pub enum Lifecycle {
         #[arg(long)]
         allow_new_permissions: bool,
     },
+    /// Run a mod on another host of the fleet, and take its data folder along
+    #[command(after_help = examples(&["modhost move notes web-2", "modhost move notes web-2 --from today.tar.gz   # its host is lost"]))]
+    Move {
+        /// The mod's id
+        id: String,
+        /// The host's name, as `modhost list` shows it
+        #[arg(value_name = "HOST")]
+        to: String,
+        /// Its own host is lost: take its data folder from this backup
+        #[arg(long, value_name = "BACKUP")]
+        from: Option<PathBuf>,
+        /// Its own host is lost: run it on what HOST has in its data folder, which may be nothing
+        #[arg(long, conflicts_with = "from")]
+        as_is: bool,
+    },
     /// Remove a mod, and keep its settings, secrets and data
     #[command(after_help = examples(&["modhost uninstall notes --purge"]))]
     Uninstall {
@@ -124,7 +144,7 @@ pub enum Lifecycle {
         #[arg(long)]
         purge: bool,
     },
-    /// Take up new, changed and removed folders in the root's mods/
+    /// Take up a changed modhost.toml, and new, changed and removed folders in the root's mods/
     #[command(after_help = examples(&["cp -r notes ~/.local/share/modhost/mods/ && modhost reload"]))]
     Reload {
         /// Accept changed drop-ins that may do more than before

@@ -1,6 +1,7 @@
 //! Checks that a mod in any language follows the protocol, by running it confined in a scratch root.
 //!
-//! It calls no route. It calls only read-only tools, and only with arguments that they must refuse.
+//! It calls no route. It calls only read-only tools, and only with arguments that they must refuse. It runs only
+//! the points that it is given an input for.
 
 use std::{path::Path, sync::Arc};
 
@@ -22,7 +23,10 @@ use modhost_engine::{
     supervisor::plan,
 };
 use modhost_package::{build, build::Profile, source::FetchedPackage};
-use modhost_protocol::registrations::{Availability, Tool};
+use modhost_protocol::{
+    User,
+    registrations::{Availability, Tool},
+};
 use tempfile::TempDir;
 
 use super::{Finding, probes, python, values, values::Given};
@@ -35,6 +39,7 @@ const UI_FILES: &str = "ui files";
 const PING: &str = "ping";
 const UNKNOWN_METHOD: &str = "unknown method";
 const BAD_ARGUMENTS: &str = "bad arguments";
+const POINTS: &str = "points";
 const SECOND_ACTIVATION: &str = "second activation";
 const SOCKET_CLOSE: &str = "socket close";
 const CLEANUP: &str = "cleanup";
@@ -42,8 +47,8 @@ const SKILLS: &str = "skills";
 const LOCK_FILE: &str = "lock file";
 const WHEELS: &str = "wheels";
 /// These checks are listed only for a package that they apply to.
-const OPTIONAL: [&str; 3] = [SKILLS, LOCK_FILE, WHEELS];
-const ALL: [&str; 14] = [
+const OPTIONAL: [&str; 4] = [POINTS, SKILLS, LOCK_FILE, WHEELS];
+const ALL: [&str; 15] = [
     MANIFEST,
     SKILLS,
     LOCK_FILE,
@@ -53,6 +58,7 @@ const ALL: [&str; 14] = [
     SCHEMAS,
     UI_FILES,
     PING,
+    POINTS,
     UNKNOWN_METHOD,
     BAD_ARGUMENTS,
     SECOND_ACTIVATION,
@@ -66,18 +72,30 @@ struct Checklist(Vec<Check>);
 struct Checker {
     engine: Engine,
     spec: Arc<InstanceSpec>,
+    /// The points to run, each with its input.
+    runs: Vec<(String, String)>,
+    user: Option<User>,
 }
 
 /// Runs every check, and returns them in order. It fails only if the checking itself cannot be done.
-pub async fn check(source: &Path, given: &Given, assemble: Assemble) -> Result<Vec<Check>> {
+pub async fn check(
+    source: &Path,
+    runs: &[(String, String)],
+    given: &Given,
+    assemble: Assemble,
+) -> Result<Vec<Check>> {
     let scratch = TempDir::with_prefix("modhost-check-").cannot("make a root in", &std::env::temp_dir())?;
     let root = Root::open(scratch.path())?;
     let mut list = Checklist::default();
+    let stubs = given.application.services()?;
+    let assemble = |context: &_| [assemble(context), stubs].concat();
     let engine =
         Engine::open(root.clone(), Config::new(root.path()), OnOutdatedStore::Migrate, assemble).await?;
     let outcome = async {
         if let Some(spec) = prepare(&engine, source, given, &mut list).await? {
-            Checker { engine: engine.clone(), spec }.run(&mut list).await;
+            Checker { engine: engine.clone(), spec, runs: runs.into(), user: given.application.user.clone() }
+                .run(&mut list)
+                .await;
         }
         Ok(list.complete())
     };
@@ -163,6 +181,12 @@ impl Checker {
         self.check_registrations(&[], Some(&first), list);
         let time_limit = self.spec.policy.timeouts.ping;
         list.add(PING, probes::ping(&first.instance, time_limit).await);
+        if !self.runs.is_empty() || !self.spec.policy.extends.is_empty() {
+            list.add(
+                POINTS,
+                probes::points(&first.instance, &self.spec.policy, &self.runs, self.user.clone()).await,
+            );
+        }
         // As in a restart, the second instance starts beside the first and on its data, unless they must not overlap.
         let first_registered = first.instance.registered.load_full();
         let (stop, second) = if self.spec.policy.runs_alone() {
@@ -216,7 +240,7 @@ impl Checker {
         let registered = running.instance.registered.load_full();
         let tools = &registered.registrations.tools;
         let unreadable = |tool: &Tool| {
-            Some(format!("the tool `{}`: {}", tool.name, registered.tool(&tool.name)?.1.err()?))
+            Some(format!("the tool `{}`: {}", tool.name, registered.tool(&tool.name)?.1.verify().err()?))
         };
         let installed = Dependencies::of(&self.spec.release, self.engine.root());
         list.add(

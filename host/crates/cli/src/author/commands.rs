@@ -18,10 +18,10 @@ use modhost_package::{build, build::Profile, source::signature};
 use modhost_protocol::{manifest::Manifest, shell::operand};
 use serde_json::json;
 
-use super::{check, dev, scaffold, scaffold::Language, signing, values::Given};
+use super::{application::StandIn, check, dev, scaffold, scaffold::Language, signing, values::Given};
 use crate::{
     Outcome,
-    args::{Global, examples, parse_pair},
+    args::{AsUser, Global, examples, parse_pair},
     mods::inspect,
     terminal::{output, signals::until_interrupted},
 };
@@ -38,7 +38,7 @@ pub enum Authoring {
         lang: Language,
     },
     /// Run a mod in a scratch host, and swap in a new build on every save
-    #[command(after_help = examples(&["modhost dev .", "modhost dev . --attach", "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
+    #[command(after_help = examples(&["modhost dev .", "modhost dev . --attach", r#"modhost dev . --user u1 --claim tenant=red --service 'tracker.issue={"id": 1}'"#, "modhost dev . --root /tmp/kept   # keeps its data and values"]))]
     Dev {
         /// The folder that holds mod.json
         #[arg(default_value = ".")]
@@ -49,15 +49,21 @@ pub enum Authoring {
         /// Wait for you to start the mod, such as under a debugger, with no deadlines
         #[arg(long)]
         attach: bool,
+        /// Also build and run this mod, which yours depends on
+        #[arg(long, value_name = "PATH")]
+        with: Vec<PathBuf>,
         #[command(flatten)]
         values: GivenValues,
     },
     /// Hold a mod in any language to the protocol
-    #[command(after_help = examples(&["modhost check .", "modhost check weather-1.0.0.zip --json --secret apiKey=WEATHER_KEY"]))]
+    #[command(after_help = examples(&["modhost check .", "modhost check weather-1.0.0.zip --json --secret apiKey=WEATHER_KEY", r#"modhost check . --point 'issue.before_save={"title": "Tea"}' --user u1"#]))]
     Check {
         /// Its folder, or its archive
         #[arg(default_value = ".")]
         path: PathBuf,
+        /// Also run one of its points with this input
+        #[arg(long, value_name = "NAME=JSON", value_parser = parse_pair)]
+        point: Vec<(String, String)>,
         #[command(flatten)]
         values: GivenValues,
     },
@@ -87,21 +93,32 @@ pub struct GivenValues {
     /// Give the mod a secret, from the variable with this name
     #[arg(long, value_name = "KEY=VARIABLE", value_parser = parse_pair)]
     secret: Vec<(String, String)>,
+    /// Answer a method of the application's with this
+    #[arg(long, value_name = "SERVICE.METHOD=JSON", value_parser = parse_pair)]
+    service: Vec<(String, String)>,
+    #[command(flatten)]
+    caller: AsUser,
 }
 
 impl From<GivenValues> for Given {
-    fn from(GivenValues { setting, secret }: GivenValues) -> Self {
-        Self { settings: setting, secrets: secret }
+    fn from(GivenValues { setting, secret, service, caller }: GivenValues) -> Self {
+        Self {
+            settings: setting,
+            secrets: secret,
+            application: StandIn { user: caller.user(), stubs: service },
+        }
     }
 }
 
 pub async fn run(global: &Global, verb: Authoring) -> Outcome {
     match verb {
         Authoring::New { name, lang } => new(&name, lang, global.json),
-        Authoring::Dev { dir, listen, attach, values } => {
-            dev::run(global, &dir, listen, attach, &values.into()).await
+        Authoring::Dev { dir, listen, attach, with, values } => {
+            dev::run(global, &dir, listen, attach, &with, &values.into()).await
         }
-        Authoring::Check { path, values } => until_interrupted(check(global, &path, &values.into())).await,
+        Authoring::Check { path, point, values } => {
+            until_interrupted(check(global, &path, &point, &values.into())).await
+        }
         Authoring::Pack { dir, output, sign } => {
             let key = sign.map(read_key).transpose()?;
             until_interrupted(pack(&dir, output, key, global.json)).await
@@ -124,8 +141,8 @@ fn new(folder: &Path, language: Language, as_json: bool) -> Outcome {
     Ok(())
 }
 
-async fn check(global: &Global, path: &Path, given: &Given) -> Outcome {
-    let checks = check::check(path, given, global.assemble).await?;
+async fn check(global: &Global, path: &Path, runs: &[(String, String)], given: &Given) -> Outcome {
+    let checks = check::check(path, runs, given, global.assemble).await?;
     if global.json {
         output::json(
             &json!({"ok": checks.iter().all(|check| check.verdict != Verdict::Problem), "checks": checks})

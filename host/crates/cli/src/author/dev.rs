@@ -1,6 +1,10 @@
 //! `modhost dev`: runs a mod in a host of its own, and swaps in a new build whenever its sources change.
 
-use std::{net::SocketAddr, path::Path, sync::Arc};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use modhost_common::{
     config::Config,
@@ -12,7 +16,9 @@ use modhost_engine::{
     operations::{
         install,
         install::{InstallOutcome, InstallRequest},
-        lifecycle, status,
+        lifecycle,
+        points::UNDECLARED,
+        status,
     },
     supervisor::State,
 };
@@ -25,7 +31,7 @@ use tokio::sync::{Notify, broadcast::error::RecvError};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    introduction,
+    application, introduction,
     sources::{OUTPUT_STREAK, Sources},
     values::Given,
 };
@@ -48,6 +54,8 @@ struct Session<'a> {
     installed: Option<Installed>,
     /// The routes and tools that the author was last shown.
     introduced: Option<String>,
+    /// The points that were declared as the running build expects them.
+    points: Vec<String>,
 }
 
 struct Installed {
@@ -60,6 +68,7 @@ pub async fn run(
     source: &Path,
     listen: SocketAddr,
     attaches: bool,
+    others: &[PathBuf],
     given: &Given,
 ) -> Outcome {
     let scratch = TempDir::with_prefix("modhost-dev-").cannot("make a root in", &std::env::temp_dir())?;
@@ -75,16 +84,30 @@ pub async fn run(
         return Err(error.fix("leave out --attach, or serve it over HTTP and name its `url`").into());
     }
     config.listen = listen;
+    // An author wants to see the release that crashes, and not the one before it.
+    config.mods.entry(manifest.id.clone()).or_default().0.insert("timeouts.probationMs".into(), 0.into());
     config.attached = attaches.then(|| manifest.id.clone());
     config.require_signatures = false;
     let mut signals = Signals::with_hangup()?;
-    let served = Served::start(config, Vec::new(), global.assemble).await?;
-    let mut session =
-        Session { served: &served, source, given, as_json: global.json, installed: None, introduced: None };
+    let stubs = given.application.services()?;
+    let served =
+        Served::start(config, Vec::new(), |context| [(global.assemble)(context), stubs].concat()).await?;
+    let mut session = Session {
+        served: &served,
+        source,
+        given,
+        as_json: global.json,
+        installed: None,
+        introduced: None,
+        points: Vec::new(),
+    };
     let outcome = tokio::select! {
-        outcome = session.run(&manifest) => outcome.map_err(Into::into),
+        outcome = session.run(&manifest, others) => outcome.map_err(Into::into),
         () = signals.next() => Ok(()),
     };
+    for name in &session.points {
+        _ = served.host.engine().context().points.remove(name).await;
+    }
     let log = session.installed.take();
     let stopped = served.stop(&mut signals).await;
     drop(log);
@@ -92,8 +115,11 @@ pub async fn run(
 }
 
 impl Session<'_> {
-    async fn run(&mut self, manifest: &Manifest) -> Result<()> {
+    async fn run(&mut self, manifest: &Manifest, others: &[PathBuf]) -> Result<()> {
         let engine = self.engine().clone();
+        for other in others {
+            run_other(&engine, other).await?;
+        }
         let mut sources = Sources::watch(self.source, engine.root().path())?;
         let mut events = engine.events()?;
         let attachment = engine.runtime().await?.attachment();
@@ -134,6 +160,9 @@ impl Session<'_> {
                 Some(error) if error.code == Code::InvalidArguments && self.introduced.is_none() => {
                     return Err(error);
                 }
+                Some(error) if error.code == Code::UnmetDependency => {
+                    return Err(error.fix("name that mod's folder with --with PATH"));
+                }
                 Some(error) => self.report(error),
                 None => {}
             }
@@ -162,7 +191,7 @@ impl Session<'_> {
     async fn deploy(&mut self, profile: Profile) -> Result<()> {
         let engine = self.engine().clone();
         let root = engine.root().path();
-        let limits = engine.limits();
+        let limits = &engine.limits();
         let built = build::build(self.source, profile, Some(root), limits).await?;
         let id = build::read_manifest(built.path(), limits)?.manifest.id;
         if let Some(renamed) = self.installed.take_if(|installed| installed.id != id) {
@@ -174,6 +203,10 @@ impl Session<'_> {
             // A kept root may hold an instance from before, which an upgrade would wait for.
             _ = lifecycle::disable(&engine, id.as_str()).await;
         }
+        // The new build may expect other types.
+        for name in std::mem::take(&mut self.points) {
+            engine.context().points.remove(&name).await?;
+        }
         let request = InstallRequest {
             source: built.path().to_string_lossy().into(),
             allow_new_permissions: true,
@@ -182,7 +215,12 @@ impl Session<'_> {
         let installed = install::from_source(&engine, request)
             .await
             .map_err(|error| Error { message: built.as_authored(&error.message), ..error })?;
-        installed.warnings.iter().for_each(|warning| output::warn(&built.as_authored(warning)));
+        let is_news = |warning: &&String| !warning.contains(UNDECLARED);
+        installed
+            .warnings
+            .iter()
+            .filter(is_news)
+            .for_each(|warning| output::warn(&built.as_authored(warning)));
         if !installed.status.enabled {
             self.given.apply(&engine, id.as_str()).await?;
             // Not awaited: a mod that is started by hand may take any time to attach.
@@ -196,10 +234,13 @@ impl Session<'_> {
     /// Prints how to use the mod once it runs, and again whenever its routes or tools change.
     async fn introduce(&mut self) {
         let Some(Installed { id, .. }) = &self.installed else { return };
+        self.points
+            .extend(application::declare_points(self.served.host.engine(), id).await.unwrap_or_default());
         let Ok(status) = status::of(self.engine(), id.as_str()).await else { return };
         let listing = introduction::routes_and_tools(&status);
         if status.state == State::Running && self.introduced.as_ref() != Some(&listing) {
-            introduction::introduce(self.served, &status, self.as_json).await;
+            introduction::introduce(self.served, &status, self.given.application.user.as_ref(), self.as_json)
+                .await;
             self.introduced = Some(listing);
         }
     }
@@ -213,6 +254,14 @@ impl Session<'_> {
     fn engine(&self) -> &Engine {
         self.served.host.engine()
     }
+}
+
+async fn run_other(engine: &Engine, source: &Path) -> Result<()> {
+    let built = build::build(source, Profile::Debug, Some(engine.root().path()), &engine.limits()).await?;
+    let source = built.path().to_string_lossy().into();
+    let request =
+        InstallRequest { source, enable: true, allow_new_permissions: true, ..InstallRequest::default() };
+    install::from_source(engine, request).await.map(drop)
 }
 
 async fn start(engine: Engine, id: ModId) {

@@ -1,5 +1,6 @@
 //! What the command line does for a mod's author. None of it touches a real root.
 
+mod application;
 mod check;
 pub mod commands;
 mod dev;

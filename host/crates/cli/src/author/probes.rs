@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use modhost_common::json::Schema;
-use modhost_engine::{instance::Instance, operations::watch::Verdict};
+use modhost_common::json::{Refusal, Schema};
+use modhost_engine::{dispatch::Request, instance::Instance, operations::watch::Verdict};
 use modhost_protocol::{
-    Caller, CallerKind, RawJson,
+    Caller, CallerKind, RawJson, User,
     contract::{code, method},
     manifest::Policy,
     messages::ToolCall,
     peer::CallError,
+    points::{self, DEFAULT_TIMEOUT_MS, PointCall, PointReply},
     registrations::Tool,
 };
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::Finding;
@@ -74,15 +75,57 @@ pub(super) async fn activate_again(
     }
 }
 
+/// A rejection is a sound answer.
+pub(super) async fn points(
+    instance: &Instance,
+    policy: &Policy,
+    runs: &[(String, String)],
+    user: Option<User>,
+) -> Finding {
+    if runs.is_empty() {
+        return (Verdict::Skipped, "--point NAME=JSON runs one".into());
+    }
+    let request = Request::new(user.map_or(CallerKind::Application.into(), Into::into), Some("check"));
+    let run = async |name: &str, typed: &str| {
+        policy.extends.get(name).ok_or("the manifest does not extend it")?;
+        let input = RawJson::from_slice(typed.as_bytes())
+            .map_err(|why| format!("its input is not valid JSON: {why}"))?;
+        let (caller, timeout_ms) = (request.caller.clone(), DEFAULT_TIMEOUT_MS);
+        let call =
+            PointCall { point: name.into(), input, caller, timeout_ms, request_id: request.id.clone() };
+        let calling = instance.peer.exchange(points::CALL, &call, None, Some(request.clone()));
+        let answer = timeout(Duration::from_millis(timeout_ms), calling).await;
+        let answer = answer
+            .map_err(|_| format!("it gave no answer in {timeout_ms} ms"))?
+            .map_err(|why| why.to_string())?;
+        Ok::<_, String>(
+            match serde_json::from_slice(&answer.result)
+                .map_err(|why| format!("its answer is malformed: {why}"))?
+            {
+                None => "it passes".into(),
+                Some(PointReply::Output(output)) => format!("it gives {}", output.as_str()),
+                Some(PointReply::Reject(reason)) => format!("it rejects: {reason}"),
+            },
+        )
+    };
+    let (mut verdict, mut lines) = (Verdict::Ok, Vec::new());
+    for (name, typed) in runs {
+        let said =
+            run(name, typed).await.inspect_err(|_| verdict = Verdict::Problem).unwrap_or_else(|why| why);
+        lines.push(instance.log.of_mod.clean(format!("{name}: {said}")));
+    }
+    (verdict, lines.join("\n"))
+}
+
 pub(super) async fn bad_arguments(instance: &Instance, time_limit: Duration) -> Finding {
     let registered = instance.registered.load_full();
     let mut refused = 0;
     let mut sent = 0;
     for tool in &registered.registrations.tools {
-        let schema = registered.tool(&tool.name).and_then(|(_, schema)| schema.ok());
+        let schema = registered.tool(&tool.name).map(|(_, schema)| schema);
         let Some(arguments) = schema.and_then(|schema| invalid_arguments(tool, schema)) else { continue };
         refused += 1;
-        if tool.annotations.get("readOnlyHint") == Some(&Value::Bool(true)) {
+        if tool.is_read_only() {
             sent += 1;
             let name = tool.name.clone();
             let caller = Caller::new(CallerKind::Operator);
@@ -115,5 +158,9 @@ fn invalid_arguments(tool: &Tool, schema: &Schema) -> Option<RawJson> {
         tool.input_schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
     let mistyped = names.flat_map(|name| [json!({name: [[]]}), json!({name: false})]);
     let mut candidates = mistyped.chain([json!({}), json!({"unknownArgument": true})]);
-    RawJson::from_value(&candidates.find(|arguments| schema.check(arguments).is_err())?).ok()
+    RawJson::from_value(
+        &candidates
+            .find(|arguments| matches!(schema.check_blocking(arguments), Err(Refusal::BadValue(_))))?,
+    )
+    .ok()
 }

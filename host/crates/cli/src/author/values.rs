@@ -10,12 +10,15 @@ use modhost_engine::{engine::Engine, operations::values, values::Author};
 use modhost_protocol::{RawJson, messages::ValueKind};
 use serde_json::{Value, json};
 
+use super::application::StandIn;
+
 #[derive(Clone, Default)]
 pub struct Given {
     /// Keys, and values as people type them.
     pub settings: Vec<(String, String)>,
     /// Keys, and the variables that hold their values.
     pub secrets: Vec<(String, String)>,
+    pub application: StandIn,
 }
 
 impl Given {
@@ -61,11 +64,13 @@ pub async fn make_up_required(engine: &Engine, release: &Arc<Release>) -> Result
         let guesses =
             named.into_iter().chain([json!("made-up"), json!(1), json!(false), json!([]), json!({})]);
         let fitting = guesses.filter(|guess| !guess.is_null()).filter_map(|guess| raw(&guess).ok());
-        if values.setting(key).await?.as_str() == "null"
-            && let Some(guess) = fitting.into_iter().find(|guess| values.check_setting(key, guess).is_ok())
-        {
-            values.set(ValueKind::Setting, key, &guess, None, Author::Operator).await?;
-            made_up.push(key.clone());
+        for guess in Vec::from_iter(fitting) {
+            if values.setting(key).await?.as_str() == "null"
+                && values.check_setting(key, &guess).await.is_ok()
+            {
+                values.set(ValueKind::Setting, key, &guess, None, Author::Operator).await?;
+                made_up.push(key.clone());
+            }
         }
     }
     Ok(made_up)

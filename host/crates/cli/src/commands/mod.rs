@@ -85,6 +85,8 @@ pub enum Command {
         /// Its arguments, as a JSON object; `-` reads them from standard input
         #[arg(value_name = "JSON", default_value = "{}")]
         arguments: String,
+        #[command(flatten)]
+        caller: crate::args::AsUser,
     },
     /// Run a mod's command line, unconfined and with your own rights, as any program that you start
     #[command(after_help = examples(&["modhost exec memory search 'cannot find module'", "modhost exec memory --help"]))]

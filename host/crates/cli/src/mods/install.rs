@@ -1,6 +1,6 @@
 //! `modhost install`. Downloads and git run here and not in the host, so that they have the operator's credentials.
 
-use std::env;
+use std::{env, time::Duration};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use modhost_common::{
@@ -12,7 +12,7 @@ use modhost_engine::{
     operations::{
         install::{InstallOutcome, InstallRequest, Installed, Upload, verbs as install_verbs},
         lifecycle::verbs as lifecycle_verbs,
-        status::{Status, verbs as status_verbs},
+        status::{Probation, Status, verbs as status_verbs},
     },
     supervisor::State,
 };
@@ -31,6 +31,8 @@ use crate::{
     terminal::output,
     usage_error,
 };
+
+const VERDICT_POLL: Duration = Duration::from_millis(250);
 
 pub async fn run(client: &Client<'_>, arguments: InstallArgs) -> Outcome {
     // Enabling is a later request, so that the install is reported even if the start fails.
@@ -64,10 +66,52 @@ pub async fn run(client: &Client<'_>, arguments: InstallArgs) -> Outcome {
     if !status.enabled {
         output::note(&format!("Start it with `modhost enable {}`.", status.id));
     }
+    if arguments.wait {
+        status = await_verdict(client, status).await?;
+    }
     if client.global.json {
         output::json(&json!(Installed { status, outcome, warnings, unset }).to_string());
     }
     Ok(())
+}
+
+/// Returns the status once the release has passed its probation, or at once if it is on none.
+async fn await_verdict(client: &Client<'_>, mut status: Status) -> Outcome<Status> {
+    let (id, digest) = (status.id.clone(), status.release.clone());
+    let is_pending = matches!(status.probation, Some(Probation::Pending));
+    if is_pending {
+        output::note("Waiting for the verdict on this release.");
+    }
+    loop {
+        let why = match &status.probation {
+            Some(Probation::Failed { release, message, .. }) if Some(release) == digest.as_ref() => {
+                message.clone()
+            }
+            _ if status.release != digest => "was given another release before the verdict".into(),
+            Some(Probation::Pending) if !is_judged(status.state) => {
+                format!("is {}, so there is no verdict yet", status.state.name())
+            }
+            Some(Probation::Pending) => {
+                tokio::time::sleep(VERDICT_POLL).await;
+                status = client.ask_quietly(Call::to(status_verbs::SHOW, [&id])).await?;
+                continue;
+            }
+            _ => {
+                if is_pending {
+                    output::note("It has passed its probation.");
+                }
+                return Ok(status);
+            }
+        };
+        return Err(Code::StartFailed
+            .because(format!("`{id}` {why}"))
+            .fix(format!("see `modhost show {id}`"))
+            .into());
+    }
+}
+
+fn is_judged(state: State) -> bool {
+    !matches!(state, State::Disabled | State::Stopped | State::NeedsConfig | State::Invalid)
 }
 
 /// Fetches the package if need be, and installs it. If `id` is given, the package must have that id.

@@ -1,10 +1,14 @@
-//! `enable`, `disable`, `restart`, `rollback`, `uninstall` and `reload`.
+//! `enable`, `disable`, `restart`, `rollback`, `move` and `uninstall`.
 
-use modhost_common::error::Code;
+use std::{fs::File, path::Path};
+
+use indicatif::ProgressBar;
+use modhost_common::error::IoContext;
+use modhost_engine::backup::read;
 use modhost_engine::operations::{
-    install::{
-        DropInOutcome, Reloaded, verbs as install_verbs,
-        verbs::{ReloadReport, ReloadRequest},
+    folders::{
+        Moved, verbs as folder_verbs,
+        verbs::{Destination, MoveRequest},
     },
     lifecycle::{
         Uninstalled, verbs as lifecycle_verbs,
@@ -13,16 +17,12 @@ use modhost_engine::operations::{
     status::Status,
 };
 
-use super::{install, show, updates};
+use super::{install, reload, show, updates};
 use crate::{
     Outcome,
     args::{Lifecycle, OneMod},
     client::{Call, Client},
-    terminal::{
-        Cell, Table, output,
-        output::{BAD, DIM, GOOD},
-        signals::until_interrupted,
-    },
+    terminal::{output, signals::until_interrupted},
 };
 
 pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
@@ -51,13 +51,31 @@ pub async fn run(client: &Client<'_>, verb: Lifecycle) -> Outcome {
             let call = Call::to(lifecycle_verbs::ROLLBACK, [&id]).json(&request);
             change(client, "Rolled back to", call).await.map(|status| show::tell_permissions(&status))
         }
+        Lifecycle::Move { id, to, from, as_is } => move_to(client, &id, to, from.as_deref(), as_is).await,
         Lifecycle::Uninstall { id, purge } => uninstall(client, &id, purge).await,
-        Lifecycle::Reload { allow_new_permissions } => reload(client, allow_new_permissions).await,
+        Lifecycle::Reload { allow_new_permissions } => reload::run(client, allow_new_permissions).await,
     }
 }
 
 async fn change<B>(client: &Client<'_>, done: &str, call: Call<Status, B>) -> Outcome<Status> {
     client.ask(call).await.inspect(|status| show::tell(done, status))
+}
+
+async fn move_to(client: &Client<'_>, id: &str, host: String, backup: Option<&Path>, as_is: bool) -> Outcome {
+    let done = format!("{id} is on the host {host}.");
+    let Moved { warnings, .. } = match backup {
+        Some(backup) => {
+            let file =
+                File::open(backup).cannot("read", backup).map_err(|error| error.fix("check the path"))?;
+            read::check(&file, backup)?;
+            let call = Call::to(folder_verbs::RESTORE_FOLDER, [id]).query(&Destination { host });
+            client.ask(call.upload(file, ProgressBar::hidden())).await?
+        }
+        None => client.ask(Call::to(folder_verbs::MOVE, [id]).json(&MoveRequest { host, as_is })).await?,
+    };
+    output::note(&done);
+    warnings.iter().for_each(|warning| output::warn(warning));
+    Ok(())
 }
 
 async fn uninstall(client: &Client<'_>, id: &str, purge: bool) -> Outcome {
@@ -67,38 +85,4 @@ async fn uninstall(client: &Client<'_>, id: &str, purge: bool) -> Outcome {
     output::note(&format!("Uninstalled {id}. Its settings, secrets and data {rest}."));
     warnings.iter().for_each(|warning| output::warn(warning));
     Ok(())
-}
-
-async fn reload(client: &Client<'_>, allows_more: bool) -> Outcome {
-    let call =
-        Call::to(install_verbs::RELOAD, []).json(&ReloadRequest { allow_new_permissions: allows_more });
-    let ReloadReport { mods } = client.show(call, |ReloadReport { mods }| print_outcomes(mods)).await?;
-    mods.iter().flat_map(|one| &one.warnings).for_each(|warning| output::warn(warning));
-    let failures: Vec<_> =
-        mods.iter().filter_map(|one| Some(format!("{}: {}", one.id, one.error.as_ref()?))).collect();
-    if failures.is_empty() {
-        return Ok(());
-    }
-    let message =
-        format!("{} of {} drop-ins were not taken up\n{}", failures.len(), mods.len(), failures.join("\n"));
-    Err(Code::InvalidPackage
-        .because(message)
-        .fix("what was installed before serves on; correct them and reload")
-        .into())
-}
-
-fn print_outcomes(mods: &[Reloaded]) {
-    if mods.is_empty() {
-        return output::note("There are no drop-ins in the root's mods/ folder.");
-    }
-    let mut table = Table::with_header(&["ID", "OUTCOME"]);
-    for Reloaded { id, outcome, .. } in mods {
-        let style = match outcome {
-            DropInOutcome::Failed => BAD,
-            DropInOutcome::Unchanged => DIM,
-            _ => GOOD,
-        };
-        table.row([id.into(), Cell::styled(show::word(outcome), style)]);
-    }
-    table.print("");
 }

@@ -8,6 +8,7 @@ pub mod lifecycle;
 pub mod logs;
 pub mod policy;
 mod prompts;
+pub mod reload;
 pub mod show;
 pub mod tools;
 mod updates;

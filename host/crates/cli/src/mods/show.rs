@@ -3,7 +3,7 @@
 use anstyle::Style;
 use modhost_common::release::overrides::Sandbox;
 use modhost_engine::{
-    operations::status::{OnHost, PolicySource, PolicyValue, Status},
+    operations::status::{ClosedCall, OnHost, PolicySource, PolicyValue, Probation, Status},
     supervisor::State,
 };
 use modhost_protocol::text::one_line;
@@ -93,7 +93,7 @@ fn abilities(status: &Status) -> Vec<String> {
         Sandbox::Off => "do all that the host's user can, since its sandbox is off",
         _ => "use its own data folder",
     };
-    [vec![first.into()], status.permissions.in_words()].concat()
+    [vec![first.into()], status.powers()].concat()
 }
 
 pub fn dependencies(status: &Status) -> Option<String> {
@@ -139,6 +139,25 @@ fn facts(status: &Status) -> Table {
         plain,
         status.source.location.iter().map(|location| one_line(&format!("{location}{revision}"))).collect(),
     );
+    match &status.probation {
+        Some(Probation::Pending) => {
+            fact("Probation", plain, vec!["this release is still being judged".into()])
+        }
+        Some(Probation::Failed { time, message, .. }) => {
+            fact("Probation", BAD, vec![format!("{}: {message}", output::local_time(*time))])
+        }
+        None => {}
+    }
+    let closed = status.quarantine.iter().map(|ClosedCall { call, to, until }| {
+        format!("{call}, to {to}, until {}", output::local_time(*until))
+    });
+    let lift = format!("these calls keep crashing it; `modhost restart {}` opens them", status.id);
+    fact("Closed", CAUTION, closed.chain((!status.quarantine.is_empty()).then_some(lift)).collect());
+    fact(
+        "Data folder",
+        plain,
+        status.folder_host.iter().map(|host| format!("on the host {}", one_line(host))).collect(),
+    );
     fact("Signed by", plain, status.source.signed_by.iter().cloned().collect());
     fact("Note", CAUTION, dependencies(status).into_iter().chain(status.notes.clone()).collect());
     if let Some(exit) = &status.last_exit {
@@ -154,6 +173,11 @@ fn facts(status: &Status) -> Table {
         None => {}
     }
     fact("It may", plain, abilities(status).iter().map(|ability| one_line(ability)).collect());
+    fact(
+        "Depends on",
+        plain,
+        status.depends_on.iter().map(|(id, range)| one_line(&format!("{id} {range}"))).collect(),
+    );
     fact("Sandbox", plain, vec![word(&status.sandbox.mode)]);
     fact("Denied", CAUTION, status.sandbox.denials.clone());
     fact("Not prevented", CAUTION, status.sandbox.unenforced.clone());

@@ -7,7 +7,7 @@ use modhost_engine::{
     operations::tools::{verbs as tool_verbs, verbs::ToolList},
     supervisor::State,
 };
-use modhost_protocol::{messages::ToolReply, text};
+use modhost_protocol::{RawJson, User, messages::ToolReply, text};
 use serde::Deserialize;
 
 use crate::{
@@ -46,9 +46,37 @@ pub fn json_argument(argument: String) -> Outcome<String> {
     Ok(text::decode(&bytes).map_err(|why| Error::invalid_json("standard input", &why))?)
 }
 
-pub async fn call(client: &Client<'_>, id: &str, tool: &str, arguments: String) -> Outcome {
-    let call = Call::to(tool_verbs::CALL, [id, tool]).body(JSON, json_argument(arguments)?);
-    let reply: ToolReply = client.show(call.answered_with(), print_reply).await?;
+pub fn parsed_argument(what: &str, argument: String) -> Outcome<RawJson> {
+    Ok(RawJson::from_slice(json_argument(argument)?.as_bytes())
+        .map_err(|why| Error::invalid_json(what, &why))?)
+}
+
+pub async fn call(
+    client: &Client<'_>,
+    id: &str,
+    tool: &str,
+    arguments: String,
+    user: Option<User>,
+) -> Outcome {
+    let reply: ToolReply = match user {
+        None => {
+            client
+                .show(
+                    Call::to(tool_verbs::CALL, [id, tool])
+                        .body(JSON, json_argument(arguments)?)
+                        .answered_with(),
+                    print_reply,
+                )
+                .await?
+        }
+        Some(user) => {
+            let arguments = Some(parsed_argument("the arguments", arguments)?);
+            let call = tool_verbs::UserCall { user, mod_id: id.into(), tool: tool.into(), arguments };
+            client
+                .show(Call::to(tool_verbs::CALL_AS_USER, []).json(&call).answered_with(), print_reply)
+                .await?
+        }
+    };
     if reply.is_error == Some(true) {
         return Err(Code::ModError.because(format!("the tool `{tool}` reported an error")).into());
     }

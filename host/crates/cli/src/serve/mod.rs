@@ -6,18 +6,23 @@ mod systemd;
 use std::{
     io::IsTerminal,
     net::{SocketAddr, TcpListener},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use modhost_common::{
     config::{Config, LogFormat},
-    error::{Code, Result},
+    error::{Code, Error, Result},
 };
 use modhost_console::sessions::console_link;
 use modhost_engine::{
-    engine::Assemble,
+    audit,
+    audit::About,
+    context::HostContext,
+    engine::{Engine, HostService},
     host::{RunningHost, StartOptions, claim},
     http::Server,
+    operations::reload,
 };
 use modhost_sandbox::process;
 use tokio::time::timeout;
@@ -28,12 +33,12 @@ use crate::{
     Outcome,
     args::Global,
     log_to_stderr,
-    terminal::{json_log, output, signals::Signals},
+    terminal::{json_log, log_level, output, signals::Signals},
 };
 
 /// Before the mods are told to stop, requests that were accepted get this long to reach them.
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
-/// Once the mods have stopped, answers get this long to reach slow clients.
+/// Once the mods have stopped, answers get at least this long to reach slow clients.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
 pub async fn run(
@@ -44,6 +49,7 @@ pub async fn run(
     let mut config = configure_with_log(global)?;
     config.listen = listen.unwrap_or(config.listen);
     let mut signals = Signals::listen()?;
+    let hangups = Signals::hangup()?;
     notifier.feed_watchdog();
     let served = tokio::select! {
         served = Served::start(config, sockets?, global.assemble) => served?,
@@ -60,6 +66,8 @@ pub async fn run(
     if let Some(url) = &served.public_url {
         tracing::info!("serving public routes on {url}");
     }
+    log_level::follow(served.host.engine().context().config.clone());
+    tokio::spawn(reload_at(hangups, served.host.engine().clone()));
     notifier.notify("READY=1");
     // The link signs a browser in, so it must not go to a file or a journal, where others could read it.
     if std::io::stderr().is_terminal() && !json_log::is_installed() {
@@ -72,6 +80,19 @@ pub async fn run(
     notifier.notify("STOPPING=1");
     tracing::info!("shutting down");
     served.stop(&mut signals).await
+}
+
+async fn reload_at(mut hangups: Signals, engine: Engine) {
+    while engine.closing().run_until_cancelled(hangups.next()).await.is_some() {
+        let began = Instant::now();
+        let outcome = reload::reload(&engine, false).await;
+        let code = outcome.as_ref().map_or_else(Error::code, |_| audit::OK);
+        engine.audit().record_change("reload", About::default(), code, began.elapsed()).await;
+        match outcome {
+            Ok(report) => crate::mods::reload::log(&report),
+            Err(error) => tracing::error!("{error}"),
+        }
+    }
 }
 
 /// The log is set up even if the configuration is invalid, so that this is reported in the format asked for.
@@ -100,7 +121,7 @@ impl Served {
     pub async fn start(
         mut config: Config,
         inherited: Vec<(String, TcpListener)>,
-        assemble: Assemble,
+        assemble: impl FnOnce(&HostContext) -> Vec<Arc<dyn HostService>>,
     ) -> Result<Self> {
         process::raise_descriptor_limit();
         // Lock the root before binding, so that a second host reports the first one and not a busy port.
@@ -125,9 +146,10 @@ impl Served {
         self.host.withdraw();
         let answered = self.server.stop_accepting();
         let orderly = async {
+            let (began, limit) = (Instant::now(), self.host.engine().limits().shutdown_time_limit());
             _ = timeout(LAST_REQUESTS, answered).await;
             self.host.shut_down().await;
-            _ = timeout(LAST_ANSWERS, self.server.closed()).await;
+            _ = timeout(limit.saturating_sub(began.elapsed()).max(LAST_ANSWERS), self.server.close()).await;
         };
         tokio::select! {
             () = orderly => Ok(()),

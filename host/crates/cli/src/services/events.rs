@@ -43,10 +43,10 @@ pub enum DeliveryVerb {
     #[command(after_help = examples(&["modhost deliveries subscribers"]))]
     Subscribers,
     /// Try events again now, from their first attempt
-    #[command(after_help = examples(&["modhost deliveries retry receipts"]))]
+    #[command(after_help = examples(&["modhost deliveries retry billing"]))]
     Retry(SomeEvents),
     /// Drop events, so that the mod never gets them
-    #[command(after_help = examples(&["modhost deliveries discard receipts order-7-paid"]))]
+    #[command(after_help = examples(&["modhost deliveries discard billing order-7-paid"]))]
     Discard(SomeEvents),
 }
 

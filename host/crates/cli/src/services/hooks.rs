@@ -55,12 +55,13 @@ fn print(HookList { hooks }: &HookList) {
     };
     let rows = hooks.iter().map(|HookStatus { mod_id, before, after, paused, tally }| {
         let state = if *paused { Cell::styled("paused", CAUTION) } else { Cell::styled("in force", GOOD) };
-        let [passed, warned, blocked, failed] =
-            [tally.passed, tally.warned, tally.blocked, tally.failed].map(|count| count.to_string().into());
-        [mod_id.into(), state, terms(*before), terms(*after), passed, warned, blocked, failed]
+        let [passed, warned, blocked, failed, skipped] =
+            [tally.passed, tally.warned, tally.blocked, tally.failed, tally.skipped]
+                .map(|count| count.to_string().into());
+        [mod_id.into(), state, terms(*before), terms(*after), passed, warned, blocked, failed, skipped]
     });
     print_table(
-        ["MOD", "STATE", "BEFORE", "AFTER", "PASSED", "WARNED", "BLOCKED", "FAILED"],
+        ["MOD", "STATE", "BEFORE", "AFTER", "PASSED", "WARNED", "BLOCKED", "FAILED", "SKIPPED"],
         rows,
         "No enabled mod has a hook.",
     );

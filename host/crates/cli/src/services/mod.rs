@@ -5,6 +5,9 @@ mod events;
 mod hooks;
 mod jobs;
 mod models;
+mod points;
+mod storage;
+mod users;
 
 use clap::Subcommand;
 use modhost_engine::{
@@ -18,6 +21,7 @@ use serde_json::json;
 
 use self::{
     conversations::ConversationVerb, events::DeliveryVerb, hooks::HookVerb, jobs::JobVerb, models::ModelVerb,
+    points::PointVerb, storage::StorageVerb, users::UserVerb,
 };
 use crate::{
     Outcome,
@@ -31,6 +35,15 @@ pub enum ForServices {
     /// List the services, and the mods that may use each
     #[command(after_help = examples(&["modhost services"]))]
     Services,
+    /// See, export and delete what a mod has stored
+    #[command(subcommand)]
+    Storage(StorageVerb),
+    /// See, declare and run the application's extension points
+    #[command(subcommand)]
+    Points(PointVerb),
+    /// Issue tokens for the application's users, and erase them
+    #[command(subcommand)]
+    Users(UserVerb),
     /// See, run and pause mods' scheduled jobs
     #[command(subcommand)]
     Jobs(JobVerb),
@@ -75,6 +88,9 @@ pub async fn run(client: &Client<'_>, verb: ForServices) -> Outcome {
         ForServices::Services => {
             client.show(Call::to(status_verbs::LIST_SERVICES, []), print_services).await.map(drop)
         }
+        ForServices::Storage(verb) => storage::run(client, verb).await,
+        ForServices::Points(verb) => points::run(client, verb).await,
+        ForServices::Users(verb) => users::run(client, verb).await,
         ForServices::Jobs(verb) => jobs::run(client, verb).await,
         ForServices::Models(verb) => models::run(client, verb).await,
         ForServices::Hooks(verb) => hooks::run(client, verb).await,

@@ -257,11 +257,11 @@ impl Reader<'_> {
     fn policy(&mut self, table: Option<&Field<'_>>) -> Overrides {
         let mut policy = Overrides::default();
         for field in self.entries(table).into_values() {
-            if field.item.is_table_like() {
+            let key = field.path[3..].join(".");
+            if field.item.is_table_like() && !overrides::BY_NAME.contains(&key.as_str()) {
                 policy.0.extend(self.policy(Some(&field)).0);
                 continue;
             }
-            let key = field.path[3..].join(".");
             let value = if ["permissions.read", "permissions.write"].contains(&key.as_str()) {
                 serde_json::to_value(self.paths(Some(&field))).ok()
             } else {

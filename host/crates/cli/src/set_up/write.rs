@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use modhost_package::servers::ServerSpec;
+use modhost_protocol::RawJson;
 use modhost_set_up::{ModSetUp, SetUp};
 
 use super::{
@@ -52,8 +53,11 @@ pub fn toml(set_up: &SetUp) -> String {
             part(table, names.clone().zip(names.map(reference)).collect());
         }
         if !entry.policy.is_empty() {
-            // Its keys are TOML's dotted keys as they are, and its values are written alike in JSON and TOML.
-            let lines = entry.policy.0.iter().map(|(key, value)| format!("{key} = {value}\n"));
+            // Its keys are TOML's dotted keys as they are. A number too large for TOML is left for `apply` to refuse.
+            let lines = entry.policy.0.iter().map(|(key, value)| {
+                let written = RawJson::from_value(value).ok().and_then(|json| to_toml(&json));
+                format!("{key} = {}\n", written.unwrap_or_else(|| value.to_string()))
+            });
             text += &format!("\n[{name}.policy]\n{}", lines.collect::<String>());
         }
     }

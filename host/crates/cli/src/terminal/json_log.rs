@@ -22,11 +22,10 @@ use serde_json::{Map, Value, json};
 use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{
     Layer,
-    filter::Targets,
     layer::{Context, SubscriberExt},
 };
 
-use super::output;
+use super::{log_level, output};
 
 /// Mods may fill only half of the queue, so that a flood leaves room for the host's own lines about them.
 const QUEUED_LINES: usize = 2048;
@@ -34,7 +33,6 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Mods' lines are written by a thread of their own, so that a slow reader of the log delays no call.
 struct ModLines {
-    level: Level,
     queue: SyncSender<String>,
     unwritten: AtomicUsize,
     skipped: AtomicUsize,
@@ -52,13 +50,12 @@ struct Line<'a> {
 
 struct Events;
 
-/// Logs only the host's own events, because a dependency's debug lines may hold secrets.
 pub fn install(level: Level) {
-    let filter = Targets::new().with_target("modhost", level);
+    let filter = log_level::filter(level);
     _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(Events));
     std::panic::set_hook(Box::new(|panic| write(&line(Level::ERROR, json!({"message": panic.to_string()})))));
     let (queue, queued) = mpsc::sync_channel(QUEUED_LINES);
-    let lines = MOD_LINES.get_or_init(|| ModLines { level, queue, unwritten: 0.into(), skipped: 0.into() });
+    let lines = MOD_LINES.get_or_init(|| ModLines { queue, unwritten: 0.into(), skipped: 0.into() });
     thread::spawn(move || {
         for line in queued {
             write(&line);
@@ -92,7 +89,7 @@ pub fn finish(failure: Option<&ErrorBody>) {
 
 fn echo(id: &ModId, entry: &Entry) {
     let level = entry.level.as_deref().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
-    let Some(lines) = MOD_LINES.get().filter(|lines| level <= lines.level) else { return };
+    let Some(lines) = MOD_LINES.get().filter(|_| log_level::allows(level)) else { return };
     let has_room = lines.unwritten.fetch_add(1, Relaxed) < QUEUED_LINES / 2 || entry.source == Origin::Host;
     if !has_room || lines.queue.try_send(line(level, fields_of(id, entry))).is_err() {
         lines.skipped.fetch_add(1, Relaxed);

@@ -1,6 +1,7 @@
 //! What the command line prints.
 
 pub mod json_log;
+pub mod log_level;
 pub mod output;
 pub mod signals;
 pub mod table;

@@ -1,4 +1,4 @@
-//! Handles the signals that ask this process to stop.
+//! Handles the signals that ask this process to stop or to reload.
 
 use modhost_common::error::{Code, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -8,9 +8,13 @@ use crate::Outcome;
 pub struct Signals(Vec<Signal>);
 
 impl Signals {
-    /// `SIGHUP` is left alone, so that `nohup` keeps a host running.
     pub fn listen() -> Result<Self> {
         Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
+    }
+
+    /// The signal that asks a host to reload.
+    pub fn hangup() -> Result<Self> {
+        Self::of(&[SignalKind::hangup()])
     }
 
     /// For a command that ends with its terminal.

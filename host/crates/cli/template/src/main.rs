@@ -1,13 +1,15 @@
-use mod_sdk::{Host, Mod, Query, Result, Tool};
+use mod_sdk::{Host, Mod, Query, Result, Tool, Tx, storage::Collection};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+const VISITS: Collection<String, u64> = Collection::new("visits");
 
 fn main() {
     app().run()
 }
 
 fn app() -> Mod {
-    Mod::new().get("/hello", hello).register(Tool::new("greet", greet).read_only())
+    Mod::new().get("/hello", hello).post("/visits", visit).register(Tool::new("greet", greet).read_only())
 }
 
 /// Greets someone.
@@ -33,6 +35,14 @@ async fn greet(host: Host, person: Person) -> Result<Greeting> {
     Ok(Greeting { message: format!("{greeting}, {name}!") })
 }
 
+/// A handler that takes a `Tx` is one transaction. It may run again after a crash, and counts once all the same.
+async fn visit(tx: Tx, person: Person) -> Result<u64> {
+    let (visits, name) = (tx.collection(VISITS), person.name.unwrap_or("world".into()));
+    let count = visits.get(name.clone()).await?.unwrap_or(0) + 1;
+    visits.put(name, &count).await?;
+    Ok(count)
+}
+
 #[cfg(test)]
 mod tests {
     use mod_sdk::{Value, json, testing::TestHost};
@@ -44,6 +54,15 @@ mod tests {
         let host = TestHost::start(app()).await?;
         let reply: Value = host.get("/hello?name=Ada").await?.json()?;
         assert_eq!(reply, json!({"message": "Hello, Ada!"}));
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_visit_counts_once_through_a_crash() -> Result<()> {
+        let host = TestHost::start(app()).await?;
+        host.post("/visits", json!({"name": "Ada"})).crash_before_commit().await?;
+        let count: u64 = host.post("/visits", json!({"name": "Ada"})).await?.json()?;
+        assert_eq!(count, 2);
         Ok(())
     }
 

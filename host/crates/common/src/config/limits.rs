@@ -16,8 +16,12 @@ pub struct Limits {
     pub message_bytes: usize,
     /// Calls in flight or held, for each mod.
     pub calls: usize,
-    /// The bodies of those calls together.
+    /// The bodies of those calls, and the answers that callers have yet to read, together.
     pub call_bytes: usize,
+    /// Open streams, for each mod.
+    pub streams: usize,
+    /// All that a mod registers, as JSON.
+    pub registration_bytes: usize,
     /// Routes, for each mod.
     pub routes: usize,
     /// Tools, for each mod.
@@ -28,6 +32,8 @@ pub struct Limits {
     pub setting_bytes: usize,
     /// One secret.
     pub secret_bytes: usize,
+    /// A mod's secrets together.
+    pub all_secrets_bytes: usize,
     /// Settings and secrets, for each mod.
     pub keys: usize,
     /// A longer log line is cut.
@@ -40,6 +46,8 @@ pub struct Limits {
     pub package_entries: usize,
     /// Tool calls that the audit trail keeps, and as many changes beside them.
     pub audit_entries: usize,
+    /// A mod's storage: its keys and values. The answers that are kept for `Idempotency-Key` may take as much again.
+    pub storage_bytes: u64,
     /// Jobs, for each mod.
     pub jobs: usize,
     /// Events that wait for a mod, and as many that have failed.
@@ -56,6 +64,10 @@ pub struct Limits {
     pub model_ms: u64,
     /// How long a client may keep the host waiting, in milliseconds.
     pub client_ms: u64,
+    /// How long calls and downloads may go on once the host shuts down, in milliseconds.
+    pub shutdown_ms: u64,
+    /// Open connections, for each listener.
+    pub connections: usize,
     /// Requests to the public listener, for each client.
     pub public_requests_per_minute: u64,
     /// Open connections to the public listener, for each client.
@@ -67,6 +79,11 @@ impl Limits {
     pub fn client_time_limit(&self) -> Duration {
         Duration::from_millis(self.client_ms.min(MAX_MILLISECONDS))
     }
+
+    #[doc(hidden)]
+    pub fn shutdown_time_limit(&self) -> Duration {
+        Duration::from_millis(self.shutdown_ms.min(MAX_MILLISECONDS))
+    }
 }
 
 impl Default for Limits {
@@ -76,17 +93,21 @@ impl Default for Limits {
             message_bytes: 32 * MIB,
             calls: 4096,
             call_bytes: 256 * MIB,
+            streams: 4096,
+            registration_bytes: 8 * MIB,
             routes: 1000,
             tools: 1000,
             manifest_bytes: MIB,
             setting_bytes: MIB,
             secret_bytes: 64 * KIB,
+            all_secrets_bytes: 16 * MIB,
             keys: 100_000,
             log_line_bytes: 16 * KIB,
             log_bytes: 16 * MIB,
             package_bytes: 2048 * MIB as u64,
             package_entries: 200_000,
             audit_entries: 100_000,
+            storage_bytes: 1 << 30,
             jobs: 1000,
             events: 100_000,
             event_bytes: 256 * KIB,
@@ -95,6 +116,8 @@ impl Default for Limits {
             model_bytes: 24 * MIB,
             model_ms: 600_000,
             client_ms: 30_000,
+            shutdown_ms: 60_000,
+            connections: 16_384,
             public_requests_per_minute: 600,
             public_connections: 256,
         }

@@ -82,6 +82,7 @@ impl Config {
         config.master_key = env::var_os("MODHOST_MASTER_KEY")
             .filter(|key| !key.is_empty())
             .map(|key| key.to_string_lossy().into_owned().into());
+        config.written = Some(reader.by_key());
         if reader.problems.is_empty() { Ok(config) } else { Err(invalid(&reader.problems.join("\n"))) }
     }
 
@@ -140,6 +141,20 @@ impl Reader {
         };
         let refuse = |expected| self.refuse(key, "this value is not allowed", &format!("write {expected}"));
         parse(text.trim()).map_err(refuse).ok()
+    }
+
+    fn by_key(&self) -> BTreeMap<String, Value> {
+        let mut all = BTreeMap::new();
+        for (key, value) in self.written.as_object().into_iter().flatten() {
+            match value.as_object() {
+                Some(table) => {
+                    all.extend(table.iter().map(|(name, value)| (format!("{key}.{name}"), value.clone())))
+                }
+                None => _ = all.insert(key.clone(), value.clone()),
+            }
+        }
+        all.extend(self.variables.clone());
+        all
     }
 
     fn operator_token(&mut self) -> Option<Zeroizing<String>> {

@@ -1,6 +1,7 @@
 //! A host's configuration, as an operator or an embedding application sets it.
 
 mod limits;
+mod live;
 mod load;
 mod serving;
 mod traces;
@@ -23,7 +24,11 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use self::serving::Serving;
-pub use self::{limits::Limits, serving::LogFormat};
+pub use self::{
+    limits::Limits,
+    live::{LiveConfig, Reread},
+    serving::LogFormat,
+};
 use crate::release::{Overrides, Release, SANDBOX, overrides::Sandbox};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
@@ -46,7 +51,7 @@ pub struct Config {
     pub master_key_source: MasterKeySource,
     /// How strictly mods are confined.
     pub sandbox: Sandbox,
-    /// A URL that is sent a `POST` when a mod reaches `failed`.
+    /// A URL that is sent a `POST` when a mod reaches `failed`, or a release fails its probation.
     pub webhook_url: Option<String>,
     /// A `modhost` binary to start mods through, for a program that cannot call `modhost::init`.
     pub keeper: Option<PathBuf>,
@@ -79,6 +84,8 @@ pub struct Config {
     pub attached: Option<ModId>,
     #[doc(hidden)]
     pub warnings: Vec<String>,
+    /// What the file and the variables said, by dotted key. `None` if they were not read.
+    written: Option<BTreeMap<String, serde_json::Value>>,
 }
 
 /// Where the master key is kept.
@@ -118,6 +125,7 @@ impl Config {
             lease: Duration::from_secs(10),
             attached: None,
             warnings: Vec::new(),
+            written: None,
         }
     }
 

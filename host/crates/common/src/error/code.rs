@@ -23,6 +23,11 @@ pub enum Code {
     MethodNotAllowed,
     RequestTimeout,
     Conflict,
+    KeyReused,
+    /// A mod has rejected the input of an extension point.
+    Rejected,
+    InTransaction,
+    UnmetDependency,
     NeedsConfig,
     NewPermissions,
     StartFailed,
@@ -37,6 +42,7 @@ pub enum Code {
     ModUnavailable,
     StoreUnavailable,
     Overloaded,
+    Quarantined,
     Timeout,
 }
 
@@ -48,7 +54,9 @@ impl Code {
             hint: None,
             allowed_methods: None,
             fault: None,
+            rejection: None,
             is_outage: false,
+            retry_at: None,
         }
     }
 
@@ -72,6 +80,10 @@ impl Code {
             Self::MethodNotAllowed => ("method_not_allowed", 405),
             Self::RequestTimeout => ("request_timeout", 408),
             Self::Conflict => ("conflict", 409),
+            Self::KeyReused => ("idempotency_key_reused", 422),
+            Self::Rejected => ("rejected", 422),
+            Self::InTransaction => ("in_transaction", 409),
+            Self::UnmetDependency => ("unmet_dependency", 409),
             Self::NeedsConfig => ("needs_config", 409),
             Self::NewPermissions => ("new_permissions", 409),
             Self::StartFailed => ("start_failed", 409),
@@ -85,6 +97,7 @@ impl Code {
             Self::ModUnavailable => ("mod_unavailable", 503),
             Self::StoreUnavailable => ("store_unavailable", 503),
             Self::Overloaded => ("overloaded", 503),
+            Self::Quarantined => ("quarantined", 503),
             Self::Timeout => ("timeout", 504),
         }
     }

@@ -4,9 +4,16 @@ mod code;
 mod database;
 mod response;
 
-use std::{fmt, io, path::Path};
+use std::{
+    fmt, io,
+    path::Path,
+    time::{Duration, Instant},
+};
 
+use http::HeaderValue;
 use modhost_protocol::{contract::code::INVALID_PARAMS, peer::Fault, services::ServiceError, text::one_line};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub use self::{
     code::Code,
@@ -27,13 +34,29 @@ pub struct Error {
     pub hint: Option<String>,
     /// For `method_not_allowed`: the methods that are allowed.
     #[doc(hidden)]
-    pub allowed_methods: Option<Box<str>>,
+    pub allowed_methods: Option<Box<HeaderValue>>,
     /// An MCP server's own error, for an MCP client to see as it is.
     #[doc(hidden)]
     pub fault: Option<Box<Fault>>,
+    #[doc(hidden)]
+    pub rejection: Option<Box<Rejection>>,
     /// With `store_unavailable`: PostgreSQL cannot be reached, so the same work may succeed once it is back.
     #[doc(hidden)]
     pub is_outage: bool,
+    /// When the same request may succeed, if that is known.
+    #[doc(hidden)]
+    pub retry_at: Option<Instant>,
+}
+
+/// A mod's refusal of what an extension point was run with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// The mod's id.
+    #[serde(rename = "mod")]
+    pub mod_id: String,
+    /// The mod's own words, to show to the user as text.
+    pub reason: String,
 }
 
 impl Error {
@@ -57,9 +80,33 @@ impl Error {
         self.hint.as_deref()
     }
 
+    /// Set if the code is `rejected`.
+    pub fn rejection(&self) -> Option<&Rejection> {
+        self.rejection.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn rejected(mod_id: &str, reason: String) -> Self {
+        let error = Code::Rejected.because(format!("`{mod_id}` rejects it: {reason}"));
+        Self { rejection: Some(Box::new(Rejection { mod_id: mod_id.into(), reason })), ..error }
+    }
+
     #[doc(hidden)]
     pub fn fix(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn retry_in(self, wait: Duration) -> Self {
+        Self { retry_at: Some(Instant::now() + wait), ..self }
+    }
+
+    /// The value of `Retry-After`: whole seconds, rounded up.
+    #[doc(hidden)]
+    pub fn retry_after(&self) -> Option<u64> {
+        let wait = self.retry_at.map(|time| time.saturating_duration_since(Instant::now()));
+        let seconds = wait.map(|wait| wait.as_secs() + u64::from(wait.subsec_nanos() > 0));
+        seconds.or((self.status() == 503).then_some(1)).map(|seconds| seconds.max(1))
     }
 
     #[doc(hidden)]
@@ -103,7 +150,7 @@ impl Error {
     #[doc(hidden)]
     pub fn method_not_allowed(method: &str, path: &str, allowed: &str) -> Self {
         let error = Code::MethodNotAllowed.because(format!("{path} does not take {method}"));
-        Self { allowed_methods: Some(allowed.into()), ..error.fix(format!("use {allowed}")) }
+        Self { allowed_methods: allowed.parse().ok().map(Box::new), ..error.fix(format!("use {allowed}")) }
     }
 
     #[doc(hidden)]
@@ -176,6 +223,18 @@ pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
         }
     }
     text
+}
+
+impl From<ServiceError> for Error {
+    fn from(ServiceError { code, message, .. }: ServiceError) -> Self {
+        match code.as_str() {
+            "conflict" => Code::Conflict,
+            "too_large" => Code::TooLarge,
+            "in_transaction" => Code::InTransaction,
+            _ => Code::InvalidArguments,
+        }
+        .because(message)
+    }
 }
 
 impl From<Error> for Fault {

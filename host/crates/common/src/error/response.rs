@@ -8,7 +8,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Error;
+use super::{Error, Rejection};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ErrorBody {
@@ -23,25 +23,30 @@ pub struct ErrorDetail {
     pub message: String,
     /// The fix, when one is known.
     pub hint: Option<String>,
+    /// With `rejected`: who rejects it, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<Rejection>,
 }
 
 impl From<Error> for ErrorBody {
     fn from(error: Error) -> Self {
-        Self { error: ErrorDetail { code: error.code().into(), message: error.message, hint: error.hint } }
+        let code = error.code().into();
+        let Error { message, hint, rejection, .. } = error;
+        Self { error: ErrorDetail { code, message, hint, rejection: rejection.map(|rejection| *rejection) } }
     }
 }
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let allow = self.allowed_methods.as_deref().and_then(|methods| HeaderValue::try_from(methods).ok());
+        let allow = self.allowed_methods.as_deref().cloned();
         let extra = match status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
             _ => allow.map(|methods| (header::ALLOW, methods)),
         };
+        let retry_after = self.retry_after().map(|seconds| (header::RETRY_AFTER, seconds.into()));
         let mut response = (status, Json(ErrorBody::from(self))).into_response();
-        response.headers_mut().extend(extra);
+        response.headers_mut().extend(extra.into_iter().chain(retry_after));
         response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
     }

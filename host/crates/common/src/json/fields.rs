@@ -1,13 +1,18 @@
 //! A JSON object whose values stay as they were written.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize, de,
+    de::{MapAccess, Visitor},
+};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::MAX_PARTS;
+
 /// A JSON object that is parsed only at its top level, so that forwarded values keep every field and digit.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(transparent)]
 pub struct Fields(BTreeMap<String, Box<RawValue>>);
 
@@ -57,6 +62,12 @@ impl Fields {
         self.0.extend(other.0);
     }
 
+    /// The fields whose value is at most this long.
+    pub fn short_ones(&self, max_bytes: usize) -> Self {
+        let short = self.0.iter().filter(|(_, value)| value.get().len() <= max_bytes);
+        Self(short.map(|(name, value)| (name.clone(), value.clone())).collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -74,6 +85,30 @@ impl Fields {
     /// Serializes the object on one line.
     pub fn to_bytes(&self) -> Bytes {
         one_line(serde_json::to_vec(self).unwrap_or_default())
+    }
+}
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "an object of at most {MAX_PARTS} fields")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry()? {
+            if self.0.len() == MAX_PARTS {
+                return Err(de::Error::invalid_length(MAX_PARTS + 1, &self));
+            }
+            self.0.insert(name, value);
+        }
+        Ok(self)
     }
 }
 

@@ -14,7 +14,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use jiff::civil::Date;
 use modhost_protocol::{
     ModId, PackagePath,
-    manifest::{Manifest, Trusting},
+    manifest::{Manifest, McpServer, Trusting},
     messages::ValueKind,
 };
 use serde::{Deserialize, Serialize};
@@ -128,6 +128,12 @@ impl Release {
         &self.manifest.id
     }
 
+    /// False for a remote server, and for a mod with no program.
+    pub fn has_process(&self) -> bool {
+        self.manifest.program.is_some()
+            && !matches!(self.manifest.mcp_server(), Some(McpServer::Remote { .. }))
+    }
+
     /// A label for messages: the version, or else the start of the digest.
     pub fn label(&self) -> &str {
         self.manifest.version.as_deref().unwrap_or(self.digest.get(..12).unwrap_or(&self.digest))
@@ -136,9 +142,7 @@ impl Release {
     pub fn setting_schema(&self, key: &str) -> Option<&Schema> {
         let compile = || {
             let settings = self.manifest.settings.iter();
-            settings
-                .filter_map(|(key, setting)| Some((key.clone(), Schema::compile(&setting.schema).ok()?)))
-                .collect()
+            settings.map(|(key, setting)| (key.clone(), Schema::new(&setting.schema))).collect()
         };
         self.setting_schemas.get_or_init(compile).get(key)
     }

@@ -9,13 +9,16 @@ use modhost_protocol::{
     text::{excerpt, nearest},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::error::{Code, Result};
 
 /// The only key that is not a manifest field, since a mod may not choose its own sandbox mode.
 pub const SANDBOX: &str = "sandbox";
 pub const SANDBOX_CHOICES: &str = r#""auto", "required" or "off""#;
+/// The names in these are the mod's own, and may have dots. An override changes the manifest's entries that it names,
+/// and `false` removes one. So a guard stays on its other points, and on those of later releases.
+pub const BY_NAME: [&str; 2] = ["extends", "dependsOn"];
 
 /// How strictly a mod is confined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +48,10 @@ pub struct Overrides(pub BTreeMap<String, Value>);
 impl Overrides {
     /// Takes a value for one key. An object stands for the keys below it, and the empty key for all.
     pub fn of(key: &str, value: Value) -> Self {
-        let Value::Object(table) = value else { return Self([(key.to_owned(), value)].into()) };
+        let table = match value {
+            Value::Object(table) if !BY_NAME.contains(&key) => table,
+            value => return Self([(key.to_owned(), value)].into()),
+        };
         let inner = table.into_iter().flat_map(|(name, value)| {
             let key = if key.is_empty() { name } else { format!("{key}.{name}") };
             Self::of(&key, value).0
@@ -59,9 +65,20 @@ impl Overrides {
 
     pub fn apply_to(&self, policy: &mut Policy) {
         for (key, value) in self.0.iter().filter(|(key, _)| *key != SANDBOX) {
+            let value = match value.as_object() {
+                Some(changes) => &changed(entries_of(policy, key), changes),
+                None => value,
+            };
             // Each value was checked when it was set.
             policy.apply("", &nested(key, value));
         }
+    }
+
+    /// The names under a key of [`BY_NAME`] that the manifest lacks.
+    pub fn unknown_names(&self, key: &str, manifest: &Policy) -> impl Iterator<Item = &String> {
+        let known = entries_of(manifest, key);
+        let names = self.0.get(key).and_then(Value::as_object).into_iter().flat_map(Map::keys);
+        names.filter(move |name| !known.contains_key(*name))
     }
 
     pub fn sandbox(&self) -> Option<Sandbox> {
@@ -99,6 +116,7 @@ pub fn check(key: &str, value: &Value) -> Result<()> {
         let unknown = |_| refuse("there is no such mode", &format!("write {SANDBOX_CHOICES}"));
         return Sandbox::deserialize(value).map_or_else(unknown, |_| Ok(()));
     }
+    let value = &value.as_object().map_or_else(|| value.clone(), |entries| changed(entries.clone(), entries));
     match Policy::default().apply("", &nested(key, value)).first() {
         Some(fault) => refuse(&fault.message, &fault.fix),
         None => Ok(()),
@@ -109,6 +127,19 @@ pub fn check(key: &str, value: &Value) -> Result<()> {
 pub fn command(id: &ModId, key: &str, value: &Value) -> String {
     let typed = value.as_str().map_or_else(|| value.to_string(), Into::into);
     format!("modhost policy set {id} {key} {}", shell::quote(&typed))
+}
+
+fn entries_of(policy: &Policy, key: &str) -> Map<String, Value> {
+    let field = policy.fields().into_iter().find(|(known, _)| *known == key);
+    field.and_then(|(_, value)| value.as_object().cloned()).unwrap_or_default()
+}
+
+fn changed(entries: Map<String, Value>, changes: &Map<String, Value>) -> Value {
+    let change = |(name, entry)| {
+        let entry = changes.get(&name).cloned().unwrap_or(entry);
+        (entry != false).then_some((name, entry))
+    };
+    Value::Object(entries.into_iter().filter_map(change).collect())
 }
 
 fn nested(key: &str, value: &Value) -> Value {
@@ -123,18 +154,35 @@ mod tests {
     fn every_field_is_read_back_as_it_was_set() {
         let table = json!({
             "permissions": {"network": [443, "a.example:*"], "read": ["/a"], "write": ["/b"], "services": ["models"],
-                            "publicRoutes": true, "ungrantedTools": true},
+                            "mods": ["notes"], "publicRoutes": true, "ungrantedTools": true},
+            "extends": {"issue.saved": {"order": -1}}, "dependsOn": {"notes": "^1"},
             "restart": {"policy": "never", "maxRestarts": 1, "windowMs": 2, "minDelayMs": 3, "maxDelayMs": 4},
-            "timeouts": {"activateMs": 5, "callMs": 6, "holdMs": 7, "pingMs": 8, "stopMs": 9, "idleMs": 10},
-            "replicas": 11, "exclusive": true, "singleton": true, "dataVersion": 12, "memoryMb": 13,
+            "timeouts": {"activateMs": 5, "callMs": 6, "holdMs": 7, "pingMs": 8, "stopMs": 9, "probationMs": 11, "idleMs": 10},
+            "replicas": 11, "exclusive": true, "singleton": true, "dataFolder": "per-host", "dataVersion": 12, "memoryMb": 13,
             "processes": 14, "cpus": 1.5, "diskMb": 16,
         });
         let overrides = Overrides::of("", table);
         overrides.0.iter().for_each(|(key, value)| check(key, value).unwrap());
         let mut policy = Policy::default();
+        policy.apply("", &json!({"extends": {"issue.saved": {}}, "dependsOn": {"notes": "*"}}));
         overrides.apply_to(&mut policy);
         let fields = policy.fields().into_iter().map(|(key, value)| (key.to_owned(), value));
         assert_eq!(Overrides(fields.collect()), overrides);
+    }
+
+    #[test]
+    fn an_override_of_points_changes_only_the_manifests_entries_that_it_names() {
+        let mut policy = Policy::default();
+        policy.apply("", &json!({"extends": {"p.a": {}, "p.b": {"order": 2}, "p.c": {}}}));
+        let value = json!({"p.a": {"order": 9}, "p.c": false, "p.x": {}});
+        check("extends", &value).unwrap();
+        let overrides = Overrides::of("extends", value);
+        assert_eq!(Vec::from_iter(overrides.unknown_names("extends", &policy)), ["p.x"]);
+        overrides.apply_to(&mut policy);
+        assert_eq!(
+            Value::from(entries_of(&policy, "extends")),
+            json!({"p.a": {"order": 9}, "p.b": {"order": 2}})
+        );
     }
 
     #[test]

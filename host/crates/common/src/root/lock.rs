@@ -74,6 +74,7 @@ struct Holder {
 impl Root {
     /// Takes the lock. Waits if a command holds it, but not if a host does.
     pub async fn claim(&self, role: Role) -> Result<Claim> {
+        self.make_room_for_operator();
         let path = self.path().join(LOCK_FILE);
         let mut options = File::options();
         let file = options.create(true).append(true).mode(0o600).open(&path).cannot("open", &path)?;

@@ -1,6 +1,7 @@
 //! The root: the one folder that holds all of a host's state, and where each thing is in it.
 
 mod lock;
+mod reserve;
 
 use std::{
     fs,
@@ -11,6 +12,7 @@ use std::{
 use modhost_protocol::{ModId, text};
 
 pub use self::lock::{Announcement, Claim, Role, RootLock};
+pub use self::reserve::RESERVE_FILE;
 use crate::{
     error::{Code, IoContext, Result},
     util::{files, random},

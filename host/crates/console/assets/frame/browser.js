@@ -9,12 +9,13 @@
  */
 export function adaptBrowser(link, { modId, routes }) {
   const [direct, plainPrefix] = [fetch, `/api/mods/${modId}/`];
+  const files = location.href.replace(/\/frames(\/[^/]+\/[^/]+)$/, "/files$1/");
   /** @type {(url: string) => string} The host may be served under a prefix that the module does not know. */
   const located = (url) => (url.startsWith(plainPrefix) ? routes + url.slice(plainPrefix.length) : url);
 
   window.fetch = async (input, init) => {
     const request = new Request(input instanceof Request ? input : located(String(input)), init);
-    const isOwnFile = !request.url.startsWith("http") || new URL(request.url).pathname.includes("/console/files/");
+    const isOwnFile = !request.url.startsWith("http") || request.url.startsWith(files);
     return isOwnFile ? direct(request) : link.fetch(request);
   };
   window.open = (url) => (url && void link.openLink(located(String(url))), null);

@@ -1,4 +1,4 @@
-// What a slot can ask of the console.
+// What a slot can ask of the page that shows it.
 
 /** @typedef {ReturnType<typeof connect>} Link */
 

@@ -7,7 +7,7 @@ import { mount, showError } from "./mount.js";
 import { runSettings } from "./settings.js";
 import { watchSize } from "./size.js";
 
-/** @import {SlotStart} from "../types.js" */
+/** @import {SlotStart, Theme} from "../types.js" */
 
 addEventListener("error", ({ error, message }) => message.startsWith("ResizeObserver") || showError(error ?? message));
 addEventListener("unhandledrejection", ({ reason }) => reason?.name === "AbortError" || showError(reason));
@@ -23,16 +23,17 @@ addEventListener("message", function begin({ source, data, ports: [port] }) {
  */
 async function run(start, port) {
   const [link, root] = [connect(port, start.routes), document.body.appendChild(h("div"))];
-  const { modId, runtimeScope, agents } = start;
+  const { modId, runtimeScope, agents = [] } = start;
   const context = { modId, runtimeScope, api: link.api, confirm: link.confirm, openLink: link.openLink };
-  let { date } = start;
-  let showDate = () => {};
-  document.documentElement.dataset.theme = start.theme;
-  port.onmessage = ({ data }) => {
-    if (data.type === "theme") document.documentElement.dataset.theme = data.theme;
-    if (data.type !== "date") return;
-    ({ date } = data);
-    showDate();
+  // What the page may change while the module is mounted.
+  let shown = "context" in start ? { slot: start.slot, context: start.context } : { date: start.date };
+  let showAgain = () => {};
+  takeTheme(start);
+  port.onmessage = ({ data: { type, ...data } }) => {
+    if (type === "theme") takeTheme(data);
+    if (type !== "date" && type !== "context") return;
+    shown = { ...shown, ...data };
+    showAgain();
   };
   watchSize((height) => {
     port.postMessage({ type: "size", height });
@@ -52,14 +53,20 @@ async function run(start, port) {
 
   /** @type {Awaited<ReturnType<typeof mount>> | undefined} */
   let mounted;
-  const showArchive = async () => {
-    if (mounted?.update) return void (await mounted.update({ ...context, root, date }));
+  const show = async () => {
+    if (mounted?.update) return void (await mounted.update({ ...context, root, ...shown }));
     await mounted?.unmount();
     root.replaceChildren();
-    mounted = await mount(module, "mountArchive", { ...context, root, date });
+    mounted = await mount(module, start.slot === "archive" ? "mountArchive" : "mount", { ...context, root, ...shown });
   };
   let turn = Promise.resolve();
-  showDate = () => void (turn = turn.then(showArchive).catch(showError));
-  showDate();
+  showAgain = () => void (turn = turn.then(show).catch(showError));
+  showAgain();
   await turn;
+}
+
+/** @param {Theme} theme */
+function takeTheme({ theme, styles = {} }) {
+  document.documentElement.dataset.theme = theme;
+  for (const [name, value] of Object.entries(styles)) document.documentElement.style.setProperty(name, value);
 }

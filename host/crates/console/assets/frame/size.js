@@ -1,4 +1,4 @@
-// Tells the console how tall the frame should be.
+// Tells the page how tall the frame should be.
 
 /** A frame that is not laid out yet is narrower, and its text wraps to a height that means nothing. */
 const LEAST_WIDTH = 100;

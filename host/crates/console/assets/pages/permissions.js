@@ -12,7 +12,9 @@ import { BUILT_IN } from "./services/built-in.js";
  * @returns {Child}
  */
 export function permissions({
-  permissions: { network, read, write, services, publicRoutes, ungrantedTools },
+  permissions: { network, read, write, services, mods, publicRoutes, ungrantedTools },
+  extends: points,
+  dependsOn,
   sandbox,
   notes,
 }) {
@@ -32,6 +34,8 @@ export function permissions({
       " ",
       h("code", {}, name),
     ]),
+    ...each("Call the tools of the mod ", mods),
+    ...each("See, answer and reject what the application runs through ", Object.keys(points)),
     publicRoutes && "Serve routes to anyone, with no token",
     ungrantedTools && "Offer tools to every agent, with no grant",
   ].filter(Boolean);
@@ -46,6 +50,7 @@ export function permissions({
           ),
         ]
       : muted("It asks for nothing beyond its own data, settings and secrets: no network, and no other files."),
+    Object.entries(dependsOn).map(([id, range]) => muted(`It depends on the mod ${id} ${range}.`)),
     sandbox.mode === "off" && notice("Its sandbox is off, so it can do all that the host's user can."),
     sandbox.unenforced.map((gap) => muted(`It can also ${gap}.`)),
     sandbox.denials.map((denial) => notice(`Denied: ${denial}`)),

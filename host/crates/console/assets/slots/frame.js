@@ -2,6 +2,7 @@
 
 import { buttons, closed, closer, openDialog } from "../lib/dialogs.js";
 import { h } from "../lib/dom.js";
+import { token } from "../lib/session.js";
 import { theme, themes } from "../lib/theme.js";
 import { block, muted, notice } from "../lib/widgets.js";
 import { relay } from "./relay.js";
@@ -14,6 +15,12 @@ const WINDOWFUL = "max(24rem, 100vh - 20rem)";
 const MAX_TEXT = 2000;
 /** After this many refusals in a row, a dialog also offers to end the page that keeps asking. */
 const PATIENCE = 2;
+
+/** @type {Parameters<typeof relay>[4]} */
+function asOperator(url, init) {
+  init.headers.set("authorization", `Bearer ${token()}`);
+  return fetch(url, { ...init, credentials: "omit" });
+}
 
 /**
  * @param {URL} url
@@ -62,7 +69,7 @@ export function openFrame(url, title, signal, start, onReady) {
       case "draft":
         return void (isDirty = data.isDirty === true);
       case "fetch":
-        return reply && relay(data, reply, start.routes, running);
+        return reply && relay(data, reply, start.routes, running, asOperator);
       case "confirm": {
         const yes = closer(
           text(data.confirmLabel, "Confirm").slice(0, 40),

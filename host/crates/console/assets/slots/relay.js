@@ -1,6 +1,4 @@
-// Makes a slot's request with the operator's session, if it is for that mod's own routes.
-
-import { token } from "../lib/session.js";
+// Makes a slot's request with the page's credentials, if it is for that mod's own routes.
 
 /**
  * Answers on `port` with `{head}`, any `{part}`s and `{isDone}`, or with `{failure}`. Any message back cancels it.
@@ -9,20 +7,18 @@ import { token } from "../lib/session.js";
  * @param {MessagePort} port
  * @param {string} routes The URL of the mod's routes, with a final slash.
  * @param {AbortSignal} signal
+ * @param {(url: URL, init: RequestInit & {headers: Headers}) => Promise<Response>} send Adds the credentials.
  */
-export async function relay({ url, method, headers, body }, port, routes, signal) {
+export async function relay({ url, method, headers, body }, port, routes, signal, send) {
   const cancelling = new AbortController();
   port.onmessage = () => cancelling.abort();
   try {
-    const [target, sent] = [ownRoute(String(url), routes), new Headers(headers)];
-    sent.set("authorization", `Bearer ${token()}`);
-    const response = await fetch(target, {
+    const response = await send(ownRoute(String(url), routes), {
       method: String(method),
-      headers: sent,
+      headers: new Headers(headers),
       body: body instanceof ArrayBuffer ? body : null,
       // A redirect would take the token along, to the operator API or to another mod.
       redirect: "manual",
-      credentials: "omit",
       cache: "no-store",
       signal: AbortSignal.any([signal, cancelling.signal]),
     });

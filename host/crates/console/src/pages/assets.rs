@@ -37,9 +37,17 @@ pub fn named(name: &str) -> Option<&'static Asset> {
     ASSETS.iter().find(|asset| asset.name == name)
 }
 
-/// The scripts of the console's own page, which has no use for those that run inside a slot's frame.
+/// The scripts of the console's own page, which has no use for those that run in a slot's frame or an application's page.
 pub fn page_scripts() -> impl Iterator<Item = &'static Asset> {
-    ASSETS.iter().filter(|asset| asset.name.ends_with(".js") && !asset.name.starts_with("frame/"))
+    let is_elsewhere = |name: &str| name.starts_with("frame/") || name.starts_with("application/");
+    ASSETS.iter().filter(move |asset| asset.name.ends_with(".js") && !is_elsewhere(asset.name))
+}
+
+/// Whether a slot in an application's page needs it.
+pub fn is_for_slots(name: &str) -> bool {
+    ["application/", "frame/", "styles/", "lib/dom.js", "slots/relay.js"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 /// Hashes text in the format of `integrity` and of a content security policy.

@@ -1,16 +1,19 @@
-//! The two HTML documents and their content security policies. Mods' routes share the origin, so `'self'` would allow
+//! The HTML documents and their content security policies. Mods' routes share the origin, so `'self'` would allow
 //! too much.
 //!
-//! Neither holds any text of a mod's or a user's.
+//! None holds any text of a mod's or a user's.
 
 use serde_json::{Map, Value, json};
 
 use super::assets;
+use crate::slots::Place;
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">"#;
+
+const SANDBOX: &str = "sandbox allow-scripts allow-forms allow-modals allow-downloads";
 
 pub struct Document {
     pub html: String,
@@ -55,8 +58,8 @@ pub fn console(bases: &[String]) -> Document {
     Document { html, policy }
 }
 
-/// A frame can load only its runtime and one release's UI files. All else goes through the console's page.
-pub fn frame(bases: &[String], id: &str, key: &str) -> Document {
+/// A frame can load only its runtime and one release's UI files. All else goes through the page that shows it.
+pub fn frame(bases: &[String], place: Place, id: &str, key: &str) -> Document {
     let html = format!(
         r#"{HEAD}
 <title>{id}</title>
@@ -68,13 +71,36 @@ pub fn frame(bases: &[String], id: &str, key: &str) -> Document {
 </html>
 "#
     );
-    let own = sources(bases, "console/assets/");
-    let files = sources(bases, &format!("console/files/{id}/{key}/"));
+    let folder = place.folder();
+    let own = sources(bases, &format!("{folder}/assets/"));
+    let files = sources(bases, &format!("{folder}/files/{id}/{key}/"));
+    // The application's pages may have any origin. A frame has no credentials, so whoever embeds it gains nothing.
+    let ancestors = if place == Place::Console { "frame-ancestors 'self'; " } else { "" };
     let policy = format!(
-        "sandbox allow-scripts allow-forms allow-modals allow-downloads; default-src 'none'; \
+        "{SANDBOX}; default-src 'none'; \
          script-src {own} {files} 'wasm-unsafe-eval'; style-src {own} {files} 'unsafe-inline'; \
          img-src {files} data: blob:; font-src {files} data:; media-src {files} data: blob:; \
-         connect-src {files} data: blob:; frame-ancestors 'self'; form-action 'none'; base-uri 'none'"
+         connect-src {files} data: blob:; {ancestors}form-action 'none'; base-uri 'none'"
+    );
+    Document { html, policy }
+}
+
+/// Stands between an application's page and a mod's frame. Only the policy of a frame's parent can keep the frame from
+/// taking what it knows to another site, and the application's page may have none.
+pub fn holder(bases: &[String], id: &str, key: &str) -> Document {
+    let html = format!(
+        r#"{HEAD}
+<title>{id}</title>
+<link rel="stylesheet" href="../../assets/styles/holder.css">
+<script type="module" src="../../assets/application/holder.js"></script>
+<body></body>
+</html>
+"#
+    );
+    let own = sources(bases, "slots/assets/");
+    let frame = sources(bases, &format!("slots/frames/{id}/{key}"));
+    let policy = format!(
+        "{SANDBOX}; default-src 'none'; script-src {own}; style-src {own}; frame-src {frame}; form-action 'none'; base-uri 'none'"
     );
     Document { html, policy }
 }

@@ -1,6 +1,7 @@
 //! Serves the console's page, and the sandboxed frames in which mods' own pages run. The page itself is a client of
 //! the operator API, and its sources are in `assets/`.
 
+pub(crate) mod application;
 mod assets;
 mod documents;
 
@@ -21,7 +22,7 @@ use modhost_engine::engine::Engine;
 use serde::Deserialize;
 
 use self::documents::Document;
-use crate::slots;
+use crate::slots::{self, Place};
 
 /// Extracted by name, because an embedding application may nest the router below parameters of its own.
 #[derive(Deserialize)]
@@ -42,20 +43,23 @@ pub fn router(engine: Engine) -> Router {
         .route("/console/assets/{*file}", get(asset))
         .route("/console/frames/{id}/{key}", get(frame))
         .route("/console/files/{id}/{key}/{*file}", get(ui_file))
-        .route_layer(middleware::from_fn_with_state(engine.origin_policy().clone(), guard))
+        .route_layer(middleware::from_fn_with_state(engine.clone(), guard))
         .with_state(engine)
 }
 
-async fn guard(State(origin_policy): State<OriginPolicy>, request: Request, next: Next) -> Result<Response> {
-    origin_policy.check_host(request.headers())?;
-    let mut response = next.run(request).await;
+async fn guard(State(engine): State<Engine>, request: Request, next: Next) -> Result<Response> {
+    engine.origin_policy().check_host(request.headers())?;
+    Ok(guarded(next.run(request).await))
+}
+
+fn guarded(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
     // An SVG file that is opened by itself could otherwise run scripts as the console.
     headers.entry(header::CONTENT_SECURITY_POLICY).or_insert(HeaderValue::from_static("sandbox"));
-    Ok(response)
+    response
 }
 
 /// A nested router's top has no final slash, so the page's relative URLs would lead out of it.
@@ -69,7 +73,7 @@ async fn top(state: State<Engine>, original: OriginalUri, uri: Uri, headers: Hea
 }
 
 async fn page(State(engine): State<Engine>, original: OriginalUri, uri: Uri, headers: HeaderMap) -> Response {
-    let document = documents::console(&bases(engine.origin_policy(), &original, &uri, &headers));
+    let document = documents::console(&bases(&engine.origin_policy(), &original, &uri, &headers));
     ([("cross-origin-opener-policy", "same-origin")], document).into_response()
 }
 
@@ -80,8 +84,13 @@ async fn frame(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Document> {
-    slots::opened_by(&engine, &id, &key).await.ok_or_else(not_found)?;
-    Ok(documents::frame(&bases(engine.origin_policy(), &original, &uri, &headers), &id, &key))
+    slots::opened_by(&engine, Place::Console, &id, &key).await.ok_or_else(not_found)?;
+    Ok(documents::frame(
+        &bases(&engine.origin_policy(), &original, &uri, &headers),
+        Place::Console,
+        &id,
+        &key,
+    ))
 }
 
 async fn asset(Path(PathParams { file, .. }): Path<PathParams>, headers: HeaderMap) -> Result<Response> {
@@ -94,8 +103,12 @@ async fn asset(Path(PathParams { file, .. }): Path<PathParams>, headers: HeaderM
 }
 
 async fn ui_file(State(engine): State<Engine>, Path(at): Path<PathParams>) -> Result<Response> {
+    file_of_mod(&engine, Place::Console, &at).await
+}
+
+async fn file_of_mod(engine: &Engine, place: Place, at: &PathParams) -> Result<Response> {
     let (content_type, bytes) =
-        slots::ui_file(&engine, &at.id, &at.key, &at.file).await.ok_or_else(not_found)?;
+        slots::ui_file(engine, place, &at.id, &at.key, &at.file).await.ok_or_else(not_found)?;
     let cache_forever = [(header::CACHE_CONTROL, "private, max-age=31536000, immutable")];
     Ok((cache_forever, for_frames(content_type, bytes)).into_response())
 }
@@ -106,7 +119,7 @@ fn for_frames(content_type: &'static str, body: impl IntoResponse) -> impl IntoR
 }
 
 fn not_found() -> Error {
-    Code::RouteNotFound.because("the console has no such file").fix("load the console again")
+    Code::RouteNotFound.because("there is no such file").fix("load the page again")
 }
 
 /// The base URLs, without a scheme, under which the browser may know the host: from this request and from the

@@ -11,10 +11,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use compact_str::CompactString;
+use compact_str::{CompactString, format_compact};
 use jiff::Timestamp;
 use modhost_common::error::Result;
-use modhost_protocol::{CallerKind, text::shorten};
+use modhost_protocol::{Caller, CallerKind, ModId, text::shorten};
 use modhost_store::{
     Store,
     records::{AuditFilter, AuditRow},
@@ -26,7 +26,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::dispatch::Request;
 
 pub const OK: &str = "ok";
-/// The actor of an entry that records a gap in the trail.
+/// The actor of an entry that nobody asked for.
 const HOST: &str = "host";
 const QUEUE: usize = 65_536;
 const BATCH: usize = 4096;
@@ -42,9 +42,9 @@ pub struct AuditEntry {
     /// When it ended.
     #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
-    /// `operator` or `agent`; `host` for a gap in the trail.
+    /// `operator`, `agent`, `user`, `application` or `mod ID`; `host` for a gap in the trail, or the verdict on a release.
     pub actor: String,
-    /// `call` for a tool; else a change, such as `enable` or `secrets.set`.
+    /// `call` for a tool, `point` for a rejection or a failure at a point; else a change, such as `enable` or `secrets.set`.
     pub action: String,
     /// The agent that called, or that a change is about.
     pub agent: Option<String>,
@@ -129,24 +129,36 @@ impl Audit {
     }
 
     pub fn begin_call(&self, request: &Request, mod_id: &str, tool: &str) -> OpenEntry<'_> {
-        let actor = if request.caller.kind == CallerKind::Operator { "operator" } else { "agent" };
-        let row = AuditRow {
-            is_call: true,
-            actor: actor.into(),
-            action: "call".into(),
-            agent_id: request.caller.id.as_deref().unwrap_or_default().into(),
-            mod_id: short(mod_id),
-            subject: short(tool),
-            outcome: "cancelled".into(),
-            request_id: request.id.as_str().into(),
-            ..AuditRow::default()
-        };
-        OpenEntry { audit: self, began: Instant::now(), row }
+        OpenEntry {
+            audit: self,
+            began: Instant::now(),
+            row: callers_row(request, "call", mod_id, tool, "cancelled"),
+        }
+    }
+
+    /// Records a mod's rejection or failure in a run. The runs that pass are too many to keep.
+    pub fn record_point(
+        &self,
+        request: &Request,
+        id: &ModId,
+        point: &str,
+        outcome: &str,
+        duration: Duration,
+    ) {
+        self.enqueue(callers_row(request, "point", id.as_str(), point, outcome), duration);
     }
 
     /// Records the application's traffic, which is queued and kept as tool calls are.
     pub fn record_traffic(&self, action: &str, about: About, outcome: &str, duration: Duration) {
         self.enqueue(AuditRow { is_call: true, ..operators_row(action, about, outcome) }, duration);
+    }
+
+    /// Records a change that the host has made by itself.
+    pub fn record_own(&self, action: &str, about: About, outcome: &str) {
+        self.enqueue(
+            AuditRow { actor: HOST.into(), ..operators_row(action, about, outcome) },
+            Duration::ZERO,
+        );
     }
 
     fn enqueue(&self, row: AuditRow, duration: Duration) {
@@ -226,6 +238,29 @@ impl OpenEntry<'_> {
 impl Drop for OpenEntry<'_> {
     fn drop(&mut self) {
         self.audit.enqueue(std::mem::take(&mut self.row), self.began.elapsed());
+    }
+}
+
+/// A user's id is left out, since the trail outlives their erasure.
+fn callers_row(request: &Request, action: &str, mod_id: &str, subject: &str, outcome: &str) -> AuditRow {
+    let Caller { kind, id, via, .. } = &request.caller;
+    let actor = match (kind, via.last().or(id.as_ref().filter(|_| *kind == CallerKind::Mod))) {
+        (_, Some(calling_mod)) => format_compact!("mod {calling_mod}"),
+        (CallerKind::Operator, _) => "operator".into(),
+        (CallerKind::User, _) => "user".into(),
+        (CallerKind::Application, _) => "application".into(),
+        _ => "agent".into(),
+    };
+    AuditRow {
+        is_call: true,
+        actor,
+        action: action.into(),
+        agent_id: id.as_deref().filter(|_| *kind == CallerKind::Agent).unwrap_or_default().into(),
+        mod_id: short(mod_id),
+        subject: short(subject),
+        outcome: outcome.into(),
+        request_id: request.id.as_str().into(),
+        ..AuditRow::default()
     }
 }
 

@@ -4,6 +4,7 @@
 
 pub mod config;
 mod contents;
+pub mod fingerprint;
 mod live_database;
 mod live_file;
 pub mod read;

@@ -42,7 +42,8 @@ pub enum Item<'a> {
 
 pub enum Kind<'a> {
     Folder,
-    File(&'a mut dyn Read),
+    /// With its length.
+    File(&'a mut dyn Read, u64),
     Link(&'a Path),
 }
 
@@ -78,9 +79,10 @@ pub fn each(source: impl Read, name: &Path, mut take: impl FnMut(Item) -> Result
         let target = entry.link_name_bytes().map(Vec::from);
         let mode = entry.header().mode().map_err(broken)? & 0o777;
         let modified = entry.header().mtime().map_err(broken)?;
+        let length = entry.size();
         let kind = match (kind, &target) {
             (EntryType::Directory, _) if folders.insert(path.into()) => Kind::Folder,
-            (EntryType::Regular, _) => Kind::File(&mut entry),
+            (EntryType::Regular, _) => Kind::File(&mut entry, length),
             (EntryType::Symlink, Some(target)) => Kind::Link(OsStr::from_bytes(target).as_ref()),
             _ => return Err(stray()),
         };

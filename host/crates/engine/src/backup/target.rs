@@ -16,7 +16,7 @@ use cap_std::{
 };
 use modhost_common::{
     error::{Code, IoContext, Result},
-    root::{CONFIG_FILE, LOCK_FILE, Root, STORE_COPIES},
+    root::{CONFIG_FILE, LOCK_FILE, RESERVE_FILE, Root, STORE_COPIES},
     util::files,
 };
 use modhost_protocol::ModId;
@@ -28,7 +28,8 @@ const MARKER: &str = "restore.unfinished";
 const SECOND_CONFIG: &str = "modhost.toml.restored";
 /// A root counts as empty if it holds only these, keys, certificates and empty folders. The store is checked
 /// separately.
-const ALLOWED_IN_EMPTY_ROOT: [&str; 12] = [
+const ALLOWED_IN_EMPTY_ROOT: [&str; 13] = [
+    RESERVE_FILE,
     CONFIG_FILE,
     SECOND_CONFIG,
     LOCK_FILE,
@@ -131,7 +132,7 @@ impl<'a> Unpacking<'a> {
     pub fn add(&mut self, path: &Path, mode: u32, modified: u64, kind: Kind) -> Result<()> {
         let in_mods = path.strip_prefix("mods").ok().and_then(|inner| inner.iter().next());
         if let Some(drop_in) = in_mods.filter(|name| !self.keeps_drop_ins && *name != ModId::RESERVED) {
-            if path.iter().count() == 2 && !matches!(kind, Kind::File(_)) {
+            if path.iter().count() == 2 && !matches!(kind, Kind::File(..)) {
                 self.drop_ins.push(drop_in.to_string_lossy().into());
             }
             return Ok(());
@@ -172,10 +173,10 @@ impl<'a> Unpacking<'a> {
                 Ok(())
             }
             Kind::Link(target) => self.top.symlink_contents(target, path),
-            Kind::File(contents) if path == Path::new(CONFIG_FILE) => {
+            Kind::File(contents, _) if path == Path::new(CONFIG_FILE) => {
                 contents.read_to_end(self.config.insert(Vec::new())).map(drop)
             }
-            Kind::File(contents) => {
+            Kind::File(contents, _) => {
                 let mut file =
                     self.top.open_with(path, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
                 io::copy(contents, &mut file)?;

@@ -17,7 +17,7 @@ use modhost_store::schema::Row;
 use serde_json::json;
 use tar::EntryType;
 
-use super::{END_ENTRY, End, FILES_FOLDER, FORMAT, Failure, HEADER_ENTRY, Header, TABLES_FOLDER};
+use super::{END_ENTRY, End, FILES_FOLDER, FORMAT, Failure, HEADER_ENTRY, Header, TABLES_FOLDER, read::Kind};
 
 /// An entry begins with its length, so a table is cut into parts that fit in memory.
 const PART_BYTES: usize = 1 << 20;
@@ -89,6 +89,20 @@ impl Writer {
     /// Adds a folder of the root without its contents.
     pub fn bare_folder(&mut self, name: &Path) -> Result<()> {
         self.folder(name, Stamp { mode: 0o700, modified: self.began.as_second() })
+    }
+
+    /// Adds a file, a folder or a link of another backup.
+    pub fn node(&mut self, path: &Path, mode: u32, modified: u64, kind: Kind) -> Result<()> {
+        let stamp = Stamp { mode, modified: modified.try_into().unwrap_or_default() };
+        match kind {
+            Kind::Folder => self.folder(path, stamp),
+            Kind::File(contents, length) => self.file(path, stamp, length, contents),
+            Kind::Link(target) => self.link(path, stamp, target),
+        }
+    }
+
+    pub fn first_warning(&self) -> Option<&str> {
+        self.warnings.first().map(String::as_str)
     }
 
     pub fn warn(&mut self, warning: String) {

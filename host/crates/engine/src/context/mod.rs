@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use modhost_common::{
-    config::Config,
+    config::LiveConfig,
     error::{Error, Result},
     release::Release,
     root::Root,
@@ -26,14 +26,20 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     audit::Audit,
     instance::{Adapter, CheckedRegistrations},
+    points::Points,
+    storage::Storage,
+    users::Users,
     values::Values,
 };
 
 #[derive(Clone)]
 pub struct HostContext {
     pub root: Root,
-    pub config: Arc<Config>,
+    pub config: LiveConfig,
     pub store: Store,
+    pub storage: Arc<Storage>,
+    pub points: Arc<Points>,
+    pub users: Arc<Users>,
     pub logs: Arc<Logs>,
     pub audit: Arc<Audit>,
     pub background: Background,
@@ -73,7 +79,7 @@ impl HostContext {
             // A damaged manifest has taken no permission away, so a guard's hook still blocks.
             return CheckedRegistrations::recall_listeners(json, &[EVENTS, HOOKS].map(String::from));
         };
-        let permitted = self.config.policy_for(&release).permissions.services;
+        let permitted = self.config.get().policy_for(&release).permissions.services;
         CheckedRegistrations::recall_listeners(json, &permitted)
             .filter(|_| release.manifest.program.is_some())
     }
@@ -98,7 +104,7 @@ impl HostContext {
 
     /// The release's permissions, with the operator's overrides and the paths that its settings grant.
     pub async fn permissions(&self, release: &Arc<Release>) -> Result<Permissions> {
-        let mut permissions = self.config.policy_for(release).permissions;
+        let mut permissions = self.config.get().policy_for(release).permissions;
         for (key, setting) in &release.manifest.settings {
             let granted = match setting.grants {
                 Some(PathAccess::Read) => &mut permissions.read,
@@ -113,8 +119,8 @@ impl HostContext {
 
     pub fn values(&self, release: &Arc<Release>) -> Values {
         let store = self.store.clone();
-        let limits = self.config.limits;
+        let config = self.config.clone();
         let log = self.logs.of(release.id());
-        Values { store, limits, release: Arc::clone(release), log }
+        Values { store, config, release: Arc::clone(release), log }
     }
 }

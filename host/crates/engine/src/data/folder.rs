@@ -98,6 +98,7 @@ async fn rewind(context: &HostContext, id: &ModId, version: u32) -> Result<u32> 
         return snapshots::load(context, id, copy).await.map(|()| copy);
     }
     // This host joined later, so it had nothing then.
+    super::marks::forget_identity(&context.root, id)?;
     let live = data_folder::of_package(&context.root, id)?;
     spawn_blocking(move || files::remove_tree(&live).cannot("remove", &live)).await?.map(|()| version)
 }
@@ -141,6 +142,14 @@ pub async fn restore(context: &HostContext, id: &ModId, version: u32) -> Result<
     snapshots::load(context, id, data_version).await?;
     match label {
         Some(label) => write(&context.root, id, Label { data_version, is_migrating: false, ..label }).await,
+        None => Ok(()),
+    }
+}
+
+/// Keeps a folder that was brought from a backup from being erased for a purge since then.
+pub async fn exempt_from_purges(root: &Root, id: &ModId, purges: i64) -> Result<()> {
+    match read(root, id).await? {
+        Some(label) => write(root, id, Label { purges, ..label }).await,
         None => Ok(()),
     }
 }

@@ -4,9 +4,12 @@
 //! which [`folder::prepare`] copies when the instance starts. Until a release activates, the copies are the valid data,
 //! so [`undo`] puts them back after a failed start or a host's death.
 
+pub mod claim;
 pub mod folder;
+pub mod marks;
 pub mod release_files;
 pub mod snapshots;
+pub mod transfer;
 
 use std::fs;
 

@@ -32,6 +32,7 @@ pub async fn save(context: &HostContext, id: &ModId, version: u32) -> Result<()>
 pub async fn load(context: &HostContext, id: &ModId, version: u32) -> Result<()> {
     let live = data_folder::of_package(&context.root, id)?;
     let snapshot = context.root.snapshots(id).join(version.to_string());
+    super::marks::forget_identity(&context.root, id)?;
     let replace = move || {
         // Nothing is removed unless there is something to put back.
         fs::metadata(&snapshot).cannot("find", &snapshot)?;
@@ -60,6 +61,7 @@ fn copy_whole(live: &Path, snapshot: &Path) -> io::Result<()> {
 /// Removes the mod's data, the copies of that, its caches and its log.
 pub async fn erase(context: &HostContext, id: &ModId) -> Result<()> {
     let mut folders = data_folder::all(&context.root, id);
+    folders.extend(super::transfer::leftovers(&context.root, id));
     folders.extend(cache::all(&context.root, id));
     folders.push(context.root.snapshots(id));
     let log = context.logs.of(id);

@@ -1,6 +1,6 @@
 //! The receiving side of a forwarded call, on the host that runs the mod.
 
-use std::{collections::HashMap, io, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -25,7 +25,7 @@ use crate::{
     dispatch::{
         Dispatcher,
         mod_dispatcher::Availability,
-        request::Request,
+        request::{CallerKey, Request},
         route::{RouteBody, RouteRequest},
     },
     instance::{ClientChannel, ClientMessage},
@@ -43,7 +43,8 @@ const CLIENT_MESSAGES: usize = 256;
 type Frames = mpsc::Sender<Bytes>;
 
 impl Dispatcher {
-    /// Takes a call from another host, and returns the frames of its answer. Dropping those cancels it.
+    /// Takes a call from another host, and returns the frames of its answer. Dropping those cancels it, unless it is a
+    /// route's write.
     pub async fn take_forwarded(
         self: Arc<Self>,
         id: String,
@@ -61,11 +62,17 @@ impl Dispatcher {
                     sleep(HEARTBEAT_INTERVAL).await;
                 }
             };
+            let is_write =
+                matches!(&forwarded.work, Work::Route { method, .. } if !matches!(&**method, "GET" | "HEAD"));
+            let mut answering = pin!(self.answer(&id, forwarded, body, &frames));
             tokio::select! {
                 biased;
-                () = self.answer(&id, forwarded, body, &frames) => {}
+                () = &mut answering => return,
                 () = frames.closed() => {}
                 () = heartbeats => {}
+            }
+            if is_write {
+                answering.await;
             }
         });
         Ok(answer)
@@ -82,22 +89,33 @@ impl Dispatcher {
     async fn answer(
         &self,
         id: &str,
-        ForwardedCall { request_id, caller, client, work, trace }: ForwardedCall,
+        ForwardedCall { request_id, caller, address, client, work, trace, is_read_only }: ForwardedCall,
         body: Bytes,
         frames: &Frames,
     ) {
         let (client_messages, mut messages) = mpsc::channel(CLIENT_MESSAGES);
         let client_channel = client.map(|Client { has_whole_grant, capabilities, log_level, passed_on }| {
-            Arc::new(ClientChannel { client_messages, has_whole_grant, capabilities, log_level, passed_on })
+            let payer = self.mcp_account.charge(CallerKey::of(&caller, address));
+            Arc::new(ClientChannel {
+                client_messages,
+                payer,
+                has_whole_grant,
+                capabilities,
+                log_level,
+                passed_on,
+            })
         });
-        let request = Request::forwarded(caller, request_id, client_channel);
+        let mut request = Request::with_id(request_id, caller, address);
+        (request.client_channel, request.is_read_only, request.is_forwarded) =
+            (client_channel, is_read_only, true);
+        let request = Arc::new(request);
         request.continue_trace(trace);
         let answered = CancellationToken::new();
         let passing_on = async {
             loop {
                 tokio::select! {
                     biased;
-                    Some(message) = messages.recv() => drop(frames.send(self.frame_of(message)).await),
+                    Some((message, _charge)) = messages.recv() => drop(frames.send(self.frame_of(message)).await),
                     () = answered.cancelled() => return,
                 }
             }
@@ -129,7 +147,7 @@ impl Dispatcher {
         body: Bytes,
         frames: &Frames,
     ) -> Result<Option<Bytes>> {
-        let mut permit = self.for_mod(id)?.admit()?;
+        let mut permit = self.for_mod(id)?.admit(request)?;
         permit.grow(body.len())?;
         let json = || RawJson::from_slice(&body).map_err(|why| Error::invalid_json("the call", &why));
         let result = match work {
@@ -137,6 +155,11 @@ impl Dispatcher {
             Work::Relay { method, params } => permit.relay(request, &method, params).await,
             Work::Job { handler, run } => permit.run_job(request, &handler, run, json()?).await,
             Work::Event(event) => permit.deliver_event(request, event, json()?).await,
+            Work::Point { name, timeout_ms } => {
+                let timeout = Duration::from_millis(timeout_ms);
+                let reply = permit.call_point(request, &name, json()?, timeout).await?;
+                Ok(serde_json::to_vec(&reply).unwrap_or_default().into())
+            }
             Work::Hook(call) => permit.call_hook(request, call).await,
             Work::Route { method, path, query, headers, foreign_authorization, is_granted } => {
                 let headers =
@@ -184,7 +207,7 @@ async fn send_response(response: http::Response<RouteBody>, frames: &Frames) -> 
     frames.send(wire::json_frame(wire::HEAD, &head)).await.ok()?;
     let mut parts = match body {
         RouteBody::Whole(bytes) => return Some(bytes),
-        RouteBody::Stream(parts) => parts,
+        RouteBody::Stream(parts) => Box::pin(parts.take_until(frames.closed())),
     };
     while let Some(part) = parts.next().await {
         frames.send(wire::frame(wire::PART, &part.ok()?)).await.ok()?;

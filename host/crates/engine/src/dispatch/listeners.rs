@@ -17,13 +17,13 @@ use serde::Serialize;
 use super::{
     delivery::{Call, CallPolicy},
     forward::Work,
-    mod_dispatcher::CallPermit,
+    permit::CallPermit,
     request::Request,
     stream::OpenStream,
 };
-use crate::instance::CheckedRegistrations;
+use crate::{instance::CheckedRegistrations, storage::AnswerKey};
 
-/// A job's run or an event. The dispatcher replays neither, because each has its own retries, which the store counts.
+/// A job's run or an event. Unless it is transactional, the dispatcher replays neither, because each has its own retries, which the store counts.
 struct JobOrEvent<const IS_JOB: bool>(ListenerCall);
 
 struct HookDelivery<const IS_BEFORE: bool>(HookCall);
@@ -89,7 +89,17 @@ impl<const IS_JOB: bool> Call for JobOrEvent<IS_JOB> {
         let timeout = listener.timeout_ms.map_or(default_timeout, Duration::from_millis);
         call.handler = listener.name.clone();
         call.timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        Ok(CallPolicy { is_idempotent: false, timeout })
+        Ok(CallPolicy { is_idempotent: false, is_transactional: listener.transactional, timeout })
+    }
+
+    /// A host may die after the commit, and before it has recorded the end of the run or the delivery.
+    fn answer_key(&self) -> Option<AnswerKey> {
+        let Delivery { id, time, .. } = &self.0.delivery;
+        Some(AnswerKey::new(
+            None,
+            &[Self::METHOD.as_bytes(), id.as_bytes(), &time.as_microsecond().to_be_bytes()],
+            &[],
+        ))
     }
 
     fn params(&self) -> impl Serialize {
@@ -119,7 +129,11 @@ impl<const IS_BEFORE: bool> Call for HookDelivery<IS_BEFORE> {
     type Reply = Bytes;
 
     async fn resolve(&mut self, _: &Arc<CheckedRegistrations>, _: Duration) -> Result<CallPolicy> {
-        Ok(CallPolicy { is_idempotent: true, timeout: Duration::from_millis(self.0.timeout_ms) })
+        Ok(CallPolicy {
+            is_idempotent: true,
+            is_transactional: false,
+            timeout: Duration::from_millis(self.0.timeout_ms),
+        })
     }
 
     fn params(&self) -> impl Serialize {

@@ -1,11 +1,13 @@
 //! Every call to a mod goes through this module, which holds, delivers, replays, times out and counts it.
 //!
-//! A call reads the snapshot that the supervisor last published and goes to the socket. It touches no database,
-//! no lock that another mod's calls take, and not the supervisor's task.
+//! A call reads the snapshot that the supervisor last published and goes to the socket. Unless it is transactional, it
+//! touches no database, no lock that another mod's calls take, and not the supervisor's task.
 
+mod account;
 pub mod activity;
 mod counted;
 mod delivery;
+mod extenders;
 mod forward;
 mod forwarded;
 mod gate;
@@ -13,49 +15,69 @@ mod listeners;
 mod metrics;
 mod mod_dispatcher;
 mod parts;
+mod permit;
+mod point;
+mod quarantine;
 mod relay;
 mod request;
 mod route;
 mod spans;
+mod stall;
 mod stream;
+mod tally;
 mod tool;
 
 use std::{collections::HashMap, sync::Arc};
 
 use arc_swap::ArcSwap;
 use modhost_common::{
-    config::Limits,
+    config::LiveConfig,
     error::{Code, Error, Result},
 };
 use modhost_protocol::{ModId, text::excerpt};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use self::metrics::{Metrics, ModMetrics};
 pub use self::{
+    account::{Account, Charge, Resource},
+    delivery::TransactionalCall,
+    extenders::Extenders,
     forward::{Address, CarriedError, OtherHost},
     gate::{InstanceGate, LostCall},
-    mod_dispatcher::{Availability, CallPermit, ModDispatcher, View},
-    request::Request,
+    mod_dispatcher::{Availability, ModDispatcher, View},
+    permit::{CallPermit, answer_dropped},
+    quarantine::{Closure, Verdict},
+    request::{CallerKey, Request},
     route::{RouteBody, RouteRequest},
+    tally::Tally,
 };
+use crate::storage::Storage;
 
 pub struct Dispatcher {
     by_id: ArcSwap<HashMap<ModId, Arc<ModDispatcher>>>,
     /// The mods that may have hooks, so that a tool call need not search all mods.
     hooking: ArcSwap<Vec<Arc<ModDispatcher>>>,
+    pub extenders: Extenders,
     adding: Mutex<()>,
-    limits: Limits,
+    config: LiveConfig,
+    storage: Arc<Storage>,
     questions: forwarded::OpenQuestions,
+    /// What the MCP endpoints hold for agents: their requests, and what they have yet to read.
+    pub mcp_account: Arc<Account>,
     pub metrics: Arc<Metrics>,
 }
 
 impl Dispatcher {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(config: LiveConfig, storage: Arc<Storage>) -> Self {
         Self {
             by_id: ArcSwap::default(),
             hooking: ArcSwap::default(),
+            extenders: Extenders::default(),
             adding: Mutex::default(),
-            limits,
+            mcp_account: Account::new("the MCP gateway".into(), config.clone()),
+            config,
+            storage,
             questions: forwarded::OpenQuestions::default(),
             metrics: Arc::default(),
         }
@@ -100,11 +122,10 @@ impl Dispatcher {
 
     /// Call it once every [`activity::PERIOD`].
     pub fn begin_period(&self) {
-        self.by_id
-            .load()
-            .values()
-            .filter_map(|dispatcher| dispatcher.metrics_if_called())
-            .for_each(ModMetrics::begin_period);
+        for dispatcher in self.by_id.load().values() {
+            dispatcher.metrics_if_called().into_iter().for_each(ModMetrics::begin_period);
+            dispatcher.edit_quarantine(|quarantine| quarantine.forget_old(Instant::now()));
+        }
     }
 
     pub fn traffic(&self, id: &ModId) -> Option<activity::Traffic> {
@@ -113,7 +134,9 @@ impl Dispatcher {
 
     /// Adds a closed dispatcher for each id. The map is copied once for all of them.
     pub fn add_mod_dispatchers(&self, ids: impl IntoIterator<Item = ModId>) -> Vec<Arc<ModDispatcher>> {
-        let dispatcher = |id| Arc::new(ModDispatcher::new(id, self.limits, Arc::clone(&self.metrics)));
+        let dispatcher = |id| {
+            Arc::new(ModDispatcher::new(id, &self.storage, self.config.clone(), Arc::clone(&self.metrics)))
+        };
         let added: Vec<_> = ids.into_iter().map(dispatcher).collect();
         let _one_at_a_time = self.adding.lock();
         let mut dispatchers = HashMap::clone(&self.by_id.load());

@@ -1,36 +1,42 @@
-//! The dispatcher of one mod: where its calls can go now, and how many it may have in flight.
+//! The dispatcher of one mod: where its calls can go now, and how they have fared.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use arc_swap::ArcSwap;
-use modhost_common::{
-    config::Limits,
-    error::{Code, Error, Result},
-    release::Release,
-};
+use modhost_common::{config::LiveConfig, error::Error, release::Release};
 use modhost_protocol::{
     ModId,
-    manifest::{Policy, Timeouts},
+    manifest::{Extends, Policy, Timeouts},
 };
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
+    account::{Account, Resource},
     forward::OtherHost,
     gate::InstanceGate,
-    metrics::{Metrics, ModMetrics, Outcome},
+    metrics::{Metrics, ModMetrics},
+    quarantine::{Closure, Quarantine, Verdict},
+    tally::{Counts, Tally},
 };
 use crate::instance::{CheckedRegistrations, RegistrationSource};
+use crate::storage::{ModStorage, Storage};
 
 pub struct ModDispatcher {
     pub id: ModId,
-    pub(super) limits: Limits,
+    pub account: Arc<Account>,
+    quarantine: Mutex<Quarantine>,
+    /// Spares calls the lock while the quarantine is empty.
+    has_suspects: AtomicBool,
+    pub(super) counts: Counts,
+    pub(super) storage: Arc<ModStorage>,
     pub(super) view: ArcSwap<View>,
     /// Notified when the view changes, or when the last replay ends.
     pub(super) changed: Notify,
@@ -40,8 +46,6 @@ pub struct ModDispatcher {
     /// Calls that were in flight at a crash, and are not yet answered.
     pub(super) replays: AtomicUsize,
     pub(super) replays_resumed: Mutex<Option<Instant>>,
-    calls: AtomicUsize,
-    bytes: AtomicUsize,
     pub created_at: Instant,
     /// When the last call ended, in milliseconds since `created_at`.
     last_call_ms: AtomicU64,
@@ -68,6 +72,8 @@ pub struct View {
     pub is_leaving: bool,
     /// It has hooks around agents' calls, or may be about to register some.
     pub may_hook: bool,
+    /// The points whose runs need it, even while it is down.
+    pub extends: BTreeMap<String, Extends>,
 }
 
 #[derive(Clone)]
@@ -75,6 +81,8 @@ pub enum Availability {
     /// Disabled, or not installed.
     Closed,
     Starting,
+    /// Its next instance starts at this time.
+    Restarting(Instant),
     /// No process runs. One is started for a call that these registrations accept.
     OnDemand(Arc<CheckedRegistrations>),
     /// It runs on another host of the fleet.
@@ -82,16 +90,8 @@ pub enum Availability {
     Unavailable(Error),
 }
 
-/// Counts one call against its mod's limits, from before its body is read until it is answered.
-pub struct CallPermit {
-    pub(super) mod_dispatcher: Arc<ModDispatcher>,
-    bytes: usize,
-    began: Instant,
-    is_counted: bool,
-}
-
 impl ModDispatcher {
-    pub(super) fn new(id: ModId, limits: Limits, all_metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(id: ModId, storage: &Storage, config: LiveConfig, all_metrics: Arc<Metrics>) -> Self {
         let closed = View {
             gates: Vec::new(),
             availability: Availability::Closed,
@@ -104,18 +104,21 @@ impl ModDispatcher {
             services: Vec::new(),
             is_leaving: false,
             may_hook: false,
+            extends: BTreeMap::new(),
         };
         Self {
+            account: Account::new(format!("`{id}`"), config),
+            quarantine: Mutex::default(),
+            has_suspects: AtomicBool::new(false),
+            counts: Counts::default(),
+            storage: storage.of(&id),
             id,
-            limits,
             view: ArcSwap::from_pointee(closed),
             changed: Notify::new(),
             wanted: Notify::new(),
             held: AtomicUsize::new(0),
             replays: AtomicUsize::new(0),
             replays_resumed: Mutex::default(),
-            calls: AtomicUsize::new(0),
-            bytes: AtomicUsize::new(0),
             created_at: Instant::now(),
             last_call_ms: AtomicU64::new(0),
             all_metrics,
@@ -155,7 +158,10 @@ impl ModDispatcher {
             let changed = std::pin::pin!(self.changed.notified());
             let view = self.view();
             let is_awaited = view.registration_source.is_none()
-                && matches!(view.availability, Availability::Starting | Availability::Elsewhere(_));
+                && matches!(
+                    view.availability,
+                    Availability::Starting | Availability::Restarting(_) | Availability::Elsewhere(_)
+                );
             if !is_awaited || tokio::time::timeout_at(deadline, changed).await.is_err() {
                 return;
             }
@@ -188,22 +194,44 @@ impl ModDispatcher {
 
     /// When the last call ended, or now if one is open.
     pub fn last_call(&self) -> Instant {
-        if self.calls.load(SeqCst) > 0 {
+        if self.account.total(Resource::Calls) + self.account.total(Resource::Streams) > 0 {
             return Instant::now();
         }
         self.created_at + Duration::from_millis(self.last_call_ms.load(SeqCst))
     }
 
-    pub fn admit(self: Arc<Self>) -> Result<CallPermit> {
-        let is_full = self.calls.fetch_add(1, SeqCst) >= self.limits.calls;
-        let mut permit =
-            CallPermit { mod_dispatcher: self, bytes: 0, began: Instant::now(), is_counted: false };
-        if is_full {
-            return Err(
-                permit.overloaded(&format!("{} calls (limits.calls)", permit.mod_dispatcher.limits.calls))
-            );
-        }
-        Ok(permit)
+    pub fn tally(&self) -> Tally {
+        self.counts.tally()
+    }
+
+    pub(super) fn note_call_ended(&self) {
+        self.last_call_ms.store(self.created_at.elapsed().as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
+    }
+
+    /// Blames a crash on one of the calls that the instance has lost, and closes that call if it keeps doing so.
+    pub fn blame(&self, gate: &InstanceGate, may_be_from_outside: bool) -> Verdict {
+        self.edit_quarantine(|quarantine| {
+            quarantine.crashed(&gate.take_suspects(), may_be_from_outside, Instant::now())
+        })
+    }
+
+    pub fn closures(&self) -> Vec<Closure> {
+        self.quarantine.lock().closures(Instant::now())
+    }
+
+    pub fn lift_quarantine(&self) {
+        self.edit_quarantine(std::mem::take);
+    }
+
+    pub(super) fn has_suspects(&self) -> bool {
+        self.has_suspects.load(SeqCst)
+    }
+
+    pub(super) fn edit_quarantine<T>(&self, edit: impl FnOnce(&mut Quarantine) -> T) -> T {
+        let mut quarantine = self.quarantine.lock();
+        let result = edit(&mut quarantine);
+        self.has_suspects.store(!quarantine.is_empty(), SeqCst);
+        result
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -216,49 +244,5 @@ impl ModDispatcher {
 
     pub(super) fn metrics(&self) -> &ModMetrics {
         self.metrics.get_or_init(|| self.all_metrics.for_mod(&self.id))
-    }
-}
-
-impl CallPermit {
-    /// Counts more of the call's body against the mod's `limits.call_bytes`.
-    pub fn grow(&mut self, bytes: usize) -> Result<()> {
-        let limits = self.mod_dispatcher.limits;
-        self.bytes += bytes;
-        if self.mod_dispatcher.bytes.fetch_add(bytes, SeqCst) + bytes > limits.call_bytes {
-            return Err(self.overloaded(&format!("{} bytes of calls (limits.call_bytes)", limits.call_bytes)));
-        }
-        Ok(())
-    }
-
-    /// Counts a call that ends before it is dispatched.
-    pub fn refuse(mut self, error: Error) -> Error {
-        self.count(Outcome::of(&error));
-        error
-    }
-
-    /// Counts the call, once. A stream is counted when it begins.
-    pub(super) fn count(&mut self, outcome: Outcome) {
-        if !std::mem::replace(&mut self.is_counted, true) {
-            self.mod_dispatcher.metrics().count_call(outcome, self.began.elapsed());
-        }
-    }
-
-    fn overloaded(&mut self, limit: &str) -> Error {
-        self.count(Outcome::Overloaded);
-        let message = format!("`{}` is at its limit of {limit} in flight or held", self.mod_dispatcher.id);
-        Code::Overloaded.because(message).fix("try again shortly")
-    }
-}
-
-impl Drop for CallPermit {
-    fn drop(&mut self) {
-        self.count(Outcome::Abandoned);
-        let mod_dispatcher = &self.mod_dispatcher;
-        let now = Instant::now();
-        mod_dispatcher
-            .last_call_ms
-            .store((now - mod_dispatcher.created_at).as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
-        mod_dispatcher.bytes.fetch_sub(self.bytes, SeqCst);
-        mod_dispatcher.calls.fetch_sub(1, SeqCst);
     }
 }

@@ -11,15 +11,23 @@ use futures_util::{Stream, StreamExt};
 use modhost_protocol::messages::Chunk;
 use tokio::sync::mpsc;
 
+use super::permit::CallPermit;
+
 /// The parts of a body. A body that is cut short ends in an error, so that no client mistakes it for a complete one.
 pub struct Parts {
     receiver: mpsc::Receiver<Chunk>,
     is_done: bool,
+    _permit: Option<Box<CallPermit>>,
 }
 
 impl Parts {
     pub(super) fn new(receiver: mpsc::Receiver<Chunk>) -> Self {
-        Self { receiver, is_done: false }
+        Self { receiver, is_done: false, _permit: None }
+    }
+
+    /// Keeps the call's place in the account for as long as it is read.
+    pub(super) fn under(self, permit: CallPermit) -> Self {
+        Self { _permit: Some(Box::new(permit)), ..self }
     }
 
     /// Ends in an error once `cut` resolves.

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::{
     delivery::{Call, CallPolicy},
     forward::Work,
-    mod_dispatcher::CallPermit,
+    permit::CallPermit,
     request::Request,
     stream::OpenStream,
 };
@@ -26,12 +26,14 @@ struct Relay<'a> {
 impl CallPermit {
     /// Returns the result as the server sent it.
     pub async fn relay(mut self, request: &Arc<Request>, method: &str, params: Fields) -> Result<Bytes> {
-        self.deliver(request, Relay { method, params }).await
+        let result = self.deliver(request, Relay { method, params }).await?;
+        self.hold_answer(result)
     }
 }
 
 impl Call for Relay<'_> {
     const METHOD: &'static str = "";
+    const HAS_CALLER: bool = true;
     type Reply = Bytes;
 
     async fn resolve(
@@ -41,7 +43,10 @@ impl Call for Relay<'_> {
     ) -> Result<CallPolicy> {
         let refusal =
             || Code::InvalidArguments.because(format!("only an MCP server takes `{}`", self.method));
-        registered.is_adapted().then_some(CallPolicy { is_idempotent: true, timeout }).ok_or_else(refusal)
+        registered
+            .is_adapted()
+            .then_some(CallPolicy { is_idempotent: true, is_transactional: false, timeout })
+            .ok_or_else(refusal)
     }
 
     fn params(&self) -> impl Serialize {

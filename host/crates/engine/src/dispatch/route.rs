@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CON
 use modhost_common::{
     error::{Code, Error, Result},
     trace::Span,
+    util::{LARGE_BYTES, offload_if},
 };
 use modhost_protocol::{
     Body, BodyForm, Caller, CallerKind, WORTH_ATTACHING,
@@ -19,15 +20,21 @@ use modhost_protocol::{
 use serde::{Serialize, Serializer};
 
 use super::{
-    delivery::{Call, CallPolicy, LARGE_BYTES, offload_if},
+    delivery::{Call, CallPolicy},
     forward::{Answer, Work},
-    mod_dispatcher::{CallPermit, ModDispatcher},
-    request::Request,
+    mod_dispatcher::ModDispatcher,
+    permit::CallPermit,
+    request::{CallerKey, Request},
     stream::OpenStream,
+    tally::Answered,
 };
-use crate::{dispatch::parts::Parts, instance::CheckedRegistrations};
+use crate::{dispatch::parts::Parts, instance::CheckedRegistrations, storage::AnswerKey};
 
+const UNGUESSABLE_KEY_BYTES: usize = 16;
+const CREDENTIAL_WORDS: [&str; 6] = ["auth", "cookie", "key", "secret", "session", "token"];
 const MAX_HEADERS: usize = 1000;
+/// They are not charged to the account, so they must be about as small as a connection's buffer.
+const MAX_HEADER_BYTES: usize = 64 * 1024;
 
 pub struct RouteRequest<'a> {
     pub method: &'a str,
@@ -55,22 +62,31 @@ impl CallPermit {
         request: &Arc<Request>,
         route: RouteRequest<'_>,
     ) -> Result<Response<RouteBody>> {
+        let is_get = route.method == "GET";
         let delivery = RouteDelivery { request, asked: route, found: None, body: None };
         let (response, stream) = self.deliver(request, delivery).await?;
-        let is_events = response
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        Ok(response.map(|body| match stream {
-            Some(StreamSource::Forwarded(parts)) => RouteBody::Stream(parts),
-            Some(StreamSource::Local(stream)) => RouteBody::Stream(stream.into_parts(
-                Chunk { done: false, body },
-                is_events,
-                self,
-                Arc::clone(request),
-            )),
-            None => RouteBody::Whole(body.into_bytes()),
-        }))
+        let (head, body) = response.into_parts();
+        let body = match stream {
+            None => RouteBody::Whole(self.hold_answer(body.into_bytes())?),
+            Some(StreamSource::Forwarded(parts)) => {
+                self.become_stream()?;
+                RouteBody::Stream(parts.under(self))
+            }
+            Some(StreamSource::Local(stream)) => {
+                self.become_stream()?;
+                let is_events = head
+                    .headers
+                    .get(CONTENT_TYPE)
+                    .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+                RouteBody::Stream(stream.into_parts(
+                    Chunk { done: false, body },
+                    is_get && is_events,
+                    self,
+                    Arc::clone(request),
+                ))
+            }
+        };
+        Ok(Response::from_parts(head, body))
     }
 }
 
@@ -137,6 +153,7 @@ struct Headers<'a> {
 
 impl Call for RouteDelivery<'_> {
     const METHOD: &'static str = method::ROUTE_CALL;
+    const HAS_CALLER: bool = true;
     type Reply = (Response<Body>, Option<StreamSource>);
 
     async fn resolve(
@@ -148,11 +165,24 @@ impl Call for RouteDelivery<'_> {
         let matched = find(registered, method, path).map_err(|miss| self.missed(miss))?;
         let route = &registered.registrations.routes[matched.index];
         authorize(route, self.request.caller.kind, is_granted)?;
+        if route.transactional
+            && self.request.key == CallerKey::Stranger(None)
+            && self.idempotency_key().is_some_and(|key| key.len() < UNGUESSABLE_KEY_BYTES)
+        {
+            let why = format!(
+                "an anonymous caller's Idempotency-Key needs {UNGUESSABLE_KEY_BYTES} characters or more"
+            );
+            return Err(Code::InvalidArguments.because(why).fix("use a random UUID"));
+        }
         let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
         self.found = Some(Found { registered: Arc::clone(registered), matched, timeout_ms });
         self.body = None;
-        Ok(CallPolicy { is_idempotent: route.is_idempotent(), timeout })
+        Ok(CallPolicy {
+            is_idempotent: route.is_idempotent(),
+            is_transactional: route.transactional,
+            timeout,
+        })
     }
 
     async fn pack(&mut self, may_attach: bool) -> Result<()> {
@@ -217,7 +247,35 @@ impl Call for RouteDelivery<'_> {
             span.set("http.route", found.route().path.as_str());
         }
         span.set("http.response.status_code", response.status().as_u16());
-        span.record.has_failed = response.status().is_server_error();
+    }
+
+    fn judge((response, _): &Self::Reply) -> Answered {
+        if response.status().is_server_error() { Answered::Failure } else { Answered::Well }
+    }
+
+    fn is_success((response, _): &Self::Reply) -> bool {
+        response.status().as_u16() < 400
+    }
+
+    fn answer_key(&self) -> Option<AnswerKey> {
+        let RouteRequest { method, path, query, headers, foreign_authorization, body, .. } = &self.asked;
+        let key = self.idempotency_key()?;
+        let Caller { kind, id, .. } = &self.request.caller;
+        // Anonymous clients may choose the same short key. A long one is a repeat from any address, so that it never
+        // writes twice, but only its first address or credential gets the answer.
+        let address = self.request.key.client().filter(|_| key.len() < UNGUESSABLE_KEY_BYTES);
+        let recipient =
+            serde_json::json!(self.request.key.client().filter(|_| foreign_authorization.is_none()))
+                .to_string();
+        // The mod may know anonymous callers apart by one of these, and is not asked about a repeat.
+        let is_credential = |name: &str| {
+            *kind == CallerKind::Anonymous && CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
+        };
+        let credentials =
+            BTreeMap::from_iter(headers.iter().filter(|(name, _)| is_credential(name)).cloned());
+        let caller = serde_json::json!([kind, id, foreign_authorization, credentials, address]).to_string();
+        let request = [method.as_bytes(), path.as_bytes(), query.as_bytes(), body, recipient.as_bytes()];
+        Some(AnswerKey::new(self.request.caller.user(), &[caller.as_bytes(), key.as_bytes()], &request))
     }
 
     fn parse(result: Bytes, begin: impl FnOnce() -> Option<OpenStream>) -> Result<Self::Reply, String> {
@@ -234,11 +292,16 @@ impl Call for RouteDelivery<'_> {
             .ok()
             .filter(|code| (200..600).contains(&code.as_u16()));
         let mut map = HeaderMap::new();
+        let mut length = 0;
         for (name, values) in &headers {
             let invalid =
                 || format!("the header `{}` has a name or value that HTTP does not allow", excerpt(name));
             let name = HeaderName::try_from(name).map_err(|_| invalid())?;
             for value in values.as_slice() {
+                length += name.as_str().len() + value.len();
+                if length > MAX_HEADER_BYTES {
+                    return Err(format!("its headers are longer than {MAX_HEADER_BYTES} bytes"));
+                }
                 let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
                 map.try_append(&name, value)
                     .ok()
@@ -288,6 +351,11 @@ impl Serialize for Headers<'_> {
 }
 
 impl RouteDelivery<'_> {
+    fn idempotency_key(&self) -> Option<&str> {
+        let key = self.asked.headers.iter().find(|(name, key)| *name == "idempotency-key" && !key.is_empty());
+        key.filter(|_| !matches!(self.asked.method, "GET" | "HEAD")).map(|(_, key)| &**key)
+    }
+
     fn missed(&self, miss: Miss) -> Error {
         let method = excerpt(self.asked.method);
         let path = excerpt(self.asked.path);
@@ -318,6 +386,9 @@ fn authorize(route: &Route, caller: CallerKind, is_granted: bool) -> Result<()> 
         CallerKind::Agent if !is_granted && route.access != Access::Public => Err(Error::ungranted_route()),
         _ if route.admits(caller) => Ok(()),
         CallerKind::Anonymous => Err(Error::unauthenticated()),
+        CallerKind::User => Err(Code::Forbidden
+            .because("this route is not open to users")
+            .fix("its mod must register it with the access `user`")),
         _ => Err(Code::Forbidden
             .because("this route is not open to this caller")
             .fix("use the operator's token")),

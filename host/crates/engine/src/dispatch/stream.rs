@@ -3,21 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use modhost_protocol::{
+    Body,
     contract::method,
     messages::{Chunk, ReadStream},
-    peer::Peer,
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{gate::InstanceGate, mod_dispatcher::CallPermit, parts::Parts, request::Request};
+use super::{gate::InstanceGate, parts::Parts, permit::CallPermit, request::Request};
+
+/// How long a stream may keep an instance that has been replaced.
+const LONGEST_DRAIN: Duration = Duration::from_secs(3600);
 
 /// A stream that a mod has begun. Until it has ended, dropping this tells the mod that nobody reads it.
 pub(super) struct OpenStream {
     gate: Arc<InstanceGate>,
     id: Option<u64>,
-    /// How long it may go on once its instance is being replaced.
-    pub time_limit: Duration,
+    /// How long it may be silent once its instance is being replaced.
+    time_limit: Duration,
     _keeps_instance: TaskTrackerToken,
 }
 
@@ -28,22 +31,23 @@ impl OpenStream {
     }
 
     /// A task of its own does the reading, so that a client that stalls cannot keep an instance from stopping.
+    ///
+    /// If its client `reconnects`, it ends as soon as its instance is replaced, so that it hears the next one.
     pub fn into_parts(
         mut self,
         first: Chunk,
-        is_events: bool,
+        reconnects: bool,
         permit: CallPermit,
         request: Arc<Request>,
     ) -> Parts {
         let (sender, receiver) = mpsc::channel(1);
         tokio::spawn(async move {
             let gate = Arc::clone(&self.gate);
-            let id = self.id.unwrap_or_default();
             let outcome = tokio::select! {
                 biased;
-                outcome = pump(&gate.instance.peer, id, first, &sender) => outcome,
+                outcome = self.pump(first, &sender, &permit) => outcome,
                 () = sender.closed() => Ok(false),
-                () = gate.cuts_streams(is_events, self.time_limit) => Ok(false),
+                () = after_retirement(&gate, if reconnects { Duration::ZERO } else { LONGEST_DRAIN }) => Ok(false),
             };
             match outcome {
                 Ok(is_done) => _ = self.id.take_if(|_| is_done),
@@ -57,6 +61,36 @@ impl OpenStream {
         });
         Parts::new(receiver)
     }
+
+    /// True if the stream came to its end.
+    async fn pump(
+        &self,
+        mut chunk: Chunk,
+        sender: &mpsc::Sender<Chunk>,
+        permit: &CallPermit,
+    ) -> Result<bool, String> {
+        let next = ReadStream { id: self.id.unwrap_or_default() };
+        let Ok(mut slot) = sender.reserve().await else { return Ok(false) };
+        loop {
+            let Chunk { done, body } = chunk;
+            let bytes = permit.charge.for_answer(body.into_bytes()).map_err(|full| full.message)?;
+            slot.send(Chunk { done, body: Body::Binary(bytes) });
+            if done {
+                return Ok(true);
+            }
+            let Ok(free) = sender.reserve().await else { return Ok(false) };
+            slot = free;
+            chunk = tokio::select! {
+                biased;
+                chunk = self.gate.instance.peer.ask(method::READ_STREAM, &next) => chunk.map_err(|why| why.to_string())?,
+                () = after_retirement(&self.gate, self.time_limit) => return Ok(false),
+            };
+            self.gate.stall.answered(Instant::now());
+            if let Some(folder) = &self.gate.kept_folder {
+                Box::pin(folder.record_writes()).await.map_err(|why| why.message)?;
+            }
+        }
+    }
 }
 
 impl Drop for OpenStream {
@@ -67,13 +101,7 @@ impl Drop for OpenStream {
     }
 }
 
-/// True if the stream came to its end.
-async fn pump(peer: &Peer, id: u64, mut chunk: Chunk, sender: &mpsc::Sender<Chunk>) -> Result<bool, String> {
-    loop {
-        let is_done = chunk.done;
-        if sender.send(chunk).await.is_err() || is_done {
-            return Ok(is_done);
-        }
-        chunk = peer.ask(method::READ_STREAM, &ReadStream { id }).await.map_err(|why| why.to_string())?;
-    }
+async fn after_retirement(gate: &InstanceGate, wait: Duration) {
+    gate.retired().await;
+    tokio::time::sleep(wait).await;
 }

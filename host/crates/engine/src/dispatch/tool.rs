@@ -1,11 +1,11 @@
 //! Calls to a mod's tools.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use modhost_common::{
     error::{Code, Error, Result},
-    json::{Fields, Schema},
+    json::{Fields, Refusal},
 };
 use modhost_protocol::{
     RawJson,
@@ -14,16 +14,20 @@ use modhost_protocol::{
     text::{excerpt, nearest},
 };
 use serde::Serialize;
-use serde_json::Value;
 
 use super::{
-    delivery::{Call, CallPolicy, LARGE_BYTES},
+    delivery::{Call, CallPolicy},
     forward::Work,
-    mod_dispatcher::CallPermit,
+    mod_dispatcher::ModDispatcher,
+    permit::CallPermit,
     request::Request,
     stream::OpenStream,
+    tally::Answered,
 };
 use crate::instance::{AdaptedCall, CheckedRegistrations};
+
+/// A call waits for its check as long as it would for its answer, and at least this long.
+const LEAST_WAIT_FOR_CHECK: Duration = Duration::from_secs(10);
 
 impl CallPermit {
     /// Returns the result as the mod sent it.
@@ -35,34 +39,61 @@ impl CallPermit {
     ) -> Result<Bytes> {
         let caller = request.caller.clone();
         let request_id = request.id.clone();
-        self.deliver(request, ToolCall { name: name.into(), arguments, caller, timeout_ms: 0, request_id })
-            .await
+        let call = ToolCall { name: name.into(), arguments, caller, timeout_ms: 0, request_id };
+        let (result, _) = self.deliver(request, call).await?;
+        self.hold_answer(result)
+    }
+}
+
+impl ModDispatcher {
+    /// By its last registrations.
+    pub fn is_read_only_tool(&self, name: &str) -> bool {
+        self.registered().is_some_and(|registered| registered.has_read_only_tool(name))
     }
 }
 
 impl Call for ToolCall {
     const METHOD: &str = method::TOOL_CALL;
-    type Reply = Bytes;
+    const HAS_CALLER: bool = true;
+    type Reply = (Bytes, Answered);
 
     async fn resolve(
         &mut self,
         registered: &Arc<CheckedRegistrations>,
         default_timeout: Duration,
     ) -> Result<CallPolicy> {
-        let has_references =
-            registered.tool(&self.name).is_some_and(|(_, schema)| schema.is_ok_and(Schema::has_references));
-        let is_costly = has_references || self.arguments.as_str().len() >= LARGE_BYTES;
-        let policy = if is_costly {
-            let registered = Arc::clone(registered);
-            let name = self.name.clone();
-            let arguments = self.arguments.clone();
-            tokio::task::spawn_blocking(move || check(&registered, &name, &arguments, default_timeout))
-                .await??
-        } else {
-            check(registered, &self.name, &self.arguments, default_timeout)?
+        let name = &self.name;
+        let (tool, schema) = registered.tool(name).ok_or_else(|| no_such_tool(name, registered))?;
+        let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
+        let unfit = |why: &dyn Display| {
+            Code::InvalidArguments
+                .because(format!("the arguments do not fit the tool `{name}`: {why}"))
+                .fix("`modhost tools --json` shows each tool's schema")
         };
-        self.timeout_ms = policy.timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        Ok(policy)
+        let arguments = self.arguments.as_str();
+        if !arguments.trim_start().starts_with('{') {
+            return Err(unfit(&"they must be an object"));
+        }
+        let sender = || format!("{:?} {:?}", self.caller.kind, self.caller.id);
+        let unchecked = |why: &dyn Display| {
+            Code::Overloaded
+                .because(format!("the arguments for `{name}` are not judged: {why}"))
+                .fix("try again shortly")
+        };
+        match tokio::time::timeout(timeout.max(LEAST_WAIT_FOR_CHECK), schema.check(arguments, sender)).await {
+            Ok(Ok(())) => {}
+            // If the host cannot compile an MCP server's schema, the server checks the arguments itself.
+            Ok(Err(Refusal::BadSchema(_))) if registered.is_adapted() => {}
+            Ok(Err(why @ Refusal::NotChecked(_))) => return Err(unchecked(&why)),
+            Ok(Err(why)) => return Err(unfit(&why)),
+            Err(_) => return Err(unchecked(&"this caller has too many costly schema checks waiting")),
+        }
+        self.timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        Ok(CallPolicy { is_idempotent: tool.is_idempotent(), is_transactional: tool.transactional, timeout })
+    }
+
+    fn is_read_only(&self, registered: &CheckedRegistrations) -> bool {
+        registered.has_read_only_tool(&self.name)
     }
 
     fn params(&self) -> impl Serialize {
@@ -81,7 +112,11 @@ impl Call for ToolCall {
         format!("tool {}", self.name)
     }
 
-    fn parse(result: Bytes, _: impl FnOnce() -> Option<OpenStream>) -> Result<Bytes, String> {
+    fn judge((_, answered): &Self::Reply) -> Answered {
+        *answered
+    }
+
+    fn parse(result: Bytes, _: impl FnOnce() -> Option<OpenStream>) -> Result<Self::Reply, String> {
         let reply = Some(&result)
             .filter(|result| result.starts_with(b"{"))
             .map(|result| serde_json::from_slice(result));
@@ -91,33 +126,10 @@ impl Call for ToolCall {
             {
                 Err("it must be an object with `json`, `content` or `structuredContent`".into())
             }
-            _ => Ok(result),
+            Some(ToolReply { is_error: Some(true), .. }) => Ok((result, Answered::ToolError)),
+            _ => Ok((result, Answered::Well)),
         }
     }
-}
-
-fn check(
-    registered: &CheckedRegistrations,
-    name: &str,
-    arguments: &RawJson,
-    default_timeout: Duration,
-) -> Result<CallPolicy> {
-    let (tool, schema) = registered.tool(name).ok_or_else(|| no_such_tool(name, registered))?;
-    let fits = |value: Value| {
-        match schema {
-            _ if !value.is_object() => Err("they must be an object".to_owned()),
-            // If the host cannot compile an MCP server's schema, the server checks the arguments itself.
-            Err(_) if registered.is_adapted() => Ok(()),
-            schema => schema?.check(&value),
-        }
-    };
-    arguments.parse().and_then(fits).map_err(|why| {
-        Code::InvalidArguments
-            .because(format!("the arguments do not fit the tool `{name}`: {why}"))
-            .fix("`modhost tools --json` shows each tool's schema")
-    })?;
-    let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
-    Ok(CallPolicy { is_idempotent: tool.is_idempotent(), timeout })
 }
 
 fn no_such_tool(name: &str, registered: &CheckedRegistrations) -> Error {

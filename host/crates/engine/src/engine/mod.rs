@@ -1,6 +1,8 @@
 //! An open root with its services, and with its supervisor if a host runs. Verbs and services work through it.
 
+mod instance_methods;
 mod lookup;
+mod mod_calls;
 pub mod progress;
 mod registry;
 mod service;
@@ -8,15 +10,17 @@ pub mod verb;
 
 use std::{any::Any, sync::Arc};
 
+use arc_swap::{ArcSwap, Guard};
+use bytes::Bytes;
 use modhost_common::{
-    config::{Config, Limits},
+    config::{Config, Limits, LiveConfig},
     error::{Code, Error, Result},
     net::{OriginPolicy, web},
     release::Release,
     root::Root,
     util::KeyedMutex,
 };
-use modhost_protocol::ModId;
+use modhost_protocol::{ModId, RawJson};
 use modhost_sandbox::{logs::Logs, process::Spawner};
 use modhost_store::{
     Store,
@@ -28,14 +32,18 @@ use tokio::sync::{OnceCell, OwnedMutexGuard, broadcast};
 use tokio_util::sync::CancellationToken;
 
 use self::registry::ServiceRegistry;
-pub use self::service::{HostService, MethodCall, Provider, Reply, ServiceContext, TokenHolder, reply};
+pub use self::service::{
+    HostService, MethodCall, Parent, Provider, Reply, ServiceContext, TokenHolder, reply,
+};
 use crate::{
     audit::Audit,
     backup::target,
     context::{Background, HostContext},
     data,
-    dispatch::{CallPermit, Dispatcher, OtherHost},
+    dispatch::{CallPermit, Dispatcher, OtherHost, Request},
     instance::{ChangeBus, Dependencies, Runtime},
+    points::{Point, Points, Run},
+    storage::Storage,
     store_upgrade,
     store_upgrade::OnOutdatedStore,
     supervisor::{
@@ -55,7 +63,7 @@ struct Parts {
     context: HostContext,
     services: ServiceRegistry,
     operator_token: String,
-    origin_policy: OriginPolicy,
+    origin_policy: Arc<ArcSwap<OriginPolicy>>,
     /// Absent when a command works on the root with no host running.
     supervisor: Option<Arc<Supervisor>>,
     /// One lock for each mod. The empty name is the lock of `reload`.
@@ -82,11 +90,17 @@ impl Engine {
             store.drop_all_candidates().await?;
         }
         store_upgrade::bind_earlier_secrets(&store, &root).await?;
+        let limits = config.limits;
+        let config = LiveConfig::new(config);
+        let storage = Arc::new(Storage::new(store.clone(), config.clone()));
         let mut context = HostContext {
-            logs: Arc::new(Logs::new(root.clone(), config.limits.log_line_bytes, config.limits.log_bytes)),
-            audit: Arc::new(Audit::start(store.clone(), config.limits.audit_entries)),
+            logs: Arc::new(Logs::new(root.clone(), limits.log_line_bytes, limits.log_bytes)),
+            audit: Arc::new(Audit::start(store.clone(), limits.audit_entries)),
+            users: Arc::clone(&storage.users),
+            storage,
+            points: Points::new(&store),
             root,
-            config: Arc::new(config),
+            config,
             store,
             background: Background::default(),
             adapter: None,
@@ -99,7 +113,7 @@ impl Engine {
             context,
             services,
             operator_token,
-            origin_policy: OriginPolicy::default(),
+            origin_policy: Arc::default(),
             supervisor: None,
             locks: Arc::default(),
             own_runtime: Arc::default(),
@@ -108,14 +122,24 @@ impl Engine {
     }
 
     pub(crate) fn with_supervisor(&self, supervisor: Arc<Supervisor>) -> Self {
+        let engine = Self(Arc::new(Parts { supervisor: Some(supervisor), ..Parts::clone(&self.0) }));
+        engine.derive_origin_policy();
+        engine
+    }
+
+    pub(crate) fn reconfigure(&self, config: Config) {
+        self.0.context.config.set(config);
+        self.derive_origin_policy();
+    }
+
+    fn derive_origin_policy(&self) {
         let config = self.config();
-        let origin_policy = OriginPolicy {
-            url: supervisor.runtime.public_url.clone(),
+        self.0.origin_policy.store(Arc::new(OriginPolicy {
+            url: self.public_url().unwrap_or_default().into(),
             listens_beyond_loopback: !config.listen.ip().to_canonical().is_loopback(),
             allowed_hosts: config.serving.allowed_hosts.as_slice().into(),
             public_routes_url: config.serving.public_routes_url.clone(),
-        };
-        Self(Arc::new(Parts { supervisor: Some(supervisor), origin_policy, ..Parts::clone(&self.0) }))
+        }));
     }
 
     /// The same engine, for reads that go on during an outage of the database.
@@ -131,12 +155,12 @@ impl Engine {
         &self.0.context.root
     }
 
-    pub fn config(&self) -> &Arc<Config> {
-        &self.0.context.config
+    pub fn config(&self) -> Arc<Config> {
+        self.0.context.config.get()
     }
 
-    pub fn limits(&self) -> &Limits {
-        &self.0.context.config.limits
+    pub fn limits(&self) -> Limits {
+        self.0.context.config.limits()
     }
 
     pub fn store(&self) -> &Store {
@@ -151,8 +175,8 @@ impl Engine {
         &self.0.context.audit
     }
 
-    pub fn origin_policy(&self) -> &OriginPolicy {
-        &self.0.origin_policy
+    pub fn origin_policy(&self) -> Guard<Arc<OriginPolicy>> {
+        self.0.origin_policy.load()
     }
 
     /// Fires when the host begins to shut down.
@@ -162,6 +186,11 @@ impl Engine {
 
     pub(crate) fn services(&self) -> &ServiceRegistry {
         &self.0.services
+    }
+
+    /// Whether the host was started with a service of this name.
+    pub fn has_own_service(&self, name: &str) -> bool {
+        self.0.services.iter().any(|service| service.name() == Some(name))
     }
 
     /// The service of this type.
@@ -275,11 +304,11 @@ impl Engine {
     }
 
     /// Admits an operator's call to a mod. A refusal gives more detail than other callers get.
-    pub async fn admit(&self, name: &str) -> Result<CallPermit> {
+    pub async fn admit(&self, name: &str, request: &Request) -> Result<CallPermit> {
         if let Some(mod_dispatcher) =
             self.0.supervisor.as_ref().and_then(|supervisor| supervisor.dispatcher.for_mod(name).ok())
         {
-            return mod_dispatcher.admit();
+            return mod_dispatcher.admit(request);
         }
         let ModRecord { id, .. } =
             self.or_last_known().find(name).await.map_err(|error| match error.code {
@@ -290,6 +319,34 @@ impl Engine {
         Err(Code::ModNotFound
             .because(format!("`{id}` is disabled"))
             .fix(format!("run `modhost enable {id}`")))
+    }
+
+    /// Fails unless this process is a host.
+    pub fn begin_run<'a>(&'a self, point: &'a Point, request: &'a Arc<Request>) -> Result<Run<'a>> {
+        Ok(Run {
+            point,
+            request,
+            extenders: &self.dispatcher()?.extenders,
+            audit: self.audit(),
+            logs: self.logs(),
+        })
+    }
+
+    /// Calls a tool for the operator or the application, and records it in the audit trail.
+    pub async fn call_tool(
+        &self,
+        request: &Arc<Request>,
+        id: &str,
+        tool: &str,
+        arguments: RawJson,
+    ) -> Result<Bytes> {
+        let entry = self.audit().begin_call(request, id, tool);
+        let call = async {
+            let mut permit = self.admit(id, request).await?;
+            permit.grow(arguments.as_str().len())?;
+            permit.call_tool(request, tool, arguments).await
+        };
+        entry.end_call(call.await)
     }
 
     /// Like [`Self::settle`], for a change that starts a release. If its dependencies may still be reinstalled, its log
@@ -307,8 +364,8 @@ impl Engine {
         }
         let HostContext { root, config, .. } = &self.0.context;
         let start = async || {
-            let spawner = Spawner::start(root, config.keeper.clone()).await?;
-            Runtime::new(spawner, root.clone(), config, "http://host.invalid".into()).map(Arc::new)
+            let spawner = Spawner::start(root, config.get().keeper.clone()).await?;
+            Runtime::new(spawner, root.clone(), config.clone(), "http://host.invalid".into()).map(Arc::new)
         };
         self.0.own_runtime.get_or_try_init(start).await
     }

@@ -9,6 +9,7 @@ use modhost_common::error::{Code, Error, Result};
 use modhost_protocol::{
     Caller, ModId,
     contract::{code, fault},
+    mods::caller_through,
     peer::Fault,
     text::{excerpt, shorten},
 };
@@ -19,8 +20,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Engine, verb::Verbs};
 use crate::{
-    dispatch::Dispatcher,
+    dispatch::{Dispatcher, Request, TransactionalCall},
     instance::{Adapter, Instance},
+    storage::{Admission, Transaction},
 };
 
 pub type Reply = Result<Box<RawValue>, Fault>;
@@ -46,6 +48,22 @@ pub trait HostService: Any + Send + Sync {
     /// Whether the method waits for something outside the host. Such a call ends with the call that caused it.
     fn is_slow(&self, _method: &str) -> bool {
         false
+    }
+
+    /// Further services, which are declared while the host runs. They have only a name and methods.
+    fn declared(&self) -> Vec<Arc<dyn HostService>> {
+        Vec::new()
+    }
+
+    /// Routes for the application's users, which a public site mounts beside mods' routes. They check their callers by
+    /// themselves.
+    fn users_router(&self, _engine: &Engine) -> Router {
+        Router::new()
+    }
+
+    /// Called once a user's data has been erased from all mods.
+    async fn user_erased(&self, _engine: &Engine, _id: &str) -> Result<()> {
+        Ok(())
     }
 
     fn verbs(&self) -> Verbs {
@@ -119,6 +137,42 @@ pub struct MethodCall {
     pub method: String,
     pub params: String,
     pub cancelled: CancellationToken,
+    pub parent: Parent,
+    /// Set for a write that has to commit with a transactional call.
+    pub within: Option<InTransaction>,
+}
+
+/// The call to the mod that a request names by its JSON-RPC id.
+pub enum Parent {
+    None,
+    Open(Arc<Request>),
+    Transactional(Arc<Request>),
+    Ended,
+}
+
+impl Parent {
+    pub fn request(&self) -> Option<&Request> {
+        match self {
+            Self::Open(request) | Self::Transactional(request) => Some(request),
+            Self::None | Self::Ended => None,
+        }
+    }
+}
+
+/// Keeps a call's transaction open while one of its requests is served.
+pub struct InTransaction {
+    call: Arc<TransactionalCall>,
+    pub(super) admission: Admission,
+}
+
+impl InTransaction {
+    pub(super) fn new(call: Arc<TransactionalCall>, is_write: bool) -> Self {
+        Self { admission: call.transaction.admit(is_write), call }
+    }
+
+    pub fn transaction(&self) -> &Transaction {
+        &self.call.transaction
+    }
 }
 
 /// The instance that calls a service. Its connection decides this, so no parameter can name another mod.
@@ -138,6 +192,11 @@ impl ServiceContext {
 }
 
 impl MethodCall {
+    /// The caller of the open call that it is part of, through this mod. Without one, the mod itself.
+    pub fn caller(&self) -> Caller {
+        caller_through(self.context.mod_id.as_str(), self.parent.request().map(|request| &request.caller))
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let params = if self.params == "null" { "{}" } else { &self.params };
         serde_json::from_str(params).map_err(|why| {

@@ -61,7 +61,8 @@ impl RunningHost {
             root.set_operator_token(token)?;
         }
         let engine = Engine::open(root, config, OnOutdatedStore::MigrateIfKeyFits, assemble).await?;
-        let mut runtime = Runtime::new(spawner, engine.root().clone(), engine.config(), public_url)?;
+        let mut runtime =
+            Runtime::new(spawner, engine.root().clone(), engine.context().config.clone(), public_url)?;
         runtime.tracer = engine.config().serving.traces.clone().map(Tracer::start).transpose()?;
         engine.store().record_key_home().await?;
         engine.store().unlock().await?;

@@ -8,6 +8,7 @@ use axum::{
     http::{
         HeaderMap,
         header::{AUTHORIZATION, CONTENT_TYPE},
+        request::Parts,
     },
     middleware::Next,
     response::{IntoResponse, Response},
@@ -17,18 +18,23 @@ use modhost_common::{
     error::{Code, Error},
     net::web::bearer_token,
 };
-use modhost_protocol::{Caller, CallerKind};
+use modhost_protocol::{Caller, CallerKind, User};
 use subtle::ConstantTimeEq;
 
-use super::{App, Shared, users::User};
-use crate::{engine::TokenHolder, request::body::Unread};
+use super::{App, Shared};
+use crate::{
+    engine::TokenHolder,
+    request::body::Unread,
+    users::{TOKEN_PREFIX, UserToken},
+};
 
 pub(super) enum Bearer {
     Operator,
     /// The operator, in a browser.
     Console(Box<dyn TokenHolder>),
     Agent(Box<dyn TokenHolder>),
-    User(User),
+    /// With their token, unless the application's authenticator has found them.
+    User(User, Option<Box<UserToken>>),
     Anonymous,
 }
 
@@ -37,17 +43,33 @@ impl Bearer {
         match self {
             Self::Operator => Caller::new(CallerKind::Operator),
             Self::Console(holder) | Self::Agent(holder) => holder.caller(),
-            Self::User(user) => user.caller(),
+            Self::User(user, _) => user.clone().into(),
             Self::Anonymous => Caller::new(CallerKind::Anonymous),
         }
     }
 }
 
 impl Shared {
-    pub(super) fn bearer(&self, headers: &HeaderMap) -> Bearer {
+    /// Also asks the application's authenticator.
+    pub(super) async fn bearer_or_user(&self, parts: &Parts) -> Bearer {
+        match (self.bearer(&parts.headers).await, &self.authenticator) {
+            // A request with a user's token may come from any origin, so it never falls back on a cookie.
+            (Bearer::Anonymous, Some(authenticate)) if !shows_user_token(&parts.headers) => {
+                authenticate(parts.clone()).await.map_or(Bearer::Anonymous, |user| Bearer::User(user, None))
+            }
+            (bearer, _) => bearer,
+        }
+    }
+
+    async fn bearer(&self, headers: &HeaderMap) -> Bearer {
         let Some(token) = bearer_token(headers) else { return Bearer::Anonymous };
         if self.engine.is_operator_token(token) {
             return Bearer::Operator;
+        }
+        if token.starts_with(TOKEN_PREFIX)
+            && let Some(token) = Box::pin(self.engine.context().users.open_token(token)).await
+        {
+            return Bearer::User(token.user.clone(), Some(Box::new(token)));
         }
         match self.engine.services().iter().find_map(|service| Arc::clone(service).token_holder(token)) {
             Some(holder) if holder.caller().kind == CallerKind::Operator => Bearer::Console(holder),
@@ -62,25 +84,36 @@ impl Shared {
         let token = self.engine.operator_token().as_bytes();
         let mut parts = value.as_bytes().windows(token.len());
         let holds_token = parts.any(|part| part.ct_eq(token).into())
+            || value.contains(TOKEN_PREFIX)
             || self.engine.services().iter().any(|service| service.finds_token_in(&value));
         (!holds_token).then(|| value.into())
     }
 }
 
+/// Whether or not it is valid.
+pub fn shows_user_token(headers: &HeaderMap) -> bool {
+    bearer_token(headers).is_some_and(|token| token.starts_with(TOKEN_PREFIX))
+}
+
 pub(super) async fn require_operator(State(app): State<App>, request: Request, next: Next) -> Response {
-    let refusal =
-        match (app.engine.origin_policy().check_own_page(request.headers()), app.bearer(request.headers())) {
-            (Err(error), _) => error,
-            (_, Bearer::Operator) => return next.run(request).await,
-            (_, Bearer::Console(session)) => {
-                let response = next.run(request).await;
-                return until_signed_out(&*session, response);
-            }
-            (_, Bearer::Agent(_)) => Code::Forbidden
-                .because("this is an agent's token, and this is for the operator alone")
-                .fix("an agent uses /mcp"),
-            (_, Bearer::User(_) | Bearer::Anonymous) => Error::unauthenticated(),
-        };
+    let refusal = match (
+        app.engine.origin_policy().check_own_page(request.headers()),
+        app.bearer(request.headers()).await,
+    ) {
+        (Err(error), _) => error,
+        (_, Bearer::Operator) => return next.run(request).await,
+        (_, Bearer::Console(session)) => {
+            let response = next.run(request).await;
+            return until_signed_out(&*session, response);
+        }
+        (_, Bearer::Agent(_)) => Code::Forbidden
+            .because("this is an agent's token, and this is for the operator alone")
+            .fix("an agent uses /mcp"),
+        (_, Bearer::User(..)) => Code::Forbidden
+            .because("this is a user's token, and this is for the operator alone")
+            .fix("a user calls mods' routes under /api/mods/<id>/"),
+        (_, Bearer::Anonymous) => Error::unauthenticated(),
+    };
     drop(Unread::from(request.into_body()));
     refusal.into_response()
 }

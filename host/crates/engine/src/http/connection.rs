@@ -13,7 +13,6 @@ use std::{
 use axum::{
     Router,
     body::Body,
-    extract::State,
     http::{HeaderValue, Method, Request, Response, header::CONNECTION},
     response::IntoResponse,
 };
@@ -34,10 +33,12 @@ use super::{
     pace::{Outgoing, Pace, Paced},
     public::Public,
 };
-use crate::request::body::Unread;
+use crate::request::{body::Unread, to_the_end};
 
 /// The first byte of every TLS connection, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
+
+const MAX_HEAD_BYTES: usize = 128 * 1024;
 
 /// What one listener's connections share.
 pub(super) struct ListenerContext {
@@ -86,7 +87,12 @@ impl Connection {
     async fn speak_http(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let connection = Arc::new(self);
         let service = service_fn(move |request| Arc::clone(&connection).answer(request));
-        _ = eagerly(pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service))).await;
+        _ = eagerly(pin!(
+            http1::Builder::new()
+                .max_header_size(MAX_HEAD_BYTES)
+                .serve_connection(TokioIo::new(stream), service)
+        ))
+        .await;
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Outgoing>, Infallible> {
@@ -94,6 +100,7 @@ impl Connection {
         let ListenerContext { app, router, public, is_draining, .. } = &*self.context;
         let is_for_a_mod =
             request.uri().path().strip_prefix("/api/mods/").is_some_and(|rest| !rest.is_empty());
+        let is_read = request.method().is_safe();
         // The rarer branches are boxed to keep the future of a call to a mod small.
         let mut response = match public {
             _ if self.lacks_tls => {
@@ -102,10 +109,14 @@ impl Connection {
                     Code::InvalidArguments.because("this port speaks TLS, and the request was plain HTTP");
                 error.fix("use https:// in the URL").into_response()
             }
-            Some(public) => Box::pin(public.answer(app, self.peer, request.map(Body::new))).await,
+            Some(public) => {
+                let answering = Arc::clone(public).answer(App::clone(app), self.peer, request.map(Body::new));
+                if is_read { Box::pin(answering).await } else { Box::pin(to_the_end(answering)).await }
+            }
             // The router knows how to answer `HEAD`.
             None if is_for_a_mod && request.method() != Method::HEAD => {
-                mod_routes::call(State(App::clone(app)), request.map(Body::new)).await
+                let answering = mod_routes::call(App::clone(app), Some(self.peer), request.map(Body::new));
+                if is_read { answering.await } else { to_the_end(answering).await }
             }
             None => Box::pin(router.clone().oneshot(request)).await?,
         };

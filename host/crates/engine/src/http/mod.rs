@@ -3,6 +3,7 @@
 
 mod api;
 mod auth;
+mod client;
 mod connection;
 mod eager;
 mod fleet;
@@ -18,20 +19,26 @@ use std::{any::Any, sync::Arc};
 use axum::{
     Extension, Json, Router,
     extract::{Request, State},
-    http::header::CONTENT_TYPE,
+    http::{header::CONTENT_TYPE, request::Parts},
     middleware,
-    response::IntoResponse,
+    response::{IntoResponse, Response},
     routing::{any, get},
 };
 use modhost_common::error::{Code, Error, Result};
-use modhost_protocol::text::excerpt;
+use modhost_protocol::{User, text::excerpt};
 use serde_json::json;
 
+use self::auth::Bearer;
 pub use self::{
+    auth::shows_user_token,
     server::{Audience, Server},
-    users::{Authenticator, User},
+    users::Authenticator,
 };
-use crate::{engine::Engine, operations::watch};
+use crate::{
+    engine::{Engine, HostService},
+    operations::watch,
+    request::to_the_end,
+};
 
 type App = Arc<Shared>;
 
@@ -42,6 +49,7 @@ struct Shared {
 }
 
 /// All that the host serves.
+#[derive(Clone)]
 pub struct HttpApp(App);
 
 impl HttpApp {
@@ -55,16 +63,49 @@ impl HttpApp {
     }
 
     pub fn router(&self) -> Router {
-        let engine = &self.0.engine;
-        let routers = engine.services().iter().map(|service| service.router(engine));
-        // The services' routes keep the host alive too.
-        let own = routers.fold(Router::new(), Router::merge).layer(Extension(App::clone(&self.0)));
-        self.api_router().merge(own)
+        self.operator_router().merge(self.mods_router()).fallback(unknown_path)
+    }
+
+    /// Mods' routes, and the slots in the application's pages.
+    pub fn mods_router(&self) -> Router {
+        let routes =
+            Router::new().route("/api/mods/{*rest}", any(mod_routes::routed)).with_state(Arc::clone(&self.0));
+        routes.merge(self.of_services(|service| service.users_router(&self.0.engine)))
+    }
+
+    /// All else.
+    pub fn operator_router(&self) -> Router {
+        router(Arc::clone(&self.0)).merge(self.of_services(|service| service.router(&self.0.engine)))
     }
 
     /// Without the services' own routes, for a command with no host running.
     pub fn api_router(&self) -> Router {
-        router(Arc::clone(&self.0))
+        router(Arc::clone(&self.0)).merge(self.mods_router()).fallback(unknown_path)
+    }
+
+    /// The extension keeps the host alive, and lets the routes call mods as a user.
+    fn of_services(&self, router: impl Fn(&Arc<dyn HostService>) -> Router) -> Router {
+        self.0
+            .engine
+            .services()
+            .iter()
+            .map(router)
+            .fold(Router::new(), Router::merge)
+            .layer(Extension(self.clone()))
+    }
+
+    /// The user whose token a request has, or else whom the application's authenticator finds.
+    pub async fn user_of(&self, parts: &Parts) -> Option<User> {
+        if let Bearer::User(user, _) = self.0.bearer_or_user(parts).await { Some(user) } else { None }
+    }
+
+    /// Calls a mod's route, for a request that only a user may make. The path must be the route's own.
+    pub async fn call_as_user(
+        &self,
+        request: Request,
+        is_expected: impl FnOnce(&User) -> bool + Send + 'static,
+    ) -> Response {
+        to_the_end(mod_routes::call_as_user(Arc::clone(&self.0), request, is_expected)).await
     }
 }
 
@@ -75,14 +116,12 @@ fn router(app: App) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .route_layer(middleware::from_fn_with_state(Arc::clone(&app), auth::require_operator));
     Router::new()
-        .route("/api/mods/{*rest}", any(mod_routes::call))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .merge(for_anyone)
         .merge(fleet::router(&app))
         .method_not_allowed_fallback(wrong_method)
         .merge(for_operators)
-        .fallback(unknown_path)
         .with_state(app)
 }
 

@@ -1,33 +1,64 @@
 //! `/api/mods/<id>/…`: the hot path.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     body::Body,
     extract::{Request as HttpRequest, State},
     http::request::Parts,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
 use modhost_common::error::{Code, Error, Result};
 use modhost_protocol::CallerKind;
 
-use super::{App, auth::Bearer};
+use super::{App, auth::Bearer, client, shows_user_token, users::passes_header};
 use crate::{
     dispatch::{ModDispatcher, Request, RouteBody, RouteRequest},
-    request::{Unread, headers, new_request, read_body, with_request_id},
+    request::{Unread, headers, new_request, read_body, to_the_end, with_request_id},
 };
 
-pub(super) async fn call(State(app): State<App>, request: HttpRequest) -> Response {
+/// For the router, which is not told who its peer is.
+pub(super) async fn routed(State(app): State<App>, request: HttpRequest) -> Response {
+    if request.method().is_safe() {
+        call(app, None, request).await
+    } else {
+        to_the_end(call(app, None, request)).await
+    }
+}
+
+pub(super) async fn call(app: App, peer: Option<IpAddr>, request: HttpRequest) -> Response {
     let (parts, body) = request.into_parts();
-    let bearer = match (app.bearer(&parts.headers), &app.authenticator) {
-        (Bearer::Anonymous, Some(authenticate)) => {
-            authenticate(parts.clone()).await.map_or(Bearer::Anonymous, Bearer::User)
-        }
-        (bearer, _) => bearer,
-    };
-    let request = new_request(app.engine.config(), bearer.caller(), &parts.headers);
+    let bearer = app.bearer_or_user(&parts).await;
+    let config = &app.engine.context().config;
+    let anonymous_peer = peer.filter(|_| matches!(bearer, Bearer::Anonymous));
+    let client = anonymous_peer.map(|peer| client::behind(&config.peek(), peer, &parts.headers));
+    let request = new_request(config, bearer.caller(), client, &parts.headers);
     with_request_id(forward(&app, &bearer, &request, &parts, body.into()).await, &request)
+}
+
+pub(super) async fn call_as_user(
+    app: App,
+    request: HttpRequest,
+    is_expected: impl FnOnce(&modhost_protocol::User) -> bool,
+) -> Response {
+    let (parts, body) = request.into_parts();
+    let body = Unread::from(body);
+    let bearer = app.bearer_or_user(&parts).await;
+    let Bearer::User(user, _) = &bearer else {
+        return Code::Unauthenticated
+            .because("no user is signed in")
+            .fix("sign in, or send a user's token")
+            .into_response();
+    };
+    if !is_expected(user) {
+        return Code::Unauthenticated
+            .because("another user is signed in now")
+            .fix("load the page again")
+            .into_response();
+    }
+    let request = new_request(&app.engine.context().config, bearer.caller(), None, &parts.headers);
+    with_request_id(forward(&app, &bearer, &request, &parts, body).await, &request)
 }
 
 /// The mod's id, and the path below its prefix.
@@ -53,6 +84,11 @@ pub(super) async fn forward(
     if matches!(bearer, Bearer::Console(_)) {
         app.engine.origin_policy().check_own_page(&parts.headers)?;
     }
+    if is_anonymous && shows_user_token(&parts.headers) {
+        return Err(Code::Unauthenticated
+            .because("the user's token has ended, or is not this host's")
+            .fix("issue another"));
+    }
     // An anonymous caller learns nothing about a mod without public routes, and does not count against its limits.
     if granted.is_none()
         && !mod_dispatcher.as_ref().is_ok_and(|mod_dispatcher| mod_dispatcher.has_public_routes())
@@ -60,18 +96,18 @@ pub(super) async fn forward(
         match bearer {
             Bearer::Anonymous => return Err(Error::unauthenticated()),
             Bearer::Agent(_) => return Err(Error::ungranted_route()),
-            Bearer::User(_) if mod_dispatcher.as_deref().is_ok_and(is_closed_to_users) => {
+            Bearer::User(..) if mod_dispatcher.as_deref().is_ok_and(is_closed_to_users) => {
                 return Err(Code::Forbidden
                     .because("this mod has no route for users")
-                    .fix("use the operator's token"));
+                    .fix("it must register one with the access `user`"));
             }
             _ => {}
         }
     }
-    let (permit, body) = read_body(app.engine.limits(), mod_dispatcher?.admit()?, body).await?;
+    let (permit, body) = read_body(&app.engine.limits(), mod_dispatcher?.admit(request)?, body).await?;
     let mut passed_headers = headers::for_mod(&parts.headers);
-    if let Bearer::User(user) = bearer {
-        passed_headers.retain(|(name, _)| user.passes_header(name));
+    if let Bearer::User(user, _) = bearer {
+        passed_headers.retain(|(name, _)| passes_header(user, name));
     }
     let route = RouteRequest {
         method: parts.method.as_str(),
@@ -94,9 +130,13 @@ pub(super) async fn forward(
         head,
         match body {
             RouteBody::Whole(bytes) => Body::from(bytes),
-            RouteBody::Stream(parts) => match granted {
-                None => Body::from_stream(parts),
-                Some(agent) => Body::from_stream(parts.cut_when(agent.revoked(Some(id)).map(drop))),
+            RouteBody::Stream(parts) => match (granted, bearer) {
+                (Some(agent), _) => Body::from_stream(parts.cut_when(agent.revoked(Some(id)).map(drop))),
+                (_, Bearer::User(_, Some(token))) => {
+                    let users = Arc::clone(&app.engine.context().users);
+                    Body::from_stream(parts.cut_when(users.token_ended(*token.clone())))
+                }
+                _ => Body::from_stream(parts),
             },
         },
     ))

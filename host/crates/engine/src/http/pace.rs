@@ -62,9 +62,14 @@ impl Pace {
         Outgoing(body, Arc::clone(self))
     }
 
+    /// Whether a write waits for the client.
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked.load(Relaxed)
+    }
+
     pub fn phase(&self) -> Phase {
         let requests = self.begun.load(Relaxed);
-        if self.is_blocked.load(Relaxed) {
+        if self.is_blocked() {
             Phase::Streaming
         } else if self.answered.load(Relaxed) < requests {
             Phase::Answering

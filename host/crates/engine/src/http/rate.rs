@@ -12,27 +12,23 @@ const WINDOW: Duration = Duration::from_secs(60);
 const CLIENTS: usize = 50_000;
 
 /// A client may spend a minute's requests at once, and gets them back evenly.
+#[derive(Default)]
 pub(super) struct Rates {
-    cost: Duration,
     /// When each client will have all its requests back.
     recent: HashMap<IpAddr, Instant>,
     older: HashMap<IpAddr, Instant>,
 }
 
 impl Rates {
-    pub fn new(per_minute: u64) -> Self {
-        let cost = WINDOW / u32::try_from(per_minute).unwrap_or(u32::MAX).max(1);
-        Self { cost, recent: HashMap::new(), older: HashMap::new() }
-    }
-
     /// On refusal, returns how long the client has to wait. A refused request costs nothing.
-    pub fn admit(&mut self, client: IpAddr, now: Instant) -> Result<(), Duration> {
+    pub fn admit(&mut self, client: IpAddr, per_minute: u64, now: Instant) -> Result<(), Duration> {
+        let cost = WINDOW / u32::try_from(per_minute).unwrap_or(u32::MAX).max(1);
         if self.recent.len() >= CLIENTS {
             self.older = mem::take(&mut self.recent);
         }
         let refilled_at =
             self.recent.entry(client).or_insert_with(|| self.older.remove(&client).unwrap_or(now));
-        let after_this = now.max(*refilled_at) + self.cost;
+        let after_this = now.max(*refilled_at) + cost;
         if after_this > now + WINDOW {
             return Err(after_this - (now + WINDOW));
         }
@@ -53,22 +49,25 @@ mod tests {
 
     #[test]
     fn requests_come_back_evenly_and_none_is_saved_up() {
-        let mut rates = Rates::new(2);
+        let mut rates = Rates::default();
         let start = Instant::now();
         let waits = [0, 0, 0, 10, 30, 30, 999, 999, 999].map(|second| {
-            rates.admit(client(0), start + Duration::from_secs(second)).err().map_or(0, |wait| wait.as_secs())
+            rates
+                .admit(client(0), 2, start + Duration::from_secs(second))
+                .err()
+                .map_or(0, |wait| wait.as_secs())
         });
         assert_eq!(waits, [0, 0, 30, 20, 0, 30, 0, 0, 30]);
     }
 
     #[test]
     fn a_crowd_takes_bounded_memory_and_does_not_free_a_client_that_keeps_calling() {
-        let mut rates = Rates::new(1);
+        let mut rates = Rates::default();
         let now = Instant::now();
-        assert!(rates.admit(client(0), now).is_ok());
+        assert!(rates.admit(client(0), 1, now).is_ok());
         for other in 1..3 * CLIENTS {
-            assert!(rates.admit(client(other), now).is_ok());
-            assert!(other % 10_000 != 0 || rates.admit(client(0), now).is_err());
+            assert!(rates.admit(client(other), 1, now).is_ok());
+            assert!(other % 10_000 != 0 || rates.admit(client(0), 1, now).is_err());
         }
         assert!(rates.recent.len() + rates.older.len() <= 2 * CLIENTS);
     }

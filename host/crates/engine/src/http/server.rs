@@ -6,7 +6,10 @@ use std::{
     collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,7 +20,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     task,
     task::{AbortHandle, JoinError, JoinSet},
-    time::{Instant, MissedTickBehavior, interval, sleep},
+    time::{Instant, MissedTickBehavior, interval, sleep, sleep_until},
 };
 use tokio_util::{
     sync::CancellationToken,
@@ -25,7 +28,7 @@ use tokio_util::{
 };
 
 use super::{
-    App, HttpApp,
+    App, HttpApp, client,
     connection::ListenerContext,
     pace::{Pace, Phase},
     public::Public,
@@ -35,10 +38,14 @@ use super::{
 /// most do within 90 s.
 const IDLE_FACTOR: u32 = 4;
 const LONGEST_SWEEP: Duration = Duration::from_secs(1);
+/// Takes the place of `limits.client_ms` while a listener has no room, so that silent connections make way.
+const WHEN_FULL: Duration = Duration::from_millis(500);
 const DRAINING_SWEEP: Duration = Duration::from_millis(5);
 /// At shutdown, a connection that was used this lately may have its next request on the way.
 const DRAINING_IDLE: Duration = Duration::from_millis(200);
 const DRAINING_HEAD: Duration = Duration::from_secs(2);
+/// Once the mods have stopped, a connection gets this long to write what it has.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
@@ -54,7 +61,9 @@ pub struct Server {
     app: App,
     router: Router,
     public: Arc<Public>,
+    connections: Arc<AtomicUsize>,
     stop: CancellationToken,
+    closing: CancellationToken,
     /// The listeners that may still have a request to answer.
     answering: TaskTracker,
     listeners: TaskTracker,
@@ -65,6 +74,9 @@ struct Connections {
     tasks: JoinSet<()>,
     open: HashMap<task::Id, Open>,
     by_client: HashMap<IpAddr, usize>,
+    on_all_listeners: Arc<AtomicUsize>,
+    /// How many this process may have open.
+    descriptors: usize,
 }
 
 struct Open {
@@ -72,6 +84,8 @@ struct Open {
     pace: Arc<Pace>,
     seen: Phase,
     since: Instant,
+    /// At shutdown, when it last had a reason to stay open.
+    wanted_at: Instant,
     /// On the public listener, the client whose connection limit it counts against.
     client: Option<IpAddr>,
 }
@@ -79,12 +93,13 @@ struct Open {
 impl Server {
     /// `router` must include the app's own routes, and may add others.
     pub fn new(HttpApp(app): HttpApp, router: Router) -> Self {
-        let public = Arc::new(Public::new(app.engine.config()));
         Self {
             app,
             router,
-            public,
+            public: Arc::default(),
+            connections: Arc::default(),
             stop: CancellationToken::new(),
+            closing: CancellationToken::new(),
             answering: TaskTracker::new(),
             listeners: TaskTracker::new(),
         }
@@ -95,13 +110,19 @@ impl Server {
         let app = App::clone(&self.app);
         let router = self.router.clone();
         let context = Arc::new(ListenerContext { app, router, public, tls, is_draining: false.into() });
-        let mut connections =
-            Connections { context, tasks: JoinSet::new(), open: HashMap::new(), by_client: HashMap::new() };
-        let stop = self.stop.clone();
+        let mut connections = Connections {
+            context,
+            tasks: JoinSet::new(),
+            open: HashMap::new(),
+            by_client: HashMap::new(),
+            on_all_listeners: Arc::clone(&self.connections),
+            descriptors: process::descriptor_limit(),
+        };
+        let (stop, closing) = (self.stop.clone(), self.closing.clone());
         let answering = self.answering.token();
         self.listeners.spawn(async move {
             stop.run_until_cancelled(connections.accept_from(listener)).await;
-            connections.drain(answering).await;
+            connections.drain(answering, closing).await;
         });
     }
 
@@ -113,24 +134,21 @@ impl Server {
         self.answering.wait()
     }
 
-    /// Resolves when the last connection has closed.
-    pub async fn closed(&self) {
+    /// Closes each connection once it has nothing left to write, and resolves when the last has closed.
+    pub async fn close(&self) {
+        self.closing.cancel();
         self.listeners.wait().await;
     }
 }
 
 impl Connections {
     async fn accept_from(&mut self, listener: TcpListener) {
-        let time_limit = self.context.app.engine.limits().client_time_limit();
-        let mut sweeps = interval((time_limit / 4).clamp(DRAINING_SWEEP, LONGEST_SWEEP));
-        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // Public connections must leave file descriptors for the operator and the mods.
-        let max_open =
-            if self.context.public.is_some() { process::descriptor_limit() / 2 } else { usize::MAX };
+        let mut next_sweep = Instant::now();
         let mut warned_at = None::<Instant>;
         loop {
+            let has_room = self.has_room();
             tokio::select! {
-                accepted = listener.accept(), if self.open.len() < max_open => match accepted {
+                accepted = listener.accept(), if has_room => match accepted {
                     Ok((stream, peer)) => self.admit(stream, peer),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     // For example, the host is out of descriptors. The connection stays queued, so retrying at once
@@ -147,13 +165,27 @@ impl Connections {
                     }
                 },
                 Some(ended) = self.tasks.join_next_with_id() => self.forget(ended),
-                _ = sweeps.tick(), if !self.open.is_empty() => self.sweep(time_limit, time_limit * IDLE_FACTOR),
+                () = sleep_until(next_sweep), if !self.open.is_empty() || !has_room => {
+                    let limits = self.context.app.engine.limits();
+                    let patience = limits.client_time_limit().min(if has_room { Duration::MAX } else { WHEN_FULL });
+                    self.sweep(patience, patience * IDLE_FACTOR);
+                    next_sweep = Instant::now() + (patience / 4).clamp(DRAINING_SWEEP, LONGEST_SWEEP);
+                }
             }
         }
     }
 
-    async fn drain(mut self, answering: TaskTrackerToken) {
+    /// Connections leave a quarter of the file descriptors to the mods, and public ones another to the main listener.
+    fn has_room(&self) -> bool {
+        let quarter = self.descriptors / 4;
+        let own_share = if self.context.public.is_some() { 2 * quarter } else { 3 * quarter };
+        self.open.len() < own_share.min(self.context.app.engine.limits().connections)
+            && self.on_all_listeners.load(Relaxed) < 3 * quarter
+    }
+
+    async fn drain(mut self, answering: TaskTrackerToken, closing: CancellationToken) {
         self.context.is_draining.store(true, Relaxed);
+        self.end_finished(false);
         let mut answering = Some(answering);
         let mut sweeps = interval(DRAINING_SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -162,6 +194,7 @@ impl Connections {
                 Some(ended) = self.tasks.join_next_with_id() => self.forget(ended),
                 _ = sweeps.tick() => {
                     self.sweep(DRAINING_HEAD, DRAINING_IDLE);
+                    self.end_finished(closing.is_cancelled());
                     let is_answered = |open: &Open| open.seen == Phase::Streaming;
                     answering.take_if(|_| self.open.values().all(is_answered));
                 }
@@ -169,9 +202,21 @@ impl Connections {
         }
     }
 
+    fn end_finished(&mut self, is_closing: bool) {
+        let now = Instant::now();
+        for open in self.open.values_mut() {
+            if !is_closing || open.pace.is_blocked() {
+                open.wanted_at = now;
+            } else if now - open.wanted_at >= LAST_ANSWERS {
+                open.task.abort();
+            }
+        }
+    }
+
     fn admit(&mut self, stream: TcpStream, peer: SocketAddr) {
         let peer = peer.ip().to_canonical();
-        let client = self.context.public.as_ref().and_then(|public| public.client_at(peer));
+        let client =
+            self.context.public.as_ref().and_then(|_| client::at(&self.context.app.engine.config(), peer));
         if let Some(client) = client {
             let count = self.by_client.entry(client).or_default();
             if *count >= self.context.app.engine.limits().public_connections {
@@ -183,11 +228,13 @@ impl Connections {
         let seen = pace.phase();
         let since = Instant::now();
         let task = self.tasks.spawn(Arc::clone(&self.context).serve(stream, peer, Arc::clone(&pace)));
-        self.open.insert(task.id(), Open { task, pace, seen, since, client });
+        self.on_all_listeners.fetch_add(1, Relaxed);
+        self.open.insert(task.id(), Open { task, pace, seen, since, wanted_at: since, client });
     }
 
     fn forget(&mut self, ended: Result<(task::Id, ()), JoinError>) {
         let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
+        self.on_all_listeners.fetch_sub(1, Relaxed);
         if let Some(client) = self.open.remove(&id).and_then(|open| open.client)
             && let Some(count) = self.by_client.remove(&client).filter(|count| *count > 1)
         {

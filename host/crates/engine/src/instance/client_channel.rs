@@ -5,9 +5,15 @@ use modhost_protocol::{messages::Progress, peer::Fault};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::dispatch::{Charge, Resource};
+
+/// Longer progress reports and log lines are not passed on.
+const MAX_NOTICE_BYTES: usize = 64 * 1024;
+
 pub struct ClientChannel {
-    /// Messages that do not fit in the queue are dropped, so that a slow client never holds up a mod.
-    pub client_messages: mpsc::Sender<ClientMessage>,
+    pub client_messages: mpsc::Sender<(ClientMessage, Charge)>,
+    /// Names the caller who is charged for the messages that wait.
+    pub payer: Charge,
     /// Only an agent that is granted the whole mod is asked questions and shown its log.
     pub has_whole_grant: bool,
     /// The questions that the client can answer, as MCP writes them.
@@ -22,4 +28,21 @@ pub enum ClientMessage {
     Progress(Progress),
     Log(Value),
     Question { method: String, params: Value, answer: oneshot::Sender<Result<Value, Fault>> },
+}
+
+impl ClientChannel {
+    /// Returns false if there is no room. The message is then dropped, so that a slow client never holds up a mod.
+    pub fn offer(&self, message: ClientMessage) -> bool {
+        let (bytes, limit) = match &message {
+            ClientMessage::Progress(progress) => {
+                (progress.message.as_ref().map_or(0, String::len), MAX_NOTICE_BYTES)
+            }
+            ClientMessage::Log(line) => (line.to_string().len(), MAX_NOTICE_BYTES),
+            ClientMessage::Question { params, .. } => (params.to_string().len(), usize::MAX),
+        };
+        let mut charge = self.payer.another();
+        bytes <= limit
+            && charge.add(Resource::Bytes, bytes).is_ok()
+            && self.client_messages.try_send((message, charge)).is_ok()
+    }
 }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
+use modhost_common::json;
 use modhost_protocol::{
     Feature, PROTOCOL_VERSION,
     contract::{code, fault, method},
     messages::{Hello, Log, Welcome},
-    peer::{Answer, Handler, Responder},
+    peer::{Answer, Cost, Handler, Responder},
+    storage,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -75,11 +77,21 @@ impl Handler for Connection {
         }
     }
 
-    fn is_slow(&self, method: &str) -> bool {
-        self.services.is_slow(method)
+    fn cost(&self, method: &str) -> Cost {
+        let is_list = [".list", ".read", ".runs"].iter().any(|ending| method.ends_with(ending));
+        match method {
+            // It may wait for a transaction, whose own requests must not wait for it.
+            storage::WRITE => Cost::Slow,
+            _ if self.services.is_slow(method) => Cost::Slow,
+            _ if is_list || method == method::REPLACE_REGISTRATIONS => Cost::Bulky,
+            _ => Cost::Brief,
+        }
     }
 
     fn notification(&self, method: &str, params: &str) {
+        if json::has_too_many_parts(params.as_bytes()) {
+            return self.registrar.instance.log.record_stray(params.as_bytes());
+        }
         if method == method::SPAN
             && matches!(*self.handshake.lock(), Handshake::Done)
             && let Some(spans) = &self.spans

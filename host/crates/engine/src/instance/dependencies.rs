@@ -50,7 +50,7 @@ impl Dependencies {
 
     /// The dependencies to try if the release does not start. Without a lock file, it may have been given
     /// versions that are newer than itself.
-    pub(super) fn fallback(&self, release: &Release) -> Option<Self> {
+    pub fn fallback(&self, release: &Release) -> Option<Self> {
         let today = Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
         let date = release.provenance.date.filter(|date| *date < today)?;
         let is_open = !self.has_started && self.as_of.is_none() && !release.folder.join("uv.lock").exists();

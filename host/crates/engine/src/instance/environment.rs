@@ -45,6 +45,7 @@ pub(super) fn prepare(
     if !release.folder.is_dir() {
         return Err(format!("its files are missing from {}; install it again", release.folder.display()));
     }
+    root.make_room_for_start();
     let data = data_folder::create(root, &release.manifest).map_err(|error| error.message)?;
     let cache = cache::create(root, &data).map_err(|error| error.message)?;
     let scratch = Scratch::create(root).map_err(|error| format!("cannot make its socket: {error}"))?;

@@ -9,6 +9,7 @@ mod connection;
 pub mod data_folder;
 mod dependencies;
 mod environment;
+pub mod fit;
 mod health;
 mod link;
 mod outcome;
@@ -23,6 +24,7 @@ pub mod uv;
 
 use std::{
     any::Any,
+    collections::BTreeMap,
     ffi::OsString,
     sync::{
         Arc, OnceLock,
@@ -32,7 +34,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use modhost_common::{
-    config::{Config, Limits},
+    config::{Config, Limits, LiveConfig},
     error::{IoContext, Result},
     release::{Release, Sandbox},
     root::Root,
@@ -44,6 +46,7 @@ use modhost_protocol::{
     manifest::{McpServer, Policy},
     peer,
     peer::Peer,
+    points::Declaration,
 };
 use modhost_sandbox::{limits::Watch, logs::InstanceLog, process::Spawner};
 use tokio::sync::Notify;
@@ -66,7 +69,7 @@ pub use self::{
 pub struct Runtime {
     pub spawner: Spawner,
     root: Root,
-    limits: Limits,
+    config: LiveConfig,
     /// Where callers reach the host, without a final slash.
     pub public_url: String,
     /// Replaces `public_url` for a mod that may have public routes.
@@ -95,6 +98,10 @@ pub struct InstanceSpec {
     pub adapter: Option<Arc<dyn Adapter>>,
     /// What the store has from the last run of this release.
     pub last_registrations: Option<String>,
+    /// The declarations that its registrations must fit, by the point's name.
+    pub points: BTreeMap<String, Arc<Declaration>>,
+    /// It is started only to see its registrations, so it may write nothing and use no service.
+    pub is_probe: bool,
 }
 
 impl InstanceSpec {
@@ -109,6 +116,8 @@ impl InstanceSpec {
             variables: Vec::new(),
             adapter: None,
             last_registrations: registrations.map(Into::into),
+            points: BTreeMap::new(),
+            is_probe: false,
             server,
             release,
         }
@@ -136,15 +145,16 @@ pub struct Instance {
 }
 
 impl Runtime {
-    pub fn new(spawner: Spawner, root: Root, config: &Config, public_url: String) -> Result<Self> {
-        let attachment = config.attached.as_ref().map(|_| Attachment::open(&root).map(Arc::new)).transpose();
+    pub fn new(spawner: Spawner, root: Root, config: LiveConfig, public_url: String) -> Result<Self> {
+        let attachment =
+            config.get().attached.as_ref().map(|_| Attachment::open(&root).map(Arc::new)).transpose();
         let attachment = attachment.cannot("make a socket in", &root.run())?;
         Ok(Self {
             spawner,
             root,
-            limits: config.limits,
             public_url,
-            public_routes_url: config.serving.public_routes_url.clone(),
+            public_routes_url: config.get().serving.public_routes_url.clone(),
+            config,
             tracer: None,
             attachment,
             watch: Watch::default(),
@@ -154,7 +164,7 @@ impl Runtime {
     }
 
     fn peer_limits(&self) -> peer::Limits {
-        let Limits { message_bytes, calls, call_bytes, .. } = self.limits;
+        let Limits { message_bytes, calls, call_bytes, .. } = self.config.limits();
         peer::Limits {
             message_bytes,
             // Each call in flight may have a request or two to the host open at once.

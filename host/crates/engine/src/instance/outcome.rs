@@ -2,6 +2,8 @@
 
 use modhost_sandbox::process::Exit;
 
+use crate::dispatch::Verdict;
+
 /// Why an instance can serve no longer.
 #[derive(Debug)]
 pub enum Cause {
@@ -21,6 +23,9 @@ pub struct Crash {
     /// It exited with status 0 of its own accord.
     pub is_success: bool,
     pub last_lines: Vec<String>,
+    /// It was killed by someone else, or its connection was lost.
+    pub may_be_from_outside: bool,
+    pub blame: Verdict,
 }
 
 /// An instance that was asked to end.

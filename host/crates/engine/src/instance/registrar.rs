@@ -62,7 +62,9 @@ impl Registrar {
 
     async fn register(self: Arc<Self>, json: Vec<u8>, position: Position) -> Result<(), Vec<String>> {
         let check = move || {
-            let registered = CheckedRegistrations::check(&json, &self.spec, &self.runtime.limits)?;
+            let is_wanted = || !self.instance.peer.is_closed();
+            let registered =
+                CheckedRegistrations::check(&json, &self.spec, &self.runtime.config.limits(), &is_wanted)?;
             let mut in_force = self.in_force.lock();
             if position > *in_force {
                 *in_force = position;

@@ -8,12 +8,13 @@ use std::{
 
 use modhost_common::{
     config::Limits,
-    json::{Fields, Schema},
+    json::{Fields, Refusal, Schema},
     release::Release,
 };
 use modhost_protocol::{
     listeners::Hooks,
     manifest::Policy,
+    points::check_extensions,
     registrations::{Allowance, Registrations, Tool},
     routes::RouteTable,
     services::wire::{EVENTS, HOOKS},
@@ -21,7 +22,7 @@ use modhost_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Instance, InstanceSpec};
+use super::{Instance, InstanceSpec, fit::misfits};
 
 #[derive(Default)]
 pub struct CheckedRegistrations {
@@ -32,7 +33,7 @@ pub struct CheckedRegistrations {
     /// What an adapter keeps of an instance that speaks another protocol.
     detail: Option<Box<dyn AdapterDetail>>,
     /// Each tool's position, and its input schema.
-    tools: HashMap<String, (usize, OnceLock<Result<Schema, String>>)>,
+    tools: HashMap<String, (usize, OnceLock<Schema>)>,
     derived: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -69,8 +70,19 @@ impl RegistrationSource {
 
 impl CheckedRegistrations {
     /// Takes what an instance sent, or says all that is wrong with it. It blocks.
-    pub fn check(json: &[u8], spec: &InstanceSpec, limits: &Limits) -> Result<Self, Vec<String>> {
+    pub fn check(
+        json: &[u8],
+        spec: &InstanceSpec,
+        limits: &Limits,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Self, Vec<String>> {
         let InstanceSpec { release, policy, .. } = spec;
+        if json.len() > limits.registration_bytes {
+            let limit = limits.registration_bytes;
+            return Err(vec![format!(
+                "they are longer than {limit} bytes (limits.registration_bytes); register less"
+            )]);
+        }
         let mut registrations = parse(json).map_err(|why| vec![why])?;
         if spec.is_attached {
             registrations.routes.iter_mut().for_each(|route| route.timeout_ms = None);
@@ -85,13 +97,30 @@ impl CheckedRegistrations {
         let routes = registrations.check(&allowance(policy, limits)).map_err(|found| problems = found);
         let registered = Self::of_release(release, registrations, routes.unwrap_or_default());
         for (index, tool) in registered.registrations.tools.iter().enumerate().take(limits.tools) {
-            let input = registered.tool(&tool.name).and_then(|(_, schema)| schema.err().map(String::from));
-            let output = tool.output_schema.as_ref().and_then(|schema| Schema::compile(schema).err());
+            let input =
+                registered.tool(&tool.name).and_then(|(_, schema)| schema.verify_while(is_wanted).err());
+            let output = tool
+                .output_schema
+                .as_ref()
+                .and_then(|schema| Schema::new(schema).verify_while(is_wanted).err());
             for (field, why) in [("inputSchema", input), ("outputSchema", output)] {
-                problems.extend(
-                    why.map(|why| format!("tools[{index}] ({}): `{field}`: {why}", excerpt(&tool.name))),
-                );
+                let Some(why) = why else { continue };
+                problems.push(format!("tools[{index}] ({}): `{field}`: {why}", excerpt(&tool.name)));
+                // A thousand more like it would each take their whole budget.
+                if matches!(why, Refusal::OverBudget(_) | Refusal::NotChecked(_)) {
+                    return Err(problems);
+                }
             }
+        }
+        if let Some(handled) = &registered.registrations.points {
+            problems.extend(check_extensions(handled, &release.manifest.policy.extends));
+            let declared =
+                handled.iter().filter_map(|extension| Some((extension, spec.points.get(&extension.name)?)));
+            problems.extend(
+                declared
+                    .take(spec.points.len())
+                    .flat_map(|(extension, declared)| misfits(extension, declared)),
+            );
         }
         for (index, ui) in registered.registrations.ui.iter().enumerate() {
             if let Some(why) = ui.entry.parse().ok().and_then(|path| release.check_file(&path).err()) {
@@ -166,13 +195,14 @@ impl CheckedRegistrations {
         kept.downcast().unwrap_or_else(|_| Arc::new(derive(self)))
     }
 
-    pub fn tool(&self, name: &str) -> Option<(&Tool, Result<&Schema, &str>)> {
+    pub fn tool(&self, name: &str) -> Option<(&Tool, &Schema)> {
         let (index, schema) = self.tools.get(name)?;
         let tool = &self.registrations.tools[*index];
-        Some((
-            tool,
-            schema.get_or_init(|| Schema::compile(&tool.input_schema)).as_ref().map_err(String::as_str),
-        ))
+        Some((tool, schema.get_or_init(|| Schema::new(&tool.input_schema))))
+    }
+
+    pub fn has_read_only_tool(&self, name: &str) -> bool {
+        self.tools.get(name).is_some_and(|(index, _)| self.registrations.tools[*index].is_read_only())
     }
 
     /// Live and stored registrations both come through here, so that an idle mod matches paths as a running one does.

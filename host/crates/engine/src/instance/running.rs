@@ -40,6 +40,7 @@ use super::{
 const EXIT_AFTER_HANGUP: Duration = Duration::from_millis(250);
 /// Many MCP servers do not exit when their input closes, and the protocol has them sent `SIGTERM` then.
 const SERVER_EXIT: Duration = Duration::from_millis(500);
+const SIGKILL: i32 = 9;
 
 pub struct Running {
     pub instance: Arc<Instance>,
@@ -177,8 +178,15 @@ impl Running {
             .child()
             .map(|child| child.denials().clone())
             .filter(|_| self.spec.sandbox != Sandbox::Off);
+        let is_remote = matches!(self.tree, Tree::Remote);
         let root = self.runtime.root.clone();
-        let Ended { exit, .. } = self.finish().await;
+        let (Ended { exit, .. }, tree) = self.end_tree().await;
+        if was_active {
+            // Callers wait for the next instance, which need not wait for this.
+            tokio::spawn(tree.cleaned_up());
+        } else {
+            tree.cleaned_up().await;
+        }
         if let Some(denials) = denials {
             // No permission opens the root, so there is nothing to suggest for a path in it.
             let is_outside =
@@ -186,6 +194,8 @@ impl Running {
             let named = log.last_lines().into_iter().filter_map(|line| Denial::in_output(&line));
             named.filter(is_outside).for_each(|denial| denials.record(denial));
         }
+        let may_be_from_outside =
+            is_remote || (matches!(cause, Cause::Exited) && exited && exit.signal == Some(SIGKILL));
         let mut reason = match cause {
             Cause::Exited if exited && was_active => format!("it {exit}"),
             Cause::Exited if exited => format!("it {exit} before it had activated"),
@@ -199,7 +209,14 @@ impl Running {
         // A mod that cannot start is often one that was refused something.
         reason.extend(log.denials().iter().filter(|_| !was_active).map(|denial| format!("\n{denial}")));
         let is_success = exited && was_active && exit.code == Some(0);
-        Crash { reason, exit: Some(exit), is_success, last_lines: log.last_lines() }
+        Crash {
+            reason,
+            exit: Some(exit),
+            is_success,
+            last_lines: log.last_lines(),
+            may_be_from_outside,
+            ..Crash::default()
+        }
     }
 
     /// `deactivate`, then `SIGTERM`, then `SIGKILL`, all within `stopMs`.
@@ -269,6 +286,12 @@ impl Running {
     }
 
     pub(super) async fn finish(self) -> Ended {
+        let (ended, tree) = self.end_tree().await;
+        tree.cleaned_up().await;
+        ended
+    }
+
+    async fn end_tree(mut self) -> (Ended, Tree) {
         let is_remote = matches!(self.tree, Tree::Remote);
         let ended = self.tree.finish().await;
         if !is_remote {
@@ -277,7 +300,7 @@ impl Running {
         if let Protocol::Adapted(session) = &self.instance.protocol {
             session.end();
         }
-        ended
+        (ended, self.tree)
     }
 
     fn connection(
@@ -300,7 +323,7 @@ impl Running {
                 manifest.id
             ),
             features: Vec::new(),
-            max_message_bytes: Some(runtime.limits.message_bytes),
+            max_message_bytes: Some(runtime.config.limits().message_bytes),
         };
         let (outcome, greeted) = oneshot::channel();
         let handshake =

@@ -12,7 +12,7 @@ use modhost_common::{root::Root, util::random};
 use modhost_sandbox::{
     egress::Lease,
     limits::Watch,
-    process::{Child, Ended, Exit, Scratch},
+    process::{Child, Ended, Scratch},
 };
 use tokio::net::UnixStream;
 
@@ -106,10 +106,17 @@ impl Tree {
         }
     }
 
-    pub async fn finish(self) -> Ended {
+    pub async fn finish(&mut self) -> Ended {
         match self {
-            Self::Owned { child, scratch: _scratch, .. } => child.finish().await,
-            Self::Attached(_) | Self::Remote => Ended { exit: Exit::default(), leftovers: Vec::new() },
+            Self::Owned { child, .. } => child.finish().await,
+            Self::Attached(_) | Self::Remote => Ended::default(),
+        }
+    }
+
+    /// Resolves when the temporary folder of a finished tree is gone.
+    pub async fn cleaned_up(self) {
+        if let Self::Owned { child, scratch: _scratch, .. } = self {
+            child.cleaned_up().await;
         }
     }
 }

@@ -176,7 +176,9 @@ impl Runtime {
             _ = excess => Some("used too many processes or too much memory".into()),
             () = sleep(TIMEOUT) => Some(format!("did not finish within {} minutes", TIMEOUT.as_secs() / 60)),
         };
-        let ending = match (child.finish().await.exit, cut_short) {
+        let exit = child.finish().await.exit;
+        child.cleaned_up().await;
+        let ending = match (exit, cut_short) {
             (_, Some(why)) => why,
             (exit, None) if exit.code == Some(0) => return Ok(()),
             (exit, None) => exit.to_string(),

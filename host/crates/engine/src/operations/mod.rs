@@ -4,12 +4,17 @@
 
 pub mod audit;
 pub mod backups;
+pub mod folders;
 pub mod install;
 pub mod lifecycle;
+pub mod points;
 pub mod policy;
 pub mod releases;
+pub mod reload;
 pub mod status;
+pub mod storage;
 pub mod tools;
+pub mod users;
 pub mod values;
 pub mod watch;
 
@@ -19,11 +24,16 @@ pub(crate) fn verbs() -> Verbs {
     Verbs::new()
         .and(audit::verbs::verbs())
         .and(backups::verbs::verbs())
+        .and(folders::verbs::verbs())
         .and(install::verbs::verbs())
         .and(lifecycle::verbs::verbs())
+        .and(reload::verbs::verbs())
+        .and(points::verbs::verbs())
         .and(policy::verbs::verbs())
         .and(status::verbs::verbs())
+        .and(storage::verbs::verbs())
         .and(tools::verbs::verbs())
+        .and(users::verbs::verbs())
         .and(values::verbs::verbs())
         .and(watch::verbs::verbs())
 }

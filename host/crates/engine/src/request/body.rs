@@ -40,6 +40,11 @@ impl Unread {
         self
     }
 
+    /// It is 0 for a body that comes in chunks.
+    pub fn announced_length(&self) -> usize {
+        self.body.size_hint().lower().try_into().unwrap_or(usize::MAX)
+    }
+
     /// `grow` is told of each part as it arrives, and may refuse it.
     pub async fn read(mut self, limit: usize, mut grow: impl FnMut(usize) -> Result<()>) -> Result<Bytes> {
         let too_large = || {

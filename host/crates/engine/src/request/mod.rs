@@ -2,26 +2,32 @@
 
 pub mod body;
 pub mod headers;
+mod to_the_end;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use modhost_common::{
-    config::{Config, Limits},
+    config::{Limits, LiveConfig},
     error::Result,
     trace,
 };
 use modhost_protocol::Caller;
 
-pub use self::body::Unread;
+pub use self::{body::Unread, to_the_end::to_the_end};
 use crate::dispatch::{CallPermit, Request};
 
 /// Makes a request that keeps the caller's own request id and trace.
-pub fn new_request(config: &Config, caller: Caller, headers: &HeaderMap) -> Arc<Request> {
-    let request = Request::new(caller, headers::request_id(headers));
-    if config.serving.traces.is_some() {
+pub fn new_request(
+    config: &LiveConfig,
+    caller: Caller,
+    client: Option<IpAddr>,
+    headers: &HeaderMap,
+) -> Arc<Request> {
+    let request = Request::from_client(caller, client, headers::request_id(headers), None);
+    if config.peek().serving.traces.is_some() {
         request.continue_trace(trace::parent_in(headers));
     }
     request
@@ -37,7 +43,14 @@ pub fn with_request_id(response: Result<Response>, request: &Request) -> Respons
 
 /// Reads a call's body, counting it against the mod's limit as it arrives.
 pub async fn read_body(limits: &Limits, mut permit: CallPermit, body: Unread) -> Result<(CallPermit, Bytes)> {
-    match body.within(limits).read(limits.body_bytes, |bytes| permit.grow(bytes)).await {
+    let read = async {
+        // A caller with too many unread answers is refused here too, before the mod does the work.
+        permit.expect(
+            Some(body.announced_length()).filter(|length| *length <= limits.body_bytes).unwrap_or(0),
+        )?;
+        body.within(limits).read(limits.body_bytes, |bytes| permit.grow(bytes)).await
+    };
+    match read.await {
         Ok(body) => Ok((permit, body)),
         Err(error) => Err(permit.refuse(error)),
     }

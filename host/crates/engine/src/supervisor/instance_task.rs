@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use modhost_common::error::{Error, Result};
 use tokio::{
     sync::{mpsc, watch},
@@ -16,15 +17,18 @@ use super::{
 };
 use crate::{
     data::{
+        claim::{Claim, KeptFolder},
         folder::{self, Migration, Stored},
         release_files,
     },
-    dispatch::{InstanceGate, ModDispatcher},
+    dispatch::{InstanceGate, ModDispatcher, Verdict},
     instance::{Cause, Crash, Instance, Running},
 };
 
 /// An instance past its memory limit may still be growing, so its calls get only this long.
 const OVER_MEMORY_DRAIN: Duration = Duration::from_secs(1);
+/// How long calls get to record themselves before a failure is blamed.
+const LAST_SUSPECTS: Duration = Duration::from_millis(250);
 const DEMAND_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
@@ -40,6 +44,8 @@ pub(super) enum Report {
     Ready(Arc<InstanceGate>),
     /// It has replaced its registrations.
     Registered,
+    /// It answers no calls.
+    Stuck(Verdict),
     /// The instance has ended. No report follows this one.
     Ended(InstanceEvent),
 }
@@ -51,6 +57,7 @@ pub(super) struct InstanceTask {
     pub previous_data_version: Option<u32>,
     pub stored: Stored,
     pub fence: CancellationToken,
+    pub claim: Arc<Claim>,
     pub number: u64,
     pub reports: mpsc::UnboundedSender<(u64, Report)>,
 }
@@ -60,14 +67,28 @@ impl InstanceTask {
     pub fn spawn(self) -> watch::Sender<StopRequest> {
         let (sender, stop_requests) = watch::channel(StopRequest::None);
         tokio::spawn(async move {
+            let mut kept_folder = None;
             // Dropping the future kills the instance's processes.
-            let ending = self.fence.run_until_cancelled(self.run(stop_requests)).await;
+            let ending = self.fence.run_until_cancelled(self.run(stop_requests, &mut kept_folder)).await;
+            // A mod may write only as it stops, and the lease is given up after the report.
+            if let Some(folder) = kept_folder {
+                let has_stopped = matches!(ending, Some(InstanceEvent::Stopped(_)));
+                let recording =
+                    async { if has_stopped { folder.renew().await } else { folder.record_writes().await } };
+                if let Err(error) = Box::pin(recording).await {
+                    tracing::warn!("{}: the fleet may not know of its data folder: {error}", folder.id);
+                }
+            }
             self.report(Report::Ended(ending.unwrap_or(InstanceEvent::Fenced)));
         });
         sender
     }
 
-    async fn run(&self, stop_requests: watch::Receiver<StopRequest>) -> InstanceEvent {
+    async fn run(
+        &self,
+        stop_requests: watch::Receiver<StopRequest>,
+        kept_folder: &mut Option<Arc<KeptFolder>>,
+    ) -> InstanceEvent {
         let context = &self.supervisor.context.or_last_known();
         let spec = &self.plan.spec;
         let not_started = |error: Error| {
@@ -77,6 +98,10 @@ impl InstanceTask {
             Ok(migration) => migration,
             Err(error) => return not_started(error),
         };
+        match self.claim_folder().await {
+            Ok(folder) => *kept_folder = folder,
+            Err(error) => return not_started(error),
+        }
         let earlier = migration
             .as_ref()
             .map(|migration| migration.from)
@@ -98,7 +123,8 @@ impl InstanceTask {
             }));
             let services = self.supervisor.services.for_instance(
                 spec,
-                context.values(&spec.release),
+                context,
+                Arc::downgrade(&self.supervisor.dispatcher),
                 Arc::clone(&instance),
             );
             let activated = tokio::select! {
@@ -113,13 +139,8 @@ impl InstanceTask {
                         running.abandon().await;
                         return not_started(error);
                     }
-                    return self
-                        .serve(
-                            running,
-                            &InstanceGate::new(instance, spec.policy.timeouts.stop),
-                            &stop_requests,
-                        )
-                        .await;
+                    let gate = InstanceGate::new(instance, spec.policy.timeouts.ping, kept_folder.clone());
+                    return self.serve(running, &gate, &stop_requests).await;
                 }
                 Some(Err(cause)) if running.has_another_try() => {
                     spawned = self.unless_stopped(running.try_again(cause), &stop_requests).await
@@ -148,15 +169,31 @@ impl InstanceTask {
         folder::prepare(context, &self.mod_dispatcher.id, self.stored, version).await
     }
 
-    /// Reports each change to a singleton's registrations, because other hosts know them only from the store.
+    async fn claim_folder(&self) -> Result<Option<Arc<KeptFolder>>> {
+        let kept = self.supervisor.kept_folder(&self.plan, self.stored.resets.purges, &self.claim)?;
+        let Some(folder) = kept else { return Ok(None) };
+        Box::pin(folder.check_before_start()).await?;
+        Ok(Some(Arc::new(folder)))
+    }
+
+    /// Reports each change to its registrations, if other hosts know them only from the store.
     /// Never returns.
     async fn report_registrations(&self, instance: &Instance) -> Cause {
         loop {
             instance.registrations_changed.notified().await;
-            if self.plan.is_singleton() {
+            if self.plan.runs_on_one_host() {
                 self.report(Report::Registered);
             }
         }
+    }
+
+    /// Never returns.
+    async fn report_stall(&self, gate: &InstanceGate) -> Cause {
+        gate.stuck().await;
+        // The calls that were sent with the first to time out are suspects too.
+        _ = timeout(LAST_SUSPECTS, gate.drain()).await;
+        self.report(Report::Stuck(self.mod_dispatcher.blame(gate, false)));
+        std::future::pending().await
     }
 
     async fn is_on_trial(&self) -> bool {
@@ -184,10 +221,14 @@ impl InstanceTask {
         stop_requests: &watch::Receiver<StopRequest>,
     ) -> InstanceEvent {
         self.report(Report::Ready(Arc::clone(gate)));
+        let recording =
+            OptionFuture::from(gate.kept_folder.as_ref().map(|folder| Box::pin(folder.keep_recording())));
         let cause = tokio::select! {
             biased;
             cause = running.failure() => cause,
             never = self.report_registrations(&gate.instance) => never,
+            never = self.report_stall(gate) => never,
+            Some(never) = recording => match never {},
             is_drained = self.drain_when_asked(gate, stop_requests) => {
                 let mut stop = running.stop().await;
                 stop.problems.extend((!is_drained).then(|| "calls were still in flight when it had to stop".into()));
@@ -198,9 +239,10 @@ impl InstanceTask {
         if matches!(cause, Cause::OverMemory(_)) {
             _ = timeout(OVER_MEMORY_DRAIN, gate.drain()).await;
         }
-        let crash = running.kill(cause).await;
+        let mut crash = running.kill(cause).await;
         // Every call has failed by now; this lets each record itself. One that nobody polls is not waited for.
-        _ = timeout(Duration::from_millis(250), gate.drain()).await;
+        _ = timeout(LAST_SUSPECTS, gate.drain()).await;
+        crash.blame = self.mod_dispatcher.blame(gate, crash.may_be_from_outside);
         InstanceEvent::Crashed(crash.into(), gate.take_lost_calls())
     }
 
@@ -216,9 +258,12 @@ impl InstanceTask {
             stop_requested(stop_requests, StopRequest::Stop).await;
             sleep(timeouts.stop).await;
         };
+        let must_finish = async {
+            self.supervisor.closing().cancelled().await;
+            sleep(self.supervisor.context.config.limits().shutdown_time_limit()).await;
+        };
         let must_hand_over = async {
             stop_requested(stop_requests, StopRequest::HandOver).await;
-            gate.end_event_streams();
             sleep(timeouts.stop.max(timeouts.hold * 3 / 4)).await;
             // A single host waits on until a call needs the next instance. In a fleet, such a call may be on
             // another host, where this one cannot see it.
@@ -235,6 +280,7 @@ impl InstanceTask {
             biased;
             () = drained => true,
             () = must_stop => false,
+            () = must_finish => false,
             () = must_hand_over => false,
         }
     }

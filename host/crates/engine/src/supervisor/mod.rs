@@ -9,12 +9,16 @@ mod instance_task;
 mod notices;
 mod observed;
 pub mod plan;
+mod probation;
 mod state;
 mod task;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use modhost_common::error::{Code, Error, Result};
@@ -31,9 +35,9 @@ pub use self::{
 };
 use crate::{
     context::HostContext,
+    data::claim::{Claim, KeptFolder},
     dispatch::{Dispatcher, ModDispatcher, activity},
-    instance::{Instance, InstanceSpec, Runtime, Services},
-    values::Values,
+    instance::{Instance, InstanceSpec, Runtime, Services, data_folder},
 };
 
 /// Cap on the crash records that are kept in memory until a database outage ends.
@@ -42,8 +46,13 @@ const MAX_PENDING_CRASHES: usize = 1000;
 /// What the supervisor needs of the host's services.
 pub trait ModServices: Send + Sync {
     /// The methods that one instance may call.
-    fn for_instance(&self, spec: &InstanceSpec, values: Values, instance: Arc<Instance>)
-    -> Arc<dyn Services>;
+    fn for_instance(
+        &self,
+        spec: &InstanceSpec,
+        context: &HostContext,
+        dispatcher: std::sync::Weak<Dispatcher>,
+        instance: Arc<Instance>,
+    ) -> Arc<dyn Services>;
 
     /// Called when a mod is disabled, possibly more than once.
     fn mod_disabled(&self, id: &ModId);
@@ -70,9 +79,21 @@ pub struct Supervisor {
 #[derive(Default)]
 struct Handle {
     store_changed: Notify,
+    halts: AtomicUsize,
+    claim: Arc<Claim>,
     observed: watch::Sender<Observed>,
     /// Crash records are written in the background, so that no restart waits for the disk.
     unwritten_crashes: watch::Sender<usize>,
+}
+
+/// Keeps a mod from running until it is dropped.
+pub struct Halt(Arc<Handle>);
+
+impl Drop for Halt {
+    fn drop(&mut self) {
+        self.0.halts.fetch_sub(1, SeqCst);
+        self.0.store_changed.notify_one();
+    }
 }
 
 impl Supervisor {
@@ -84,14 +105,14 @@ impl Supervisor {
         served_at: Option<&str>,
     ) -> Result<Arc<Self>> {
         let supervisor = Arc::new(Self {
-            dispatcher: Arc::new(Dispatcher::new(context.config.limits)),
-            notices: Notices::new(context.config.webhook_url.as_deref())?,
+            dispatcher: Arc::new(Dispatcher::new(context.config.clone(), Arc::clone(&context.storage))),
+            notices: Notices::new(context.config.clone()),
             runtime: Arc::new(runtime),
             membership: context
                 .store
                 .coordination()
                 .host_id()
-                .map(|id| Membership::new(id, &context.config, served_at)),
+                .map(|id| Membership::new(id, &context.config.get(), served_at)),
             handles: Mutex::default(),
             services,
             tasks: TaskTracker::new(),
@@ -126,6 +147,8 @@ impl Supervisor {
             .spawn(Arc::clone(&supervisor).keep_membership(supervisor.instances_stopped.clone()));
 
         supervisor.tasks.spawn(Arc::clone(&supervisor).count_periods());
+        let sweeping = Arc::clone(&supervisor.context.storage).keep_sweeping();
+        supervisor.tasks.spawn(supervisor.closing().clone().run_until_cancelled_owned(sweeping));
         Ok(supervisor)
     }
 
@@ -158,6 +181,28 @@ impl Supervisor {
             settled.stalled.as_ref().filter(ends_the_wait).or(failure).cloned().map_or(Ok(()), Err)
         };
         self.context.store.unless_outage(wait).await
+    }
+
+    /// Stops a mod's processes without a write to the store. Its calls are held.
+    pub async fn halt(&self, id: &ModId) -> Option<Halt> {
+        let halt = Halt(self.handle(id)?);
+        halt.0.halts.fetch_add(1, SeqCst);
+        halt.0.store_changed.notify_one();
+        _ = halt.0.observed.subscribe().wait_for(|observed| observed.releases_in_use.is_empty()).await;
+        // Its data folder may change hosts while it is halted.
+        halt.0.claim.forget();
+        Some(halt)
+    }
+
+    /// Gives the lease of a halted mod to the host with the id `to`, and returns once this host knows that it is gone.
+    pub async fn pass_lease(&self, id: &ModId, to: &str) -> Result<()> {
+        let passed = self.context.store.coordination().pass_lease(id, to).await;
+        // A failure may hide a success, so it waits then too.
+        if let Some(mut observed) = self.handle(id).map(|handle| handle.observed.subscribe()) {
+            let lease = self.context.config.get().lease;
+            _ = tokio::time::timeout(lease, observed.wait_for(|observed| observed.is_standby)).await;
+        }
+        passed
     }
 
     pub fn events(&self) -> broadcast::Receiver<Event> {
@@ -194,6 +239,21 @@ impl Supervisor {
 
     fn handle(&self, id: &ModId) -> Option<Arc<Handle>> {
         self.handles.lock().get(id).cloned()
+    }
+
+    /// `None` unless the plan keeps its folder in a fleet.
+    fn kept_folder(&self, plan: &plan::Plan, purges: i64, claim: &Arc<Claim>) -> Result<Option<KeptFolder>> {
+        let Some(membership) = self.membership.as_ref().filter(|_| plan.keeps_folder) else {
+            return Ok(None);
+        };
+        Ok(Some(KeptFolder {
+            context: self.context.clone(),
+            id: plan.spec.release.id().clone(),
+            path: data_folder::of(&self.context.root, &plan.spec.release.manifest)?,
+            host_name: membership.own.name.clone(),
+            purges,
+            claim: Arc::clone(claim),
+        }))
     }
 
     fn wake(&self, id: &ModId) {

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use modhost_common::{
-    error::{Result, with_causes},
-    net::web,
-};
+use modhost_common::{config::LiveConfig, error::with_causes, net::web};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 use utoipa::ToSchema;
@@ -33,14 +30,12 @@ pub struct Event {
 
 pub(super) struct Notices {
     events: broadcast::Sender<Event>,
-    webhook: Option<(reqwest::Client, String)>,
+    config: LiveConfig,
 }
 
 impl Notices {
-    pub fn new(webhook_url: Option<&str>) -> Result<Self> {
-        let webhook =
-            webhook_url.map(|url| web::for_url(url).map(|client| (client, url.into()))).transpose()?;
-        Ok(Self { events: broadcast::Sender::new(BACKLOG), webhook })
+    pub fn new(config: LiveConfig) -> Self {
+        Self { events: broadcast::Sender::new(BACKLOG), config }
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Event> {
@@ -48,17 +43,24 @@ impl Notices {
     }
 
     pub fn announce(&self, event: Event, previous: State) {
-        if let Some((client, url)) = &self.webhook
-            && event.state == State::Failed
-            && previous != State::Failed
-        {
-            tokio::spawn(post(client.clone(), url.clone(), event.clone()));
+        if event.state == State::Failed && previous != State::Failed {
+            self.tell_webhook(event.clone());
         }
         _ = self.events.send(event);
     }
+
+    pub fn tell_webhook(&self, event: Event) {
+        if let Some(url) = self.config.get().webhook_url.clone() {
+            tokio::spawn(post(url, event));
+        }
+    }
 }
 
-async fn post(client: reqwest::Client, url: String, event: Event) {
+async fn post(url: String, event: Event) {
+    let client = match web::for_url(&url) {
+        Ok(client) => client,
+        Err(error) => return tracing::warn!("the webhook was not told of `{}`: {error}", event.id),
+    };
     for seconds in WEBHOOK_DELAYS {
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         let sent = client.post(&url).json(&event).timeout(WEBHOOK_TIMEOUT).send().await;

@@ -1,18 +1,22 @@
 //! What the store says should run.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use modhost_common::{
     config::Limits,
     error::{Code, Error, Result},
     release::Release,
 };
-use modhost_protocol::{ModId, manifest::Permissions, messages::ValueKind};
-use modhost_store::mods::{Generation, ModRecord, ReleaseRecord, Resets};
+use modhost_protocol::{
+    ModId,
+    manifest::{DataFolder, Extends, Permissions},
+    messages::ValueKind,
+};
+use modhost_store::mods::{FolderHome, Generation, ModRecord, ReleaseRecord, Resets};
 
 use crate::{
     context::HostContext,
-    data::release_files,
+    data::{marks, release_files},
     instance::{CheckedRegistrations, InstanceSpec},
 };
 
@@ -20,6 +24,10 @@ use crate::{
 pub struct Plan {
     pub key: PlanKey,
     pub spec: Arc<InstanceSpec>,
+    /// Its release has yet to show that it is no worse than the one before.
+    pub is_on_probation: bool,
+    /// It is in a fleet, and runs only where its data folder is.
+    pub keeps_folder: bool,
 }
 
 /// Instances with the same key are interchangeable.
@@ -40,6 +48,8 @@ pub struct Desired {
     pub current: Option<Planned>,
     /// Those of the current release while the mod is enabled, whether or not it can start.
     pub permissions: Permissions,
+    /// The same for its points, whose runs fail while it cannot start.
+    pub extends: BTreeMap<String, Extends>,
     /// The current release has served before.
     pub is_activated: bool,
     /// The release that is to be tried as an upgrade, with its digest.
@@ -47,9 +57,14 @@ pub struct Desired {
     /// In a fleet, the host that tries the candidate. If the trial needs the mod's lease, the lease's holder
     /// does instead.
     pub trial_host: Option<String>,
+    /// The digest of the release that has just failed its probation, if the one before has replaced it.
+    pub taken_back: Option<String>,
     pub data_version: Option<u32>,
     pub resets: Resets,
     pub restore_pending: bool,
+    pub folder: FolderHome,
+    /// The folder is pinned, and this root does not have it.
+    pub is_folder_elsewhere: bool,
     /// The hooks and subscriptions that it last registered, which stay in force while no instance runs.
     pub recalled: Option<Arc<CheckedRegistrations>>,
 }
@@ -75,7 +90,15 @@ impl Desired {
             data_version,
             restore_pending,
             resets,
+            folder: record.folder.clone(),
+            is_folder_elsewhere: record.folder.mark().is_some()
+                && !marks::is_here(&context.root, &record.id, &record.folder),
             trial_host: record.trial_host.clone(),
+            taken_back: record
+                .probation_failure
+                .clone()
+                .filter(|failure| failure.is_taken_back)
+                .map(|failure| failure.release),
             ..Self::default()
         };
         if !record.enabled {
@@ -86,11 +109,18 @@ impl Desired {
         let current = plan(context, &record, &record.current).await?;
         if let Ok(plan) = &current {
             desired.permissions = plan.spec.policy.permissions.clone();
+            desired.extends = plan.spec.policy.extends.clone();
         } else if let Ok(release) = context.release(&record.id, &record.current) {
+            desired.extends = context.config.get().policy_for(&release).extends;
             desired.permissions = match context.permissions(&Arc::new(release)).await {
                 Err(error) if error.code == Code::StoreUnavailable => return Err(error),
                 permissions => permissions.unwrap_or_default(),
             };
+        } else {
+            // A damaged manifest must not let runs pass a guard.
+            let stored = record.current.registrations.as_deref().and_then(CheckedRegistrations::parse_stored);
+            let points = stored.and_then(|stored| stored.points).unwrap_or_default();
+            desired.extends = points.into_iter().map(|point| (point.name, Extends::default())).collect();
         }
         desired.current = Some(current);
         if let Some(digest) = &record.candidate
@@ -108,6 +138,11 @@ impl Desired {
 
     pub fn candidate_plan(&self) -> Option<&Arc<Plan>> {
         self.candidate.as_ref()?.1.as_ref().ok()
+    }
+
+    /// The current one, and then the candidate's.
+    pub fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        self.current_plan().into_iter().chain(self.candidate_plan())
     }
 
     /// The data's current version, if the plan needs a different one.
@@ -172,7 +207,12 @@ async fn plan(context: &HostContext, record: &ModRecord, release: &ReleaseRecord
     Ok(spec.map(|spec| {
         Arc::new(Plan {
             key: PlanKey { digest: release.digest.clone(), epoch: record.epoch },
+            keeps_folder: context.store.is_fleet()
+                && spec.policy.data_folder == DataFolder::Kept
+                && spec.release.has_process()
+                && record.folder != FolderHome::Split,
             spec: Arc::new(spec),
+            is_on_probation: release.fallback.is_some(),
         })
     }))
 }
@@ -191,10 +231,15 @@ pub async fn spec(context: &HostContext, id: &ModId, record: &ReleaseRecord) -> 
             variables.extend(values.as_text(kind, key).await?.map(|value| (name.into(), value)));
         }
     }
-    let mut spec = InstanceSpec::new(Arc::clone(&release), &context.config, record.registrations.as_deref());
+    let mut spec =
+        InstanceSpec::new(Arc::clone(&release), &context.config.get(), record.registrations.as_deref());
     spec.variables = variables;
     spec.server = values.filled_server().await?;
     spec.adapter = adapter;
+    // A release that has run goes on running if a point changes. Its status says what no longer fits.
+    if !record.activated {
+        spec.points = context.points.declarations_of(spec.policy.extends.keys());
+    }
     spec.policy.permissions = context.permissions(&release).await?;
     Ok(spec)
 }
@@ -225,6 +270,11 @@ impl Plan {
 
     pub fn is_singleton(&self) -> bool {
         self.spec.policy.singleton && self.instances() > 0
+    }
+
+    /// Whether the other hosts of a fleet forward its calls to one.
+    pub fn runs_on_one_host(&self) -> bool {
+        self.is_singleton() || self.keeps_folder
     }
 
     /// Whether both have a program, and one cannot read the other's data.

@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::SeqCst},
 };
 
 use jiff::Timestamp;
+use modhost_common::error::Result;
 use modhost_sandbox::logs::{ECHO, ModLog};
-use modhost_store::{Store, coordination::ReportRow};
+use modhost_store::{Store, coordination::ReportRow, mods::FolderHome};
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -26,6 +27,7 @@ use super::{
 use crate::{
     context::HostContext,
     data,
+    data::claim::has_entries,
     dispatch::{InstanceGate, ModDispatcher, View},
     instance::{CheckedRegistrations, RegistrationSource},
 };
@@ -44,6 +46,8 @@ pub(super) struct ModTask {
     fence: Option<CancellationToken>,
     /// The plan whose registrations this task last stored, with their JSON, or with `None` if the write failed.
     saved: Option<(PlanKey, Option<String>)>,
+    /// The plan that calls last went to.
+    routed_to: Option<PlanKey>,
 }
 
 struct InstanceHandle {
@@ -60,9 +64,9 @@ impl ModTask {
         Self {
             state: ModState::new(
                 mod_dispatcher.id.clone(),
-                Arc::clone(config),
+                config.clone(),
                 host_id,
-                facts(&mod_dispatcher, store, None),
+                facts(&mod_dispatcher, &handle, store, None),
             ),
             log: logs.of(&mod_dispatcher.id),
             supervisor,
@@ -73,6 +77,7 @@ impl ModTask {
             inbox,
             fence: None,
             saved: None,
+            routed_to: None,
         }
     }
 
@@ -106,7 +111,12 @@ impl ModTask {
     async fn handle_event(&mut self, event: Event) {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
-            let facts = facts(&self.mod_dispatcher, &self.supervisor.context.store, self.fence.as_ref());
+            let facts = facts(
+                &self.mod_dispatcher,
+                &self.handle,
+                &self.supervisor.context.store,
+                self.fence.as_ref(),
+            );
             for action in self.state.step(event, facts) {
                 events.extend(self.carry_out(action).await);
             }
@@ -128,7 +138,8 @@ impl ModTask {
                     plan,
                     previous_data_version,
                     stored,
-                    fence: self.fence.clone().unwrap_or_default(),
+                    fence: self.fence.clone().filter(|_| self.state.needs_fence()).unwrap_or_default(),
+                    claim: Arc::clone(&self.handle.claim),
                     number,
                     reports: self.reports.clone(),
                 };
@@ -167,6 +178,11 @@ impl ModTask {
                     .await;
                 return Some(Event::ActivationRecorded { plan, data_version, outcome });
             }
+            Action::EndProbation { digest, failure } => {
+                let outcome =
+                    context.store.unless_outage(self.supervisor.end_probation(id, &digest, failure)).await;
+                return Some(Event::ProbationEnded { outcome, afterwards: self.read().await });
+            }
             Action::DropCandidate { digest } => {
                 let outcome = context.store.unless_outage(context.store.drop_candidate(id, &digest)).await;
                 return Some(Event::CandidateDropped(outcome));
@@ -185,6 +201,7 @@ impl ModTask {
             InstanceReport::Ready(gate) => {
                 InstanceEvent::Ready(RegistrationSource::Of(Arc::clone(&instance.gate.insert(gate).instance)))
             }
+            InstanceReport::Stuck(blame) => InstanceEvent::Stuck(blame),
             InstanceReport::Registered => InstanceEvent::Registered,
             InstanceReport::Ended(event) => {
                 if let Some(gate) = &instance.gate {
@@ -205,7 +222,10 @@ impl ModTask {
             .as_ref()
             .and_then(|membership| membership.lease(&self.mod_dispatcher.id));
         let mut holder = None;
-        self.fence = None;
+        let had_lease = self.fence.take();
+        if had_lease.is_some_and(|fence| fence.is_cancelled()) {
+            self.handle.claim.forget();
+        }
         match lease {
             Some(Lease::Ours(fence)) => self.fence = Some(fence),
             Some(Lease::Theirs(host, report)) => {
@@ -213,9 +233,28 @@ impl ModTask {
             }
             None => {}
         }
-        let context = &self.supervisor.context;
-        let desired = context.store.unless_outage(Desired::read(context, &self.mod_dispatcher.id)).await;
+        let desired = self.supervisor.context.store.unless_outage(self.read_desired()).await;
         Box::new(Reading { desired, holder })
+    }
+
+    /// Files that the store knows nothing of are pinned first, so that no host starts the mod without them. They are
+    /// there if the folder was `per-host` until now, or if the database has returned in an earlier state.
+    async fn read_desired(&self) -> Result<Desired> {
+        let (context, id) = (&self.supervisor.context, &self.mod_dispatcher.id);
+        let desired = Desired::read(context, id).await?;
+        let plan = desired.plans().find(|plan| plan.keeps_folder && desired.folder == FolderHome::Unwritten);
+        let purges = desired.resets.purges;
+        let folder =
+            plan.and_then(|plan| self.supervisor.kept_folder(plan, purges, &self.handle.claim).ok()?);
+        let Some(folder) = folder.filter(|folder| has_entries(&folder.path)) else { return Ok(desired) };
+        // An instance has seen to that as it started.
+        if self.instances.is_empty() {
+            data::folder::follow_purge(context, id, purges).await?;
+        }
+        self.handle.claim.forget();
+        // Another host may be first, which the store then says.
+        _ = folder.record_writes().await;
+        Desired::read(context, id).await
     }
 
     async fn save_registrations(&mut self, plan: &Plan, registered: &CheckedRegistrations) {
@@ -233,12 +272,26 @@ impl ModTask {
         }
     }
 
-    fn route_calls(&self) {
+    fn route_calls(&mut self) {
+        if self.routed_to.as_ref() != self.state.serving_key() {
+            self.routed_to = self.state.serving_key().cloned();
+            self.mod_dispatcher.lift_quarantine();
+        }
         let gates =
             self.state.serving_instances().filter_map(|number| self.instances.get(&number)?.gate.clone());
         let view = View { gates: gates.collect(), ..self.state.view() };
         let may_hook = view.may_hook;
+        // A run fails for a mod that is among a point's and takes no call. So a mod leaves them before its view changes,
+        // and joins them after. At a shutdown it stays, since it is still enabled.
+        let before = self.mod_dispatcher.view();
+        let extends = (view.extends != before.extends && !view.is_leaving).then(|| view.extends.clone());
+        let extenders = &self.supervisor.dispatcher.extenders;
+        if let Some(mut kept) = extends.clone() {
+            kept.retain(|name, _| before.extends.contains_key(name));
+            extenders.set(&self.mod_dispatcher, &kept);
+        }
         self.mod_dispatcher.publish(view);
+        extends.iter().for_each(|extends| extenders.set(&self.mod_dispatcher, extends));
         if !self.state.is_enabled() {
             self.supervisor.services.mod_disabled(&self.mod_dispatcher.id);
         }
@@ -285,10 +338,13 @@ impl ModTask {
             is_standby: self.state.has_handed_over(),
             report: serde_json::to_string(&Report::of(observed)).unwrap_or_default(),
         };
-        let wants_lease = self.state.wants_lease(self.fence.is_some());
-        membership.publish_report(&self.mod_dispatcher.id, row, wants_lease);
-        if !wants_lease {
+        let wish = self.state.lease_wish(self.fence.is_some());
+        membership.publish_report(&self.mod_dispatcher.id, row, wish);
+        if wish.is_none_or(|wish| !wish.may_hold) {
             self.fence = None;
+            self.handle.claim.forget();
+        }
+        if wish.is_none() {
             self.state.forget_holder();
         }
     }
@@ -315,7 +371,12 @@ impl ModTask {
     }
 }
 
-fn facts(mod_dispatcher: &ModDispatcher, store: &Store, fence: Option<&CancellationToken>) -> Facts {
+fn facts(
+    mod_dispatcher: &ModDispatcher,
+    handle: &Handle,
+    store: &Store,
+    fence: Option<&CancellationToken>,
+) -> Facts {
     Facts {
         now: Instant::now(),
         time: Timestamp::now(),
@@ -323,6 +384,8 @@ fn facts(mod_dispatcher: &ModDispatcher, store: &Store, fence: Option<&Cancellat
         last_call: mod_dispatcher.last_call(),
         has_lease: fence.is_some_and(|fence| !fence.is_cancelled()),
         is_outage: store.is_outage(),
+        is_halted: handle.halts.load(SeqCst) > 0,
+        tally: mod_dispatcher.tally(),
     }
 }
 

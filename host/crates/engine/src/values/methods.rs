@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use modhost_protocol::{
-    contract::{code, fault},
     messages::{SetValue, ValueKind, ValueReply, ValueRequest},
     peer::Fault,
 };
@@ -22,9 +21,7 @@ impl OwnValues {
         if self.instance.is_activating() { Author::ActivatingMod } else { Author::Mod }
     }
 
-    pub async fn set(&self, kind: ValueKind, set: serde_json::Result<SetValue>) -> Result<(), Fault> {
-        let malformed = |why| fault(code::INVALID_PARAMS, format!("it takes {{key, value, expect?}}: {why}"));
-        let SetValue { key, value, expect } = set.map_err(malformed)?;
+    pub async fn set(&self, kind: ValueKind, SetValue { key, value, expect }: SetValue) -> Result<(), Fault> {
         self.values.set(kind, &key, &value, expect.as_ref(), self.author()).await?;
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod methods;
+mod user_secrets;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use modhost_common::{
-    config::Limits,
+    config::LiveConfig,
     error::{Code, Error, Result},
     release::{Release, destination},
 };
@@ -27,7 +28,7 @@ use modhost_store::{
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-pub use self::methods::OwnValues;
+pub use self::{methods::OwnValues, user_secrets::UserSecrets};
 
 /// The kernel's limit for one variable, less room for its name.
 const MAX_VARIABLE_BYTES: usize = 127 * 1024;
@@ -35,7 +36,7 @@ const MAX_VARIABLE_BYTES: usize = 127 * 1024;
 #[derive(Clone)]
 pub struct Values {
     pub store: Store,
-    pub limits: Limits,
+    pub config: LiveConfig,
     /// The release whose declarations apply.
     pub release: Arc<Release>,
     pub log: Arc<ModLog>,
@@ -62,7 +63,7 @@ impl Values {
         let declared = self.release.manifest.settings.keys();
         let mut settings: BTreeMap<_, _> =
             declared.filter_map(|key| Some((key.clone(), self.default_of(key)?))).collect();
-        for (key, json) in self.store.settings(self.release.id(), self.limits.message_bytes).await? {
+        for (key, json) in self.store.settings(self.release.id(), self.config.limits().message_bytes).await? {
             settings.insert(key, stored_json(&json)?);
         }
         Ok(settings)
@@ -108,7 +109,7 @@ impl Values {
         }
         let text = match kind {
             ValueKind::Setting => {
-                self.check_setting(checked(key)?, value).map(|()| value.as_str().to_owned().into())?
+                self.check_setting(checked(key)?, value).await.map(|()| value.as_str().to_owned().into())?
             }
             ValueKind::Secret => self.check_secret(checked(key)?, value)?,
         };
@@ -143,8 +144,8 @@ impl Values {
     }
 
     /// Fails unless the value fits the setting's declaration, if it has one.
-    pub fn check_setting(&self, key: &str, value: &RawJson) -> Result<()> {
-        check_size("setting", key, value.as_str(), self.limits.setting_bytes)?;
+    pub async fn check_setting(&self, key: &str, value: &RawJson) -> Result<()> {
+        check_size("setting", key, value.as_str(), self.config.limits().setting_bytes)?;
         let Some(declared) = self.release.manifest.settings.get(key) else { return Ok(()) };
         let refuse = |why: String| {
             let message = format!("the value does not fit the setting `{key}`: {}", self.log.clean(why));
@@ -152,8 +153,14 @@ impl Values {
                 .because(message)
                 .fix(format!("its schema is {}", excerpt(&declared.schema.to_string())))
         };
+        if let Some(schema) = self.release.setting_schema(key) {
+            let sender = || format!("the settings of {}", self.release.id());
+            schema.check(value.as_str(), sender).await.map_err(|why| refuse(why.to_string()))?;
+        }
+        if declared.env.is_none() && self.release.manifest.mcp_server().is_none() {
+            return Ok(());
+        }
         let value: Value = value.parse().map_err(refuse)?;
-        self.release.setting_schema(key).map_or(Ok(()), |schema| schema.check(&value)).map_err(refuse)?;
         self.check_joined(key, &value)?;
         declared.env.as_ref().map_or(Ok(()), |_| check_variable(key, &Self::as_variable(&value)))
     }
@@ -237,15 +244,17 @@ impl Values {
     }
 
     pub fn check_secret(&self, key: &str, value: &RawJson) -> Result<Zeroizing<String>> {
-        let not_text = |_| {
-            Code::InvalidArguments
-                .because(format!("the secret `{key}` must be a string"))
-                .fix("send it in quotes")
-        };
-        let secret: Zeroizing<String> = value.parse::<String>().map_err(not_text)?.into();
-        check_size("secret", key, &secret, self.limits.secret_bytes)?;
+        let secret = secret_text(key, value)?;
+        check_size("secret", key, &secret, self.config.limits().secret_bytes)?;
         if self.release.manifest.secrets.get(key).is_some_and(|declared| declared.env.is_some()) {
             check_variable(key, &secret)?;
+        }
+        let limit = self.config.limits().all_secrets_bytes;
+        if self.log.masks.bytes_beside(&self.release.stored_name(ValueKind::Secret, key)) + secret.len()
+            > limit
+        {
+            let why = format!("a mod's secrets come to at most {limit} bytes (limits.all_secrets_bytes)");
+            return Err(Code::TooLarge.because(why).fix("clear some"));
         }
         // It is masked before it is stored, so that no mod can have it and print it first.
         self.log.masks.add_for_a_while(&secret);
@@ -303,7 +312,7 @@ impl Values {
             _ => Effect::NextStart,
         };
         let id = self.release.id();
-        let max_keys = self.limits.keys;
+        let max_keys = self.config.limits().keys;
         let is_operators = author == Author::Operator;
         ValueWrite { id, kind, key, value: None, expect: None, effect, is_operators, max_keys }
     }
@@ -313,6 +322,15 @@ fn checked(key: &str) -> Result<&str> {
     let refuse =
         |rule| Code::InvalidArguments.because(format!(r#""{}" is not a key"#, excerpt(key))).fix(rule);
     check_key(key).map(|()| key).map_err(refuse)
+}
+
+fn secret_text(key: &str, value: &RawJson) -> Result<Zeroizing<String>> {
+    let not_text = |_| {
+        Code::InvalidArguments
+            .because(format!("the secret `{key}` must be a string"))
+            .fix("send it in quotes")
+    };
+    Ok(value.parse::<String>().map_err(not_text)?.into())
 }
 
 fn check_size(kind: &str, key: &str, text: &str, limit: usize) -> Result<()> {

@@ -175,9 +175,11 @@ impl Inspector for Files<'_> {
     }
 
     fn schema(&self, schema: &Value) -> Result<(), String> {
-        let compiled = Schema::compile(schema)?;
-        let check =
-            |default| compiled.check(default).map_err(|why| format!("its own default does not fit: {why}"));
+        let compiled = Schema::new(schema);
+        compiled.verify().map_err(|why| why.to_string())?;
+        let check = |default| {
+            compiled.check_blocking(default).map_err(|why| format!("its own default does not fit: {why}"))
+        };
         schema.get("default").map_or(Ok(()), check)
     }
 }

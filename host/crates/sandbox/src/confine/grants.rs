@@ -10,7 +10,7 @@ use std::{
 
 use modhost_protocol::manifest::{Network, Permissions};
 
-use super::{Confinement, kernel::Kernel, system_files, system_files::ETC, view::View};
+use super::{Confinement, kernel::Kernel, public_etc, system_files, system_files::ETC, view::View};
 use crate::program;
 
 const SYSTEM: [&str; 17] = [
@@ -84,15 +84,22 @@ impl Needs<'_> {
             self.around_private(to_write.iter().filter_map(|path| path.canonicalize().ok()), &mut links);
         read.extend(own_code.clone().map(|path| real(&path)));
         write.extend(own_folders);
-        let scan = system_files::etc();
-        let in_etc = self.around_private(scan.public.iter().cloned(), &mut links);
         let socket = real(self.socket);
         let kernel = Kernel::running();
-        let view = kernel.namespaces.then(|| {
-            // One mount is quicker than many, and Landlock guards what is private in it.
-            let whole = [ETC.into()];
-            let (etc, etc_links) =
-                if kernel.landlock > 0 { (&whole[..], &[][..]) } else { (&in_etc[..], &scan.links[..]) };
+        let may_use_public_etc = kernel.namespaces && self.needs_only_public_etc(&read, &write);
+        let public_etc = may_use_public_etc.then(public_etc::mount).flatten();
+        let scan = public_etc.is_none().then(system_files::etc);
+        let whole = [ETC.into()];
+        let in_etc = match &scan {
+            Some(scan) => self.around_private(scan.public.iter().cloned(), &mut links),
+            None => whole.to_vec(),
+        };
+        let mut view = kernel.namespaces.then(|| {
+            let (etc, etc_links) = match &scan {
+                Some(scan) if kernel.landlock == 0 => (&in_etc[..], &scan.links[..]),
+                // One mount is quicker than many, and Landlock guards what is private in it.
+                _ => (&whole[..], &[][..]),
+            };
             let shown = read.iter().chain(etc).chain([&socket]).map(PathBuf::as_path);
             let own_code = Vec::from_iter(own_code);
             let names = [&to_read[..], &to_write, &own_code, &links, etc_links]
@@ -101,6 +108,12 @@ impl Needs<'_> {
                 .map(PathBuf::as_path);
             View::new(shown, &write, names.chain(self.own_folders.iter().copied()).chain([self.socket]))
         });
+        if let Some(view) = view.as_mut().filter(|_| public_etc.is_some()) {
+            view.use_public_etc();
+        }
+        if let Some(view) = view.as_mut().filter(|_| self.permissions.network.is_closed()) {
+            view.leave_network_unmasked();
+        }
         read.extend(in_etc);
         let network = self.permissions.network.clone();
         Confinement {
@@ -110,8 +123,17 @@ impl Needs<'_> {
             network,
             named_by_operator: self.named_by_operator.clone(),
             view,
+            public_etc,
             kernel,
         }
+    }
+
+    /// Whether the mod is to have exactly what everyone may read there, no more and no less.
+    fn needs_only_public_etc(&self, read: &[PathBuf], write: &[PathBuf]) -> bool {
+        let overlaps = |path: &&PathBuf| path.starts_with(ETC) || path.parent().is_none();
+        let is_public_file = |path: &PathBuf| path.is_file() && system_files::is_public(path);
+        write.iter().chain(self.private).find(overlaps).is_none()
+            && read.iter().filter(overlaps).all(is_public_file)
     }
 
     fn launched(&self) -> Vec<PathBuf> {

@@ -5,7 +5,7 @@ use std::{env, ptr, sync::LazyLock};
 use nix::libc;
 use serde::{Deserialize, Serialize};
 
-use super::namespaces;
+use super::{bpf, namespaces};
 
 /// The newest Landlock ABI that has been tested.
 const NEWEST_LANDLOCK: u32 = 10;
@@ -89,5 +89,5 @@ fn has_seccomp() -> bool {
     // SAFETY: the kernel reads the one `u32` that is passed, which outlives the call.
     let answer =
         unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_GET_ACTION_AVAIL, 0, &raw const action) };
-    answer == 0 && seccompiler::TargetArch::try_from(env::consts::ARCH).is_ok()
+    answer == 0 && bpf::ARCHITECTURE.is_some()
 }

@@ -3,10 +3,12 @@
 //! Three mechanisms work together. Namespaces hide what a mod was not given, where the kernel allows them. Landlock
 //! guards files. seccomp refuses what both miss, or passes it to the broker in the warden, which decides.
 
+mod bpf;
 mod broker;
 mod grants;
 mod kernel;
 pub(crate) mod namespaces;
+mod public_etc;
 mod reach;
 mod syscalls;
 mod system_files;
@@ -14,9 +16,11 @@ mod view;
 
 use std::{
     io,
-    os::{fd::AsRawFd, unix::net::UnixStream},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     path::{Path, PathBuf},
-    thread,
 };
 
 use landlock::{
@@ -47,15 +51,17 @@ pub struct Confinement {
     named_by_operator: Network,
     /// Set if the instance has namespaces.
     view: Option<View>,
+    /// Takes the place of `/etc` in the view. The warden gets it apart from the rest.
+    #[serde(skip)]
+    pub(crate) public_etc: Option<OwnedFd>,
     kernel: Kernel,
 }
 
 /// `None` without Landlock.
 pub(crate) struct FileRules(Option<RulesetCreated>);
 
-/// The namespaces that a warden is forked into. It is sent to the keeper as one byte.
+/// The namespaces that a warden is forked into.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
 pub enum Namespaces {
     None,
     /// The warden makes the mod's sockets, so both stay on the machine's network.
@@ -79,16 +85,14 @@ impl Confinement {
         self.view.is_some()
     }
 
-    /// In the warden: makes the rules for the mod's files, and moves into the view, which is built in `scratch`.
-    pub(crate) fn prepare(&self, scratch: &Path, limits: &Limits) -> io::Result<FileRules> {
-        let Some(view) = &self.view else { return self.file_rules() };
-        // Each takes about a millisecond, for which a restarting mod's callers wait.
-        let (rules, built) = thread::scope(|scope| {
-            let rules = thread::Builder::new().spawn_scoped(scope, || self.file_rules());
-            let built = view.build(&scratch.join("view"), limits.memory_mb());
-            (rules.and_then(|rules| rules.join().map_err(|_| io::ErrorKind::Other)?), built)
-        });
-        built.and_then(|()| view::enter()).and(rules)
+    /// In the warden: makes the rules for the mod's files, and moves into the view.
+    pub(crate) fn prepare(&self, limits: &Limits, public_etc: Option<OwnedFd>) -> io::Result<FileRules> {
+        let rules = self.file_rules()?;
+        if let Some(view) = &self.view {
+            view.build(limits.memory_mb(), public_etc)?;
+            view::enter()?;
+        }
+        Ok(rules)
     }
 
     /// In the warden's child, just before `exec`. The filter's listener is sent to the warden.

@@ -1,33 +1,37 @@
 //! The seccomp filters, which refuse the system calls that would get round confinement, or pass them to the broker.
 
 use std::{
-    collections::BTreeMap,
-    env, io,
+    io,
     os::fd::{FromRawFd, OwnedFd, RawFd},
 };
 
 use nix::{
     errno::Errno,
     libc,
-    libc::{c_int, c_long},
-};
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, sock_filter,
+    libc::{c_int, c_long, sock_filter},
 };
 
-use super::{Confinement, broker};
+use super::{
+    Confinement, bpf,
+    bpf::{
+        Cases,
+        Test::{Eq, Ge, Lt, MaskedEq, Ne},
+    },
+    broker,
+};
 
 // Newer calls have one number on every architecture, and not yet a name in `libc` on all.
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_GETXATTRAT: c_long = 464;
 const SYS_LISTXATTRAT: c_long = 465;
 const SYS_REMOVEXATTRAT: c_long = 466;
+const SYS_STATMOUNT: c_long = 457;
+const SYS_LISTMOUNT: c_long = 458;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 const SYS_FILE_SETATTR: c_long = 469;
 const F_SETOWN_EX: c_int = 15;
 const IOPRIO_WHO_PROCESS: c_int = 1;
-const SOCKET_TYPE_MASK: u64 = 0xF;
+const SOCKET_TYPE_MASK: c_int = 0xF;
 
 const NEVER: &[c_long] = &[
     // Reaching into another process.
@@ -63,7 +67,12 @@ const NEVER: &[c_long] = &[
     libc::SYS_open_tree,
     SYS_OPEN_TREE_ATTR,
     libc::SYS_pivot_root,
+    libc::SYS_chroot,
+    libc::SYS_umount2,
     libc::SYS_fsopen,
+    // The machine's mounts are still there, below the mod's root.
+    SYS_STATMOUNT,
+    SYS_LISTMOUNT,
     // Watching and changing files that are not open.
     libc::SYS_fanotify_init,
     SYS_FILE_SETATTR,
@@ -128,11 +137,6 @@ const OWNER_CHANGES: &[(c_long, u8)] = &[
     (libc::SYS_fchownat, 2),
 ];
 
-/// An argument's position, and what it is compared with.
-type Condition = (u8, SeccompCmpOp, c_int);
-/// For each call, the cases in which it is matched; with none, it always is. A case is conditions that all hold.
-type Cases = BTreeMap<c_long, Vec<Vec<Condition>>>;
-
 /// Returns the descriptor on which the broker gets its calls.
 ///
 /// `None` under an outer filter that already has a listener: those calls then fail.
@@ -147,18 +151,15 @@ pub(super) fn install_filters(confinement: &Confinement) -> io::Result<Option<Ow
     refused.extend(sockets(confinement));
     let owner_requests = OWNER_REQUESTS.iter().filter(|_| !kernel.namespaces);
     let requests = FILE_CHANGING_REQUESTS.iter().chain(owner_requests);
-    refused.insert(
-        libc::SYS_ioctl,
-        requests.map(|request| vec![(1, SeccompCmpOp::Eq, request.cast_signed())]).collect(),
-    );
+    refused.insert(libc::SYS_ioctl, requests.map(|request| vec![(1, Eq, request.cast_signed())]).collect());
     if !kernel.namespaces {
-        refused.insert(libc::SYS_fcntl, vec![vec![(1, SeccompCmpOp::Eq, F_SETOWN_EX)]]);
+        refused.insert(libc::SYS_fcntl, vec![vec![(1, Eq, F_SETOWN_EX)]]);
     }
 
     // Even to the same owner, `chown` clears a set-user-id bit, so it succeeds and does nothing.
     let mut ignored = always(&Vec::from_iter(OWNER_CHANGES.iter().map(|(call, _)| *call)));
     // The broker could not inspect a process that is not dumpable.
-    ignored.insert(libc::SYS_prctl, vec![vec![(0, SeccompCmpOp::Eq, libc::PR_SET_DUMPABLE)]]);
+    ignored.insert(libc::SYS_prctl, vec![vec![(0, Eq, libc::PR_SET_DUMPABLE)]]);
 
     // Copying tools carry on when a file system "has no attributes".
     let mut unsupported = always(&ATTRIBUTE_CHANGES);
@@ -168,7 +169,6 @@ pub(super) fn install_filters(confinement: &Confinement) -> io::Result<Option<Ow
     let mut absent = always(&[libc::SYS_openat2, libc::SYS_clone3]);
     absent.extend(always(if guards_signals { &[] } else { &[libc::SYS_pidfd_send_signal] }));
 
-    // The first that matches a call decides.
     let filters = [
         (refused, libc::SECCOMP_RET_ERRNO | libc::EPERM.cast_unsigned()),
         (ignored, libc::SECCOMP_RET_ERRNO),
@@ -176,7 +176,7 @@ pub(super) fn install_filters(confinement: &Confinement) -> io::Result<Option<Ow
         (absent, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned()),
         (brokered(confinement, guards_signals), libc::SECCOMP_RET_USER_NOTIF),
     ];
-    let program = compile(filters)?;
+    let program = bpf::compile(&filters);
     match install(&program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
         // SAFETY: with this flag the call returns a new descriptor, which nothing else owns.
         Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })),
@@ -189,8 +189,6 @@ fn brokered(
     Confinement { kernel, network, named_by_operator, .. }: &Confinement,
     guards_signals: bool,
 ) -> Cases {
-    use SeccompCmpOp::{Eq, Ge, Lt, Ne};
-
     let mut cases = always(broker::MODE_CHANGES);
     if !kernel.namespaces {
         cases.extend(always(broker::TIME_CHANGES));
@@ -224,8 +222,7 @@ fn brokered(
 
 /// Opens that truncate or control a file without opening it for writing, and new files that are set-user-id.
 fn opens_that_do_more() -> Cases {
-    let has =
-        |position, mask: c_int, value| (position, SeccompCmpOp::MaskedEq(mask.cast_unsigned().into()), value);
+    let has = |position, mask: c_int, value| (position, MaskedEq(mask), value);
     let set_id_bits = [libc::S_ISUID, libc::S_ISGID].map(u32::cast_signed);
     let opens = OPENS.iter().map(|&(call, flags)| {
         let mut cases = vec![
@@ -248,9 +245,7 @@ fn always(calls: &[c_long]) -> Cases {
 }
 
 fn changes_of_owner() -> Cases {
-    let another = |position, own: u32| {
-        vec![(position, SeccompCmpOp::Ne, -1), (position, SeccompCmpOp::Ne, own.cast_signed())]
-    };
+    let another = |position, own: u32| vec![(position, Ne, -1), (position, Ne, own.cast_signed())];
     let user = nix::unistd::geteuid().as_raw();
     let group = nix::unistd::getegid().as_raw();
     OWNER_CHANGES
@@ -260,8 +255,6 @@ fn changes_of_owner() -> Cases {
 }
 
 fn limits_on_others() -> Cases {
-    use SeccompCmpOp::Ne;
-
     let own = std::process::id().cast_signed();
     let another = |position| vec![(position, Ne, 0), (position, Ne, own)];
     let by_pid = [
@@ -281,8 +274,6 @@ fn limits_on_others() -> Cases {
 
 /// Sockets and options by which a mod could send to an address that the broker has not seen.
 fn sockets(Confinement { network, kernel, .. }: &Confinement) -> Cases {
-    use SeccompCmpOp::{Eq, MaskedEq, Ne};
-
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6];
     let other_family: Vec<_> = families.iter().map(|&family| (0, Ne, family)).collect();
     let mut refused = if network.is_closed() {
@@ -302,8 +293,7 @@ fn sockets(Confinement { network, kernel, .. }: &Confinement) -> Cases {
     }
     let mut cases = Cases::from([(libc::SYS_socket, refused), (libc::SYS_socketpair, refused_pairs)]);
     if !network.is_closed() {
-        let fast_open =
-            |position| vec![vec![(position, MaskedEq(libc::MSG_FASTOPEN as u64), libc::MSG_FASTOPEN)]];
+        let fast_open = |position| vec![vec![(position, MaskedEq(libc::MSG_FASTOPEN), libc::MSG_FASTOPEN)]];
         // Source routes, and batches of datagrams, which the broker would send as one.
         let options = [
             (libc::IPPROTO_IP, libc::IP_OPTIONS),
@@ -321,58 +311,10 @@ fn sockets(Confinement { network, kernel, .. }: &Confinement) -> Cases {
     cases
 }
 
-const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
-const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
-
-/// Joins the filters into one program, since the kernel takes time to install each and runs each for every call.
-///
-/// `seccompiler` makes a program for one action. So each filter is compiled with stand-ins for "matches" and "does not",
-/// which then become its action and a jump to the next filter.
-fn compile<const N: usize>(filters: [(Cases, u32); N]) -> io::Result<BpfProgram> {
-    let mut program = refuse_x32().to_vec();
-    for (cases, action) in filters {
-        let mut steps = compile_one(cases).map_err(io::Error::other)?;
-        for (steps_left, step) in (0..).zip(steps.iter_mut().rev()).filter(|(_, step)| step.code == RETURN) {
-            match step.k {
-                libc::SECCOMP_RET_TRACE => step.k = action,
-                libc::SECCOMP_RET_ALLOW => *step = sock_filter { code: JUMP, jt: 0, jf: 0, k: steps_left },
-                _ => {}
-            }
-        }
-        program.extend(steps);
-    }
-    program.push(sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW });
-    Ok(program)
-}
-
-fn compile_one(cases: Cases) -> Result<BpfProgram, BackendError> {
-    let condition = |(position, test, value): Condition| {
-        SeccompCondition::new(position, SeccompCmpArgLen::Dword, test, value.cast_unsigned().into())
-    };
-    let rule =
-        |case: Vec<Condition>| SeccompRule::new(case.into_iter().map(condition).collect::<Result<_, _>>()?);
-    let rules = cases
-        .into_iter()
-        .map(|(call, cases)| Ok((call, cases.into_iter().map(rule).collect::<Result<_, _>>()?)));
-    let rules = rules.collect::<Result<_, BackendError>>()?;
-    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trace(0), env::consts::ARCH.try_into()?)?
-        .try_into()
-}
-
-/// On x86-64, each call has a second number with this bit set, which a list of numbers would miss.
-fn refuse_x32() -> [sock_filter; 3] {
-    const X32_BIT: u32 = 0x4000_0000;
-    [
-        sock_filter { code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16, jt: 0, jf: 0, k: 0 },
-        sock_filter { code: (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16, jt: 0, jf: 1, k: X32_BIT },
-        sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32 },
-    ]
-}
-
-fn install(program: &BpfProgram, flags: libc::c_ulong) -> io::Result<c_long> {
+fn install(program: &[sock_filter], flags: libc::c_ulong) -> io::Result<c_long> {
     let len = program.len().try_into().map_err(io::Error::other)?;
-    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
-    // SAFETY: both crates' `sock_filter` have the kernel's layout, and the kernel only copies the `len` steps.
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel only copies the `len` steps.
     Ok(Errno::result(unsafe {
         libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
     })?)

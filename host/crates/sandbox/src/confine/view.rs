@@ -1,9 +1,9 @@
 //! The file system that a mod with namespaces sees: an empty root, with each granted path mounted at its own place.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     env,
-    ffi::CString,
+    ffi::{CString, OsString},
     fs, io,
     os::{
         fd::{AsRawFd, OwnedFd},
@@ -16,14 +16,15 @@ use nix::{errno::Errno, libc};
 use rustix::{
     fs::{CWD, FileType},
     mount::{
-        MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_remount, move_mount, open_tree,
-        unmount,
+        MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind, mount_remount, move_mount, open_tree,
     },
 };
 use serde::{Deserialize, Serialize};
 
 use super::{namespaces, system_files};
 
+/// Where the new root is put together. Any folder that every machine has would do.
+const STAGING: &str = "/dev";
 const SHARED_MEMORY: &str = "/dev/shm";
 const TERMINALS: &str = "/dev/pts";
 const NEW_TERMINAL: &str = "/dev/ptmx";
@@ -33,6 +34,7 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
+pub(super) const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV;
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 /// As many links as the kernel follows in one path.
 const MAX_LINKS: usize = 40;
@@ -54,6 +56,8 @@ enum Mount {
     /// A device can be written through a read-only mount, but its mode and times cannot be changed.
     Device,
     Writable,
+    /// The mount that the host has made of `/etc`.
+    PublicEtc,
 }
 
 impl View {
@@ -84,7 +88,7 @@ impl View {
         };
         let mounts = all.iter().filter(|(path, mount)| is_needed(path, **mount));
         let mut links = BTreeMap::from(DEVICE_LINKS.map(|(link, target)| (link.into(), target.into())));
-        names.for_each(|name| add_links(name, &mut links));
+        names.filter(|name| !all.contains_key(*name)).for_each(|name| add_links(name, &mut links));
         let may_write = |path: &str| write.iter().any(|granted| Path::new(path).starts_with(granted));
         let has_own_terminals = may_write(TERMINALS);
         if has_own_terminals {
@@ -102,17 +106,32 @@ impl View {
         }
     }
 
+    /// The settings of an empty network namespace are not the machine's.
+    pub fn leave_network_unmasked(&mut self) {
+        self.masked.retain(|path| !path.starts_with("/proc/sys/net"));
+    }
+
+    pub fn use_public_etc(&mut self) {
+        self.mounts.insert(system_files::ETC.into(), Mount::PublicEtc);
+    }
+
     pub fn own_writable(&self) -> impl Iterator<Item = &Path> {
         let own = [(self.has_own_shared_memory, SHARED_MEMORY), (self.has_own_terminals, TERMINALS)];
         own.into_iter().filter(|(is_own, _)| *is_own).map(|(_, path)| Path::new(path))
     }
 
-    /// Builds the new root in a new folder, which becomes the working folder.
-    pub fn build(&self, staging: &Path, memory_mb: u64) -> io::Result<()> {
+    /// Builds the new root, which becomes the working folder.
+    pub fn build(&self, memory_mb: u64, mut public_etc: Option<OwnedFd>) -> io::Result<()> {
         // All are taken first, so that none has the new root in it.
         let mut trees = Vec::new();
         for (path, &kind) in &self.mounts {
-            match clone_tree(path, kind) {
+            let tree = match kind {
+                Mount::ReadOnly => clone_tree(path, READ_ONLY, None),
+                Mount::Device => clone_tree(path, libc::MOUNT_ATTR_RDONLY, None),
+                Mount::Writable => clone_tree(path, 0, None),
+                Mount::PublicEtc => public_etc.take().ok_or(io::ErrorKind::InvalidInput.into()),
+            };
+            match tree {
                 Ok(tree) => trees.push((path, tree)),
                 // A path that is gone, or that this user cannot reach, grants nothing.
                 Err(error)
@@ -121,12 +140,12 @@ impl View {
                 Err(error) => return Err(failed("mount", path, &error)),
             }
         }
-        fs::create_dir(staging)?;
-        mount(c"tmpfs", staging, c"tmpfs", PLAIN, c"mode=755")?;
-        env::set_current_dir(staging)?;
-        let attach_all = |trees: Vec<(&PathBuf, OwnedFd)>| {
+        mount(c"tmpfs", STAGING, c"tmpfs", PLAIN, c"mode=755")?;
+        env::set_current_dir(STAGING)?;
+        let mut folders = Folders::default();
+        let mut attach_all = |trees: Vec<(&PathBuf, OwnedFd)>| {
             trees.iter().try_for_each(|(path, tree)| {
-                attach(tree, relative(path)).map_err(|error| failed("mount", path, &error))
+                attach(tree, relative(path), &mut folders).map_err(|error| failed("mount", path, &error))
             })
         };
         // The instance's own mounts go over a granted `/dev`, and under what is granted in `/dev/shm`.
@@ -135,7 +154,7 @@ impl View {
         self.mount_own(memory_mb)?;
         attach_all(inner)?;
         for (link, target) in &self.links {
-            let made = make_parent(relative(link)).and_then(|()| symlink(target, relative(link)));
+            let made = folders.make_parent(relative(link)).and_then(|()| symlink(target, relative(link)));
             made.map_err(|error| failed("link", link, &error))?;
         }
         Ok(())
@@ -156,11 +175,11 @@ impl View {
         fs::create_dir_all("proc")?;
         namespaces::mount_proc(c"proc")?;
         for path in self.masked.iter().map(|path| relative(path)) {
-            match path.metadata().map(|found| found.is_dir()) {
-                Ok(true) => mount(c"tmpfs", path, c"tmpfs", MountFlags::RDONLY, None)?,
-                Ok(false) => rustix::mount::mount_bind(c"dev/null", path)?,
-                // A new network namespace lacks some.
-                Err(_) => {}
+            match mount_bind(c"dev/null", path) {
+                Err(rustix::io::Errno::NOTDIR) => mount(c"tmpfs", path, c"tmpfs", MountFlags::RDONLY, None)?,
+                // It has gone since the scan.
+                Err(rustix::io::Errno::NOENT) if !path.exists() => {}
+                masked => masked?,
             }
         }
         Ok(())
@@ -169,9 +188,7 @@ impl View {
 
 /// Makes the working folder the root, and read-only.
 pub(super) fn enter() -> io::Result<()> {
-    rustix::process::pivot_root(c".", c".")?;
-    unmount(c".", UnmountFlags::DETACH)?;
-    env::set_current_dir("/")?;
+    namespaces::switch_root()?;
     Ok(mount_remount(c"/", PLAIN | MountFlags::BIND | MountFlags::RDONLY, c"")?)
 }
 
@@ -187,7 +204,7 @@ fn add_links(name: &Path, links: &mut BTreeMap<PathBuf, PathBuf>) {
             } else {
                 real.push(part);
             }
-            fs::read_link(&real).ok()
+            real.parent().and_then(|_| fs::read_link(&real).ok())
         });
         let Some(target) = found.filter(|_| !real.starts_with("/proc")) else { return };
         rest = real.with_file_name("").join(&target).join(parts.as_path());
@@ -195,17 +212,18 @@ fn add_links(name: &Path, links: &mut BTreeMap<PathBuf, PathBuf>) {
     }
 }
 
-fn clone_tree(path: &Path, kind: Mount) -> io::Result<OwnedFd> {
+/// Copies a mount with all below it, and sets `MOUNT_ATTR_*` on the copy. `id_map` is a user namespace.
+pub(super) fn clone_tree(path: &Path, attributes: u64, id_map: Option<&fs::File>) -> io::Result<OwnedFd> {
     let flags =
         OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
     let tree = open_tree(CWD, path, flags | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)?;
-    let attr_set = match kind {
-        Mount::ReadOnly => libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV,
-        Mount::Device => libc::MOUNT_ATTR_RDONLY,
-        Mount::Writable => return Ok(tree),
-    };
+    if attributes == 0 {
+        return Ok(tree);
+    }
+    let attr_set = attributes | id_map.map_or(0, |_| libc::MOUNT_ATTR_IDMAP);
+    let userns_fd = id_map.map_or(0, |file| file.as_raw_fd().cast_unsigned().into());
     // Private, or what is later mounted below it on the machine would appear here, and be writable.
-    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
+    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd };
     let whole_tree = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     // SAFETY: the kernel reads the empty string and one `mount_attr` of the given size, which outlive the call.
     Errno::result(unsafe {
@@ -221,18 +239,32 @@ fn clone_tree(path: &Path, kind: Mount) -> io::Result<OwnedFd> {
     Ok(tree)
 }
 
-fn attach(tree: &OwnedFd, place: &Path) -> io::Result<()> {
+fn attach(tree: &OwnedFd, place: &Path, folders: &mut Folders) -> io::Result<()> {
+    folders.make_parent(place)?;
     if FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir() {
-        fs::create_dir_all(place)?;
+        folders.make(place)?;
     } else if !place.exists() {
-        make_parent(place)?;
         fs::File::create_new(place)?;
     }
     Ok(move_mount(tree, c"", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
-fn make_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
+/// The folders of the new root that have been made, so that each is made once.
+#[derive(Default)]
+struct Folders(HashSet<OsString>);
+
+impl Folders {
+    fn make(&mut self, path: &Path) -> io::Result<()> {
+        if path.as_os_str().is_empty() || !self.0.insert(path.into()) {
+            return Ok(());
+        }
+        self.make_parent(path)?;
+        fs::create_dir_all(path)
+    }
+
+    fn make_parent(&mut self, path: &Path) -> io::Result<()> {
+        path.parent().map_or(Ok(()), |parent| self.make(parent))
+    }
 }
 
 fn relative(path: &Path) -> &Path {

@@ -94,6 +94,7 @@ impl Watch {
             let now = Usage::of_machine();
             pause =
                 if now.threads >= last.threads + SURGE { SURGE_INTERVAL } else { INTERVAL.min(pause * 2) };
+            let is_surging = pause < INTERVAL;
             last = now;
             least =
                 Usage { threads: least.threads.min(now.threads), bytes: least.bytes.min(now.bytes), ..now };
@@ -101,7 +102,7 @@ impl Watch {
             if counted_at.elapsed() >= interval {
                 let began = Instant::now();
                 let own = self.clone();
-                _ = tokio::task::spawn_blocking(move || own.count()).await;
+                _ = tokio::task::spawn_blocking(move || own.count(is_surging)).await;
                 (least, counted_at, cost) = (now, Instant::now(), began.elapsed());
             }
         }
@@ -130,8 +131,8 @@ impl Watch {
         watched.trees.values().map(of_tree).min()
     }
 
-    /// It blocks.
-    fn count(&self) {
+    /// It blocks. During a surge it leaves out the slow readings that can wait, so that the next count is not late.
+    fn count(&self, is_surging: bool) {
         let wanted: Vec<_> =
             self.0.lock().trees.iter().map(|(warden, tree)| (*warden, tree.limits)).collect();
         let table = Table::read();
@@ -139,10 +140,19 @@ impl Watch {
             let threads = table.threads_below(warden);
             // The quick figure counts shared pages once for each process, and leaves out swap.
             let resident = table.resident_below(warden);
-            let is_near = limits.is_memory_set || resident > limits.memory_mb * MIB / 2;
-            let bytes = if is_near { table.memory_below(warden) } else { resident };
-            let runnable =
-                if is_crowd(threads) && !super::has_cgroup() { table.runnable_below(warden) } else { 0 };
+            let is_near = if is_surging {
+                resident > limits.memory_mb * MIB
+            } else {
+                limits.is_memory_set || resident > limits.memory_mb * MIB / 2
+            };
+            let is_past_processes = threads > limits.processes.into();
+            let bytes = match is_near {
+                _ if is_past_processes => 0,
+                true => table.memory_below(warden),
+                false => resident,
+            };
+            let may_crowd = is_crowd(threads) && !is_surging && !is_past_processes && !super::has_cgroup();
+            let runnable = if may_crowd { table.runnable_below(warden) } else { 0 };
             if self.judge(warden, Usage { threads, bytes, runnable }) {
                 table.lower_priority_below(warden, niceness_for(runnable, cores()));
             }

@@ -1,20 +1,15 @@
 //! Replaces known secrets in text.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
-    ops::Range,
-    sync::Arc,
-};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use aho_corasick::AhoCorasick;
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use zeroize::Zeroizing;
 
+use super::finder::Finder;
+
 pub(super) const MASK: &str = "[secret]";
-/// The automaton holds only this much of each form, and the rest is compared, so that it stays small.
-const PREFIX_BYTES: usize = 16;
 /// Every variable of an MCP server is a secret, and masking a `1` or an `eu` would garble the log and hide nothing.
 const MIN_SECRET_BYTES: usize = 3;
 /// Shorter pieces of a secret, such as a lone brace, are not masked, since they occur in every log.
@@ -25,109 +20,101 @@ const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remov
 const RECENT_VALUES: usize = 64;
 
 #[derive(Default)]
-pub struct Masks(Mutex<State>);
+pub struct Masks(RwLock<State>);
 
 #[derive(Default)]
 struct State {
     /// The stored secrets, by key.
     stored: HashMap<String, Zeroizing<String>>,
+    stored_bytes: usize,
     recent: VecDeque<Zeroizing<String>>,
-    /// Built lazily, when text is next masked.
-    finder: Option<Arc<Finder>>,
-}
-
-struct Finder {
-    prefixes: Option<AhoCorasick>,
-    forms_by_prefix: Vec<Vec<Zeroizing<Vec<u8>>>>,
-    longest: usize,
+    finder: Finder,
 }
 
 impl Masks {
     /// Masks a key's value for as long as it is stored, and the one before it for a while.
     pub fn hold(&self, key: &str, secret: Option<&str>) {
-        let mut state = self.0.lock();
-        if state.stored.get(key).map(|stored| stored.as_str()) != secret {
-            let earlier = state.stored.remove(key);
-            state.recent.retain(|recent| Some(recent.as_str()) != secret);
-            state.stored.extend(secret.map(|secret| (key.into(), secret.to_owned().into())));
+        let mut state = self.0.write();
+        if state.stored.get(key).map(|stored| stored.as_str()) == secret {
+            return;
+        }
+        let earlier = state.stored.remove(key);
+        if let Some(secret) = secret {
+            let known = state.recent.iter().position(|recent| recent.as_str() == secret);
+            let secret =
+                known.and_then(|position| state.recent.remove(position)).unwrap_or_else(|| state.add(secret));
+            state.stored_bytes += secret.len();
+            state.stored.insert(key.into(), secret);
+        }
+        if let Some(earlier) = earlier {
+            state.stored_bytes -= earlier.len();
             state.remember(earlier);
         }
     }
 
     /// Temporarily masks a value that is about to be stored.
     pub fn add_for_a_while(&self, secret: &str) {
-        self.0.lock().remember(Some(secret.to_owned().into()));
+        let mut state = self.0.write();
+        let secret = state.add(secret);
+        state.remember(secret);
+    }
+
+    /// The length of all stored secrets but this key's.
+    pub fn bytes_beside(&self, key: &str) -> usize {
+        let state = self.0.read();
+        state.stored_bytes - state.stored.get(key).map_or(0, |secret| secret.len())
     }
 
     pub(super) fn forget_all(&self) {
-        *self.0.lock() = State::default();
+        *self.0.write() = State::default();
     }
 
     /// How far past a cut a secret that starts before it can reach.
     pub(super) fn longest(&self) -> usize {
-        self.finder().longest
+        self.0.read().finder.longest()
     }
 
-    fn finder(&self) -> Arc<Finder> {
-        let State { stored, recent, finder } = &mut *self.0.lock();
-        Arc::clone(finder.get_or_insert_with(|| Arc::new(Finder::new(stored.values().chain(&*recent)))))
-    }
-
-    /// The first `keep` bytes of `text`, masked. A secret that the cut would halve is masked whole.
     pub(super) fn apply(&self, text: &[u8], keep: usize) -> String {
-        let finder = self.finder();
-        let keep = keep.min(text.len());
-        let mut masked = String::new();
-        let mut done = 0;
-        for secret in finder
-            .find(&text[..text.len().min(keep + finder.longest)])
-            .take_while(|secret| secret.start < keep)
-        {
-            if secret.start >= done {
-                masked += &String::from_utf8_lossy(&text[done..secret.start]);
-                masked += MASK;
-            }
-            done = done.max(secret.end);
-        }
-        masked += &String::from_utf8_lossy(&text[done.min(keep)..keep]);
-        if done.max(keep) < text.len() {
-            masked.push('…');
-        }
-        masked
+        apply_all(&[self], text, keep)
     }
+}
+
+/// The first `keep` bytes of `text`, masked. A secret that the cut would halve is masked whole.
+pub(super) fn apply_all(all: &[&Masks], text: &[u8], keep: usize) -> String {
+    let keep = keep.min(text.len());
+    let mut secrets = Vec::new();
+    all.iter().for_each(|masks| secrets.extend(masks.0.read().finder.find(text, keep)));
+    secrets.sort_by_key(|secret| secret.start);
+    let mut masked = String::new();
+    let mut done = 0;
+    for secret in secrets {
+        if secret.start >= done {
+            masked += &String::from_utf8_lossy(&text[done..secret.start]);
+            masked += MASK;
+        }
+        done = done.max(secret.end);
+    }
+    masked += &String::from_utf8_lossy(&text[done.min(keep)..keep]);
+    if done.max(keep) < text.len() {
+        masked.push('…');
+    }
+    masked
 }
 
 impl State {
-    fn remember(&mut self, secret: Option<Zeroizing<String>>) {
-        self.recent.extend(secret);
-        self.recent.drain(..self.recent.len().saturating_sub(RECENT_VALUES));
-        self.finder = None;
-    }
-}
-
-impl Finder {
-    fn new<'a>(secrets: impl Iterator<Item = &'a Zeroizing<String>>) -> Self {
-        let mut by_prefix = BTreeMap::<_, Vec<_>>::new();
-        let mut longest = 0;
-        for form in secrets.flat_map(|secret| forms(secret)).map(String::into_bytes) {
-            longest = form.len().max(longest);
-            by_prefix.entry(form[..form.len().min(PREFIX_BYTES)].to_vec()).or_default().push(form.into());
-        }
-        // Building fails only past billions of states, which the limit on keys rules out.
-        let prefixes = (longest > 0).then(|| AhoCorasick::new(by_prefix.keys()).ok()).flatten();
-        Self { prefixes, forms_by_prefix: by_prefix.into_values().collect(), longest }
+    fn add(&mut self, secret: &str) -> Zeroizing<String> {
+        forms(secret).into_iter().for_each(|form| self.finder.add(form));
+        secret.to_owned().into()
     }
 
-    /// Returns the matches in the order of their starts. They may overlap.
-    fn find(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-        let mut found = Vec::new();
-        for prefix in self.prefixes.iter().flat_map(|prefixes| prefixes.find_overlapping_iter(text)) {
-            let forms = self.forms_by_prefix[prefix.pattern().as_usize()].iter();
-            let whole = forms.filter(|form| text[prefix.start()..].starts_with(form));
-            found.extend(whole.map(|form| prefix.start()..prefix.start() + form.len()));
+    /// Takes a value that has been added.
+    fn remember(&mut self, secret: Zeroizing<String>) {
+        self.recent.push_back(secret);
+        if self.recent.len() > RECENT_VALUES
+            && let Some(oldest) = self.recent.pop_front()
+        {
+            forms(&oldest).into_iter().for_each(|form| self.finder.remove(form));
         }
-        found.sort_by_key(|range| range.start);
-        found.into_iter()
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod entry;
 mod file;
+mod finder;
 mod mask;
 mod pump;
 
@@ -46,6 +47,8 @@ pub struct ModLog {
     id: ModId,
     line_bytes: usize,
     pub masks: Masks,
+    /// The secrets of the application's users that the mod has used last.
+    pub users_masks: Masks,
     sink: Mutex<Sink>,
     /// What its instances were refused since the host started, the oldest first.
     denials: Mutex<VecDeque<Denial>>,
@@ -74,6 +77,7 @@ impl Logs {
             id: id.clone(),
             line_bytes: self.line_bytes,
             masks: Masks::default(),
+            users_masks: Masks::default(),
             denials: Mutex::default(),
             sink: Mutex::new(Sink {
                 file: LogFile::new(self.root.logs(id), self.kept_bytes),
@@ -95,7 +99,12 @@ impl ModLog {
 
     /// A mod's text, made fit to show: masked, and then cut to the length of a log line.
     pub fn clean(&self, text: impl AsRef<[u8]>) -> String {
-        self.masks.apply(text.as_ref(), self.line_bytes)
+        mask::apply_all(&[&self.masks, &self.users_masks], text.as_ref(), self.line_bytes)
+    }
+
+    /// The same for a caller. Users choose their own secrets, which must not change what another user reads.
+    pub fn clean_for_caller(&self, text: &str) -> String {
+        self.masks.apply(text.as_bytes(), self.line_bytes)
     }
 
     /// A line from the host about this mod.
@@ -124,6 +133,7 @@ impl ModLog {
 
     pub fn erase(&self) -> io::Result<()> {
         self.masks.forget_all();
+        self.users_masks.forget_all();
         self.denials.lock().clear();
         self.sink.lock().file.erase()
     }
@@ -184,11 +194,14 @@ impl InstanceLog {
         let mut entry = Entry::new(Origin::Mod, of_mod.clean(&log.message));
         entry.level = Some(short(&log.level).to_lowercase()).filter(|level| !level.is_empty());
         entry.request_id = request_id.map(short);
-        entry.fields = log.fields.map(|fields| of_mod.clean_json(fields.into()));
-        if entry.fields.as_ref().is_some_and(|fields| fields.to_string().len() > of_mod.line_bytes) {
-            entry.fields =
-                Some(serde_json::json!({"cut": "the fields are longer than limits.log_line_bytes"}));
-        }
+        let fits = |fields: &Value| fields.to_string().len() <= of_mod.line_bytes;
+        entry.fields = log.fields.map(|fields| {
+            let masked =
+                Some(fields.into()).filter(fits).map(|fields| of_mod.clean_json(fields)).filter(fits);
+            masked.unwrap_or_else(
+                || serde_json::json!({"cut": "the fields are longer than limits.log_line_bytes"}),
+            )
+        });
         self.append(vec![entry]);
     }
 

@@ -50,7 +50,10 @@ async fn drain(pipe: Option<OwnedFd>, origin: Origin, log: &InstanceLog) -> io::
                 read => is_open = read? > 0,
             }
             // Enough beyond the cut to recognise a secret that straddles it.
-            let max_bytes = log.of_mod.line_bytes.saturating_add(log.of_mod.masks.longest() + 1);
+            let max_bytes = log
+                .of_mod
+                .line_bytes
+                .saturating_add(log.of_mod.masks.longest().max(log.of_mod.users_masks.longest()) + 1);
             let complete = lines.split(if is_open { &chunk } else { b"\n" }, max_bytes);
             let entries: Vec<_> =
                 complete.iter().map(|line| Entry::new(origin, log.of_mod.clean(line))).collect();

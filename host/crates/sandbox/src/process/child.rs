@@ -1,8 +1,9 @@
 //! The host's handle on one process tree.
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{io, os::fd::AsRawFd, path::PathBuf, time::Duration};
 
 use modhost_common::util::random;
+use nix::sys::socket::MsgFlags;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     net::{
@@ -16,6 +17,7 @@ use zeroize::Zeroizing;
 use super::launch::{Ended, Exit, Launch, Order, Report, Request};
 use crate::{
     denial::DenialLog,
+    descriptors,
     limits::{Limits, cgroup},
 };
 
@@ -43,6 +45,10 @@ impl Child {
         output: JoinHandle<()>,
         denials: DenialLog,
     ) -> io::Result<Self> {
+        let public_etc = launch.confinement.as_ref().and_then(|confinement| confinement.public_etc.as_ref());
+        let mounts = Vec::from_iter(public_etc.map(AsRawFd::as_raw_fd));
+        // The socket is empty, so this does not block. A warden that has gone shows below.
+        _ = descriptors::send(control.as_raw_fd(), 0, &mounts, MsgFlags::MSG_NOSIGNAL);
         let (reports, mut orders) = control.into_split();
         let cgroup = cgroup::path_for(&random::hex::<6>());
         let mut line = Zeroizing::new(serde_json::to_vec(&Request { launch, cgroup: cgroup.clone() })?);
@@ -97,19 +103,22 @@ impl Child {
     }
 
     /// Kills what is left, and returns when the last of its output is in the log.
-    pub async fn finish(mut self) -> Ended {
+    pub async fn finish(&mut self) -> Ended {
         if self.ended.is_none() {
             self.order(Order::Kill).await;
             self.ended().await;
         }
-        // The warden ends once it has removed the scratch folders.
-        while next_report(&mut self.reports).await.is_some() {}
         if tokio::time::timeout(OUTPUT_TIMEOUT, &mut self.output).await.is_err() {
             self.output.abort();
         }
+        self.ended.take().unwrap_or_default()
+    }
+
+    /// Resolves when the warden of a finished tree has removed the scratch folders.
+    pub async fn cleaned_up(mut self) {
+        while next_report(&mut self.reports).await.is_some() {}
         // A warden that was killed has left it.
         _ = self.cgroup.map(std::fs::remove_dir);
-        self.ended.unwrap_or_default()
     }
 
     async fn order(&mut self, order: Order) {

@@ -11,6 +11,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use modhost_common::json::checker;
 use nix::{
     errno::Errno,
     libc,
@@ -25,16 +26,19 @@ use super::{
     tree, warden,
 };
 use crate::{
-    confine::{
-        Namespaces,
-        namespaces::{IdMaps, fork_into},
-    },
+    confine::{namespaces, namespaces::IdMaps},
     descriptors,
 };
 
 pub(super) const ROLE_VARIABLE: &str = "MODHOST_KEEPER_ROLE";
+/// The role of the keeper whose wardens have no network. They share its network namespace, since one for each
+/// would take a seventh of a mod's start.
+pub(super) const WITHOUT_NETWORK: &str = "without-network";
 /// The keeper's first message. The protocol is not versioned, so the host and the keeper must be the same version.
 pub(super) const GREETING: &str = concat!("modhost keeper ", env!("CARGO_PKG_VERSION"));
+
+/// This path stays valid when the binary is replaced on disk.
+pub(super) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 static CAN_BE_KEEPER: AtomicBool = AtomicBool::new(false);
 
@@ -45,6 +49,8 @@ static CAN_BE_KEEPER: AtomicBool = AtomicBool::new(false);
 /// there is no `main` of your own, as in a test, set `Config::keeper` instead.
 pub fn init() {
     CAN_BE_KEEPER.store(true, Relaxed);
+    checker::serve_if_asked();
+    checker::use_program(OWN_PROGRAM.into());
     if env::var_os(ROLE_VARIABLE).is_some() {
         if let Err(error) = keep() {
             eprintln!("modhost: the keeper failed: {error}");
@@ -62,6 +68,9 @@ fn keep() -> io::Result<()> {
     // SAFETY: the default is a valid action. Were the signal ignored, as it may be inherited, no exit would be seen.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     shed_other_threads()?;
+    if env::var_os(ROLE_VARIABLE).is_some_and(|role| role == WITHOUT_NETWORK) {
+        namespaces::leave_network()?;
+    }
     prctl::set_name(c"mod-keeper")?;
     prctl::set_child_subreaper(true)?;
     let deaths = child_deaths()?;
@@ -76,7 +85,7 @@ fn keep() -> io::Result<()> {
             match descriptors::receive(host.as_raw_fd())? {
                 None => host_is_connected = false,
                 // A request that fails closes its descriptors, which tells the host.
-                Some((byte, descriptors)) => wardens.extend(fork_warden(byte, descriptors)),
+                Some((byte, descriptors)) => wardens.extend(fork_warden(byte != 0, descriptors)),
             }
         }
         while deaths.read_signal()?.is_some() {}
@@ -106,13 +115,12 @@ fn shed_other_threads() -> io::Result<()> {
     Ok(())
 }
 
-fn fork_warden(byte: u8, descriptors: Vec<OwnedFd>) -> Option<Pid> {
+fn fork_warden(has_namespaces: bool, descriptors: Vec<OwnedFd>) -> Option<Pid> {
     let [control, standard @ ..]: [OwnedFd; 4] = descriptors.try_into().ok()?;
-    let kinds = [Namespaces::None, Namespaces::WithNetwork, Namespaces::WithoutNetwork];
-    let namespaces = kinds.into_iter().find(|kind| *kind as u8 == byte)?;
-    let maps = (namespaces != Namespaces::None).then(IdMaps::of_self);
+    let maps = has_namespaces.then(IdMaps::of_self);
+    let flags = if has_namespaces { namespaces::OF_INSTANCE } else { 0 };
     // SAFETY: this process has one thread, so its child may do all that it could.
-    match unsafe { fork_into(namespaces, libc::SIGCHLD) }.ok()? {
+    match unsafe { namespaces::fork_into(flags, libc::SIGCHLD) }.ok()? {
         Some(child) => Some(child),
         None => process::exit(i32::from(warden::run(control.into(), standard, maps).is_err())),
     }

@@ -1,4 +1,4 @@
-//! What the host and a warden say to each other: a [`Launch`] and then [`Order`]s one way, [`Report`]s the other.
+//! What the host and a warden say to each other: a mount, a [`Launch`] and [`Order`]s one way, [`Report`]s the other.
 
 use std::{ffi::OsString, fmt, path::PathBuf};
 

@@ -13,6 +13,7 @@ use std::{
 
 use modhost_common::{
     error::{Code, IoContext, Result},
+    json::checker,
     root::Root,
     util::files,
 };
@@ -27,7 +28,7 @@ use tokio::{
 
 use super::{
     child::Child,
-    keeper::{GREETING, ROLE_VARIABLE, can_be_keeper},
+    keeper::{GREETING, OWN_PROGRAM, ROLE_VARIABLE, WITHOUT_NETWORK, can_be_keeper},
     launch::Launch,
 };
 use crate::{confine::Namespaces, denial::DenialLog, descriptors, limits::cgroup, logs::Pumps};
@@ -38,7 +39,8 @@ const LOCK_FILE: &str = "keeper.lock";
 pub struct Spawner {
     program: PathBuf,
     lock: File,
-    keeper: Mutex<Option<Keeper>>,
+    /// `None` once the host has shut down.
+    keepers: Mutex<Option<Keepers>>,
     pumps: Pumps,
 }
 
@@ -56,6 +58,12 @@ pub struct Warden<'a> {
     stderr: OwnedFd,
 }
 
+struct Keepers {
+    with_network: Option<Keeper>,
+    /// Started when it is first needed.
+    without_network: Option<Keeper>,
+}
+
 struct Keeper {
     socket: UnixStream,
     process: tokio::process::Child,
@@ -65,20 +73,21 @@ impl Spawner {
     /// Waits until the mods of an earlier host are gone, clears what they left, and starts the keeper.
     pub async fn start(root: &Root, keeper_program: Option<PathBuf>) -> Result<Self> {
         let hint = "call `modhost::init()` first in `main`, or name a modhost binary in `Config::keeper`";
-        // This path stays valid when the binary is replaced on disk.
         let program = keeper_program
-            .or_else(|| can_be_keeper().then(|| "/proc/self/exe".into()))
+            .or_else(|| can_be_keeper().then(|| OWN_PROGRAM.into()))
             .ok_or_else(|| Code::InvalidConfig.because("this program cannot start mods").fix(hint))?;
         let lock = take_over(root).await?;
         // This may move the host to another cgroup, where the keeper must be too.
         cgroup::is_delegated();
-        let keeper = Keeper::start(&program, &lock).await.map_err(|cause| {
+        let keeper = Keeper::start(&program, &lock, Namespaces::None).await.map_err(|cause| {
             Code::InvalidConfig
                 .because(format!("cannot start mods through {}: {cause}", program.display()))
                 .fix(hint)
         })?;
+        checker::use_program(program.clone());
         let pumps = Pumps::start().cannot("start a thread for", root.path())?;
-        Ok(Self { program, lock, keeper: Mutex::new(Some(keeper)), pumps })
+        let keepers = Keepers { with_network: Some(keeper), without_network: None };
+        Ok(Self { program, lock, keepers: Mutex::new(Some(keepers)), pumps })
     }
 
     /// Has a warden forked for a program whose standard output goes to the log.
@@ -120,23 +129,33 @@ impl Spawner {
         })
     }
 
-    /// Stops the keeper. Every child must have ended first.
+    /// Stops the keepers. Every child must have ended first.
     pub async fn stop(&self) {
-        if let Some(Keeper { socket, mut process }) = self.keeper.lock().await.take() {
+        checker::end_idle();
+        let Some(Keepers { with_network, without_network }) = self.keepers.lock().await.take() else {
+            return;
+        };
+        for Keeper { socket, mut process } in with_network.into_iter().chain(without_network) {
             drop(socket);
             _ = timeout(TIMEOUT, process.wait()).await;
         }
     }
 
     async fn request_warden(&self, namespaces: Namespaces, descriptors: [OwnedFd; 4]) -> io::Result<()> {
-        let mut keeper = self.keeper.lock().await;
-        let keeper = keeper.as_mut().ok_or_else(|| io::Error::other("the host has shut down"))?;
-        if keeper.send(namespaces, &descriptors).await.is_err() {
+        let mut keepers = self.keepers.lock().await;
+        let keepers = keepers.as_mut().ok_or_else(|| io::Error::other("the host has shut down"))?;
+        let keeper = match namespaces {
+            Namespaces::WithoutNetwork => &mut keepers.without_network,
+            Namespaces::None | Namespaces::WithNetwork => &mut keepers.with_network,
+        };
+        if let Some(running) = keeper {
+            if running.send(namespaces, &descriptors).await.is_ok() {
+                return Ok(());
+            }
             tracing::warn!("the keeper process has gone, so another is started");
-            *keeper = Keeper::start(&self.program, &self.lock).await?;
-            keeper.send(namespaces, &descriptors).await?;
         }
-        Ok(())
+        let started = Keeper::start(&self.program, &self.lock, namespaces).await?;
+        keeper.insert(started).send(namespaces, &descriptors).await
     }
 }
 
@@ -148,10 +167,11 @@ impl Warden<'_> {
 }
 
 impl Keeper {
-    async fn start(program: &PathBuf, lock: &File) -> io::Result<Self> {
+    async fn start(program: &PathBuf, lock: &File, namespaces: Namespaces) -> io::Result<Self> {
         let (socket, keepers_end) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(program);
-        command.arg0("mod-keeper").env_clear().env(ROLE_VARIABLE, "1");
+        let role = if namespaces == Namespaces::WithoutNetwork { WITHOUT_NETWORK } else { "with-network" };
+        command.arg0("mod-keeper").env_clear().env(ROLE_VARIABLE, role);
         command.envs(env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
         command.stdin(OwnedFd::from(keepers_end)).stdout(lock.try_clone()?).stderr(Stdio::inherit());
         // The keeper gets its own session and blocks all signals, since it must outlive the host to clean up after it.
@@ -172,8 +192,9 @@ impl Keeper {
 
     async fn send(&self, namespaces: Namespaces, descriptors: &[OwnedFd; 4]) -> io::Result<()> {
         let raw = descriptors.each_ref().map(AsRawFd::as_raw_fd);
+        let has_namespaces = u8::from(namespaces != Namespaces::None);
         let send =
-            || descriptors::send(self.socket.as_raw_fd(), namespaces as u8, &raw, MsgFlags::MSG_NOSIGNAL);
+            || descriptors::send(self.socket.as_raw_fd(), has_namespaces, &raw, MsgFlags::MSG_NOSIGNAL);
         self.socket.async_io(Interest::WRITABLE, send).await
     }
 }

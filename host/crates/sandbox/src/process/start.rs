@@ -42,7 +42,12 @@ pub(super) struct Started {
     pub report: Report,
 }
 
-pub(super) fn start(launch: &Launch, standard: [OwnedFd; 3], cgroup: Option<&Cgroup>) -> io::Result<Started> {
+pub(super) fn start(
+    launch: &Launch,
+    standard: [OwnedFd; 3],
+    public_etc: Option<OwnedFd>,
+    cgroup: Option<&Cgroup>,
+) -> io::Result<Started> {
     let has_namespaces = launch.has_namespaces();
     let outer_self = HeldPath::new("/proc/self".as_ref())?;
     let warden = if has_namespaces {
@@ -51,11 +56,10 @@ pub(super) fn start(launch: &Launch, standard: [OwnedFd; 3], cgroup: Option<&Cgr
         process::id()
     };
     let pins = launch.confinement.as_ref().map(Broker::pin_proc).unwrap_or_default();
-    let scratch = launch.scratch.first().ok_or(io::ErrorKind::InvalidInput)?;
     let rules = launch
         .confinement
         .as_ref()
-        .map(|confinement| confinement.prepare(scratch, &launch.limits))
+        .map(|confinement| confinement.prepare(&launch.limits, public_etc))
         .transpose()?;
     if has_namespaces {
         // The mod would otherwise have the same pid in every instance, and programs name files and locks by their pid.
@@ -64,7 +68,7 @@ pub(super) fn start(launch: &Launch, standard: [OwnedFd; 3], cgroup: Option<&Cgr
     }
     let (from_child, to_warden) = UnixStream::pair()?;
     let (mut failure, mut failure_end) = io::pipe()?;
-    // SAFETY: a warden has one thread again by now, so its child may allocate and take locks.
+    // SAFETY: a warden has one thread, so its child may allocate and take locks.
     let Some(pid) = (unsafe { fork_into(cgroup) })? else {
         let Err(error) = become_mod(launch, rules, standard, &outer_self.get(), &to_warden);
         _ = write!(

@@ -6,7 +6,7 @@ use std::{
     io,
     io::{BufRead, BufReader, Read, Write},
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
     time::{Duration, Instant},
@@ -34,6 +34,7 @@ use super::{
 use crate::{
     confine::{Broker, namespaces::IdMaps},
     denial::{Denial, MAX_DENIALS},
+    descriptors,
     descriptors::HeldPath,
     limits::{Limits, cgroup::Cgroup, throttle::Throttle},
 };
@@ -49,6 +50,7 @@ pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3], maps: Option<IdMaps>
     prctl::set_child_subreaper(true)?;
     maps.as_ref().map(IdMaps::apply).transpose()?;
     let deaths = child_deaths()?;
+    let Some((_, mut mounts)) = descriptors::receive(host.as_raw_fd())? else { return Ok(()) };
     let mut line = String::new();
     // The host sends no order before the first report, so dropping this buffer loses none.
     if BufReader::new(&host).read_line(&mut line)? == 0 {
@@ -62,7 +64,7 @@ pub(super) fn run(host: UnixStream, standard: [OwnedFd; 3], maps: Option<IdMaps>
     let limits = launch.limits;
     // Without one, the limits are enforced in the other ways.
     let cgroup = cgroup.and_then(|path| Cgroup::create(&path, &limits).ok());
-    let report = match start(&launch, standard, cgroup.as_ref()) {
+    let report = match start(&launch, standard, mounts.pop(), cgroup.as_ref()) {
         Ok(Started { pid, broker, report }) => {
             _ = send(&host, &report);
             let millicores =

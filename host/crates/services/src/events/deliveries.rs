@@ -91,8 +91,8 @@ impl DeliveryWorker {
         if worker::never_arrived(&error) {
             return queries::change_delivery(store, &claimed, &waiting, false).await.and(Err(error));
         }
-        let is_hopeless =
-            attempts as usize >= self.events.limits.event_attempts || matches!(error.code, Code::NotFound(_));
+        let is_hopeless = attempts as usize >= self.events.config.limits().event_attempts
+            || matches!(error.code, Code::NotFound(_));
         if is_hopeless {
             tracing::warn!(
                 "{mod_id} has not taken the event {}; see `modhost deliveries list --failed`",
@@ -108,7 +108,8 @@ impl DeliveryWorker {
             false,
         )
         .await?;
-        if is_hopeless && queries::trim_failed_deliveries(store, mod_id, self.events.limits.events).await? > 0
+        if is_hopeless
+            && queries::trim_failed_deliveries(store, mod_id, self.events.config.limits().events).await? > 0
         {
             tracing::warn!("{mod_id} has too many failed events (limits.events), so its oldest was dropped");
         }
@@ -119,11 +120,9 @@ impl DeliveryWorker {
         let payload = RawJson::from_slice(event.payload.as_bytes())
             .map_err(|why| Error::invalid_json("the payload", &why))?;
         let delivery = Delivery::new(event.id.clone(), event.name.clone(), attempt, event.time);
-        let call_permit = self.dispatcher.for_mod(&event.mod_id)?.admit()?;
-        call_permit
-            .deliver_event(&Request::new(Caller::new(CallerKind::Application), None), delivery, payload)
-            .await
-            .map(drop)
+        let request = Request::new(Caller::new(CallerKind::Application), None);
+        let call_permit = self.dispatcher.for_mod(&event.mod_id)?.admit(&request)?;
+        call_permit.deliver_event(&request, delivery, payload).await.map(drop)
     }
 }
 

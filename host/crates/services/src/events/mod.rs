@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use modhost_common::{
-    config::Limits,
+    config::LiveConfig,
     error::{Code, Result},
     util::random,
 };
@@ -62,7 +62,7 @@ pub struct Subscriber {
 
 pub struct Events {
     store: Store,
-    limits: Limits,
+    config: LiveConfig,
     background: Background,
     claim: ClaimLength,
     events_changed: Notify,
@@ -76,6 +76,12 @@ impl HostService for Events {
 
     fn verbs(&self) -> Verbs {
         verbs::verbs()
+    }
+
+    /// Tells the mods that keep a user's data elsewhere, such as in their folders.
+    async fn user_erased(&self, engine: &Engine, id: &str) -> Result<()> {
+        let payload = RawJson::from_value(&serde_json::json!({"id": id})).unwrap_or_else(|_| RawJson::null());
+        self.emit(engine, Event { name: "user.erased".into(), payload, id: None }).await.map(drop)
     }
 
     async fn prepare(&self, _: &Engine) -> Result<()> {
@@ -99,9 +105,9 @@ impl Events {
     pub fn new(context: &HostContext) -> Self {
         Self {
             store: context.store.clone(),
-            limits: context.config.limits,
+            config: context.config.clone(),
             background: context.background.clone(),
-            claim: ClaimLength::of(&context.config),
+            claim: ClaimLength::of(&context.config.get()),
             events_changed: Notify::new(),
         }
     }
@@ -165,16 +171,22 @@ impl Events {
             Code::InvalidArguments.because(format!("`{}` cannot name an event", excerpt(&name))).fix(rule)
         })?;
         let id = id.unwrap_or_else(random::hex::<12>);
-        let limit = self.limits.event_bytes;
+        let limit = self.config.limits().event_bytes;
         check_label("an event's id", &id)?;
         if payload.as_str().len() > limit {
             return Err(Code::TooLarge
                 .because(format!("an event's payload has at most {limit} bytes (limits.event_bytes)"))
                 .fix("send an id, by which mods can ask for the rest"));
         }
-        let is_new =
-            queries::add_event(&self.store, &id, &name, payload.as_str(), &subscribers, self.limits.events)
-                .await?;
+        let is_new = queries::add_event(
+            &self.store,
+            &id,
+            &name,
+            payload.as_str(),
+            &subscribers,
+            self.config.limits().events,
+        )
+        .await?;
         self.events_changed.notify_one();
         Ok(Emitted {
             id,

@@ -66,7 +66,7 @@ impl Models {
         let key = change.key.map(zeroize::Zeroizing::new);
         let key = key.as_deref().map(|key| key.trim());
         if key.is_some_and(|key| {
-            key.len() > self.limits.secret_bytes || !key.bytes().all(|byte| byte.is_ascii_graphic())
+            key.len() > self.config.limits().secret_bytes || !key.bytes().all(|byte| byte.is_ascii_graphic())
         }) {
             return Err(invalid(
                 "the key holds spaces or characters that a header cannot",

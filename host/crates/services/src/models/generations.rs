@@ -53,7 +53,7 @@ impl Models {
         let _permit = permit.ok_or_else(Error::cancelled)?.map_err(|_| {
             Code::Overloaded.because(format!(
                 "`{owner}` has {} requests to models in flight (limits.model_calls)",
-                self.limits.model_calls
+                self.config.limits().model_calls
             ))
         })?;
         let record = self.resolve(&mut request).await?;
@@ -66,7 +66,7 @@ impl Models {
         let connection = self.open_connection(&record).await?;
         let account = self.account(owner, &request).await?;
         let reserved = self.reserve(&account, &mut request, &cancelled).await?;
-        let attempt = Attempt { max_bytes: self.limits.model_bytes, timeout, deltas, cancelled };
+        let attempt = Attempt { max_bytes: self.config.limits().model_bytes, timeout, deltas, cancelled };
         let generation = self.adapters.generate(&connection, &request, attempt).await;
         // The answer has been paid for, so it is returned even if its usage cannot be recorded.
         if let Err(error) = queries::settle_tokens(&self.store, &account, reserved, generation.usage).await {
@@ -145,7 +145,8 @@ impl Models {
         let connection = self.open_connection(&self.resolve(&mut request).await?).await?;
         let timeout = self.model_timeout().min(TRIAL_TIMEOUT);
         let cancelled = self.background.closing.clone();
-        let attempt = Attempt { max_bytes: self.limits.model_bytes, timeout, deltas: None, cancelled };
+        let attempt =
+            Attempt { max_bytes: self.config.limits().model_bytes, timeout, deltas: None, cancelled };
         Ok(self.adapters.generate(&connection, &request, attempt).await)
     }
 
@@ -155,12 +156,12 @@ impl Models {
     }
 
     pub(super) fn model_timeout(&self) -> Duration {
-        Duration::from_millis(self.limits.model_ms.min(u32::MAX.into()))
+        Duration::from_millis(self.config.limits().model_ms.min(u32::MAX.into()))
     }
 
     pub(super) fn quota(&self, owner: &ModId) -> Arc<Quota> {
         let new = || {
-            let calls = Semaphore::new(self.limits.model_calls.min(Semaphore::MAX_PERMITS));
+            let calls = Semaphore::new(self.config.limits().model_calls.min(Semaphore::MAX_PERMITS));
             let submissions = Arc::new(Semaphore::new(MAX_OPEN_SUBMISSIONS));
             Arc::new(Quota { calls, submissions, stopped: self.background.abandoned.child_token() })
         };

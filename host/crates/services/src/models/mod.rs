@@ -10,7 +10,7 @@ pub mod verbs;
 use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
-use modhost_common::{config::Limits, error::Result};
+use modhost_common::{config::LiveConfig, error::Result};
 use modhost_engine::{
     context::{Background, HostContext},
     engine::{Engine, HostService, MethodCall, Reply, reply, verb::Verbs},
@@ -36,7 +36,7 @@ const DELTAS_QUEUED: usize = 64;
 
 pub struct Models {
     store: Store,
-    limits: Limits,
+    config: LiveConfig,
     background: Background,
     adapters: Adapters,
     quotas: Mutex<HashMap<ModId, Arc<Quota>>>,
@@ -51,7 +51,7 @@ impl Models {
     pub fn with_adapters(context: &HostContext, own: Vec<(String, Arc<dyn ModelAdapter>)>) -> Self {
         Self {
             store: context.store.clone(),
-            limits: context.config.limits,
+            config: context.config.clone(),
             background: context.background.clone(),
             adapters: Adapters::new(own),
             quotas: Mutex::default(),

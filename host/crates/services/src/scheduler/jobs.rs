@@ -23,10 +23,7 @@ impl Scheduler {
 
     /// A mod sets its jobs each time that it starts, so setting one again changes neither its next time nor a pause.
     pub(super) async fn set_job(&self, owner: &ModId, job: Job) -> Result<ScheduledJob> {
-        job.check().map_err(|why| Code::InvalidArguments.because(format!("the job is not valid: {why}")))?;
-        if let Some(agent) = &job.agent_id {
-            agents::check_agent(&self.store, agent).await??;
-        }
+        self.check_job(&job).await?;
         let id = job.id.clone();
         self.change_job(owner, &id, |old| {
             let mut new = old.cloned().unwrap_or_default();
@@ -34,6 +31,14 @@ impl Scheduler {
             Ok(new)
         })
         .await
+    }
+
+    pub(super) async fn check_job(&self, job: &Job) -> Result<()> {
+        job.check().map_err(|why| Code::InvalidArguments.because(format!("the job is not valid: {why}")))?;
+        if let Some(agent) = &job.agent_id {
+            agents::check_agent(&self.store, agent).await??;
+        }
+        Ok(())
     }
 
     pub async fn pause_job(&self, owner: &ModId, id: &str, is_paused: bool) -> Result<ScheduledJob> {
@@ -112,7 +117,7 @@ impl Scheduler {
     ) -> Result<ScheduledJob> {
         let zone = preferences::timezone(&self.store).await?;
         let history = queries::runs(&self.store, owner, id, &Paging::default().limit(100)).await?;
-        let changing = queries::change_job(&self.store, owner, id, self.limits.jobs, |old| {
+        let changing = queries::change_job(&self.store, owner, id, self.config.limits().jobs, |old| {
             let mut new = change(old.as_ref())?;
             new.next_run_at = next_time(old.as_ref(), &new, &zone, &history.items)?;
             Ok(new)
@@ -124,7 +129,7 @@ impl Scheduler {
     }
 }
 
-fn next_time(
+pub(super) fn next_time(
     old: Option<&ScheduledJob>,
     new: &ScheduledJob,
     zone: &TimeZone,

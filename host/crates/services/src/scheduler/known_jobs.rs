@@ -34,7 +34,7 @@ impl Scheduler {
             let mut known = self.known_jobs.lock();
             let jobs = known.entry(owner.to_string()).or_default();
             // Otherwise the jobs that other hosts have deleted would accumulate.
-            if jobs.len() > self.limits.jobs {
+            if jobs.len() > self.config.limits().jobs {
                 jobs.clear();
             }
             jobs.insert(scheduled.job.id.clone(), scheduled.clone());

@@ -20,7 +20,10 @@ pub(super) async fn answer(scheduler: &Arc<Scheduler>, call: &MethodCall) -> Rep
         wire::SET_JOB => {
             let job: Job = call.parse()?;
             warn_of_unread_fields(context, &call.params, &job);
-            reply(set_job(scheduler, context, job).await?)
+            match &call.within {
+                Some(within) => reply(scheduler.set_job_on_commit(within.transaction(), owner, job).await?),
+                None => reply(set_job(scheduler, context, job).await?),
+            }
         }
         wire::GET_JOB => reply(scheduler.job(owner, &job_id()?).await?),
         wire::LIST_JOBS => reply(

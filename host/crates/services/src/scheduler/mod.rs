@@ -3,6 +3,7 @@
 mod jobs;
 mod known_jobs;
 mod methods;
+mod on_commit;
 mod prompts;
 mod queries;
 mod runs;
@@ -12,7 +13,7 @@ pub mod verbs;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use modhost_common::{config::Limits, error::Result};
+use modhost_common::{config::LiveConfig, error::Result};
 use modhost_engine::{
     context::{Background, HostContext},
     dispatch::Dispatcher,
@@ -27,7 +28,7 @@ use crate::{worker, worker::ClaimLength};
 
 pub struct Scheduler {
     store: Store,
-    limits: Limits,
+    config: LiveConfig,
     background: Background,
     claim: ClaimLength,
     jobs_changed: Notify,
@@ -39,9 +40,9 @@ impl Scheduler {
     pub fn new(context: &HostContext) -> Self {
         Self {
             store: context.store.clone(),
-            limits: context.config.limits,
+            config: context.config.clone(),
             background: context.background.clone(),
-            claim: ClaimLength::of(&context.config),
+            claim: ClaimLength::of(&context.config.get()),
             jobs_changed: Notify::new(),
             prompts_changed: Notify::new(),
             known_jobs: KnownJobs::default(),

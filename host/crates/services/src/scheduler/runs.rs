@@ -175,7 +175,7 @@ impl Runner {
             RawJson::from_value(&job.payload).map_err(|why| Error::invalid_json("the payload", &why))?;
         let delivery = Delivery::new(run.id.clone(), job.id.clone(), run.attempts, run.scheduled_at);
         let request = Request::new(Caller::new(CallerKind::Scheduler), None);
-        let call_permit = self.dispatcher.for_mod(mod_id)?.admit()?;
+        let call_permit = self.dispatcher.for_mod(mod_id)?.admit(&request)?;
         call_permit.run_job(&request, job.handler_name().unwrap_or_default(), delivery, payload).await
     }
 

@@ -56,6 +56,20 @@ pub(crate) enum Work {
     },
 }
 
+impl Work {
+    pub fn mod_id(&self) -> Option<&ModId> {
+        match self {
+            Self::Configure { release, .. } => Some(release.id()),
+            Self::Budget(id, _)
+            | Self::Enable(id)
+            | Self::Disable(id)
+            | Self::Uninstall(id)
+            | Self::Grant { id, .. } => Some(id),
+            Self::DisableSkill(_) | Self::AddAgent(_) | Self::RemoveAgent(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
     pub prunes: bool,

@@ -211,7 +211,7 @@ async fn stage_source(
         }
         (None, source) => {
             let folder = engine.root().staging();
-            let limits = engine.limits();
+            let limits = &engine.limits();
             let how =
                 Fetching { folder: &folder, limits, may_ask: false, is_pinned, on_progress: &|_, _| () };
             source.fetch(&how).await?

@@ -65,7 +65,7 @@ pub async fn plan_policy(
     }
     plan.accept(&at, check_not_loosened(engine, &planned, &wanted.policy));
     if !changes.is_empty() {
-        plan.accept(&at, policy::check_data_version(engine, &planned).await);
+        plan.accept(&at, policy::check_data_version(engine, &engine.config(), &planned).await);
     }
     let keys = changes.iter().filter_map(|change| change.key.as_deref());
     let warnings = keys.flat_map(|key| policy::override_warnings(engine, &planned, key));

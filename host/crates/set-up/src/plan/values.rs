@@ -40,7 +40,10 @@ pub async fn plan_values(
         given.push((ValueKind::Setting, "settings", key, Some(value.clone())));
     }
     for (key, typed) in &wanted.secret_settings {
-        let value = typed.as_ref().map(|typed| values::interpret(&values, key, typed)).transpose()?;
+        let value = match typed {
+            Some(typed) => Some(values::interpret(&values, key, typed).await?),
+            None => None,
+        };
         given.push((ValueKind::Setting, "secret_settings", key, value));
     }
     for (key, secret) in &wanted.secrets {
@@ -94,10 +97,11 @@ pub async fn plan_values(
             );
             continue;
         }
-        let fits = values::check_given(engine, &values, kind, key, &value).and_then(|()| match kind {
-            ValueKind::Setting => values.check_setting(key, &value),
-            ValueKind::Secret => values.check_secret(key, &value).map(drop),
-        });
+        let fits = match (values::check_given(engine, &values, kind, key, &value), kind) {
+            (Err(error), _) => Err(error),
+            (Ok(()), ValueKind::Setting) => values.check_setting(key, &value).await,
+            (Ok(()), ValueKind::Secret) => values.check_secret(key, &value).map(drop),
+        };
         plan.accept(&field, fits);
         if let Some(near) = misspelling_of(key, declared.iter().copied()) {
             plan.warnings.push(format!("`{id}` declares `{near}`, and not `{key}`; did you mean that?"));

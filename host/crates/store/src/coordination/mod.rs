@@ -43,6 +43,9 @@ pub trait Coordination: Send + Sync {
     /// Opens the connection on which a host renews its leases. `None` if a host needs no lease.
     async fn heartbeat<'a>(&'a self, store: &'a Store) -> Result<Option<Box<dyn Heartbeat + 'a>>>;
 
+    /// Gives a lease of this host's to the host with that id.
+    async fn pass_lease(&self, id: &ModId, to: &str) -> Result<()>;
+
     /// The id of the host that is to try a new release: this one, or for a command the one that was heard from last.
     /// `None` if no host runs.
     async fn running_host(&self) -> Result<Option<String>>;
@@ -87,7 +90,8 @@ pub trait Coordination: Send + Sync {
 
 /// Renews a host's leases on a dedicated connection, so that a renewal never waits behind other work.
 ///
-/// A mod's lease lets one host run it alone: a `singleton` at all times, and any other mod while it migrates.
+/// A mod's lease lets one host run it alone: a `singleton` or a mod with a kept folder at all times, and any other
+/// mod while it migrates.
 #[async_trait]
 pub trait Heartbeat: Send {
     /// Shows that the host is alive. Returns whether it had been removed from the list, and its reports with it.

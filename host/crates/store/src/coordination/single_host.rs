@@ -50,6 +50,10 @@ impl Coordination for SingleHost {
         Ok(None)
     }
 
+    async fn pass_lease(&self, _: &ModId, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn running_host(&self) -> Result<Option<String>> {
         Ok(self.has_joined.load(SeqCst).then(String::new))
     }

@@ -1,6 +1,8 @@
 //! Which mods are installed and enabled.
 
+mod folders;
 mod history;
+mod probation;
 mod releases;
 
 use std::collections::BTreeMap;
@@ -9,7 +11,11 @@ use modhost_common::{error::Result, release::overrides::Overrides};
 use modhost_protocol::ModId;
 use sqlx::{Any, AnyConnection, Row, Transaction, any::AnyRow};
 
-pub use self::releases::{ReleaseRecord, Replacement, Source};
+pub use self::{
+    folders::{FolderHome, Pin},
+    probation::ProbationFailure,
+    releases::{ReleaseRecord, Replacement, Source},
+};
 use crate::{
     Change, Store,
     database::columns::{flag, storable},
@@ -34,8 +40,11 @@ pub struct ModRecord {
     pub drop_in_release: Option<String>,
     pub data_version: Option<u32>,
     pub restore_pending: bool,
+    pub folder: FolderHome,
     /// An earlier release's registrations, while the current one has none of its own.
     pub inherited: Option<String>,
+    /// It stays until the next install.
+    pub probation_failure: Option<ProbationFailure>,
 }
 
 /// Counts the resets of a mod's data, so that each host of a fleet can repeat them on its own folder.
@@ -52,6 +61,7 @@ macro_rules! select_mods {
         concat!(
             "SELECT id, enabled, generation, epoch, candidate_release, drop_in_release, data_version, restore_pending, ",
             "policy, trial_host, purges, rewinds, rewound_to, digest, manifest, source, provenance, activated, registrations, ",
+            "fallback, probation_failure, folder_mark, folder_host, has_split_folders, ",
             "CASE WHEN registrations IS NULL THEN last_registrations END AS inherited ",
             "FROM mods JOIN releases ON mod_id = id AND digest = current_release ",
             $filter
@@ -137,6 +147,11 @@ impl Store {
 
     pub async fn restart(&self, id: &ModId) -> Result<Generation> {
         self.change(id, "UPDATE mods SET epoch = epoch + 1 WHERE id = $1").await
+    }
+
+    /// Changes nothing, and gives a command a generation to wait for.
+    pub async fn touch(&self, id: &ModId) -> Result<Generation> {
+        self.commit_change(self.writers()?.begin().await?, id).await
     }
 
     /// Also returns a policy that an uninstall kept.
@@ -233,7 +248,11 @@ fn record(row: &AnyRow) -> sqlx::Result<ModRecord> {
             .try_get::<Option<i64>, _>("data_version")?
             .and_then(|version| version.try_into().ok()),
         restore_pending: flag(row, "restore_pending")?,
+        folder: FolderHome::from_row(row)?,
         inherited: row.try_get("inherited")?,
+        probation_failure: row
+            .try_get::<Option<String>, _>("probation_failure")?
+            .and_then(|json| serde_json::from_str(&json).ok()),
     })
 }
 

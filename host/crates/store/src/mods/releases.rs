@@ -10,7 +10,7 @@ use modhost_common::{
 use modhost_protocol::ModId;
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
-use super::{Generation, history, overrides_in};
+use super::{Generation, history, overrides_in, probation};
 use crate::{
     Store,
     database::columns::{flag, from_json, storable},
@@ -27,6 +27,8 @@ pub struct ReleaseRecord {
     pub provenance: Provenance,
     /// It has served, so a rollback may return to it.
     pub activated: bool,
+    /// While it is on probation: the digest of the release to return to.
+    pub fallback: Option<String>,
     /// The registrations of its last instance, as JSON.
     pub registrations: Option<String>,
     /// The mod's policy, which holds for all its releases.
@@ -70,6 +72,7 @@ impl ReleaseRecord {
             source: if is_drop_in { Source::DropIn } else { Source::Folder },
             provenance: serde_json::from_str(&row.try_get::<String, _>("provenance")?).unwrap_or_default(),
             activated: flag(row, "activated")?,
+            fallback: row.try_get("fallback")?,
             registrations: row.try_get("registrations")?,
             overrides: overrides_in(row)?,
         })
@@ -122,15 +125,20 @@ impl Store {
     ) -> Result<Generation> {
         let trial_host = self.trial_host().await?;
         let mut transaction = self.writers()?.begin().await?;
+        let forget =
+            sqlx::query("UPDATE mods SET probation_failure = NULL WHERE id = $1 AND current_release <> $2");
+        forget.bind(id.as_str()).bind(release.digest.as_str()).execute(&mut *transaction).await?;
         sqlx::query(
-            "INSERT INTO releases (mod_id, digest, manifest, source, provenance) VALUES ($1, $2, $3, $4, $5) \
-             ON CONFLICT (mod_id, digest) DO UPDATE SET source = excluded.source, provenance = excluded.provenance",
+            "INSERT INTO releases (mod_id, digest, manifest, source, provenance, fallback) \
+             VALUES ($1, $2, $3, $4, $5, NULLIF($6, '')) ON CONFLICT (mod_id, digest) \
+             DO UPDATE SET source = excluded.source, provenance = excluded.provenance, fallback = excluded.fallback",
         )
         .bind(id.as_str())
         .bind(release.digest.as_str())
         .bind(storable(&release.manifest))
         .bind(release.source.as_str())
         .bind(serde_json::json!(release.provenance).to_string())
+        .bind(release.fallback.as_deref().unwrap_or_default())
         .execute(&mut *transaction)
         .await?;
         propose(&mut transaction, id, &release.digest, false, replacement, &trial_host).await?;
@@ -141,6 +149,7 @@ impl Store {
         let trial_host = self.trial_host().await?;
         let mut transaction = self.writers()?.begin().await?;
         propose(&mut transaction, id, digest, true, replacement, &trial_host).await?;
+        probation::end(&mut transaction, id, digest).await?;
         self.commit_change(transaction, id).await
     }
 
@@ -153,6 +162,7 @@ impl Store {
     ) -> Result<Generation> {
         let mut transaction = self.writers()?.begin().await?;
         propose(&mut transaction, id, digest, true, Replacement::AtOnce, "").await?;
+        probation::end(&mut transaction, id, digest).await?;
         let accept = sqlx::query(
             "UPDATE mods SET data_version = $2, restore_pending = 0 WHERE id = $1 AND restore_pending = 1",
         );
@@ -233,7 +243,7 @@ impl Store {
     }
 }
 
-async fn propose(
+pub(super) async fn propose(
     connection: &mut AnyConnection,
     id: &ModId,
     digest: &str,

@@ -33,6 +33,7 @@ impl Store {
         // The id names this store's key in a keyring, even after the root is moved.
         let identity = get_or_insert_meta(&writers, "id", random::hex::<8>()).await?;
         let shared = Shared {
+            writer_requests: Default::default(),
             key_home: KeyHome::new(root, config, &identity),
             url_salt: get_or_insert_meta(&writers, "url_salt", random::hex::<32>()).await?,
             readers,

@@ -2,5 +2,6 @@
 
 mod audit;
 mod crashes;
+mod declarations;
 
 pub use self::audit::{AuditFilter, AuditRow};

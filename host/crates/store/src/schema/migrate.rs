@@ -81,6 +81,6 @@ pub async fn migrate_to(transaction: &mut AnyConnection, level: usize) -> Result
     })
 }
 
-fn is_postgres(connection: &AnyConnection) -> bool {
+pub(super) fn is_postgres(connection: &AnyConnection) -> bool {
     connection.backend_name() == "PostgreSQL"
 }

@@ -21,10 +21,19 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("services", include_str!("migrations/0005_services.sql")),
     ("fleet", include_str!("migrations/0006_fleet.sql")),
     ("policy", include_str!("migrations/0007_policy.sql")),
+    ("probation", include_str!("migrations/0008_probation.sql")),
+    ("storage", include_str!("migrations/0009_storage.sql")),
+    ("folders", include_str!("migrations/0010_folders.sql")),
+    ("application", include_str!("migrations/0011_application.sql")),
 ];
 
 /// Further SQL that the migration of that name runs on PostgreSQL.
-pub const ON_POSTGRES: [(&str, &str); 1] = [("fleet", include_str!("migrations/0006_fleet.postgres.sql"))];
+pub const ON_POSTGRES: [(&str, &str); 4] = [
+    ("fleet", include_str!("migrations/0006_fleet.postgres.sql")),
+    ("storage", include_str!("migrations/0009_storage.postgres.sql")),
+    ("folders", include_str!("migrations/0010_folders.postgres.sql")),
+    ("application", include_str!("migrations/0011_application.postgres.sql")),
+];
 
 /// How many migrations this version has.
 pub const LEVEL: usize = MIGRATIONS.len();
@@ -36,6 +45,8 @@ pub const TABLES: &[&str] = &[
     "releases",
     "release_history",
     "mod_values",
+    "storage",
+    "storage_heads",
     "crashes",
     "drop_in_problems",
     "agents",
@@ -56,6 +67,8 @@ pub const TABLES: &[&str] = &[
     "model_usage",
     "submissions",
     "paused_hooks",
+    "declarations",
+    "erased_users",
 ];
 
 /// The statements of an uninstall. Each takes the mod's id.
@@ -66,7 +79,8 @@ pub const ON_UNINSTALL: &[&str] = &[
     "DELETE FROM deliveries WHERE mod_id = $1",
     "DELETE FROM paused_hooks WHERE mod_id = $1",
     "DELETE FROM job_runs WHERE mod_id = $1 AND is_open = 1",
-    "UPDATE mods SET enabled = 0, last_registrations = NULL, current_release = NULL, candidate_release = NULL, drop_in_release = NULL \
+    "UPDATE mods SET enabled = 0, last_registrations = NULL, current_release = NULL, candidate_release = NULL, drop_in_release = NULL, \
+             probation_failure = NULL \
              WHERE id = $1",
     "DELETE FROM releases WHERE mod_id = $1",
     "DELETE FROM drop_in_problems WHERE folder = $1",
@@ -83,7 +97,10 @@ pub const ON_PURGE: &[&str] = &[
     "DELETE FROM model_usage WHERE mod_id = $1",
     "DELETE FROM release_history WHERE mod_id = $1",
     "DELETE FROM mod_values WHERE mod_id = $1",
+    "DELETE FROM storage_heads WHERE mod_id = $1",
+    "DELETE FROM storage WHERE mod_id = $1",
     "DELETE FROM crashes WHERE mod_id = $1",
     "UPDATE mods SET data_version = NULL, restore_pending = 0, key_count = 0, policy = '{}', \
+             folder_mark = NULL, folder_host = NULL, has_split_folders = 0, \
              revision = revision + 1, purges = purges + 1 WHERE id = $1",
 ];

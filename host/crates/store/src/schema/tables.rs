@@ -8,12 +8,13 @@ use modhost_protocol::ModId;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 use sqlx::{
-    Any, AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row as _, Transaction, any::AnyRow,
+    Any, AnyConnection, AnyPool, AssertSqlSafe, Column, Connection, Executor, Row as _, Transaction,
+    any::AnyRow,
 };
 
 use super::{
     LEVEL, MIGRATIONS, TABLES,
-    migrate::{has_table, level, migrate_to},
+    migrate::{has_table, is_postgres, level, migrate_to},
 };
 use crate::Store;
 
@@ -47,11 +48,7 @@ impl Store {
     /// the backup.
     pub async fn begin_read(&self) -> Result<ReadTransaction> {
         let readers = self.0.preview.as_ref().map_or(self.readers(), |preview| Ok(&preview.readers))?;
-        let mut transaction = readers.begin().await?;
-        // In SQLite, every transaction already reads from one snapshot.
-        if self.is_fleet() {
-            transaction.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
-        }
+        let mut transaction = begin_snapshot(readers).await?;
         let level = level(&mut transaction).await?;
         if level > LEVEL {
             return Err(Code::Conflict
@@ -59,6 +56,10 @@ impl Store {
                 .fix("make the backup with that version"));
         }
         Ok(ReadTransaction { transaction, level })
+    }
+
+    pub(crate) async fn begin_snapshot(&self) -> Result<Transaction<'static, Any>> {
+        begin_snapshot(self.readers()?).await
     }
 
     pub async fn data_state(&self, id: &str) -> Result<Option<DataState>> {
@@ -185,7 +186,8 @@ impl Scratch {
     ///
     /// The store then gets an id of its own, so that it does not share the original's entry in a keyring.
     pub async fn finish(&mut self, keeps_drop_ins: bool) -> Result<()> {
-        const ALWAYS: &str = "UPDATE mods SET candidate_release = NULL, trial_host = NULL; \
+        const ALWAYS: &str = "UPDATE mods SET candidate_release = NULL, trial_host = NULL, \
+             folder_mark = NULL, folder_host = NULL, has_split_folders = 0; \
              DELETE FROM meta WHERE name IN ('key_home', 'operator_token', 'restored_from'); \
              UPDATE meta SET name = 'earlier id ' || value WHERE name = 'id'";
         const WITHOUT_DROP_INS: &str = "UPDATE releases SET source = 'folder' WHERE source = 'drop-in'; \
@@ -203,6 +205,13 @@ impl Scratch {
         releases(&mut self.connection).await
     }
 
+    /// Records that the mod's data folder is the one with this mark.
+    pub async fn pin_folder(&mut self, id: &ModId, mark: &str, host: &str) -> Result<()> {
+        let update = sqlx::query("UPDATE mods SET folder_mark = $2, folder_host = $3 WHERE id = $1");
+        update.bind(id.as_str()).bind(mark).bind(host).execute(&mut self.connection).await?;
+        Ok(())
+    }
+
     async fn migrate_to(&mut self, level: usize) -> Result<()> {
         for (_, sql) in MIGRATIONS.iter().copied().take(level).skip(self.level) {
             self.connection.execute(sql).await?;
@@ -210,6 +219,15 @@ impl Scratch {
         self.level = level;
         Ok(())
     }
+}
+
+async fn begin_snapshot(readers: &AnyPool) -> Result<Transaction<'static, Any>> {
+    let mut transaction = readers.begin().await?;
+    // In SQLite, every transaction already reads from one snapshot.
+    if is_postgres(&transaction) {
+        transaction.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+    }
+    Ok(transaction)
 }
 
 fn data_state(row: &AnyRow) -> sqlx::Result<DataState> {

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The `snapshot` of the values that are in use.
-pub(super) const LIVE: i64 = -1;
+pub(crate) const LIVE: i64 = -1;
 
 pub struct ValueWrite<'a> {
     pub id: &'a ModId,

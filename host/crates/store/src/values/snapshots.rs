@@ -1,11 +1,11 @@
-//! Copies of a mod's values, by data version. The supervisor keeps the copies of its files.
+//! Copies of a mod's values and storage, by data version. The supervisor keeps the copies of its files.
 
 use modhost_common::error::Result;
 use modhost_protocol::ModId;
 use sqlx::AnyConnection;
 
 use super::LIVE;
-use crate::Store;
+use crate::{Store, storage};
 
 impl Store {
     /// Copies the live values, and marks the copy as the one to restore unless a release activates.
@@ -53,8 +53,12 @@ impl Store {
 }
 
 async fn delete(connection: &mut AnyConnection, id: &ModId, snapshot: i64) -> Result<()> {
-    let delete = sqlx::query("DELETE FROM mod_values WHERE mod_id = $1 AND snapshot = $2");
-    delete.bind(id.as_str()).bind(snapshot).execute(connection).await?;
+    for statement in [
+        "DELETE FROM mod_values WHERE mod_id = $1 AND snapshot = $2",
+        "DELETE FROM storage WHERE mod_id = $1 AND snapshot = $2",
+    ] {
+        sqlx::query(statement).bind(id.as_str()).bind(snapshot).execute(&mut *connection).await?;
+    }
     Ok(())
 }
 
@@ -66,6 +70,7 @@ async fn copy(connection: &mut AnyConnection, id: &ModId, from: i64, to: i64) ->
          FROM mod_values WHERE mod_id = $1 AND snapshot = $2",
     );
     insert.bind(id.as_str()).bind(from).bind(to).execute(&mut *connection).await?;
+    storage::copy(connection, id, from, to).await?;
     recount(connection, id).await
 }
 

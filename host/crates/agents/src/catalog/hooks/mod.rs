@@ -1,5 +1,6 @@
 //! Runs mods' hooks before and after an agent's tool call, and enforces their verdicts.
 
+mod breaker;
 pub mod verbs;
 pub mod warnings;
 
@@ -24,11 +25,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
+use self::breaker::{Breaker, Passage};
 use super::Catalog;
 
 const MAX_NOTE_BYTES: usize = 8 * 1024;
+/// Long enough for a hook that has recovered to judge the call that probes it.
+const WAIT_FOR_PROBE: Duration = Duration::from_millis(100);
 
-pub(super) type CountsByMod = Arc<Mutex<HashMap<ModId, Tally>>>;
+pub(super) type CountsByMod = Arc<Mutex<HashMap<ModId, Record>>>;
+
+#[derive(Default)]
+pub(super) struct Record {
+    tally: Tally,
+    before: Breaker,
+    after: Breaker,
+}
 
 /// What a mod's hooks have answered since the host started.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
@@ -37,6 +48,9 @@ pub struct Tally {
     pub warned: u64,
     pub blocked: u64,
     pub failed: u64,
+    /// Calls that did not wait for it, because it hung.
+    #[serde(default)]
+    pub skipped: u64,
 }
 
 /// One tool call, and the mods whose hooks apply to it.
@@ -59,7 +73,7 @@ impl Catalog {
     }
 
     pub fn tally(&self, id: &ModId) -> Tally {
-        self.tallies.lock().get(id).copied().unwrap_or_default()
+        self.tallies.lock().get(id).map(|record| record.tally).unwrap_or_default()
     }
 
     /// `None` if none of these mods has a hook in force.
@@ -168,28 +182,74 @@ impl HookRun {
             let hook = if outcome.is_some() { hooks.after } else { hooks.before }?;
             let call =
                 HookCall { outcome: outcome.clone(), timeout_ms: hook.timeout_ms, ..self.call.clone() };
-            Some(async move { (&mod_dispatcher.id, hook, self.call_one_hook(mod_dispatcher, call).await) })
+            Some(async move {
+                Some((&mod_dispatcher.id, hook, self.call_one_hook(mod_dispatcher, hook, call).await?))
+            })
         });
-        join_all(calls).await
+        join_all(calls).await.into_iter().flatten().collect()
+    }
+
+    /// `None` if it is skipped. A hook that hangs is still given one call at a time, to see when it answers again.
+    async fn ask_unless_hung(
+        &self,
+        mod_dispatcher: &Arc<ModDispatcher>,
+        call: HookCall,
+    ) -> Option<Result<Verdict>> {
+        let is_before = call.outcome.is_none();
+        let passage =
+            self.tallies.lock().entry(mod_dispatcher.id.clone()).or_default().breaker_of(is_before).pass();
+        match passage {
+            Passage::Call => Some(self.ask(mod_dispatcher, call).await),
+            Passage::Skip => None,
+            Passage::Probe => {
+                let (hook_run, mod_dispatcher) = (self.clone(), Arc::clone(mod_dispatcher));
+                let probe = tokio::spawn(async move { hook_run.ask(&mod_dispatcher, call).await });
+                tokio::time::timeout(WAIT_FOR_PROBE, probe).await.ok()?.ok()
+            }
+        }
     }
 
     /// The deadline includes the wait for an instance.
-    async fn call_one_hook(&self, mod_dispatcher: &Arc<ModDispatcher>, call: HookCall) -> Result<Verdict> {
+    async fn ask(&self, mod_dispatcher: &Arc<ModDispatcher>, call: HookCall) -> Result<Verdict> {
         let limit = call.timeout_ms;
         let is_before = call.outcome.is_none();
-        let calling =
-            async { verdict(&Arc::clone(mod_dispatcher).admit()?.call_hook(&self.request, call).await?) };
+        let calling = async {
+            verdict(&Arc::clone(mod_dispatcher).admit(&self.request)?.call_hook(&self.request, call).await?)
+        };
         let late = |_| Err(Code::Timeout.because(format!("it did not answer within {limit} ms")));
         let answer = tokio::time::timeout(Duration::from_millis(limit), calling).await.unwrap_or_else(late);
-        let mut tallies = self.tallies.lock();
-        let tally = tallies.entry(mod_dispatcher.id.clone()).or_default();
+        let is_late = answer.as_ref().is_err_and(|error| error.code == Code::Timeout);
+        self.tallies.lock().entry(mod_dispatcher.id.clone()).or_default().breaker_of(is_before).note(is_late);
+        answer
+    }
+
+    async fn call_one_hook(
+        &self,
+        mod_dispatcher: &Arc<ModDispatcher>,
+        hook: Hook,
+        call: HookCall,
+    ) -> Option<Result<Verdict>> {
+        let is_before = call.outcome.is_none();
+        let answer = match hook.on_failure {
+            OnFailure::Block => Some(self.ask(mod_dispatcher, call).await),
+            _ => self.ask_unless_hung(mod_dispatcher, call).await,
+        };
+        let mut records = self.tallies.lock();
+        let tally = &mut records.entry(mod_dispatcher.id.clone()).or_default().tally;
         match &answer {
-            Err(_) => tally.failed += 1,
-            Ok(Verdict::Warn(_)) => tally.warned += 1,
-            Ok(Verdict::Block(_)) => tally.blocked += u64::from(is_before),
-            Ok(_) => tally.passed += u64::from(is_before),
+            None => tally.skipped += 1,
+            Some(Err(_)) => tally.failed += 1,
+            Some(Ok(Verdict::Warn(_))) => tally.warned += 1,
+            Some(Ok(Verdict::Block(_))) => tally.blocked += u64::from(is_before),
+            Some(Ok(_)) => tally.passed += u64::from(is_before),
         }
         answer
+    }
+}
+
+impl Record {
+    fn breaker_of(&mut self, is_before: bool) -> &mut Breaker {
+        if is_before { &mut self.before } else { &mut self.after }
     }
 }
 

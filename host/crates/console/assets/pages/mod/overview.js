@@ -19,6 +19,7 @@ const MILESTONES = {
   upgraded: ["Upgraded to", "info"],
   "rolled-back": ["Rolled back to", "info"],
   crashed: ["Crashed", "bad"],
+  "failed-probation": ["Failed its probation", "bad"],
   refused: ["A change failed", "bad"],
 };
 /** A verb's audit entry is written just after its effect is seen. */
@@ -81,7 +82,7 @@ const figure = (name, value, chart) =>
   h("div", { class: "card figure" }, h("span", { class: "settings-help" }, name), h("strong", {}, value), chart);
 
 /** @type {(mod: Status) => Child} */
-const details = ({ id, version, kind, release, source, pids, lastStop }) =>
+const details = ({ id, version, kind, release, source, pids, lastStop, probation, quarantine, folderHost }) =>
   facts([
     ["Id", id],
     ["Version", version],
@@ -89,6 +90,9 @@ const details = ({ id, version, kind, release, source, pids, lastStop }) =>
     ["Release", release && h("code", { title: release }, release.slice(0, 12))],
     ["Source", [source.location, source.revision].filter(Boolean).join("#")],
     ["Signed by", source.signedBy],
+    ["Data folder", folderHost && `On the host ${folderHost}`],
+    ["Probation", probation && prose(probation.message ?? "This release is still being judged.")],
+    ["Closed for crashing it", quarantine.map(({ call, to }) => `${call}, to ${to}`).join("; ")],
     ["Processes", pids.join(", ")],
     ["Last stop", lastStop?.clean === false && prose(`Not clean: ${lastStop.problems.join("; ")}`)],
   ]);

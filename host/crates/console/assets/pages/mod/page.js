@@ -14,6 +14,7 @@ import { policyTab } from "./policy.js";
 import { routesTab } from "./routes.js";
 import { settingsTab } from "./settings.js";
 import { archiveTab, controlTab } from "./slot-tabs.js";
+import { storageTab } from "./storage.js";
 import { toolsTab } from "./tools.js";
 
 /** @import {Child, SlotName, Status, View} from "../../types.js" */
@@ -43,6 +44,7 @@ const TABS = [
     view: jobsSection,
     isOffered: (mod) => mod.permissions.services.includes("scheduler"),
   },
+  { name: "storage", title: "Storage", view: storageTab },
   { name: "settings", title: "Settings", view: settingsTab },
   { name: "policy", title: "Policy", view: policyTab },
 ];

@@ -19,7 +19,9 @@ impl<C: Call> Delivery<'_, C> {
         let name = &host.name;
         let changed = pin!(mod_dispatcher.changed.notified());
         let may_repeat = match mod_dispatcher.registered() {
-            Some(registered) => self.resolve(registered).await.is_ok_and(|policy| policy.is_idempotent),
+            Some(registered) => self.resolve(registered).await.is_ok_and(|policy| {
+                policy.is_idempotent || (policy.is_transactional && self.call.answer_key().is_some())
+            }),
             None => false,
         };
         // Only a repeatable call gives up when the mod moves. Any other keeps waiting, because a host that restarts on

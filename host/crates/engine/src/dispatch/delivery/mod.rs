@@ -1,11 +1,16 @@
 //! Takes one call to an instance, and to the next if that one dies.
 //!
 //! - A call waits up to `holdMs` while an instance is coming.
-//! - One that cannot have been read is always delivered again; any other only if it is idempotent.
+//! - One that cannot have been read is always delivered again; any other only if it is idempotent or transactional.
+//! - A transactional call is also delivered again after each conflict.
 //! - Second deliveries start youngest first, since a call that kills a mod was usually the last to reach it.
+//! - A read that times out on an instance which answers no call at all goes to the next one, once.
 //! - Its third delivery is its last, and is made alone, so that a call that kills the mod takes no other with it.
 
+mod call;
 mod elsewhere;
+mod errors;
+mod transactional;
 
 use std::{
     pin::pin,
@@ -13,31 +18,37 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use modhost_common::{
     error::{Code, Error, Result},
     trace::Span,
 };
 use modhost_protocol::{
-    messages::ErrorData,
-    peer::{CallError, Fault, Reply},
-    services::STORE_UNAVAILABLE,
+    mods::write_in_transaction,
+    peer::{CallContext, CallError, Reply},
 };
-use modhost_sandbox::logs::ModLog;
-use serde::Serialize;
 use tokio::time::{Instant, timeout, timeout_at};
 
+pub(super) use self::call::{Call, CallPolicy};
+pub use self::transactional::TransactionalCall;
+use self::{
+    errors::{unavailable, unrecorded},
+    transactional::Transactional,
+};
 use super::{
     counted::Counted,
-    forward::{Answer, OtherHost, Work},
+    forward::OtherHost,
     gate::{InstanceGate, LostCall, Pass},
     metrics::Outcome,
-    mod_dispatcher::{Availability, CallPermit, ModDispatcher},
+    mod_dispatcher::{Availability, ModDispatcher},
     not_enabled,
-    request::Request,
+    permit::CallPermit,
+    quarantine::{Suspect, SuspectKind},
+    request::{CallerKey, Request},
+    stall::Sent,
     stream::OpenStream,
+    tally::Answered,
 };
-use crate::instance::{AdaptedCall, CallScope, CheckedRegistrations, Protocol};
+use crate::instance::{CallScope, CheckedRegistrations, Protocol};
 
 const MAX_DELIVERIES: u32 = 3;
 /// How long a call that is not idempotent waits for replays, since one of them may crash the mod again.
@@ -46,67 +57,9 @@ const YIELD_TO_REPLAYS: Duration = Duration::from_millis(500);
 /// The longest that a second delivery waits for those of younger calls.
 const MAX_STAGGER: Duration = Duration::from_secs(1);
 
-/// A kind of call.
-pub(super) trait Call {
-    const METHOD: &str;
-    /// Whether the error may include the mod's own message. True if only the operator and the mod will read it.
-    const REVEALS_CAUSE: bool = false;
-    type Reply;
-
-    /// Checks the call against an instance's registrations, or refuses it. Called again if the registrations change.
-    async fn resolve(
-        &mut self,
-        registered: &Arc<CheckedRegistrations>,
-        default_timeout: Duration,
-    ) -> Result<CallPolicy>;
-
-    /// Prepares the body, as an attachment if the instance accepts those and inline otherwise.
-    async fn pack(&mut self, _may_attach: bool) -> Result<()> {
-        Ok(())
-    }
-
-    fn params(&self) -> impl Serialize + Send + Sync;
-
-    /// The body, if it is left out of the parameters.
-    fn attachment(&self) -> Option<&Bytes> {
-        None
-    }
-
-    /// Adds the attachment that came with a reply to that reply.
-    fn attach(_reply: &mut Self::Reply, _bytes: Bytes) {}
-
-    /// The call's form for an instance that speaks another protocol. If this returns `None`, [`Call::resolve`] must
-    /// refuse such an instance.
-    fn as_adapted(&self) -> Option<AdaptedCall<'_>> {
-        None
-    }
-
-    /// For logs and crash records.
-    fn describe(&self) -> String;
-
-    /// Adds to the span of a call that was answered.
-    fn annotate(&self, _reply: &Self::Reply, _span: &mut Span) {}
-
-    /// Parses the mod's answer, or says what is wrong with it. If the answer begins a stream, `stream` opens it.
-    fn parse(result: Bytes, stream: impl FnOnce() -> Option<OpenStream>) -> Result<Self::Reply, String>;
-
-    /// The call as it goes to another host, and its body.
-    fn as_forwarded(&self) -> (Work, Bytes);
-
-    fn from_forwarded(answer: Answer) -> Result<Self::Reply, String> {
-        Self::parse(answer.response.into_body(), || None)
-    }
-}
-
 enum Place {
     Here(Arc<InstanceGate>),
     Elsewhere(Arc<OtherHost>),
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct CallPolicy {
-    pub is_idempotent: bool,
-    pub timeout: Duration,
 }
 
 struct Delivery<'a, C> {
@@ -118,11 +71,27 @@ struct Delivery<'a, C> {
     /// How many deliveries were lost because the instance ended.
     losses: u32,
     may_have_been_read: bool,
+    has_left_stuck_instance: bool,
     hold_deadline: Option<Instant>,
     /// How long its last delivery had run when the instance died.
     age_at_loss: Duration,
     replaying: Option<Counted<'a>>,
+    transactional: Option<Box<Transactional>>,
     span: Option<Box<Span>>,
+}
+
+/// Tells the gate of a call that is dropped before it is answered. Callers often give up before the deadline.
+struct Unanswered<'a, C: Call> {
+    delivery: &'a Delivery<'a, C>,
+    gate: &'a InstanceGate,
+    sent: Sent,
+}
+
+impl<C: Call> Drop for Unanswered<'_, C> {
+    fn drop(&mut self) {
+        let Delivery { call, request, .. } = self.delivery;
+        self.gate.note_unanswered(self.sent, C::HAS_CALLER.then(|| (call.describe(), request.key.clone())));
+    }
 }
 
 impl CallPermit {
@@ -139,12 +108,15 @@ impl CallPermit {
             resolved: None,
             losses: 0,
             may_have_been_read: false,
+            has_left_stuck_instance: false,
             hold_deadline: None,
             age_at_loss: Duration::ZERO,
             replaying: None,
+            transactional: None,
             span,
         };
         let reply = delivery.run().await;
+        self.may_repeat = delivery.resolved.as_ref().is_some_and(|(_, policy)| policy.is_idempotent);
         delivery.end(&reply);
         self.count(reply.as_ref().map_or_else(Outcome::of, |_| Outcome::Ok));
         reply
@@ -156,6 +128,7 @@ impl<C: Call> Delivery<'_, C> {
         let Some(mut span) = self.span else { return };
         if let Ok(reply) = reply {
             self.call.annotate(reply, &mut span);
+            span.record.has_failed = C::judge(reply) == Answered::Failure;
         }
         if self.losses > 0 {
             span.set("modhost.lost_deliveries", self.losses);
@@ -176,64 +149,151 @@ impl<C: Call> Delivery<'_, C> {
                 },
             };
             let policy = self.resolve(gate.instance.registered.load_full()).await?;
+            self.check_quarantine()?;
             self.call.pack(gate.instance.peer.attaches()).await?;
             if self.mod_dispatcher.replays.load(SeqCst) > usize::from(self.replaying.is_some())
                 && self.waited_for_replays(policy).await
             {
                 continue;
             }
-            let Some(_pass) = self.enter(&gate).await else { continue };
-            if self.losses > 0 {
-                self.mod_dispatcher.metrics().replays.inc();
-            }
-            let sent_at = Instant::now();
-            let log = &gate.instance.log.of_mod;
-            match self.send(&gate, policy.timeout).await.ok_or_else(|| self.timed_out(policy, log))? {
-                Ok(Reply { id, result, attached }) => {
-                    let stream =
-                        || gate.instance.can_stream().then(|| OpenStream::new(&gate, id, policy.timeout));
-                    let mut reply = C::parse(result, stream)
-                        .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log))?;
-                    if let Some(bytes) = attached {
-                        C::attach(&mut reply, bytes);
-                    }
-                    return Ok(reply);
+            let reply = if policy.is_transactional {
+                Box::pin(self.attempt_transaction(&gate, policy)).await?
+            } else {
+                let Some(_pass) = self.enter(&gate).await else { continue };
+                match self.attempt(&gate, policy, self.request.clone()).await? {
+                    Some((answer, sent_at)) => self.take_answer(answer, &gate, policy, sent_at)?,
+                    None => None,
                 }
-                Err(CallError::Remote(fault)) if matches!(gate.instance.protocol, Protocol::Adapted(_)) => {
-                    return Err(Error::of_server(&fault, |text| log.clean(text)));
-                }
-                Err(CallError::Remote(fault)) => return Err(self.answered_with(&fault, log)),
-                Err(error @ CallError::Malformed(_)) => return Err(self.failed(&error.to_string(), log)),
-                Err(CallError::TooLarge(limit)) => {
-                    let message = format!(
-                        "the call would be longer on the wire than {limit} bytes (limits.message_bytes)"
-                    );
-                    return Err(Code::TooLarge.because(message).fix("send less"));
-                }
-                Err(CallError::NotSent) => {}
-                Err(CallError::Unread) => self.lost(&gate, sent_at, true)?,
-                Err(CallError::Lost) => {
-                    self.may_have_been_read = true;
-                    self.lost(&gate, sent_at, policy.is_idempotent)?;
-                }
+            };
+            if let Some(reply) = reply {
+                return Ok(reply);
             }
         }
     }
 
+    /// Returns the answer and when the call was sent, or `None` if it has timed out and goes to the next instance.
+    async fn attempt(
+        &mut self,
+        gate: &InstanceGate,
+        policy: CallPolicy,
+        context: Arc<dyn CallContext>,
+    ) -> Result<Option<(Result<Reply, CallError>, Instant)>> {
+        if self.losses > 0 {
+            self.mod_dispatcher.metrics().replays.inc();
+        }
+        let sent = Sent { at: Instant::now(), time_limit: policy.timeout };
+        let unanswered = Unanswered { delivery: self, gate, sent };
+        if let Some(answer) = self.send(gate, policy.timeout, context).await {
+            std::mem::forget(unanswered);
+            if let Some(folder) = gate.kept_folder.as_ref().filter(|_| answer.is_ok()) {
+                Box::pin(folder.record_writes())
+                    .await
+                    .map_err(|why| unrecorded(self.mod_dispatcher, &why))?;
+            }
+            return Ok(Some((answer, sent.at)));
+        }
+        self.note_outcome(gate, Answered::Failure);
+        drop(unanswered);
+        if policy.may_redeliver()
+            && gate.is_stuck()
+            && !std::mem::replace(&mut self.has_left_stuck_instance, true)
+        {
+            self.hold_deadline = None;
+            return Ok(None);
+        }
+        Err(self.timed_out(policy, &gate.instance.log.of_mod))
+    }
+
+    /// Returns `None` if the call must be delivered again.
+    fn take_answer(
+        &mut self,
+        answer: Result<Reply, CallError>,
+        gate: &Arc<InstanceGate>,
+        policy: CallPolicy,
+        sent_at: Instant,
+    ) -> Result<Option<C::Reply>> {
+        let log = &gate.instance.log.of_mod;
+        let outcome = match answer {
+            Ok(Reply { id, result, attached }) => {
+                let stream = || gate.instance.can_stream().then(|| OpenStream::new(gate, id, policy.timeout));
+                let mut reply = C::parse(result, stream)
+                    .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log));
+                if let (Ok(reply), Some(bytes)) = (&mut reply, attached) {
+                    C::attach(reply, bytes);
+                }
+                reply
+            }
+            Err(CallError::Remote(fault)) if matches!(gate.instance.protocol, Protocol::Adapted(_)) => {
+                Err(Error::of_server(&fault, |text| log.clean(text)))
+            }
+            Err(CallError::Remote(fault)) => Err(self.answered_with(&fault, log)),
+            Err(error @ CallError::Malformed(_)) => Err(self.failed(&error.to_string(), log)),
+            Err(CallError::AnswerTooLarge(limit)) => Err(self.answer_too_long(limit, log)),
+            Err(CallError::TooLarge(limit)) => {
+                let message =
+                    format!("the call would be longer on the wire than {limit} bytes (limits.message_bytes)");
+                return Err(Code::TooLarge.because(message).fix("send less"));
+            }
+            Err(CallError::NotSent) => return Ok(None),
+            Err(CallError::Unread) => return self.lost(gate, sent_at, true).map(|()| None),
+            Err(CallError::Lost) => {
+                self.may_have_been_read = true;
+                return self.lost(gate, sent_at, policy.may_redeliver()).map(|()| None);
+            }
+        };
+        gate.stall.answered(Instant::now());
+        // A transaction's answer may yet be discarded.
+        if !policy.is_transactional {
+            self.note_outcome(gate, Self::judge(outcome.as_ref().map(Some)));
+        }
+        if C::HAS_CALLER && self.mod_dispatcher.has_suspects() {
+            let call = self.call.describe();
+            self.mod_dispatcher
+                .edit_quarantine(|quarantine| quarantine.answered(&call, &self.request.key, self.losses > 0));
+        }
+        outcome.map(Some)
+    }
+
+    fn judge(outcome: Result<Option<&C::Reply>, &Error>) -> Answered {
+        match outcome {
+            Ok(Some(reply)) => C::judge(reply),
+            Err(error) if error.code == Code::ModError => Answered::Failure,
+            _ => Answered::Well,
+        }
+    }
+
+    /// What a replaced instance answers says nothing of the release that serves.
+    fn note_outcome(&self, gate: &InstanceGate, answered: Answered) {
+        if !gate.is_retired() {
+            self.mod_dispatcher.counts.note(answered, &self.request.key);
+        }
+    }
+
+    fn check_quarantine(&self) -> Result<()> {
+        if !C::HAS_CALLER || !self.mod_dispatcher.has_suspects() {
+            return Ok(());
+        }
+        let call = self.call.describe();
+        let until = self
+            .mod_dispatcher
+            .edit_quarantine(|quarantine| quarantine.closed_until(&call, &self.request.key, Instant::now()));
+        until.map_or(Ok(()), |until| Err(self.quarantined(until)))
+    }
+
     /// Returns `None` on a timeout.
-    async fn send(&self, gate: &InstanceGate, limit: Duration) -> Option<Result<Reply, CallError>> {
+    async fn send(
+        &self,
+        gate: &InstanceGate,
+        limit: Duration,
+        context: Arc<dyn CallContext>,
+    ) -> Option<Result<Reply, CallError>> {
         let instance = &gate.instance;
         let request = self.request;
         let trace = self.span.as_ref().map(|span| span.context);
         let Protocol::Adapted(session) = &instance.protocol else {
             let params = self.call.params();
-            let calling = instance.peer.exchange_in(
-                trace,
-                C::METHOD,
-                &params,
-                self.call.attachment(),
-                Some(request.clone()),
-            );
+            let calling =
+                instance.peer.exchange_in(trace, C::METHOD, &params, self.call.attachment(), Some(context));
             return timeout(limit, calling).await.ok();
         };
         let Some(call) = self.call.as_adapted() else {
@@ -258,6 +318,7 @@ impl<C: Call> Delivery<'_, C> {
     async fn hold(&mut self) -> Result<Place> {
         let mod_dispatcher = self.mod_dispatcher;
         let mut held = None;
+        self.transactional.iter_mut().for_each(|state| state.attempts.give_up_turn());
         loop {
             let changed = pin!(mod_dispatcher.changed.notified());
             if let Some(gate) = self.least_loaded() {
@@ -276,7 +337,7 @@ impl<C: Call> Delivery<'_, C> {
                     return Err(unavailable(mod_dispatcher, "it runs on another host"));
                 }
                 Availability::Elsewhere(host) => return Ok(Place::Elsewhere(Arc::clone(host))),
-                Availability::Starting => {}
+                Availability::Starting | Availability::Restarting(_) => {}
             }
             if held.is_none() {
                 mod_dispatcher.metrics().holds.inc();
@@ -288,10 +349,13 @@ impl<C: Call> Delivery<'_, C> {
             let deadline = *self.hold_deadline.get_or_insert_with(|| Instant::now() + view.timeouts.hold);
             timeout_at(deadline, changed).await.map_err(|_| {
                 let limit = view.timeouts.hold.as_millis();
-                unavailable(
-                    mod_dispatcher,
-                    &format!("no instance was ready within {limit} ms (timeouts.holdMs)"),
-                )
+                let why = format!("no instance was ready within {limit} ms (timeouts.holdMs)");
+                let retry_at = if let Availability::Restarting(at) = view.availability {
+                    Some(at.into_std())
+                } else {
+                    None
+                };
+                Error { retry_at, ..unavailable(mod_dispatcher, &why) }
             })?;
         }
     }
@@ -304,6 +368,10 @@ impl<C: Call> Delivery<'_, C> {
         }
         let default_timeout = self.mod_dispatcher.view.load().timeouts.call;
         let policy = self.call.resolve(&registered, default_timeout).await?;
+        if self.request.is_read_only && !self.call.is_read_only(&registered) {
+            let what = format!("the {} of `{}`", self.call.describe(), self.mod_dispatcher.id);
+            return Err(write_in_transaction(&what).into());
+        }
         self.resolved = Some((registered, policy));
         if let Some(span) = &mut self.span {
             // A route has no name until it is matched.
@@ -315,9 +383,9 @@ impl<C: Call> Delivery<'_, C> {
     /// Waits for other calls that are being delivered again. Returns whether it waited.
     async fn waited_for_replays(&mut self, policy: CallPolicy) -> bool {
         let wait = match self.losses {
-            0 if policy.is_idempotent => return false,
+            0 if policy.may_redeliver() => return false,
             0 => YIELD_TO_REPLAYS,
-            1 if policy.is_idempotent => (self.age_at_loss * 2).min(MAX_STAGGER),
+            1 if policy.may_redeliver() => (self.age_at_loss * 2).min(MAX_STAGGER),
             1 => YIELD_TO_REPLAYS,
             _ => return false,
         };
@@ -326,7 +394,7 @@ impl<C: Call> Delivery<'_, C> {
         // delay every later call.
         let deadline = *self.mod_dispatcher.replays_resumed.lock().get_or_insert_with(Instant::now) + wait;
         // Writes that were never read would otherwise wait for each other.
-        if !policy.is_idempotent {
+        if !policy.may_redeliver() {
             self.replaying = None;
         }
         if deadline <= Instant::now() || self.mod_dispatcher.replays.load(SeqCst) == 0 {
@@ -357,7 +425,19 @@ impl<C: Call> Delivery<'_, C> {
             call: self.call.describe(),
             request_id: self.request.id.clone(),
             delivery: self.losses,
+            is_strangers: matches!(self.request.key, CallerKey::Stranger(_)),
         });
+        let kind = match self.losses {
+            _ if !C::HAS_CALLER => Some(SuspectKind::OfHost),
+            _ if !may_repeat => Some(SuspectKind::Ended),
+            1 => Some(SuspectKind::FirstRead),
+            MAX_DELIVERIES => Some(SuspectKind::LastRead),
+            _ => None,
+        };
+        if let Some(kind) = kind.filter(|_| self.may_have_been_read) {
+            let (call, caller) = (self.call.describe(), self.request.key.clone());
+            gate.record_suspect(Suspect { call, caller, age: self.age_at_loss, kind });
+        }
         let id = &self.mod_dispatcher.id;
         if !may_repeat {
             let message =
@@ -372,73 +452,17 @@ impl<C: Call> Delivery<'_, C> {
         if self.losses == MAX_DELIVERIES {
             let message =
                 format!("`{id}` crashed each of the {MAX_DELIVERIES} times that it was given this call");
-            return Err(Code::OutcomeUnknown.because(message).fix(format!("see `modhost crashes {id}`")));
+            let error = match self.resolved {
+                Some((_, CallPolicy { is_transactional: true, .. })) => {
+                    Code::ModError.because(format!("{message}, so nothing was written"))
+                }
+                _ => Code::OutcomeUnknown.because(message),
+            };
+            return Err(error.fix(format!("see `modhost crashes {id}`")));
         }
         let mod_dispatcher = self.mod_dispatcher;
         self.replaying
             .get_or_insert_with(|| Counted::new(&mod_dispatcher.replays, Some(&mod_dispatcher.changed)));
         Ok(())
     }
-
-    fn answered_with(&self, fault: &Fault, log: &ModLog) -> Error {
-        let data = fault.data().and_then(|data| serde_json::from_str::<ErrorData>(data.get()).ok());
-        let ErrorData { status, code } = data.unwrap_or_default();
-        match status {
-            Some(status @ 400..=499) => Code::ModRefused(status).because(log.clean(fault.message())),
-            // The mod has passed on the host's own refusal, and is not at fault.
-            _ if code.is_some_and(|code| code == STORE_UNAVAILABLE) => {
-                self.failed(fault.message(), log);
-                Code::StoreUnavailable
-                    .because(format!(
-                        "`{}` needed the host's store, which is unavailable",
-                        self.mod_dispatcher.id
-                    ))
-                    .fix("try again later; `modhost doctor` checks the store")
-            }
-            _ => self.failed(fault.message(), log),
-        }
-    }
-
-    /// Logs `detail` for the operator. The caller sees it only if [`Call::REVEALS_CAUSE`] is set.
-    fn failed(&self, detail: &str, log: &ModLog) -> Error {
-        let id = &self.mod_dispatcher.id;
-        let request_id = &self.request.id;
-        log.note("error", &format!("{} failed: {detail}", self.call.describe()), Some(request_id));
-        if C::REVEALS_CAUSE {
-            return Code::ModError.because(log.clean(detail));
-        }
-        Code::ModError
-            .because(format!("`{id}` failed to handle the call"))
-            .fix(format!("`modhost logs {id}` has the cause, under request {request_id}"))
-    }
-
-    fn timed_out(&self, policy: CallPolicy, log: &ModLog) -> Error {
-        let late = format!("did not answer within {} ms", policy.timeout.as_millis());
-        log.note(
-            "warn",
-            &format!("{} {late}, and was cancelled", self.call.describe()),
-            Some(&self.request.id),
-        );
-        Code::Timeout
-            .because(format!("`{}` {late}", self.mod_dispatcher.id))
-            .fix("the limit is the call's own `timeoutMs`, or else the mod's `timeouts.callMs`")
-    }
-}
-
-fn unavailable(mod_dispatcher: &ModDispatcher, why: &str) -> Error {
-    let id = &mod_dispatcher.id;
-    Code::ModUnavailable
-        .because(format!("`{id}` is unavailable: {why}"))
-        .fix(format!("try again, or see `modhost show {id}`"))
-}
-
-/// From this size on, reading a body is costly.
-pub(super) const LARGE_BYTES: usize = 256 * 1024;
-
-/// Runs costly work off the threads that serve other calls.
-pub(super) async fn offload_if<T: Send + 'static>(
-    is_costly: bool,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    if is_costly { Ok(tokio::task::spawn_blocking(work).await?) } else { Ok(work()) }
 }

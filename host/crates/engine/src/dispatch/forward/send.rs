@@ -67,9 +67,11 @@ impl OtherHost {
         let forwarded = ForwardedCall {
             request_id: request.id.clone(),
             caller: request.caller.clone(),
+            address: request.key.client(),
             client,
             work,
             trace,
+            is_read_only: request.is_read_only,
         };
         let mut frames = self
             .open(id, [wire::json_frame(wire::CALL, &forwarded), wire::frame(wire::LAST, &body)].concat())
@@ -118,6 +120,16 @@ impl OtherHost {
         }
     }
 
+    /// Resolves with the reason once a probe fails.
+    pub async fn until_unreachable(&self) -> String {
+        loop {
+            tokio::time::sleep(SILENCE_LIMIT / 4).await;
+            if let Err(why) = self.probe().await {
+                return why;
+            }
+        }
+    }
+
     async fn open(&self, id: &ModId, call: Vec<u8>) -> Result<Frames, Undelivered> {
         let request = self.request(Method::POST, &format!("calls/{id}"));
         let request = request.map_err(|error| Undelivered::NotTaken(error.message))?;
@@ -156,7 +168,7 @@ impl OtherHost {
             }
         };
         if let Some(channel) = &request.client_channel {
-            _ = channel.client_messages.try_send(message);
+            channel.offer(message);
         }
     }
 }

@@ -4,7 +4,11 @@
 //! frames, a `HEAD` for a route, any number of `PART` frames, and then one of `LAST`, `ERROR` and `MOVED`. Hosts of two
 //! versions run side by side while a fleet is upgraded, so unknown frames and fields are ignored.
 
-use std::io;
+use std::{
+    io,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use modhost_common::{
@@ -36,9 +40,13 @@ pub const MOVED: u8 = b'm';
 pub struct ForwardedCall {
     pub request_id: String,
     pub caller: Caller,
+    /// An anonymous caller's.
+    pub address: Option<IpAddr>,
     pub client: Option<Client>,
     pub work: Work,
     pub trace: Option<TraceParent>,
+    #[serde(default)]
+    pub is_read_only: bool,
 }
 
 /// A [`ClientChannel`](crate::instance::ClientChannel), without its channel.
@@ -75,6 +83,10 @@ pub enum Work {
     },
     Event(Delivery),
     Hook(HookCall),
+    Point {
+        name: String,
+        timeout_ms: u64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +116,7 @@ pub struct CarriedError {
     hint: Option<String>,
     allowed_methods: Option<Box<str>>,
     fault: Option<CarriedFault>,
+    retry_after: Option<u64>,
 }
 
 pub fn frame(kind: u8, contents: &[u8]) -> Bytes {
@@ -154,13 +167,16 @@ impl From<&Error> for CarriedError {
         let Error { message, hint, allowed_methods, fault, .. } = error.clone();
         let code = error.code().into();
         let status = error.status();
+        let allowed_methods = allowed_methods.and_then(|methods| Some(methods.to_str().ok()?.into()));
         let fault = fault.as_deref().map(Into::into);
-        Self { code, status, message, hint, allowed_methods, fault }
+        Self { code, status, message, hint, allowed_methods, fault, retry_after: error.retry_after() }
     }
 }
 
 impl From<CarriedError> for Error {
-    fn from(CarriedError { code, status, message, hint, allowed_methods, fault }: CarriedError) -> Self {
+    fn from(
+        CarriedError { code, status, message, hint, allowed_methods, fault, retry_after }: CarriedError,
+    ) -> Self {
         use Code::*;
         let of_calls = [
             InvalidJson,
@@ -179,14 +195,18 @@ impl From<CarriedError> for Error {
             ModUnavailable,
             StoreUnavailable,
             Overloaded,
+            Quarantined,
+            InTransaction,
             Timeout,
         ];
         let mut known = of_calls.into_iter().chain([Conflict, NeedsConfig, StartFailed]);
         let code = known.find(|known| known.name_and_status().0 == code).unwrap_or(Internal);
         Self {
             hint,
-            allowed_methods,
+            allowed_methods: allowed_methods.and_then(|methods| methods.parse().ok()).map(Box::new),
             fault: fault.map(|fault| Box::new(fault.into())),
+            retry_at: retry_after
+                .and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds))),
             ..code.because(message)
         }
     }

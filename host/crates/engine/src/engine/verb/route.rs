@@ -91,7 +91,7 @@ impl Verbs {
                 let path = std::array::from_fn(|index| std::mem::take(&mut values[index]));
                 let query = Q::parse(request.uri())?;
                 let headers = request.headers().clone();
-                let body = B::read(request, engine.limits()).await?;
+                let body = B::read(request, &engine.limits()).await?;
                 Ok(handler(engine, Input { path, body, query, headers, audit }).await?.into_answer())
             })
         };

@@ -57,6 +57,7 @@ async fn serve(route: Arc<Route>, engine: Engine, request: Request) -> Result<Re
     if !matches!(route.declaration.audit, Some(Audited::Change(_))) {
         return Ok(run_and_record(route, engine, request).await);
     }
+    engine.root().make_room_for_operator();
     let accepted = request.headers().get(ACCEPT).and_then(|kinds| kinds.to_str().ok());
     let takes_events = accepted.is_some_and(|kinds| kinds.contains("text/event-stream"));
     progress::run_to_the_end(run_and_record(route, engine, request), takes_events).await

@@ -1,15 +1,15 @@
 //! Making a backup: the store at one moment, and the files that go with it.
 
+pub(super) mod pipe;
 pub mod restore;
 pub mod verbs;
 
 use std::{
     collections::{BTreeSet, HashMap},
     fs, io,
-    io::{BufWriter, Write},
     path::Path,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use bytes::Bytes;
@@ -23,21 +23,17 @@ use tokio::{
     runtime::Handle,
     sync::{OwnedMutexGuard, mpsc},
 };
-use tokio_util::sync::CancellationToken;
 
 pub use self::restore::Restored;
+use super::folders::{for_backup, split};
 use crate::{
     audit,
     audit::About,
     backup,
-    backup::{Owner, Writer, key_source, write_releases, write_tables},
-    data::folder,
+    backup::{Owner, Writer, write_releases, write_tables},
+    data::{folder, transfer},
     engine::Engine,
 };
-
-const PART_BYTES: usize = 256 * 1024;
-/// Installs wait for a backup, so the backup is abandoned if its reader stalls for this long.
-const READER_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Locks = HashMap<String, OwnedMutexGuard<()>>;
 
@@ -45,13 +41,6 @@ type Locks = HashMap<String, OwnedMutexGuard<()>>;
 struct State {
     stored: DataState,
     folder: Option<(u32, bool)>,
-}
-
-/// Hands parts from the thread that writes them to whoever reads the backup.
-struct Sink {
-    parts: mpsc::Sender<Result<Bytes>>,
-    closing: CancellationToken,
-    is_broken: bool,
 }
 
 /// The backup's bytes as they are made. If it fails, an error is the last part.
@@ -67,13 +56,12 @@ pub async fn stream(engine: &Engine) -> Result<mpsc::Receiver<Result<Bytes>>> {
     engine.audit().flush().await;
     let transaction = engine.store().begin_read().await?;
     let (parts, receiver) = mpsc::channel(4);
-    let closing = engine.closing().clone();
-    let sink = Sink { parts: parts.clone(), closing, is_broken: false };
-    let writer_engine = engine.clone();
-    let writing = tokio::task::spawn_blocking(move || write_backup(&writer_engine, sink, transaction, locks));
+    let writing = pipe::write(engine, parts.clone(), transaction.level, move |engine, writer| {
+        write_contents(engine, writer, transaction, locks)
+    });
     let trail = Arc::clone(engine.audit());
     tokio::spawn(async move {
-        let outcome = writing.await.unwrap_or_else(|error| Err(error.into()));
+        let outcome = writing.await;
         let code = outcome.as_ref().map_or_else(Error::code, |()| audit::OK);
         trail.record_change("backup", About::default(), code, began.elapsed()).await;
         if let Err(error) = outcome {
@@ -81,14 +69,6 @@ pub async fn stream(engine: &Engine) -> Result<mpsc::Receiver<Result<Bytes>>> {
         }
     });
     Ok(receiver)
-}
-
-fn write_backup(engine: &Engine, sink: Sink, transaction: ReadTransaction, locks: Locks) -> Result<()> {
-    let sink = Box::new(BufWriter::with_capacity(PART_BYTES, sink));
-    let mut writer =
-        Writer::begin(sink, engine.root().staging(), key_source(engine.config()), transaction.level)?;
-    let outcome = write_contents(engine, &mut writer, transaction, locks);
-    writer.end(outcome)
 }
 
 /// Returns the installed mods.
@@ -104,39 +84,60 @@ fn write_contents(
     let releases = runtime.block_on(transaction.releases())?;
     let stored = runtime.block_on(transaction.data_states())?;
     drop(transaction);
+    let elsewhere = runtime.block_on(for_backup::kept_elsewhere(engine))?;
+    for id in runtime.block_on(split::ids(engine))? {
+        writer.warn(format!(
+            "`{id}` has a data folder on each host, and this backup has only one; see `modhost doctor`"
+        ));
+    }
+    let is_elsewhere = |name: &str| elsewhere.iter().any(|id| name.split('@').next() == Some(id.as_str()));
+    let state_of = |id: &str, stored| State {
+        stored,
+        folder: id
+            .parse()
+            .ok()
+            .filter(|_| !is_elsewhere(id))
+            .and_then(|id| folder::version(engine.root(), &id)),
+    };
     let mut states = HashMap::new();
     for (id, stored) in stored {
-        let state = state_of(engine, &id, stored);
+        let state = state_of(&id, stored);
         state.check_settled(writer, &id)?;
         states.insert(id, state);
     }
     backup::config::add(writer, engine.root())?;
     writer.tree(root, "workspace".as_ref(), Owner::Operator, &[])?;
     let mods = write_releases(writer, engine.store(), engine.root(), &releases)?;
-    writer.tree(root, "snapshots".as_ref(), Owner::Host, &[])?;
-    if writer.tree(root, "mods".as_ref(), Owner::Operator, &[ModId::RESERVED])? {
-        let all_data = Path::new("mods").join(ModId::RESERVED);
-        let ids = names_in(&engine.root().all_data())?;
-        locks.retain(|id, _| ids.contains(id));
-        writer.bare_folder(&all_data)?;
-        for id in ids {
-            let now = || runtime.block_on(engine.store().data_state(&id));
-            // The data of a mod that was installed since belongs to a later backup.
-            if states.contains_key(&id) || now()?.is_none() {
-                writer.tree(root, &all_data.join(&id), Owner::Mod, &[])?;
-            }
-            // Starting a mod can migrate its data without taking its lock, so check again.
-            if let Some((then, now)) = states.get(&id).zip(now()?) {
-                then.check_unchanged(&state_of(engine, &id, now), &id)?;
-            }
-            locks.remove(&id);
-        }
+    let [snapshots, drop_ins, all_data] = transfer::parents();
+    let stale = Vec::from_iter(elsewhere.iter().map(ModId::as_str));
+    if !writer.tree(root, &snapshots, Owner::Host, &stale)? {
+        writer.bare_folder(&snapshots)?;
     }
+    if !writer.tree(root, &drop_ins, Owner::Operator, &[ModId::RESERVED])? {
+        writer.bare_folder(&drop_ins)?;
+    }
+    writer.bare_folder(&all_data)?;
+    let mut names = names_in(&engine.root().all_data())?;
+    names.retain(|name| !is_elsewhere(name) && !transfer::is_incoming(name));
+    names.extend(stale.iter().map(|id| id.to_string()));
+    locks.retain(|id, _| names.contains(id));
+    for name in names {
+        let now = || runtime.block_on(engine.store().data_state(&name));
+        // The data of a mod that was installed since belongs to a later backup.
+        if states.contains_key(&name) || now()?.is_none() {
+            match elsewhere.iter().find(|id| id.as_str() == name) {
+                Some(id) => for_backup::add(engine, writer, id)?,
+                None => _ = writer.tree(root, &all_data.join(&name), Owner::Mod, &[])?,
+            }
+        }
+        // Starting a mod can migrate its data without taking its lock, so check again.
+        if let Some((then, now)) = states.get(&name).zip(now()?) {
+            then.check_unchanged(&state_of(&name, now), &name)?;
+        }
+        locks.remove(&name);
+    }
+    runtime.block_on(for_backup::check_none_has_left(engine, &elsewhere))?;
     Ok(mods)
-}
-
-fn state_of(engine: &Engine, id: &str, stored: DataState) -> State {
-    State { stored, folder: id.parse().ok().and_then(|id| folder::version(engine.root(), &id)) }
 }
 
 impl State {
@@ -164,7 +165,7 @@ impl State {
     }
 }
 
-fn migrating(id: &str) -> Error {
+pub(super) fn migrating(id: &str) -> Error {
     Code::Conflict.because(format!("the data of `{id}` is being moved to another dataVersion")).fix(format!(
         "try again once `modhost show {id}` says that it runs, or after `modhost uninstall {id} --purge`"
     ))
@@ -175,21 +176,4 @@ fn names_in(folder: &Path) -> Result<BTreeSet<String>> {
     let entries = files::unless_missing(fs::read_dir(folder)).cannot("read", folder)?.into_iter().flatten();
     let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     names.collect::<io::Result<_>>().cannot("read", folder)
-}
-
-impl Write for Sink {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let send = self.parts.send_timeout(Ok(Bytes::copy_from_slice(bytes)), READER_TIMEOUT);
-        self.is_broken = self.is_broken
-            || !matches!(Handle::current().block_on(self.closing.run_until_cancelled(send)), Some(Ok(())));
-        if self.is_broken {
-            Err(io::Error::other("its reader left or stalled, or the host is shutting down"))
-        } else {
-            Ok(bytes.len())
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -20,7 +20,8 @@ use tokio::runtime::Handle;
 
 use crate::{
     backup::{Summary, read, read::Item, target, target::Unpacking},
-    data::release_files,
+    data::{claim::has_entries, marks, release_files},
+    instance::data_folder,
 };
 
 pub struct Restored {
@@ -137,8 +138,25 @@ impl Restore {
                 runtime.block_on(release_files::publish(store, &self.root, &id, &digest))?;
             }
         }
+        if store.is_fleet() {
+            self.pin_folders(&mut scratch)?;
+        }
         runtime.block_on(store.fill_from(&mut scratch, &header.id))?;
         Ok(warnings)
+    }
+
+    /// Only this root has the mods' data, so the fleet's other hosts must not start them on empty folders.
+    fn pin_folders(&self, scratch: &mut Scratch) -> Result<()> {
+        let host =
+            self.config.host_name.clone().unwrap_or_else(|| format!("of {}", self.root.path().display()));
+        for id in super::names_in(&self.root.all_data())?.iter().filter_map(|name| name.parse().ok()) {
+            if data_folder::all(&self.root, &id).iter().any(|folder| has_entries(folder)) {
+                marks::remove(&self.root, &id)?;
+                let mark = marks::add(&self.root, &id, None)?;
+                self.runtime.block_on(scratch.pin_folder(&id, &mark, &host))?;
+            }
+        }
+        Ok(())
     }
 
     async fn key_advice(&self, store: &Store) -> Result<Option<String>> {

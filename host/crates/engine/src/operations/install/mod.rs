@@ -10,7 +10,8 @@ use modhost_common::{
     error::{Code, Error, Result},
     release::{Release, destination},
 };
-use modhost_package::{Staged, manifest::Inspected, source::FetchedPackage};
+pub use modhost_package::Staged;
+use modhost_package::{manifest::Inspected, source::FetchedPackage};
 use modhost_protocol::{ModId, messages::ValueKind};
 use modhost_store::mods::{ModRecord, ReleaseRecord, Replacement, Source};
 use serde::{Deserialize, Serialize};
@@ -18,17 +19,17 @@ use utoipa::ToSchema;
 
 pub use self::{
     drop_ins::{DropInOutcome, Reloaded},
-    sources::{InstallRequest, Latest, Upload, from_source, source},
+    sources::{InstallRequest, Latest, Upload, fetch, from_source, source},
 };
 use super::{
-    lifecycle, releases,
-    releases::{destinations, smoke_test},
+    lifecycle, points, releases,
+    releases::{destinations, probe, smoke_test},
     status,
-    status::{Status, permissions::missing_path},
+    status::{Probation, Status, permissions::missing_path},
     values,
     values::UnsetValue,
 };
-use crate::{data::release_files, engine::Engine, supervisor::plan};
+use crate::{data::release_files, engine::Engine, needs, supervisor::plan};
 
 /// The mod's status, and what the install did.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -62,7 +63,17 @@ pub async fn install_fetched(
     request: InstallRequest,
 ) -> Result<Installed> {
     let name = package.name.clone();
-    let staged = stage(engine, package, request.sha256).await?;
+    let staged = stage(engine, package, request.sha256.clone()).await?;
+    install_requested(engine, staged, &name, request).await
+}
+
+/// `name` is the package's, for errors.
+pub async fn install_requested(
+    engine: &Engine,
+    staged: Staged,
+    name: &str,
+    request: InstallRequest,
+) -> Result<Installed> {
     let id = staged.inspected.manifest.id.clone();
     if let Some(expected) = request.id.filter(|expected| expected != id.as_str()) {
         let error =
@@ -80,12 +91,19 @@ pub async fn install_fetched(
         allows_new_permissions: request.allow_new_permissions,
         is_about_to_start: false,
     };
+    let digest = staged.digest.clone();
     let (outcome, warnings) = install_staged(engine, staged, terms).await?;
     let status = if request.enable {
         lifecycle::enable(engine, id.as_str()).await?
     } else {
         status::of(engine, id.as_str()).await?
     };
+    // It may have been taken back just now, and the status is then that of the release before.
+    if let Some(Probation::Failed { release, taken_back: true, message, .. }) = &status.probation
+        && *release == digest
+    {
+        return Err(Code::StartFailed.because(format!("`{id}` {message}")));
+    }
     Ok(Installed { status, outcome, warnings, unset: values::unset_values(engine, id.as_str()).await? })
 }
 
@@ -104,7 +122,7 @@ pub async fn install_without_smoke_test(
 
 pub async fn stage(engine: &Engine, package: FetchedPackage, sha256: Option<String>) -> Result<Staged> {
     let root = engine.root().clone();
-    let config = Arc::clone(engine.config());
+    let config = engine.config();
     tokio::task::spawn_blocking(move || modhost_package::stage(package, sha256.as_deref(), &root, &config))
         .await?
 }
@@ -134,7 +152,8 @@ pub async fn install_staged(
     let source = terms.source;
     let provenance = staged.provenance.clone();
     let overrides = engine.store().policy(&id).await?;
-    let record = ReleaseRecord {
+    let mut record = ReleaseRecord {
+        fallback: None,
         digest,
         manifest,
         source,
@@ -149,10 +168,20 @@ pub async fn install_staged(
         Some(old) if old.current.digest == record.digest => InstallOutcome::Unchanged,
         Some(_) => InstallOutcome::Upgraded,
     };
+    record.fallback = old.as_ref().and_then(|old| fallback_for(engine, old, &release));
     let is_running = engine.has_host().await? || terms.is_about_to_start;
     let is_supervised = is_running && old.as_ref().is_some_and(|old| old.enabled);
     let is_trial = outcome == InstallOutcome::Upgraded && is_supervised;
     releases::check_release(engine, &release).await?;
+    let is_enabled = old.as_ref().is_some_and(|old| old.enabled);
+    // Drop-ins come in any order, and `check` has the mod alone. Enabling a drop-in checks what it needs.
+    let checks_needs = outcome != InstallOutcome::Unchanged
+        && (is_enabled || (source != Source::DropIn && !terms.is_about_to_start));
+    let check_needs = async || match checks_needs {
+        true => needs::check_replacement(engine.context(), &release, is_enabled, old.is_none()).await,
+        false => Ok(()),
+    };
+    check_needs().await?;
     if let Some(old) = old.as_ref().filter(|_| !terms.allows_new_permissions) {
         releases::check_permissions(engine, old, &release).await?;
     }
@@ -190,22 +219,33 @@ pub async fn install_staged(
         warnings.extend(tokio::task::spawn_blocking(publish).await??);
         release_files::publish(engine.store(), engine.root(), &id, &record.digest).await?;
         if terms.is_about_to_start {
-            return Ok(Ok(()));
+            return Ok((Ok(()), None));
         }
         smoke_test::install_dependencies(engine, &release).await?;
+        if running.as_ref().is_some_and(|running| must_stop_for(engine, running, &release)) {
+            smoke_test::install_older_dependencies(engine, &release).await;
+        }
+        if !is_supervised && outcome != InstallOutcome::Unchanged {
+            probe::check_fit(engine, &id, &record, old.as_ref()).await?;
+        }
         let tested = if is_supervised { Ok(()) } else { smoke_test::run(engine, &release, &record).await };
         // A new mod is installed even if its smoke test fails, since the cause may be a value that can only be set
         // afterwards.
-        if outcome == InstallOutcome::Upgraded { tested.map(Ok) } else { Ok(tested) }
+        let tested = if outcome == InstallOutcome::Upgraded { Ok(tested?) } else { tested };
+        // Other mods may have changed meanwhile.
+        let needs_lock = engine.lock(needs::LOCK).await?;
+        check_needs().await?;
+        Ok::<_, Error>((tested, Some(needs_lock)))
     };
-    let tested = match prepare.await {
-        Ok(tested) => tested,
+    let (tested, needs_lock) = match prepare.await {
+        Ok(both) => both,
         Err(error) => {
             _ = releases::prune(engine, &id).await;
             return Err(if old.is_some() { error.during("the installed release stays") } else { error });
         }
     };
     let generation = engine.store().add_release(&id, &record, replacement).await?;
+    drop(needs_lock);
     releases::conclude(engine, &release, generation).await.map_err(|error| match &running {
         Some(running) if replacement == Replacement::OnTrial => {
             destinations::after_failed_trial(running, &release, error)
@@ -214,6 +254,23 @@ pub async fn install_staged(
     })?;
     tested.map_err(|error: Error| error.during("it is installed, but"))?;
     Ok((outcome, warnings))
+}
+
+fn must_stop_for(engine: &Engine, running: &Release, new: &Release) -> bool {
+    let [running, new] = [running, new].map(|release| engine.config().policy_for(release));
+    running.runs_alone() || new.runs_alone() || running.data_version != new.data_version
+}
+
+/// The release that the host returns to if the new one fails its probation.
+fn fallback_for(engine: &Engine, old: &ModRecord, new: &Release) -> Option<String> {
+    if old.current.digest == new.digest {
+        return old.current.fallback.clone();
+    }
+    // Calls must not go back, unasked, to a server that the operator has moved away from.
+    let is_same_server =
+        engine.current_release(old).is_ok_and(|old| !destination::differ(&old.manifest, &new.manifest));
+    let has_served = Some(old.current.digest.clone()).filter(|_| old.current.activated);
+    has_served.or(old.current.fallback.clone()).filter(|earlier| is_same_server && *earlier != new.digest)
 }
 
 async fn host_warnings(
@@ -225,9 +282,10 @@ async fn host_warnings(
     let manifest = &release.manifest;
     let values = engine.context().values(release);
     let mut warnings = status::unknown_services(engine, &manifest.policy.permissions);
+    warnings.extend(points::notes(engine, release, &[]));
     for key in manifest.settings.keys() {
         if engine.store().has_value(id, ValueKind::Setting, key).await?
-            && let Err(error) = values.check_setting(key, &values.setting(key).await?)
+            && let Err(error) = values.check_setting(key, &values.setting(key).await?).await
         {
             warnings.push(format!("as it is stored, {}; set it again", error.message));
         }

@@ -112,6 +112,10 @@ impl Latest {
 }
 
 pub async fn from_source(engine: &Engine, request: InstallRequest) -> Result<Installed> {
+    install_fetched(engine, fetch(engine, &request).await?, request).await
+}
+
+pub async fn fetch(engine: &Engine, request: &InstallRequest) -> Result<FetchedPackage> {
     let source = source(engine, &request.source).await?;
     match &source {
         Source::Path(path) if !path.is_absolute() => {
@@ -126,10 +130,10 @@ pub async fn from_source(engine: &Engine, request: InstallRequest) -> Result<Ins
         _ => {}
     }
     let folder = engine.root().staging();
-    let limits = engine.limits();
+    let limits = &engine.limits();
     let is_pinned = request.sha256.is_some();
     let how = Fetching { folder: &folder, limits, may_ask: false, is_pinned, on_progress: &|_, _| () };
-    install_fetched(engine, source.fetch(&how).await?, request).await
+    source.fetch(&how).await
 }
 
 /// Parses a source. For a repository with no tag, it makes sure that a mod on a pre-release is not downgraded to an

@@ -2,13 +2,10 @@
 
 use modhost_common::error::{IoContext, Result};
 use modhost_package::source;
-use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
-use utoipa::ToSchema;
 
 use super::{
-    Installed, drop_ins,
-    drop_ins::Reloaded,
+    Installed,
     sources::{InstallRequest, Latest, Upload, from_source, from_upload, latest},
 };
 use crate::engine::{
@@ -30,11 +27,6 @@ pub const LATEST: Verb<1, Latest> = Verb::get("latest", "mods/{id}/latest")
     .summary("Find the highest tag of a mod that came from git.")
     .answers("The highest tag. To update the mod, install `source`");
 
-pub const RELOAD: Verb<0, ReloadReport, ReloadRequest> = Verb::post("reload", "reload")
-    .summary("Take up new, changed and removed drop-ins.")
-    .answers("The outcome for each drop-in")
-    .audit("reload");
-
 pub(crate) fn verbs() -> Verbs {
     Verbs::new()
         .add(INSTALL, async |engine, Input { body, audit, .. }| {
@@ -43,9 +35,6 @@ pub(crate) fn verbs() -> Verbs {
         })
         .add(UPLOAD, upload)
         .add(LATEST, async |engine, Input { path: [id], .. }| latest(&engine, &id).await)
-        .add(RELOAD, async |engine, Input { body, .. }| {
-            Ok(ReloadReport { mods: drop_ins::reload(&engine, body.allow_new_permissions).await? })
-        })
 }
 
 async fn upload(engine: Engine, input: Input<0, Archive, Upload>) -> Result<Installed> {
@@ -57,23 +46,11 @@ async fn upload(engine: Engine, input: Input<0, Archive, Upload>) -> Result<Inst
     let mut length = 0;
     while let Some(part) = body.next_part().await? {
         length += part.len() as u64;
-        source::check_length(&name, length, engine.limits())?;
+        source::check_length(&name, length, &engine.limits())?;
         archive.write_all(&part).await.cannot("write in", &folder)?;
     }
     archive.flush().await.cannot("write in", &folder)?;
     let installed = from_upload(&engine, archive.into_std().await, upload).await?;
     audit.set_mod(&installed.status.id);
     Ok(installed)
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct ReloadRequest {
-    #[serde(default)]
-    pub allow_new_permissions: bool,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct ReloadReport {
-    pub mods: Vec<Reloaded>,
 }

@@ -12,14 +12,14 @@ use modhost_protocol::{
     ModId,
     manifest::{PathAccess, Permissions},
 };
-use modhost_store::mods::{ModRecord, Replacement};
+use modhost_store::mods::{Generation, ModRecord, Replacement};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
     policy, releases,
-    releases::{after_failed_trial, destinations},
+    releases::{after_failed_trial, destinations, probe},
     status,
     status::Status,
 };
@@ -27,6 +27,7 @@ use crate::{
     data,
     data::snapshots,
     engine::Engine,
+    needs,
     supervisor::{State, plan},
 };
 
@@ -53,15 +54,46 @@ pub async fn enable(engine: &Engine, name: &str) -> Result<Status> {
     // Enabling a mod that is already enabled but down restarts it.
     let is_down =
         record.enabled && (is_down_elsewhere || observed.is_some_and(|observed| observed.is_held_back));
+    let release = engine.current_release(&record)?;
+    if !record.enabled {
+        probe::check_fit(engine, id, &record.current, Some(&record)).await?;
+    }
+    let needs_lock = engine.lock(needs::LOCK).await?;
+    if !record.enabled {
+        needs::check_own(engine.context(), &release, true).await?;
+    }
     let generation = if is_down { store.restart(id).await? } else { store.enable(id).await? };
-    engine.settle_start(&*engine.current_release(&record)?, generation).await?;
+    drop(needs_lock);
+    if let Err(error) = engine.settle_start(&release, generation).await {
+        // It could never serve, and would fail every run of its points.
+        let is_misfit = !record.enabled && error.message.lines().any(probe::is_misfit);
+        if is_misfit && disable(engine, name).await.is_ok() {
+            return Err(error.fix(format!("it is disabled again; {}", probe::FIX)));
+        }
+        return Err(error);
+    }
     started(engine, &record).await
 }
 
 pub async fn disable(engine: &Engine, name: &str) -> Result<Status> {
     let ModRecord { id, .. } = engine.find(name).await?;
-    engine.settle(&id, engine.store().disable(&id).await?).await?;
+    engine.settle(&id, record_disabled(engine, &id).await?).await?;
     status::of(engine, name).await
+}
+
+/// A mod that fills the disk would also fill the room that is made for this write, so it is stopped first.
+async fn record_disabled(engine: &Engine, id: &ModId) -> Result<Generation> {
+    let store = engine.store();
+    let _lock = engine.lock(needs::LOCK).await?;
+    needs::check_dependents(engine.context(), id, None).await?;
+    match (store.disable(id).await, engine.running()) {
+        (Err(_), Some(supervisor)) if !store.is_fleet() => {
+            let _halt = supervisor.halt(id).await;
+            engine.root().make_room_for_operator();
+            store.disable(id).await
+        }
+        (outcome, _) => outcome,
+    }
 }
 
 pub async fn restart(engine: &Engine, name: &str) -> Result<Status> {
@@ -110,8 +142,14 @@ pub async fn roll_back(
         if from.is_some() {
             add_restored_paths(engine, &mut regained, &earlier, to).await?;
         }
-        releases::refuse_gain(engine, &record, &format!("the release {}", earlier.label()), &regained)
-            .await?;
+        releases::refuse_gain(
+            engine,
+            &record,
+            &format!("the release {}", earlier.label()),
+            &earlier,
+            &regained,
+        )
+        .await?;
     }
     let has_host = engine.has_host().await?;
     let is_running = has_host && record.enabled && releases::can_run(engine, Some(&record)).await;
@@ -120,11 +158,14 @@ pub async fn roll_back(
         _ = engine.settle(id, record.generation).await;
     }
     let replacement = if is_running { Replacement::OnTrial } else { Replacement::AtOnce };
+    let needs_lock = engine.lock(needs::LOCK).await?;
+    needs::check_replacement(context, &earlier, record.enabled, false).await?;
     // Restore the data now. Doing it at the next start would also undo any values that are set in between.
     if from.is_some() && !is_running && (!has_host || !record.enabled) {
         data::roll_back(context, &record, &earlier.digest, to).await?;
     } else {
         let generation = context.store.roll_back(id, &earlier.digest, replacement).await?;
+        drop(needs_lock);
         let concluded = releases::conclude(engine, &earlier, generation).await;
         concluded.map_err(|error| match engine.current_release(&record) {
             Ok(running) if is_running => after_failed_trial(&running, &earlier, error),
@@ -173,12 +214,13 @@ pub async fn uninstall(engine: &Engine, name: &str, purge: bool) -> Result<Unins
     };
     // Disable it before taking the lock, to cancel a trial. Disable it again under the lock, in case a waiting verb has
     // enabled it.
-    store.disable(&id).await?;
+    record_disabled(engine, &id).await?;
     let _lock = engine.lock(name).await?;
-    engine.settle(&id, store.disable(&id).await?).await?;
+    engine.settle(&id, record_disabled(engine, &id).await?).await?;
     if let Some(supervisor) = engine.running() {
         supervisor.crashes_written(&id).await;
     }
+    root.make_room_for_operator();
     data::undo(engine.context(), &id).await?;
     policy::keep_only_restrictions(engine, &id).await?;
     engine.settle(&id, store.edit_cached(store.uninstall(&id, purge)).await?).await?;

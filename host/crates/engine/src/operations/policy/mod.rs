@@ -3,6 +3,7 @@
 pub mod verbs;
 
 use modhost_common::{
+    config::Config,
     error::{Code, Result},
     release::{
         Release, overrides,
@@ -20,7 +21,7 @@ use super::{
     status,
     status::{PolicySource, PolicyValue, permissions::missing_path},
 };
-use crate::{engine::Engine, supervisor::State};
+use crate::{engine::Engine, needs, supervisor::State};
 
 const DATA_VERSION: &str = "dataVersion";
 
@@ -69,16 +70,23 @@ async fn change_policy(
     edit: impl FnOnce(&mut Overrides),
 ) -> Result<(Release, Option<String>)> {
     let _lock = engine.lock(name).await?;
-    let ModRecord { id, current, .. } = engine.find(name).await?;
+    let ModRecord { id, current, enabled, .. } = engine.find(name).await?;
     let before = engine.context().release(&id, &current)?;
     let mut after = before.with_overrides(current.overrides);
     edit(&mut after.overrides);
     if after.overrides == before.overrides {
         return Ok((after, None));
     }
-    check_data_version(engine, &after).await?;
+    check_data_version(engine, &engine.config(), &after).await?;
     let was_serving = matches!(status::of(engine, name).await?.state, State::Running | State::Idle);
-    let error = match store_policy(engine, &id, &after.overrides).await {
+    let [needed, needs] = [&before, &after].map(|release| engine.config().policy_for(release).depends_on);
+    let needs_lock = engine.lock(needs::LOCK).await?;
+    if enabled && needed != needs {
+        needs::check_own(engine.context(), &after, true).await?;
+    }
+    let generation = engine.store().set_policy(&id, &after.overrides).await?;
+    drop(needs_lock);
+    let error = match engine.settle(&id, generation).await {
         Ok(()) => return Ok((after, None)),
         Err(error) if error.code == Code::StartFailed => error,
         Err(error) => return Err(error),
@@ -88,7 +96,9 @@ async fn change_policy(
     if !was_serving || takes_away(engine, &before, &after) {
         return Ok((after, Some(format!("the policy is in force, and {}", error.message))));
     }
-    _ = store_policy(engine, &id, &before.overrides).await;
+    if let Ok(generation) = engine.store().set_policy(&id, &before.overrides).await {
+        _ = engine.settle(&id, generation).await;
+    }
     Err(error.during("the policy is as it was, since with the change").fix("choose another value"))
 }
 
@@ -103,17 +113,15 @@ pub async fn keep_only_restrictions(engine: &Engine, id: &ModId) -> Result<()> {
         let alone = Overrides::of(key, value.clone());
         let mut policy = declared.clone();
         alone.apply_to(&mut policy);
-        !policy.permissions.exceed(&declared.permissions) && alone.sandbox() != Some(Sandbox::Off)
+        let is_about_this_program = overrides::BY_NAME.contains(&key.as_str());
+        !is_about_this_program
+            && !policy.permissions.exceed(&declared.permissions)
+            && alone.sandbox() != Some(Sandbox::Off)
     });
     if kept != current.overrides {
         engine.store().set_policy(id, &kept).await?;
     }
     Ok(())
-}
-
-async fn store_policy(engine: &Engine, id: &ModId, overrides: &Overrides) -> Result<()> {
-    let generation = engine.store().set_policy(id, overrides).await?;
-    engine.settle(id, generation).await
 }
 
 /// Whether the mod may do less under `after`.
@@ -137,10 +145,10 @@ pub fn check_override(engine: &Engine, key: &str, value: &Value) -> Result<()> {
 }
 
 /// An override must neither undo a migration of the mod's data nor keep one from running.
-pub async fn check_data_version(engine: &Engine, release: &Release) -> Result<()> {
+pub async fn check_data_version(engine: &Engine, config: &Config, release: &Release) -> Result<()> {
     let id = release.id();
     let declared = release.manifest.policy.data_version;
-    let wanted = engine.config().policy_for(release).data_version;
+    let wanted = config.policy_for(release).data_version;
     if wanted < declared && release.overrides.0.contains_key(DATA_VERSION) {
         return Err(Code::Conflict
             .because(format!("the manifest of `{id}` has dataVersion {declared}, and its policy {wanted}"))
@@ -166,6 +174,14 @@ pub fn override_warnings(engine: &Engine, release: &Release, key: &str) -> Vec<S
         "permissions.read" => warnings.extend(missing(&policy.permissions.read)),
         "permissions.write" => warnings.extend(missing(&policy.permissions.write)),
         "permissions.services" => warnings.extend(status::unknown_services(engine, &policy.permissions)),
+        _ if overrides::BY_NAME.contains(&key) => {
+            let unknown = release.overrides.unknown_names(key, &release.manifest.policy);
+            warnings.extend(
+                unknown.map(|name| {
+                    format!("the manifest's `{key}` has no {name:?}, so that entry does nothing")
+                }),
+            );
+        }
         "replicas" if policy.replicas > policy.instances() => {
             let field = if policy.singleton { "singleton" } else { "exclusive" };
             warnings.push(format!("`{}` runs one instance while `{field}` is true", release.id()));

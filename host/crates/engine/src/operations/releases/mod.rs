@@ -2,6 +2,7 @@
 
 pub mod destinations;
 pub mod housekeeping;
+pub mod probe;
 pub mod smoke_test;
 
 use std::{fs, sync::Arc};
@@ -29,6 +30,10 @@ pub async fn conclude(engine: &Engine, release: &Release, generation: Generation
     }
     settled?;
     let record = engine.store().installed(id).await?;
+    let failure = record.as_ref().and_then(|record| record.probation_failure.as_ref());
+    if let Some(failure) = failure.filter(|failure| failure.is_taken_back && failure.release == digest) {
+        return Err(Code::StartFailed.because(format!("`{id}` {}", failure.message)));
+    }
     if record
         .is_some_and(|record| record.current.digest == digest || record.candidate.as_deref() == Some(digest))
     {
@@ -99,25 +104,23 @@ pub async fn check_release(engine: &Engine, release: &Release) -> Result<()> {
                 .fix("remove it; a mod always has its own data folder"));
         }
     }
-    policy::check_data_version(engine, release).await
+    policy::check_data_version(engine, &engine.config(), release).await
 }
 
 pub async fn check_permissions(engine: &Engine, old: &ModRecord, new: &Arc<Release>) -> Result<()> {
-    refuse_gain(engine, old, "this release", &engine.context().permissions(new).await?).await
+    refuse_gain(engine, old, "this release", new, &engine.context().permissions(new).await?).await
 }
 
-/// Fails with `new_permissions` if `wanted` allows more than the mod has. `release` names who wants it.
+/// Fails with `new_permissions` if `new`, with the permissions `wanted`, could do more than the mod can. `release`
+/// names it.
 pub async fn refuse_gain(
     engine: &Engine,
     old: &ModRecord,
     release: &str,
+    new: &Release,
     wanted: &Permissions,
 ) -> Result<()> {
-    let had = match engine.current_release(old) {
-        Ok(release) => engine.context().permissions(&release).await?,
-        Err(_) => Default::default(),
-    };
-    match permissions::gained(&had, wanted).as_slice() {
+    match gained(engine, Some(old), new, wanted).await?.as_slice() {
         [] => Ok(()),
         gained => Err(Code::NewPermissions
             .because(format!(
@@ -127,6 +130,27 @@ pub async fn refuse_gain(
             ))
             .fix("if you agree, add --allow-new-permissions")),
     }
+}
+
+/// What `new` could do, with the permissions `wanted`, and the installed mod cannot. Each completes "it may".
+pub async fn gained(
+    engine: &Engine,
+    old: Option<&ModRecord>,
+    new: &Release,
+    wanted: &Permissions,
+) -> Result<Vec<String>> {
+    let config = engine.config();
+    let (had, extended) = match old.map(|old| engine.current_release(old)) {
+        Some(Ok(release)) => {
+            (engine.context().permissions(&release).await?, config.policy_for(&release).extends)
+        }
+        _ => Default::default(),
+    };
+    let points = config.policy_for(new).extends.into_keys().filter(|name| !extended.contains_key(name));
+    Ok(permissions::gained(&had, wanted)
+        .into_iter()
+        .chain(points.map(|name| permissions::extending(&name)))
+        .collect())
 }
 
 /// The release that a rollback returns to.

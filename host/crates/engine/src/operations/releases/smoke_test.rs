@@ -1,6 +1,6 @@
 //! Installing a release's dependencies, and starting it once to see that it runs on them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use modhost_common::{
     error::{Code, Result},
@@ -28,7 +28,7 @@ pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Re
     loop {
         let mut running = spawned.map_err(|crash| StartFailure::Crashed(crash.describe()))?;
         let services =
-            engine.services().for_instance(spec, context.values(release), Arc::clone(&running.instance));
+            engine.services().for_instance(spec, context, Weak::new(), Arc::clone(&running.instance));
         let activated = running.activate(Arc::clone(&services), None).await;
         // This start is only a test, so undo what it set up. The mod sets its jobs again when it really starts.
         services.retract().await;
@@ -46,9 +46,21 @@ pub async fn start_unsupervised(engine: &Engine, spec: &Arc<InstanceSpec>) -> Re
 
 pub async fn install_dependencies(engine: &Engine, release: &Release) -> Result<()> {
     let Some(wanted) = Dependencies::of(release, engine.root()) else { return Ok(()) };
+    install(engine, release, &wanted).await
+}
+
+/// Installs what a failed start would fall back on, for a mod that would be down meanwhile. They may never be needed.
+pub async fn install_older_dependencies(engine: &Engine, release: &Release) {
+    if let Some(older) = Dependencies::of(release, engine.root()).and_then(|latest| latest.fallback(release))
+    {
+        _ = install(engine, release, &older).await;
+    }
+}
+
+async fn install(engine: &Engine, release: &Release, wanted: &Dependencies) -> Result<()> {
     let log = engine.logs().of(release.id());
     let sandbox = engine.config().sandbox_for(release);
-    let installing = engine.runtime().await?.install_dependencies(&wanted, release, sandbox, &log);
+    let installing = engine.runtime().await?.install_dependencies(wanted, release, sandbox, &log);
     let installed = engine.closing().run_until_cancelled(progress::showing(&log, installing)).await;
     installed.unwrap_or_else(|| {
         Err(Code::ModUnavailable.because("the host is shutting down").fix("install it again later"))

@@ -1,6 +1,7 @@
 //! A mod as operators see it: the store's record joined with what this host has observed.
 
 mod command_line;
+mod containment;
 pub mod hosts;
 mod openapi;
 pub mod permissions;
@@ -8,16 +9,18 @@ mod policy;
 mod services;
 pub mod verbs;
 
+use std::collections::BTreeMap;
+
 use jiff::{Timestamp, civil::Date};
 use modhost_common::{
     error::{Code, Result},
     release::{Provenance, Release, Sandbox},
 };
 use modhost_protocol::{
-    ModId,
+    ModId, Slot,
     listeners::Hooks,
-    manifest::{Permissions, Program},
-    registrations::{Availability, Registrations, Route, Slot, Tool, UiEntry},
+    manifest::{DataFolder, Permissions, Program},
+    registrations::{Availability, Registrations, Route, Tool, UiEntry},
     services::wire::HOOKS,
 };
 use modhost_sandbox::{confine::Kernel, denial::Denial};
@@ -28,6 +31,7 @@ use utoipa::ToSchema;
 
 pub use self::{
     command_line::CommandLine,
+    containment::{ClosedCall, Probation},
     hosts::{HostStatus, OnHost},
     policy::{PolicySource, PolicyValue, policy_values},
     services::{ServiceStatus, unknown_services},
@@ -36,6 +40,7 @@ use self::{hosts::add_hosts, permissions::Allowed, policy::overridden};
 use crate::{
     engine::Engine,
     instance::Dependencies,
+    needs,
     supervisor::{LastExit, LastStop, Observed, State, plan},
 };
 
@@ -64,9 +69,21 @@ pub struct Status {
     /// Restarts after crashes, since the host started.
     pub restarts: u64,
     pub error: Option<String>,
+    /// Absent once the last release that was installed has passed its probation.
+    #[serde(default)]
+    pub probation: Option<Probation>,
+    /// The routes and tools that are closed on this host, because calls to them keep crashing the mod.
+    #[serde(default)]
+    pub quarantine: Vec<ClosedCall>,
     pub last_exit: Option<LastExit>,
     pub last_stop: Option<LastStop>,
     pub permissions: Allowed,
+    /// The points that it extends, each with its order.
+    #[serde(default)]
+    pub extends: BTreeMap<String, i32>,
+    /// The mods that it needs, each with a range of versions.
+    #[serde(default)]
+    pub depends_on: BTreeMap<String, String>,
     pub sandbox: SandboxStatus,
     /// The fields of its manifest that the operator overrides.
     #[serde(default)]
@@ -81,12 +98,15 @@ pub struct Status {
     #[serde(default)]
     #[schema(value_type = Object)]
     pub hooks: Hooks,
-    /// What it has registered and is not permitted, each with the command that permits it.
+    /// What it has registered and is not permitted, where it does not fit a point, and which mods it lacks.
     #[serde(default)]
     pub notes: Vec<String>,
     /// `{slot, entry, title?}`, from the manifest and as registered.
     #[schema(value_type = Vec<Object>)]
     pub ui: Vec<UiEntry>,
+    /// In a fleet, the host that has its data folder, once the mod has written there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder_host: Option<String>,
     /// In a fleet, the mod on each host. The fields above are this host's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<OnHost>,
@@ -186,11 +206,15 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         }
     };
     let (observed, registrations) = observe(engine, record, &release).await?;
-    let Registrations { routes, mut tools, hooks, ui, .. } = registrations;
+    let Registrations { routes, mut tools, hooks, ui, points, .. } = registrations;
     let manifest = &release.manifest;
-    let ui = slots_of(record, &release, ui);
+    let ui = if record.enabled { slots_of(&release, ui) } else { ui };
     let permissions = engine.context().permissions(&release).await?;
-    let notes = Vec::from_iter(require_grants(&record.id, &mut tools, &permissions));
+    let mut notes = Vec::from_iter(require_grants(&record.id, &mut tools, &permissions));
+    notes.extend(super::points::notes(engine, &release, &points.unwrap_or_default()));
+    notes.extend(
+        needs::unmet(engine.context(), &release, record.enabled).await?.iter().map(ToString::to_string),
+    );
     let may_hook = permissions.services.iter().any(|name| name == HOOKS);
     let mode = engine.config().sandbox_for(&release);
     let unenforced = if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps() };
@@ -214,9 +238,13 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         started_at,
         restarts,
         error: error.or(drop_in_problem.map(|problem| format!("its drop-in was not taken up: {problem}"))),
+        probation: Probation::of(record),
+        quarantine: containment::closed_calls(engine, &record.id),
         last_exit,
         last_stop,
         permissions: Allowed::from(&permissions),
+        extends: policy.extends.iter().map(|(name, extends)| (name.clone(), extends.order)).collect(),
+        depends_on: policy.depends_on.iter().map(|(id, range)| (id.to_string(), range.to_string())).collect(),
         sandbox: SandboxStatus { mode, unenforced, denials },
         overrides: overridden(engine, &release),
         routes,
@@ -224,6 +252,7 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         hooks: if may_hook { hooks } else { Hooks::default() },
         notes,
         ui,
+        folder_host: record.folder.host().filter(|_| policy.data_folder == DataFolder::Kept).map(Into::into),
         hosts: Vec::new(),
     })
 }
@@ -257,6 +286,15 @@ async fn observe_without_host(engine: &Engine, release: &Release) -> Result<Obse
 }
 
 impl Status {
+    /// Its permissions and its points, as phrases that each complete the sentence "it may".
+    pub fn powers(&self) -> Vec<String> {
+        self.permissions
+            .in_words()
+            .into_iter()
+            .chain(self.extends.keys().map(|name| permissions::extending(name)))
+            .collect()
+    }
+
     fn invalid(id: String, problem: String) -> Self {
         Self {
             name: id.clone(),
@@ -273,9 +311,13 @@ impl Status {
             started_at: None,
             restarts: 0,
             error: Some(problem),
+            probation: None,
+            quarantine: Vec::new(),
             last_exit: None,
             last_stop: None,
             permissions: Allowed::from(&Permissions::default()),
+            extends: BTreeMap::new(),
+            depends_on: BTreeMap::new(),
             sandbox: SandboxStatus::default(),
             overrides: Vec::new(),
             routes: Vec::new(),
@@ -283,6 +325,7 @@ impl Status {
             hooks: Hooks::default(),
             notes: Vec::new(),
             ui: Vec::new(),
+            folder_host: None,
             hosts: Vec::new(),
         }
     }
@@ -322,11 +365,14 @@ fn kind(program: Option<&Program>) -> &'static str {
 }
 
 /// What an instance registers for a slot takes the place of the manifest's entry.
-pub fn slots_of(record: &ModRecord, release: &Release, mut ui: Vec<UiEntry>) -> Vec<UiEntry> {
-    let registered: Vec<Slot> = ui.iter().map(|entry| entry.slot).collect();
-    let declared =
-        release.manifest.ui.iter().filter(|(slot, _)| record.enabled && !registered.contains(slot));
-    ui.extend(declared.map(|(&slot, entry)| UiEntry { slot, entry: entry.to_string(), title: None }));
-    ui.sort_by_key(|entry| entry.slot);
+pub fn slots_of(release: &Release, mut ui: Vec<UiEntry>) -> Vec<UiEntry> {
+    let registered: Vec<Slot> = ui.iter().map(|entry| entry.slot.clone()).collect();
+    let declared = release.manifest.ui.iter().filter(|(slot, _)| !registered.contains(slot));
+    ui.extend(declared.map(|(slot, entry)| UiEntry {
+        slot: slot.clone(),
+        entry: entry.to_string(),
+        title: None,
+    }));
+    ui.sort_by(|a, b| a.slot.cmp(&b.slot));
     ui
 }

@@ -17,6 +17,8 @@ pub struct Allowed {
     pub read: Vec<String>,
     pub write: Vec<String>,
     pub services: Vec<String>,
+    #[serde(default)]
+    pub mods: Vec<String>,
     pub public_routes: bool,
     pub ungranted_tools: bool,
 }
@@ -30,6 +32,7 @@ impl From<&Permissions> for Allowed {
             read: texts(&permissions.read),
             write: texts(&permissions.write),
             services: permissions.services.clone(),
+            mods: permissions.mods.clone(),
             public_routes: permissions.public_routes,
             ungranted_tools: permissions.ungranted_tools,
         }
@@ -61,6 +64,7 @@ impl Allowed {
             .chain(each("read", &self.read))
             .chain(each("read and write", &self.write))
             .chain(each("use the host's service", &self.services))
+            .chain(each("call the tools of the mod", &self.mods))
             .chain(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, words)| words.into()))
             .collect()
     }
@@ -69,6 +73,11 @@ impl Allowed {
 /// What `new` allows and `old` does not.
 pub fn gained(old: &Permissions, new: &Permissions) -> Vec<String> {
     Allowed::from(&new.beyond(old)).in_words()
+}
+
+/// A mod sees every user's input to the points that it extends, so that is shown and asked about like a permission.
+pub fn extending(point: &str) -> String {
+    format!("see, answer and reject what the application runs through {point}")
 }
 
 pub fn missing_path(path: &Path) -> String {

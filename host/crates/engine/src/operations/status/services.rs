@@ -22,7 +22,7 @@ pub struct ServiceStatus {
 }
 
 pub async fn services(engine: &Engine) -> Result<Vec<ServiceStatus>> {
-    let status = |service: &Arc<dyn HostService>| {
+    let status = |service: Arc<dyn HostService>| {
         let methods = match service.provider() {
             Provider::Host => None,
             Provider::Application { methods } => Some(methods),
@@ -30,7 +30,7 @@ pub async fn services(engine: &Engine) -> Result<Vec<ServiceStatus>> {
         };
         Some(ServiceStatus { name: service.name()?.into(), methods, mods: Vec::new() })
     };
-    let mut services: Vec<_> = engine.services().iter().filter_map(status).collect();
+    let mut services: Vec<_> = engine.services().with_declared().filter_map(status).collect();
     // The sort is stable, so an application's own stay in the order in which it added them.
     services.sort_by_key(|service| service.methods.is_none().then(|| service.name.clone()).ok_or(()));
     for record in engine.store().all_installed().await? {
@@ -47,7 +47,8 @@ pub async fn services(engine: &Engine) -> Result<Vec<ServiceStatus>> {
 /// Warns of permitted services that this host lacks. With no host running, the application's services are not known, so
 /// only a likely misspelling is reported.
 pub fn unknown_services(engine: &Engine, permissions: &Permissions) -> Vec<String> {
-    let known = || engine.services().iter().filter_map(|service| service.name());
+    let services: Vec<_> = engine.services().with_declared().collect();
+    let known = || services.iter().filter_map(|service| service.name());
     let warning = |name: &String| {
         match engine.services().named(name).map(|service| service.provider()) {
             Some(Provider::LeftOut(error)) => return Some(error.to_string()),

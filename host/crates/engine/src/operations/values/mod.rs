@@ -102,19 +102,22 @@ pub async fn setting(engine: &Engine, name: &str, key: &str) -> Result<RawJson> 
 
 /// Reads a value as people type it: text for a key that is declared a string, else JSON, else text.
 pub async fn interpret_setting(engine: &Engine, name: &str, key: &str, typed: &str) -> Result<RawJson> {
-    interpret(&values(engine, name).await?, key, typed)
+    interpret(&values(engine, name).await?, key, typed).await
 }
 
-pub fn interpret(values: &Values, key: &str, typed: &str) -> Result<RawJson> {
+pub async fn interpret(values: &Values, key: &str, typed: &str) -> Result<RawJson> {
     let text = RawJson::from_value(typed).map_err(|why| Error::invalid_json("the value", &why))?;
     let schema = values.release.manifest.settings.get(key).map(|setting| &setting.schema);
     let is_string = schema.is_some_and(|schema| schema["type"] == "string");
     let json = RawJson::from_slice(typed.as_bytes()).ok().filter(|_| !is_string);
     // Prefer the form that fits the schema. For example, `8080` is text if the setting is a choice among strings.
-    let fits = |value: &RawJson| values.check_setting(key, value).is_ok();
-    let as_list =
-        RawJson::from_value(&[typed]).ok().filter(|list| json.is_none() && !fits(&text) && fits(list));
-    Ok(json.filter(|json| fits(json) || !fits(&text)).or(as_list).unwrap_or(text))
+    let fits = async |value: &RawJson| values.check_setting(key, value).await.is_ok();
+    let text_fits = fits(&text).await;
+    Ok(match (json, RawJson::from_value(&[typed])) {
+        (Some(json), _) if !text_fits || fits(&json).await => json,
+        (None, Ok(list)) if !text_fits && fits(&list).await => list,
+        _ => text,
+    })
 }
 
 pub async fn set_value(

@@ -8,7 +8,11 @@ use modhost_sandbox::{confine::Kernel, limits, process, program};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{engine::Engine, operations::status, supervisor::State};
+use crate::{
+    engine::Engine,
+    operations::{folders, status},
+    supervisor::State,
+};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Check {
@@ -130,18 +134,27 @@ async fn check_fleet(engine: &Engine) -> Result<Vec<Check>> {
             _ if host.lost => Verdict::Warning.on(&name, "it is silent", Some("see whether it runs")),
             Some(why) => Verdict::Warning.on(
                 &name,
-                format!("calls for a singleton cannot be forwarded to it: {why}"),
+                format!("calls cannot be forwarded to it: {why}"),
                 certificate_fix(&why)
                     .or(Some("set its `peer_url` to an address at which the other hosts reach it")),
             ),
             None => Verdict::Ok.on(&name, format!("modhost {}", host.version), None),
         });
     }
+    // In an outage, the check of the store has said why this cannot be known.
+    for (id, [first, other]) in folders::split::differing(engine).await.unwrap_or_default() {
+        let detail = format!("its data folders on the hosts {first} and {other} differ");
+        let hint = format!(
+            "upgrade it if a later release merges them, or choose one with `modhost move {id} HOST`; if each may have its own, run `modhost policy set {id} dataFolder per-host`"
+        );
+        checks.push(Verdict::Warning.on(&format!("mod {id}"), detail, Some(&hint)));
+    }
     Ok(checks)
 }
 
 fn check_tls(engine: &Engine) -> Option<Check> {
-    let files = engine.config().serving.tls.as_ref()?;
+    let config = engine.config();
+    let files = config.serving.tls.as_ref()?;
     if let Err(error) = files.load() {
         return Some(Verdict::Problem.on("tls", &error.message, error.hint()));
     }

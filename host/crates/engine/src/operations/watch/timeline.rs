@@ -23,10 +23,10 @@ pub struct Timeline {
 pub struct Milestone {
     #[schema(value_type = String, format = DateTime)]
     time: Timestamp,
-    /// `installed`, `upgraded`, `rolled-back`, `crashed`, `enabled`, `disabled`, `restarted` or `refused`.
+    /// `installed`, `upgraded`, `rolled-back`, `crashed`, `failed-probation`, `enabled`, `disabled`, `restarted` or `refused`.
     kind: String,
     version: Option<String>,
-    /// A release's digest, a crash's reason, or what was refused with which error.
+    /// A release's digest, the reason for a crash or a failed probation, or what was refused with which error.
     detail: Option<String>,
 }
 
@@ -49,6 +49,7 @@ pub async fn timeline(engine: &Engine, name: &str) -> Result<Timeline> {
             ("enable", audit::OK) => ("enabled", None),
             ("disable", audit::OK) => ("disabled", None),
             ("restart", audit::OK) => ("restarted", None),
+            ("probation", _) => ("failed-probation", entry.subject),
             (_, audit::OK) => continue,
             (action @ ("enable" | "restart" | "rollback" | "install"), error) => {
                 ("refused", Some(format!("{action}: {error}")))

@@ -1,6 +1,10 @@
 //! Keeps this host listed and its leases renewed, and detects database outages.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use modhost_common::error::{Code, Error, Result};
 use modhost_protocol::ModId;
@@ -11,7 +15,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Lease, Membership};
+use super::{Known, Lease, LeaseWish, Membership};
 use crate::{dispatch::OtherHost, supervisor::Supervisor};
 
 /// The minimum time between heartbeats, so that a burst of changes causes only a few.
@@ -26,7 +30,7 @@ const FORWARDED_CALLS_TIMEOUT: Duration = Duration::from_secs(5);
 impl Supervisor {
     /// The time between two heartbeats.
     fn period(&self) -> Duration {
-        self.context.config.lease / 10
+        self.context.config.get().lease / 10
     }
 
     async fn connect(&self) -> Result<Box<dyn Heartbeat + '_>> {
@@ -65,7 +69,7 @@ impl Supervisor {
                     Some(heartbeat) => heartbeat,
                     none => {
                         // After an outage every host looks lost, until it has had the time to connect again.
-                        clear_away_at = began + self.context.config.lease / 2;
+                        clear_away_at = began + self.context.config.get().lease / 2;
                         none.insert(self.connect().await?)
                     }
                 };
@@ -116,12 +120,14 @@ impl Supervisor {
         let (reports, wanted): (Vec<_>, Vec<_>) = {
             let known = &mut *membership.known.lock();
             let unsent = known.unsent.drain().filter_map(|id| known.reports.get(&id).cloned());
-            (unsent.collect(), known.wanted.iter().map(ToString::to_string).collect())
+            (unsent.collect(), known.wanted.iter().map(|(id, wish)| (id.to_string(), *wish)).collect())
         };
         if !reports.is_empty() {
             heartbeat.report(own_id, &reports).await?;
         }
-        let held = heartbeat.hold(own_id, &wanted).await?;
+        let to_hold =
+            Vec::from_iter(wanted.iter().filter(|(_, wish)| wish.may_hold).map(|(id, _)| id.clone()));
+        let held = HashSet::<String>::from_iter(heartbeat.hold(own_id, &to_hold).await?);
         let mut held_leases = if wanted.is_empty() { Vec::new() } else { heartbeat.held_leases().await? };
         held_leases.retain(|holding| holding.host_id != *own_id || held.contains(&holding.mod_id));
         if membership.note_hosts(heartbeat.hosts().await?) {
@@ -135,7 +141,7 @@ impl Supervisor {
     async fn fence_when_late(&self, membership: &Membership, mut renewals: watch::Receiver<Instant>) {
         loop {
             // The mod is killed a fifth of a lease before another host could take the lease.
-            let deadline = *renewals.borrow_and_update() + self.context.config.lease * 4 / 5;
+            let deadline = *renewals.borrow_and_update() + self.context.config.get().lease * 4 / 5;
             if timeout_at(deadline, renewals.changed()).await.is_err() {
                 membership.fence().iter().for_each(|id| self.wake(id));
                 _ = renewals.changed().await;
@@ -175,12 +181,12 @@ impl Membership {
             held_leases.into_iter().map(|held| (held.mod_id.clone(), held)).collect();
         let known = &mut *self.known.lock();
         let mut changed = Vec::new();
-        for id in &known.wanted {
+        for (id, wish) in &known.wanted {
             let before = known.leases.remove(id);
             let now = held_leases.remove(id.as_str()).and_then(|holding| match &before {
                 Some(Lease::Ours(_)) if holding.host_id == self.own.id => before.clone(),
                 _ if holding.host_id == self.own.id => {
-                    holding.is_clear.then(|| Lease::Ours(CancellationToken::new()))
+                    (holding.is_clear && wish.may_hold).then(|| Lease::Ours(CancellationToken::new()))
                 }
                 _ => {
                     let holder = known.others.iter().find(|other| other.id == holding.host_id)?;
@@ -203,11 +209,14 @@ impl Membership {
         changed
     }
 
-    /// Gives up every lease, which kills what runs under it. Returns their mods.
+    /// Gives up every fenced lease, which kills what runs under it. Returns their mods.
     fn fence(&self) -> Vec<ModId> {
-        let leases = &mut self.known.lock().leases;
-        let ours = leases.extract_if(|_, lease| {
-            let Lease::Ours(fence) = lease else { return false };
+        let Known { leases, wanted, .. } = &mut *self.known.lock();
+        let ours = leases.extract_if(|id, lease| {
+            let (Lease::Ours(fence), Some(LeaseWish { is_fenced: true, .. })) = (lease, wanted.get(id))
+            else {
+                return false;
+            };
             fence.cancel();
             true
         });

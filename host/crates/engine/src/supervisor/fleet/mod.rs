@@ -39,7 +39,7 @@ pub struct Membership {
 
 #[derive(Default)]
 struct Known {
-    wanted: HashSet<ModId>,
+    wanted: HashMap<ModId, LeaseWish>,
     leases: HashMap<ModId, Lease>,
     reports: HashMap<ModId, ReportRow>,
     unsent: HashSet<ModId>,
@@ -47,9 +47,17 @@ struct Known {
     others: Vec<Arc<OtherHost>>,
 }
 
+/// What this host wants with a mod's lease, besides knowing who has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseWish {
+    pub may_hold: bool,
+    /// It gives the lease up before another host could take it. Otherwise it keeps it until it learns that one has.
+    pub is_fenced: bool,
+}
+
 #[derive(Clone)]
 pub enum Lease {
-    /// The token fires before any other host can take the lease.
+    /// The token fires when the lease is lost.
     Ours(CancellationToken),
     /// The holder, and its [`Report`] on the mod as JSON.
     Theirs(Arc<OtherHost>, Option<String>),
@@ -118,7 +126,7 @@ impl Membership {
 
     /// Called when another host has reported on the mod.
     pub(super) fn on_report(&self, id: &ModId) {
-        if self.known.lock().wanted.contains(id) {
+        if self.known.lock().wanted.contains_key(id) {
             self.request_heartbeat();
         }
     }
@@ -127,12 +135,19 @@ impl Membership {
         self.known.lock().leases.get(id).cloned()
     }
 
+    pub fn has_lease(&self, id: &ModId) -> bool {
+        matches!(self.lease(id), Some(Lease::Ours(_)))
+    }
+
     /// Sets what the next heartbeat reports of the mod, and whether it asks for the mod's lease.
-    pub(super) fn publish_report(&self, id: &ModId, report: ReportRow, wants_lease: bool) {
+    pub(super) fn publish_report(&self, id: &ModId, report: ReportRow, wish: Option<LeaseWish>) {
         let known = &mut *self.known.lock();
-        let mut has_changed =
-            if wants_lease { known.wanted.insert(id.clone()) } else { known.wanted.remove(id) };
-        if !wants_lease {
+        let before = match wish {
+            Some(wish) => known.wanted.insert(id.clone(), wish),
+            None => known.wanted.remove(id),
+        };
+        let mut has_changed = before != wish;
+        if wish.is_none_or(|wish| !wish.may_hold && matches!(known.leases.get(id), Some(Lease::Ours(_)))) {
             known.leases.remove(id);
         }
         if known.reports.get(id) != Some(&report) {

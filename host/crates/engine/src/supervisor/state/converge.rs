@@ -9,7 +9,11 @@ use super::{
     restart_policy::Ending,
     step::{Action, Facts, LogLevel, StopRequest},
 };
-use crate::{data::Stored, instance::Crash, supervisor::plan::Plan};
+use crate::{
+    data::Stored,
+    instance::{Crash, RegistrationSource},
+    supervisor::plan::Plan,
+};
 
 impl ModState {
     pub(super) fn converge(&mut self) {
@@ -21,6 +25,9 @@ impl ModState {
     fn pass(&mut self) -> bool {
         if self.stalled.as_ref().is_some_and(|(_, retry)| *retry <= self.facts.now) {
             self.ask(Action::Read);
+            return false;
+        }
+        if self.await_folders_host() {
             return false;
         }
         if let Some((digest, Err(error))) = self.desired.candidate.clone()
@@ -38,6 +45,9 @@ impl ModState {
             return false;
         }
         self.choose();
+        if self.judge_probation() {
+            return false;
+        }
         self.update_pause();
         self.stop_unwanted();
         self.start_missing()
@@ -45,7 +55,7 @@ impl ModState {
 
     /// Decides which plan serves, and which is on trial.
     pub(super) fn choose(&mut self) {
-        let may_run = !self.is_closing && !self.is_standby();
+        let may_run = !self.is_closing && !self.facts.is_halted && !self.is_standby();
         let current = self.desired.current_plan().filter(|_| may_run).cloned();
         let candidate =
             self.desired.candidate_plan().filter(|_| may_run && !self.awaits_trial_elsewhere()).cloned();
@@ -71,15 +81,22 @@ impl ModState {
         let is_restriction = self.serving.as_ref().is_some_and(|serving| {
             serving.plan.key.digest == target.key.digest && serving.plan.spec.allows_more_than(&target.spec)
         });
-        if candidate.is_some() || (!is_settled && !is_restriction && (is_under_way || needs_trial)) {
+        // Calls wait for the release before, and no longer go to the one that fails them.
+        let is_return = self.serving_key().is_some_and(|key| {
+            key.digest != target.key.digest && self.desired.taken_back.as_ref() == Some(&key.digest)
+        });
+        if candidate.is_some()
+            || (!is_settled && !is_restriction && !is_return && (is_under_way || needs_trial))
+        {
             self.trial = Some(target);
         } else if !is_settled {
             // Its tools stay listed while the calls wait.
-            let registration_source = self
-                .serving
-                .take()
-                .filter(|_| is_restriction)
-                .and_then(|serving| serving.registration_source);
+            let registration_source = if is_return {
+                let registered = target.stored_registrations(&self.config.limits());
+                registered.map(|registered| RegistrationSource::Recalled(Arc::new(registered)))
+            } else {
+                self.serving.take().filter(|_| is_restriction).and_then(|serving| serving.registration_source)
+            };
             self.serving = Some(Serving { registration_source, ..Serving::new(target) });
         }
     }
@@ -123,14 +140,25 @@ impl ModState {
         let is_in_the_way = wanted.iter().any(|plan| self.must_run_alone(plan));
         let is_off = self.serving.is_none() && self.trial.is_none();
         // A host on standby hands over to another host's instance, as it would to one of its own.
-        let is_standby = self.is_standby() && self.desired.current.is_some() && !self.is_closing;
+        // So does one that is halted in a fleet, which is for a move.
+        let is_moving = self.facts.is_halted && self.host_id.is_some();
+        let is_standby =
+            (self.is_standby() || is_moving) && self.desired.current.is_some() && !self.is_closing;
         let is_off = is_off && !is_standby;
         let is_in_the_way = is_in_the_way || is_standby;
+        let (is_closing, is_fleet) = (self.is_closing, self.host_id.is_some());
+        let is_pinned = self.desired.folder.mark().is_some();
+        let may_move = |plan: &Plan| plan.runs_on_one_host() && !(plan.keeps_folder && is_pinned);
         self.request_stop(|instance| {
             let is_wanted = instance.stop_requested_at.is_none()
                 && wanted.iter().any(|plan| plan.key == instance.plan.key);
             if is_wanted {
                 None
+            } else if is_closing && is_fleet && may_move(&instance.plan) {
+                // The other hosts' calls wait for its lease.
+                Some(StopRequest::HandOver)
+            } else if is_closing {
+                Some(StopRequest::Finish)
             } else if is_off {
                 Some(StopRequest::Stop)
             } else if is_in_the_way || instance.plan.is_exclusive() {
@@ -237,6 +265,7 @@ impl ModState {
             plan,
             pid: None,
             registration_source: None,
+            is_stuck: false,
             stop_request: StopRequest::None,
             stop_requested_at: None,
         });

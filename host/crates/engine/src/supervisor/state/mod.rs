@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, the store or a process. The mod's task carries the actions out.
 
 mod converge;
+mod probation;
 mod reports;
 mod restart_policy;
 mod standby;
@@ -12,13 +13,13 @@ mod step;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use modhost_common::{config::Config, error::Error};
+use modhost_common::{config::LiveConfig, error::Error};
 use modhost_protocol::ModId;
 use modhost_store::mods::Generation;
 use tokio::time::Instant;
 
-use self::restart_policy::History;
 pub use self::step::{Action, Event, Facts, Holder, InstanceEvent, LogLevel, Reading, StopRequest};
+use self::{probation::Conduct, restart_policy::History};
 use super::{
     observed::{LastExit, LastStop},
     plan::{Desired, Plan, PlanKey},
@@ -29,7 +30,7 @@ const RETRY_STORE_AFTER: Duration = Duration::from_secs(1);
 
 pub struct ModState {
     id: ModId,
-    config: Arc<Config>,
+    config: LiveConfig,
     /// This host's id, in a fleet.
     host_id: Option<String>,
     desired: Desired,
@@ -39,6 +40,8 @@ pub struct ModState {
     trial: Option<Arc<Plan>>,
     /// A restart that failed, and why. It is not tried again until something changes.
     rejected: Option<(PlanKey, String)>,
+    /// That of the serving release.
+    conduct: Option<Conduct>,
     instances: Vec<InstanceRecord>,
     instances_started: u64,
     record: Record,
@@ -50,6 +53,8 @@ pub struct ModState {
     /// The other host that has the mod's lease, and what the mod has registered there.
     holder: Option<Holder>,
     registered_elsewhere: Option<Arc<CheckedRegistrations>>,
+    /// Since when no host has had the lease of a mod whose folder is elsewhere.
+    unheld_since: Option<Instant>,
     /// The facts and the actions of the current step.
     facts: Facts,
     actions: Vec<Action>,
@@ -64,6 +69,7 @@ struct InstanceRecord {
     pid: Option<u32>,
     /// Set once it has activated.
     registration_source: Option<RegistrationSource>,
+    is_stuck: bool,
     stop_request: StopRequest,
     /// When it was first asked to stop.
     stop_requested_at: Option<Instant>,
@@ -139,7 +145,7 @@ impl InstanceRecord {
 }
 
 impl ModState {
-    pub fn new(id: ModId, config: Arc<Config>, host_id: Option<String>, facts: Facts) -> Self {
+    pub fn new(id: ModId, config: LiveConfig, host_id: Option<String>, facts: Facts) -> Self {
         Self {
             id,
             config,
@@ -148,6 +154,7 @@ impl ModState {
             serving: None,
             trial: None,
             rejected: None,
+            conduct: None,
             instances: Vec::new(),
             instances_started: 0,
             record: Record::default(),
@@ -156,6 +163,7 @@ impl ModState {
             is_closing: false,
             holder: None,
             registered_elsewhere: None,
+            unheld_since: None,
             facts,
             actions: Vec::new(),
             awaits_answer: false,
@@ -167,7 +175,7 @@ impl ModState {
     pub fn begin_with(&mut self, desired: Desired) {
         let current = desired.current_plan().filter(|plan| desired.migrates_from(plan).is_none());
         self.serving = current.and_then(|plan| {
-            let registered = plan.stored_registrations(&self.config.limits)?;
+            let registered = plan.stored_registrations(&self.config.limits())?;
             let may_idle = plan.spec.policy.timeouts.idle.is_some() && !plan.has_stale_registrations();
             Some(Serving {
                 pause: may_idle.then_some(Pause::Idle),
@@ -204,6 +212,10 @@ impl ModState {
             Event::ActivationRecorded { plan, data_version, outcome } => {
                 self.activation_recorded(&plan, data_version, outcome)
             }
+            Event::ProbationEnded { outcome, afterwards } => {
+                self.take_reading(*afterwards);
+                outcome.unwrap_or_else(|error| self.stall(error));
+            }
             Event::CandidateDropped(Ok(())) => {}
             Event::MigrationUndone(Err(error)) | Event::CandidateDropped(Err(error)) => self.stall(error),
         }
@@ -212,6 +224,10 @@ impl ModState {
             self.actions.push(Action::Publish);
         }
         std::mem::take(&mut self.actions)
+    }
+
+    pub fn serving_key(&self) -> Option<&PlanKey> {
+        Some(&self.serving.as_ref()?.plan.key)
     }
 
     pub fn is_closing(&self) -> bool {
@@ -232,6 +248,9 @@ impl ModState {
         self.holder = holder;
         match desired {
             Ok(desired) => {
+                if desired.folder != self.desired.folder {
+                    self.unheld_since = None;
+                }
                 self.desired = desired;
                 self.stalled = None;
             }
@@ -311,7 +330,12 @@ impl ModState {
             .filter_map(InstanceRecord::awaited_until)
             .filter(|until| *until > self.facts.now);
         let retry = self.stalled.as_ref().map(|(_, retry)| *retry);
-        [pause_ends, retry, self.idle_at()].into_iter().flatten().chain(drains).min()
+        let folder_lost_at = self.folder_lost_at().filter(|at| *at > self.facts.now);
+        [pause_ends, retry, folder_lost_at, self.idle_at(), self.next_look_at_probation()]
+            .into_iter()
+            .flatten()
+            .chain(drains)
+            .min()
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     step::{Action, InstanceEvent, LogLevel, StopRequest},
 };
 use crate::{
-    dispatch::LostCall,
+    dispatch::{CallerKey, Closure, LostCall, Verdict},
     instance::{Crash, RegistrationSource, Stop},
     supervisor::{
         observed::{CrashRecord, LastExit, LastStop},
@@ -23,6 +23,7 @@ use crate::{
 /// The minimum delay after a failure in which no process exited. Such a failure is instant, so without a
 /// delay the task would never yield.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const STUCK: &str = "it answered none of its calls before their deadlines";
 
 impl ModState {
     pub(super) fn take_report(&mut self, number: u64, report: InstanceEvent) {
@@ -38,6 +39,7 @@ impl ModState {
                 }
             }
             InstanceEvent::Registered => self.save_registrations(),
+            InstanceEvent::Stuck(blame) => self.replace_stuck(index, blame),
             InstanceEvent::Fenced => {
                 let instance = self.instances.remove(index);
                 let why = "was killed, because this host could not renew the mod's lease";
@@ -102,6 +104,7 @@ impl ModState {
         if self.is_candidate(plan) {
             self.desired.current = self.desired.candidate.take().map(|(_, planned)| planned);
             self.desired.permissions = plan.spec.policy.permissions.clone();
+            self.desired.extends = plan.spec.policy.extends.clone();
         }
         self.desired.data_version = Some(data_version);
         self.desired.restore_pending = false;
@@ -144,26 +147,60 @@ impl ModState {
         let verb = if instance.is_ready() { "crashed" } else { "failed to start" };
         self.log(LogLevel::Error, &format!("{} {verb}: {}", name(instance), crash.reason));
         let during_redelivery = lost_calls.iter().any(|call| call.delivery > 1);
-        let ending =
-            Ending { is_success: crash.is_success, calls_in_flight: lost_calls.len(), during_redelivery };
-        let exit = crash.exit.unwrap_or_default();
-        self.record.last_exit = Some(last_exit(exit, Some(crash.reason.clone()), self.facts.time));
-        self.actions.push(Action::RecordCrash(Box::new(CrashRecord {
-            time: self.facts.time,
-            reason: crash.reason.clone(),
-            code: exit.code,
-            signal: exit.signal,
-            pid: instance.pid,
-            host: None,
-            version: instance.plan.spec.release.manifest.version.clone(),
-            release: instance.plan.key.digest.clone(),
-            calls_in_flight: lost_calls,
-            last_lines: crash.last_lines.clone(),
-        })));
+        let is_callers_fault =
+            crash.blame.culprit.as_ref().is_some_and(|culprit| *culprit != CallerKey::Operator);
+        let ending = Ending {
+            is_success: crash.is_success,
+            calls_in_flight: lost_calls.len(),
+            during_redelivery,
+            is_callers_fault,
+        };
+        self.record.last_exit =
+            Some(last_exit(crash.exit.unwrap_or_default(), Some(crash.reason.clone()), self.facts.time));
+        self.record_crash(&instance.plan, instance.pid, crash, lost_calls);
         if instance.stop_requested_at.is_some() {
             self.record.last_stop = Some(LastStop { clean: false, problems: vec![crash.reason.clone()] });
         } else {
             self.failed(&instance.plan, crash, ending);
+        }
+    }
+
+    /// It is drained and not killed, since a long call may yet be answered. It does not count towards `maxRestarts`,
+    /// or a caller of a slow route could make the mod fail.
+    fn replace_stuck(&mut self, index: usize, blame: Verdict) {
+        let InstanceRecord { number, pid, stop_requested_at: None, .. } = self.instances[index] else {
+            return;
+        };
+        let plan = Arc::clone(&self.instances[index].plan);
+        let crash = Crash { reason: STUCK.into(), blame, ..Crash::default() };
+        self.instances[index].is_stuck = true;
+        self.log(LogLevel::Error, &format!("{} is replaced: {}", name(&self.instances[index]), crash.reason));
+        self.record_crash(&plan, pid, &crash, Vec::new());
+        self.request_stop(|instance| (instance.number == number).then_some(StopRequest::Drain));
+        self.serving.iter_mut().for_each(|serving| serving.owed_restarts += 1);
+    }
+
+    fn record_crash(&mut self, plan: &Plan, pid: Option<u32>, crash: &Crash, lost_calls: Vec<LostCall>) {
+        self.note_crash_of_release(plan, crash, &lost_calls);
+        let Exit { code, signal } = crash.exit.unwrap_or_default();
+        self.actions.push(Action::RecordCrash(Box::new(CrashRecord {
+            time: self.facts.time,
+            reason: crash.reason.clone(),
+            code,
+            signal,
+            pid,
+            host: None,
+            version: plan.spec.release.manifest.version.clone(),
+            release: plan.key.digest.clone(),
+            calls_in_flight: lost_calls,
+            last_lines: crash.last_lines.clone(),
+        })));
+        if let Some(Closure { call, scope, until }) = &crash.blame.closure {
+            let seconds = (*until - self.facts.now).as_secs_f64().round();
+            let id = self.id.clone();
+            let closed =
+                format!("{call} keeps crashing it, and is closed to {} for {seconds} s", scope.describe());
+            self.log(LogLevel::Warn, &format!("{closed}; `modhost restart {id}` opens it"));
         }
     }
 
@@ -248,7 +285,8 @@ impl ModState {
             problems => self
                 .log(LogLevel::Warn, &format!("{} has stopped, but {}", name(instance), problems.join("; "))),
         }
-        self.record.last_exit = Some(last_exit(exit, None, self.facts.time));
+        self.record.last_exit =
+            Some(last_exit(exit, instance.is_stuck.then(|| STUCK.into()), self.facts.time));
         // When replicas stop together, a clean stop must not hide another replica's problems.
         let is_same_stop = self
             .record

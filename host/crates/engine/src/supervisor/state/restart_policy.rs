@@ -16,6 +16,8 @@ pub struct Ending {
     pub calls_in_flight: usize,
     /// One of those calls had also been in flight at an earlier crash.
     pub during_redelivery: bool,
+    /// It is blamed on the call of someone other than the operator. The quarantine bounds such crashes.
+    pub is_callers_fault: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,13 @@ pub fn decide(policy: &Restart, mut history: History, ending: Ending, now: Insta
     let decision = match policy.when {
         RestartWhen::Never => Decision::Failed { retry_after: None },
         RestartWhen::OnFailure if ending.is_success => Decision::Exited,
+        _ if ending.is_callers_fault => {
+            // A read is blamed only at its last delivery, and the crash at its first has been counted.
+            if ending.during_redelivery {
+                history.crashes.pop_back();
+            }
+            Decision::Restart { after: Duration::ZERO }
+        }
         // One bad request must not use up the mod's restarts. But under steady reads every crash meets some
         // redelivery, so without the bound a mod that crashes by itself would never back off.
         _ if ending.during_redelivery && history.redeliveries_left > 0 => {
@@ -68,7 +77,8 @@ mod tests {
 
     use super::{Decision::*, *};
 
-    const FAILURE: Ending = Ending { is_success: false, calls_in_flight: 1, during_redelivery: false };
+    const FAILURE: Ending =
+        Ending { is_success: false, calls_in_flight: 1, during_redelivery: false, is_callers_fault: false };
     const SUCCESS: Ending = Ending { is_success: true, ..FAILURE };
     const REDELIVERY: Ending = Ending { during_redelivery: true, ..FAILURE };
     const SUCCESS_IN_REDELIVERY: Ending = Ending { is_success: true, ..REDELIVERY };
@@ -151,6 +161,16 @@ mod tests {
     fn more_crashes_than_the_lost_calls_can_explain_count() {
         let all = decisions(default_policy(), [(0, FAILURE)].into_iter().chain([(0, REDELIVERY); 30]));
         assert_eq!((&all[..7], all[30]), (&[0, 0, 0, 50, 0, 0, 100].map(restart_after)[..], GIVEN_UP));
+    }
+
+    #[test]
+    fn crashes_that_a_caller_causes_never_add_up() {
+        let write = [Ending { is_callers_fault: true, ..FAILURE }];
+        let read = [FAILURE, REDELIVERY, Ending { is_callers_fault: true, ..REDELIVERY }];
+        for request in [&write[..], &read] {
+            let all = decisions(default_policy(), request.repeat(30).into_iter().map(|ending| (0, ending)));
+            assert!(all.iter().all(|decision| *decision == AT_ONCE), "{all:?}");
+        }
     }
 
     #[test]

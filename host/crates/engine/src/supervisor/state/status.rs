@@ -1,12 +1,13 @@
 //! What the dispatcher and operators are shown of a mod's state.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use modhost_common::error::Code;
+use modhost_common::error::{Code, Error};
 use modhost_protocol::{
     manifest::{Policy, Timeouts},
     services::wire::HOOKS,
 };
+use tokio::time::Instant;
 
 use super::{InstanceRecord, ModState, Pause, Serving};
 use crate::{
@@ -30,12 +31,11 @@ impl ModState {
     /// [serving instances](Self::serving_instances).
     pub fn view(&self) -> View {
         let plan = self.serving.as_ref().map(|serving| &serving.plan).or(self.trial.as_ref());
-        let is_standby = self.is_standby();
-        let plan = plan.or(self.desired.current_plan().filter(|_| is_standby));
+        let is_waiting = self.is_standby() || self.facts.is_halted;
+        let plan = plan.or(self.desired.current_plan().filter(|_| is_waiting));
         let default = Policy::default();
         let policy = plan.map_or(&default, |plan| &plan.spec.policy);
-        // On standby, a call is held long enough for a dead host's lease to expire.
-        let hold = policy.timeouts.hold + if is_standby { self.config.lease } else { Duration::ZERO };
+        let hold = policy.timeouts.hold + self.standby_hold();
         let standing = self
             .last_registration_source()
             .or(self.desired.recalled.clone().map(RegistrationSource::Recalled))
@@ -65,6 +65,10 @@ impl ModState {
             services: policy.permissions.services.clone(),
             is_leaving: self.is_closing,
             may_hook,
+            extends: plan
+                .filter(|_| self.is_enabled())
+                .map_or(&self.desired.extends, |_| &policy.extends)
+                .clone(),
         }
     }
 
@@ -79,13 +83,15 @@ impl ModState {
     fn availability(&self) -> Availability {
         let id = &self.id;
         // Unauthenticated callers may see this error, so the details are only in the mod's status.
-        let unavailable = |why: &str| {
+        let unavailable = |why: &str, until: Option<Instant>| {
             let error = Code::ModUnavailable.because(format!("`{id}` is unavailable: {why}"));
-            Availability::Unavailable(error.fix(format!("see `modhost show {id}`")))
+            let retry_at = until.map(Instant::into_std);
+            Availability::Unavailable(Error { retry_at, ..error.fix(format!("see `modhost show {id}`")) })
         };
         match (&self.desired.current, &self.serving) {
             (None, _) => Availability::Closed,
-            _ if self.is_closing => unavailable("the host is shutting down"),
+            _ if self.is_closing => unavailable("the host is shutting down", None),
+            _ if self.lost_folder().is_some() => unavailable("no host that is up has its data", None),
             _ if self.is_standby() => self.standby_availability(),
             (_, Some(Serving { plan, pause, registration_source: Some(registration_source), .. }))
                 if (plan.instances() == 0 || *pause == Some(Pause::Idle)) && !self.trial_runs_alone() =>
@@ -93,15 +99,20 @@ impl ModState {
                 Availability::OnDemand(registration_source.get())
             }
             _ if self.trial.is_some() => Availability::Starting,
-            (Some(Err(_)), _) => unavailable("it cannot start as it is configured"),
+            (Some(Err(_)), _) => unavailable("it cannot start as it is configured", None),
             // A replica that is still starting will take the call.
             (_, Some(serving))
                 if self.active_instances_of(&serving.plan).any(|instance| !instance.is_ready()) =>
             {
                 Availability::Starting
             }
-            (_, Some(Serving { pause: Some(Pause::Failed { .. }), .. })) => unavailable("it has failed"),
-            (_, Some(Serving { pause: Some(Pause::Exited), .. })) => unavailable("it has exited"),
+            (_, Some(Serving { pause: Some(Pause::Failed { until }), .. })) => {
+                unavailable("it has failed", *until)
+            }
+            (_, Some(Serving { pause: Some(Pause::Backoff { until }), .. })) => {
+                Availability::Restarting(*until)
+            }
+            (_, Some(Serving { pause: Some(Pause::Exited), .. })) => unavailable("it has exited", None),
             _ => Availability::Starting,
         }
     }
@@ -158,7 +169,8 @@ impl ModState {
             wardens: Vec::new(),
             restarts: self.record.restarts,
             is_held_back: serving.and_then(|serving| serving.pause).is_some_and(|pause| pause != Pause::Idle),
-            is_standby: self.is_standby(),
+            // No other host reports on a mod whose folder is lost.
+            is_standby: self.is_standby() && self.lost_folder().is_none(),
             error,
             started_at: serving
                 .filter(|_| state == State::Running)

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     data::folder::Stored,
-    dispatch::{LostCall, OtherHost},
+    dispatch::{LostCall, OtherHost, Tally, Verdict},
     instance::{CheckedRegistrations, Crash, RegistrationSource, Stop},
     supervisor::{
         fleet::Report,
@@ -41,6 +41,10 @@ pub enum Event {
         outcome: Result<bool>,
     },
     CandidateDropped(Result<()>),
+    ProbationEnded {
+        outcome: Result<()>,
+        afterwards: Box<Reading>,
+    },
 }
 
 pub enum InstanceEvent {
@@ -51,6 +55,8 @@ pub enum InstanceEvent {
     Ready(RegistrationSource),
     /// It has replaced its registrations.
     Registered,
+    /// It answers no calls, and takes no more.
+    Stuck(Verdict),
     /// It was killed, because the mod's lease was lost.
     Fenced,
     Crashed(Box<Crash>, Vec<LostCall>),
@@ -81,6 +87,9 @@ pub struct Facts {
     pub last_call: Instant,
     pub has_lease: bool,
     pub is_outage: bool,
+    /// It must not run, whatever the store says.
+    pub is_halted: bool,
+    pub tally: Tally,
 }
 
 pub enum Action {
@@ -116,6 +125,11 @@ pub enum Action {
         plan: Arc<Plan>,
         data_version: u32,
     },
+    /// With the reason, if the release has failed.
+    EndProbation {
+        digest: String,
+        failure: Option<String>,
+    },
     DropCandidate {
         digest: String,
     },
@@ -134,6 +148,8 @@ pub enum StopRequest {
     None,
     /// Its calls finish, however long they take.
     Drain,
+    /// The host is shutting down, so its calls get `limits.shutdown_ms`.
+    Finish,
     /// The next instance cannot start until this one has ended, so its calls may finish only until held calls
     /// would time out.
     HandOver,

@@ -6,7 +6,7 @@ use std::{
     path::{Component, Path},
 };
 
-use modhost_common::json::Schema;
+use modhost_common::json::{Refusal, Schema};
 use modhost_protocol::{
     manifest::{PACKAGE, check_key, check_variable_name},
     text::excerpt,
@@ -228,8 +228,8 @@ fn declare(c: &mut Conversion<'_>, key: &str) {
         .into_iter()
         .map(|text| typed(if is_path { anchored(text) } else { text }).unwrap_or_default())
         .collect();
-    if Schema::compile(&one).is_ok_and(|schema| defaults.iter().any(|default| schema.check(default).is_err()))
-    {
+    let schema = Schema::new(&one);
+    if defaults.iter().any(|default| matches!(schema.check_blocking(default), Err(Refusal::BadValue(_)))) {
         c.warn(&field("default"), "it does not fit the option, so it is left out", "correct it");
         defaults.clear();
     }

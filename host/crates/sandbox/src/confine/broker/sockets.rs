@@ -39,7 +39,7 @@ pub(super) struct Sockets {
     /// By inode.
     held: HashMap<u64, Held>,
     /// The mod may connect to its own listeners.
-    listeners: Vec<(SockAddr, Descriptor)>,
+    listeners: Vec<(SockAddr, Type, Descriptor)>,
 }
 
 struct Held {
@@ -163,7 +163,7 @@ impl Sockets {
                     address = SockAddr::unix(path_to(&file))?;
                     _socket_file = Some(file);
                 }
-                None if self.listeners.iter().any(|(own, at)| *own == address && at.is_open()) => {}
+                None if self.has_abstract_listener(&address, inode) => {}
                 None => return Err(Errno::EPERM.into()),
             },
         }
@@ -196,7 +196,7 @@ impl Sockets {
             socket.bind_device(Some(b"lo"))?;
         }
         socket.listen(backlog)?;
-        let address = socket.local_addr()?;
+        let (address, socket_type) = (socket.local_addr()?, socket.r#type()?);
         let serves_ipv4_too = |own: &SocketAddr| {
             own.is_ipv6() && own.ip().is_unspecified() && socket.only_v6().is_ok_and(|only| !only)
         };
@@ -206,8 +206,8 @@ impl Sockets {
             .map(|own| SocketAddr::from(([0; 4], own.port())).into());
         let at = Descriptor { process: caller.process()?, number, inode };
         self.held.remove(&inode);
-        self.listeners.retain(|(_, at)| at.is_open() || is_listening(at.inode));
-        self.listeners.extend(ipv4.into_iter().chain([address]).map(|address| (address, at)));
+        self.listeners.retain(|(_, _, at)| at.is_open() || is_listening(at.inode));
+        self.listeners.extend(ipv4.into_iter().chain([address]).map(|address| (address, socket_type, at)));
         self.listeners.truncate(MAX_SOCKETS);
         Ok(Answer::Value(0))
     }
@@ -244,7 +244,15 @@ impl Sockets {
             && self
                 .listeners
                 .iter()
-                .any(|(own, at)| own.as_socket().is_some_and(serves) && is_listening(at.inode))
+                .any(|(own, _, at)| own.as_socket().is_some_and(serves) && is_listening(at.inode))
+    }
+
+    /// The type must match too, since the kernel lets a socket of another type have the same name.
+    fn has_abstract_listener(&self, address: &SockAddr, client: u64) -> bool {
+        let wanted = self.get(client).and_then(|socket| socket.r#type().ok());
+        self.listeners
+            .iter()
+            .any(|(own, socket_type, at)| own == address && Some(*socket_type) == wanted && at.is_open())
     }
 }
 

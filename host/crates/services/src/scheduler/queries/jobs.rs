@@ -13,7 +13,7 @@ use modhost_store::{
         columns::{count, flag, from_json, micros, storable, to_json},
     },
 };
-use sqlx::{Row, any::AnyRow};
+use sqlx::{AnyConnection, Row, any::AnyRow};
 
 /// A job with the id of its mod.
 pub struct OwnedJob {
@@ -71,9 +71,21 @@ pub async fn change_job(
     max_jobs: usize,
     change: impl FnOnce(Option<ScheduledJob>) -> Result<ScheduledJob>,
 ) -> Result<ScheduledJob> {
+    let mut transaction = store.writers()?.begin().await?;
+    let changed = change_job_in(&mut transaction, mod_id, id, max_jobs, change).await?;
+    transaction.commit().await?;
+    Ok(changed)
+}
+
+pub async fn change_job_in(
+    transaction: &mut AnyConnection,
+    mod_id: &ModId,
+    id: &str,
+    max_jobs: usize,
+    change: impl FnOnce(Option<ScheduledJob>) -> Result<ScheduledJob>,
+) -> Result<ScheduledJob> {
     let owner = mod_id.as_str();
     let id = storable(id);
-    let mut transaction = store.writers()?.begin().await?;
     // These updates only lock their rows: the first against the mod's other changes, the second against a new run.
     sqlx::query("UPDATE mods SET key_count = key_count WHERE id = $1")
         .bind(owner)
@@ -86,7 +98,10 @@ pub async fn change_job(
     let is_new = old.is_none();
     let new = change(old.map(|row| owned_job(&row).map(|job| job.scheduled)).transpose()?)?;
     let total = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM jobs WHERE mod_id = $1").bind(owner);
-    if is_new && total.fetch_one(&mut *transaction).await? >= count(max_jobs) {
+    if is_new
+        && total.fetch_one(&mut *transaction).await? >= count(max_jobs)
+        && !remove_finished_job(transaction, owner).await?
+    {
         return Err(Code::TooLarge
             .because(format!("a mod has at most {max_jobs} jobs (limits.jobs)"))
             .fix("delete those that are over"));
@@ -97,8 +112,27 @@ pub async fn change_job(
     );
     let upsert = upsert.bind(owner).bind(&id).bind(to_json(&new.job)).bind(i64::from(new.paused));
     upsert.bind(micros(new.next_run_at)).execute(&mut *transaction).await?;
-    transaction.commit().await?;
     Ok(new)
+}
+
+/// Removes the one-time job that succeeded longest ago. Returns whether there was one.
+async fn remove_finished_job(transaction: &mut AnyConnection, owner: &str) -> Result<bool> {
+    let select = sqlx::query_scalar(
+        "SELECT jobs.definition FROM jobs JOIN job_runs ON job_runs.mod_id = jobs.mod_id AND job_id = jobs.id \
+         WHERE jobs.mod_id = $1 AND next_micros = $2 AND is_paused = 0 GROUP BY jobs.id, jobs.definition \
+         HAVING MAX(CASE WHEN status = 'succeeded' THEN 0 ELSE 1 END) = 0 ORDER BY MAX(created_micros) LIMIT 100",
+    );
+    let definitions: Vec<String> =
+        select.bind(owner).bind(columns::NEVER).fetch_all(&mut *transaction).await?;
+    let mut jobs = definitions.iter().filter_map(|definition| from_json::<Job>(definition).ok());
+    let Some(job) = jobs.find(|job| job.at.is_some() && job.enabled) else { return Ok(false) };
+    for delete in [
+        "DELETE FROM jobs WHERE mod_id = $1 AND id = $2",
+        "DELETE FROM job_runs WHERE mod_id = $1 AND job_id = $2",
+    ] {
+        sqlx::query(delete).bind(owner).bind(&job.id).execute(&mut *transaction).await?;
+    }
+    Ok(true)
 }
 
 /// Also deletes the job's runs, except a running one, which still keeps a new job of the same id waiting.

@@ -130,6 +130,12 @@ impl Coordination for Fleet {
         Ok(Some(Box::new(store.heartbeat(self).await?)))
     }
 
+    async fn pass_lease(&self, id: &ModId, to: &str) -> Result<()> {
+        let update = sqlx::query("UPDATE leases SET host_id = $3 WHERE mod_id = $1 AND host_id = $2");
+        update.bind(id.as_str()).bind(&self.id).bind(to).execute(self.pool()?).await?;
+        Ok(())
+    }
+
     async fn running_host(&self) -> Result<Option<String>> {
         self.trial_host().await
     }

@@ -1,0 +1,5 @@
+//! The manual's pages whose Rust code is compiled as doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;
