@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Handler, Hook, Host, IntoResponse, Listener, Result, Route, Slot, Tool, Verdict,
+    Handler, Hook, Host, HttpService, IntoMessage, IntoResponse, Listener, Nest, Result, Route, Slot, Socket,
+    Tool, Verdict,
     handler::{Erased, Needs, erase},
     hook::Moment,
     listener::Source,
@@ -18,7 +19,7 @@ use crate::{
     server,
 };
 
-/// A mod: name its routes, tools, points, jobs, events, hooks, UI, background tasks and cleanup, then [`run`](Self::run) it.
+/// A mod: name its routes, sockets, tools, points, jobs, events, hooks, UI, background tasks and cleanup, then [`run`](Self::run) it.
 ///
 /// ```
 /// # use mod_sdk::{testing::TestHost, *};
@@ -57,6 +58,7 @@ pub(crate) type Start<S> = Box<dyn FnOnce(Host) -> BoxFuture<'static, Result<S>>
 
 pub(crate) struct Parts<S> {
     pub routes: Vec<Route<S>>,
+    pub sockets: Vec<Socket<S>>,
     pub tools: Vec<Tool<S>>,
     pub listeners: Vec<Listener<S>>,
     pub points: Vec<PointHandler<S>>,
@@ -100,6 +102,7 @@ impl<S: Send + Sync + 'static> Mod<S> {
     {
         let parts = Parts {
             routes: vec![],
+            sockets: vec![],
             tools: vec![],
             listeners: vec![],
             points: vec![],
@@ -113,6 +116,19 @@ impl<S: Send + Sync + 'static> Mod<S> {
     }
 
     route_shortcuts!(get "GET" post "POST" put "PUT" patch "PATCH" delete "DELETE");
+
+    /// Takes WebSockets from the operator, and gives `handler` each message. [`Socket`] has the options.
+    pub fn socket<P>(self, path: &str, handler: impl Handler<S, P, Output: IntoMessage>) -> Self {
+        self.register(Socket::new(path, handler))
+    }
+
+    /// Serves a `tower` service, such as an `axum` router with its middleware, to the operator. [`Nest`] has the options.
+    ///
+    /// It gets every request at `prefix` and below that no other route takes, without the prefix. Bodies stream both
+    /// ways. A request's extensions hold the [`Caller`](crate::Caller), the [`Call`](crate::Call) and the [`Host`].
+    pub fn nest(self, prefix: &str, service: impl HttpService) -> Self {
+        self.register(Nest::new(prefix, service))
+    }
 
     /// Adds a tool for agents. [`Tool`] has the options.
     pub fn tool<P>(self, name: &str, handler: impl Handler<S, P, Output: Serialize>) -> Self {
@@ -177,10 +193,11 @@ impl<S: Send + Sync + 'static> Mod<S> {
         self.register(Hook::after_tool(handler))
     }
 
-    /// Adds a [`Route`], a [`Tool`], a [`Listener`], a [`Hook`] or a [`Ui`].
+    /// Adds a [`Route`], a [`Nest`], a [`Socket`], a [`Tool`], a [`Listener`], a [`Hook`] or a [`Ui`].
     pub fn register(mut self, registration: impl Into<Registration<S>>) -> Self {
         match registration.into().0 {
-            Kind::Route(route) => self.parts.routes.push(route),
+            Kind::Routes(routes) => self.parts.routes.extend(routes),
+            Kind::Socket(socket) => self.parts.sockets.push(socket),
             Kind::Tool(tool) => self.parts.tools.push(tool),
             Kind::Listener(listener) => self.parts.listeners.push(listener),
             Kind::Hook(hook) if self.parts.hook(hook.moment).is_some() => {
@@ -240,6 +257,7 @@ impl<S: Send + Sync + 'static> Parts<S> {
     pub fn registrations(&self) -> Result<Registrations> {
         let mistakes: Vec<_> = (self.mistakes.iter().cloned())
             .chain(self.routes.iter().filter_map(Route::mistake))
+            .chain(self.sockets.iter().filter_map(Socket::mistake))
             .chain(self.tools.iter().filter_map(Tool::mistake))
             .chain(self.listeners.iter().filter_map(Listener::mistake))
             .chain(self.points.iter().filter_map(PointHandler::mistake))
@@ -254,6 +272,7 @@ impl<S: Send + Sync + 'static> Parts<S> {
         let hook = |moment| self.hook(moment).map(|hook| hook.wire);
         let mut registrations = Registrations {
             routes: self.routes.iter().map(|route| route.wire.clone()).collect(),
+            sockets: self.sockets.iter().map(|socket| socket.wire.clone()).collect(),
             tools: self.tools.iter().map(|tool| tool.wire.clone()).collect(),
             ui: self.ui.clone(),
             jobs: listeners(Source::Job),
@@ -266,6 +285,10 @@ impl<S: Send + Sync + 'static> Parts<S> {
         registrations.requires = registrations.services().map(|(_, service)| service.into()).collect();
         registrations.requires.extend(registrations.has_transactions().then(|| "storage".into()));
         registrations.requires.extend((!self.points.is_empty()).then(|| "points".into()));
+        registrations.requires.extend((!self.sockets.is_empty()).then(|| "sockets".into()));
+        let has_uploads =
+            registrations.routes.iter().any(|route| route.stream_body || route.max_body_bytes.is_some());
+        registrations.requires.extend(has_uploads.then(|| "uploads".into()));
         Ok(registrations)
     }
 
@@ -315,7 +338,8 @@ impl Ui {
 pub struct Registration<S = ()>(Kind<S>);
 
 enum Kind<S> {
-    Route(Route<S>),
+    Routes(Vec<Route<S>>),
+    Socket(Socket<S>),
     Tool(Tool<S>),
     Listener(Listener<S>),
     Hook(Hook<S>),
@@ -324,7 +348,19 @@ enum Kind<S> {
 
 impl<S> From<Route<S>> for Registration<S> {
     fn from(route: Route<S>) -> Self {
-        Self(Kind::Route(route))
+        Self(Kind::Routes(vec![route]))
+    }
+}
+
+impl<S> From<Nest<S>> for Registration<S> {
+    fn from(nest: Nest<S>) -> Self {
+        Self(Kind::Routes(nest.routes))
+    }
+}
+
+impl<S> From<Socket<S>> for Registration<S> {
+    fn from(socket: Socket<S>) -> Self {
+        Self(Kind::Socket(socket))
     }
 }
 

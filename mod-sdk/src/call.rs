@@ -14,7 +14,7 @@ use modhost_protocol::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Caller, Delivery, Progress, ToolUse};
+use crate::{Caller, Client, Delivery, Progress, ToolUse};
 
 /// The call that a handler is serving: who made it, its headers, and the way to report on it.
 ///
@@ -62,11 +62,20 @@ pub(crate) struct Request {
     pub http: HttpParts,
     pub delivery: Option<Box<Delivery>>,
     pub tool_use: Option<ToolUse>,
+    pub client: Option<Client>,
 }
 
 impl Request {
     pub fn new(caller: Caller, id: String, timeout_ms: u64) -> Self {
-        Self { caller, id, timeout_ms, http: HttpParts::default(), delivery: None, tool_use: None }
+        Self {
+            caller,
+            id,
+            timeout_ms,
+            http: HttpParts::default(),
+            delivery: None,
+            tool_use: None,
+            client: None,
+        }
     }
 }
 
@@ -77,6 +86,10 @@ pub(crate) struct HttpParts {
     pub params: BTreeMap<String, String>,
     pub query: String,
     pub headers: BTreeMap<String, String>,
+    pub method: String,
+    /// Whether the host has more of the body, for `body.read`.
+    pub has_unread_body: bool,
+    pub body_length: Option<u64>,
 }
 
 impl Call {
@@ -125,9 +138,14 @@ impl Call {
         self.headers().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
-    /// Every request header, with lowercase names. The host withholds cookies and its own credentials.
+    /// Every request header, with lowercase names. The host withholds its own credentials, and off the mod's site, cookies.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.http().headers.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// The request's method. A `GET` route sees `GET` for a `HEAD` too. Empty for a tool.
+    pub fn method(&self) -> &str {
+        &self.http().method
     }
 
     /// The request's path below the mod's prefix, as it was sent. Empty for a tool.
@@ -181,6 +199,14 @@ impl Call {
 
     pub(crate) fn tool_use(&self) -> Option<&ToolUse> {
         self.0.request.tool_use.as_ref()
+    }
+
+    pub(crate) fn client(&self) -> Option<&Client> {
+        self.0.request.client.as_ref()
+    }
+
+    pub(crate) fn peer(&self) -> &Peer {
+        &self.0.peer
     }
 
     pub(crate) fn http(&self) -> &HttpParts {

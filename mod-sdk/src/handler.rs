@@ -12,11 +12,13 @@ use crate::{Call, Host, Result};
 ///
 /// | Parameter | Is | In |
 /// |---|---|---|
-/// | any `T: Deserialize + JsonSchema` | The input: a JSON body, a tool's arguments, a point's input, or a payload | Routes, tools, points, jobs, events |
-/// | [`Path<T>`](crate::Path), [`Query<T>`](crate::Query) | Parts of the URL | Routes |
+/// | any `T: Deserialize + JsonSchema` | The input: a JSON body, a tool's arguments, a point's input, a payload, or a message | Routes, sockets, tools, points, jobs, events |
+/// | [`Path<T>`](crate::Path), [`Query<T>`](crate::Query) | Parts of the URL | Routes, sockets |
 /// | [`Body`](crate::Body) | The body, byte for byte | Routes |
-/// | [`Call`] | The caller, headers, progress and cancellation | Routes, tools, points, jobs, events, hooks |
-/// | [`Tx`](crate::Tx) | The storage, with the whole call as one transaction | Routes, tools, jobs, events |
+/// | [`Upload`](crate::Upload), [`Multipart`](crate::Multipart) | The body, a part at a time | Routes |
+/// | [`Client`](crate::Client), [`Message`](crate::Message) | A WebSocket's client, and what it has sent | Sockets |
+/// | [`Call`] | The caller, headers, progress and cancellation | Routes, sockets, tools, points, jobs, events, hooks |
+/// | [`Tx`](crate::Tx) | The storage, with the whole call as one transaction | Routes, sockets, tools, jobs, events |
 /// | [`ToolUse`](crate::ToolUse) | An agent's tool call | Hooks |
 /// | [`Host`] | Settings, secrets, services, the data folder and background tasks | All |
 /// | [`State<S>`](crate::State) | What [`Mod::with_state`](crate::Mod::with_state) made | All |
@@ -24,14 +26,6 @@ use crate::{Call, Host, Result};
 /// It returns any `Serialize` type, which is sent as JSON; a route may also return a
 /// [`Response`](crate::Response). Input that does not fit its type gets a 400 that names the field, and a
 /// panic fails only its own call. A parameter in the wrong kind of handler fails activation, and says so.
-#[diagnostic::on_unimplemented(
-    message = "this function cannot be a handler",
-    label = "not a handler",
-    note = "a handler is an `async fn` that returns `mod_sdk::Result<T>`",
-    note = "each parameter is `Host`, `Call`, `Tx`, `State<S>`, `Path<T>`, `Query<T>`, `Body`, `ToolUse`, or the input",
-    note = "the input, and the `T` of `Path` and `Query`, need `#[derive(Deserialize, JsonSchema)]`",
-    note = "`State<S>` must name the type that `Mod::with_state` makes, and nothing that is not `Send` may be held across an `.await`"
-)]
 pub trait Handler<S, Parameters>: Send + Sync + 'static {
     /// The `T` of the function's `Result<T>`.
     type Output: Send + 'static;
@@ -44,6 +38,13 @@ pub trait Handler<S, Parameters>: Send + Sync + 'static {
 }
 
 /// A type that a [`Handler`] can take. It cannot be implemented outside this crate.
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot take a parameter of type `{Self}`",
+    label = "this handler takes one",
+    note = "an input, and the `T` of `Path<T>` and `Query<T>`, needs `#[derive(Deserialize, JsonSchema)]` and no references",
+    note = "`State<T>` must name the type that `Mod::with_state` makes, which here is `{S}`",
+    note = "the other parameters are `Host`, `Call`, `Tx`, `Body`, `Upload`, `Multipart`, `Client`, `Message` and `ToolUse`"
+)]
 pub trait Argument<S>: Sized {
     #[doc(hidden)]
     fn describe(_: &mut Needs) {}
@@ -59,6 +60,8 @@ pub struct Needs {
     pub(crate) path: Option<fn() -> Schema>,
     pub(crate) query: Option<fn() -> Schema>,
     pub(crate) raw_body: bool,
+    pub(crate) upload: bool,
+    pub(crate) socket: bool,
     pub(crate) call: bool,
     pub(crate) tool_use: bool,
     pub(crate) transaction: bool,
@@ -71,8 +74,9 @@ impl Needs {
         needs
     }
 
+    /// Whether it takes something that only a route or a socket has.
     pub(crate) fn http(&self) -> bool {
-        self.path.is_some() || self.query.is_some() || self.raw_body
+        self.path.is_some() || self.query.is_some() || self.raw_body || self.upload || self.socket
     }
 }
 
@@ -107,28 +111,73 @@ pub(crate) async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> 
     })
 }
 
-macro_rules! handlers {
-    () => { handlers!(@one); };
-    ($first:ident $($rest:ident)*) => { handlers!(@one $first $($rest)*); handlers!($($rest)*); };
+// Each rule for a handler is a trait of its own, and `Handler` has one implementation. So the compiler names the rule
+// that a function breaks, where several implementations would leave it to say only that none applies.
+impl<S, P: Arguments<S>, F: Function<P> + Send + Sync + 'static, T: Send + 'static> Handler<S, P> for F
+where
+    F::Running: Running<Output = Result<T>> + Send,
+{
+    type Output = T;
+
+    fn describe(needs: &mut Needs) {
+        P::describe(needs);
+    }
+
+    fn start(&self, sources: &mut Sources<S>) -> Result<impl Future<Output = Result<Self::Output>> + Send> {
+        Ok(self.call(P::extract(sources)?))
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a handler must be a function with at most eight parameters",
+    label = "not such a function",
+    note = "a closure needs a type for each parameter, and may not move or change what it has captured"
+)]
+pub trait Function<P> {
+    type Running;
+
+    fn call(&self, parameters: P) -> Self::Running;
+}
+
+pub trait Arguments<S>: Sized {
+    fn describe(needs: &mut Needs);
+
+    fn extract(sources: &mut Sources<S>) -> Result<Self>;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a handler must be an `async fn`",
+    label = "this one returns `{Self}` at once"
+)]
+pub trait Running: Future {}
+
+#[diagnostic::do_not_recommend]
+impl<F: Future> Running for F {}
+
+macro_rules! functions {
+    () => { functions!(@one); };
+    ($first:ident $($rest:ident)*) => { functions!(@one $first $($rest)*); functions!($($rest)*); };
     (@one $($parameter:ident)*) => {
         #[diagnostic::do_not_recommend]
-        impl<S, Function, Running, T, $($parameter: Argument<S>),*> Handler<S, ($($parameter,)*)> for Function
-        where
-            Function: Fn($($parameter),*) -> Running + Send + Sync + 'static,
-            Running: Future<Output = Result<T>> + Send,
-            T: Send + 'static,
-        {
-            type Output = T;
+        impl<Func: Fn($($parameter),*) -> R, R, $($parameter),*> Function<($($parameter,)*)> for Func {
+            type Running = R;
 
+            #[allow(non_snake_case)]
+            fn call(&self, ($($parameter,)*): ($($parameter,)*)) -> R {
+                self($($parameter),*)
+            }
+        }
+
+        impl<S, $($parameter: Argument<S>),*> Arguments<S> for ($($parameter,)*) {
             fn describe(_needs: &mut Needs) {
                 $($parameter::describe(_needs);)*
             }
 
-            fn start(&self, _sources: &mut Sources<S>) -> Result<impl Future<Output = Result<T>> + Send> {
-                Ok(self($($parameter::extract(_sources)?),*))
+            fn extract(_sources: &mut Sources<S>) -> Result<Self> {
+                Ok(($($parameter::extract(_sources)?,)*))
             }
         }
     };
 }
 
-handlers!(A B C D E F G H);
+functions!(A B C D E F G H);

@@ -74,6 +74,11 @@ impl Host {
         &self.0.welcome.base_url
     }
 
+    /// The mod's own origin, without a final slash, if it has `permissions.site`.
+    pub fn site_url(&self) -> Option<&str> {
+        self.0.welcome.site_url.as_deref()
+    }
+
     /// The `dataVersion` that wrote the data, when this start must migrate it.
     ///
     /// Migrate in the function given to [`Mod::with_state`](crate::Mod::with_state). No other instance runs

@@ -22,23 +22,27 @@ mod arguments;
 mod builder;
 mod call;
 mod error;
+mod file;
 mod handler;
 mod hook;
 mod host;
 mod listener;
 mod logging;
 mod mods;
+mod nest;
 mod point;
 mod response;
 mod route;
 mod secret;
 mod server;
 pub mod services;
+mod sockets;
 mod spans;
 pub mod storage;
 mod stream;
 pub mod testing;
 mod tool;
+mod upload;
 mod user_secrets;
 mod values;
 
@@ -60,13 +64,16 @@ pub use modhost_protocol::{
     services::wire::{Delivery, Verdict},
 };
 pub use mods::Mods;
+pub use nest::{HttpService, Nest};
 pub use response::{IntoResponse, Response};
 pub use route::Route;
 pub use secret::Secret;
 pub use serde_json::{Value, json};
+pub use sockets::{Client, IntoMessage, Message, Socket, Sockets};
 pub use storage::Tx;
 pub use stream::{Event, EventWriter, Writer};
 pub use tool::Tool;
+pub use upload::{Field, Multipart, Upload};
 pub use user_secrets::UserSecrets;
 pub use values::{Secrets, Settings, Watch};
 

@@ -27,7 +27,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 ///
-/// The host drops cookies and security-policy headers, and serves pages in a sandbox.
+/// Except on the mod's own site, the host drops cookies and security-policy headers, and serves pages in a sandbox.
 #[derive(Debug)]
 #[must_use]
 pub struct Response(pub(crate) RouteReply, pub(crate) Option<Producer>);
@@ -50,14 +50,7 @@ impl Response {
 
     /// Any bytes, under a content type.
     pub fn bytes(content_type: &str, bytes: impl Into<Bytes>) -> Self {
-        let bytes = bytes.into();
-        // A large one is attached as it is, so there is no need to look for its shortest spelling.
-        let body = if bytes.len() >= modhost_protocol::WORTH_ATTACHING {
-            Body::Binary(bytes)
-        } else {
-            Body::from_bytes(&bytes)
-        };
-        Self::with_body(body).header("content-type", content_type)
+        Self::with_body(Body::of_answer(bytes.into())).header("content-type", content_type)
     }
 
     /// A body of any length, which `write` sends a part at a time, as fast as the client takes it.
@@ -146,6 +139,13 @@ impl Response {
             .header("cache-control", "no-cache")
     }
 
+    /// Server-sent events that the host holds: one for each text that is [published](crate::Sockets::publish) to one
+    /// of these topics. The client stays connected while the mod crashes, is upgraded or goes idle.
+    pub fn topics(topics: impl IntoIterator<Item: Into<String>>) -> Self {
+        let topics = Some(topics.into_iter().map(Into::into).collect());
+        Self(RouteReply { topics, ..RouteReply::default() }, None)
+    }
+
     /// A 204, with no body.
     pub fn empty() -> Self {
         Self::with_body(Body::Empty).status(204)
@@ -176,7 +176,7 @@ impl Response {
         self
     }
 
-    fn with_body(body: Body) -> Self {
+    pub(crate) fn with_body(body: Body) -> Self {
         Self(RouteReply { body, ..RouteReply::default() }, None)
     }
 }

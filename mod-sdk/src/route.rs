@@ -47,13 +47,15 @@ macro_rules! constructors {
 }
 
 impl<S: Send + Sync + 'static> Route<S> {
-    /// A route for any of `GET`, `HEAD`, `POST`, `PUT`, `PATCH`, `DELETE` and `OPTIONS`.
+    /// A route for any of `GET`, `HEAD`, `POST`, `PUT`, `PATCH`, `DELETE` and `OPTIONS`, or `*` for any method.
     pub fn new<P>(method: &str, path: &str, handler: impl Handler<S, P, Output: IntoResponse>) -> Self {
         let needs = Needs::of(&handler);
         let wire = registrations::Route {
             method: method.to_ascii_uppercase(),
             path: path.into(),
-            raw_body: needs.raw_body,
+            // A transactional call may run again, so it needs its body whole.
+            raw_body: needs.raw_body || (needs.upload && needs.transaction),
+            stream_body: needs.upload && !needs.transaction,
             transactional: needs.transaction,
             path_schema: needs.path.map(|schema| schema().into()),
             query_schema: needs.query.map(|schema| schema().into()),
@@ -83,6 +85,12 @@ impl<S: Send + Sync + 'static> Route<S> {
         self
     }
 
+    /// Gives its body a limit of its own, in place of the host's `limits.body_bytes`.
+    pub fn max_body_bytes(mut self, bytes: u64) -> Self {
+        self.wire.max_body_bytes = Some(bytes);
+        self
+    }
+
     /// Says what it does, in the mod's OpenAPI document. Its parameters and its body are described from their types.
     pub fn summary(mut self, summary: impl Into<String>) -> Self {
         self.wire.summary = Some(summary.into());
@@ -100,6 +108,10 @@ impl<S: Send + Sync + 'static> Route<S> {
         let registrations::Route { method, path, .. } = &self.wire;
         let mistake = if self.needs.inputs.len() > 1 {
             "its handler has two input parameters; wrap those from the URL in `Path<T>` or `Query<T>`".into()
+        } else if self.needs.upload && (self.needs.raw_body || !self.needs.inputs.is_empty()) {
+            "its handler takes the body twice; keep `Upload` or `Multipart` alone".into()
+        } else if self.needs.socket {
+            "its handler takes `Client` or `Message`, which only sockets have".into()
         } else if self.needs.tool_use {
             "its handler takes `ToolUse`, which only hooks have".into()
         } else if !self.needs.inputs.is_empty() && matches!(method.as_str(), "GET" | "HEAD") {
@@ -112,7 +124,7 @@ impl<S: Send + Sync + 'static> Route<S> {
     }
 }
 
-fn path_mistake(path: &str, schema: &Value) -> Option<String> {
+pub(crate) fn path_mistake(path: &str, schema: &Value) -> Option<String> {
     let names: Vec<_> = parameter_names(path).collect();
     if let Some(fields) = schema["required"].as_array() {
         let missing = fields.iter().filter_map(Value::as_str).find(|field| !names.contains(field))?;

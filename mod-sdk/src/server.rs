@@ -14,18 +14,21 @@ use modhost_protocol::{
     peer::{self, Answer, Closed, Fault, Limits, Peer, Responder},
     points::{self, PointCall},
     registrations::Registrations,
+    routes::ANY_METHOD,
     services::wire::{self, HookCall, ListenerCall},
+    sockets::{self, SocketCall, SocketReply},
 };
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
+    runtime::{Handle, RuntimeFlavor},
     sync::{Notify, SetOnce},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Call, Error, Host, Mod, Response, Result, ToolUse,
+    Call, Client, Error, Host, Mod, Response, Result, ToolUse,
     builder::{Parts, Start},
     call::{HttpParts, Request},
     handler::{Erased, Sources, without_panics},
@@ -62,7 +65,8 @@ pub(crate) async fn serve<S: Send + Sync + 'static>(
     writer: impl AsyncWrite + Unpin,
 ) -> Result<()> {
     let instance = Arc::new(Instance::new(definition));
-    let connection = Connection { instance: Arc::clone(&instance) };
+    let has_one_thread = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
+    let connection = Connection { instance: Arc::clone(&instance), has_one_thread };
     let live = async {
         let hello = Hello { protocol: PROTOCOL_VERSION, token, features: Feature::ALL.into() };
         let welcome: Welcome =
@@ -139,14 +143,27 @@ impl<S: Send + Sync + 'static> Instance<S> {
     }
 
     fn call_route(&self, call: RouteCall, mut responder: Responder) -> BoxFuture<'static, Answer> {
-        let RouteCall { method, route, path, params, query, headers, caller, timeout_ms, request_id, body } =
-            call;
+        let RouteCall {
+            method,
+            route,
+            path,
+            params,
+            query,
+            headers,
+            caller,
+            timeout_ms,
+            request_id,
+            body_length,
+            body,
+        } = call;
         let body = responder.take_attached().map_or(body, Body::Binary);
         let attaches = self.host.get().is_some_and(|host| host.0.peer.attaches());
-        let mut same_path =
-            self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
-        let handler = same_path.find(|route| route.wire.method == method).map(|route| &route.handler);
-        let http = HttpParts { route, path, params, query, headers };
+        let same_path = self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
+        let with = |method: &str| same_path.clone().find(|route| route.wire.method == method);
+        let found = with(&method).or_else(|| with(ANY_METHOD));
+        let handler = found.map(|route| &route.handler);
+        let has_unread_body = found.is_some_and(|route| route.wire.stream_body) && body_length != Some(0);
+        let http = HttpParts { route, path, params, query, headers, method, has_unread_body, body_length };
         let request = Request { http, ..Request::new(caller, request_id, timeout_ms) };
         let streams = self.streams.clone();
         let can_stream =
@@ -167,6 +184,48 @@ impl<S: Send + Sync + 'static> Instance<S> {
         })
     }
 
+    fn call_socket(
+        &self,
+        method: &str,
+        call: SocketCall,
+        responder: Responder,
+    ) -> BoxFuture<'static, Answer> {
+        let SocketCall {
+            socket,
+            route,
+            path,
+            params,
+            caller,
+            timeout_ms,
+            request_id,
+            query,
+            headers,
+            state,
+            text,
+            base64,
+            code,
+        } = call;
+        let found = self.parts.sockets.iter().find(|each| each.wire.path == route);
+        let handler = found.and_then(|socket| socket.handler(method));
+        if found.is_some() && handler.is_none() {
+            return std::future::ready(responder.answer(Ok(SocketReply::default()))).boxed();
+        }
+        let body = match sockets::Message::from_fields(text, base64) {
+            Ok(Some(sockets::Message::Text(text))) => Body::Text(text),
+            Ok(Some(sockets::Message::Binary(bytes))) => Body::Binary(bytes),
+            Ok(None) => Body::Empty,
+            Err(why) => return responder.refuse(fault(code::INVALID_PARAMS, why)),
+        };
+        let (query, headers) = (query.unwrap_or_default(), headers.unwrap_or_default());
+        let http = HttpParts { route, path, params, query, headers, ..HttpParts::default() };
+        let client = Client::new(socket, state, code);
+        let request =
+            Request { http, client: Some(client.clone()), ..Request::new(caller, request_id, timeout_ms) };
+        self.call(handler, request, body, responder, move |message, _, responder| {
+            responder.answer(Ok(client.reply(message)))
+        })
+    }
+
     fn call_tool(&self, call: ToolCall, responder: Responder) -> BoxFuture<'static, Answer> {
         let ToolCall { name, arguments, caller, timeout_ms, request_id } = call;
         let handler = self.tools.get(&name).map(|&index| &self.parts.tools[index].handler);
@@ -176,11 +235,11 @@ impl<S: Send + Sync + 'static> Instance<S> {
         })
     }
 
-    fn call_point(&self, call: PointCall, responder: Responder) -> BoxFuture<'static, Answer> {
+    fn call_point(&self, call: PointCall<'_>, responder: Responder) -> BoxFuture<'static, Answer> {
         let PointCall { point, input, caller, timeout_ms, request_id } = call;
         let handler = self.parts.points.iter().find(|each| each.wire.name == point).map(|each| &each.handler);
-        let request = Request::new(caller, request_id, timeout_ms);
-        self.call(handler, request, Body::Json(input), responder, |reply, _, responder| {
+        let request = Request::new(caller.into_owned(), request_id.into_owned(), timeout_ms);
+        self.call(handler, request, Body::Json(input.into_owned()), responder, |reply, _, responder| {
             responder.answer(Ok(reply))
         })
     }
@@ -289,6 +348,7 @@ impl<S: Send + Sync + 'static> Instance<S> {
 
 struct Connection<S> {
     instance: Arc<Instance<S>>,
+    has_one_thread: bool,
 }
 
 impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
@@ -296,6 +356,9 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
         match method {
             method::ROUTE_CALL => {
                 with_params(params, responder, |call, to| self.instance.call_route(call, to))
+            }
+            sockets::OPEN | sockets::MESSAGE | sockets::CLOSED => {
+                with_params(params, responder, |call, to| self.instance.call_socket(method, call, to))
             }
             method::TOOL_CALL => with_params(params, responder, |call, to| self.instance.call_tool(call, to)),
             points::CALL => with_params(params, responder, |call, to| self.instance.call_point(call, to)),
@@ -308,7 +371,11 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
                 with_params(params, responder, |call, to| self.instance.call_hook(moment, call, to))
             }
             method::READ_STREAM => {
-                with_params(params, responder, |read, to| self.instance.streams.read(&read, to))
+                // A host from before uploads takes no attachment here.
+                let attaches = self.instance.host.get().is_some_and(|Host(link)| {
+                    link.peer.attaches() && link.welcome.features.contains(&Feature::Uploads)
+                });
+                with_params(params, responder, |read, to| self.instance.streams.read(&read, attaches, to))
             }
             method::ACTIVATE => {
                 let instance = Arc::clone(&self.instance);
@@ -328,6 +395,10 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
         }
     }
 
+    fn starts_on_reader(&self) -> bool {
+        self.has_one_thread
+    }
+
     fn notification(&self, method: &str, params: &str) {
         let Some(Host(link)) = self.instance.host.get() else { return };
         match method {
@@ -340,8 +411,8 @@ impl<S: Send + Sync + 'static> peer::Handler for Connection<S> {
     }
 }
 
-fn with_params<P: DeserializeOwned>(
-    params: &str,
+fn with_params<'a, P: Deserialize<'a>>(
+    params: &'a str,
     responder: Responder,
     serve: impl FnOnce(P, Responder) -> BoxFuture<'static, Answer>,
 ) -> BoxFuture<'static, Answer> {

@@ -88,7 +88,7 @@ export class Host {
   /** Copies a mod's folder, with these fields and files in place of its own. */
   package(name, fields = {}, files = {}) {
     const folder = mkdtempSync(join(this.scratch, "package-"));
-    if (name === "notes" || name === "digest") {
+    if (["notes", "digest", "chat"].includes(name)) {
       for (const part of ["mod.json", "ui"])
         cpSync(join(REPOSITORY, "examples", name, part), join(folder, part), { recursive: true });
       cpSync(join(BINARIES, name), join(folder, "bin", name));

@@ -1,5 +1,7 @@
 //! The application's calls to mods: runs of points, and tools.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use modhost_common::error::{Code, Error, Result};
 use modhost_engine::{dispatch::Request, operations::users::caller_of};
@@ -58,7 +60,7 @@ impl Host {
         tool: &str,
         arguments: impl Serialize,
     ) -> Result<ToolResult, Error> {
-        self.call_tool_as(Caller::new(CallerKind::Operator), id, tool, arguments).await
+        self.call_tool_as(Caller::new(CallerKind::Operator).into(), id, tool, arguments).await
     }
 
     async fn run_as<K: Kind, I: Serialize, O: DeserializeOwned>(
@@ -82,18 +84,19 @@ impl Host {
             return Err(Code::InvalidArguments.because(why).fix("run the same value that was declared"));
         }
         let mut outputs = Vec::new();
-        if engine.dispatcher()?.extenders.of(point.name()).is_some() {
-            let caller = user.cloned().map_or(Ok(Caller::new(CallerKind::Application)), caller_of)?;
+        if let Some(mods) = engine.dispatcher()?.extenders.of(point.name()) {
+            let caller = user.map_or_else(|| Ok(Caller::new(CallerKind::Application).into()), caller_of)?;
             let request = Request::new(caller, None);
             let json = RawJson::from_value(&input).map_err(|why| Error::invalid_json("the input", &why))?;
-            outputs = engine.begin_run(&declared, &request)?.outputs(json, |output| output.parse()).await?;
+            outputs =
+                engine.begin_run(&declared, &request)?.through(&mods, json, |output| output.parse()).await?;
         }
         Ok(Point::<K, I, O>::of(input, outputs))
     }
 
     async fn call_tool_as(
         &self,
-        caller: Caller,
+        caller: Arc<Caller>,
         id: &str,
         tool: &str,
         arguments: impl Serialize,
@@ -127,7 +130,7 @@ impl AsUser<'_> {
         tool: &str,
         arguments: impl Serialize,
     ) -> Result<ToolResult, Error> {
-        self.host.call_tool_as(caller_of(self.user.clone())?, id, tool, arguments).await
+        self.host.call_tool_as(caller_of(self.user)?, id, tool, arguments).await
     }
 }
 

@@ -58,6 +58,12 @@ impl Host {
         self.running.http_app().mods_router()
     }
 
+    /// Puts the sites of mods with `permissions.site` in front of the application's whole router. A request whose
+    /// `Host` names a site then goes to its mod, whatever its path.
+    pub fn with_sites(&self, router: Router) -> Router {
+        self.running.http_app().with_sites(router)
+    }
+
     /// The operator API, the console, MCP, the probes and the traffic of a fleet. Mods' pages in the console
     /// also need mods' routes at the same address, which [`Host::router`] has.
     pub fn operator_router(&self) -> Router {

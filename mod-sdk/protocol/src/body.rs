@@ -45,6 +45,11 @@ impl Body {
         }
     }
 
+    /// The same, but a large body stays as it is, since it will be attached.
+    pub fn of_answer(bytes: Bytes) -> Self {
+        if bytes.len() >= WORTH_ATTACHING { Self::Binary(bytes) } else { Self::from_bytes(&bytes) }
+    }
+
     /// The content type of a response that names none.
     pub fn default_type(&self) -> Option<&'static str> {
         match self {

@@ -11,6 +11,7 @@ pub mod method {
     pub const DEACTIVATE: &str = "deactivate";
     pub const ROUTE_CALL: &str = "route.call";
     pub const READ_STREAM: &str = "stream.read";
+    pub const READ_BODY: &str = "body.read";
     pub const TOOL_CALL: &str = "tool.call";
     pub const REPLACE_REGISTRATIONS: &str = "registrations.replace";
     pub const GET_SETTING: &str = "settings.get";

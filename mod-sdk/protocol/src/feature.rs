@@ -17,10 +17,14 @@ pub enum Feature {
     Storage,
     /// Extension points, `mods.call`, and the views of a user's data.
     Points,
+    /// WebSockets and event streams that the host holds.
+    Sockets,
+    /// `streamBody`, `maxBodyBytes`, and routes for any method.
+    Uploads,
 }
 
 impl Feature {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Attachments,
         Self::Streams,
         Self::Traces,
@@ -29,6 +33,8 @@ impl Feature {
         Self::Hooks,
         Self::Storage,
         Self::Points,
+        Self::Sockets,
+        Self::Uploads,
     ];
 
     pub(crate) fn named(name: &str) -> Option<Self> {

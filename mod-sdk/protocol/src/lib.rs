@@ -22,6 +22,7 @@ pub mod routes;
 pub mod services;
 pub mod shell;
 mod slot;
+pub mod sockets;
 pub mod storage;
 pub mod text;
 pub mod trace;

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Body, Caller, Feature, RawJson,
+    Body, Caller, Feature, RawJson, WORTH_ATTACHING,
     contract::{method, method_not_found},
     feature::known_features,
     json::present,
-    peer::Fault,
+    peer::{Answer, Fault, Reply, Responder},
 };
 
 /// Parameters are always an object, even for a method that takes none.
@@ -36,6 +36,9 @@ pub struct Welcome {
     pub version: Option<String>,
     pub data_dir: String,
     pub base_url: String,
+    /// The mod's own origin, if it has `permissions.site`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site_url: Option<String>,
     #[serde(default, deserialize_with = "known_features")]
     pub features: Vec<Feature>,
     /// Lets a mod fail one call instead of sending a line that would end it.
@@ -75,6 +78,9 @@ pub struct RouteCall {
     pub caller: Caller,
     pub timeout_ms: u64,
     pub request_id: String,
+    /// The length of a streamed body, if it is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_length: Option<u64>,
     #[serde(flatten)]
     pub body: Body,
 }
@@ -93,6 +99,7 @@ struct RouteCallFields {
     timeout_ms: u64,
     #[serde(default)]
     request_id: String,
+    body_length: Option<u64>,
     #[serde(default, deserialize_with = "present")]
     json: Option<RawJson>,
     text: Option<String>,
@@ -113,10 +120,23 @@ impl TryFrom<RouteCallFields> for RouteCall {
             caller,
             timeout_ms,
             request_id,
+            body_length,
             ..
         } = fields;
         let body = Body::from_fields(fields.json, fields.text, fields.base64)?;
-        Ok(Self { method, route, path, params, query, headers, caller, timeout_ms, request_id, body })
+        Ok(Self {
+            method,
+            route,
+            path,
+            params,
+            query,
+            headers,
+            caller,
+            timeout_ms,
+            request_id,
+            body_length,
+            body,
+        })
     }
 }
 
@@ -130,6 +150,9 @@ pub struct RouteReply {
     /// More of the body follows, in answers to `stream.read`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stream: bool,
+    /// Makes it an event stream that the host holds. The body is its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topics: Option<Vec<String>>,
     #[serde(flatten)]
     pub body: Body,
 }
@@ -152,6 +175,8 @@ struct RouteReplyFields {
     headers: Option<BTreeMap<String, HeaderValues>>,
     /// Any JSON is accepted, since a mod that does not know the feature may use this name for something else.
     stream: Option<Value>,
+    /// Likewise.
+    topics: Option<Value>,
     #[serde(default, deserialize_with = "present")]
     json: Option<RawJson>,
     text: Option<String>,
@@ -164,14 +189,17 @@ impl TryFrom<RouteReplyFields> for RouteReply {
     fn try_from(fields: RouteReplyFields) -> Result<Self, String> {
         let body = Body::from_fields(fields.json, fields.text, fields.base64)?;
         let stream = fields.stream == Some(Value::Bool(true));
-        Ok(Self { status: fields.status, headers: fields.headers.unwrap_or_default(), stream, body })
+        let topics = fields.topics.filter(|_| !stream && !matches!(body, Body::Json(_)));
+        let topics: Option<Vec<String>> = topics.and_then(|topics| serde_json::from_value(topics).ok());
+        crate::sockets::check_topics(topics.as_deref().unwrap_or_default())?;
+        Ok(Self { status: fields.status, headers: fields.headers.unwrap_or_default(), stream, topics, body })
     }
 }
 
-/// The parameters of `stream.read`.
+/// The parameters of `stream.read` and `body.read`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadStream {
-    /// The JSON-RPC id of the `route.call` that began the stream.
+    /// The JSON-RPC id of the `route.call` that the stream or the body belongs to.
     pub id: u64,
 }
 
@@ -191,6 +219,25 @@ struct ChunkFields {
     done: Option<bool>,
     text: Option<String>,
     base64: Option<String>,
+}
+
+impl Chunk {
+    /// Reads the answer to `stream.read` or `body.read`, whose bytes may be attached.
+    pub fn of(Reply { result, attached, .. }: Reply) -> Result<Self, String> {
+        let fields: ChunkFields = serde_json::from_slice(&result).map_err(|why| why.to_string())?;
+        match attached.filter(|bytes| !bytes.is_empty()) {
+            Some(bytes) => Ok(Self { done: fields.done == Some(true), body: Body::Binary(bytes) }),
+            None => fields.try_into(),
+        }
+    }
+
+    /// `attaches` is whether the other side takes a part as an attachment.
+    pub fn answer(bytes: Bytes, done: bool, attaches: bool, responder: Responder) -> Answer {
+        if attaches && bytes.len() >= WORTH_ATTACHING {
+            return responder.answer_attaching(Ok(Self { done, body: Body::Empty }), Some(bytes));
+        }
+        responder.answer(Ok(Self { done, body: Body::from_bytes(&bytes) }))
+    }
 }
 
 impl TryFrom<ChunkFields> for Chunk {

@@ -9,7 +9,8 @@ use crate::{
     CallerKind, Feature, PackagePath, Slot,
     listeners::{Hooks, Listener},
     points::Extension,
-    routes::RouteTable,
+    routes::{ANY_METHOD, RouteTable},
+    sockets::Socket,
     text::excerpt,
 };
 
@@ -18,6 +19,8 @@ use crate::{
 pub struct Registrations {
     #[serde(deserialize_with = "null_as_default")]
     pub routes: Vec<Route>,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<Socket>,
     #[serde(deserialize_with = "null_as_default")]
     pub tools: Vec<Tool>,
     #[serde(deserialize_with = "null_as_default")]
@@ -47,6 +50,11 @@ pub struct Route {
     pub idempotent: Option<bool>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub raw_body: bool,
+    /// The mod is called at once, and reads the body with `body.read`.
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Not::not")]
+    pub stream_body: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_body_bytes: Option<u64>,
     #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Not::not")]
     pub transactional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,20 +72,29 @@ pub struct Route {
     pub response_schema: Option<Value>,
 }
 
-impl Route {
+impl Access {
     /// The host must also check that an agent has the grant.
-    pub fn admits(&self, caller: CallerKind) -> bool {
+    #[doc(hidden)]
+    pub fn admits(self, caller: CallerKind) -> bool {
         matches!(
-            (caller, self.access),
+            (caller, self),
             (CallerKind::Operator, _)
                 | (_, Access::Public)
                 | (CallerKind::Agent, Access::Agent)
                 | (CallerKind::User, Access::User)
         )
     }
+}
 
-    pub fn is_idempotent(&self) -> bool {
-        self.idempotent.unwrap_or(matches!(self.method.as_str(), "GET" | "HEAD"))
+impl Route {
+    /// For a request with this method.
+    pub fn is_idempotent(&self, method: &str) -> bool {
+        self.idempotent.unwrap_or(matches!(method, "GET" | "HEAD"))
+    }
+
+    /// The method that the mod is told. A `GET` route that serves a `HEAD` need not know that.
+    pub fn method_for<'a>(&'a self, asked: &'a str) -> &'a str {
+        if self.method == ANY_METHOD { asked } else { &self.method }
     }
 }
 
@@ -159,6 +176,7 @@ pub const MAX_MILLISECONDS: u64 = 365 * 24 * 60 * 60 * 1000;
 impl Registrations {
     pub fn has_transactions(&self) -> bool {
         self.routes.iter().any(|route| route.transactional)
+            || self.sockets.iter().any(|socket| socket.transactional)
             || self.tools.iter().any(|tool| tool.transactional)
             || self.jobs.iter().chain(&self.events).any(|listener| listener.transactional)
     }
@@ -166,7 +184,7 @@ impl Registrations {
     /// Builds the route table, or lists every rule that is broken, each with its place and its fix.
     pub fn check(&self, allowance: &Allowance<'_>) -> Result<RouteTable, Vec<String>> {
         for (what, count, limit) in [
-            ("routes", self.routes.len(), allowance.max_routes),
+            ("routes", self.routes.len() + self.sockets.len(), allowance.max_routes),
             ("tools", self.tools.len(), allowance.max_tools),
         ] {
             if count > limit {
@@ -191,17 +209,30 @@ impl Registrations {
 
     fn check_routes(&self, allowance: &Allowance<'_>, problems: &mut Vec<String>) -> RouteTable {
         let mut table = RouteTable::default();
+        let unpermitted = |access| {
+            (access == Access::Public && !allowance.public_routes)
+                .then(|| "a public route needs `permissions.publicRoutes: true`, in the manifest or from `modhost policy set`".into())
+        };
         for (index, route) in self.routes.iter().enumerate() {
-            let unpermitted = (route.access == Access::Public && !allowance.public_routes)
-                .then(|| "a public route needs `permissions.publicRoutes: true`, in the manifest or from `modhost policy set`".into());
+            let unrepeatable = "a streamed body cannot be read twice, so `streamBody` and `transactional` exclude each other";
             let found = [
                 table.insert(&route.method, &route.path, index).err(),
-                unpermitted,
+                unpermitted(route.access),
                 bad_timeout(route.timeout_ms),
+                (route.stream_body && route.transactional).then(|| unrepeatable.into()),
             ];
             problems.extend(found.into_iter().flatten().map(|problem| {
                 format!("routes[{index}] ({} {}): {problem}", excerpt(&route.method), excerpt(&route.path))
             }));
+        }
+        for (index, socket) in self.sockets.iter().enumerate() {
+            let found = [
+                table.insert_socket(&socket.path, index).err(),
+                unpermitted(socket.access),
+                bad_timeout(socket.timeout_ms),
+            ];
+            let place = |problem| format!("sockets[{index}] ({}): {problem}", excerpt(&socket.path));
+            problems.extend(found.into_iter().flatten().map(place));
         }
         table
     }

@@ -5,6 +5,8 @@ use std::{borrow::Cow, collections::BTreeMap};
 use percent_encoding::percent_decode_str;
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+/// A route with this method takes the requests that no other route does.
+pub const ANY_METHOD: &str = "*";
 const GET: usize = 0;
 const HEAD: usize = 1;
 /// `matchit` panics on a path with more than 25 parameters.
@@ -15,6 +17,8 @@ const MAX_PATH_BYTES: usize = 2048;
 #[derive(Debug, Default)]
 pub struct RouteTable {
     by_method: [Routers; METHODS.len()],
+    any_method: Routers,
+    sockets: Routers,
 }
 
 /// `matchit` refuses a parameter beside a remainder, so remainders get a router of their own.
@@ -44,19 +48,19 @@ pub enum Miss {
 impl RouteTable {
     /// Adds a route, or says what is wrong with it and how to fix that.
     pub fn insert(&mut self, method: &str, path: &str, index: usize) -> Result<(), String> {
-        let method = METHODS
-            .iter()
-            .position(|known| *known == method)
-            .ok_or_else(|| format!("the method must be one of {}", METHODS.join(", ")))?;
-        let pattern = pattern(path)?;
-        let routers = &mut self.by_method[method];
-        let router = if pattern.contains("{*") { &mut routers.remainders } else { &mut routers.exact };
-        router.insert(pattern, index).map_err(|error| match error {
-            matchit::InsertError::Conflict { with } => {
-                format!("it matches the same requests as {with}; change one")
-            }
-            other => other.to_string(),
-        })
+        match METHODS.iter().position(|known| *known == method) {
+            Some(method) => self.by_method[method].insert(path, index),
+            None if method == ANY_METHOD => self.any_method.insert(path, index),
+            None => Err(format!("the method must be one of {}, or {ANY_METHOD} for any", METHODS.join(", "))),
+        }
+    }
+
+    pub fn insert_socket(&mut self, path: &str, index: usize) -> Result<(), String> {
+        self.sockets.insert(path, index)
+    }
+
+    pub fn find_socket(&self, path: &str) -> Result<Match, Miss> {
+        self.sockets.at(&decode_literals(path).ok_or(Miss::Encoding)?).ok_or(Miss::NotFound)
     }
 
     /// Finds the route for a path as it was sent. `HEAD` falls back to `GET`.
@@ -67,15 +71,31 @@ impl RouteTable {
                 .at(&path)
                 .or_else(|| (method == HEAD).then(|| self.by_method[GET].at(&path))?)
         };
-        METHODS.iter().position(|known| *known == method).and_then(at).ok_or_else(|| {
-            let allowed: Vec<_> =
-                (0..METHODS.len()).filter(|&m| at(m).is_some()).map(|m| METHODS[m]).collect();
-            if allowed.is_empty() { Miss::NotFound } else { Miss::Method(allowed) }
-        })
+        METHODS
+            .iter()
+            .position(|known| *known == method)
+            .and_then(at)
+            .or_else(|| self.any_method.at(&path))
+            .ok_or_else(|| {
+                let allowed: Vec<_> =
+                    (0..METHODS.len()).filter(|&m| at(m).is_some()).map(|m| METHODS[m]).collect();
+                if allowed.is_empty() { Miss::NotFound } else { Miss::Method(allowed) }
+            })
     }
 }
 
 impl Routers {
+    fn insert(&mut self, path: &str, index: usize) -> Result<(), String> {
+        let pattern = pattern(path)?;
+        let router = if pattern.contains("{*") { &mut self.remainders } else { &mut self.exact };
+        router.insert(pattern, index).map_err(|error| match error {
+            matchit::InsertError::Conflict { with } => {
+                format!("it matches the same requests as {with}; change one")
+            }
+            other => other.to_string(),
+        })
+    }
+
     fn at(&self, path: &str) -> Option<Match> {
         let found = self.exact.at(path).or_else(|_| self.remainders.at(path)).ok()?;
         let decode =

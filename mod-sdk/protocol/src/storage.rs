@@ -167,7 +167,10 @@ pub fn check_allowed_in_transaction(method: &str) -> Result<(), ServiceError> {
 
 /// For a method of a call that another mod's transactional call has caused.
 pub fn check_read_only(method: &str) -> Result<(), ServiceError> {
-    if is_lasting_write(method) || [WRITE, SET_JOB].contains(&method) {
+    if is_lasting_write(method)
+        || [WRITE, SET_JOB].contains(&method)
+        || crate::sockets::PUSHES.contains(&method)
+    {
         return Err(write_in_transaction(&format!("`{method}`")));
     }
     Ok(())

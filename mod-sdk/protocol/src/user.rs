@@ -1,5 +1,7 @@
 //! The users of an application, and the requests that are about one user's data.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
@@ -12,25 +14,31 @@ const MAX_ID_BYTES: usize = 256;
 
 /// One of the application's users, as mods are told of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(from = "Fields", into = "Fields")]
 #[must_use]
 pub struct User {
+    /// Shared with each call that is made as this user.
+    caller: Arc<Caller>,
+    passed_headers: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a user, with an `id`")]
+struct Fields {
     id: String,
     #[serde(default, deserialize_with = "null_as_default")]
     claims: Map<String, Value>,
-    #[serde(skip)]
-    passed_headers: Vec<String>,
 }
 
 impl User {
     /// With no claims. The id has 1 to 256 bytes. Mods keep the user's data under it, so no two tenants may share one.
     pub fn new(id: impl Into<String>) -> Self {
-        Self { id: id.into(), claims: Map::new(), passed_headers: Vec::new() }
+        Fields { id: id.into(), claims: Map::new() }.into()
     }
 
     /// Adds a fact about them, such as their tenant or role. Every mod that they call reads it.
     pub fn claim(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.claims.insert(name.into(), value.into());
+        Arc::make_mut(&mut self.caller).claims.get_or_insert_default().insert(name.into(), value.into());
         self
     }
 
@@ -43,7 +51,12 @@ impl User {
 
     /// The id that they were made with.
     pub fn id(&self) -> &str {
-        &self.id
+        self.caller.id.as_deref().unwrap_or_default()
+    }
+
+    #[doc(hidden)]
+    pub fn caller(&self) -> Arc<Caller> {
+        Arc::clone(&self.caller)
     }
 
     /// In lower case.
@@ -64,8 +77,22 @@ impl User {
 }
 
 impl From<User> for Caller {
-    fn from(User { id, claims, .. }: User) -> Self {
-        Self { claims: Some(claims), ..Self::new(CallerKind::User).with_id(id) }
+    fn from(user: User) -> Self {
+        Arc::unwrap_or_clone(user.caller)
+    }
+}
+
+impl From<Fields> for User {
+    fn from(Fields { id, claims }: Fields) -> Self {
+        let caller = Caller { claims: Some(claims), ..Caller::new(CallerKind::User).with_id(id) };
+        Self { caller: Arc::new(caller), passed_headers: Vec::new() }
+    }
+}
+
+impl From<User> for Fields {
+    fn from(user: User) -> Self {
+        let Caller { id, claims, .. } = user.into();
+        Self { id: id.unwrap_or_default(), claims: claims.unwrap_or_default() }
     }
 }
 

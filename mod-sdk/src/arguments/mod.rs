@@ -66,7 +66,8 @@ pub struct Path<T>(pub T);
 #[derive(Clone, Copy, Debug)]
 pub struct Query<T>(pub T);
 
-/// The request's body, byte for byte, whatever its content type: for uploads and signed webhooks.
+/// The request's body, byte for byte, whatever its content type: for signed webhooks and small files.
+/// [`Upload`](crate::Upload) takes a large one.
 ///
 /// ```
 /// # use mod_sdk::{testing::TestHost, *};
@@ -189,6 +190,7 @@ impl<S> Argument<S> for Body {
 }
 
 /// The input. A body is read as JSON whatever its content type, because `curl -d` does not set one that says so.
+#[diagnostic::do_not_recommend]
 impl<S, T: DeserializeOwned + JsonSchema> Argument<S> for T {
     fn describe(needs: &mut Needs) {
         needs.inputs.push(schema_of::<T>);
@@ -220,7 +222,7 @@ impl<S, T: DeserializeOwned + JsonSchema> Argument<S> for T {
     }
 }
 
-fn call<S>(sources: &Sources<S>) -> Result<&Call> {
+pub(crate) fn call<S>(sources: &Sources<S>) -> Result<&Call> {
     Ok(sources.call.as_ref().ok_or("this handler serves no call")?)
 }
 

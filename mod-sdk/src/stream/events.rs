@@ -68,7 +68,7 @@ impl Event {
         self.id.as_deref()
     }
 
-    fn encode(&self) -> String {
+    pub(crate) fn encode(&self) -> String {
         let field = |name, value: &Option<String>| {
             Some(format!("{name}: {}\n", value.as_ref()?.replace(['\r', '\n', '\0'], " ")))
         };

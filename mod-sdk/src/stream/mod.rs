@@ -8,7 +8,6 @@ use bytes::{Bytes, BytesMut};
 pub use events::{Event, EventWriter};
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    Body,
     contract::{code, fault},
     messages::{Chunk, ReadStream},
     peer::{Answer, Responder},
@@ -97,7 +96,12 @@ impl Streams {
         .boxed()
     }
 
-    pub fn read(&self, ReadStream { id }: &ReadStream, responder: Responder) -> BoxFuture<'static, Answer> {
+    pub fn read(
+        &self,
+        ReadStream { id }: &ReadStream,
+        attaches: bool,
+        responder: Responder,
+    ) -> BoxFuture<'static, Answer> {
         let Some(reader) = self.0.lock().get(id).cloned() else {
             return responder.refuse(fault(code::INVALID_PARAMS, "no such stream is open"));
         };
@@ -107,17 +111,18 @@ impl Streams {
                 .cancelled()
                 .run_until_cancelled(async { reader.lock().await.next(max_bytes).await })
                 .await;
-            responder.answer(
-                next.unwrap_or(Err("the read was cancelled".into())).map_err(crate::Error::into_fault),
-            )
+            match next.unwrap_or(Err("the read was cancelled".into())) {
+                Ok((bytes, done)) => Chunk::answer(bytes, done, attaches, responder),
+                Err(error) => responder.answer::<()>(Err(error.into_fault())),
+            }
         }
         .boxed()
     }
 }
 
 impl Reader {
-    /// Waits for one piece, and adds those that are ready behind it.
-    async fn next(&mut self, max_bytes: usize) -> Result<Chunk> {
+    /// Waits for one piece, and adds those that are ready behind it. Also returns whether they are the last.
+    async fn next(&mut self, max_bytes: usize) -> Result<(Bytes, bool)> {
         let mut gathered = BytesMut::new();
         while self.ending.is_none()
             && gathered.len() < max_bytes
@@ -134,6 +139,6 @@ impl Reader {
         if ending.is_some() {
             self.pieces.close();
         }
-        Ok(Chunk { done: ending.transpose()?.is_some(), body: Body::from_bytes(&gathered.freeze()) })
+        Ok((gathered.freeze(), ending.transpose()?.is_some()))
     }
 }

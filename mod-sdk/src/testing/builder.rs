@@ -248,6 +248,9 @@ fn welcome(manifest: Option<&Manifest>, data: &std::path::Path) -> Welcome {
         version: manifest.and_then(|manifest| manifest.version.clone()),
         data_dir: data.to_string_lossy().into(),
         base_url: format!("http://host.test/api/mods/{id}"),
+        site_url: manifest
+            .is_none_or(|manifest| manifest.policy.permissions.site)
+            .then(|| format!("http://{id}.localhost")),
         features: Feature::ALL.into_iter().filter(|feature| *feature != Feature::Attachments).collect(),
         max_message_bytes: Some(MESSAGE_BYTES),
     }

@@ -33,6 +33,7 @@ mod listeners;
 mod reply;
 mod request;
 mod services;
+mod sockets;
 mod storage;
 mod values;
 
@@ -57,6 +58,7 @@ pub use reply::{OpenReply, Reply};
 pub use request::{PendingCall, TestCall};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+pub use sockets::{Connecting, TestSocket};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{request::Target, values::Memory};
@@ -128,6 +130,11 @@ impl TestHost {
     }
 
     calls_with_json!(post "POST" put "PUT" patch "PATCH");
+
+    /// Opens a WebSocket, as the operator unless [`Connecting::caller`] says otherwise. The path may have a query.
+    pub fn socket(&self, path: &str) -> Connecting {
+        Connecting::new(&self.link, path)
+    }
 
     /// A call to a tool, by the operator. The reply's body is the tool's value.
     pub fn tool(&self, name: &str, arguments: impl Serialize) -> TestCall {

@@ -11,6 +11,7 @@ use modhost_protocol::{
 };
 use serde::de::DeserializeOwned;
 
+use super::{Link, sockets::Inbox};
 use crate::{Event, Progress, Result};
 
 /// A whole answer.
@@ -28,6 +29,7 @@ pub struct OpenReply {
     /// Its body is what has arrived and not been taken.
     head: Reply,
     stream: Option<(Peer, u64)>,
+    published: Option<Inbox>,
 }
 
 impl Reply {
@@ -76,11 +78,15 @@ impl Reply {
 
 impl OpenReply {
     pub(super) fn new(
-        RouteReply { status, headers, stream, body }: RouteReply,
-        peer: &Peer,
+        RouteReply { status, headers, stream, topics, body }: RouteReply,
+        link: &Link,
         id: u64,
     ) -> Self {
-        let default_type = body.default_type().map(|kind| ("content-type".into(), kind.into()));
+        let default_type = topics
+            .as_ref()
+            .map(|_| "text/event-stream")
+            .or(body.default_type())
+            .map(|kind| ("content-type".into(), kind.into()));
         let headers = headers.into_iter().map(|(name, values)| (name, values.as_slice().join(", ")));
         let headers = default_type.into_iter().chain(headers).collect();
         let head = Reply {
@@ -89,11 +95,16 @@ impl OpenReply {
             body: body.into_bytes().into(),
             ..Reply::default()
         };
-        Self { head, stream: stream.then(|| (peer.clone(), id)) }
+        let published = topics.map(|topics| link.memory.clients.lock().connect(topics));
+        Self { head, stream: stream.then(|| (link.peer.clone(), id)), published }
     }
 
     pub(super) fn failed(status: u16, message: String) -> Self {
-        Self { head: Reply { status, error: Some(message), ..Reply::default() }, stream: None }
+        Self {
+            head: Reply { status, error: Some(message), ..Reply::default() },
+            stream: None,
+            published: None,
+        }
     }
 
     /// The status that a caller would get.
@@ -134,6 +145,11 @@ impl OpenReply {
 
     /// False if the body had already ended.
     async fn read_more(&mut self) -> Result<bool> {
+        if let Some(inbox) = &mut self.published {
+            let Ok(message) = inbox.next().await? else { return Ok(false) };
+            self.head.body.extend_from_slice(Event::text(message.text()?).encode().as_bytes());
+            return Ok(true);
+        }
         let Some((peer, id)) = &self.stream else { return Ok(false) };
         let Chunk { done, body } = peer.ask(method::READ_STREAM, &ReadStream { id: *id }).await?;
         self.head.body.extend_from_slice(&body.into_bytes());

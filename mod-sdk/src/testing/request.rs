@@ -18,6 +18,7 @@ use modhost_protocol::{
     peer::{CallContext, CallError},
     points::{self, Mode, PointCall, PointReply},
     routes::Miss,
+    sockets::{SocketCall, SocketReply},
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -48,6 +49,7 @@ pub struct TestCall {
 #[derive(Debug)]
 pub(super) enum Target {
     Route { method: String, path: String },
+    Socket { method: &'static str, call: Box<SocketCall>, is_transactional: bool },
     Tool(String),
     Point(&'static str, Mode),
     Listened(Listened),
@@ -178,6 +180,7 @@ impl TestCall {
                 let found = routes.find(method, path.split_once('?').map_or(path, |(path, _)| path));
                 found.is_ok_and(|found| registrations.routes[found.index].transactional)
             }
+            Target::Socket { is_transactional, .. } => *is_transactional,
             Target::Tool(name) => {
                 registrations.tools.iter().any(|tool| tool.name == *name && tool.transactional)
             }
@@ -200,6 +203,9 @@ impl TestCall {
                 }
                 Err((status, message)) => return Ok(OpenReply::failed(status, message)),
             },
+            Target::Socket { method, call, .. } => {
+                peer.exchange(method, call, None, Some(listener)).await.map(numbered)
+            }
             Target::Tool(name) => match self.tool_call(name, &body) {
                 Ok(call) => peer.exchange(method::TOOL_CALL, &call, None, Some(listener)).await.map(numbered),
                 Err((status, message)) => return Ok(OpenReply::failed(status, message)),
@@ -207,8 +213,8 @@ impl TestCall {
             Target::Point(name, _) => {
                 let call = PointCall {
                     point: (*name).into(),
-                    input: RawJson::from_slice(&body)?,
-                    caller: self.caller.clone(),
+                    input: std::borrow::Cow::Owned(RawJson::from_slice(&body)?),
+                    caller: std::borrow::Cow::Borrowed(&self.caller),
                     timeout_ms: TIMEOUT_MS,
                     request_id: REQUEST_ID.into(),
                 };
@@ -233,6 +239,10 @@ impl TestCall {
         };
         let head = match &self.target {
             Target::Route { .. } => serde_json::from_slice(&result)?,
+            Target::Socket { .. } => RouteReply {
+                body: Body::Json(RawJson::from_value(&SocketReply::parse(&result)?)?),
+                ..RouteReply::default()
+            },
             Target::Tool(_) => {
                 let value = serde_json::from_slice::<ToolReply>(&result)?.json;
                 RouteReply { body: value.map_or(Body::Empty, Body::Json), ..RouteReply::default() }
@@ -254,7 +264,7 @@ impl TestCall {
                 RouteReply { body: Body::Json(value), ..RouteReply::default() }
             }
         };
-        Ok(OpenReply::new(head, peer, id))
+        Ok(OpenReply::new(head, &self.link, id))
     }
 
     fn route_call(&self, method: &str, target: &str, body: Bytes) -> Result<RouteCall, Refusal> {
@@ -265,13 +275,19 @@ impl TestCall {
             Miss::Encoding => (400, format!("{path} does not decode to UTF-8")),
         })?;
         let route = &self.link.registrations.routes[found.index];
-        if !route.admits(self.caller.kind) {
+        if !route.access.admits(self.caller.kind) {
             return Err(self.forbidden());
         }
-        let body =
-            BodyForm::of(self.headers.get("content-type").map(String::as_str), route.raw_body).read(body);
+        if let Some(limit) = route.max_body_bytes.filter(|limit| body.len() as u64 > *limit) {
+            return Err((413, format!("the body is larger than the route's limit of {limit} bytes")));
+        }
+        let body = BodyForm::of(
+            self.headers.get("content-type").map(String::as_str),
+            route.raw_body || route.stream_body,
+        )
+        .read(body);
         Ok(RouteCall {
-            method: route.method.clone(),
+            method: route.method_for(method).into(),
             route: route.path.clone(),
             path: path.into(),
             params: found.params,
@@ -280,6 +296,8 @@ impl TestCall {
             caller: self.caller.clone(),
             timeout_ms: route.timeout_ms.unwrap_or(TIMEOUT_MS),
             request_id: REQUEST_ID.into(),
+            // The whole body comes with the call, so there is none to read.
+            body_length: Some(0),
             body: body.map_err(|why| (400, format!("the body is not valid JSON: {why}")))?,
         })
     }

@@ -9,6 +9,7 @@ use modhost_protocol::{
     RawJson,
     messages::Key,
     services::{Page, ServiceError},
+    sockets::Push,
     storage::{self, Item, List, Stored, UNCOMMITTED, Write, check_key},
 };
 use serde::de::DeserializeOwned;
@@ -35,16 +36,18 @@ pub(super) struct Transaction {
     has_written: bool,
     /// The parameters of each `scheduler.set`.
     pub jobs: Vec<String>,
+    /// Likewise, what it sends to clients.
+    pub pushes: Vec<Push>,
 }
 
 impl Table {
     pub fn begin(&self) -> Transaction {
-        Transaction { copy: self.clone(), has_written: false, jobs: Vec::new() }
+        Transaction { copy: self.clone(), has_written: false, jobs: Vec::new(), pushes: Vec::new() }
     }
 
     /// Returns false if the call has to run again.
-    pub fn commit(&mut self, Transaction { copy, has_written, jobs }: &mut Transaction) -> bool {
-        if !*has_written && jobs.is_empty() {
+    pub fn commit(&mut self, Transaction { copy, has_written, jobs, pushes }: &mut Transaction) -> bool {
+        if !*has_written && jobs.is_empty() && pushes.is_empty() {
             return true;
         }
         if copy.version != self.version {

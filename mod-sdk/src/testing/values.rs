@@ -15,6 +15,7 @@ use modhost_protocol::{
     mods::caller_through,
     peer::{Answer, Fault, Handler, Peer, Responder},
     services::wire::SET_JOB,
+    sockets::{PUSHES, Push},
     storage,
 };
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ use super::{
     LogLine, announce,
     request::Listener,
     services::Services,
+    sockets::Clients,
     storage::{Table, Transaction},
 };
 
@@ -35,6 +37,7 @@ pub(super) struct Contents {
     pub logs: watch::Sender<Vec<LogLine>>,
     pub services: Mutex<Services>,
     pub storage: Mutex<Table>,
+    pub clients: Mutex<Clients>,
     peer: Peer,
     welcome: Welcome,
     defaults: BTreeMap<String, RawJson>,
@@ -61,6 +64,7 @@ impl Memory {
             logs: watch::Sender::default(),
             services: Mutex::new(services),
             storage: Mutex::default(),
+            clients: Mutex::default(),
             peer,
             welcome,
             defaults: defaults.collect(),
@@ -95,6 +99,7 @@ impl Memory {
         for job in &transaction.jobs {
             self.services.lock().set_job(job, &self.peer)?;
         }
+        transaction.pushes.drain(..).for_each(|push| self.clients.lock().push(push));
         Ok(true)
     }
 
@@ -107,7 +112,9 @@ impl Memory {
         params: &str,
     ) -> Result<Option<RawJson>, Fault> {
         storage::check_allowed_in_transaction(method)?;
-        if ![storage::GET, storage::LIST, storage::WRITE, SET_JOB].contains(&method) {
+        if ![storage::GET, storage::LIST, storage::WRITE, SET_JOB].contains(&method)
+            && !PUSHES.contains(&method)
+        {
             return Ok(None);
         }
         let call = self.peer.context_as::<Listener>(call);
@@ -116,6 +123,10 @@ impl Memory {
             .and_then(|call| call.transaction.as_ref())
             .ok_or_else(storage::transaction_ended)?
             .lock();
+        if PUSHES.contains(&method) {
+            transaction.pushes.push(Push::parse(method, params)?);
+            return Ok(Some(RawJson::null()));
+        }
         if method != SET_JOB {
             return Ok(Some(transaction.serve(user, method, params)?));
         }
@@ -189,6 +200,9 @@ impl Handler for Memory {
             storage::GET | storage::LIST | storage::WRITE => {
                 responder.answer(self.storage.lock().serve(user, method, params).map_err(Into::into))
             }
+            _ if PUSHES.contains(&method) => responder.answer(
+                Push::parse(method, params).map(|push| self.clients.lock().push(push)).map_err(Into::into),
+            ),
             method::HELLO => responder.answer(Ok(&self.welcome)),
             method::SET_SETTING => responder.answer(self.set(ValueKind::Setting, None, params)),
             method::SET_SECRET => responder.answer(self.set(ValueKind::Secret, user, params)),

@@ -173,6 +173,14 @@ impl Host {
         processes::descendants(self.pid()).contains(&pid) && kill(Pid::from_raw(pid as i32), signal).is_ok()
     }
 
+    /// Kills one of a mod's processes, and returns once that has gone.
+    pub fn kill_mod(&self, id: &str) {
+        let pid = until_some("it runs", || {
+            self.pids(id).into_iter().find(|pid| self.signal(*pid, Signal::SIGKILL))
+        });
+        until("it has gone", || !processes::is_live(pid));
+    }
+
     /// To the host itself.
     pub fn send_signal(&self, signal: Signal) {
         nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid().cast_signed()), signal).unwrap();

@@ -10,6 +10,7 @@ mod package;
 mod postgres;
 pub mod processes;
 mod provider;
+mod socket;
 
 use std::{
     thread::sleep,
@@ -27,6 +28,7 @@ pub use package::Package;
 pub use postgres::{Cluster, Line};
 pub use provider::Provider;
 pub use serde_json::{Value, json};
+pub use socket::{Sending, Socket, next_event};
 
 /// Only a failing test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -30,6 +30,7 @@ export interface Status {
     services: string[];
     mods: string[];
     publicRoutes: boolean;
+    site: boolean;
     ungrantedTools: boolean;
   };
   extends: Record<string, number>;

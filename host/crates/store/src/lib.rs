@@ -65,6 +65,10 @@ pub enum Change {
     Report(ModId),
     /// A host or a lease has come or gone.
     Hosts,
+    /// Another host has passed on this text of the mod's.
+    Broadcast(ModId, String),
+    /// This host has begun to listen again, and may have missed some.
+    BroadcastsMissed,
 }
 
 type Listener = Box<dyn Fn(&Change) + Send + Sync>;

@@ -90,6 +90,8 @@ pub struct Permissions {
     pub mods: Vec<String>,
     /// It may have routes that need no token.
     pub public_routes: bool,
+    /// It is also served on an origin of its own, where its scripts and cookies work.
+    pub site: bool,
     /// It may have tools that every agent can call, and that it guards itself.
     pub ungranted_tools: bool,
 }
@@ -225,6 +227,7 @@ impl Policy {
             ("permissions.services", json!(permissions.services)),
             ("permissions.mods", json!(permissions.mods)),
             ("permissions.publicRoutes", json!(permissions.public_routes)),
+            ("permissions.site", json!(permissions.site)),
             ("permissions.ungrantedTools", json!(permissions.ungranted_tools)),
             ("restart.policy", json!(when)),
             ("restart.maxRestarts", json!(restart.max_restarts)),
@@ -320,6 +323,7 @@ impl Permissions {
         extra.services.retain(|service| !other.services.contains(service));
         extra.mods.retain(|id| !other.mods.contains(id));
         extra.public_routes &= !other.public_routes;
+        extra.site &= !other.site;
         extra.ungranted_tools &= !other.ungranted_tools;
         extra
     }
@@ -336,6 +340,7 @@ impl Permissions {
         section.update("services", &mut self.services, |field| field.list(Field::non_blank));
         section.update("mods", &mut self.mods, relations::read_callees);
         section.update("publicRoutes", &mut self.public_routes, Field::boolean);
+        section.update("site", &mut self.site, Field::boolean);
         section.update("ungrantedTools", &mut self.ungranted_tools, Field::boolean);
     }
 }

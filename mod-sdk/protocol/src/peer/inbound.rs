@@ -1,8 +1,9 @@
 //! Requests and notifications from the other side.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::{FutureExt, future::BoxFuture};
 use jsonrpsee_types::{
     ErrorObjectOwned, Id, TwoPointZero,
@@ -36,6 +37,12 @@ pub trait Handler: Send + Sync + 'static {
 
     fn cost(&self, _method: &str) -> Cost {
         Cost::Brief
+    }
+
+    /// Whether a request's future is first polled on the reader, which spares most a task. It is for a runtime with
+    /// one thread, where a future that blocks stops the reader anyway.
+    fn starts_on_reader(&self) -> bool {
+        false
     }
 
     /// Called with text that is not a message. Returning false ends the connection.
@@ -367,9 +374,10 @@ impl Peer {
         };
         let answering = handler.request(method, params, responder);
         let shared = Arc::clone(&self.0);
-        tokio::spawn(async move {
+        let mut serving = Box::pin(async move {
             // The permit is kept until the answer is queued, which bounds the answers that wait in memory.
             let _permit = match cost {
+                Cost::Brief if shared.inbound.limits.running_requests == usize::MAX => None,
                 Cost::Brief => Some(shared.inbound.permits.acquire().await),
                 Cost::Bulky => Some(shared.inbound.bulky_permit.acquire().await),
                 Cost::Slow => None,
@@ -391,6 +399,9 @@ impl Peer {
                 step();
             }
         });
+        if !handler.starts_on_reader() || serving.as_mut().now_or_never().is_none() {
+            tokio::spawn(serving);
+        }
         Ok(())
     }
 }

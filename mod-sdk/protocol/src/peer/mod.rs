@@ -3,6 +3,7 @@
 //! The reader never waits for a handler or for the writer, so a handler can call back without deadlock.
 //! Frames, the outgoing queue and the unanswered requests are all bounded.
 
+mod deadlines;
 mod frames;
 mod inbound;
 mod outbox;
@@ -11,16 +12,18 @@ mod socket;
 
 use std::{
     any::Any,
-    collections::HashMap,
+    future::poll_fn,
     io,
     pin::pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    task::Poll,
 };
 
 use bytes::Bytes;
+use foldhash::HashMap;
 pub use frames::{LineError, LineReader};
 pub use inbound::{Answer, Cost, Handler, Responder};
 pub use jsonrpsee_types::ErrorObjectOwned as Fault;
@@ -30,7 +33,8 @@ use serde_json::Value;
 pub use socket::split_socket;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::oneshot,
+    sync::{Notify, oneshot},
+    time::{Instant, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -105,6 +109,9 @@ pub enum CallError {
     /// The connection ended, and the other side may have acted on the request.
     #[error("the connection closed before the answer came")]
     Lost,
+    /// The deadline passed, and the request was cancelled.
+    #[error("no answer came in time")]
+    Late,
 }
 
 /// Why a connection ended.
@@ -124,7 +131,8 @@ struct Shared {
     cancellation: Cancellation,
     outbox: Outbox,
     inbound: Inbound,
-    calls: Mutex<HashMap<u64, PendingCall>>,
+    calls: Mutex<Calls>,
+    sweep_moved: Notify,
     next_id: AtomicU64,
     lines_received: AtomicU64,
     max_message_bytes: AtomicUsize,
@@ -132,6 +140,16 @@ struct Shared {
     current_span: OnceLock<fn() -> Option<TraceParent>>,
     /// Written only under the lock of `calls`.
     closed: AtomicBool,
+}
+
+/// How a request is sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sending {
+    /// The span that it is part of.
+    pub trace: Option<TraceParent>,
+    pub deadline: Option<Instant>,
+    /// From [`Peer::reserve_id`].
+    pub id: Option<u64>,
 }
 
 /// A request's answer.
@@ -144,10 +162,18 @@ pub struct Reply {
     pub attached: Option<Bytes>,
 }
 
+#[derive(Default)]
+struct Calls {
+    open: HashMap<u64, PendingCall>,
+    /// No open call has an earlier deadline.
+    next_sweep: Option<Instant>,
+}
+
 struct PendingCall {
     answer: oneshot::Sender<Result<Reply, CallError>>,
     /// Where the request's line ends in the outgoing stream.
     end: u64,
+    deadline: Option<Instant>,
     context: Option<Arc<dyn CallContext>>,
     /// Created on the first [`Peer::abandonment_of`] for this call.
     abandoned: Option<CancellationToken>,
@@ -165,6 +191,7 @@ impl Peer {
             outbox: Outbox::default(),
             inbound: Inbound::new(limits),
             calls: Mutex::default(),
+            sweep_moved: Notify::new(),
             next_id: AtomicU64::new(1),
             lines_received: AtomicU64::new(0),
             max_message_bytes: AtomicUsize::new(limits.message_bytes),
@@ -183,13 +210,20 @@ impl Peer {
     ) -> Closed {
         let mut closing = CloseOnDrop { peer: self, tail_unread: false };
         let mut reading = pin!(self.read(reader, handler));
-        let read = tokio::select! {
-            read = &mut reading => read,
-            error = self.0.outbox.write_to(writer, || self.is_busy()) => {
-                closing.tail_unread = error.kind() == io::ErrorKind::ConnectionReset;
-                // Answers that were sent before the other side went are still to be read.
-                reading.await
+        let exchanging = async {
+            tokio::select! {
+                read = &mut reading => read,
+                error = self.0.outbox.write_to(writer, || self.is_busy()) => {
+                    closing.tail_unread = error.kind() == io::ErrorKind::ConnectionReset;
+                    // Answers that were sent before the other side went are still to be read.
+                    reading.await
+                }
             }
+        };
+        let read = tokio::select! {
+            biased;
+            never = self.end_late_calls() => match never {},
+            read = exchanging => read,
         };
         read.unwrap_or_else(|error| {
             closing.tail_unread |= error.kind() == io::ErrorKind::ConnectionReset;
@@ -216,21 +250,26 @@ impl Peer {
         context: Option<Arc<dyn CallContext>>,
     ) -> Result<Reply, CallError> {
         let trace = self.0.current_span.get().and_then(|current| current());
-        self.exchange_in(trace, method, params, attached, context).await
+        self.exchange_in(Sending { trace, ..Sending::default() }, method, params, attached, context).await
     }
 
-    /// [`Peer::exchange`], as part of a span.
+    /// The id for a request that is not transactional, for a caller that must know it beforehand.
+    pub fn reserve_id(&self) -> u64 {
+        self.0.next_id.fetch_add(1, Relaxed)
+    }
+
+    /// [`Peer::exchange`], with options.
     pub async fn exchange_in<P: Serialize + ?Sized>(
         &self,
-        trace: Option<TraceParent>,
+        Sending { trace, deadline, id }: Sending,
         method: &str,
         params: &P,
         attached: Option<&Bytes>,
         mut context: Option<Arc<dyn CallContext>>,
     ) -> Result<Reply, CallError> {
         let is_transactional = context.as_ref().is_some_and(|context| context.is_transactional());
-        let id =
-            self.0.next_id.fetch_add(1, Relaxed) + if is_transactional { FIRST_TRANSACTIONAL_ID } else { 0 };
+        let id = id
+            .unwrap_or_else(|| self.reserve_id() + if is_transactional { FIRST_TRANSACTIONAL_ID } else { 0 });
         let mut line = encode_request(Some(id), method, params, self.max_message_bytes())?;
         if let Some(trace) = trace {
             frames::add_trace(&mut line, trace, self.max_message_bytes());
@@ -246,11 +285,19 @@ impl Peer {
                     return Err(CallError::NotSent);
                 }
                 if let Some(end) = self.0.outbox.offer(&line, attached) {
-                    calls.insert(id, PendingCall { answer, end, context: context.take(), abandoned: None });
+                    let context = context.take();
+                    calls.open.insert(id, PendingCall { answer, end, deadline, context, abandoned: None });
+                    if let Some(deadline) = deadline {
+                        self.note_deadline(&mut calls, deadline);
+                    }
                     break;
                 }
             }
-            self.0.outbox.room().await;
+            let room = self.0.outbox.room();
+            match deadline {
+                Some(deadline) => Box::pin(timeout_at(deadline, room)).await.map_err(|_| CallError::Late)?,
+                None => Box::pin(room).await,
+            }
         }
         drop(line);
         let cancel_on_drop = CancelOnDrop { peer: self, id };
@@ -261,8 +308,12 @@ impl Peer {
 
     /// Sends `$/cancel`, whether or not the request has been answered: the answer may have begun a stream.
     pub fn cancel(&self, id: u64) {
-        let call = self.0.calls.lock().remove(&id);
-        if let Some(abandoned) = call.and_then(|call| call.abandoned) {
+        let call = self.0.calls.lock().open.remove(&id);
+        self.announce_cancel(id, call.and_then(|call| call.abandoned));
+    }
+
+    fn announce_cancel(&self, id: u64, abandoned: Option<CancellationToken>) {
+        if let Some(abandoned) = abandoned {
             abandoned.cancel();
         }
         let Cancellation { method, field } = self.0.cancellation;
@@ -294,7 +345,7 @@ impl Peer {
 
     /// Fires if this side cancels a call that is still open: the one with this JSON-RPC id or this `requestId`.
     pub fn abandonment_of(&self, parent: &Value) -> Option<CancellationToken> {
-        let mut calls = self.0.calls.lock();
+        let calls = &mut self.0.calls.lock().open;
         let call = match parent.as_str() {
             Some(name) => calls
                 .values_mut()
@@ -322,12 +373,12 @@ impl Peer {
 
     /// Whether one of this side's calls is still open.
     pub fn is_open(&self, id: u64) -> bool {
-        self.0.calls.lock().contains_key(&id)
+        self.0.calls.lock().open.contains_key(&id)
     }
 
     /// The context of one of this side's calls that is still open.
     pub fn context_of(&self, id: u64) -> Option<Arc<dyn CallContext>> {
-        self.0.calls.lock().get(&id)?.context.clone()
+        self.0.calls.lock().open.get(&id)?.context.clone()
     }
 
     /// The same, if it is a `T`.
@@ -368,7 +419,7 @@ impl Peer {
     }
 
     fn is_busy(&self) -> bool {
-        let calls = self.0.calls.lock().len();
+        let calls = self.0.calls.lock().open.len();
         calls + self.0.inbound.count() > 1
     }
 
@@ -391,6 +442,9 @@ impl Peer {
             }
             // One read can hold thousands of lines; a flood must not keep other tasks waiting.
             tokio::task::coop::consume_budget().await;
+            if self.0.outbox.has_batch() {
+                let_writer_run().await;
+            }
         }
     }
 
@@ -444,11 +498,24 @@ impl Peer {
 
     /// An answer to a call that was cancelled, or never made, is dropped.
     fn complete(&self, id: u64, outcome: Result<Reply, CallError>) {
-        let call = self.0.calls.lock().remove(&id);
+        let call = self.0.calls.lock().open.remove(&id);
         if let Some(call) = call {
             _ = call.answer.send(outcome);
         }
     }
+}
+
+/// The writer shares the reader's task. Tokio's own `yield_now` would also wait for every other task, and poll for I/O.
+async fn let_writer_run() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 struct CancelOnDrop<'a> {
@@ -474,7 +541,7 @@ impl Drop for CloseOnDrop<'_> {
         let mut calls = shared.calls.lock();
         shared.closed.store(true, Relaxed);
         let may_be_read = shared.outbox.close().saturating_sub(self.tail_unread.into());
-        for (_, call) in calls.drain() {
+        for (_, call) in calls.open.drain() {
             _ = call.answer.send(Err(if call.end > may_be_read {
                 CallError::Unread
             } else {

@@ -1,6 +1,10 @@
 //! The queue of outgoing lines, and the one writer that drains it.
 
-use std::{io, mem, pin::pin};
+use std::{
+    io, mem,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -13,11 +17,14 @@ use tokio::{
 const ROOM_BYTES: usize = 1024 * 1024;
 /// Lines that cannot wait for room may queue this much. Past it the other side has stopped reading.
 const OVERFLOW_BYTES: usize = 16 * 1024 * 1024;
+/// This many lines are written without waiting for more, so that the other side works on them meanwhile.
+const BATCH_LINES: usize = 16;
 const KEPT_CAPACITY: usize = 64 * 1024;
 
 #[derive(Default)]
 pub(super) struct Outbox {
     queue: Mutex<Queue>,
+    has_batch: AtomicBool,
     filled: Notify,
     drained: Notify,
 }
@@ -28,6 +35,7 @@ struct Queue {
     /// Attachments, each with the offset in `bytes` at which it is written. They are never copied.
     attachments: Vec<(usize, Bytes)>,
     attached_bytes: usize,
+    lines: usize,
     /// Bytes of `bytes` that did not wait for room.
     overflow: usize,
     /// Positions in the stream: the end of what was queued, and of what the socket took.
@@ -83,6 +91,11 @@ impl Outbox {
         true
     }
 
+    /// Whether enough is queued to be worth a write now.
+    pub fn has_batch(&self) -> bool {
+        self.has_batch.load(Relaxed)
+    }
+
     /// Stops taking lines, and returns how much of the stream the socket took.
     pub fn close(&self) -> u64 {
         let mut queue = self.queue.lock();
@@ -104,8 +117,12 @@ impl Outbox {
             self.filled.notified().await;
             // The tasks that are ready to run are about to queue more: one system call then serves them all.
             // A lone call would only pay for the wait.
-            if is_busy() {
-                tokio::task::yield_now().await;
+            if is_busy() && !self.has_batch() {
+                tokio::select! {
+                    biased;
+                    () = self.filled.notified() => {}
+                    () = tokio::task::yield_now() => {}
+                }
             } else {
                 // Otherwise a thread that keeps queueing lines would starve the reader.
                 tokio::task::coop::consume_budget().await;
@@ -114,6 +131,8 @@ impl Outbox {
                 let mut queue = self.queue.lock();
                 mem::swap(&mut queue.bytes, &mut batch);
                 queue.overflow = 0;
+                queue.lines = 0;
+                self.has_batch.store(false, Relaxed);
                 queue.attached_bytes = 0;
                 mem::take(&mut queue.attachments)
             };
@@ -145,7 +164,11 @@ impl Outbox {
         if queue.closed {
             return u64::MAX;
         }
-        if queue.bytes.is_empty() {
+        queue.lines += 1;
+        if queue.lines == BATCH_LINES {
+            self.has_batch.store(true, Relaxed);
+        }
+        if [1, BATCH_LINES].contains(&queue.lines) {
             self.filled.notify_one();
         }
         queue.bytes.reserve(line.len() + 1);

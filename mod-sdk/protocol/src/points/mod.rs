@@ -2,7 +2,10 @@
 
 mod typed;
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -70,13 +73,14 @@ pub struct Extension {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PointCall {
-    pub point: String,
-    pub input: RawJson,
-    pub caller: Caller,
+pub struct PointCall<'a> {
+    #[serde(borrow)]
+    pub point: Cow<'a, str>,
+    pub input: Cow<'a, RawJson>,
+    pub caller: Cow<'a, Caller>,
     pub timeout_ms: u64,
     #[serde(default)]
-    pub request_id: String,
+    pub request_id: Cow<'a, str>,
 }
 
 /// A mod's answer, unless it passes with `null`.

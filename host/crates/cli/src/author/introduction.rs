@@ -35,12 +35,19 @@ const PREVIEW: &str = r#"<!doctype html>
 </label>
 "#;
 
-/// Lists the mod's routes, tools and points, one on each line.
+/// Lists the mod's site, routes, sockets, tools and points, one on each line.
 pub fn routes_and_tools(status: &Status) -> String {
     let routes =
         status.routes.iter().map(|route| format!("  {} {}\n", route.method, output::one_line(&route.path)));
     let tools = status.tools.iter().map(|tool| format!("  tool {}\n", tool.name));
-    routes.chain(tools).chain(status.extends.keys().map(|name| format!("  point {name}\n"))).collect()
+    let sockets =
+        status.sockets.iter().map(|socket| format!("  socket {}\n", output::one_line(&socket.path)));
+    let site = status.site_url.iter().map(|url| format!("  site {url}\n"));
+    site.chain(routes)
+        .chain(sockets)
+        .chain(tools)
+        .chain(status.extends.keys().map(|name| format!("  point {name}\n")))
+        .collect()
 }
 
 pub async fn introduce(served: &Served, status: &Status, user: Option<&User>, as_json: bool) {
@@ -163,7 +170,7 @@ fn curl_line(served: &Served, status: &Status, user_token: Option<&str>) -> Stri
         };
         let is_plain = |route: &&Route| {
             route.method == method
-                && route.admits(caller)
+                && route.access.admits(caller)
                 && parameter_names(&route.path).next().is_none()
                 && !needs_query(route)
         };

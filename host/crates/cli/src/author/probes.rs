@@ -10,7 +10,7 @@ use modhost_protocol::{
     manifest::Policy,
     messages::ToolCall,
     peer::CallError,
-    points::{self, DEFAULT_TIMEOUT_MS, PointCall, PointReply},
+    points::{self, DEFAULT_TIMEOUT_MS, PointReply},
     registrations::Tool,
 };
 use serde::Serialize;
@@ -85,14 +85,16 @@ pub(super) async fn points(
     if runs.is_empty() {
         return (Verdict::Skipped, "--point NAME=JSON runs one".into());
     }
-    let request = Request::new(user.map_or(CallerKind::Application.into(), Into::into), Some("check"));
+    let request = Request::new(
+        user.map_or(CallerKind::Application.into(), modhost_protocol::Caller::from),
+        Some("check"),
+    );
     let run = async |name: &str, typed: &str| {
         policy.extends.get(name).ok_or("the manifest does not extend it")?;
         let input = RawJson::from_slice(typed.as_bytes())
             .map_err(|why| format!("its input is not valid JSON: {why}"))?;
-        let (caller, timeout_ms) = (request.caller.clone(), DEFAULT_TIMEOUT_MS);
-        let call =
-            PointCall { point: name.into(), input, caller, timeout_ms, request_id: request.id.clone() };
+        let timeout_ms = DEFAULT_TIMEOUT_MS;
+        let call = request.point_call(name, &input, timeout_ms);
         let calling = instance.peer.exchange(points::CALL, &call, None, Some(request.clone()));
         let answer = timeout(Duration::from_millis(timeout_ms), calling).await;
         let answer = answer

@@ -34,6 +34,9 @@ pub fn print(status: &Status) {
     section("Routes", &status.routes, |route| {
         vec![(&route.method).into(), (&route.path).into(), Cell::styled(word(&route.access), DIM)]
     });
+    section("Sockets", &status.sockets, |socket| {
+        vec![(&socket.path).into(), Cell::styled(word(&socket.access), DIM)]
+    });
     section("Tools", &status.tools, |tool| {
         vec![(&tool.name).into(), tool.description.lines().next().unwrap_or_default().into()]
     });
@@ -128,6 +131,12 @@ fn facts(status: &Status) -> Table {
     }
     fact("Pid", plain, vec![joined(&status.pids)]);
     fact("Restarts", plain, vec![status.restarts.to_string()]);
+    fact("Site", plain, status.site_url.iter().cloned().collect());
+    fact(
+        "Clients",
+        plain,
+        Vec::from_iter((status.clients > 0).then(|| format!("{} connected", status.clients))),
+    );
     fact(
         "Release",
         plain,

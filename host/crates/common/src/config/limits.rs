@@ -20,6 +20,10 @@ pub struct Limits {
     pub call_bytes: usize,
     /// Open streams, for each mod.
     pub streams: usize,
+    /// WebSockets and event streams that the host holds, for each mod.
+    pub sockets: usize,
+    /// Their buffers, and the messages that wait for their clients, together.
+    pub socket_bytes: usize,
     /// All that a mod registers, as JSON.
     pub registration_bytes: usize,
     /// Routes, for each mod.
@@ -94,6 +98,8 @@ impl Default for Limits {
             calls: 4096,
             call_bytes: 256 * MIB,
             streams: 4096,
+            sockets: 65_536,
+            socket_bytes: 256 * MIB,
             registration_bytes: 8 * MIB,
             routes: 1000,
             tools: 1000,

@@ -42,6 +42,7 @@ const SCALAR_KEYS: &[&str] = &[
     "public_url",
     "require_signatures",
     "sandbox",
+    "site_url",
     "tls_cert",
     "tls_key",
     "trusted_keys",

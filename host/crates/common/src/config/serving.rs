@@ -16,7 +16,7 @@ use super::{
     traces,
 };
 use crate::{
-    net::{HostPattern, tls},
+    net::{HostPattern, SiteUrl, tls},
     root::CONFIG_FILE,
     trace,
 };
@@ -28,6 +28,7 @@ pub struct Serving {
     pub public_listen: Option<SocketAddr>,
     /// Has no trailing slash.
     pub public_routes_url: Option<String>,
+    pub site_url: Option<SiteUrl>,
     pub tls: Option<tls::Files>,
     pub allowed_hosts: Vec<HostPattern>,
     pub trusted_proxies: Vec<IpNet>,
@@ -61,6 +62,7 @@ impl Reader {
             public_routes_url: self
                 .parse("public_routes_url", base_url)
                 .map(|url| url.trim_end_matches('/').into()),
+            site_url: self.parse("site_url", SiteUrl::parse),
             tls: self.tls(root),
             allowed_hosts: self.list(
                 "allowed_hosts",

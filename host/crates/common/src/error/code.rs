@@ -33,6 +33,7 @@ pub enum Code {
     StartFailed,
     SourceUnavailable,
     TooLarge,
+    UnsupportedEncoding,
     RateLimited,
     /// The mod itself refused the call, with this HTTP status.
     ModRefused(u16),
@@ -89,6 +90,7 @@ impl Code {
             Self::StartFailed => ("start_failed", 409),
             Self::SourceUnavailable => ("source_unavailable", 502),
             Self::TooLarge => ("too_large", 413),
+            Self::UnsupportedEncoding => ("unsupported_encoding", 415),
             Self::RateLimited => ("rate_limited", 429),
             Self::ModRefused(status) => ("mod_refused", status),
             Self::ModError => ("mod_error", 500),

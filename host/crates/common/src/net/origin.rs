@@ -5,6 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use http::{HeaderMap, HeaderName, Uri, header};
 use modhost_protocol::text::excerpt;
 
+use super::SiteUrl;
 use crate::error::{Code, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +15,7 @@ pub struct OriginPolicy {
     pub listens_beyond_loopback: bool,
     pub allowed_hosts: Arc<[HostPattern]>,
     pub public_routes_url: Option<String>,
+    pub site_url: Option<SiteUrl>,
 }
 
 /// An entry of `allowed_hosts`.
@@ -75,6 +77,22 @@ impl OriginPolicy {
     /// Accepts only requests from the host's own pages.
     pub fn check_own_page(&self, headers: &HeaderMap) -> Result<()> {
         self.check_host(headers)?;
+        self.check_same_origin(headers)
+    }
+
+    /// The label of the site that a request's `Host` names, and whether that name is under `site_url`. The host's own
+    /// names are no sites.
+    pub fn site_in(&self, headers: &HeaderMap) -> Option<(String, bool)> {
+        let sites = self.site_url.as_ref();
+        let host = headers.get(header::HOST).filter(|host| SiteUrl::may_be_in(sites, host.as_bytes()))?;
+        let name = name_in(host.to_str().ok()?).filter(|name| !self.is_own_name(name))?;
+        let (label, is_configured) = SiteUrl::label_in(sites, &name)?;
+        (self.public_routes_url.as_deref().and_then(name_in).as_ref() != Some(&name))
+            .then(|| (label.into(), is_configured))
+    }
+
+    /// Fails for a request from another origin's page, whatever its `Host`.
+    pub fn check_same_origin(&self, headers: &HeaderMap) -> Result<()> {
         let own = [headers.get(header::HOST).and_then(|host| host.to_str().ok()), authority_in(&self.url)];
         check(headers, header::ORIGIN, |origin| {
             let mut own = own.into_iter().flatten().chain(self.listed_authorities());

@@ -12,7 +12,7 @@ import { BUILT_IN } from "./services/built-in.js";
  * @returns {Child}
  */
 export function permissions({
-  permissions: { network, read, write, services, mods, publicRoutes, ungrantedTools },
+  permissions: { network, read, write, services, mods, publicRoutes, site, ungrantedTools },
   extends: points,
   dependsOn,
   sandbox,
@@ -37,6 +37,7 @@ export function permissions({
     ...each("Call the tools of the mod ", mods),
     ...each("See, answer and reject what the application runs through ", Object.keys(points)),
     publicRoutes && "Serve routes to anyone, with no token",
+    site && "Serve pages with scripts and cookies on an origin of its own",
     ungrantedTools && "Offer tools to every agent, with no grant",
   ].filter(Boolean);
   return [

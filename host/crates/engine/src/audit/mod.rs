@@ -243,7 +243,7 @@ impl Drop for OpenEntry<'_> {
 
 /// A user's id is left out, since the trail outlives their erasure.
 fn callers_row(request: &Request, action: &str, mod_id: &str, subject: &str, outcome: &str) -> AuditRow {
-    let Caller { kind, id, via, .. } = &request.caller;
+    let Caller { kind, id, via, .. } = &*request.caller;
     let actor = match (kind, via.last().or(id.as_ref().filter(|_| *kind == CallerKind::Mod))) {
         (_, Some(calling_mod)) => format_compact!("mod {calling_mod}"),
         (CallerKind::Operator, _) => "operator".into(),

@@ -3,9 +3,10 @@
 //! A caller may take more only while it holds less than is still free. So one caller gets half at most, and the next
 //! finds room. Strangers divide half of each limit in that way, and the last eighth is the operator's.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use modhost_common::{
     config::{Limits, LiveConfig},
     error::{Code, Error, Result},
@@ -22,10 +23,12 @@ pub enum Resource {
     Calls,
     Bytes,
     Streams,
+    Sockets,
+    SocketBytes,
 }
 
 /// By [`Resource`].
-type Usage = [usize; 3];
+type Usage = [usize; 5];
 
 pub struct Account {
     /// The subject of a refusal's sentence.
@@ -67,8 +70,17 @@ impl Resource {
             Self::Calls => (limits.calls, "calls in flight or held (limits.calls)"),
             Self::Bytes => (limits.call_bytes, "bytes of calls and unread answers (limits.call_bytes)"),
             Self::Streams => (limits.streams, "open streams (limits.streams)"),
+            Self::Sockets => {
+                (limits.sockets.min(most_sockets()), "open sockets (limits.sockets, and `ulimit -n`)")
+            }
+            Self::SocketBytes => (limits.socket_bytes, "bytes for its sockets (limits.socket_bytes)"),
         }
     }
+}
+
+/// Of all mods together. The other descriptors are for calls, and for the mods.
+pub(super) fn most_sockets() -> usize {
+    modhost_sandbox::process::descriptor_limit() / 2
 }
 
 impl Account {
@@ -79,6 +91,10 @@ impl Account {
     /// An empty charge.
     pub fn charge(self: &Arc<Self>, caller: CallerKey) -> Charge {
         Charge { account: Arc::clone(self), caller, usage: Usage::default() }
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        self.config.limits()
     }
 
     pub fn total(&self, resource: Resource) -> usize {
@@ -101,6 +117,10 @@ impl Account {
 }
 
 impl Charge {
+    pub(super) fn limits(&self) -> Limits {
+        self.account.limits()
+    }
+
     /// Another, empty, charge to the same caller.
     pub fn another(&self) -> Self {
         self.account.charge(self.caller.clone())
@@ -113,9 +133,10 @@ impl Charge {
         let (limit, _) = resource.limit(&self.account.config.peek().limits);
         let verdict = ledger.check(&self.caller, resource, own, amount, limit);
         let after = if verdict.is_ok() { own + amount } else { 0 };
-        ledger.change(&self.caller, resource, own, after);
-        drop(ledger);
+        let before = self.usage;
         self.usage[resource as usize] = after;
+        ledger.change(&self.caller, before, self.usage);
+        drop(ledger);
         verdict.map_err(|full| self.account.refusal(resource, &full))
     }
 
@@ -133,9 +154,9 @@ impl Charge {
     }
 
     pub fn release(&mut self, resource: Resource) {
-        let own = std::mem::take(&mut self.usage[resource as usize]);
-        if own > 0 {
-            self.account.ledger.lock().change(&self.caller, resource, own, 0);
+        let before = self.usage;
+        if std::mem::take(&mut self.usage[resource as usize]) > 0 {
+            self.account.ledger.lock().change(&self.caller, before, self.usage);
         }
     }
 
@@ -146,15 +167,20 @@ impl Charge {
         }
         let mut charge = self.another();
         charge.add(Resource::Bytes, bytes.len())?;
-        Ok(Bytes::from_owner(Charged { bytes, _charge: charge }))
+        Ok(charge.keep_with(bytes))
+    }
+
+    /// Gives back what this holds once the last clone of the result is dropped.
+    pub fn keep_with(self, bytes: Bytes) -> Bytes {
+        Bytes::from_owner(Charged { bytes, _charge: self })
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        [Resource::Bytes, Resource::Calls, Resource::Streams]
-            .into_iter()
-            .for_each(|resource| self.release(resource));
+        if self.usage != Usage::default() {
+            self.account.ledger.lock().change(&self.caller, self.usage, Usage::default());
+        }
     }
 }
 
@@ -192,8 +218,8 @@ impl Ledger {
         if self.callers.get(caller).map_or(0, of_others) < room { Ok(()) } else { Err(Full::Share) }
     }
 
-    fn change(&mut self, caller: &CallerKey, resource: Resource, from: usize, to: usize) {
-        let change = |usage: &mut Usage| usage[resource as usize] = usage[resource as usize] - from + to;
+    fn change(&mut self, caller: &CallerKey, from: Usage, to: Usage) {
+        let change = |usage: &mut Usage| *usage = std::array::from_fn(|at| usage[at] - from[at] + to[at]);
         change(&mut self.total);
         match caller {
             CallerKey::Operator => return,

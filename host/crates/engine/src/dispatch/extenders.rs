@@ -1,11 +1,9 @@
 //! The enabled mods that extend each point, in their order, so that a run need not search all mods.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use modhost_protocol::manifest::Extends;
 
 use super::ModDispatcher;

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, io, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream, stream::BoxStream};
 use modhost_common::{
     error::{Code, Error, Result},
     util::random,
@@ -12,6 +12,7 @@ use modhost_protocol::{RawJson, peer::Fault};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
+    io::AsyncRead,
     sync::{mpsc, oneshot},
     time::sleep,
 };
@@ -42,17 +43,26 @@ const CLIENT_MESSAGES: usize = 256;
 
 type Frames = mpsc::Sender<Bytes>;
 
+enum Body {
+    Whole(Bytes),
+    Parts(BoxStream<'static, Result<Bytes>>),
+}
+
 impl Dispatcher {
     /// Takes a call from another host, and returns the frames of its answer. Dropping those cancels it, unless it is a
     /// route's write.
     pub async fn take_forwarded(
         self: Arc<Self>,
         id: String,
-        mut call: &[u8],
+        mut call: impl AsyncRead + Unpin + Send + 'static,
     ) -> Result<mpsc::Receiver<Bytes>> {
         let read = async {
             let forwarded: ForwardedCall = wire::parse(&wire::read_frame(&mut call).await?.1)?;
-            io::Result::Ok((forwarded, wire::read_frame(&mut call).await?.1))
+            let body = match forwarded.work {
+                Work::Upload { .. } => Body::Parts(parts_in(call)),
+                _ => Body::Whole(wire::read_frame(&mut call).await?.1),
+            };
+            io::Result::Ok((forwarded, body))
         };
         let (forwarded, body) = read.await.map_err(|why| Error::invalid_json("the forwarded call", &why))?;
         let (frames, answer) = mpsc::channel(1);
@@ -62,8 +72,10 @@ impl Dispatcher {
                     sleep(HEARTBEAT_INTERVAL).await;
                 }
             };
-            let is_write =
-                matches!(&forwarded.work, Work::Route { method, .. } if !matches!(&**method, "GET" | "HEAD"));
+            let is_write = match &forwarded.work {
+                Work::Route { method, .. } => !matches!(&**method, "GET" | "HEAD"),
+                work => matches!(work, Work::Upload { .. } | Work::Socket(_)),
+            };
             let mut answering = pin!(self.answer(&id, forwarded, body, &frames));
             tokio::select! {
                 biased;
@@ -90,7 +102,7 @@ impl Dispatcher {
         &self,
         id: &str,
         ForwardedCall { request_id, caller, address, client, work, trace, is_read_only }: ForwardedCall,
-        body: Bytes,
+        body: Body,
         frames: &Frames,
     ) {
         let (client_messages, mut messages) = mpsc::channel(CLIENT_MESSAGES);
@@ -144,10 +156,17 @@ impl Dispatcher {
         id: &str,
         request: &Arc<Request>,
         work: Work,
-        body: Bytes,
+        body: Body,
         frames: &Frames,
     ) -> Result<Option<Bytes>> {
         let mut permit = self.for_mod(id)?.admit(request)?;
+        let (work, body, upload) = match (work, body) {
+            (Work::Upload { route, length }, Body::Parts(parts)) => {
+                (*route, Bytes::new(), Some(permit.upload(parts, length)))
+            }
+            (work, Body::Whole(body)) => (work, body, None),
+            (work, Body::Parts(_)) => (work, Bytes::new(), None),
+        };
         permit.grow(body.len())?;
         let json = || RawJson::from_slice(&body).map_err(|why| Error::invalid_json("the call", &why));
         let result = match work {
@@ -157,9 +176,13 @@ impl Dispatcher {
             Work::Event(event) => permit.deliver_event(request, event, json()?).await,
             Work::Point { name, timeout_ms } => {
                 let timeout = Duration::from_millis(timeout_ms);
-                let reply = permit.call_point(request, &name, json()?, timeout).await?;
+                let reply = permit.call_point(request, &name, &json()?, timeout).await?;
                 Ok(serde_json::to_vec(&reply).unwrap_or_default().into())
             }
+            Work::Socket(socket) => Ok(serde_json::to_vec(&permit.call_socket(request, *socket).await?)
+                .unwrap_or_default()
+                .into()),
+            Work::Upload { .. } => Err(Code::InvalidArguments.because("an upload must be for a route")),
             Work::Hook(call) => permit.call_hook(request, call).await,
             Work::Route { method, path, query, headers, foreign_authorization, is_granted } => {
                 let headers =
@@ -167,8 +190,16 @@ impl Dispatcher {
                 let method = method.as_str();
                 let path = path.as_str();
                 let query = query.as_str();
-                let route =
-                    RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted };
+                let route = RouteRequest {
+                    method,
+                    path,
+                    query,
+                    headers,
+                    foreign_authorization,
+                    body,
+                    upload,
+                    is_granted,
+                };
                 return Ok(send_response(permit.call_route(request, route).await?, frames).await);
             }
         };
@@ -198,15 +229,31 @@ impl Dispatcher {
     }
 }
 
+/// It ends in an error unless its `LAST` frame has come.
+fn parts_in(frames: impl AsyncRead + Unpin + Send + 'static) -> BoxStream<'static, Result<Bytes>> {
+    let cut = |_| Code::InvalidArguments.because("the body was cut short").fix("send it again");
+    stream::try_unfold(Some(frames), move |frames| async move {
+        let Some(mut frames) = frames else { return Ok(None) };
+        let (kind, part) = wire::read_frame(&mut frames).await.map_err(cut)?;
+        Ok(Some((part, (kind != wire::LAST).then_some(frames))))
+    })
+    .boxed()
+}
+
 async fn send_response(response: http::Response<RouteBody>, frames: &Frames) -> Option<Bytes> {
     let (head, body) = response.into_parts();
     let headers =
         head.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
-    let head =
-        Head { status: head.status.as_u16(), headers, is_stream: matches!(body, RouteBody::Stream(_)) };
+    let topics = if let RouteBody::Topics(topics, _) = &body { Some(topics.clone()) } else { None };
+    let head = Head {
+        status: head.status.as_u16(),
+        headers,
+        is_stream: matches!(body, RouteBody::Stream(_)),
+        topics,
+    };
     frames.send(wire::json_frame(wire::HEAD, &head)).await.ok()?;
     let mut parts = match body {
-        RouteBody::Whole(bytes) => return Some(bytes),
+        RouteBody::Whole(bytes) | RouteBody::Topics(_, bytes) => return Some(bytes),
         RouteBody::Stream(parts) => Box::pin(parts.take_until(frames.closed())),
     };
     while let Some(part) = parts.next().await {

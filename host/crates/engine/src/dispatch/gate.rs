@@ -78,6 +78,13 @@ pub(super) struct Pass<'a> {
     _load: Counted<'a>,
 }
 
+impl Pass<'_> {
+    /// For a call with no end in sight, which would keep a drain or a last delivery waiting, and all behind them.
+    pub fn let_others_by(&mut self) {
+        (self._together, self._alone) = (None, None);
+    }
+}
+
 impl InstanceGate {
     pub fn new(
         instance: Arc<Instance>,

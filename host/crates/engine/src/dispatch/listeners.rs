@@ -59,7 +59,7 @@ impl CallPermit {
 }
 
 fn listener_call(request: &Request, handler: &str, delivery: Delivery, payload: RawJson) -> ListenerCall {
-    let caller = request.caller.clone();
+    let caller = (*request.caller).clone();
     let request_id = request.id.clone();
     ListenerCall { handler: handler.into(), delivery, payload, caller, timeout_ms: 0, request_id }
 }

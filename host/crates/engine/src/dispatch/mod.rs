@@ -21,15 +21,19 @@ mod quarantine;
 mod relay;
 mod request;
 mod route;
+mod route_body;
+pub mod sockets;
 mod spans;
 mod stall;
 mod stream;
 mod tally;
 mod tool;
+mod upload;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use modhost_common::{
     config::LiveConfig,
     error::{Code, Error, Result},
@@ -42,7 +46,7 @@ use self::metrics::{Metrics, ModMetrics};
 pub use self::{
     account::{Account, Charge, Resource},
     delivery::TransactionalCall,
-    extenders::Extenders,
+    extenders::{Extenders, Ordered},
     forward::{Address, CarriedError, OtherHost},
     gate::{InstanceGate, LostCall},
     mod_dispatcher::{Availability, ModDispatcher, View},
@@ -50,7 +54,9 @@ pub use self::{
     quarantine::{Closure, Verdict},
     request::{CallerKey, Request},
     route::{RouteBody, RouteRequest},
+    route_body::BodyPlan,
     tally::Tally,
+    upload::{BodyLimit, Upload},
 };
 use crate::storage::Storage;
 
@@ -62,6 +68,7 @@ pub struct Dispatcher {
     adding: Mutex<()>,
     config: LiveConfig,
     storage: Arc<Storage>,
+    open_sockets: Arc<AtomicUsize>,
     questions: forwarded::OpenQuestions,
     /// What the MCP endpoints hold for agents: their requests, and what they have yet to read.
     pub mcp_account: Arc<Account>,
@@ -78,6 +85,7 @@ impl Dispatcher {
             mcp_account: Account::new("the MCP gateway".into(), config.clone()),
             config,
             storage,
+            open_sockets: Arc::default(),
             questions: forwarded::OpenQuestions::default(),
             metrics: Arc::default(),
         }
@@ -134,9 +142,7 @@ impl Dispatcher {
 
     /// Adds a closed dispatcher for each id. The map is copied once for all of them.
     pub fn add_mod_dispatchers(&self, ids: impl IntoIterator<Item = ModId>) -> Vec<Arc<ModDispatcher>> {
-        let dispatcher = |id| {
-            Arc::new(ModDispatcher::new(id, &self.storage, self.config.clone(), Arc::clone(&self.metrics)))
-        };
+        let dispatcher = |id| Arc::new(ModDispatcher::new(id, self));
         let added: Vec<_> = ids.into_iter().map(dispatcher).collect();
         let _one_at_a_time = self.adding.lock();
         let mut dispatchers = HashMap::clone(&self.by_id.load());

@@ -1,7 +1,7 @@
 //! The dispatcher of one mod: where its calls can go now, and how they have fared.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
@@ -10,7 +10,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use modhost_common::{config::LiveConfig, error::Error, release::Release};
+use modhost_common::{error::Error, release::Release};
 use modhost_protocol::{
     ModId,
     manifest::{Extends, Policy, Timeouts},
@@ -19,19 +19,26 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
+    Dispatcher,
     account::{Account, Resource},
     forward::OtherHost,
     gate::InstanceGate,
     metrics::{Metrics, ModMetrics},
     quarantine::{Closure, Quarantine, Verdict},
+    sockets::Sockets,
     tally::{Counts, Tally},
 };
 use crate::instance::{CheckedRegistrations, RegistrationSource};
-use crate::storage::{ModStorage, Storage};
+use crate::storage::ModStorage;
+
+const MAX_WARNINGS: usize = 64;
 
 pub struct ModDispatcher {
     pub id: ModId,
     pub account: Arc<Account>,
+    pub sockets: Arc<Sockets>,
+    /// The warnings that this release has been given.
+    said: Mutex<HashSet<String>>,
     quarantine: Mutex<Quarantine>,
     /// Spares calls the lock while the quarantine is empty.
     has_suspects: AtomicBool,
@@ -61,6 +68,7 @@ pub struct View {
     pub availability: Availability,
     pub timeouts: Timeouts,
     pub has_public_routes: bool,
+    pub has_site: bool,
     /// Without this permission, its `mod-authorized` tools need a grant like any other.
     pub has_ungranted_tools: bool,
     pub release: Option<Arc<Release>>,
@@ -91,12 +99,13 @@ pub enum Availability {
 }
 
 impl ModDispatcher {
-    pub(super) fn new(id: ModId, storage: &Storage, config: LiveConfig, all_metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(id: ModId, all: &Dispatcher) -> Self {
         let closed = View {
             gates: Vec::new(),
             availability: Availability::Closed,
             timeouts: Policy::default().timeouts,
             has_public_routes: false,
+            has_site: false,
             has_ungranted_tools: false,
             release: None,
             registration_source: None,
@@ -106,12 +115,15 @@ impl ModDispatcher {
             may_hook: false,
             extends: BTreeMap::new(),
         };
+        let account = Account::new(format!("`{id}`"), all.config.clone());
         Self {
-            account: Account::new(format!("`{id}`"), config),
+            sockets: Sockets::new(Arc::clone(&account), Arc::clone(&all.open_sockets)),
+            account,
+            said: Mutex::default(),
             quarantine: Mutex::default(),
             has_suspects: AtomicBool::new(false),
             counts: Counts::default(),
-            storage: storage.of(&id),
+            storage: all.storage.of(&id),
             id,
             view: ArcSwap::from_pointee(closed),
             changed: Notify::new(),
@@ -121,14 +133,26 @@ impl ModDispatcher {
             replays_resumed: Mutex::default(),
             created_at: Instant::now(),
             last_call_ms: AtomicU64::new(0),
-            all_metrics,
+            all_metrics: Arc::clone(&all.metrics),
             metrics: OnceLock::new(),
         }
     }
 
     pub fn publish(&self, view: View) {
-        self.view.store(Arc::new(view));
+        let view = Arc::new(view);
+        let before = self.view.swap(Arc::clone(&view));
         self.changed.notify_waiters();
+        self.sockets.follow(&view);
+        let [before, now] = [&before, &view].map(|view| view.release.as_ref().map(|release| &release.digest));
+        if before != now {
+            self.said.lock().clear();
+        }
+    }
+
+    /// Returns true once for each subject and release, so that a warning about every call does not fill the log.
+    pub fn is_news(&self, subject: &str) -> bool {
+        let mut said = self.said.lock();
+        said.len() < MAX_WARNINGS && !said.contains(subject) && said.insert(subject.into())
     }
 
     pub fn has_public_routes(&self) -> bool {
@@ -204,8 +228,12 @@ impl ModDispatcher {
         self.counts.tally()
     }
 
-    pub(super) fn note_call_ended(&self) {
-        self.last_call_ms.store(self.created_at.elapsed().as_millis().try_into().unwrap_or(u64::MAX), SeqCst);
+    pub(super) fn note_call_ended(&self, now: Instant) {
+        let now = (now - self.created_at).as_millis().try_into().unwrap_or(u64::MAX);
+        // Reading is cheaper than writing what other threads write too.
+        if self.last_call_ms.load(SeqCst) < now {
+            self.last_call_ms.store(now, SeqCst);
+        }
     }
 
     /// Blames a crash on one of the calls that the instance has lost, and closes that call if it keeps doing so.

@@ -18,8 +18,11 @@ pub struct CallPermit {
     pub(super) charge: Charge,
     /// Known once it has been delivered.
     pub(super) may_repeat: bool,
-    began: Instant,
+    pub began: Instant,
+    /// Bounds all of its waits and deliveries together. Without it, only each has its own limit.
+    pub(super) deadline: Option<Instant>,
     is_counted: bool,
+    is_stream: bool,
 }
 
 impl ModDispatcher {
@@ -30,7 +33,9 @@ impl ModDispatcher {
             charge,
             may_repeat: false,
             began: Instant::now(),
+            deadline: None,
             is_counted: false,
+            is_stream: false,
         };
         match permit.charge.add(Resource::Calls, 1) {
             Ok(()) => Ok(permit),
@@ -66,6 +71,7 @@ impl CallPermit {
 
     /// Makes the call count as a stream, so that it leaves room for calls.
     pub(super) fn become_stream(&mut self) -> Result<()> {
+        self.is_stream = true;
         self.charge.release(Resource::Bytes);
         match self.charge.add(Resource::Streams, 1) {
             Ok(()) => self.charge.release(Resource::Calls),
@@ -79,7 +85,9 @@ impl CallPermit {
     /// Counts the call, once. A stream is counted when it begins.
     pub(super) fn count(&mut self, outcome: Outcome) {
         if !std::mem::replace(&mut self.is_counted, true) {
-            self.mod_dispatcher.metrics().count_call(outcome, self.began.elapsed());
+            let now = Instant::now();
+            self.mod_dispatcher.metrics().count_call(outcome, now - self.began);
+            self.mod_dispatcher.note_call_ended(now);
         }
     }
 }
@@ -87,7 +95,9 @@ impl CallPermit {
 impl Drop for CallPermit {
     fn drop(&mut self) {
         self.count(Outcome::Abandoned);
-        self.mod_dispatcher.note_call_ended();
+        if self.is_stream {
+            self.mod_dispatcher.note_call_ended(Instant::now());
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A call to one mod that extends a point.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use modhost_common::error::Result;
@@ -19,28 +19,38 @@ use super::{
 };
 use crate::instance::CheckedRegistrations;
 
+/// Lets the delivery's own timeout come first, which logs it and counts it against the release.
+const GRACE: Duration = Duration::from_millis(20);
+
 impl CallPermit {
-    /// `None` if the mod passes. The timeout is that of one delivery.
+    /// `None` if the mod passes. All of the call's deliveries together have `timeout`.
     pub async fn call_point(
         mut self,
         request: &Arc<Request>,
         name: &str,
-        input: RawJson,
+        input: &RawJson,
         timeout: Duration,
     ) -> Result<Option<PointReply>> {
-        let call = PointCall {
-            point: name.into(),
-            input,
-            caller: request.caller.clone(),
-            timeout_ms: timeout.as_millis().try_into().unwrap_or(u64::MAX),
-            request_id: request.id.clone(),
-        };
+        self.deadline = self.began.checked_add(timeout + GRACE);
+        let call = request.point_call(name, input, timeout.as_millis().try_into().unwrap_or(u64::MAX));
         self.deliver(request, call).await
     }
 }
 
-impl Call for PointCall {
-    const METHOD: &str = points::CALL;
+impl Request {
+    pub fn point_call<'a>(&'a self, name: &'a str, input: &'a RawJson, timeout_ms: u64) -> PointCall<'a> {
+        PointCall {
+            point: name.into(),
+            input: Cow::Borrowed(input),
+            caller: Cow::Borrowed(&self.caller),
+            timeout_ms,
+            request_id: self.id.as_str().into(),
+        }
+    }
+}
+
+impl Call for PointCall<'_> {
+    const METHOD: &'static str = points::CALL;
     const HAS_CALLER: bool = true;
     type Reply = Option<PointReply>;
 
@@ -58,7 +68,7 @@ impl Call for PointCall {
 
     fn as_forwarded(&self) -> (Work, Bytes) {
         (
-            Work::Point { name: self.point.clone(), timeout_ms: self.timeout_ms },
+            Work::Point { name: self.point.to_string(), timeout_ms: self.timeout_ms },
             self.input.as_str().to_owned().into(),
         )
     }

@@ -1,7 +1,7 @@
 //! The identity of a call: its id, its caller and its trace.
 
 use std::{
-    fmt,
+    fmt::{self, Write},
     net::IpAddr,
     sync::{
         Arc, LazyLock,
@@ -61,7 +61,7 @@ impl fmt::Display for CallerKey {
 /// Who makes a call, and the way back to them.
 pub struct Request {
     pub id: String,
-    pub caller: Caller,
+    pub caller: Arc<Caller>,
     pub key: CallerKey,
     /// Present if the caller is an MCP client.
     pub client_channel: Option<Arc<ClientChannel>>,
@@ -77,25 +77,20 @@ pub struct Request {
 
 impl Request {
     /// Keeps the caller's own id if it is safe to put in a header and a log.
-    pub fn new(caller: Caller, proposed_id: Option<&str>) -> Arc<Self> {
+    pub fn new(caller: impl Into<Arc<Caller>>, proposed_id: Option<&str>) -> Arc<Self> {
         Self::from_client(caller, None, proposed_id, None)
     }
 
     pub fn from_client(
-        caller: Caller,
+        caller: impl Into<Arc<Caller>>,
         client: Option<IpAddr>,
         proposed_id: Option<&str>,
         client_channel: Option<Arc<ClientChannel>>,
     ) -> Arc<Self> {
-        static HOST: LazyLock<String> = LazyLock::new(random::hex::<4>);
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-
         let is_fit = |id: &&str| {
             (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
         };
-        let id = proposed_id
-            .filter(is_fit)
-            .map_or_else(|| format!("{}-{:x}", *HOST, NEXT.fetch_add(1, Relaxed)), Into::into);
+        let id = proposed_id.filter(is_fit).map_or_else(next_id, Into::into);
         Arc::new(Self { client_channel, ..Self::with_id(id, caller, client) })
     }
 
@@ -109,7 +104,8 @@ impl Request {
         })
     }
 
-    pub(super) fn with_id(id: String, caller: Caller, client: Option<IpAddr>) -> Self {
+    pub(super) fn with_id(id: String, caller: impl Into<Arc<Caller>>, client: Option<IpAddr>) -> Self {
+        let caller = caller.into();
         Self {
             id,
             key: CallerKey::of(&caller, client),
@@ -129,6 +125,15 @@ impl Request {
     pub fn trace(&self) -> Option<TraceParent> {
         *self.trace.lock()
     }
+}
+
+fn next_id() -> String {
+    static HOST: LazyLock<String> = LazyLock::new(|| random::hex::<4>() + "-");
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+
+    let mut id = String::with_capacity(24) + &HOST;
+    _ = write!(id, "{:x}", NEXT.fetch_add(1, Relaxed));
+    id
 }
 
 impl CallContext for Request {

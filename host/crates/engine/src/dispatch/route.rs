@@ -7,10 +7,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CON
 use modhost_common::{
     error::{Code, Error, Result},
     trace::Span,
-    util::{LARGE_BYTES, offload_if},
 };
 use modhost_protocol::{
-    Body, BodyForm, Caller, CallerKind, WORTH_ATTACHING,
+    Body, Caller, CallerKind,
     contract::method,
     messages::{Chunk, RouteReply},
     registrations::{Access, Route},
@@ -20,13 +19,16 @@ use modhost_protocol::{
 use serde::{Serialize, Serializer};
 
 use super::{
+    account::Charge,
     delivery::{Call, CallPolicy},
     forward::{Answer, Work},
     mod_dispatcher::ModDispatcher,
     permit::CallPermit,
     request::{CallerKey, Request},
+    route_body::{Packed, limit_of},
     stream::OpenStream,
     tally::Answered,
+    upload::{BodyLimit, Upload},
 };
 use crate::{dispatch::parts::Parts, instance::CheckedRegistrations, storage::AnswerKey};
 
@@ -46,6 +48,8 @@ pub struct RouteRequest<'a> {
     /// An `Authorization` header that holds none of the host's tokens. Only a public route gets it.
     pub foreign_authorization: Option<String>,
     pub body: Bytes,
+    /// Takes the place of `body` for one that has not been read.
+    pub upload: Option<Arc<Upload>>,
     /// Whether the caller, if an agent, is granted the whole mod.
     pub is_granted: bool,
 }
@@ -53,6 +57,14 @@ pub struct RouteRequest<'a> {
 pub enum RouteBody {
     Whole(Bytes),
     Stream(Parts),
+    /// An event stream for the host to hold, and its first bytes.
+    Topics(Vec<String>, Bytes),
+}
+
+impl RouteRequest<'_> {
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| &**value)
+    }
 }
 
 impl CallPermit {
@@ -63,11 +75,15 @@ impl CallPermit {
         route: RouteRequest<'_>,
     ) -> Result<Response<RouteBody>> {
         let is_get = route.method == "GET";
-        let delivery = RouteDelivery { request, asked: route, found: None, body: None };
+        let delivery =
+            RouteDelivery { request, asked: route, found: None, body: None, payer: self.charge.another() };
         let (response, stream) = self.deliver(request, delivery).await?;
         let (head, body) = response.into_parts();
         let body = match stream {
             None => RouteBody::Whole(self.hold_answer(body.into_bytes())?),
+            Some(StreamSource::Topics(topics)) => {
+                RouteBody::Topics(topics, self.hold_answer(body.into_bytes())?)
+            }
             Some(StreamSource::Forwarded(parts)) => {
                 self.become_stream()?;
                 RouteBody::Stream(parts.under(self))
@@ -92,11 +108,13 @@ impl CallPermit {
 
 impl ModDispatcher {
     /// Judges by the mod's last registrations, even if it is down. A mod that has not registered yet may have any
-    /// route.
-    pub fn may_have_public_route(&self, method: &str, path: &str) -> bool {
-        let is_public = |registered: Arc<CheckedRegistrations>| {
-            find(&registered, method, path)
-                .is_ok_and(|found| registered.registrations.routes[found.index].access == Access::Public)
+    /// route. With no method, it asks about a socket.
+    pub fn may_have_public_route(&self, method: Option<&str>, path: &str) -> bool {
+        let is_public = |registered: Arc<CheckedRegistrations>| match method {
+            Some(method) => {
+                registered.route(method, path).is_ok_and(|(route, _)| route.access == Access::Public)
+            }
+            None => registered.socket(path).is_ok_and(|(socket, _)| socket.access == Access::Public),
         };
         // For a mod that has not run on this host, the standing registrations hold only hooks and subscriptions, so an
         // empty list of routes proves nothing.
@@ -110,23 +128,22 @@ struct RouteDelivery<'a> {
     request: &'a Request,
     asked: RouteRequest<'a>,
     found: Option<Found>,
-    body: Option<Packed>,
+    /// With whether the instance that it was packed for takes attachments.
+    body: Option<(Packed, bool)>,
+    payer: Charge,
 }
 
 struct Found {
     registered: Arc<CheckedRegistrations>,
     matched: Match,
     timeout_ms: u64,
+    limit: BodyLimit,
 }
 
 enum StreamSource {
     Local(OpenStream),
     Forwarded(Parts),
-}
-
-enum Packed {
-    Inline(Body),
-    Attached,
+    Topics(Vec<String>),
 }
 
 /// [`RouteCall`](modhost_protocol::messages::RouteCall), borrowed: a copy costs a dozen allocations.
@@ -142,6 +159,8 @@ struct Params<'a> {
     caller: &'a Caller,
     timeout_ms: u64,
     request_id: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_length: Option<u64>,
     #[serde(flatten)]
     body: &'a Body,
 }
@@ -162,9 +181,11 @@ impl Call for RouteDelivery<'_> {
         default_timeout: Duration,
     ) -> Result<CallPolicy> {
         let RouteRequest { method, path, is_granted, .. } = self.asked;
-        let matched = find(registered, method, path).map_err(|miss| self.missed(miss))?;
-        let route = &registered.registrations.routes[matched.index];
-        authorize(route, self.request.caller.kind, is_granted)?;
+        let (route, matched) =
+            registered.route(method, path).map_err(|miss| self.missed(miss, registered))?;
+        authorize(route.access, self.request.caller.kind, is_granted)?;
+        let limit = limit_of(route, &self.payer.limits());
+        limit.check(self.asked.body_length().unwrap_or(0))?;
         if route.transactional
             && self.request.key == CallerKey::Stranger(None)
             && self.idempotency_key().is_some_and(|key| key.len() < UNGUESSABLE_KEY_BYTES)
@@ -176,32 +197,23 @@ impl Call for RouteDelivery<'_> {
         }
         let timeout = route.timeout_ms.map_or(default_timeout, Duration::from_millis);
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        self.found = Some(Found { registered: Arc::clone(registered), matched, timeout_ms });
+        self.found = Some(Found { registered: Arc::clone(registered), matched, timeout_ms, limit });
         self.body = None;
         Ok(CallPolicy {
-            is_idempotent: route.is_idempotent(),
+            is_idempotent: route.is_idempotent(method),
             is_transactional: route.transactional,
             timeout,
         })
     }
 
     async fn pack(&mut self, may_attach: bool) -> Result<()> {
-        let attaches = may_attach && self.asked.body.len() >= WORTH_ATTACHING;
-        if self.body.as_ref().is_some_and(|body| matches!(body, Packed::Attached) == attaches) {
+        let Some(found) = &self.found else { return Ok(()) };
+        if matches!(&self.body, Some((Packed::Inline(_) | Packed::Attached, attaches)) if *attaches == may_attach)
+        {
             return Ok(());
         }
-        let bytes = self.asked.body.clone();
-        let is_raw = self.found.as_ref().is_some_and(|found| found.route().raw_body);
-        let content_type = self.asked.headers.iter().find(|(name, _)| *name == CONTENT_TYPE);
-        let form = BodyForm::of(content_type.map(|(_, value)| &**value), is_raw);
-        let body = offload_if(bytes.len() >= LARGE_BYTES && !is_raw, move || {
-            if attaches {
-                form.check(&bytes).map(|()| Packed::Attached)
-            } else {
-                form.read(bytes).map(Packed::Inline)
-            }
-        });
-        self.body = Some(body.await?.map_err(|why| Error::invalid_json("the body", &why))?);
+        let packed = self.asked.pack(found.route(), found.limit, may_attach, &mut self.payer).await?;
+        self.body = Some((packed, may_attach));
         Ok(())
     }
 
@@ -211,7 +223,7 @@ impl Call for RouteDelivery<'_> {
         let route = found.route();
         let authorization = asked.foreign_authorization.as_deref().filter(|_| route.access == Access::Public);
         Some(Params {
-            method: &route.method,
+            method: route.method_for(asked.method),
             route: &route.path,
             path: asked.path,
             params: &found.matched.params,
@@ -220,12 +232,25 @@ impl Call for RouteDelivery<'_> {
             caller: &request.caller,
             timeout_ms: found.timeout_ms,
             request_id: &request.id,
-            body: if let Some(Packed::Inline(body)) = &self.body { body } else { &Body::Empty },
+            body_length: asked.body_length().filter(|_| route.stream_body),
+            body: if let Some((Packed::Inline(body), _)) = &self.body { body } else { &Body::Empty },
         })
     }
 
     fn attachment(&self) -> Option<&Bytes> {
-        matches!(self.body, Some(Packed::Attached)).then_some(&self.asked.body)
+        matches!(self.body, Some((Packed::Attached, _))).then_some(&self.asked.body)
+    }
+
+    fn streamed_body(&self) -> Option<(&Arc<Upload>, BodyLimit)> {
+        if let Some((Packed::Streamed(upload, limit), _)) = &self.body {
+            Some((upload, *limit))
+        } else {
+            None
+        }
+    }
+
+    fn unread_body(&self) -> Option<&Arc<Upload>> {
+        self.asked.upload.as_ref()
     }
 
     fn attach((response, _): &mut Self::Reply, bytes: Bytes) {
@@ -260,7 +285,7 @@ impl Call for RouteDelivery<'_> {
     fn answer_key(&self) -> Option<AnswerKey> {
         let RouteRequest { method, path, query, headers, foreign_authorization, body, .. } = &self.asked;
         let key = self.idempotency_key()?;
-        let Caller { kind, id, .. } = &self.request.caller;
+        let Caller { kind, id, .. } = &*self.request.caller;
         // Anonymous clients may choose the same short key. A long one is a repeat from any address, so that it never
         // writes twice, but only its first address or credential gets the answer.
         let address = self.request.key.client().filter(|_| key.len() < UNGUESSABLE_KEY_BYTES);
@@ -283,7 +308,7 @@ impl Call for RouteDelivery<'_> {
         if !result.starts_with(b"{") {
             return Err(r#"it must be an object such as {"status": 200, "json": …}"#.into());
         }
-        let RouteReply { status, headers, stream, body } =
+        let RouteReply { status, headers, stream, topics, body } =
             serde_json::from_slice(&result).map_err(|why| why.to_string())?;
         let unagreed =
             "it has `stream`, but the mod did not list `streams` among the features of its `hello`";
@@ -302,12 +327,15 @@ impl Call for RouteDelivery<'_> {
                 if length > MAX_HEADER_BYTES {
                     return Err(format!("its headers are longer than {MAX_HEADER_BYTES} bytes"));
                 }
-                let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+                let value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| invalid())?;
                 map.try_append(&name, value)
                     .ok()
                     .filter(|_| map.len() <= MAX_HEADERS)
                     .ok_or("it has too many headers")?;
             }
+        }
+        if topics.is_some() {
+            map.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
         }
         if let Some(kind) = body.default_type().or(stream.as_ref().map(|_| "application/octet-stream")) {
             map.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
@@ -315,11 +343,11 @@ impl Call for RouteDelivery<'_> {
         let mut response = Response::new(body);
         *response.status_mut() = status.ok_or("`status` must be from 200 to 599")?;
         *response.headers_mut() = map;
-        Ok((response, stream.map(StreamSource::Local)))
+        Ok((response, stream.map(StreamSource::Local).or(topics.map(StreamSource::Topics))))
     }
 
     fn as_forwarded(&self) -> (Work, Bytes) {
-        let RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted } =
+        let RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted, .. } =
             &self.asked;
         let work = Work::Route {
             method: method.to_string(),
@@ -332,8 +360,11 @@ impl Call for RouteDelivery<'_> {
         (work, body.clone())
     }
 
-    fn from_forwarded(Answer { response, stream }: Answer) -> Result<Self::Reply, String> {
-        Ok((response.map(Body::Binary), stream.map(StreamSource::Forwarded)))
+    fn from_forwarded(Answer { response, stream, topics }: Answer) -> Result<Self::Reply, String> {
+        Ok((
+            response.map(Body::Binary),
+            stream.map(StreamSource::Forwarded).or(topics.map(StreamSource::Topics)),
+        ))
     }
 }
 
@@ -352,11 +383,12 @@ impl Serialize for Headers<'_> {
 
 impl RouteDelivery<'_> {
     fn idempotency_key(&self) -> Option<&str> {
-        let key = self.asked.headers.iter().find(|(name, key)| *name == "idempotency-key" && !key.is_empty());
-        key.filter(|_| !matches!(self.asked.method, "GET" | "HEAD")).map(|(_, key)| &**key)
+        self.asked
+            .header("idempotency-key")
+            .filter(|key| !key.is_empty() && !matches!(self.asked.method, "GET" | "HEAD"))
     }
 
-    fn missed(&self, miss: Miss) -> Error {
+    fn missed(&self, miss: Miss, registered: &CheckedRegistrations) -> Error {
         let method = excerpt(self.asked.method);
         let path = excerpt(self.asked.path);
         match miss {
@@ -365,6 +397,9 @@ impl RouteDelivery<'_> {
             _ if self.request.caller.kind == CallerKind::Agent && !self.asked.is_granted => {
                 Error::ungranted_route()
             }
+            Miss::NotFound if registered.socket(self.asked.path).is_ok() => Code::RouteNotFound
+                .because(format!("{path} takes only WebSockets"))
+                .fix("connect with a WebSocket client; a proxy must pass on `Upgrade` and `Connection`"),
             Miss::NotFound => Code::RouteNotFound
                 .because(format!("the mod has no route {method} {path}"))
                 .fix("`modhost show ID` lists its routes"),
@@ -376,15 +411,10 @@ impl RouteDelivery<'_> {
     }
 }
 
-fn find(registered: &CheckedRegistrations, method: &str, path: &str) -> Result<Match, Miss> {
-    let trimmed = path.strip_suffix('/').filter(|rest| registered.ignores_trailing_slash && !rest.is_empty());
-    registered.routes.find(method, trimmed.unwrap_or(path))
-}
-
-fn authorize(route: &Route, caller: CallerKind, is_granted: bool) -> Result<()> {
+pub(super) fn authorize(access: Access, caller: CallerKind, is_granted: bool) -> Result<()> {
     match caller {
-        CallerKind::Agent if !is_granted && route.access != Access::Public => Err(Error::ungranted_route()),
-        _ if route.admits(caller) => Ok(()),
+        CallerKind::Agent if !is_granted && access != Access::Public => Err(Error::ungranted_route()),
+        _ if access.admits(caller) => Ok(()),
         CallerKind::Anonymous => Err(Error::unauthenticated()),
         CallerKind::User => Err(Code::Forbidden
             .because("this route is not open to users")

@@ -15,7 +15,7 @@ pub(super) struct StallWatch {
     /// It is stuck only after this long without an answer, however short its calls' deadlines are.
     least_silence: Duration,
     created_at: Instant,
-    /// In microseconds since `created_at`.
+    /// In milliseconds since `created_at`.
     last_answer: AtomicU64,
     silence: Mutex<Option<Silence>>,
 }
@@ -42,11 +42,15 @@ impl StallWatch {
 
     /// An error counts, and so does a part of a stream.
     pub fn answered(&self, now: Instant) {
-        self.last_answer.store((now - self.created_at).as_micros() as u64, Relaxed);
+        let now = (now - self.created_at).as_millis() as u64;
+        // Reading is cheaper than writing what other threads write too.
+        if self.last_answer.load(Relaxed) < now {
+            self.last_answer.store(now, Relaxed);
+        }
     }
 
     pub fn last_answer(&self) -> Instant {
-        self.created_at + Duration::from_micros(self.last_answer.load(Relaxed))
+        self.created_at + Duration::from_millis(self.last_answer.load(Relaxed))
     }
 
     /// Notes a call that timed out, or whose caller gave up first. Returns whether the instance is stuck.
@@ -54,7 +58,7 @@ impl StallWatch {
         let last_answer = self.last_answer.load(Relaxed);
         let mut silence = self.silence.lock();
         silence.take_if(|silence| silence.last_answer != last_answer);
-        let since = sent.at.max(self.created_at + Duration::from_micros(last_answer));
+        let since = sent.at.max(self.created_at + Duration::from_millis(last_answer));
         let silence =
             silence.get_or_insert(Silence { last_answer, waited: Duration::ZERO, until: since, calls: 0 });
         silence.waited = (silence.waited + (now - since.max(silence.until))).max(now - since);

@@ -10,10 +10,10 @@ use modhost_protocol::{
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{gate::InstanceGate, parts::Parts, permit::CallPermit, request::Request};
+use super::{gate::InstanceGate, parts::Parts, permit::CallPermit, request::Request, upload::Offered};
 
 /// How long a stream may keep an instance that has been replaced.
-const LONGEST_DRAIN: Duration = Duration::from_secs(3600);
+pub(super) const LONGEST_DRAIN: Duration = Duration::from_secs(3600);
 
 /// A stream that a mod has begun. Until it has ended, dropping this tells the mod that nobody reads it.
 pub(super) struct OpenStream {
@@ -22,12 +22,20 @@ pub(super) struct OpenStream {
     /// How long it may be silent once its instance is being replaced.
     time_limit: Duration,
     _keeps_instance: TaskTrackerToken,
+    /// The mod may go on reading the request's body while it answers.
+    _upload: Option<Offered>,
 }
 
 impl OpenStream {
     /// The caller must still hold its pass of the gate, so that a drain cannot miss the stream.
-    pub fn new(gate: &Arc<InstanceGate>, id: u64, time_limit: Duration) -> Self {
-        Self { gate: Arc::clone(gate), id: Some(id), time_limit, _keeps_instance: gate.streams.token() }
+    pub fn new(gate: &Arc<InstanceGate>, id: u64, time_limit: Duration, _upload: Option<Offered>) -> Self {
+        Self {
+            gate: Arc::clone(gate),
+            id: Some(id),
+            time_limit,
+            _keeps_instance: gate.streams.token(),
+            _upload,
+        }
     }
 
     /// A task of its own does the reading, so that a client that stalls cannot keep an instance from stopping.
@@ -82,7 +90,9 @@ impl OpenStream {
             slot = free;
             chunk = tokio::select! {
                 biased;
-                chunk = self.gate.instance.peer.ask(method::READ_STREAM, &next) => chunk.map_err(|why| why.to_string())?,
+                reply = self.gate.instance.peer.exchange(method::READ_STREAM, &next, None, None) => {
+                    Chunk::of(reply.map_err(|why| why.to_string())?)?
+                }
                 () = after_retirement(&self.gate, self.time_limit) => return Ok(false),
             };
             self.gate.stall.answered(Instant::now());
@@ -101,7 +111,7 @@ impl Drop for OpenStream {
     }
 }
 
-async fn after_retirement(gate: &InstanceGate, wait: Duration) {
+pub(super) async fn after_retirement(gate: &InstanceGate, wait: Duration) {
     gate.retired().await;
     tokio::time::sleep(wait).await;
 }

@@ -37,7 +37,7 @@ impl CallPermit {
         name: &str,
         arguments: RawJson,
     ) -> Result<Bytes> {
-        let caller = request.caller.clone();
+        let caller = (*request.caller).clone();
         let request_id = request.id.clone();
         let call = ToolCall { name: name.into(), arguments, caller, timeout_ms: 0, request_id };
         let (result, _) = self.deliver(request, call).await?;

@@ -10,7 +10,7 @@ use modhost_protocol::{
     mods,
     peer::{Answer, Fault, Responder},
     services::{ServiceError, wire::SET_JOB},
-    storage,
+    sockets, storage,
     text::excerpt,
 };
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     context::HostContext,
-    dispatch::{Dispatcher, Request, TransactionalCall},
+    dispatch::{Dispatcher, Request, TransactionalCall, sockets::Pusher},
     instance::{Instance, InstanceSpec, Services},
     storage::ModStorage,
     users::CallingUser,
@@ -34,6 +34,7 @@ pub(super) struct InstanceMethods {
     values: OwnValues,
     storage: Arc<ModStorage>,
     mod_calls: Arc<ModCalls>,
+    pusher: Pusher,
     permitted: Vec<String>,
     is_probe: bool,
     context: Arc<ServiceContext>,
@@ -60,12 +61,19 @@ impl Services for InstanceMethods {
             Ok(None) if service_of(method) == "storage" => {
                 self.use_storage(method, params, placed, responder)
             }
+            Ok(None) if service_of(method) == "sockets" => {
+                self.push(method, params, placed.within, responder)
+            }
             Ok(None) => self.use_values(method, params, placed.user, responder),
         }
     }
 
     fn is_slow(&self, method: &str) -> bool {
-        self.service_for(method).is_ok_and(|service| service.is_some_and(|service| service.is_slow(method)))
+        // A push waits for the one before it, which must not wait for its turn to be served.
+        sockets::PUSHES.contains(&method)
+            || self
+                .service_for(method)
+                .is_ok_and(|service| service.is_some_and(|service| service.is_slow(method)))
     }
 
     fn retract(&self) -> BoxFuture<'_, ()> {
@@ -98,6 +106,7 @@ impl InstanceMethods {
             services,
             values: OwnValues { values: host.values(&spec.release), instance },
             storage: host.storage.of(spec.release.id()),
+            pusher: Pusher::new(spec.release.id().clone(), host.store.clone(), dispatcher.clone()),
             mod_calls: Arc::new(ModCalls {
                 dispatcher,
                 audit: Arc::clone(&host.audit),
@@ -125,7 +134,7 @@ impl InstanceMethods {
             (Some(id), Some(_)) => {
                 storage::check_allowed_in_transaction(method)?;
                 let call = peer.context_as::<TransactionalCall>(id);
-                if service_of(method) == "storage" || method == SET_JOB {
+                if ["storage", "sockets"].contains(&service_of(method)) || method == SET_JOB {
                     let call = call.clone().ok_or_else(storage::transaction_ended)?;
                     within = Some(InTransaction::new(call, method == storage::WRITE));
                 }
@@ -138,7 +147,7 @@ impl InstanceMethods {
         }
         let mut user = None;
         if scope.is_users(method)? {
-            let id = Scope::user_of(request.map(|request| &request.caller))?;
+            let id = Scope::user_of(request.map(|request| &*request.caller))?;
             user = Some(self.storage.users.calling(id, request.map_or(0, |request| request.began_at)));
         }
         Ok(Placed { parent, within, user })
@@ -149,6 +158,7 @@ impl InstanceMethods {
         let name = service_of(method);
         match method {
             storage::GET | storage::LIST | storage::WRITE => return Ok(None),
+            sockets::SEND | sockets::CLOSE | sockets::PUBLISH => return Ok(None),
             mods::CALL => return Ok(Some(self.mod_calls.clone())),
             _ if ["settings", "secrets"].contains(&name) => return Ok(None),
             _ => {}
@@ -182,6 +192,24 @@ impl InstanceMethods {
             let transaction = within.as_ref().map(InTransaction::transaction);
             responder
                 .answer(storage.serve(&method, &params, transaction, user.as_ref()).await.map_err(Into::into))
+        }
+        .boxed()
+    }
+
+    fn push(
+        &self,
+        method: &str,
+        params: &str,
+        within: Option<InTransaction>,
+        responder: Responder,
+    ) -> BoxFuture<'static, Answer> {
+        let pushing = match self.pusher.begin(method, params) {
+            Ok(pushing) => pushing,
+            Err(refusal) => return responder.refuse(refusal),
+        };
+        async move {
+            let transaction = within.as_ref().map(InTransaction::transaction);
+            responder.answer(pushing.finish(transaction).await.map_err(Into::into))
         }
         .boxed()
     }

@@ -139,6 +139,7 @@ impl Engine {
             listens_beyond_loopback: !config.listen.ip().to_canonical().is_loopback(),
             allowed_hosts: config.serving.allowed_hosts.as_slice().into(),
             public_routes_url: config.serving.public_routes_url.clone(),
+            site_url: config.serving.site_url.clone(),
         }));
     }
 

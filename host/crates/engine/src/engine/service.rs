@@ -194,7 +194,7 @@ impl ServiceContext {
 impl MethodCall {
     /// The caller of the open call that it is part of, through this mod. Without one, the mod itself.
     pub fn caller(&self) -> Caller {
-        caller_through(self.context.mod_id.as_str(), self.parent.request().map(|request| &request.caller))
+        caller_through(self.context.mod_id.as_str(), self.parent.request().map(|request| &*request.caller))
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

@@ -13,9 +13,10 @@ use axum::{
     routing::{get, post},
 };
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use modhost_common::error::Result;
 use modhost_protocol::ModId;
+use tokio_util::io::StreamReader;
 
 use super::App;
 use crate::{
@@ -49,7 +50,8 @@ async fn require_host(State(app): State<App>, request: Request, next: Next) -> R
 
 async fn call(State(app): State<App>, Path(id): Path<String>, body: Body) -> Result<Body> {
     let dispatcher = Arc::clone(app.engine.dispatcher()?);
-    let mut frames = dispatcher.take_forwarded(id, &read(body).await?).await?;
+    let call = StreamReader::new(Unread::from(body).into_parts().map_err(std::io::Error::other));
+    let mut frames = dispatcher.take_forwarded(id, call).await?;
     let frames = futures_util::stream::poll_fn(move |context| frames.poll_recv(context));
     Ok(Body::from_stream(frames.map(Ok::<_, Infallible>)))
 }

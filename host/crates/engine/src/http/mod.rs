@@ -6,13 +6,16 @@ mod auth;
 mod client;
 mod connection;
 mod eager;
+mod events;
 mod fleet;
 pub mod mod_routes;
 mod pace;
 mod public;
 mod rate;
 mod server;
+mod site;
 mod users;
+mod websocket;
 
 use std::{any::Any, sync::Arc};
 
@@ -63,7 +66,12 @@ impl HttpApp {
     }
 
     pub fn router(&self) -> Router {
-        self.operator_router().merge(self.mods_router()).fallback(unknown_path)
+        self.with_sites(self.operator_router().merge(self.mods_router()).fallback(unknown_path))
+    }
+
+    /// Gives a request to its mod if its `Host` names a mod's site, and to `router` otherwise.
+    pub fn with_sites(&self, router: Router) -> Router {
+        router.layer(middleware::from_fn_with_state(Arc::clone(&self.0), site::before_routes))
     }
 
     /// Mods' routes, and the slots in the application's pages.

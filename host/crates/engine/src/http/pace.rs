@@ -19,6 +19,7 @@ use hyper::body::{Frame, SizeHint};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
+    sync::Notify,
 };
 
 #[derive(Default)]
@@ -29,7 +30,14 @@ pub(super) struct Pace {
     /// Whether anything was read since the last response ended.
     has_read: AtomicBool,
     is_blocked: AtomicBool,
+    is_held: AtomicBool,
+    is_upgraded: AtomicBool,
+    closed: Notify,
 }
+
+/// Marks the response of a WebSocket or an event stream that the host holds. Those have a limit of their own.
+#[derive(Clone)]
+pub(super) struct Held;
 
 /// The `requests` counts distinguish a phase from a later one of the same kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +70,20 @@ impl Pace {
         Outgoing(body, Arc::clone(self))
     }
 
+    pub fn hold(&self, is_upgrade: bool) {
+        self.is_held.store(true, Relaxed);
+        self.is_upgraded.store(is_upgrade, Relaxed);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held.load(Relaxed) || self.is_upgraded.load(Relaxed)
+    }
+
+    /// Resolves once the socket has been dropped.
+    pub async fn closed(&self) {
+        self.closed.notified().await;
+    }
+
     /// Whether a write waits for the client.
     pub fn is_blocked(&self) -> bool {
         self.is_blocked.load(Relaxed)
@@ -69,7 +91,7 @@ impl Pace {
 
     pub fn phase(&self) -> Phase {
         let requests = self.begun.load(Relaxed);
-        if self.is_blocked() {
+        if self.is_blocked() || self.is_held() {
             Phase::Streaming
         } else if self.answered.load(Relaxed) < requests {
             Phase::Answering
@@ -85,6 +107,12 @@ impl Pace {
     fn wrote<T>(&self, outcome: Poll<T>) -> Poll<T> {
         self.is_blocked.store(outcome.is_pending(), Relaxed);
         outcome
+    }
+}
+
+impl Drop for Paced {
+    fn drop(&mut self) {
+        self.1.closed.notify_one();
     }
 }
 
@@ -157,6 +185,7 @@ impl HttpBody for Outgoing {
 impl Drop for Outgoing {
     fn drop(&mut self) {
         self.1.has_read.store(false, Relaxed);
+        self.1.is_held.store(false, Relaxed);
         self.1.ended.fetch_add(1, Relaxed);
     }
 }

@@ -13,7 +13,7 @@ use axum::{
 use modhost_common::error::{Code, Error};
 use parking_lot::Mutex;
 
-use super::{App, auth::Bearer, client, mod_routes, rate::Rates};
+use super::{App, auth::Bearer, client, mod_routes, rate::Rates, site::Site, websocket};
 use crate::request::{body::Unread, new_request, with_request_id};
 
 #[derive(Default)]
@@ -24,7 +24,8 @@ pub(super) struct Public {
 impl Public {
     /// Ignores tokens, so that this listener cannot be used to guess one.
     pub async fn answer(self: Arc<Self>, app: App, peer: IpAddr, request: Request) -> Response {
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
+        websocket::take_token_from_protocols(&mut parts);
         let body = Unread::from(body);
         let client = client::behind(&app.engine.config(), peer, &parts.headers);
         let per_minute = app.engine.limits().public_requests_per_minute;
@@ -38,10 +39,13 @@ impl Public {
             &parts.headers,
         );
         let response = async {
-            app.engine.origin_policy().check_host_for_route(&parts.headers)?;
+            if parts.extensions.get::<Site>().is_none() {
+                app.engine.origin_policy().check_host_for_route(&parts.headers)?;
+            }
             // Check this before the body is read or the call is held, since either would show that the mod exists.
-            let (id, path) = mod_routes::split(parts.uri.path());
-            if !app.engine.dispatcher()?.for_mod(id)?.may_have_public_route(parts.method.as_str(), path) {
+            let (id, path) = mod_routes::split(&parts);
+            let method = (!websocket::is_asked_for(&parts)).then_some(parts.method.as_str());
+            if !app.engine.dispatcher()?.for_mod(id)?.may_have_public_route(method, path) {
                 return Err(Error::unauthenticated());
             }
             mod_routes::forward(&app, &Bearer::Anonymous, &request, &parts, body).await

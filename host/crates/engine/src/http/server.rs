@@ -73,6 +73,8 @@ struct Connections {
     context: Arc<ListenerContext>,
     tasks: JoinSet<()>,
     open: HashMap<task::Id, Open>,
+    /// How many of them were sockets that the host holds, at the last sweep.
+    held: usize,
     by_client: HashMap<IpAddr, usize>,
     on_all_listeners: Arc<AtomicUsize>,
     /// How many this process may have open.
@@ -114,6 +116,7 @@ impl Server {
             context,
             tasks: JoinSet::new(),
             open: HashMap::new(),
+            held: 0,
             by_client: HashMap::new(),
             on_all_listeners: Arc::clone(&self.connections),
             descriptors: process::descriptor_limit(),
@@ -179,7 +182,8 @@ impl Connections {
     fn has_room(&self) -> bool {
         let quarter = self.descriptors / 4;
         let own_share = if self.context.public.is_some() { 2 * quarter } else { 3 * quarter };
-        self.open.len() < own_share.min(self.context.app.engine.limits().connections)
+        self.open.len()
+            < own_share.min(self.context.app.engine.limits().connections.saturating_add(self.held))
             && self.on_all_listeners.load(Relaxed) < 3 * quarter
     }
 
@@ -245,6 +249,7 @@ impl Connections {
     /// Ends each connection that has been found waiting for its client, in one phase, for too long.
     fn sweep(&mut self, for_head: Duration, when_idle: Duration) {
         let now = Instant::now();
+        self.held = self.open.values().filter(|open| open.pace.is_held()).count();
         for open in self.open.values_mut() {
             let phase = open.pace.phase();
             if phase != open.seen {

@@ -10,7 +10,7 @@ pub type Authenticator = Arc<dyn Fn(Parts) -> BoxFuture<'static, Option<User>> +
 
 /// The headers of a user's request that reach a mod unasked. The host cannot tell which header the application or its
 /// proxy signs users in by, so it passes only those that are known to hold no credential.
-const HARMLESS_HEADERS: [&str; 27] = [
+const HARMLESS_HEADERS: [&str; 28] = [
     "accept",
     "accept-encoding",
     "accept-language",
@@ -34,6 +34,7 @@ const HARMLESS_HEADERS: [&str; 27] = [
     "range",
     "sec-fetch-mode",
     "sec-fetch-site",
+    "sec-websocket-protocol",
     "traceparent",
     "tracestate",
     "user-agent",

@@ -56,6 +56,10 @@ impl Handler for Connection {
         drop(handshake);
         match method {
             method::HELLO => responder.refuse(fault(code::INVALID_REQUEST, "`hello` is said once")),
+            method::READ_BODY => {
+                let instance = &self.registrar.instance;
+                instance.bodies.read(params, instance.peer.attaches(), responder)
+            }
             method::REPLACE_REGISTRATIONS => {
                 let registering = self.registrar.replace(params.into());
                 async {
@@ -82,6 +86,7 @@ impl Handler for Connection {
         match method {
             // It may wait for a transaction, whose own requests must not wait for it.
             storage::WRITE => Cost::Slow,
+            method::READ_BODY => Cost::Slow,
             _ if self.services.is_slow(method) => Cost::Slow,
             _ if is_list || method == method::REPLACE_REGISTRATIONS => Cost::Bulky,
             _ => Cost::Brief,

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod baseline;
+mod bodies;
 pub mod cache;
 mod change_bus;
 mod client_channel;
@@ -54,6 +55,7 @@ use zeroize::Zeroizing;
 
 pub use self::{
     adapter::{AdaptedCall, Adapter, CallScope, Protocol, Session, SessionStart},
+    bodies::{Bodies, IncomingBody},
     change_bus::ChangeBus,
     client_channel::{ClientChannel, ClientMessage},
     connection::Services,
@@ -139,6 +141,7 @@ pub struct Instance {
     /// Notified when the instance replaces its registrations.
     pub registrations_changed: Notify,
     pub protocol: Protocol,
+    pub bodies: Bodies,
     /// Those that both sides have. Set by `hello`.
     features: OnceLock<Vec<Feature>>,
     is_active: AtomicBool,
@@ -219,6 +222,7 @@ impl Instance {
             registered: ArcSwap::default(),
             registrations_changed: Notify::new(),
             features: OnceLock::new(),
+            bodies: Bodies::default(),
             is_active: AtomicBool::new(false),
         })
     }

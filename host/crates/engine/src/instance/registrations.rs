@@ -2,7 +2,7 @@
 
 use std::{
     any::Any,
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, OnceLock},
 };
 
@@ -15,9 +15,10 @@ use modhost_protocol::{
     listeners::Hooks,
     manifest::Policy,
     points::check_extensions,
-    registrations::{Allowance, Registrations, Tool},
-    routes::RouteTable,
+    registrations::{Allowance, Registrations, Route, Tool},
+    routes::{Match, Miss, RouteTable},
     services::wire::{EVENTS, HOOKS},
+    sockets::Socket,
     text::excerpt,
 };
 use serde::{Deserialize, Serialize};
@@ -86,6 +87,7 @@ impl CheckedRegistrations {
         let mut registrations = parse(json).map_err(|why| vec![why])?;
         if spec.is_attached {
             registrations.routes.iter_mut().for_each(|route| route.timeout_ms = None);
+            registrations.sockets.iter_mut().for_each(|socket| socket.timeout_ms = None);
             registrations.tools.iter_mut().for_each(|tool| tool.timeout_ms = None);
             registrations
                 .jobs
@@ -193,6 +195,18 @@ impl CheckedRegistrations {
     pub fn derived<T: Any + Send + Sync>(&self, derive: impl Fn(&Self) -> T) -> Arc<T> {
         let kept = Arc::clone(self.derived.get_or_init(|| Arc::new(derive(self))));
         kept.downcast().unwrap_or_else(|_| Arc::new(derive(self)))
+    }
+
+    pub fn route(&self, method: &str, path: &str) -> Result<(&Route, Match), Miss> {
+        let trimmed = path.strip_suffix('/').filter(|rest| self.ignores_trailing_slash && !rest.is_empty());
+        let found = self.routes.find(method, trimmed.unwrap_or(path))?;
+        Ok((&self.registrations.routes[found.index], found))
+    }
+
+    /// The socket at a path, and the path's parameters.
+    pub fn socket(&self, path: &str) -> Result<(&Socket, BTreeMap<String, String>), Miss> {
+        let Match { index, params } = self.routes.find_socket(path)?;
+        Ok((&self.registrations.sockets[index], params))
     }
 
     pub fn tool(&self, name: &str) -> Option<(&Tool, &Schema)> {

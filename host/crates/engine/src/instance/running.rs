@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use modhost_common::net::SiteUrl;
 use modhost_common::release::Sandbox;
 use modhost_protocol::{
     PROTOCOL_VERSION, RawJson,
@@ -322,6 +323,12 @@ impl Running {
                 public_routes_url.unwrap_or(&runtime.public_url),
                 manifest.id
             ),
+            site_url: SiteUrl::of(
+                runtime.config.get().serving.site_url.as_ref(),
+                &runtime.public_url,
+                manifest.id.as_str(),
+            )
+            .filter(|_| self.spec.policy.permissions.site),
             features: Vec::new(),
             max_message_bytes: Some(runtime.config.limits().message_bytes),
         };

@@ -2,14 +2,11 @@
 
 mod run;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
+use foldhash::HashMap;
 use modhost_common::{
     error::{Code, Result},
     json::Schema,

@@ -1,11 +1,12 @@
 //! One run of a point through the mods that extend it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::{TryStreamExt, stream::FuturesUnordered};
 use modhost_common::{
     error::{Code, Error, Result},
     json::{Refusal, Schema},
+    util::before,
 };
 use modhost_protocol::{
     ModId, RawJson,
@@ -13,16 +14,14 @@ use modhost_protocol::{
     text::shorten,
 };
 use modhost_sandbox::logs::Logs;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::Point;
 use crate::{
     audit::Audit,
-    dispatch::{Extenders, ModDispatcher, Request},
+    dispatch::{Extenders, ModDispatcher, Ordered, Request},
 };
 
-/// Lets the delivery's own timeout come first, which logs it and counts it against the instance.
-const GRACE: Duration = Duration::from_millis(20);
 const MAX_REASON_BYTES: usize = 4096;
 
 pub struct Run<'a> {
@@ -51,8 +50,18 @@ impl Run<'_> {
     }
 
     /// The outputs with their mods, in the mods' order. A chain has only its last one, and none if all mods pass.
-    pub async fn outputs<T>(&self, mut input: RawJson, parse: Parse<T>) -> Result<Vec<(ModId, T)>> {
+    pub async fn outputs<T>(&self, input: RawJson, parse: Parse<T>) -> Result<Vec<(ModId, T)>> {
         let Some(mods) = self.extenders.of(&self.point.name) else { return Ok(Vec::new()) };
+        self.through(&mods, input, parse).await
+    }
+
+    /// [`Run::outputs`], for a caller that has looked up the point's mods.
+    pub async fn through<T>(
+        &self,
+        mods: &Ordered,
+        mut input: RawJson,
+        parse: Parse<T>,
+    ) -> Result<Vec<(ModId, T)>> {
         let mode = self.point.declaration.mode;
         if mode == Mode::All {
             let ask = |index: usize| {
@@ -92,9 +101,9 @@ impl Run<'_> {
                 .because(format!("`{id}` did not answer within {} ms", limit.as_millis()))
                 .fix(format!("see `modhost show {id}`; the limit is the point's `timeoutMs`"))
         };
-        let error = match timeout(limit + GRACE, self.call(mod_dispatcher, input, parse)).await {
-            Ok(Ok(output)) => return Ok(output),
-            Ok(Err(error)) if error.code != Code::Timeout => error,
+        let error = match self.call(mod_dispatcher, input, parse, began + limit).await {
+            Ok(output) => return Ok(output),
+            Err(error) if error.code != Code::Timeout => error,
             _ => late(),
         };
         self.audit.record_point(self.request, id, name, error.code(), began.elapsed());
@@ -116,6 +125,7 @@ impl Run<'_> {
         mod_dispatcher: &Arc<ModDispatcher>,
         input: &RawJson,
         parse: Parse<T>,
+        deadline: Instant,
     ) -> Result<Option<(RawJson, T)>> {
         let (id, name) = (&mod_dispatcher.id, &self.point.name);
         let mut permit = Arc::clone(mod_dispatcher).admit(self.request)?;
@@ -126,7 +136,7 @@ impl Run<'_> {
                 shorten(&self.logs.of(id).clean_for_caller(reason), MAX_REASON_BYTES),
             )
         };
-        let raw = match permit.call_point(self.request, name, input.clone(), self.point.timeout()).await {
+        let raw = match permit.call_point(self.request, name, input, self.point.timeout()).await {
             Ok(None) => return Ok(None),
             Ok(Some(PointReply::Output(raw))) => raw,
             Ok(Some(PointReply::Reject(reason))) => return Err(rejected(&reason)),
@@ -136,8 +146,10 @@ impl Run<'_> {
             }
             Err(error) => return Err(error),
         };
-        let checked = self.check(self.point.output.as_ref(), &raw).await.map_err(|why| why.to_string());
-        let output = checked.and_then(|()| parse(&raw));
+        let checked = before(Some(deadline), self.check(self.point.output.as_ref(), &raw)).await;
+        let checked =
+            checked.ok_or_else(|| Code::Timeout.because("its output could not be checked in time"))?;
+        let output = checked.map_err(|why| why.to_string()).and_then(|()| parse(&raw));
         output
             .map(|output| Some((raw, output)))
             .map_err(|why| self.wrong(id, &format!("its output does not fit: {why}")))

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream, stream::BoxStream};
 use http_body_util::BodyExt;
 use modhost_common::{
     config::Limits,
     error::{Code, Result},
 };
 use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::dispatch::BodyLimit;
 
 /// Each byte earns its client this much more time, so a body must average 1,000 bytes a second.
 const TIME_PER_BYTE: Duration = Duration::from_millis(1);
@@ -25,12 +28,13 @@ pub struct Unread {
     body: Body,
     /// A client that falls this far behind is timed out, which frees its call permit.
     time_limit: Duration,
-    deadline: Option<Instant>,
+    /// How much of that time it has used up. Time in which nobody waited for it does not count.
+    behind: Duration,
 }
 
 impl From<Body> for Unread {
     fn from(body: Body) -> Self {
-        Self { body, time_limit: Duration::from_millis(Limits::default().client_ms), deadline: None }
+        Self { body, time_limit: Duration::from_millis(Limits::default().client_ms), behind: Duration::ZERO }
     }
 }
 
@@ -45,23 +49,31 @@ impl Unread {
         self.body.size_hint().lower().try_into().unwrap_or(usize::MAX)
     }
 
+    pub fn exact_length(&self) -> Option<u64> {
+        self.body.size_hint().exact()
+    }
+
+    pub fn into_parts(self) -> BoxStream<'static, Result<Bytes>> {
+        stream::try_unfold(self, async |mut body| Ok(body.next_part().await?.map(|part| (part, body))))
+            .boxed()
+    }
+
     /// `grow` is told of each part as it arrives, and may refuse it.
-    pub async fn read(mut self, limit: usize, mut grow: impl FnMut(usize) -> Result<()>) -> Result<Bytes> {
-        let too_large = || {
-            Code::TooLarge
-                .because(format!("the body is larger than the limit of {limit} bytes (limits.body_bytes)"))
-                .fix("send less")
-        };
-        if self.body.size_hint().lower() > limit as u64 {
-            return Err(too_large());
-        }
+    pub async fn read(self, limit: usize, grow: impl FnMut(usize) -> Result<()>) -> Result<Bytes> {
+        self.read_within(BodyLimit::of_host(limit), grow).await
+    }
+
+    pub(super) async fn read_within(
+        mut self,
+        limit: BodyLimit,
+        mut grow: impl FnMut(usize) -> Result<()>,
+    ) -> Result<Bytes> {
+        limit.check(self.body.size_hint().lower())?;
         let announced = self.body.size_hint().lower().min(MAX_RESERVED) as usize;
         let mut first = Bytes::new();
         let mut joined = BytesMut::new();
         while let Some(part) = self.next_part().await? {
-            if first.len() + joined.len() + part.len() > limit {
-                return Err(too_large());
-            }
+            limit.check((first.len() + joined.len() + part.len()) as u64)?;
             grow(part.len())?;
             // Most bodies come in one part, which is then not copied.
             if first.is_empty() && joined.is_empty() {
@@ -80,8 +92,8 @@ impl Unread {
         if self.body.is_end_stream() {
             return Ok(None);
         }
-        let latest = Instant::now() + self.time_limit;
-        let deadline = self.deadline.map_or(latest, |earned| earned.min(latest));
+        let began = Instant::now();
+        let deadline = began + self.time_limit.saturating_sub(self.behind);
         let stalled = |_| {
             let limit = self.time_limit.as_millis();
             Code::RequestTimeout
@@ -95,7 +107,8 @@ impl Unread {
             timeout_at(deadline, self.body.frame()).await.map_err(stalled)?.transpose().map_err(broken)?;
         let part = frame.map(|frame| frame.into_data().unwrap_or_default());
         let length = part.as_ref().map_or(0, Bytes::len);
-        self.deadline = Some(deadline + TIME_PER_BYTE * length.try_into().unwrap_or(u32::MAX));
+        self.behind = (self.behind + began.elapsed())
+            .saturating_sub(TIME_PER_BYTE * length.try_into().unwrap_or(u32::MAX));
         Ok(part)
     }
 }

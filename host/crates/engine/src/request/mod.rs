@@ -17,12 +17,12 @@ use modhost_common::{
 use modhost_protocol::Caller;
 
 pub use self::{body::Unread, to_the_end::to_the_end};
-use crate::dispatch::{CallPermit, Request};
+use crate::dispatch::{BodyLimit, CallPermit, Request};
 
 /// Makes a request that keeps the caller's own request id and trace.
 pub fn new_request(
     config: &LiveConfig,
-    caller: Caller,
+    caller: impl Into<Arc<Caller>>,
     client: Option<IpAddr>,
     headers: &HeaderMap,
 ) -> Arc<Request> {
@@ -42,13 +42,21 @@ pub fn with_request_id(response: Result<Response>, request: &Request) -> Respons
 }
 
 /// Reads a call's body, counting it against the mod's limit as it arrives.
-pub async fn read_body(limits: &Limits, mut permit: CallPermit, body: Unread) -> Result<(CallPermit, Bytes)> {
+pub async fn read_body(limits: &Limits, permit: CallPermit, body: Unread) -> Result<(CallPermit, Bytes)> {
+    read_body_within(BodyLimit::of_host(limits.body_bytes), permit, body.within(limits)).await
+}
+
+pub async fn read_body_within(
+    limit: BodyLimit,
+    mut permit: CallPermit,
+    body: Unread,
+) -> Result<(CallPermit, Bytes)> {
     let read = async {
         // A caller with too many unread answers is refused here too, before the mod does the work.
         permit.expect(
-            Some(body.announced_length()).filter(|length| *length <= limits.body_bytes).unwrap_or(0),
+            Some(body.announced_length()).filter(|length| *length as u64 <= limit.bytes).unwrap_or(0),
         )?;
-        body.within(limits).read(limits.body_bytes, |bytes| permit.grow(bytes)).await
+        body.read_within(limit, |bytes| permit.grow(bytes)).await
     };
     match read.await {
         Ok(body) => Ok((permit, body)),

@@ -318,6 +318,8 @@ impl Supervisor {
                     membership.request_heartbeat();
                 }
             }
+            Change::Broadcast(id, text) => this.dispatcher.take_broadcast(id, text),
+            Change::BroadcastsMissed => this.dispatcher.note_missed_broadcasts(),
             Change::Prompts | Change::Cached => {}
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! SQLite has one host, which needs none of it. Hosts on one PostgreSQL database do all of it through the database.
 
+mod broadcasts;
 #[cfg(feature = "postgres")]
 mod fleet;
 mod rows;

@@ -92,7 +92,7 @@ impl Catalog {
         };
         let listeners = Some(mod_dispatchers.iter().filter_map(in_force).collect::<Vec<_>>())
             .filter(|all| !all.is_empty())?;
-        let caller = request.caller.clone();
+        let caller = (*request.caller).clone();
         let request_id = request.id.clone();
         let call = HookCall {
             mod_id: called.id.to_string(),

@@ -69,12 +69,16 @@ impl Schema {
     /// The costly checks of one `sender` run one at a time, so that they leave room for others'. Dropping the future
     /// ends the check.
     pub async fn check(&self, json: &str, sender: impl FnOnce() -> String) -> Result<(), Refusal> {
+        match self.check_if_cheap(json) {
+            Some(verdict) => verdict,
+            None => Box::pin(self.check_apart(json, &sender())).await,
+        }
+    }
+
+    async fn check_apart(&self, json: &str, sender: &str) -> Result<(), Refusal> {
         static TURNS: LazyLock<KeyedMutex> = LazyLock::new(KeyedMutex::default);
 
-        if let Some(verdict) = self.check_if_cheap(json) {
-            return verdict;
-        }
-        let turn = TURNS.take(&sender()).await;
+        let turn = TURNS.take(sender).await;
         let (schema, json) = (Arc::clone(&self.text), json.to_owned());
         let (answer, answered) = oneshot::channel();
         tokio::task::spawn_blocking(move || {

@@ -11,6 +11,7 @@ use crate::{
         forward::{Answer, Work},
         stream::OpenStream,
         tally::Answered,
+        upload::{BodyLimit, Upload},
     },
     instance::{AdaptedCall, CheckedRegistrations},
     storage::AnswerKey,
@@ -18,12 +19,16 @@ use crate::{
 
 /// A kind of call.
 pub trait Call {
-    const METHOD: &str;
+    const METHOD: &'static str;
     /// Whether the error may include the mod's own message. True if only the operator and the mod will read it.
     const REVEALS_CAUSE: bool = false;
     /// Whether a caller chose to make it, and so can be kept from making it again. The host makes the others by itself.
     const HAS_CALLER: bool = false;
     type Reply;
+
+    fn method(&self) -> &'static str {
+        Self::METHOD
+    }
 
     /// Checks the call against an instance's registrations, or refuses it. Called again if the registrations change.
     async fn resolve(
@@ -46,6 +51,16 @@ pub trait Call {
 
     /// The body, if it is left out of the parameters.
     fn attachment(&self) -> Option<&Bytes> {
+        None
+    }
+
+    /// The body, if the mod reads it by itself.
+    fn streamed_body(&self) -> Option<(&Arc<Upload>, BodyLimit)> {
+        None
+    }
+
+    /// The body, if it is yet to be read from the client. It follows the forwarded call.
+    fn unread_body(&self) -> Option<&Arc<Upload>> {
         None
     }
 

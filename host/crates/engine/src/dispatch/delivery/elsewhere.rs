@@ -34,11 +34,14 @@ impl<C: Call> Delivery<'_, C> {
             // This only names the span. The other host decides whether to accept the call.
             _ = self.resolve(registered).await;
         }
+        let upload = self.call.unread_body().cloned();
+        upload.iter().try_for_each(|upload| upload.check_unread())?;
         let trace = self.span.as_ref().map(|span| span.context);
         let outcome = tokio::select! {
-            outcome = host.call(&mod_dispatcher.id, self.request, trace, self.call.as_forwarded()) => outcome,
+            outcome = host.call(&mod_dispatcher.id, self.request, trace, self.call.as_forwarded(), upload.clone()) => outcome,
             () = given_up, if may_repeat => Err(Undelivered::Lost),
         };
+        upload.iter().try_for_each(|upload| upload.check())?;
         match outcome {
             Ok(answer) => {
                 return C::from_forwarded(answer).map(Some).map_err(|why| Code::ModError.because(why));

@@ -75,6 +75,10 @@ impl<C: Call> Delivery<'_, C> {
     }
 }
 
+pub(super) fn out_of_time() -> Error {
+    Code::Timeout.because("the call's deadline has passed")
+}
+
 pub(super) fn unavailable(mod_dispatcher: &ModDispatcher, why: &str) -> Error {
     let id = &mod_dispatcher.id;
     Code::ModUnavailable

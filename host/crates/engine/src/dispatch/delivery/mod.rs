@@ -21,17 +21,18 @@ use std::{
 use modhost_common::{
     error::{Code, Error, Result},
     trace::Span,
+    util::before,
 };
 use modhost_protocol::{
     mods::write_in_transaction,
-    peer::{CallContext, CallError, Reply},
+    peer::{CallContext, CallError, Reply, Sending},
 };
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 pub(super) use self::call::{Call, CallPolicy};
 pub use self::transactional::TransactionalCall;
 use self::{
-    errors::{unavailable, unrecorded},
+    errors::{out_of_time, unavailable, unrecorded},
     transactional::Transactional,
 };
 use super::{
@@ -47,6 +48,7 @@ use super::{
     stall::Sent,
     stream::OpenStream,
     tally::Answered,
+    upload::Offered,
 };
 use crate::instance::{CallScope, CheckedRegistrations, Protocol};
 
@@ -72,11 +74,13 @@ struct Delivery<'a, C> {
     losses: u32,
     may_have_been_read: bool,
     has_left_stuck_instance: bool,
+    deadline: Option<Instant>,
     hold_deadline: Option<Instant>,
     /// How long its last delivery had run when the instance died.
     age_at_loss: Duration,
     replaying: Option<Counted<'a>>,
     transactional: Option<Box<Transactional>>,
+    upload: Option<Offered>,
     span: Option<Box<Span>>,
 }
 
@@ -109,10 +113,12 @@ impl CallPermit {
             losses: 0,
             may_have_been_read: false,
             has_left_stuck_instance: false,
+            deadline: self.deadline,
             hold_deadline: None,
             age_at_loss: Duration::ZERO,
             replaying: None,
             transactional: None,
+            upload: None,
             span,
         };
         let reply = delivery.run().await;
@@ -121,6 +127,11 @@ impl CallPermit {
         self.count(reply.as_ref().map_or_else(Outcome::of, |_| Outcome::Ok));
         reply
     }
+}
+
+/// For the waits that few calls meet. Boxing them keeps every call's future small.
+fn wait<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> impl Future<Output = Result<T>> {
+    Box::pin(async move { before(deadline, work).await.ok_or_else(out_of_time) })
 }
 
 impl<C: Call> Delivery<'_, C> {
@@ -137,12 +148,14 @@ impl<C: Call> Delivery<'_, C> {
     }
 
     async fn run(&mut self) -> Result<C::Reply> {
+        let deadline = self.deadline;
         loop {
+            self.upload = None;
             let gate = match self.least_loaded() {
                 Some(gate) => gate,
-                None => match self.hold().await? {
+                None => match wait(deadline, self.hold()).await?? {
                     Place::Here(gate) => gate,
-                    Place::Elsewhere(host) => match Box::pin(self.forward(&host)).await? {
+                    Place::Elsewhere(host) => match wait(deadline, self.forward(&host)).await?? {
                         Some(reply) => return Ok(reply),
                         None => continue,
                     },
@@ -152,14 +165,19 @@ impl<C: Call> Delivery<'_, C> {
             self.check_quarantine()?;
             self.call.pack(gate.instance.peer.attaches()).await?;
             if self.mod_dispatcher.replays.load(SeqCst) > usize::from(self.replaying.is_some())
-                && self.waited_for_replays(policy).await
+                && wait(deadline, self.waited_for_replays(policy)).await?
             {
                 continue;
             }
             let reply = if policy.is_transactional {
                 Box::pin(self.attempt_transaction(&gate, policy)).await?
             } else {
-                let Some(_pass) = self.enter(&gate).await else { continue };
+                let Some(mut pass) = self.enter(&gate).await? else { continue };
+                if let Some((upload, limit)) = self.call.streamed_body() {
+                    self.upload = Some(Offered::new(Arc::clone(upload), limit, &gate, policy.timeout));
+                    // A body that is already here takes no longer than any other.
+                    self.call.unread_body().inspect(|_| pass.let_others_by());
+                }
                 match self.attempt(&gate, policy, self.request.clone()).await? {
                     Some((answer, sent_at)) => self.take_answer(answer, &gate, policy, sent_at)?,
                     None => None,
@@ -183,14 +201,20 @@ impl<C: Call> Delivery<'_, C> {
         }
         let sent = Sent { at: Instant::now(), time_limit: policy.timeout };
         let unanswered = Unanswered { delivery: self, gate, sent };
-        if let Some(answer) = self.send(gate, policy.timeout, context).await {
+        let own_deadline = sent.at.checked_add(policy.timeout);
+        let deadline = own_deadline.into_iter().chain(self.deadline).min();
+        if let Some(answer) = self.send(gate, policy.timeout, deadline, context).await {
             std::mem::forget(unanswered);
             if let Some(folder) = gate.kept_folder.as_ref().filter(|_| answer.is_ok()) {
-                Box::pin(folder.record_writes())
-                    .await
+                wait(self.deadline, folder.record_writes())
+                    .await?
                     .map_err(|why| unrecorded(self.mod_dispatcher, &why))?;
             }
             return Ok(Some((answer, sent.at)));
+        }
+        // The mod has not had all of its time.
+        if deadline != own_deadline {
+            return Err(out_of_time());
         }
         self.note_outcome(gate, Answered::Failure);
         drop(unanswered);
@@ -213,9 +237,16 @@ impl<C: Call> Delivery<'_, C> {
         sent_at: Instant,
     ) -> Result<Option<C::Reply>> {
         let log = &gate.instance.log.of_mod;
+        let upload = self.upload.take();
+        // Whatever the mod has made of a body that broke off, its caller is told so.
+        if let Some(Err(error)) = upload.as_ref().map(Offered::check) {
+            answer.iter().for_each(|reply| gate.instance.peer.cancel(reply.id));
+            return Err(error);
+        }
         let outcome = match answer {
             Ok(Reply { id, result, attached }) => {
-                let stream = || gate.instance.can_stream().then(|| OpenStream::new(gate, id, policy.timeout));
+                let stream =
+                    || gate.instance.can_stream().then(|| OpenStream::new(gate, id, policy.timeout, upload));
                 let mut reply = C::parse(result, stream)
                     .map_err(|why| self.failed(&format!("its answer is malformed: {why}"), log));
                 if let (Ok(reply), Some(bytes)) = (&mut reply, attached) {
@@ -234,6 +265,7 @@ impl<C: Call> Delivery<'_, C> {
                     format!("the call would be longer on the wire than {limit} bytes (limits.message_bytes)");
                 return Err(Code::TooLarge.because(message).fix("send less"));
             }
+            Err(CallError::Late) => return Err(self.timed_out(policy, log)),
             Err(CallError::NotSent) => return Ok(None),
             Err(CallError::Unread) => return self.lost(gate, sent_at, true).map(|()| None),
             Err(CallError::Lost) => {
@@ -285,6 +317,7 @@ impl<C: Call> Delivery<'_, C> {
         &self,
         gate: &InstanceGate,
         limit: Duration,
+        deadline: Option<Instant>,
         context: Arc<dyn CallContext>,
     ) -> Option<Result<Reply, CallError>> {
         let instance = &gate.instance;
@@ -292,12 +325,18 @@ impl<C: Call> Delivery<'_, C> {
         let trace = self.span.as_ref().map(|span| span.context);
         let Protocol::Adapted(session) = &instance.protocol else {
             let params = self.call.params();
-            let calling =
-                instance.peer.exchange_in(trace, C::METHOD, &params, self.call.attachment(), Some(context));
-            return timeout(limit, calling).await.ok();
+            let sending = Sending { trace, deadline, id: self.upload.as_ref().map(Offered::id) };
+            let calling = instance.peer.exchange_in(
+                sending,
+                self.call.method(),
+                &params,
+                self.call.attachment(),
+                Some(context),
+            );
+            return Some(calling.await).filter(|answer| !matches!(answer, Err(CallError::Late)));
         };
         let Some(call) = self.call.as_adapted() else {
-            return Some(Err(CallError::Malformed(format!("it takes no `{}`", C::METHOD))));
+            return Some(Err(CallError::Malformed(format!("it takes no `{}`", self.call.method()))));
         };
         let scope = CallScope {
             caller: &request.caller,
@@ -406,14 +445,14 @@ impl<C: Call> Delivery<'_, C> {
     }
 
     /// Returns `None` if the instance no longer takes calls.
-    async fn enter<'s>(&mut self, gate: &'s InstanceGate) -> Option<Pass<'s>> {
+    async fn enter<'s>(&mut self, gate: &'s InstanceGate) -> Result<Option<Pass<'s>>> {
         let alone = self.losses + 1 == MAX_DELIVERIES;
         if !alone && let Some(pass) = gate.try_enter() {
-            return Some(pass);
+            return Ok(Some(pass));
         }
         // An instance was ready, so this wait is not a hold. The calls ahead each have a deadline.
         self.hold_deadline = None;
-        gate.enter(alone).await
+        wait(self.deadline, gate.enter(alone)).await
     }
 
     fn lost(&mut self, gate: &InstanceGate, sent_at: Instant, may_repeat: bool) -> Result<()> {
@@ -439,6 +478,9 @@ impl<C: Call> Delivery<'_, C> {
             gate.record_suspect(Suspect { call, caller, age: self.age_at_loss, kind });
         }
         let id = &self.mod_dispatcher.id;
+        if let Some(upload) = self.call.unread_body() {
+            upload.check_unread()?;
+        }
         if !may_repeat {
             let message =
                 format!("`{id}` ended with this call in flight, so it may or may not have taken effect");

@@ -54,7 +54,7 @@ impl<C: Call> Delivery<'_, C> {
         gate: &Arc<InstanceGate>,
         policy: CallPolicy,
     ) -> Result<Option<C::Reply>> {
-        let Some(pass) = self.enter(gate).await else { return Ok(None) };
+        let Some(pass) = self.enter(gate).await? else { return Ok(None) };
         let call = Arc::new(TransactionalCall {
             transaction: Transaction::begin(attempts, self.meter()),
             request: Arc::clone(self.request),

@@ -3,7 +3,7 @@
 use std::{io, pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header::RETRY_AFTER};
 use modhost_common::error::{Error, with_causes};
 use modhost_protocol::{Body, ModId, messages::Chunk, trace::TraceParent};
@@ -20,7 +20,7 @@ use super::{
     wire::{CarriedError, CarriedFault, CarriedMessage, Client, ForwardedCall, Head, Work},
 };
 use crate::{
-    dispatch::{parts::Parts, request::Request},
+    dispatch::{BodyLimit, Upload, parts::Parts, request::Request},
     instance::ClientMessage,
 };
 
@@ -33,6 +33,7 @@ pub struct Answer {
     /// A route's status and headers, and any call's bytes.
     pub response: Response<Bytes>,
     pub stream: Option<Parts>,
+    pub topics: Option<Vec<String>>,
 }
 
 pub enum Undelivered {
@@ -55,7 +56,8 @@ impl OtherHost {
         id: &ModId,
         request: &Request,
         trace: Option<TraceParent>,
-        (work, body): (Work, Bytes),
+        (mut work, body): (Work, Bytes),
+        upload: Option<Arc<Upload>>,
     ) -> Result<Answer, Undelivered> {
         let _in_flight = self.calls.token();
         let client = request.client_channel.as_ref().map(|channel| Client {
@@ -64,18 +66,25 @@ impl OtherHost {
             log_level: channel.log_level.clone(),
             passed_on: channel.passed_on.clone(),
         });
+        if let Some(upload) = &upload {
+            work = Work::Upload { route: Box::new(work), length: upload.length };
+        }
         let forwarded = ForwardedCall {
             request_id: request.id.clone(),
-            caller: request.caller.clone(),
+            caller: (*request.caller).clone(),
             address: request.key.client(),
             client,
             work,
             trace,
             is_read_only: request.is_read_only,
         };
-        let mut frames = self
-            .open(id, [wire::json_frame(wire::CALL, &forwarded), wire::frame(wire::LAST, &body)].concat())
-            .await?;
+        let call = wire::json_frame(wire::CALL, &forwarded);
+        let call = match upload {
+            Some(upload) => reqwest::Body::wrap_stream(stream::iter([Ok(call)]).chain(frames_of(upload))),
+            None => [call, wire::frame(wire::LAST, &body)].concat().into(),
+        };
+        let mut frames = self.open(id, call).await?;
+        let mut topics = None;
         let mut response = Response::new(Bytes::new());
         let mut questions = JoinSet::new();
         loop {
@@ -92,14 +101,15 @@ impl OtherHost {
                         Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
                     };
                     response.headers_mut().extend(head.headers.into_iter().filter_map(header));
+                    topics = head.topics;
                     if head.is_stream {
-                        return Ok(Answer { response, stream: Some(parts_of(frames)) });
+                        return Ok(Answer { response, stream: Some(parts_of(frames)), topics });
                     }
                 }
                 (wire::LAST, body) => {
                     // Only a connection whose answer was read to its end is used again.
                     tokio::spawn(async move { next_frame(&mut frames).await });
-                    return Ok(Answer { response: response.map(|_| body), stream: None });
+                    return Ok(Answer { response: response.map(|_| body), stream: None, topics });
                 }
                 (wire::ERROR, error) => {
                     return Err(Undelivered::Refused(wire::parse::<CarriedError>(&error)?.into()));
@@ -130,7 +140,7 @@ impl OtherHost {
         }
     }
 
-    async fn open(&self, id: &ModId, call: Vec<u8>) -> Result<Frames, Undelivered> {
+    async fn open(&self, id: &ModId, call: reqwest::Body) -> Result<Frames, Undelivered> {
         let request = self.request(Method::POST, &format!("calls/{id}"));
         let request = request.map_err(|error| Undelivered::NotTaken(error.message))?;
         match timeout(SILENCE_LIMIT, request.body(call).send()).await.map_err(|_| Undelivered::Lost)? {
@@ -182,6 +192,18 @@ fn may_have_passed_on(status: StatusCode, headers: &HeaderMap) -> bool {
 
 async fn next_frame(frames: &mut Frames) -> io::Result<(u8, Bytes)> {
     timeout(SILENCE_LIMIT, wire::read_frame(frames)).await?
+}
+
+/// The other host knows the route's limit.
+fn frames_of(upload: Arc<Upload>) -> impl Stream<Item = io::Result<Bytes>> {
+    stream::try_unfold(Some(upload), async |upload| {
+        let Some(upload) = upload else { return Ok(None) };
+        let (part, is_last) = upload.next(BodyLimit::NONE, usize::MAX).await.map_err(io::Error::other)?;
+        Ok(Some((
+            wire::frame(if is_last { wire::LAST } else { wire::PART }, &part),
+            (!is_last).then_some(upload),
+        )))
+    })
 }
 
 fn parts_of(mut frames: Frames) -> Parts {

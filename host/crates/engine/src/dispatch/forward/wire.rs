@@ -1,6 +1,6 @@
 //! The wire format of a forwarded call. Each frame is a kind, a length, and that many bytes.
 //!
-//! A call is a `CALL` frame, then a `LAST` frame with its body. An answer is any number of `ALIVE` and `CLIENT_MESSAGE`
+//! A call is a `CALL` frame, then a `LAST` frame with its body, after `PART` frames for an upload. An answer is any number of `ALIVE` and `CLIENT_MESSAGE`
 //! frames, a `HEAD` for a route, any number of `PART` frames, and then one of `LAST`, `ERROR` and `MOVED`. Hosts of two
 //! versions run side by side while a fleet is upgraded, so unknown frames and fields are ignored.
 
@@ -25,6 +25,8 @@ use modhost_protocol::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::dispatch::sockets::SocketRequest;
 
 pub const CALL: u8 = b'c';
 pub const ALIVE: u8 = b'.';
@@ -70,6 +72,12 @@ pub enum Work {
         foreign_authorization: Option<String>,
         is_granted: bool,
     },
+    /// A route whose body follows in `PART` frames.
+    Upload {
+        route: Box<Work>,
+        length: Option<u64>,
+    },
+    Socket(Box<SocketRequest>),
     Tool {
         name: String,
     },
@@ -102,6 +110,7 @@ pub struct Head {
     pub status: u16,
     pub headers: Vec<(String, Vec<u8>)>,
     pub is_stream: bool,
+    pub topics: Option<Vec<String>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -188,7 +197,9 @@ impl From<CarriedError> for Error {
             ToolNotFound,
             NotFound("handler_not_found"),
             MethodNotAllowed,
+            RequestTimeout,
             TooLarge,
+            UnsupportedEncoding,
             ModRefused(status),
             ModError,
             OutcomeUnknown,

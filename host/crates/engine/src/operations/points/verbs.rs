@@ -58,7 +58,7 @@ pub(crate) fn verbs() -> Verbs {
 
 async fn run(engine: Engine, Input { path: [name], body, headers, .. }: Input<1, RunRequest>) -> Result<Raw> {
     let RunRequest { input, user } = body;
-    let caller = user.map_or(Ok(Caller::new(CallerKind::Application)), caller_of)?;
+    let caller = user.as_ref().map_or(Ok(Caller::new(CallerKind::Application).into()), caller_of)?;
     let request = new_request(&engine.context().config, caller, None, &headers);
     let result = async {
         let point = engine.context().points.get(&name)?;

@@ -12,6 +12,7 @@ pub mod verbs;
 use std::collections::BTreeMap;
 
 use jiff::{Timestamp, civil::Date};
+use modhost_common::net::SiteUrl;
 use modhost_common::{
     error::{Code, Result},
     release::{Provenance, Release, Sandbox},
@@ -22,6 +23,7 @@ use modhost_protocol::{
     manifest::{DataFolder, Permissions, Program},
     registrations::{Availability, Registrations, Route, Tool, UiEntry},
     services::wire::HOOKS,
+    sockets::Socket,
 };
 use modhost_sandbox::{confine::Kernel, denial::Denial};
 use modhost_store::mods::ModRecord;
@@ -91,6 +93,16 @@ pub struct Status {
     /// As last registered. They stay while an enabled mod is down, as do its tools, hooks and slots: see `state`.
     #[schema(value_type = Vec<Object>)]
     pub routes: Vec<Route>,
+    /// The paths at which it takes WebSockets, as last registered.
+    #[serde(default)]
+    #[schema(value_type = Vec<Object>)]
+    pub sockets: Vec<Socket>,
+    /// The WebSockets and event streams that this host holds for it.
+    #[serde(default)]
+    pub clients: usize,
+    /// Its own origin, if it has `permissions.site` and a host runs.
+    #[serde(default)]
+    pub site_url: Option<String>,
     /// As last registered, with the `availability` that the mod's permissions allow.
     #[schema(value_type = Vec<Object>)]
     pub tools: Vec<Tool>,
@@ -194,10 +206,11 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
     let release = match engine.current_release(record) {
         Ok(release) => release,
         Err(error) => {
-            let Registrations { routes, tools, hooks, ui, .. } = last_stored(engine, record);
+            let Registrations { routes, sockets, tools, hooks, ui, .. } = last_stored(engine, record);
             return Ok(Status {
                 enabled: record.enabled,
                 routes,
+                sockets,
                 tools,
                 hooks,
                 ui,
@@ -206,7 +219,7 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         }
     };
     let (observed, registrations) = observe(engine, record, &release).await?;
-    let Registrations { routes, mut tools, hooks, ui, points, .. } = registrations;
+    let Registrations { routes, sockets, mut tools, hooks, ui, points, .. } = registrations;
     let manifest = &release.manifest;
     let ui = if record.enabled { slots_of(&release, ui) } else { ui };
     let permissions = engine.context().permissions(&release).await?;
@@ -248,6 +261,14 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         sandbox: SandboxStatus { mode, unenforced, denials },
         overrides: overridden(engine, &release),
         routes,
+        sockets,
+        clients: engine
+            .dispatcher()
+            .and_then(|all| all.for_mod(record.id.as_str()))
+            .map_or(0, |own| own.sockets.count()),
+        site_url: engine.public_url().ok().filter(|_| permissions.site).and_then(|host_url| {
+            SiteUrl::of(engine.config().serving.site_url.as_ref(), host_url, record.id.as_str())
+        }),
         tools,
         hooks: if may_hook { hooks } else { Hooks::default() },
         notes,
@@ -321,6 +342,9 @@ impl Status {
             sandbox: SandboxStatus::default(),
             overrides: Vec::new(),
             routes: Vec::new(),
+            sockets: Vec::new(),
+            clients: 0,
+            site_url: None,
             tools: Vec::new(),
             hooks: Hooks::default(),
             notes: Vec::new(),

@@ -3,7 +3,7 @@
 use modhost_common::error::Result;
 use modhost_protocol::{
     registrations::{Access, Route},
-    routes::parameter_names,
+    routes::{ANY_METHOD, parameter_names},
 };
 use serde_json::{Map, Value, json};
 
@@ -14,7 +14,7 @@ pub async fn document_of(engine: &Engine, id: &str) -> Result<Value> {
     let Status { id, name, version, description, routes, .. } = super::of(engine, id).await?;
     let mut paths = json!({});
     let mut schemas = Map::new();
-    for (index, route) in routes.iter().enumerate() {
+    for (index, route) in routes.iter().enumerate().filter(|(_, route)| route.method != ANY_METHOD) {
         paths[template(&route.path)][route.method.to_lowercase()] = operation(route, index, &mut schemas);
     }
     let text = json!({"type": "string"});

@@ -20,6 +20,8 @@ pub struct Allowed {
     #[serde(default)]
     pub mods: Vec<String>,
     pub public_routes: bool,
+    #[serde(default)]
+    pub site: bool,
     pub ungranted_tools: bool,
 }
 
@@ -34,6 +36,7 @@ impl From<&Permissions> for Allowed {
             services: permissions.services.clone(),
             mods: permissions.mods.clone(),
             public_routes: permissions.public_routes,
+            site: permissions.site,
             ungranted_tools: permissions.ungranted_tools,
         }
     }
@@ -55,6 +58,7 @@ impl Allowed {
         };
         let flags = [
             (self.public_routes, "serve routes to anyone"),
+            (self.site, "serve pages with scripts and cookies on an origin of its own"),
             (self.ungranted_tools, "offer tools to every agent"),
         ];
         hosts

@@ -64,7 +64,7 @@ async fn call(engine: Engine, input: Input<2, Streamed<AnyObject>>) -> Result<Ra
 
 async fn call_as_user(engine: Engine, Input { body, headers, .. }: Input<0, UserCall>) -> Result<Raw> {
     let UserCall { user, mod_id, tool, arguments } = body;
-    let request = new_request(&engine.context().config, caller_of(user)?, None, &headers);
+    let request = new_request(&engine.context().config, caller_of(&user)?, None, &headers);
     let result =
         engine.call_tool(&request, &mod_id, &tool, arguments.map_or_else(|| object_or_empty(b""), Ok)?).await;
     Ok(Raw(with_request_id(result.map(as_json), &request)))

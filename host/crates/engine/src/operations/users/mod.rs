@@ -7,9 +7,9 @@ use modhost_protocol::{Caller, User};
 
 use crate::engine::Engine;
 
-pub fn caller_of(user: User) -> Result<Caller> {
+pub fn caller_of(user: &User) -> Result<std::sync::Arc<Caller>> {
     User::check_id(user.id())?;
-    Ok(user.into())
+    Ok(user.caller())
 }
 
 /// Returns the mods that had anything of the user's. It can be repeated.

@@ -56,6 +56,7 @@ impl ModState {
             availability: self.availability(),
             timeouts: Timeouts { hold, ..policy.timeouts },
             has_public_routes: permissions.public_routes,
+            has_site: permissions.site,
             // This is not read from the serving plan, which stays in place if the restart that revokes the
             // permission fails.
             has_ungranted_tools: self.desired.permissions.ungranted_tools,

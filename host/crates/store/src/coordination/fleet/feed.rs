@@ -27,6 +27,7 @@ use tokio::{
 use super::{CONNECT_TIMEOUT, Fleet};
 use crate::{
     Change, Store,
+    coordination::broadcasts,
     database::columns::count,
     outage::{Mirror, MirroredValue},
 };
@@ -100,11 +101,19 @@ impl Store {
         let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(CONNECT_TIMEOUT);
         let mut listener = PgListener::connect_with(&pool.connect_lazy_with(fleet.options.clone())).await?;
         listener.eager_reconnect(false);
-        listener.listen("modhost").await?;
+        listener.listen_all(["modhost", broadcasts::CHANNEL]).await?;
         // This may be a replica that lagged, whose editions have counted other changes.
         fleet.with_mirror(|mirror| mirror.catalog = None);
         self.announce(&Change::Cached);
+        self.announce(&Change::BroadcastsMissed);
+        let mut joiner = broadcasts::Joiner::default();
         while let Some(notification) = listener.try_recv().await? {
+            if notification.channel() == broadcasts::CHANNEL {
+                if let Some((id, text)) = joiner.take(&fleet.id, notification.payload()) {
+                    self.announce(&Change::Broadcast(id, text));
+                }
+                continue;
+            }
             match notification.payload().split_once(' ').unwrap_or((notification.payload(), "")) {
                 ("mod", id) => {
                     hints.mods.lock().insert(id.into());

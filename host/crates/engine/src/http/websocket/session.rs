@@ -1,0 +1,280 @@
+//! One open WebSocket: its messages go to the mod one at a time, and its queue goes to the client.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{
+    SinkExt, StreamExt,
+    future::BoxFuture,
+    stream::{SplitSink, SplitStream},
+};
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper_util::rt::TokioIo;
+use modhost_common::error::{Code, Error, Result};
+use modhost_protocol::{
+    Caller, RawJson,
+    sockets::{MAX_MESSAGE_BYTES, Message, SocketCall, code_of_refusal},
+};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        Error as WireError, Message as WireMessage,
+        error::ProtocolError,
+        protocol::{
+            CloseFrame, Role, WebSocketConfig,
+            frame::{
+                Frame,
+                coding::{Data, OpCode},
+            },
+        },
+    },
+};
+
+use super::metered::Metered;
+use crate::dispatch::{
+    CallPermit, ModDispatcher, Request,
+    sockets::{Client, Ending, Outgoing, Queue, SocketEvent, SocketRequest, close_code},
+};
+
+/// Most sockets are idle, so their buffers are small.
+const BUFFER_BYTES: usize = 2048;
+/// A longer message goes out in fragments, so that the write buffer stays small too.
+const FRAGMENT_BYTES: usize = 16 * 1024;
+/// The head of a client's ping or pong.
+const CONTROL_HEAD_BYTES: usize = 6;
+/// Proxies close a connection that is silent for long, and only a write finds a client that has vanished.
+const PING_AFTER: Duration = Duration::from_secs(25);
+/// How long a client has to take its last messages, and then again to answer the close frame.
+const CLOSING: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+
+type Wire = WebSocketStream<Metered<TokioIo<Upgraded>>>;
+
+pub(super) struct Session {
+    mod_dispatcher: Arc<ModDispatcher>,
+    request: Arc<Request>,
+    client: Client,
+    path: Box<str>,
+    is_granted: bool,
+    state: RawJson,
+}
+
+impl Session {
+    pub fn new(
+        mod_dispatcher: Arc<ModDispatcher>,
+        request: Arc<Request>,
+        client: Client,
+        path: &str,
+        is_granted: bool,
+    ) -> Self {
+        Self { mod_dispatcher, request, client, path: path.into(), is_granted, state: RawJson::null() }
+    }
+
+    pub fn request(&self, event: SocketEvent) -> SocketRequest {
+        let mut call = SocketCall::new(
+            &self.client.id,
+            &self.path,
+            Caller::clone(&self.request.caller),
+            &self.request.id,
+        );
+        call.state = (event != SocketEvent::Open).then(|| self.state.clone());
+        SocketRequest { event, call, is_granted: self.is_granted }
+    }
+
+    /// Carries out the mod's answer, and returns the subprotocol that it names.
+    pub async fn deliver(&mut self, socket: SocketRequest) -> Result<Option<String>> {
+        let mut reply = self.admit(&socket).await?.call_socket(&self.request, socket).await?;
+        if let Some(message) = reply.take_message() {
+            self.client.send(message);
+        }
+        if let Some(topics) = reply.topics {
+            self.client.subscribe(topics);
+        }
+        if let Some(state) = reply.state {
+            self.state = state;
+        }
+        Ok(reply.protocol)
+    }
+
+    pub async fn run(mut self, upgrade: OnUpgrade, ended: BoxFuture<'static, ()>) {
+        let queue = Arc::clone(&self.client.queue);
+        if let Ok(connection) = upgrade.await {
+            self.exchange(connection, &queue, ended).await;
+        }
+        queue.end(Ending::new(close_code::LOST, ""));
+        self.client.subscribe(Vec::new());
+        let code = queue.ending().map(|ending| ending.code);
+        Box::pin(async {
+            let mut closing = self.request(SocketEvent::Close);
+            closing.call.code = code;
+            _ = self.deliver(closing).await;
+        })
+        .await;
+    }
+
+    async fn exchange(&mut self, connection: Upgraded, queue: &Queue, ended: BoxFuture<'static, ()>) {
+        let config = WebSocketConfig::default()
+            .read_buffer_size(BUFFER_BYTES)
+            .write_buffer_size(BUFFER_BYTES)
+            .max_write_buffer_size(4 * FRAGMENT_BYTES)
+            .max_message_size(Some(MAX_MESSAGE_BYTES))
+            .max_frame_size(Some(MAX_MESSAGE_BYTES));
+        let unparsed = Arc::<AtomicUsize>::default();
+        let metered =
+            Metered::new(TokioIo::new(connection), Arc::clone(&unparsed), self.client.charge.another());
+        let (mut sink, mut stream) =
+            Box::pin(Wire::from_raw_socket(metered, Role::Server, Some(config))).await.split();
+        let writing = async {
+            let given_up = async {
+                tokio::select! {
+                    () = ended => queue.end(Ending::new(close_code::REFUSED, "the caller's token or grant has ended")),
+                    _ = queue.ended() => {}
+                }
+                Box::pin(sleep(CLOSING)).await;
+            };
+            tokio::select! {
+                biased;
+                () = given_up => {}
+                _ = write(&mut sink, queue) => queue.end(Ending::new(close_code::LOST, "")),
+            }
+        };
+        tokio::join!(self.read(&mut stream, queue, &unparsed), writing);
+        if let Ok(mut wire) = stream.reunite(sink) {
+            _ = Box::pin(timeout(CLOSING, linger(&mut wire))).await;
+        }
+    }
+
+    /// Nothing is read while the mod has a message, which slows a client that sends faster than the mod answers.
+    async fn read(&mut self, stream: &mut SplitStream<Wire>, queue: &Queue, unparsed: &AtomicUsize) {
+        let ending = loop {
+            let next = tokio::select! {
+                biased;
+                _ = queue.ended() => return,
+                next = stream.next() => next,
+            };
+            let message = match next.unwrap_or(Err(WireError::ConnectionClosed)) {
+                Ok(WireMessage::Text(text)) => Message::Text(text.as_str().into()),
+                Ok(WireMessage::Binary(bytes)) => Message::Binary(bytes),
+                Ok(WireMessage::Close(frame)) => {
+                    break Ending::new(frame.map_or(close_code::NONE, |frame| frame.code.into()), "");
+                }
+                Ok(control) => {
+                    unparsed.store(
+                        unparsed.load(Relaxed).saturating_sub(CONTROL_HEAD_BYTES + control.len()),
+                        Relaxed,
+                    );
+                    continue;
+                }
+                Err(error) => break broken_by(&error),
+            };
+            unparsed.store(0, Relaxed);
+            let delivering = Box::pin(async {
+                let mut socket = self.request(SocketEvent::Message);
+                (socket.call.text, socket.call.base64) = message.into_fields();
+                self.deliver(socket).await
+            });
+            if let Err(error) = delivering.await {
+                break failed_by(&error);
+            }
+        };
+        queue.end(ending);
+    }
+
+    /// A client cannot send a message again, so one that finds the mod full waits for room, as long as for an instance.
+    async fn admit(&self, socket: &SocketRequest) -> Result<CallPermit> {
+        let bytes = socket.call.text.as_ref().or(socket.call.base64.as_ref()).map_or(0, String::len);
+        let deadline = Instant::now() + self.mod_dispatcher.view().timeouts.hold;
+        let mut pause = FIRST_RETRY;
+        loop {
+            let permit = Arc::clone(&self.mod_dispatcher).admit(&self.request);
+            match permit.and_then(|mut permit| permit.grow(bytes).map(|()| permit)) {
+                Err(error)
+                    if error.code == Code::Overloaded
+                        && socket.event != SocketEvent::Open
+                        && Instant::now() < deadline => {}
+                admitted => return admitted,
+            }
+            sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
+        }
+    }
+}
+
+async fn write(sink: &mut SplitSink<Wire, WireMessage>, queue: &Queue) -> Result<(), WireError> {
+    loop {
+        match timeout(PING_AFTER, queue.next()).await {
+            Err(_) => sink.feed(WireMessage::Ping(Bytes::new())).await?,
+            Ok(Some(message)) => write_message(sink, message).await?,
+            Ok(None) => break,
+        }
+        if !queue.has_more() {
+            sink.flush().await?;
+        }
+    }
+    if let Some(Ending { code, reason }) = queue.ending().filter(|ending| ending.code != close_code::LOST) {
+        // If the client has closed first, this fails, and the library has queued the answer.
+        _ = sink
+            .send(WireMessage::Close(Some(CloseFrame { code: code.into(), reason: (&*reason).into() })))
+            .await;
+    }
+    sink.flush().await
+}
+
+async fn write_message(
+    sink: &mut SplitSink<Wire, WireMessage>,
+    Outgoing { mut bytes, is_text }: Outgoing,
+) -> Result<(), WireError> {
+    let mut kind = if is_text { Data::Text } else { Data::Binary };
+    loop {
+        let fragment = bytes.split_to(bytes.len().min(FRAGMENT_BYTES));
+        sink.feed(WireMessage::Frame(Frame::message(fragment, OpCode::Data(kind), bytes.is_empty()))).await?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        kind = Data::Continue;
+    }
+}
+
+/// Closing a connection with bytes unread resets it, and the client may then never read the close frame.
+async fn linger(wire: &mut Wire) -> io::Result<u64> {
+    let connection = wire.get_mut().unmetered();
+    tokio::io::AsyncWriteExt::shutdown(connection).await?;
+    tokio::io::copy(connection, &mut tokio::io::sink()).await
+}
+
+fn broken_by(error: &WireError) -> Ending {
+    match error {
+        WireError::Capacity(_) => {
+            Ending::new(close_code::TOO_LARGE, &format!("a message has at most {MAX_MESSAGE_BYTES} bytes"))
+        }
+        WireError::Utf8(_) => Ending::new(close_code::NOT_UTF8, "a text message must be UTF-8"),
+        WireError::Io(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+            Ending::new(close_code::TRY_AGAIN, "there is no room for this message (limits.socket_bytes)")
+        }
+        WireError::Protocol(ProtocolError::ResetWithoutClosingHandshake) => Ending::new(close_code::LOST, ""),
+        WireError::Protocol(why) => Ending::new(close_code::PROTOCOL_ERROR, &why.to_string()),
+        _ => Ending::new(close_code::LOST, ""),
+    }
+}
+
+/// The client may be a stranger, so only the mod's own refusal comes with its message.
+fn failed_by(error: &Error) -> Ending {
+    let code = match (error.code, error.status()) {
+        (Code::ModRefused(status), _) => return Ending::new(code_of_refusal(status), &error.message),
+        (Code::ModNotFound, _) => close_code::GOING_AWAY,
+        (Code::TooLarge, _) => close_code::TOO_LARGE,
+        (_, 400..500) => close_code::REFUSED,
+        (_, 503) => close_code::TRY_AGAIN,
+        _ => close_code::FAILED,
+    };
+    Ending::new(code, error.code())
+}
