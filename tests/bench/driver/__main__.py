@@ -18,6 +18,7 @@ import report
 import scale
 import setup
 import storage
+import web
 from bench import Bench, Failure, note
 
 # Each row, and the peers that it needs installed.
@@ -28,6 +29,8 @@ ROWS: dict[str, tuple[Callable[[Bench], list[report.Line]], list[str]]] = {
     "point": (calls.point, ["go"]),
     "mcp": (calls.mcp, ["npm", "pypi"]),
     "body": (calls.body, ["nginx"]),
+    "upload": (web.upload, ["nginx"]),
+    "sockets": (web.sockets, []),
     "transaction": (storage.transaction, []),
     "listing": (storage.listing, []),
     "kill": (footprint.kill, []),

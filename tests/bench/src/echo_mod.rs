@@ -1,7 +1,8 @@
 //! The mod that is measured, on the public SDK alone.
 
 use mod_sdk::{
-    Body, First, Host, Mod, RawJson, Response, Result, Tool, Tx,
+    Body, Client, First, Host, Message as SocketMessage, Mod, RawJson, Response, Result, Route, Socket, Tool,
+    Tx, Upload,
     storage::{Batch, Listing},
 };
 use schemars::JsonSchema;
@@ -21,6 +22,19 @@ async fn echo(body: RawJson) -> Result<RawJson> {
 
 async fn raw(body: Body) -> Result<Response> {
     Ok(Response::bytes("application/octet-stream", body.bytes().await?))
+}
+
+async fn upload(mut upload: Upload) -> Result<usize> {
+    let mut length = 0;
+    while let Some(part) = upload.next_part().await? {
+        length += part.len();
+    }
+    Ok(length)
+}
+
+async fn join(client: Client) -> Result<()> {
+    client.subscribe(["all"]);
+    client.set_state(&"a visitor")
 }
 
 /// Tells one instance from the next.
@@ -61,6 +75,8 @@ fn item_key(number: u32) -> String {
 
 fn main() {
     let app = Mod::new().post("/count", count).post("/fill", fill).post("/list", list);
+    let app = app.register(Route::put("/upload", upload).max_body_bytes(1 << 30));
+    let app = app.register(Socket::new("/live", async |message: SocketMessage| Ok(message)).on_open(join));
     // Only the row of points gives the mod `extends`, and this variable.
     let app = if std::env::var_os("EXTENDS").is_some() { app.extend(ECHO, tool) } else { app };
     app.post("/echo", echo).post("/raw", raw).get("/pid", pid).register(Tool::new("echo", tool)).run()
