@@ -111,11 +111,11 @@ pub(crate) async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> 
     })
 }
 
-// Each rule for a handler is a trait of its own, and `Handler` has one implementation. So the compiler names the rule
+// Each rule for a handler is a bound of its own, and `Handler` has one implementation. So the compiler names the rule
 // that a function breaks, where several implementations would leave it to say only that none applies.
 impl<S, P: Arguments<S>, F: Function<P> + Send + Sync + 'static, T: Send + 'static> Handler<S, P> for F
 where
-    F::Running: Running<Output = Result<T>> + Send,
+    F::Running: Future<Output = Result<T>> + Send,
 {
     type Output = T;
 
@@ -144,15 +144,6 @@ pub trait Arguments<S>: Sized {
 
     fn extract(sources: &mut Sources<S>) -> Result<Self>;
 }
-
-#[diagnostic::on_unimplemented(
-    message = "a handler must be an `async fn`",
-    label = "this one returns `{Self}` at once"
-)]
-pub trait Running: Future {}
-
-#[diagnostic::do_not_recommend]
-impl<F: Future> Running for F {}
 
 macro_rules! functions {
     () => { functions!(@one); };

@@ -87,9 +87,17 @@ fn from_an_installed_binary_to_a_tested_packed_and_serving_mod() {
 
     let mut dev = Running::spawn(in_project(&installed).args(["dev", "."]));
     dev.until_it_says("GET /hello", 1);
-    fs::write(project.join("src/main.rs"), "fn main() { no_such_function() }").unwrap();
+    fs::write(project.join("src/main.rs"), include_str!("../sdks/no_handlers.rs")).unwrap();
     dev.until_it_says("The last good build serves on", 1);
-    assert_has(&dev.stderr(), &["cannot find function `no_such_function`"]);
+    let broken_rules = [
+        "is not a future",
+        "resolves to `u16`",
+        "a handler cannot take a parameter of type `Plain`",
+        "`State<T>` must name the type that `Mod::with_state` makes, which here is `()`",
+        "a route cannot return `Plain`",
+        "a handler must be a function",
+    ];
+    assert_has(&dev.stderr(), &broken_rules);
     fs::write(project.join("mod.json"), &blocks("docs/tutorial.md", "json")[0]).unwrap();
     fs::write(project.join("src/main.rs"), blocks("docs/tutorial.md", "rust").concat()).unwrap();
     dev.until_it_says("POST /counts/{name}", 1);

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use percent_encoding::percent_decode_str;
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-/// A route with this method takes the requests that no other route does.
+/// A route with this method takes the requests that no route with as specific a path does.
 pub const ANY_METHOD: &str = "*";
 const GET: usize = 0;
 const HEAD: usize = 1;
@@ -60,7 +60,10 @@ impl RouteTable {
     }
 
     pub fn find_socket(&self, path: &str) -> Result<Match, Miss> {
-        self.sockets.at(&decode_literals(path).ok_or(Miss::Encoding)?).ok_or(Miss::NotFound)
+        self.sockets
+            .at(&decode_literals(path).ok_or(Miss::Encoding)?)
+            .map(|(found, _)| found)
+            .ok_or(Miss::NotFound)
     }
 
     /// Finds the route for a path as it was sent. `HEAD` falls back to `GET`.
@@ -71,16 +74,16 @@ impl RouteTable {
                 .at(&path)
                 .or_else(|| (method == HEAD).then(|| self.by_method[GET].at(&path))?)
         };
-        METHODS
-            .iter()
-            .position(|known| *known == method)
-            .and_then(at)
-            .or_else(|| self.any_method.at(&path))
-            .ok_or_else(|| {
-                let allowed: Vec<_> =
-                    (0..METHODS.len()).filter(|&m| at(m).is_some()).map(|m| METHODS[m]).collect();
-                if allowed.is_empty() { Miss::NotFound } else { Miss::Method(allowed) }
-            })
+        let own = METHODS.iter().position(|known| *known == method).and_then(at);
+        let found = match own {
+            Some(own @ (_, 0)) => Some(own),
+            _ => own.into_iter().chain(self.any_method.at(&path)).min_by_key(|(_, remainder)| *remainder),
+        };
+        found.map(|(found, _)| found).ok_or_else(|| {
+            let allowed: Vec<_> =
+                (0..METHODS.len()).filter(|&m| at(m).is_some()).map(|m| METHODS[m]).collect();
+            if allowed.is_empty() { Miss::NotFound } else { Miss::Method(allowed) }
+        })
     }
 }
 
@@ -96,11 +99,16 @@ impl Routers {
         })
     }
 
-    fn at(&self, path: &str) -> Option<Match> {
-        let found = self.exact.at(path).or_else(|_| self.remainders.at(path)).ok()?;
+    /// Also returns the length of what `{*rest}` has taken, if the route has that.
+    fn at(&self, path: &str) -> Option<(Match, usize)> {
+        let (found, remainder) = self.exact.at(path).ok().map(|found| (found, 0)).or_else(|| {
+            let found = self.remainders.at(path).ok()?;
+            let remainder = found.params.iter().last()?.1.len();
+            Some((found, remainder))
+        })?;
         let decode =
             |(name, value): (&str, &str)| (name.into(), percent_decode_str(value).decode_utf8_lossy().into());
-        Some(Match { index: *found.value, params: found.params.iter().map(decode).collect() })
+        Some((Match { index: *found.value, params: found.params.iter().map(decode).collect() }, remainder))
     }
 }
 
@@ -184,6 +192,14 @@ mod tests {
         for (path, index) in [("/a/x/y", 0), ("/a/x", 1), ("/a/new", 2), ("/", 3), ("/caf%c3%A9", 4)] {
             assert_eq!(table.find("GET", path).unwrap().index, index, "{path}");
         }
+    }
+
+    #[test]
+    fn a_route_for_any_method_yields_only_to_one_that_is_as_specific() {
+        let table = table(&["GET /{*page}", "* /api/{*rest}", "GET /api/own", "* /api/own", "* /{*rest}"]);
+        let found =
+            [("GET", "/x"), ("GET", "/api/x"), ("HEAD", "/api/own"), ("BREW", "/api/own"), ("PUT", "/x")];
+        assert_eq!(found.map(|(method, path)| table.find(method, path).unwrap().index), [0, 1, 2, 3, 4]);
     }
 
     #[test]

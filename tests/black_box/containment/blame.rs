@@ -56,7 +56,8 @@ fn a_deadlocked_mod_is_replaced_and_its_reads_are_answered() {
     let first = host.pids("m")[0];
     host.post("m/deadlock", Value::Null);
     under_load(&host, "GET", "m/work", || until("it is replaced", || !processes::exists(first)));
-    assert_has(host.crashes("m")[0]["reason"].as_str().unwrap(), &["answered none of its calls"]);
+    let crash = until_some("it is on record", || host.crashes("m").pop());
+    assert_has(crash["reason"].as_str().unwrap(), &["answered none of its calls"]);
 }
 
 #[test]

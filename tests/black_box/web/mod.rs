@@ -1,6 +1,7 @@
 //! Mods as web services: what the host does for sockets, uploads and sites.
 
 mod chat;
+mod embedded;
 mod headers;
 mod sites;
 mod sockets;

@@ -67,6 +67,60 @@ fn a_release_that_no_longer_has_the_socket_closes_its_clients() {
 }
 
 #[test]
+fn a_path_that_a_mod_closes_while_it_runs_loses_the_clients_that_it_no_longer_admits() {
+    let routes = |access| json!({"routes": [{"method": "POST", "path": "/host"}, {"method": "POST", "path": "/reply", "access": access}]});
+    let host = Host::running(Package::unruly().public().option("registrations", routes("public")));
+    let listen = |bearer: &str| {
+        let headers = [("authorization", bearer), ("content-type", "application/json")];
+        host.begin("POST", "/api/mods/m/reply", &headers, br#"{"topics": ["a"]}"#)
+            .unwrap()
+            .into_body()
+            .into_reader()
+    };
+    let agent = |name, granted| format!("Bearer {}", host.agent(name, granted));
+    let [granted, mut ungranted, mut stranger] =
+        [agent("a", &["m"]), agent("b", &[]), "none".into()].map(|bearer| listen(&bearer));
+    host.served("m", "registrations.replace", routes("agent"));
+    for events in [&mut ungranted, &mut stranger] {
+        events.read_to_end(&mut Vec::new()).unwrap();
+    }
+    host.served("m", "sockets.publish", json!({"topic": "a", "text": "news"}));
+    assert_eq!(next_event(&mut std::io::BufReader::new(granted)), "news");
+}
+
+#[test]
+fn what_a_client_sends_before_it_closes_is_delivered_and_its_close_is_answered() {
+    let host = Host::running(web_mod());
+    let send_and_close = |count| {
+        let mut socket = host.socket("m/live/a");
+        (0..count).for_each(|_| socket.wire.write("a".into()).unwrap());
+        socket.wire.close(None).unwrap();
+        socket
+    };
+    assert_eq!(send_and_close(1).closed().0, 1005);
+    until("it is forgotten", || clients(&host) == 0);
+    drop(send_and_close(50));
+    until("all have arrived", || host.get("m/kv/closed").json() == json!([1005, 50]));
+}
+
+#[test]
+fn a_message_that_waits_leaves_pings_answered_and_is_dropped_when_its_user_is_erased() {
+    let host = Host::running(web_mod());
+    let user = format!("Bearer {}", host.user_token("u1"));
+    let mut socket = host.try_socket("/api/mods/m/live/a", &[("authorization", &user)]).ok().unwrap();
+    let pid = host.pids("m")[0];
+    assert!(host.signal(pid, nix::sys::signal::Signal::SIGSTOP));
+    socket.send("a");
+    socket.send(Message::Ping("there?".into()));
+    assert_eq!(socket.wire.read().unwrap(), Message::Pong("there?".into()));
+    host.v1("DELETE", "users/u1", Value::Null).json();
+    assert_eq!(socket.closed().0, 1008);
+    drop(socket);
+    host.kill_mod("m");
+    until("the mod is told, with no message counted", || host.get("m/kv/closed").json() == json!([1008, 0]));
+}
+
+#[test]
 fn a_client_that_reads_nothing_is_closed_and_delays_nobody() {
     let host = Host::running(web_mod());
     let [_stalled, mut speaker] = [(); 2].map(|()| host.socket("m/live/a"));

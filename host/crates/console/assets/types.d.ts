@@ -40,6 +40,8 @@ export interface Status {
   quarantine: { call: string; to: string; until: string }[];
   sandbox: { mode: string; unenforced: string[]; denials: string[] };
   routes: { method: string; path: string; access: string; summary?: string; idempotent?: boolean }[];
+  sockets: { path: string; access: string }[];
+  siteUrl: string | null;
   tools: Tool[];
   ui: { slot: SlotName; entry: string; title?: string }[];
   hosts?: OnHost[];

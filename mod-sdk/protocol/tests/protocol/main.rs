@@ -4,6 +4,7 @@
 mod attachments;
 mod calls;
 mod closing;
+mod deadlines;
 mod framing;
 mod limits;
 mod manifest_errors;

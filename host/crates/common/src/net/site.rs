@@ -19,11 +19,10 @@ impl SiteUrl {
             let url = Url::parse(&format!("{scheme}://{rest}")).ok()?;
             let origin = url.origin().ascii_serialization();
             let is_bare = url.as_str() == format!("{origin}/") && !origin.contains('*');
-            let ending =
-                format!(".{}", url.domain().filter(|_| is_bare && url.scheme().starts_with("http"))?);
+            let ending = format!(".{}", url.domain().filter(|_| is_bare && url.scheme() == "https")?);
             Some(Self { pattern: origin.replacen("://", "://*.", 1), ending })
         };
-        parsed().ok_or_else(|| "a URL like https://*.example.net, with no path".into())
+        parsed().ok_or_else(|| "a URL like https://*.example.net, with no path; only over https do browsers keep sites' cookies apart".into())
     }
 
     /// A mod's origin. Without `site_url`, it has the scheme and port of the host's own URL.
@@ -65,8 +64,13 @@ mod tests {
         );
         assert_eq!(SiteUrl::label_in(Some(&site), "chat.example.net"), Some(("chat", true)));
         assert_eq!(SiteUrl::label_in(Some(&site), "badexample.net"), None);
-        for wrong in ["*.example.net", "https://example.net", "https://*.example.net/mods", "https://*.*.net"]
-        {
+        for wrong in [
+            "*.example.net",
+            "http://*.example.net",
+            "https://example.net",
+            "https://*.example.net/mods",
+            "https://*.*.net",
+        ] {
             assert!(SiteUrl::parse(wrong).is_err(), "{wrong}");
         }
     }

@@ -29,25 +29,10 @@ pub(super) fn hold(
     head.headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
     let events =
         stream::unfold(client, async |client| match timeout(KEEP_ALIVE, client.queue.next()).await {
-            Ok(message) => Some((event(&String::from_utf8_lossy(&message?.bytes)), client)),
+            Ok(message) => Some((message?.bytes, client)),
             Err(_) => Some((COMMENT, client)),
         });
     // Some clients and proxies report nothing before the first byte.
     let start = if start.is_empty() { COMMENT } else { start };
     Body::from_stream(stream::iter([start]).chain(events).take_until(ended).map(Ok::<_, Infallible>))
-}
-
-fn event(text: &str) -> Bytes {
-    let lines = text.split("\r\n").flat_map(|lines| lines.split(['\r', '\n']));
-    String::from_iter(lines.flat_map(|line| ["data: ", line, "\n"]).chain(["\n"])).into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_text_can_forge_a_field_or_an_event() {
-        assert_eq!(event("a\r\nid: 1\r\revent: b"), "data: a\ndata: id: 1\ndata: \ndata: event: b\n\n");
-    }
 }

@@ -125,7 +125,7 @@ pub(super) async fn forward(
         upload: None,
         is_granted: granted.is_some(),
     };
-    let ended = || ended(app, bearer, id, granted.is_some());
+    let ended = || ended(app, bearer, request, granted.map(|_| id));
     if websocket::is_asked_for(parts) {
         if matches!(bearer, Bearer::User(_, None)) {
             // No browser keeps another site's page from opening a WebSocket with the user's cookies.
@@ -168,7 +168,12 @@ pub(super) async fn forward(
         RouteBody::Whole(bytes) => Body::from(bytes),
         RouteBody::Stream(parts) => Body::from_stream(parts.cut_when(ended())),
         RouteBody::Topics(topics, start) => {
-            let client = mod_dispatcher.sockets.connect(request, Some(parts.method.as_str()), path)?;
+            let client = mod_dispatcher.sockets.connect(
+                request,
+                Some(parts.method.as_str()),
+                path,
+                granted.is_some(),
+            )?;
             client.subscribe(topics);
             events::hold(&mut head, client, start, ended())
         }
@@ -218,14 +223,17 @@ fn admit(
 }
 
 /// Resolves once the caller's credential no longer holds, which ends their streams and sockets.
-fn ended(app: &App, bearer: &Bearer, id: &str, is_granted: bool) -> BoxFuture<'static, ()> {
+fn ended(app: &App, bearer: &Bearer, request: &Request, granted: Option<&str>) -> BoxFuture<'static, ()> {
     match bearer {
-        Bearer::Agent(agent) => agent.revoked(is_granted.then_some(id)).map(drop).boxed(),
+        Bearer::Agent(agent) => agent.revoked(granted).map(drop).boxed(),
         Bearer::Console(session) => session.revoked(None).map(drop).boxed(),
         Bearer::User(_, Some(token)) => {
             Arc::clone(&app.engine.context().users).token_ended(*token.clone()).boxed()
         }
-        _ => std::future::pending().boxed(),
+        Bearer::User(user, None) => {
+            app.engine.context().users.calling(user.id(), request.began_at).erased().boxed()
+        }
+        Bearer::Operator | Bearer::Anonymous => std::future::pending().boxed(),
     }
 }
 

@@ -32,6 +32,12 @@ impl Public {
         if let Err(wait) = self.rates.lock().admit(client, per_minute, Instant::now()) {
             return too_many(per_minute, wait).into_response();
         }
+        if websocket::is_asked_for(&parts) {
+            let (public, config) = (Arc::clone(&self), app.engine.context().config.clone());
+            parts.extensions.insert(websocket::MessageRate(Arc::new(move || {
+                public.rates.lock().admit(client, config.limits().public_requests_per_minute, Instant::now())
+            })));
+        }
         let request = new_request(
             &app.engine.context().config,
             Bearer::Anonymous.caller(),

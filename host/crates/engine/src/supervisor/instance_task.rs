@@ -181,6 +181,7 @@ impl InstanceTask {
     async fn report_registrations(&self, instance: &Instance) -> Cause {
         loop {
             instance.registrations_changed.notified().await;
+            self.mod_dispatcher.sockets.follow(&self.mod_dispatcher.view());
             if self.plan.runs_on_one_host() {
                 self.report(Report::Registered);
             }

@@ -57,6 +57,12 @@ impl Users {
 }
 
 impl CallingUser {
+    /// Resolves once the user has been erased.
+    pub async fn erased(self) {
+        let mut erasures = self.users.erased_at.subscribe();
+        while self.check_not_erased().is_ok() && erasures.changed().await.is_ok() {}
+    }
+
     pub fn check_not_erased(&self) -> Result<()> {
         if self.users.last_erasure(&self.id) < self.call_began_at {
             return Ok(());

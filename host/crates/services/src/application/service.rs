@@ -18,7 +18,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 /// The prefixes of the protocol's other methods, which a service's name must not collide with.
-const RESERVED: [&str; 5] = ["settings", "secrets", "registrations", "storage", "mods"];
+const RESERVED: [&str; 7] = ["settings", "secrets", "registrations", "storage", "mods", "sockets", "body"];
 
 type Handler = dyn Fn(ServiceCall, Value) -> BoxFuture<'static, Result<Value, ServiceError>> + Send + Sync;
 

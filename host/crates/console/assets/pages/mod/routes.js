@@ -11,27 +11,31 @@ const ACCESS = { operator: "Operator", agent: "Agents", user: "Users", public: "
 /** @type {(id: string) => View} */
 export const routesTab = (id) => (signal) => {
   const node = h("div", { class: "stack" });
-  const draw = redrawing(node, (/** @type {Pick<Status, "routes" | "enabled">} */ { routes, enabled }) => {
-    if (!routes.length)
-      return empty("No routes", muted(enabled ? "It has registered none." : "A mod registers them when it starts."));
-    const rows = routes.map(({ method, path, access, summary }) =>
-      h(
-        "tr",
-        {},
-        h("td", { class: "mono whole" }, method),
-        h("td", { class: "mono" }, path),
-        h("td", {}, badge(ACCESS[access] ?? access, access === "public" ? "caution" : "")),
-        h("td", { class: "muted roomy" }, summary),
-      ),
-    );
-    return [
-      muted(["They are served under ", h("code", {}, `${BASE.href}api/mods/${id}`), "."]),
-      table("Routes", ["Method", "Path", "Open to", ["Summary", "roomy"]], h("tbody", {}, rows)),
-    ];
-  });
+  const draw = redrawing(
+    node,
+    (/** @type {Pick<Status, "routes" | "enabled" | "siteUrl">} */ { routes, enabled, siteUrl }) => {
+      if (!routes.length)
+        return empty("No routes", muted(enabled ? "It has registered none." : "A mod registers them when it starts."));
+      const rows = routes.map(({ method, path, access, summary }) =>
+        h(
+          "tr",
+          {},
+          h("td", { class: "mono whole" }, method),
+          h("td", { class: "mono" }, path),
+          h("td", {}, badge(ACCESS[access] ?? access, access === "public" ? "caution" : "")),
+          h("td", { class: "muted roomy" }, summary),
+        ),
+      );
+      return [
+        muted(["They are served under ", h("code", {}, `${BASE.href}api/mods/${id}`), "."]),
+        siteUrl && muted(["They are also served on its own site, ", h("code", {}, siteUrl), "."]),
+        table("Routes", ["Method", "Path", "Open to", ["Summary", "roomy"]], h("tbody", {}, rows)),
+      ];
+    },
+  );
   watch(signal, () => {
-    const { routes = [], enabled = false } = live.mods.get(id) ?? {};
-    draw({ routes, enabled });
+    const { routes = [], sockets = [], enabled = false, siteUrl = null } = live.mods.get(id) ?? {};
+    draw({ routes: [...routes, ...sockets.map((socket) => ({ ...socket, method: "WebSocket" }))], enabled, siteUrl });
   });
   return node;
 };

@@ -33,6 +33,7 @@ use super::{
     account::{Account, Charge, Resource, most_sockets},
     mod_dispatcher::{Availability, View},
     request::Request,
+    route::authorize,
 };
 use crate::instance::CheckedRegistrations;
 
@@ -56,6 +57,7 @@ struct Entry {
     method: Option<Box<str>>,
     path: Box<str>,
     caller: CallerKind,
+    is_granted: bool,
 }
 
 /// One connected client. Dropping it ends its subscriptions.
@@ -72,13 +74,19 @@ impl Sockets {
     }
 
     /// `method` is that of an event stream's route.
-    pub fn connect(self: &Arc<Self>, request: &Request, method: Option<&str>, path: &str) -> Result<Client> {
+    pub fn connect(
+        self: &Arc<Self>,
+        request: &Request,
+        method: Option<&str>,
+        path: &str,
+        is_granted: bool,
+    ) -> Result<Client> {
         let mut charge = self.account.charge(request.key.clone());
         charge.add(Resource::Sockets, 1)?;
         let others = self.on_host.fetch_add(1, Relaxed);
         let client = Client {
             id: random::hex::<12>().into(),
-            queue: Arc::default(),
+            queue: Arc::new(Queue::new(method.is_some())),
             charge,
             sockets: Arc::clone(self),
         };
@@ -93,6 +101,7 @@ impl Sockets {
             method: method.map(Into::into),
             path: path.into(),
             caller: request.caller.kind,
+            is_granted,
         };
         self.clients.lock().by_id.insert(Arc::clone(&client.id), entry);
         Ok(client)
@@ -124,7 +133,7 @@ impl Sockets {
     }
 
     /// Closes the clients that could no longer connect.
-    pub(super) fn follow(&self, view: &View) {
+    pub fn follow(&self, view: &View) {
         if view.is_leaving {
             return self.close_all(&Ending::new(close_code::RESTARTING, "the host is shutting down"));
         }
@@ -133,7 +142,7 @@ impl Sockets {
         }
         let serving = view.gates.first().map(|gate| gate.instance.registered.load_full());
         let is_admitted = |entry: &Entry| {
-            (view.has_public_routes || entry.caller != CallerKind::Anonymous)
+            (view.has_public_routes || !entry.needs_public_route())
                 && serving.as_ref().is_none_or(|registered| entry.is_admitted_by(registered))
         };
         for entry in self.clients.lock().by_id.values().filter(|entry| !is_admitted(entry)) {
@@ -145,24 +154,25 @@ impl Sockets {
         self.clients.lock().by_id.contains_key(id)
     }
 
-    /// The message is charged once, however many clients wait for it.
+    /// The message is encoded and charged once, however many clients wait for it.
     fn offer<'a>(
         &self,
         clients: &Clients,
         queues: impl IntoIterator<Item = &'a Arc<Queue>>,
         message: Message,
     ) {
-        let mut queues = queues.into_iter().peekable();
-        if queues.peek().is_none() {
-            return;
-        }
+        let (streams, sockets): (Vec<_>, Vec<_>) = queues.into_iter().partition(|queue| queue.takes_events);
         let outgoing = Outgoing::from(message);
-        match self.make_room(clients, outgoing.weight()) {
-            Some(_charge) => {
-                let waiting = Arc::new(Waiting { outgoing, _charge });
-                queues.for_each(|queue| queue.offer(&waiting));
+        let event = (!streams.is_empty()).then(|| outgoing.as_event());
+        for (queues, outgoing) in [(streams, event), (sockets, Some(outgoing))] {
+            let Some(outgoing) = outgoing.filter(|_| !queues.is_empty()) else { continue };
+            match self.make_room(clients, outgoing.weight()) {
+                Some(_charge) => {
+                    let waiting = Arc::new(Waiting { outgoing, _charge });
+                    queues.iter().for_each(|queue| queue.offer(&waiting));
+                }
+                None => queues.iter().for_each(|queue| queue.end_as_too_slow()),
             }
-            None => queues.for_each(|queue| queue.end_as_too_slow()),
         }
     }
 
@@ -190,7 +200,11 @@ impl Entry {
             Some(method) => registered.route(method, &self.path).map(|(route, _)| route.access),
             None => registered.socket(&self.path).map(|(socket, _)| socket.access),
         };
-        access.is_ok_and(|access| access.admits(self.caller))
+        access.is_ok_and(|access| authorize(access, self.caller, self.is_granted).is_ok())
+    }
+
+    fn needs_public_route(&self) -> bool {
+        self.caller == CallerKind::Anonymous || (self.caller == CallerKind::Agent && !self.is_granted)
     }
 }
 
@@ -238,8 +252,9 @@ mod tests {
     }
 
     fn subscriber(sockets: &Arc<Sockets>, topics: &[&str]) -> Client {
-        let client =
-            sockets.connect(&Request::new(Caller::new(CallerKind::Operator), None), None, "/").unwrap();
+        let client = sockets
+            .connect(&Request::new(Caller::new(CallerKind::Operator), None), None, "/", false)
+            .unwrap();
         client.subscribe(topics.iter().map(ToString::to_string).collect());
         client
     }
@@ -285,7 +300,7 @@ mod tests {
     fn a_client_that_reads_nothing_is_closed_and_another_gets_everything() {
         let sockets = sockets(usize::MAX / 2);
         let [stalled, quick] = [(); 2].map(|()| subscriber(&sockets, &["a"]));
-        for _ in 0..5 {
+        for _ in 0..17 {
             publish(&sockets, "a", &"x".repeat(1 << 20));
             assert_eq!(taken(&quick).len(), 1);
         }

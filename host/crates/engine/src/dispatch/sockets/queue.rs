@@ -9,8 +9,8 @@ use tokio::sync::Notify;
 
 use crate::dispatch::Charge;
 
-/// A client that is further behind is closed.
-const MAX_BACKLOG_BYTES: usize = 4 << 20;
+/// A client that is further behind is closed. All that one transaction can publish at its commit fits.
+const MAX_BACKLOG_BYTES: usize = 16 << 20;
 /// What keeping one message takes, beside its bytes.
 const OVERHEAD_BYTES: usize = 192;
 const KEPT_CAPACITY: usize = 8;
@@ -31,8 +31,9 @@ pub mod close_code {
     pub const TRY_AGAIN: u16 = 1013;
 }
 
-#[derive(Default)]
 pub struct Queue {
+    /// It is an event stream's, and not a WebSocket's.
+    pub(super) takes_events: bool,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -64,6 +65,10 @@ pub struct Ending {
 }
 
 impl Queue {
+    pub(super) fn new(takes_events: bool) -> Self {
+        Self { takes_events, state: Mutex::default(), changed: Notify::new() }
+    }
+
     /// The next message, or `None` once the connection is to end and all before that are taken.
     pub async fn next(&self) -> Option<Outgoing> {
         self.until(|state| {
@@ -115,7 +120,7 @@ impl Queue {
         self.changed.notify_waiters();
     }
 
-    /// Drops what waits.
+    /// Drops what waits. The client must learn that, so this replaces any earlier reason.
     pub(super) fn end_as_too_slow(&self) {
         let ending = Ending::new(close_code::TRY_AGAIN, "this client is too far behind");
         *self.state.lock() = State { ending: Some(ending), ..State::default() };
@@ -134,6 +139,13 @@ impl Queue {
 }
 
 impl Outgoing {
+    /// As one server-sent event.
+    pub(super) fn as_event(&self) -> Self {
+        let text = String::from_utf8_lossy(&self.bytes);
+        let lines = text.split("\r\n").flat_map(|lines| lines.split(['\r', '\n']));
+        Message::Text(lines.flat_map(|line| ["data: ", line, "\n"]).chain(["\n"]).collect()).into()
+    }
+
     pub(super) fn weight(&self) -> usize {
         self.bytes.len() + OVERHEAD_BYTES
     }
@@ -151,5 +163,16 @@ impl From<Message> for Outgoing {
 impl Ending {
     pub fn new(code: u16, reason: &str) -> Self {
         Self { code, reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_can_forge_a_field_or_an_event() {
+        let event = Outgoing::from(Message::Text("a\r\nid: 1\r\revent: b".into())).as_event();
+        assert_eq!(event.bytes, "data: a\ndata: id: 1\ndata: \ndata: event: b\n\n");
     }
 }

@@ -3,7 +3,7 @@
 mod metered;
 mod session;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
@@ -26,6 +26,10 @@ const TOKEN_PROTOCOL: &str = "bearer.";
 /// The subprotocol that held a token. A client fails unless one that it has offered is chosen.
 #[derive(Clone)]
 struct TokenProtocol(String);
+
+/// Counts a message against its client's rate, or says how long to wait.
+#[derive(Clone)]
+pub(super) struct MessageRate(pub Arc<dyn Fn() -> Result<(), Duration> + Send + Sync>);
 
 pub(super) fn is_asked_for(parts: &Parts) -> bool {
     parts.method == Method::GET
@@ -73,8 +77,10 @@ pub(super) async fn open(
     let headers =
         BTreeMap::from_iter(headers.chain(authorization.map(|value| ("authorization".into(), value))));
 
-    let client = mod_dispatcher.sockets.connect(request, None, asked.path)?;
-    let mut session = Session::new(mod_dispatcher, Arc::clone(request), client, asked.path, asked.is_granted);
+    let client = mod_dispatcher.sockets.connect(request, None, asked.path, asked.is_granted)?;
+    let mut session =
+        Session::new(mod_dispatcher, Arc::clone(request), client, asked.path, asked.is_granted, ended);
+    let rate = parts.extensions.get::<MessageRate>().cloned();
     let mut opening = session.request(SocketEvent::Open);
     (opening.call.query, opening.call.headers) = (Some(asked.query.into()), Some(headers));
     let (accepted, acceptance) = tokio::sync::oneshot::channel();
@@ -84,7 +90,7 @@ pub(super) async fn open(
         let is_open = opened.is_ok();
         _ = accepted.send(opened);
         if is_open {
-            session.run(upgrade, ended).await;
+            session.run(upgrade, rate).await;
         }
     });
     let chosen =

@@ -11,8 +11,8 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{
-    SinkExt, StreamExt,
-    future::BoxFuture,
+    FutureExt, SinkExt, StreamExt,
+    future::{BoxFuture, Shared},
     stream::{SplitSink, SplitStream},
 };
 use hyper::upgrade::{OnUpgrade, Upgraded};
@@ -38,7 +38,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::metered::Metered;
+use super::{MessageRate, metered::Metered};
 use crate::dispatch::{
     CallPermit, ModDispatcher, Request,
     sockets::{Client, Ending, Outgoing, Queue, SocketEvent, SocketRequest, close_code},
@@ -54,6 +54,7 @@ const CONTROL_HEAD_BYTES: usize = 6;
 const PING_AFTER: Duration = Duration::from_secs(25);
 /// How long a client has to take its last messages, and then again to answer the close frame.
 const CLOSING: Duration = Duration::from_secs(5);
+const REVOKED: &str = "the caller's token or grant has ended";
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 
@@ -66,6 +67,8 @@ pub(super) struct Session {
     path: Box<str>,
     is_granted: bool,
     state: RawJson,
+    /// Resolves when the caller may no longer use the socket.
+    revoked: Shared<BoxFuture<'static, ()>>,
 }
 
 impl Session {
@@ -75,8 +78,17 @@ impl Session {
         client: Client,
         path: &str,
         is_granted: bool,
+        revoked: BoxFuture<'static, ()>,
     ) -> Self {
-        Self { mod_dispatcher, request, client, path: path.into(), is_granted, state: RawJson::null() }
+        Self {
+            mod_dispatcher,
+            request,
+            client,
+            path: path.into(),
+            is_granted,
+            state: RawJson::null(),
+            revoked: revoked.shared(),
+        }
     }
 
     pub fn request(&self, event: SocketEvent) -> SocketRequest {
@@ -92,7 +104,12 @@ impl Session {
 
     /// Carries out the mod's answer, and returns the subprotocol that it names.
     pub async fn deliver(&mut self, socket: SocketRequest) -> Result<Option<String>> {
-        let mut reply = self.admit(&socket).await?.call_socket(&self.request, socket).await?;
+        let is_cleanup = socket.event == SocketEvent::Close;
+        let mut reply = tokio::select! {
+            biased;
+            () = self.revoked.clone(), if !is_cleanup => return Err(Code::Forbidden.because(REVOKED)),
+            reply = async { self.admit(&socket).await?.call_socket(&self.request, socket).await } => reply?,
+        };
         if let Some(message) = reply.take_message() {
             self.client.send(message);
         }
@@ -105,10 +122,10 @@ impl Session {
         Ok(reply.protocol)
     }
 
-    pub async fn run(mut self, upgrade: OnUpgrade, ended: BoxFuture<'static, ()>) {
+    pub async fn run(mut self, upgrade: OnUpgrade, rate: Option<MessageRate>) {
         let queue = Arc::clone(&self.client.queue);
         if let Ok(connection) = upgrade.await {
-            self.exchange(connection, &queue, ended).await;
+            self.exchange(connection, &queue, rate).await;
         }
         queue.end(Ending::new(close_code::LOST, ""));
         self.client.subscribe(Vec::new());
@@ -121,7 +138,7 @@ impl Session {
         .await;
     }
 
-    async fn exchange(&mut self, connection: Upgraded, queue: &Queue, ended: BoxFuture<'static, ()>) {
+    async fn exchange(&mut self, connection: Upgraded, queue: &Queue, rate: Option<MessageRate>) {
         let config = WebSocketConfig::default()
             .read_buffer_size(BUFFER_BYTES)
             .write_buffer_size(BUFFER_BYTES)
@@ -133,10 +150,11 @@ impl Session {
             Metered::new(TokioIo::new(connection), Arc::clone(&unparsed), self.client.charge.another());
         let (mut sink, mut stream) =
             Box::pin(Wire::from_raw_socket(metered, Role::Server, Some(config))).await.split();
+        let revoked = self.revoked.clone();
         let writing = async {
             let given_up = async {
                 tokio::select! {
-                    () = ended => queue.end(Ending::new(close_code::REFUSED, "the caller's token or grant has ended")),
+                    () = revoked => queue.end(Ending::new(close_code::REFUSED, REVOKED)),
                     _ = queue.ended() => {}
                 }
                 Box::pin(sleep(CLOSING)).await;
@@ -144,45 +162,58 @@ impl Session {
             tokio::select! {
                 biased;
                 () = given_up => {}
-                _ = write(&mut sink, queue) => queue.end(Ending::new(close_code::LOST, "")),
+                () = write(&mut sink, queue) => {}
             }
         };
-        tokio::join!(self.read(&mut stream, queue, &unparsed), writing);
+        tokio::join!(self.read(&mut stream, queue, &unparsed, rate), writing);
         if let Ok(mut wire) = stream.reunite(sink) {
             _ = Box::pin(timeout(CLOSING, linger(&mut wire))).await;
         }
     }
 
-    /// Nothing is read while the mod has a message, which slows a client that sends faster than the mod answers.
-    async fn read(&mut self, stream: &mut SplitStream<Wire>, queue: &Queue, unparsed: &AtomicUsize) {
+    /// Only one message is read ahead, which slows a client that sends faster than the mod answers, and lets its pings
+    /// be answered meanwhile.
+    async fn read(
+        &mut self,
+        stream: &mut SplitStream<Wire>,
+        queue: &Queue,
+        unparsed: &AtomicUsize,
+        rate: Option<MessageRate>,
+    ) {
+        let mut ahead = None;
         let ending = loop {
-            let next = tokio::select! {
+            let next = async {
+                match ahead.take() {
+                    Some(next) => next,
+                    None => next_message(stream, unparsed).await,
+                }
+            };
+            let message = tokio::select! {
                 biased;
                 _ = queue.ended() => return,
-                next = stream.next() => next,
+                next = next => match next {
+                    Ok(message) => message,
+                    Err(ending) => break ending,
+                },
             };
-            let message = match next.unwrap_or(Err(WireError::ConnectionClosed)) {
-                Ok(WireMessage::Text(text)) => Message::Text(text.as_str().into()),
-                Ok(WireMessage::Binary(bytes)) => Message::Binary(bytes),
-                Ok(WireMessage::Close(frame)) => {
-                    break Ending::new(frame.map_or(close_code::NONE, |frame| frame.code.into()), "");
-                }
-                Ok(control) => {
-                    unparsed.store(
-                        unparsed.load(Relaxed).saturating_sub(CONTROL_HEAD_BYTES + control.len()),
-                        Relaxed,
-                    );
-                    continue;
-                }
-                Err(error) => break broken_by(&error),
-            };
-            unparsed.store(0, Relaxed);
             let delivering = Box::pin(async {
+                while let Some(Err(wait)) = rate.as_ref().map(|MessageRate(admit)| admit()) {
+                    sleep(wait).await;
+                }
                 let mut socket = self.request(SocketEvent::Message);
                 (socket.call.text, socket.call.base64) = message.into_fields();
                 self.deliver(socket).await
             });
-            if let Err(error) = delivering.await {
+            let reading_ahead = async {
+                ahead = Some(next_message(stream, unparsed).await);
+                std::future::pending().await
+            };
+            let delivered = tokio::select! {
+                biased;
+                delivered = delivering => delivered,
+                never = reading_ahead => never,
+            };
+            if let Err(error) = delivered {
                 break failed_by(&error);
             }
         };
@@ -209,15 +240,41 @@ impl Session {
     }
 }
 
-async fn write(sink: &mut SplitSink<Wire, WireMessage>, queue: &Queue) -> Result<(), WireError> {
+async fn next_message(stream: &mut SplitStream<Wire>, unparsed: &AtomicUsize) -> Result<Message, Ending> {
     loop {
-        match timeout(PING_AFTER, queue.next()).await {
-            Err(_) => sink.feed(WireMessage::Ping(Bytes::new())).await?,
-            Ok(Some(message)) => write_message(sink, message).await?,
-            Ok(None) => break,
+        let message = match stream.next().await.unwrap_or(Err(WireError::ConnectionClosed)) {
+            Ok(WireMessage::Text(text)) => Message::Text(text.as_str().into()),
+            Ok(WireMessage::Binary(bytes)) => Message::Binary(bytes),
+            Ok(WireMessage::Close(frame)) => {
+                return Err(Ending::new(frame.map_or(close_code::NONE, |frame| frame.code.into()), ""));
+            }
+            Ok(control) => {
+                let length = CONTROL_HEAD_BYTES + control.len();
+                unparsed.store(unparsed.load(Relaxed).saturating_sub(length), Relaxed);
+                continue;
+            }
+            Err(error) => return Err(broken_by(&error)),
+        };
+        unparsed.store(0, Relaxed);
+        return Ok(message);
+    }
+}
+
+/// A write fails once the client has closed or gone. The reader finds that too, after the messages that came before.
+async fn write(sink: &mut SplitSink<Wire, WireMessage>, queue: &Queue) {
+    let mut written = Ok(());
+    while let Some(next) = timeout(PING_AFTER, queue.next()).await.transpose() {
+        if written.is_ok() {
+            written = match next {
+                Ok(message) => write_message(sink, message).await,
+                Err(_) => sink.feed(WireMessage::Ping(Bytes::new())).await,
+            };
         }
-        if !queue.has_more() {
-            sink.flush().await?;
+        if written.is_ok() && !queue.has_more() {
+            written = sink.flush().await;
+        }
+        if let Err(WireError::WriteBufferFull(_)) = written {
+            queue.end(Ending::new(close_code::LOST, ""));
         }
     }
     if let Some(Ending { code, reason }) = queue.ending().filter(|ending| ending.code != close_code::LOST) {
@@ -226,7 +283,7 @@ async fn write(sink: &mut SplitSink<Wire, WireMessage>, queue: &Queue) -> Result
             .send(WireMessage::Close(Some(CloseFrame { code: code.into(), reason: (&*reason).into() })))
             .await;
     }
-    sink.flush().await
+    _ = sink.flush().await;
 }
 
 async fn write_message(
