@@ -270,8 +270,13 @@ fn two_hosts_on_one_database_fire_each_run_once() {
     until("both have fired some", || done(&first).len() >= 5 && done(&second).len() >= 5);
     (0..5).for_each(|n| _ = second.cli(&["jobs", "pause", "m", &format!("j{n}")]));
     let all = || (0..5).flat_map(|n| runs(&first, &format!("j{n}"))).collect::<Vec<_>>();
-    until("all runs have ended", || all().iter().all(|run| run["status"] == "succeeded"));
+    // A run that was queued just before the pause stays so.
+    let ended = until_some("each run that has begun was done once", || {
+        let begun = Vec::from_iter(all().into_iter().filter(|run| run["status"] != "queued"));
+        let is_done = begun.iter().all(|run| run["status"] == "succeeded");
+        (is_done && done(&first).len() + done(&second).len() == begun.len()).then_some(begun)
+    });
     let times: std::collections::HashSet<_> =
-        all().iter().map(|run| json!([run["jobId"], run["scheduledAt"]]).to_string()).collect();
-    assert_eq!([all().len(), done(&first).len() + done(&second).len()], [times.len(); 2]);
+        ended.iter().map(|run| json!([run["jobId"], run["scheduledAt"]]).to_string()).collect();
+    assert_eq!(times.len(), ended.len());
 }
