@@ -29,7 +29,7 @@ use crate::{
 #[derive(Subcommand)]
 pub enum Authoring {
     /// Write a new mod, with a route, a tool, a setting, a panel and tests
-    #[command(after_help = examples(&["modhost new weather", "modhost new weather --lang node"]))]
+    #[command(after_help = examples(&["modhost new weather", "modhost new weather --lang python"]))]
     New {
         /// Its folder, whose name becomes its id
         name: PathBuf,
@@ -137,7 +137,8 @@ fn new(folder: &Path, language: Language, as_json: bool) -> Outcome {
         output::json(&json!({"id": id, "path": shown}).to_string());
     }
     output::note(&format!("Made the mod `{id}`. Run it, and edit {} while it runs:", language.main_file()));
-    output::eprint(format_args!("\n  cd {}\n  modhost dev .", operand(&shown)));
+    output::eprint(format_args!("\n  cd {}\n  modhost dev .\n", operand(&shown)));
+    output::note(&format!("`{}` runs its tests.", language.test_command()));
     Ok(())
 }
 

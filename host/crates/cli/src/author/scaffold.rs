@@ -1,4 +1,5 @@
-//! Writes a new mod: in Rust with its own copy of the SDK, or in JavaScript with the runner's types.
+//! Writes a new mod: in Rust or Python with its own copy of the SDK, or in JavaScript or TypeScript with the
+//! runner's types.
 
 use std::{fs, path::Path};
 
@@ -28,6 +29,49 @@ const NODE_TEMPLATE: [(&str, &str); 9] = [
     ("ui/control.js", include_str!("../../template/ui/control.js")),
     ("modhost.d.ts", runner::TYPES),
 ];
+const TYPESCRIPT_TEMPLATE: [(&str, &str); 12] = [
+    ("mod.json", include_str!("../../template-typescript/mod.json")),
+    ("README.md", include_str!("../../template-typescript/README.md")),
+    (".gitignore", include_str!("../../template-typescript/gitignore")),
+    (".modignore", include_str!("../../template-typescript/modignore")),
+    ("package.json", include_str!("../../template-typescript/package.json")),
+    ("package-lock.json", include_str!("../../template-typescript/package-lock.json")),
+    ("tsconfig.json", include_str!("../../template-typescript/tsconfig.json")),
+    ("src/server.ts", include_str!("../../template-typescript/src/server.ts")),
+    ("test/host.ts", include_str!("../../template-typescript/test/host.ts")),
+    ("test/server.test.ts", include_str!("../../template-typescript/test/server.test.ts")),
+    ("ui/control.js", include_str!("../../template/ui/control.js")),
+    ("modhost.d.ts", runner::TYPES),
+];
+const PYTHON_TEMPLATE: [(&str, &str); 8] = [
+    ("mod.json", include_str!("../../template-python/mod.json")),
+    ("README.md", include_str!("../../template-python/README.md")),
+    (".gitignore", include_str!("../../template-python/gitignore")),
+    (".modignore", include_str!("../../template-python/modignore")),
+    ("pyproject.toml", include_str!("../../template-python/pyproject.toml")),
+    ("main.py", include_str!("../../template-python/main.py")),
+    ("test_main.py", include_str!("../../template-python/test_main.py")),
+    ("ui/control.js", include_str!("../../template/ui/control.js")),
+];
+
+macro_rules! python_sdk {
+    ($($name:literal)*) => {
+        &[
+            $((concat!("modhost_sdk/", $name), include_str!(concat!("../../embedded/python/", $name))),)*
+            ("modhost_sdk/LICENSE-APACHE", include_str!("../../embedded/LICENSE-APACHE")),
+            ("modhost_sdk/LICENSE-MIT", include_str!("../../embedded/LICENSE-MIT")),
+        ]
+    };
+}
+
+/// Each file is named, because `include_dir!` would also embed any `__pycache__`. A test compares them with the folder.
+const PYTHON_SDK: &[(&str, &str)] = python_sdk!(
+    "__init__.py" "_arguments.py" "_asgi.py" "_definition.py" "_files.py" "_handler.py" "_instance.py"
+    "_json.py" "_link.py" "_logging.py" "_peer.py" "_pipe.py" "_points.py" "_process.py" "_shapes.py"
+    "call.py" "errors.py" "host.py" "mod.py" "py.typed" "response.py" "scheduler.py" "sockets.py" "storage.py"
+    "testing/__init__.py" "testing/_connection.py" "testing/_routing.py" "testing/_services.py"
+    "testing/_storage.py" "testing/host.py" "testing/reply.py" "testing/sockets.py" "upload.py" "values.py"
+);
 /// The SDK's sources, so that `modhost new` needs no registry. `cargo package` follows the links in `embedded/`.
 static SDK_FOLDERS: [(&str, Dir<'_>); 2] = [
     ("mod-sdk/src", include_dir!("$CARGO_MANIFEST_DIR/embedded/sdk")),
@@ -48,11 +92,27 @@ const VENDOR: &str = "vendor/modhost";
 pub enum Language {
     Rust,
     Node,
+    Typescript,
+    Python,
 }
 
 impl Language {
     pub fn main_file(self) -> &'static str {
-        if self == Self::Rust { "src/main.rs" } else { "server.mjs" }
+        match self {
+            Self::Rust => "src/main.rs",
+            Self::Node => "server.mjs",
+            Self::Typescript => "src/server.ts",
+            Self::Python => "main.py",
+        }
+    }
+
+    pub fn test_command(self) -> &'static str {
+        match self {
+            Self::Rust => "cargo test",
+            Self::Node => "node --test",
+            Self::Typescript => "npm ci && npm test",
+            Self::Python => "python3 -m unittest",
+        }
     }
 }
 
@@ -85,10 +145,18 @@ fn files(id: &ModId, name: &str, language: Language) -> Vec<(String, String)> {
     // The name goes in last and as JSON, so that nothing in it is read as part of the template.
     let fill =
         |text: &str| text.replace("MOD_ID", id.as_str()).replace(r#""MOD_NAME""#, &json!(name).to_string());
-    if language == Language::Node {
-        return NODE_TEMPLATE.iter().map(|(path, text)| (path.to_string(), fill(text))).collect();
-    }
-    let own = TEMPLATE.iter().map(|(path, text)| (path.to_string(), fill(text)));
+    let (template, sdk): (&[_], _) = match language {
+        Language::Rust => (&TEMPLATE, rust_sdk()),
+        Language::Node => (&NODE_TEMPLATE, Vec::new()),
+        Language::Typescript => (&TYPESCRIPT_TEMPLATE, Vec::new()),
+        Language::Python => {
+            (&PYTHON_TEMPLATE, PYTHON_SDK.iter().map(|&(path, text)| (path.into(), text.into())).collect())
+        }
+    };
+    template.iter().map(|(path, text)| (path.to_string(), fill(text))).chain(sdk).collect()
+}
+
+fn rust_sdk() -> Vec<(String, String)> {
     // The SDK's manifests inherit from these tables.
     let inherited =
         WORKSPACE.split_once("[workspace.package]").and_then(|(_, rest)| rest.split("[profile.").next());
@@ -103,7 +171,7 @@ fn files(id: &ModId, name: &str, language: Language) -> Vec<(String, String)> {
     for (place, folder) in &SDK_FOLDERS {
         add_sources(place, folder, &mut sdk);
     }
-    own.chain([("Cargo.lock".into(), LOCK.into())])
+    std::iter::once(("Cargo.lock".into(), LOCK.into()))
         .chain(sdk.into_iter().map(|(path, text)| (format!("{VENDOR}/{path}"), text)))
         .collect()
 }
