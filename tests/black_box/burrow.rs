@@ -201,8 +201,8 @@ fn settings_and_secrets_answer_as_burrows_do() {
     assert_has(&host.cli(&["logs", "m", "--json"]).stdout, &[logged.header("x-request-id").unwrap()]);
     host.post("m/late", json!({})).assert_error(500, "mod_error");
     host.until_logged("m", "before `activate` ends");
-    let services = "agents api conversations diagnostics events hooks id jobs logger models mods operator \
-        points scheduler secrets services settings storage tools tracing user";
+    let services = "agents api baseUrl conversations diagnostics events hooks id jobs logger models mods \
+        operator points scheduler secrets services settings siteUrl sockets storage tools tracing user";
     assert_eq!(host.get("m/services").json(), json!(services.split(' ').collect::<Vec<_>>()));
 }
 

@@ -4,6 +4,7 @@ import { Readable, addAbortSignal } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import { serialise } from "./json.mjs";
 import { protectBytes, protectParts, serialiseProtected } from "./protected.mjs";
+import { Subscription } from "./response.mjs";
 
 /** @import { Connection } from "./connection.mjs" */
 /** @import { Reply } from "./response.mjs" */
@@ -27,6 +28,7 @@ export async function answer({ status, headers, body }, connection, { signal, is
     if (body instanceof Readable) body.destroy();
     return withHead("");
   }
+  if (body instanceof Subscription) return withHead(`,"topics":${serialise(body.topics)}`);
   if (!(body instanceof Readable) && !Buffer.isBuffer(body)) return withHead(`,"json":${toJson(body.json)}`);
 
   // Base64 adds a third, and the head needs room too.

@@ -4,12 +4,12 @@ import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
 import { setMaxListeners } from "node:events";
 import { connect } from "node:net";
 import { HostError, UNKNOWN_METHOD, passedOn, statusOf } from "./errors.mjs";
-import { parse, serialise } from "./json.mjs";
+import { serialise } from "./json.mjs";
 import { describe } from "./logger.mjs";
 import { withoutProtected } from "./protected.mjs";
+import { MessageReader } from "./reader.mjs";
 import { currentSpan } from "./tracing.mjs";
 
-const NEWLINE = 10;
 const FAILED = -32000;
 const MAX_ERROR_LENGTH = 16 * 1024;
 /** The host refuses a mod that has too many requests unanswered, so the rest wait here. */
@@ -17,6 +17,7 @@ const MAX_UNANSWERED = 32;
 const FIRST_TRANSACTIONAL_ID = 2 ** 48;
 
 /** @typedef {(params: any, signal: AbortSignal) => string | Promise<string>} Method Gives its result as JSON text. */
+/** @typedef {{id: string, baseUrl: string, siteUrl: string | null}} Identity */
 /** @typedef {{id: number, signal: AbortSignal}} Call One of the host's requests. */
 
 /**
@@ -35,8 +36,6 @@ export class Connection {
   #notifications = new Map();
   /** @type {AsyncLocalStorage<Call>} */
   #call = new AsyncLocalStorage();
-  /** @type {Buffer[]} */
-  #partialLine = [];
   /** @type {Map<unknown, AbortController>} */
   #serving = new Map();
   /** @type {Map<unknown, () => Promise<IteratorResult<Buffer, void>>>} The calls whose answers are still being read. */
@@ -53,7 +52,8 @@ export class Connection {
    */
   constructor(path, onClose) {
     this.#socket = connect(path);
-    this.#socket.on("data", (chunk) => this.#read(chunk));
+    const reader = new MessageReader((message) => this.#receive(message));
+    this.#socket.on("data", (chunk) => reader.read(chunk));
     this.#socket.once("connect", () => this.#socket.on("error", onClose).on("end", onClose));
   }
 
@@ -80,16 +80,16 @@ export class Connection {
 
   /**
    * @param {string} token
-   * @returns {Promise<string>} The mod's id.
+   * @returns {Promise<Identity>}
    */
   async greet(token) {
-    const { id, maxMessageBytes } = await this.request("hello", {
+    const { id, baseUrl, siteUrl, maxMessageBytes } = await this.request("hello", {
       protocol: 1,
       token,
-      features: ["streams", "traces", "storage", "points"],
+      features: ["attachments", "streams", "traces", "storage", "points", "sockets", "uploads"],
     });
     this.#maxMessageBytes = maxMessageBytes;
-    return id;
+    return { id, baseUrl, siteUrl: siteUrl ?? null };
   }
 
   /**
@@ -233,20 +233,6 @@ export class Connection {
     const bytes = Buffer.byteLength(line);
     if (bytes <= this.#maxMessageBytes) return line;
     throw new RangeError(`a message of ${bytes} bytes is too large: the host's limit is ${this.#maxMessageBytes}`);
-  }
-
-  /**
-   * Decodes whole lines only, since a chunk may end inside a character.
-   *
-   * @param {Buffer} chunk
-   */
-  #read(chunk) {
-    let start = 0;
-    for (let end; (end = chunk.indexOf(NEWLINE, start)) !== -1; start = end + 1) {
-      const line = Buffer.concat([...this.#partialLine.splice(0), chunk.subarray(start, end)]);
-      this.#receive(parse(line.toString()));
-    }
-    if (start < chunk.length) this.#partialLine.push(chunk.subarray(start));
   }
 
   /** @param {{id?: number, method?: string, params?: any, result?: unknown, error?: any}} message */

@@ -44,9 +44,10 @@ export function passedOn(error) {
 
 /** The host's answer to a request that it did not carry out. */
 export class HostError extends Error {
-  /** @param {{code: number, message: string, data?: {code?: string}}} error */
+  /** @param {{code: number, message: string, data?: {code?: string, status?: number}}} error */
   constructor({ code, message, data }) {
     super(message);
     this.code = data?.code ?? (code === UNKNOWN_METHOD ? "method_not_found" : "failed");
+    if (data?.status) this.httpStatus = data.status;
   }
 }

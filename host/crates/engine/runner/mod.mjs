@@ -2,23 +2,30 @@
 
 import { createAgents, createConversations, createOperator } from "./conversations.mjs";
 import { diagnosticRoutes } from "./diagnostics.mjs";
+import { fileResponse } from "./file.mjs";
 import { serialise } from "./json.mjs";
 import { Hooks, Listeners } from "./listeners.mjs";
 import { createLogger } from "./logger.mjs";
 import { Deltas, createModels } from "./models.mjs";
+import { Mounts } from "./mounts.mjs";
 import { Points } from "./points.mjs";
+import { Subscription } from "./response.mjs";
 import { Routes } from "./routes.mjs";
 import { createJobs, createScheduler } from "./scheduler.mjs";
 import { Services } from "./services.mjs";
+import { SocketRoutes, createPushes, topicsOf } from "./sockets.mjs";
 import { createStorage } from "./storage.mjs";
 import { Tools, createMods } from "./tools.mjs";
 import { createTracing } from "./tracing.mjs";
 import { createSecrets, createSettings } from "./values.mjs";
 
+/** @import { Identity } from "./connection.mjs" */
 /** @import { Activate, AddRoute, Cleanup, Context } from "./modhost.js" */
 
 export class Mod {
   routes;
+  mounts;
+  sockets = new SocketRoutes();
   tools = new Tools();
   points = new Points();
   jobs = new Listeners("job");
@@ -28,7 +35,7 @@ export class Mod {
   #connection;
   #logger;
   #activate;
-  #id;
+  #identity;
   #isRegistering = true;
   /** @type {Promise<string> | undefined} */
   #registrations;
@@ -38,14 +45,15 @@ export class Mod {
   /**
    * @param {import("./connection.mjs").Connection} connection
    * @param {Activate} activate
-   * @param {Promise<string>} id
+   * @param {Promise<Identity>} identity
    */
-  constructor(connection, activate, id) {
+  constructor(connection, activate, identity) {
     this.#connection = connection;
     this.#logger = createLogger(connection);
     this.#activate = activate;
-    this.#id = id;
+    this.#identity = identity;
     this.routes = new Routes(connection, this.#logger);
+    this.mounts = new Mounts(connection, identity);
   }
 
   /** The host may ask again, but the mod's `activate` runs once. */
@@ -66,7 +74,7 @@ export class Mod {
   async #runActivate() {
     const activate = this.#activate;
     try {
-      this.#cleanup = await activate(this.#context(await this.#id));
+      this.#cleanup = await activate(this.#context(await this.#identity));
     } finally {
       this.#isRegistering = false;
     }
@@ -74,20 +82,39 @@ export class Mod {
     const requires = Object.entries({ scheduler: jobs, events, hooks })
       .filter(([, registered]) => Object.keys(registered).length > 0)
       .map(([service]) => service);
-    const [routes, tools] = [this.routes.registrations(), this.tools.registrations()];
-    if ([routes, tools, jobs, events].flat().some((each) => each.transactional)) requires.push("storage");
-    return serialise({ routes, tools, jobs, events, hooks, points: this.points.registrations(), requires });
+    const routes = [...this.routes.registrations(), ...this.mounts.registrations()];
+    const [sockets, tools] = [this.sockets.registrations(), this.tools.registrations()];
+    /** @type {{transactional?: boolean, [field: string]: unknown}[]} */
+    const handlers = [routes, sockets, tools, jobs, events].flat();
+    if (handlers.some((each) => each.transactional)) requires.push("storage");
+    return serialise({ routes, sockets, tools, jobs, events, hooks, points: this.points.registrations(), requires });
   }
 
   /**
-   * @param {string} id
+   * @param {Identity} identity
    * @returns {Context}
    */
-  #context(id) {
+  #context({ id, baseUrl, siteUrl }) {
     const { freeze } = Object;
     /** @type {(method: string) => AddRoute} */
     const route = (method) => (path, handler, options) =>
       this.#register(() => this.routes.add(method, path, handler, options));
+    /** @type {Context["api"]} */
+    const api = {
+      get: route("GET"),
+      post: route("POST"),
+      put: route("PUT"),
+      patch: route("PATCH"),
+      delete: route("DELETE"),
+      mount: (...mount) => this.#register(() => this.mounts.add(...mount)),
+      topics: (topics) => new Subscription(topicsOf(topics)),
+      file: fileResponse,
+    };
+    /** @type {Context["sockets"]} */
+    const sockets = {
+      handle: (...socket) => this.#register(() => this.sockets.add(...socket)),
+      ...createPushes(this.#connection),
+    };
     /** @type {Context["tools"]} */
     const tools = { register: (tool) => this.#register(() => this.tools.add(tool)) };
     /** @type {Context["points"]} */
@@ -98,6 +125,8 @@ export class Mod {
     };
     return freeze({
       id,
+      baseUrl,
+      siteUrl,
       logger: this.#logger,
       tracing: freeze(createTracing(this.#connection)),
       settings: freeze(createSettings(this.#connection)),
@@ -107,13 +136,8 @@ export class Mod {
         storage: freeze(createStorage(this.#connection, { user: true })),
         secrets: freeze(createSecrets(this.#connection, { user: true })),
       }),
-      api: freeze({
-        get: route("GET"),
-        post: route("POST"),
-        put: route("PUT"),
-        patch: route("PATCH"),
-        delete: route("DELETE"),
-      }),
+      api: freeze(api),
+      sockets: freeze(sockets),
       tools: freeze(tools),
       points: freeze(points),
       mods: freeze(createMods(this.#connection)),

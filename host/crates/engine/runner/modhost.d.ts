@@ -9,6 +9,10 @@ export type Cleanup = (() => unknown) | { close(): unknown };
 /** Every method works when destructured. Register every handler before `activate` ends. */
 export interface Context extends HostServices {
   readonly id: string;
+  /** Where the mod's routes are served. */
+  readonly baseUrl: string;
+  /** The mod's own origin, where its pages have scripts and cookies. It is `null` without `permissions.site`. */
+  readonly siteUrl: string | null;
   readonly logger: Logger;
   readonly tracing: Tracing;
   readonly settings: Settings;
@@ -22,7 +26,8 @@ export interface Context extends HostServices {
   readonly mods: Mods;
   /** The manifest's `extends` must name the same points. */
   readonly points: { extend<Input = any>(name: string, handler: PointHandler<Input>, options?: PointOptions): void };
-  readonly api: Readonly<Record<"get" | "post" | "put" | "patch" | "delete", AddRoute>>;
+  readonly api: Api;
+  readonly sockets: Sockets;
   readonly tools: { register<Arguments = any>(tool: Tool<Arguments>): void };
   readonly diagnostics: { register(source: Diagnostics): void };
 }
@@ -128,12 +133,108 @@ export interface Transactional {
   transactional?: boolean;
 }
 
+export interface Api extends Readonly<Record<"get" | "post" | "put" | "patch" | "delete", AddRoute>> {
+  /** Gives the handler every request at `prefix` and below that no route takes. Its URL lacks the prefix. */
+  mount(prefix: string, application: FetchHandler | { fetch: FetchHandler }, options?: MountOptions): void;
+  /** A body for a route to return. The host holds the response as an event stream of what is published to the topics. */
+  topics(topics: readonly string[]): object;
+  /** A response with the file, which heeds `Range`, `If-Range` and `If-None-Match`. Without the file, it rejects with 404. */
+  file(request: Pick<RouteRequest, "headers">, path: string, contentType?: string): Promise<Envelope>;
+}
+
 /** `path` is below `/api/mods/<id>`, with parameters as `:name`. The first route registered that matches wins. */
 export type AddRoute = (path: string, handler: RouteHandler, options?: RouteOptions) => void;
 
-export interface RouteOptions extends Transactional {
+export interface EndpointOptions {
   /** Who may call it besides the operator. `public` needs `permissions.publicRoutes`. */
   access?: "operator" | "agent" | "user" | "public";
+  /** In place of the manifest's `timeouts.callMs`. For a body that is streamed, it starts again with each part. */
+  timeoutMs?: number;
+}
+
+export interface MountOptions extends EndpointOptions {
+  /** In place of the host's `limits.body_bytes`. A longer body gets 413. */
+  maxBodyBytes?: number;
+}
+
+export interface RouteOptions extends MountOptions, Transactional {
+  /** The host may deliver the call again after a crash. By default, only a `GET` is. */
+  idempotent?: boolean;
+  /** The request's `body` is an {@link Upload}. Such a route cannot be `transactional`. */
+  streamBody?: boolean;
+}
+
+/** A body as it arrives, which can be read once. One that breaks off is an error, and never an end. Parts are `Buffer`s. */
+export interface Upload extends AsyncIterable<Uint8Array> {
+  /** `null` unless the client has announced it. */
+  readonly length: number | null;
+  stream(): ReadableStream<Uint8Array>;
+  /** Resolves to the length. The file appears only once it is whole and on disk. */
+  save(path: string): Promise<number>;
+  /** Holds the whole body in memory. */
+  bytes(): Promise<Uint8Array>;
+  /** Holds the whole body in memory. It rejects with 400 if that is no form. */
+  formData(): Promise<FormData>;
+}
+
+/** Both bodies are streamed. */
+export type FetchHandler = (request: Request, call: FetchCall) => Response | Promise<Response>;
+/** Hono has it as `c.env`. `signal` aborts when the call times out or its caller leaves. */
+export type FetchCall = Readonly<{ caller: Caller; signal: AbortSignal }>;
+
+/**
+ * The host holds each WebSocket, so a client stays connected while the mod restarts. `publish`, `send` and `close` reach
+ * clients on every replica and host, and wait for none. In a `transactional` handler they take effect with the commit.
+ */
+export interface Sockets {
+  /** `path` is written as a route's. The most specific path that matches wins. */
+  handle<State = any>(path: string, handlers: SocketHandlers<State>, options?: SocketOptions): void;
+  /** Sends a string, or any other value but bytes as JSON, to every client and event stream that has the topic. */
+  publish(topic: string, message: unknown): Promise<void>;
+  /** Sends a string as text, bytes as they are, and any other value as JSON. A client that has gone is no error. */
+  send(clientId: string, message: unknown): Promise<void>;
+  /** `code` is 1000, or from 4000 to 4999. */
+  close(clientId: string, code?: number, reason?: string): Promise<void>;
+}
+
+export interface SocketOptions extends EndpointOptions, Transactional {
+  /** The host may deliver a message again after a crash. If it may not, it closes the socket with 1011. */
+  idempotent?: boolean;
+}
+
+/** What `open` or `message` returns goes to the client as by `send`, unless it is `undefined` or `null`. */
+export interface SocketHandlers<State = any> {
+  /** An error refuses the client, as in a route. */
+  open?(client: Client<State>, handshake: Handshake): unknown;
+  /**
+   * Gets one client's messages one at a time, in order. Bytes are a `Buffer`. An error with a `statusCode` from 400 to 499
+   * closes the socket with 4000 plus that, and any other with 1011.
+   */
+  message?(client: Client<State>, message: string | Uint8Array): unknown;
+  /** `code` is 1006 if the connection broke. */
+  close?(client: Client<State>, code: number): unknown;
+}
+
+/** What a handler changes here takes effect if the handler succeeds. */
+export interface Client<State = any> {
+  /** Names this connection to {@link Sockets}, from any instance and any host. */
+  readonly id: string;
+  readonly path: string;
+  readonly params: Record<string, string>;
+  readonly caller: Caller;
+  /** Aborts when the handler's call times out or is cancelled. */
+  readonly signal: AbortSignal;
+  /** Up to 16 KiB of JSON that the host keeps for this connection. It is `null` until a handler sets it. */
+  state: State;
+  /** Replaces its topics, of which it may have 64. */
+  subscribe(topics: readonly string[]): void;
+}
+
+export interface Handshake extends Pick<RouteRequest, "query" | "headers"> {
+  readonly searchParams: URLSearchParams;
+  /** The subprotocols that the client offers. */
+  readonly protocols: string[];
+  chooseProtocol(name: string): void;
 }
 
 /**
@@ -145,7 +246,10 @@ export type RouteHandler = (request: RouteRequest, call: RouteCall) => unknown;
 export interface RouteRequest {
   /** `authenticated` is true for the operator alone. */
   auth: Readonly<{ enabled: boolean; authenticated: boolean }>;
-  /** Parsed JSON that nothing has checked: `{}` when it is empty, and `null` for `GET`. A long integer is a `BigInt`. */
+  /**
+   * Parsed JSON that nothing has checked: `{}` when it is empty, and `null` for `GET`. A long integer is a `BigInt`.
+   * With `streamBody`, it is an {@link Upload}.
+   */
   body: any;
   /** Of a repeated name, the last value. The call's `searchParams` has them all. */
   query: Record<string, string | undefined>;

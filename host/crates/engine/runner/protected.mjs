@@ -90,7 +90,7 @@ export function hasMark(bytes) {
  *
  * @param {string} text
  */
-function protectText(text) {
+export function protectText(text) {
   if (!MARK.test(text)) return text;
   return protectJson(text) ?? (MARK_AS_KEY.test(text) ? withoutProtected(text) : text);
 }

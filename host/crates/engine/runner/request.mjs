@@ -7,6 +7,7 @@ import { parse } from "./json.mjs";
 /**
  * @typedef {object} Call
  * @property {string} method
+ * @property {string} route
  * @property {string} path
  * @property {string} query
  * @property {Record<string, string>} headers
@@ -14,6 +15,8 @@ import { parse } from "./json.mjs";
  * @property {unknown} [json]
  * @property {string} [text]
  * @property {string} [base64]
+ * @property {Buffer} [attachment]
+ * @property {number} [bodyLength]
  */
 
 /**
@@ -22,12 +25,13 @@ import { parse } from "./json.mjs";
  * @param {string[]} segments
  * @param {Record<string, string>} params
  * @param {URLSearchParams} searchParams
+ * @param {import("./modhost.js").Upload} [upload]
  * @returns {import("./modhost.js").RouteRequest}
  */
-export function requestFor(call, method, segments, params, searchParams) {
+export function requestFor(call, method, segments, params, searchParams, upload) {
   return {
     auth: Object.freeze({ enabled: true, authenticated: call.caller.kind === "operator" }),
-    body: method === "GET" ? null : bodyOf(call),
+    body: upload ?? (method === "GET" ? null : bodyOf(call)),
     query: Object.fromEntries(searchParams),
     params,
     method,
@@ -36,7 +40,7 @@ export function requestFor(call, method, segments, params, searchParams) {
   };
 }
 
-/** @param {Call} call */
+/** @param {{query: string}} call */
 export function searchParamsOf({ query }) {
   try {
     // `URLSearchParams` would put U+FFFD in place of what does not decode.
@@ -56,14 +60,19 @@ export function percentDecode(text) {
   return text.replace(/(?:%[0-9a-f]{2})+/gi, (escapes) => decodeURIComponent(escapes));
 }
 
+/** @param {{text?: string, base64?: string, attachment?: Buffer}} body */
+export function bytesOf({ text, base64, attachment }) {
+  return attachment ?? (text === undefined ? Buffer.from(base64 ?? "", "base64") : Buffer.from(text));
+}
+
 /**
  * A body is JSON whatever its content type says.
  *
  * @param {Call} call
  */
-function bodyOf({ json, text, base64 }) {
+function bodyOf({ json, text, base64, attachment }) {
   if (json !== undefined) return json;
-  const bytes = Buffer.from(base64 ?? "", "base64");
+  const bytes = bytesOf({ base64, attachment });
   if (!isUtf8(bytes)) throw refusal(400, "the body is not UTF-8; send JSON in UTF-8");
   const written = (text ?? bytes.toString()).trim();
   try {

@@ -8,12 +8,20 @@ import { isObject, kindOf } from "./json.mjs";
  * @typedef {object} Reply
  * @property {number} status
  * @property {Map<string, string[]>} headers By lowercase name.
- * @property {{json: unknown} | Buffer | Readable} body
+ * @property {{json: unknown} | Buffer | Readable | Subscription} body
  */
 
 const ENVELOPE_KEYS = ["status", "headers", "body"];
 const JSON_TYPE = /^\s*(?:application\/json|[^;]*\+json)\s*(?:;|$)/i;
 const EMPTY = Buffer.alloc(0);
+
+/** A body that makes the response an event stream, which the host holds. */
+export class Subscription {
+  /** @param {string[]} topics */
+  constructor(topics) {
+    this.topics = topics;
+  }
+}
 
 /**
  * @param {any} result
@@ -90,7 +98,7 @@ function bodyOf(body, type) {
   if (types.isStringObject(body)) return bodyOf(body.toString(), type);
   if (ArrayBuffer.isView(body)) return Buffer.from(body.buffer, body.byteOffset, body.byteLength);
   if (types.isAnyArrayBuffer(body)) return Buffer.from(body);
-  if (body instanceof Readable) return body;
+  if (body instanceof Readable || body instanceof Subscription) return body;
   if (kindOf(body) === "ReadableStream") return Readable.fromWeb(body, { objectMode: true, highWaterMark: 1 });
   if (body?.[Symbol.asyncIterator]) return Readable.from(body);
 
