@@ -26,7 +26,7 @@ use modhost_common::{
     root::Root,
     util::{files, random},
 };
-use modhost_protocol::text::excerpt;
+use modhost_protocol::{manifest::Installer, text::excerpt};
 
 use self::{
     folder::{Folder, exclusions::Purpose},
@@ -167,7 +167,7 @@ fn stage_folder(source: &Path, purpose: Purpose, root: &Root, limits: &Limits) -
     let digest = package.digest(Some(&copy))?;
     let mut inspected = manifest::inspect(&copy, source, limits, true)?;
     inspected.warnings.extend(package.warning());
-    if inspected.manifest.dependencies.is_some() && package.dir.exists(".venv") {
+    if inspected.manifest.dependencies == Some(Installer::Uv) && package.dir.exists(".venv") {
         inspected
             .check_errors
             .push(format!("{} is left out, since each host makes its own", source.join(".venv").display()));

@@ -82,6 +82,29 @@ pub struct Manifest {
 pub enum Installer {
     /// `uv sync`, from its pyproject.toml.
     Uv,
+    /// `npm ci`, from its package-lock.json, without `devDependencies`.
+    Npm,
+}
+
+impl Installer {
+    /// The program that it runs.
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Uv => "uv",
+            Self::Npm => "npm",
+        }
+    }
+
+    /// The files that the package must have for it, each with how to get it.
+    pub fn required_files(self) -> &'static [(&'static str, &'static str)] {
+        const ADD: &str = "add it, with the mod's dependencies";
+        match self {
+            Self::Uv => &[("pyproject.toml", ADD)],
+            Self::Npm => {
+                &[("package.json", ADD), ("package-lock.json", "run `npm install`, which writes it")]
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -289,9 +312,11 @@ fn read_version(field: &Field<'_>) -> Option<String> {
 }
 
 fn read_installer(field: &Field<'_>, inspector: &dyn Inspector) -> Option<Installer> {
-    let installer = field.choice(&[("uv", Installer::Uv)])?;
-    let missing = |why| field.error(format!("pyproject.toml {why}"), "add it, with the mod's dependencies");
-    inspector.file(&"pyproject.toml".parse().ok()?).map(|()| installer).map_err(missing).ok()
+    let installer = field.choice(&[("uv", Installer::Uv), ("npm", Installer::Npm)])?;
+    for (name, fix) in installer.required_files() {
+        inspector.file(&name.parse().ok()?).map_err(|why| field.error(format!("{name} {why}"), *fix)).ok()?;
+    }
+    Some(installer)
 }
 
 fn read_program(top: &mut Object<'_>, inspector: &dyn Inspector) -> Option<Program> {

@@ -25,6 +25,7 @@ use modhost_engine::{
 use modhost_package::{build, build::Profile, source::FetchedPackage};
 use modhost_protocol::{
     User,
+    manifest::Installer,
     registrations::{Availability, Tool},
 };
 use tempfile::TempDir;
@@ -132,7 +133,7 @@ async fn prepare(
     if release.folder.join("skills").exists() {
         list.add(SKILLS, listed(Verdict::Problem, &broken_skills, "each has its front matter".into()));
     }
-    if release.manifest.dependencies.is_some() {
+    if release.manifest.dependencies == Some(Installer::Uv) {
         let [lock, wheels] = python::examine(engine, &release, &root.staging().join("python")).await?;
         list.add(LOCK_FILE, lock);
         list.add(WHEELS, wheels);

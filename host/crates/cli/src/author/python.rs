@@ -6,7 +6,8 @@ use modhost_common::{
     error::{IoContext, Result},
     release::Release,
 };
-use modhost_engine::{engine::Engine, instance::uv, operations::watch::Verdict};
+use modhost_engine::{engine::Engine, instance::installer, operations::watch::Verdict};
+use modhost_protocol::manifest::Installer;
 
 use super::Finding;
 
@@ -20,9 +21,10 @@ const PLATFORMS: [(&str, &str); 3] = [
 pub(super) async fn examine(engine: &Engine, release: &Release, folder: &Path) -> Result<[Finding; 2]> {
     let runtime = engine.runtime().await?;
     let log = engine.logs().of(release.id());
-    uv::copy_project(&release.folder, folder).cannot("write", folder)?;
-    let run =
-        async |arguments: &[&str]| runtime.run_uv(folder, arguments, engine.config().sandbox, &log).await;
+    installer::copy_project(Installer::Uv, &release.folder, folder).cannot("write", folder)?;
+    let run = async |arguments: &[&str]| {
+        runtime.run_installer(Installer::Uv, folder, arguments, engine.config().sandbox, &log).await
+    };
     let lock = if release.folder.join("uv.lock").exists() {
         match run(&["lock", "--check", "--quiet"]).await {
             Ok(()) => (Verdict::Ok, "uv.lock matches pyproject.toml".into()),

@@ -3,7 +3,13 @@
 //! In `envs/<id>/<digest>/`, each resolution has a folder, which its build may write, and markers beside it, which
 //! nothing but the host may.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use modhost_common::{
@@ -12,10 +18,10 @@ use modhost_common::{
     root::Root,
     util::files,
 };
-use modhost_protocol::manifest::Program;
-use modhost_sandbox::logs::ModLog;
+use modhost_protocol::manifest::{Installer, Program};
+use modhost_sandbox::{logs::ModLog, program};
 
-use super::{Runtime, uv};
+use super::{Runtime, installer, npm, uv};
 
 const LATEST: &str = "latest";
 /// The file that names the resolution on which the release has started successfully.
@@ -23,6 +29,7 @@ const PROVEN: &str = "proven";
 
 #[derive(Clone)]
 pub struct Dependencies {
+    installer: Installer,
     of_release: PathBuf,
     /// If set, only versions that were published by the end of this day are used.
     pub as_of: Option<Date>,
@@ -35,10 +42,11 @@ pub struct Dependencies {
 impl Dependencies {
     /// The dependencies that the release has started on before, or else the latest. `None` if it has none.
     pub fn of(release: &Release, root: &Root) -> Option<Self> {
-        release.manifest.dependencies?;
+        let installer = release.manifest.dependencies?;
         let of_release = root.environments(release.id()).join(&release.digest);
         let proven = fs::read_to_string(of_release.join(PROVEN)).ok();
         Some(Self {
+            installer,
             of_release,
             selection: uv::selection(
                 &release.manifest.program.as_ref().map(Program::words).unwrap_or_default(),
@@ -53,12 +61,54 @@ impl Dependencies {
     pub fn fallback(&self, release: &Release) -> Option<Self> {
         let today = Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
         let date = release.provenance.date.filter(|date| *date < today)?;
-        let is_open = !self.has_started && self.as_of.is_none() && !release.folder.join("uv.lock").exists();
+        let is_locked = self.installer == Installer::Npm || release.folder.join("uv.lock").exists();
+        let is_open = !self.has_started && self.as_of.is_none() && !is_locked;
         is_open.then(|| Self { as_of: Some(date), ..self.clone() })
     }
 
     pub fn programs(&self) -> PathBuf {
-        uv::virtual_environment(&self.folder()).join("bin")
+        match self.installer {
+            Installer::Uv => uv::virtual_environment(&self.folder()).join("bin"),
+            Installer::Npm => installer::project(&self.folder()).join("node_modules/.bin"),
+        }
+    }
+
+    /// The copy of the package that runs in place of the release, if one does. Node looks for a module's imports only in
+    /// the folders above it.
+    pub fn running_copy(&self) -> Option<PathBuf> {
+        (self.installer == Installer::Npm).then(|| installer::project(&self.folder()))
+    }
+
+    pub(super) fn search_path(&self, rest: &OsStr) -> OsString {
+        [self.programs().as_os_str(), rest].join(":".as_ref())
+    }
+
+    /// Makes a mod's programs use these.
+    pub(super) fn activate(&self, variables: &mut BTreeMap<OsString, OsString>) {
+        let rest = variables.remove(OsStr::new("PATH")).unwrap_or_default();
+        variables.insert("PATH".into(), self.search_path(&rest));
+        if self.installer == Installer::Uv {
+            uv::activate(&self.folder(), variables);
+        }
+    }
+
+    /// The interpreters that they may be based on.
+    pub(super) fn interpreters(&self, search_path: &OsStr) -> Vec<PathBuf> {
+        match self.installer {
+            Installer::Uv => uv::pythons(search_path),
+            Installer::Npm => Vec::from_iter(program::find("node", &self.of_release, search_path).ok()),
+        }
+    }
+
+    /// The installer's arguments.
+    fn arguments(&self) -> Vec<String> {
+        if self.installer == Installer::Npm {
+            return npm::ARGUMENTS.map(String::from).into();
+        }
+        let cutoff = self.as_of.map(|date| format!("--exclude-newer={date}T23:59:59Z"));
+        // Nothing can write there later, so Python would otherwise compile them at every start.
+        let fixed = ["sync", "--no-dev", "--compile-bytecode"].map(String::from);
+        fixed.into_iter().chain(self.selection.clone()).chain(cutoff).collect()
     }
 
     pub(super) fn folder(&self) -> PathBuf {
@@ -82,8 +132,8 @@ impl Dependencies {
     /// Whether the installation finished and is still usable. It is not once the root has been moved, or its
     /// Python is gone.
     fn is_complete(&self) -> bool {
-        let python = uv::virtual_environment(&self.folder()).join("bin/python");
-        fs::read(self.marker()).is_ok_and(|held| held == self.description()) && python.exists()
+        let entry = self.running_copy().unwrap_or_else(|| self.programs().join("python"));
+        fs::read(self.marker()).is_ok_and(|held| held == self.description()) && entry.exists()
     }
 
     fn remove(&self) -> std::io::Result<()> {
@@ -107,14 +157,15 @@ impl Runtime {
         let folder = wanted.folder();
         let package = release.folder.clone();
         let own = wanted.clone();
-        let begin = move || own.remove().and_then(|()| uv::copy_project(&package, &own.folder()));
+        let begin = move || {
+            own.remove().and_then(|()| installer::copy_project(own.installer, &package, &own.folder()))
+        };
         tokio::task::spawn_blocking(begin).await?.cannot("write", &folder)?;
-        log.note("info", "installing its dependencies with `uv sync`", None);
-        let cutoff = wanted.as_of.map(|date| format!("--exclude-newer={date}T23:59:59Z"));
-        // Nothing can write there later, so Python would otherwise compile them at every start.
-        let flags = wanted.selection.iter().chain(&cutoff).map(String::as_str);
-        let arguments = ["sync", "--no-dev", "--compile-bytecode"].into_iter().chain(flags);
-        let ran = self.run_uv(&folder, &Vec::from_iter(arguments), sandbox, log).await;
+        let arguments = wanted.arguments();
+        let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
+        let command = format!("{} {}", wanted.installer.program(), arguments[0]);
+        log.note("info", &format!("installing its dependencies with `{command}`"), None);
+        let ran = self.run_installer(wanted.installer, &folder, &arguments, sandbox, log).await;
         let own = wanted.clone();
         let is_done = ran.is_ok();
         let end = move || {

@@ -21,7 +21,7 @@ use super::{
     baseline::{check_sandbox, inherited},
     cache, data_folder,
     dependencies::Dependencies,
-    runner, uv,
+    runner,
 };
 
 pub(super) struct Prepared {
@@ -67,7 +67,9 @@ pub(super) fn prepare(
     environment
         .extend([("HOME".into(), data.clone().into()), ("TMPDIR".into(), scratch.temporary.clone().into())]);
     let mut prepared = Vec::new();
-    let (words, folder) = match &spec.server {
+    let running_copy = dependencies.and_then(Dependencies::running_copy);
+    let package = running_copy.as_ref().unwrap_or(&release.folder);
+    let (mut words, folder) = match &spec.server {
         Some(McpServer::Command { words, env, cwd }) => {
             environment.extend(real_home.map(|home| ("HOME".into(), home.into())));
             for (name, value) in env {
@@ -86,7 +88,7 @@ pub(super) fn prepare(
                 named_by_operator.0.extend(local_addresses::named_in(words, variables));
             }
             // A connected server's release holds no file of its own, and servers write to their working folder.
-            (words.clone(), cwd.as_ref().unwrap_or(if is_connected { &data } else { &release.folder }))
+            (words.clone(), cwd.as_ref().unwrap_or(if is_connected { &data } else { package }))
         }
         _ => {
             environment.insert(SOCKET_VARIABLE.into(), scratch.socket.clone().into());
@@ -103,20 +105,25 @@ pub(super) fn prepare(
                 // BURROW's mods find their data folder from there.
                 environment.insert("BURROW_RUNTIME_ROOT".into(), root.path().into());
             }
-            (words, &release.folder)
+            (words, package)
         }
     };
+    if let Some(copy) = &running_copy {
+        // `${package}` has been expanded to the release, where a script would not find its imports.
+        let (release, copy) = (release.folder.to_string_lossy(), copy.to_string_lossy());
+        words.iter_mut().for_each(|word| *word = word.replace(&*release, &copy));
+    }
     let (name, arguments) = words.split_first().ok_or("it has neither `server` nor `command`")?;
     if !folder.is_dir() {
         return Err(format!("its working folder {} does not exist", folder.display()));
     }
     let mut own_search_path = search_path.clone();
     let mut programs = Vec::new();
-    if let Some(installed) = dependencies.map(Dependencies::folder) {
-        uv::activate(&installed, &mut environment);
-        own_search_path = uv::search_path(&installed, &search_path);
-        programs = uv::pythons(&search_path);
-        prepared.push(installed);
+    if let Some(installed) = dependencies {
+        installed.activate(&mut environment);
+        own_search_path = installed.search_path(&search_path);
+        programs = installed.interpreters(&search_path);
+        prepared.push(installed.folder());
     }
     let program = program::find(name, folder, &own_search_path)?;
     program::check(&program)?;

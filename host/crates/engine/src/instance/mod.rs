@@ -12,7 +12,9 @@ mod dependencies;
 mod environment;
 pub mod fit;
 mod health;
+pub mod installer;
 mod link;
+mod npm;
 mod outcome;
 mod registrar;
 mod registrations;
@@ -21,7 +23,7 @@ mod running;
 mod spans;
 mod spawn;
 mod tree;
-pub mod uv;
+mod uv;
 
 use std::{
     any::Any,

@@ -1,4 +1,4 @@
-//! Runs `uv` on a copy of a package. A build runs the package's own code, so it is confined as a mod is.
+//! What is particular to installing with `uv`.
 
 use std::{
     collections::BTreeMap,
@@ -6,29 +6,8 @@ use std::{
     ffi::{OsStr, OsString},
     fs, io,
     path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
 };
 
-use modhost_common::{release::Sandbox, root::Root, util::files};
-use modhost_protocol::{
-    ModId,
-    manifest::{Network, Permissions, Policy},
-};
-use modhost_sandbox::{
-    confine::Needs,
-    denial::DenialLog,
-    egress::{Egress, Lease},
-    limits::Limits,
-    logs::{InstanceLog, ModLog},
-    process::{Launch, Scratch},
-    program,
-};
-use tokio::{sync::broadcast::error::TryRecvError, time::sleep};
-
-use super::{Runtime, baseline, cache};
-
-const TIMEOUT: Duration = Duration::from_secs(600);
 const SELECTING_FLAGS: [&str; 8] = [
     "--all-extras",
     "--all-groups",
@@ -75,26 +54,19 @@ const NEEDS_PYTHON: &str = "it needs a Python that is not here; install one with
 const NEEDS_NETWORK: &str =
     "the package index cannot be reached; check the host's network, HTTPS_PROXY and UV_DEFAULT_INDEX";
 
-pub struct Failure {
-    /// Includes the last lines of the output.
-    pub reason: String,
-    pub hint: String,
-}
-
-/// Sets up a folder for [`Runtime::run_uv`]. It blocks.
-pub fn copy_project(package: &Path, folder: &Path) -> io::Result<()> {
-    let project = folder.join("project");
-    files::copy_tree(package, &project)?;
-    // `uv` and the build rewrite some of the files.
-    for entry in ignore::WalkBuilder::new(&project).standard_filters(false).build().flatten() {
-        if entry.file_type().is_some_and(|kind| kind.is_file()) {
-            let mode = std::os::unix::fs::MetadataExt::mode(&fs::metadata(entry.path())?);
-            fs::set_permissions(entry.path(), std::os::unix::fs::PermissionsExt::from_mode(mode | 0o200))?;
-        }
-    }
-    // These end its search for a workspace and for settings, which would fail on a file above that it may not read.
+/// Ends `uv`'s search for a workspace and for settings, which would fail on a file above that it may not read.
+pub(super) fn set_up(folder: &Path) -> io::Result<()> {
     fs::write(folder.join("pyproject.toml"), "[project]\nname = \"environment\"\nversion = \"0\"\n")?;
     fs::write(folder.join("uv.toml"), "")
+}
+
+pub(super) fn variables(folder: &Path, cache: &Path) -> Vec<(OsString, OsString)> {
+    vec![
+        ("UV_CACHE_DIR".into(), cache.into()),
+        // With hard links, a later build could change the files of a release that is running.
+        ("UV_LINK_MODE".into(), "copy".into()),
+        ("UV_PYTHON_INSTALL_DIR".into(), folder.join("python").into()),
+    ]
 }
 
 /// The flags with which a mod's `uv run` chooses extras and groups. It installs nothing itself, so `uv sync` needs them.
@@ -123,15 +95,10 @@ pub(super) fn virtual_environment(folder: &Path) -> PathBuf {
     folder.join("project/.venv")
 }
 
-pub(super) fn search_path(folder: &Path, rest: &OsStr) -> OsString {
-    [virtual_environment(folder).join("bin").as_os_str(), rest].join(":".as_ref())
-}
-
-/// Makes a mod's `python`, its scripts and any `uv run` of its own use what is installed in the folder.
+/// Makes a mod's tools, and any `uv run` of its own, use what is installed in the folder.
 pub(super) fn activate(folder: &Path, variables: &mut BTreeMap<OsString, OsString>) {
     let installed = virtual_environment(folder);
-    let search_path = search_path(folder, &variables.remove(OsStr::new("PATH")).unwrap_or_default());
-    variables.extend([("PATH".into(), search_path), ("UV_NO_SYNC".into(), "1".into())]);
+    variables.insert("UV_NO_SYNC".into(), "1".into());
     variables.extend(
         ["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"].map(|name| (name.into(), installed.clone().into())),
     );
@@ -151,111 +118,9 @@ pub(super) fn pythons(search_path: &OsStr) -> Vec<PathBuf> {
     folders.map(|folder| folder.join("python3")).filter(|python| python.is_file()).collect()
 }
 
-impl Runtime {
-    /// Runs `uv` in a folder that [`copy_project`] has set up. Its output goes to `log`.
-    pub async fn run_uv(
-        &self,
-        folder: &Path,
-        arguments: &[&str],
-        sandbox: Sandbox,
-        log: &Arc<ModLog>,
-    ) -> Result<(), Failure> {
-        let unstarted = |reason: String| Failure { reason, hint: "then try again".into() };
-        let (launch, _scratch, _leases) =
-            prepare(folder, arguments, sandbox, log.id(), &self.root).map_err(unstarted)?;
-        let mut lines = log.follow();
-        let own_log = InstanceLog::new(Arc::clone(log));
-        // No policy changes what a build may do, so there is no command to suggest.
-        let denials = DenialLog { log: Arc::clone(&own_log), subject: None };
-        let namespaces = baseline::namespaces(sandbox, &Network::open());
-        let spawned = async { self.spawner.warden(namespaces).await?.start(&launch, denials).await }.await;
-        let mut child = spawned.map_err(|error| unstarted(program::explain(&launch.program, &error)))?;
-        let excess = self.watch.excess(child.warden, child.limits, child.denials().clone());
-        let cut_short = tokio::select! {
-            () = child.ended() => None,
-            _ = excess => Some("used too many processes or too much memory".into()),
-            () = sleep(TIMEOUT) => Some(format!("did not finish within {} minutes", TIMEOUT.as_secs() / 60)),
-        };
-        let exit = child.finish().await.exit;
-        child.cleaned_up().await;
-        let ending = match (exit, cut_short) {
-            (_, Some(why)) => why,
-            (exit, None) if exit.code == Some(0) => return Ok(()),
-            (exit, None) => exit.to_string(),
-        };
-        let mut output = String::new();
-        loop {
-            match lines.try_recv() {
-                Ok(entry) => output.extend([entry.message.trim(), " "]),
-                Err(TryRecvError::Lagged(_)) => {}
-                Err(_) => break,
-            }
-        }
-        let reason = format!(
-            "`uv {}` {ending}\n{}",
-            arguments.first().unwrap_or(&""),
-            own_log.last_lines().join("\n")
-        );
-        Err(Failure { reason, hint: hint_for(&output).into() })
-    }
-}
-
-fn hint_for(output: &str) -> &'static str {
+pub(super) fn hint_for(output: &str) -> &'static str {
     let found = HINTS.iter().find(|(words, _)| words.iter().all(|word| output.contains(word)));
     found.map_or("`uv sync` in the package's folder should show the same", |(_, hint)| hint)
-}
-
-/// `uv` gets network access, but not the mod's values, its data, or any credential of the host's.
-fn prepare(
-    folder: &Path,
-    arguments: &[&str],
-    sandbox: Sandbox,
-    id: &ModId,
-    root: &Root,
-) -> Result<(Launch, Scratch, Vec<Lease>), String> {
-    let permissions = Permissions { network: Network::open(), ..Permissions::default() };
-    baseline::check_sandbox(sandbox, id)?;
-    let cache = cache::of_builds(root, id);
-    files::create_private_dir(&cache).map_err(|error| format!("cannot make {}: {error}", cache.display()))?;
-    let mut scratch =
-        Scratch::create(root).map_err(|error| format!("cannot make a temporary folder: {error}"))?;
-    scratch.stop_listening();
-    let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
-    let mut variables = baseline::inherited(&egress);
-    let search_path = program::search_path();
-    let program = program::find("uv", root.path(), &search_path)?;
-    let pythons = pythons(&search_path);
-    let folders = env::split_paths(&search_path)
-        .chain(pythons.iter().filter_map(|python| Some(python.parent()?.into())));
-    let needs = Needs {
-        permissions: &permissions,
-        release: folder,
-        prepared: Vec::new(),
-        own_folders: &[folder, &cache, &scratch.temporary],
-        socket: &scratch.socket,
-        programs: &[program::with_interpreters(program.clone(), folder, &search_path)?, pythons.clone()]
-            .concat(),
-        search_path: &search_path,
-        named_by_host: egress.readable,
-        named_by_operator: egress.reachable,
-        private: &root.private_paths(),
-    };
-    variables.insert("UV_CACHE_DIR".into(), cache.clone().into());
-    // With hard links, a later build could change the files of a release that is running.
-    variables.insert("UV_LINK_MODE".into(), "copy".into());
-    variables.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.temporary.clone().into())));
-    variables.insert("PATH".into(), env::join_paths(folders).unwrap_or_else(|_| search_path.clone()));
-    variables.insert("UV_PYTHON_INSTALL_DIR".into(), folder.join("python").into());
-    let launch = Launch {
-        program,
-        arguments: arguments.iter().map(ToString::to_string).collect(),
-        environment: variables.into_iter().collect(),
-        folder: folder.join("project"),
-        confinement: (sandbox != Sandbox::Off).then(|| needs.confinement()),
-        scratch: scratch.folders.clone(),
-        limits: Limits::of(&Policy::default()),
-    };
-    Ok((launch, scratch, egress.leases))
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Builds a package for its author. Only the command line does this; a host never runs a build.
 
+mod npm;
+
 use std::{
     fs, io,
     os::unix::fs::PermissionsExt,
@@ -15,7 +17,7 @@ use modhost_common::{
 };
 use modhost_protocol::{
     PackagePath,
-    manifest::{Manifest, Program},
+    manifest::{Installer, Manifest, Program},
 };
 use modhost_sandbox::{egress::Egress, process};
 use serde::Deserialize;
@@ -102,7 +104,7 @@ pub fn read_manifest(source: &Path, limits: &Limits) -> Result<Inspected> {
     manifest::inspect(&open_source(&source)?, &source, limits, false)
 }
 
-/// Runs the manifest's `build`, or else Cargo if the folder is a Cargo package. Their output goes to standard error.
+/// Runs the manifest's `build`, or else that of the folder's npm project or Cargo package. Their output goes to standard error.
 pub async fn build(
     source: &Path,
     profile: Profile,
@@ -131,6 +133,12 @@ async fn compile<'a>(
     manifest: &'a Manifest,
     profile: Profile,
 ) -> Result<Option<(&'a PackagePath, PathBuf)>> {
+    if manifest.dependencies == Some(Installer::Npm) && profile != Profile::Without {
+        npm::install(source).await?;
+        if manifest.build.is_none() {
+            return npm::build(source).await.map(|()| None);
+        }
+    }
     match (manifest.build.as_deref(), &manifest.program) {
         (None, Some(program)) if program.is_burrow() => Ok(None),
         (_, Some(program @ Program::Server(server)))

@@ -10,7 +10,7 @@ use modhost_common::{
     root::LOCK_FILE,
 };
 use modhost_protocol::{
-    manifest::{Manifest, PACKAGE, Program},
+    manifest::{Installer, Manifest, PACKAGE, Program},
     text,
 };
 
@@ -47,6 +47,8 @@ const NOT_FOR_OTHERS: [&str; 12] = [
     ".pytest_cache/",
     ".ruff_cache/",
 ];
+/// What only the author of an npm project needs.
+const NPM_DEVELOPMENT: [&str; 4] = ["/tsconfig*.json", "*.tsbuildinfo", "*.test.[jt]s", "*.test.[cm][jt]s"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -83,8 +85,15 @@ impl Exclusions {
         let ignore_file = if is_bundle { ".mcpbignore" } else { IGNORE_FILE };
         let mut usual = vec!["/.git".to_owned(), format!("/{IGNORE_FILE}")];
         usual.extend(folder.is_file("Cargo.toml").then(|| "/target".into()));
-        // The host creates its own virtual environment.
-        usual.extend(manifest.as_ref().and_then(|manifest| manifest.dependencies).map(|_| "/.venv".into()));
+        // Each host installs the dependencies for itself.
+        let installer = manifest.as_ref().and_then(|manifest| manifest.dependencies);
+        usual.extend(installer.map(|installer| match installer {
+            Installer::Uv => "/.venv".into(),
+            Installer::Npm => "node_modules".into(),
+        }));
+        if installer == Some(Installer::Npm) && purpose == Purpose::Distribute {
+            usual.extend(NPM_DEVELOPMENT.map(String::from));
+        }
         if purpose != Purpose::Keep {
             usual.extend(CREDENTIALS.map(String::from));
         }
@@ -196,5 +205,10 @@ fn named_files(manifest: &Manifest) -> Vec<PathBuf> {
         )
     };
     files.extend(words.iter().map(path_in));
+    if manifest.dependencies == Some(Installer::Npm) {
+        // Those are among what the host installs.
+        files.retain(|file| !file.starts_with("node_modules"));
+        files.extend(Installer::Npm.required_files().iter().map(|(name, _)| PathBuf::from(*name)));
+    }
     files
 }

@@ -24,7 +24,9 @@ pub async fn command_line(engine: &Engine, name: &str) -> Result<CommandLine> {
             .because(format!("`{name}` has no command line"))
             .fix("a mod names one with `cli` in its manifest")
     };
-    let folder = release.folder.to_string_lossy().into_owned();
+    let installed = Dependencies::of(&release, engine.root());
+    let running_copy = installed.as_ref().and_then(Dependencies::running_copy);
+    let folder = running_copy.as_ref().unwrap_or(&release.folder).to_string_lossy().into_owned();
     let words = release
         .manifest
         .cli
@@ -33,7 +35,6 @@ pub async fn command_line(engine: &Engine, name: &str) -> Result<CommandLine> {
         .iter()
         .map(|word| word.replace(PACKAGE, &folder))
         .collect();
-    let programs = Dependencies::of(&release, engine.root())
-        .map(|installed| installed.programs().to_string_lossy().into());
+    let programs = installed.map(|installed| installed.programs().to_string_lossy().into());
     Ok(CommandLine { words, folder, programs })
 }

@@ -212,11 +212,11 @@ async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
 /// What would keep a mod from starting under a host that is started from here.
 async fn missing_program(engine: &Engine, name: &str) -> Option<String> {
     let (_, release) = engine.current(name).await.ok()?;
-    let name = match release.manifest.program.as_ref()? {
-        program if program.is_burrow() => "node".into(),
-        // Its program may be among its dependencies, which only uv can put there.
-        _ if release.manifest.dependencies.is_some() => "uv".into(),
-        program => program.words().first()?.replace(PACKAGE, "."),
+    let name = match (release.manifest.program.as_ref()?, release.manifest.dependencies) {
+        // Its program may be among its dependencies, which only their installer can put there.
+        (_, Some(installer)) => installer.program().into(),
+        (program, None) if program.is_burrow() => "node".into(),
+        (program, None) => program.words().first()?.replace(PACKAGE, "."),
     };
     if references(&name).next().is_some() {
         return None;
