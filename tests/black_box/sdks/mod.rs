@@ -24,7 +24,12 @@ macro_rules! for_each_sdk {
     )*};
 }
 
+mod javascript;
+mod python;
+
 for_each_sdk! {
+    javascript_scenarios: super::javascript::package(),
+    python_scenarios: super::python::package(),
     rust: super::Package::of("scenario"),
 }
 
