@@ -27,6 +27,8 @@ fn module(body: &str) -> Package {
     Package::bare().with("server", "server.mjs").file("server.mjs", source, 0o644)
 }
 
+scenarios!(package(), #[ignore = "needs Hono, which tests/run installs"]);
+
 #[test]
 #[ignore = "needs node and npm, which tests/run installs"]
 fn a_new_typescript_mod_goes_from_its_tests_to_a_served_request() {

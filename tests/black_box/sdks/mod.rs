@@ -9,28 +9,28 @@ use tokio_tungstenite::tungstenite::{
 
 use crate::harness::*;
 
-macro_rules! for_each_sdk {
-    ($($sdk:ident: $package:expr,)*) => {$(
-        mod $sdk {
-            for_each_sdk!(@tests $package; routes_and_tools values_and_storage transactions_jobs_and_events points sockets
-                sockets_outlast_the_mod uploads a_framework);
-        }
-    )*};
-    (@tests $package:expr; $($scenario:ident)*) => {$(
+macro_rules! scenarios {
+    ($package:expr $(, #[$needs:meta])?) => {
+        scenarios!($package $(, #[$needs])?; routes_and_tools values_and_storage transactions_jobs_and_events points sockets
+            sockets_outlast_the_mod uploads a_framework);
+    };
+    ($package:expr $(, #[$needs:meta])?;) => {};
+    ($package:expr $(, #[$needs:meta])?; $scenario:ident $($rest:ident)*) => {
         #[test]
+        $(#[$needs])?
         fn $scenario() {
             super::$scenario(&super::running($package));
         }
-    )*};
+
+        scenarios!($package $(, #[$needs])?; $($rest)*);
+    };
 }
 
 mod javascript;
 mod python;
 
-for_each_sdk! {
-    javascript_scenarios: super::javascript::package(),
-    python_scenarios: super::python::package(),
-    rust: super::Package::of("scenario"),
+mod rust {
+    scenarios!(super::Package::of("scenario"));
 }
 
 /// The manifest's fields that every SDK's mod has.

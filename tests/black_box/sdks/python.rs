@@ -50,6 +50,8 @@ fn passed_tests(host: &Host, python: &Path, folder: &Path) -> String {
     done.stderr
 }
 
+scenarios!(package(), #[ignore = "needs FastAPI, which tests/run installs"]);
+
 #[test]
 #[ignore = "needs FastAPI, which tests/run installs"]
 fn the_sdk_passes_its_own_tests() {
