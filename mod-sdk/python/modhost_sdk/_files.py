@@ -6,6 +6,8 @@ import os
 import re
 import stat
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from typing import BinaryIO
 
 from .errors import Refusal
 
@@ -15,18 +17,17 @@ _PART_BYTES = 256 * 1024
 def answer_with_file(
     request: Mapping[str, str], path: str | os.PathLike[str], content_type: str | None
 ) -> tuple[int, dict[str, str], AsyncIterator[bytes] | None]:
-    try:
-        details = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        details = None
-    if details is None or not stat.S_ISREG(details.st_mode):
-        raise Refusal(404, "there is no such file")
+    # The head and the body come from one open file, since another may take its name meanwhile.
+    file = _open(path)
+    details = os.fstat(file.fileno())
     length, tag = details.st_size, _tag(details)
     known = [each.strip().removeprefix("W/") for each in request.get("if-none-match", "").split(",")]
     if tag in known or "*" in known:
+        file.close()
         return 304, {"etag": tag}, None
     asked = _range_in(request.get("range", ""), length) if request.get("if-range", tag) == tag else None
     if asked is not None and not asked:
+        file.close()
         return 416, {"content-range": f"bytes */{length}"}, None
     part = asked or range(length)
     headers = {
@@ -37,7 +38,15 @@ def answer_with_file(
     }
     if asked:
         headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{length}"
-    return 206 if asked else 200, headers, _read(path, tag, part)
+    return 206 if asked else 200, headers, _read(file, part)
+
+
+def _open(path: str | os.PathLike[str]) -> BinaryIO:
+    # Opening a named pipe would block.
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        if stat.S_ISREG(os.stat(path).st_mode):
+            return open(path, "rb")
+    raise Refusal(404, "there is no such file")
 
 
 def _tag(details: os.stat_result) -> str:
@@ -63,15 +72,13 @@ def _range_in(header: str, length: int) -> range | None:
     return range(int(first), min(int(last) + 1, length)) if int(first) <= int(last) else None
 
 
-async def _read(path: str | os.PathLike[str], tag: str, part: range) -> AsyncIterator[bytes]:
-    with await asyncio.to_thread(open, path, "rb") as file:
-        if _tag(os.fstat(file.fileno())) != tag:
-            raise OSError(f"{path} changed before it was sent")
+async def _read(file: BinaryIO, part: range) -> AsyncIterator[bytes]:
+    with file:
         file.seek(part.start)
         left = len(part)
         while left:
             piece = await asyncio.to_thread(file.read, min(left, _PART_BYTES))
             if not piece:
-                raise OSError(f"{path} became shorter while it was sent")
+                raise OSError(f"{file.name} became shorter while it was sent")
             left -= len(piece)
             yield piece

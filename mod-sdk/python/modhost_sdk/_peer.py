@@ -112,8 +112,12 @@ class Peer:
 
     def _send(self, fields: Object, attached: bytes | None = None) -> None:
         head = present(jsonrpc="2.0", attached=None if attached is None else len(attached))
-        # A lone surrogate is no UTF-8, and becomes a question mark.
-        line = dumps(head | fields).encode(errors="replace") + b"\n"
+        # A lone surrogate is no UTF-8. As a question mark in a request, it could name another key or topic.
+        is_request = "id" in fields and "method" in fields
+        try:
+            line = dumps(head | fields).encode(errors="strict" if is_request else "replace") + b"\n"
+        except UnicodeEncodeError:
+            raise Fault(INVALID_PARAMS, "a text has a lone surrogate, which is not Unicode") from None
         size = len(line) + len(attached or b"")
         if size > self.max_bytes:
             raise Fault(TOO_LARGE, f"the message has {size} bytes, and the limit is {self.max_bytes}; send it in parts")

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import re
 import types
 import typing
 from collections import abc
@@ -17,6 +18,8 @@ from uuid import UUID
 
 from ._json import Object, dumps, plain, present
 from .errors import DefinitionError
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Unfit(ValueError):
@@ -116,6 +119,12 @@ def _expect(value: Any, kind: type, expected: str) -> Any:
     return value
 
 
+def _string(value: Any) -> Any:
+    if not _expect(value, str, "a string").isascii() and _SURROGATE.search(value):
+        raise Unfit("it has a lone surrogate, which is not Unicode")
+    return value
+
+
 def _integer(value: Any) -> Any:
     # JSON Schema counts 2.0 as an integer, so the host lets it through.
     return int(value) if isinstance(value, float) and value.is_integer() else _expect(value, int, "an integer")
@@ -151,7 +160,7 @@ _SIMPLE: dict[Any, Shape] = {
     Any: Shape({}, lambda value: value),
     object: Shape({}, lambda value: value),
     type(None): Shape({"type": "null"}, lambda value: _expect(value, type(None), "null")),
-    str: Shape({"type": "string"}, lambda value: _expect(value, str, "a string")),
+    str: Shape({"type": "string"}, _string),
     bool: Shape({"type": "boolean"}, lambda value: _expect(value, bool, "true or false")),
     int: Shape({"type": "integer"}, _integer),
     float: Shape({"type": "number"}, _number),

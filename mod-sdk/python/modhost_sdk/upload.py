@@ -20,21 +20,26 @@ class Upload:
         self._peer = peer
         self._call = call
         self._is_done = length == 0
+        self._is_spent = False
         self._reading: asyncio.Future[Message] | None = None
         self.length = length
         """The length that the client has announced, if any."""
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        # A second reader would take the body for an empty one.
+        if self._is_spent:
+            raise RuntimeError("an upload can be read only once; keep what the first read gives")
         while not self._is_done:
             if part := await self._next_part():
                 yield part
+        self._is_spent = True
 
     async def read(self) -> bytes:
         """The rest of the body, in memory."""
         return b"".join([part async for part in self])
 
     async def save(self, path: str | os.PathLike[str]) -> int:
-        """Writes the body to a file, and returns its length. The file gets its name only once it is whole."""
+        """Writes the rest of the body to a file, and returns its length. The file gets its name once it is whole."""
         descriptor, partial = tempfile.mkstemp(prefix=".upload-", dir=Path(path).parent)
         try:
             with os.fdopen(descriptor, "wb") as file:

@@ -58,6 +58,26 @@ async def file(host: Host, call: Call) -> Response:
     return Response.file(call, host.data_dir / "file.txt")
 
 
+@mod.put("/twice")
+async def twice(host: Host, upload: Upload) -> int:
+    await upload.read()
+    return await upload.save(host.data_dir / "file.txt")
+
+
+@mod.get("/replaced")
+async def replaced(host: Host, call: Call) -> Response:
+    response = Response.file(call, host.data_dir / "file.txt")
+    (host.data_dir / "next").write_text("another file")
+    (host.data_dir / "next").replace(host.data_dir / "file.txt")
+    return response
+
+
+@mod.put("/keys")
+async def keys(host: Host, given: dict[str, int]) -> None:
+    for key, value in given.items():
+        await host.storage.put(key, value)
+
+
 class Routes(unittest.IsolatedAsyncioTestCase):
     async def asyncSetUp(self):
         self.host = await TestHost(mod).__aenter__()
@@ -78,6 +98,7 @@ class Routes(unittest.IsolatedAsyncioTestCase):
             (self.host.get("/broken"), "in the query: `how`: it is required"),
             (self.host.post("/notes"), "this route needs a JSON body"),
             (self.host.post("/notes", {"text": 1}), "in the body: `text`: expected a string"),
+            (self.host.post("/notes", body=rb'{"text": "\ud800"}'), "`text`: it has a lone surrogate"),
             (self.host.post("/notes", body=b"{"), "the body is not JSON"),
             (self.host.post("/notes", body=b"[" * 100_000), "nested too deeply"),
         ]:
@@ -134,6 +155,20 @@ class Routes(unittest.IsolatedAsyncioTestCase):
         self.assertEqual((await self.host.put("/file", body=breaks_off())).status, 400)
         self.assertEqual((await self.host.put("/file", body=bytes(2_000_001))).status, 413)
         self.assertEqual(list(self.host.data_dir.iterdir()), [])
+
+    async def test_an_upload_that_was_read_is_not_saved_as_an_empty_file(self):
+        await self.host.put("/file", body=b"first")
+        self.assertIn("only once", (await self.host.put("/twice", body=b"second")).error)
+        self.assertEqual((await self.host.get("/file")).body, b"first")
+
+    async def test_a_file_that_is_replaced_is_still_sent_whole(self):
+        await self.host.put("/file", body=b"first")
+        self.assertEqual((await self.host.get("/replaced")).body, b"first")
+
+    async def test_a_key_with_a_lone_surrogate_does_not_become_another_key(self):
+        await self.host.put("/keys", {"?": 1})
+        self.assertIn("lone surrogate", (await self.host.put("/keys", body=rb'{"\ud800": 2}')).error)
+        self.assertEqual(self.host.stored(), {"?": 1})
 
 
 class Streams(unittest.IsolatedAsyncioTestCase):
