@@ -4,7 +4,7 @@
 
 const RECONNECT_MS = 1000;
 const room = `rooms/${encodeURIComponent(new URLSearchParams(location.search).get("room") ?? "lobby")}`;
-const [join, say] = document.forms;
+const [join, say] = [document.forms[0], document.forms[1]];
 const list = /** @type {HTMLOListElement} */ (document.getElementById("lines"));
 const status = /** @type {HTMLElement} */ (document.getElementById("status"));
 

@@ -1,8 +1,8 @@
 // Answers with a file, or with the part of it that the request asks for.
 
-import { createReadStream } from "node:fs";
-import { stat } from "node:fs/promises";
+import { open } from "node:fs/promises";
 import { extname } from "node:path";
+import { Readable } from "node:stream";
 import { refusal } from "./errors.mjs";
 
 const TYPES = new Map(
@@ -30,12 +30,30 @@ const TYPES = new Map(
   }),
 );
 
+const missing = () => refusal(404, "there is no such file");
+
 /** @type {import("./modhost.js").Api["file"]} */
 export async function fileResponse({ headers: asked }, path, contentType) {
-  const found = await stat(path, { bigint: true }).catch((error) => {
-    if (!["ENOENT", "ENOTDIR"].includes(error.code)) throw error;
+  // Its length and its bytes come from one handle, since the file may be replaced meanwhile.
+  const file = await open(path).catch((error) => {
+    throw ["ENOENT", "ENOTDIR", "ERR_INVALID_ARG_VALUE"].includes(error.code) ? missing() : error;
   });
-  if (!found?.isFile()) throw refusal(404, "there is no such file");
+  let response;
+  try {
+    return (response = await answerWith(file, asked, contentType ?? TYPES.get(extname(path).toLowerCase())));
+  } finally {
+    if (!(response?.body instanceof Readable)) await file.close();
+  }
+}
+
+/**
+ * @param {import("node:fs/promises").FileHandle} file
+ * @param {Parameters<typeof fileResponse>[0]["headers"]} asked
+ * @param {string} [contentType]
+ */
+async function answerWith(file, asked, contentType = "application/octet-stream") {
+  const found = await file.stat({ bigint: true });
+  if (!found.isFile()) throw missing();
   const length = Number(found.size);
   // A package's files may all have one modification time, so this takes the time of the last change of any kind.
   const etag = `"${length.toString(16)}-${found.ctimeNs.toString(16)}"`;
@@ -48,13 +66,13 @@ export async function fileResponse({ headers: asked }, path, contentType) {
     return { status: 416, headers: { "content-range": `bytes */${length}` }, body: Buffer.alloc(0) };
   }
   const headers = {
-    "content-type": contentType ?? TYPES.get(extname(path).toLowerCase()) ?? "application/octet-stream",
+    "content-type": contentType,
     "content-length": end - start,
     "content-range": part && `bytes ${start}-${end - 1}/${length}`,
     "accept-ranges": "bytes",
     etag,
   };
-  const body = length === 0 ? Buffer.alloc(0) : createReadStream(path, { start, end: end - 1 });
+  const body = length === 0 ? Buffer.alloc(0) : file.createReadStream({ start, end: end - 1 });
   return { status: part ? 206 : 200, headers, body };
 }
 

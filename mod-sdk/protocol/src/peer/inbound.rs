@@ -1,6 +1,9 @@
 //! Requests and notifications from the other side.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -290,7 +293,10 @@ impl Peer {
         let params = envelope.params.map_or("{}", RawValue::get);
         match (envelope.method.as_deref(), envelope.id.filter(|id| id.get() != "null")) {
             (Some(method), Some(id)) => self.serve(id, method, params, attached, handler)?,
-            (Some(method), None) => self.handle_notification(method, params, handler),
+            (Some(method), None) => {
+                self.handle_notification(method, params, handler);
+                self.0.may_have_woken_tasks.store(handler.starts_on_reader(), Relaxed);
+            }
             (None, id) => {
                 if let Some(id) = id.and_then(|id| id.get().parse().ok()) {
                     self.complete(

@@ -137,6 +137,8 @@ struct Shared {
     lines_received: AtomicU64,
     max_message_bytes: AtomicUsize,
     attaches: AtomicBool,
+    /// A request that starts on the reader must not overtake what a notification before it has set off.
+    may_have_woken_tasks: AtomicBool,
     current_span: OnceLock<fn() -> Option<TraceParent>>,
     /// Written only under the lock of `calls`.
     closed: AtomicBool,
@@ -196,6 +198,7 @@ impl Peer {
             lines_received: AtomicU64::new(0),
             max_message_bytes: AtomicUsize::new(limits.message_bytes),
             attaches: AtomicBool::new(false),
+            may_have_woken_tasks: AtomicBool::new(false),
             current_span: OnceLock::new(),
             closed: AtomicBool::new(false),
         }))
@@ -442,8 +445,8 @@ impl Peer {
             }
             // One read can hold thousands of lines; a flood must not keep other tasks waiting.
             tokio::task::coop::consume_budget().await;
-            if self.0.outbox.has_batch() {
-                let_writer_run().await;
+            if self.0.outbox.has_batch() || self.0.may_have_woken_tasks.swap(false, Relaxed) {
+                yield_once().await;
             }
         }
     }
@@ -505,8 +508,9 @@ impl Peer {
     }
 }
 
-/// The writer shares the reader's task. Tokio's own `yield_now` would also wait for every other task, and poll for I/O.
-async fn let_writer_run() {
+/// Lets the writer run, which shares the reader's task, and the tasks that are ready. Tokio's own `yield_now` would also
+/// poll for I/O.
+async fn yield_once() {
     let mut has_yielded = false;
     poll_fn(|context| {
         if std::mem::replace(&mut has_yielded, true) {

@@ -154,7 +154,7 @@ mod tests {
     fn every_field_is_read_back_as_it_was_set() {
         let table = json!({
             "permissions": {"network": [443, "a.example:*"], "read": ["/a"], "write": ["/b"], "services": ["models"],
-                            "mods": ["notes"], "publicRoutes": true, "ungrantedTools": true},
+                            "mods": ["notes"], "publicRoutes": true, "site": true, "ungrantedTools": true},
             "extends": {"issue.saved": {"order": -1}}, "dependsOn": {"notes": "^1"},
             "restart": {"policy": "never", "maxRestarts": 1, "windowMs": 2, "minDelayMs": 3, "maxDelayMs": 4},
             "timeouts": {"activateMs": 5, "callMs": 6, "holdMs": 7, "pingMs": 8, "stopMs": 9, "probationMs": 11, "idleMs": 10},

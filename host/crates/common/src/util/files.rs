@@ -56,7 +56,9 @@ pub fn sync_tree(top: &Path) -> io::Result<()> {
         if path.is_dir() {
             for entry in fs::read_dir(path)? {
                 let entry = entry?;
-                paths.extend((!entry.file_type()?.is_symlink()).then(|| entry.path()));
+                // Opening a named pipe would wait for ever.
+                let kind = entry.file_type()?;
+                paths.extend((kind.is_file() || kind.is_dir()).then(|| entry.path()));
             }
         }
         if paths.len() > FEW {
@@ -157,6 +159,14 @@ fn folder_of(path: &Path) -> &Path {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tree_with_a_pipe_and_a_socket_is_synced() {
+        let tree = tempfile::tempdir().unwrap();
+        nix::unistd::mkfifo(&tree.path().join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        std::os::unix::net::UnixListener::bind(tree.path().join("socket")).unwrap();
+        assert!(sync_tree(tree.path()).is_ok());
+    }
 
     #[test]
     fn a_tree_deeper_than_any_stack_is_removed_and_a_link_is_not_followed() {
