@@ -4,7 +4,7 @@
 
 const RECONNECT_MS = 1000;
 const room = `rooms/${encodeURIComponent(new URLSearchParams(location.search).get("room") ?? "lobby")}`;
-const [join, say] = [document.forms[0], document.forms[1]];
+const [join, say] = document.forms;
 const list = /** @type {HTMLOListElement} */ (document.getElementById("lines"));
 const status = /** @type {HTMLElement} */ (document.getElementById("status"));
 
@@ -41,18 +41,18 @@ function connect(name) {
   };
 }
 
-join.onsubmit = (event) => {
+join.addEventListener("submit", (event) => {
   event.preventDefault();
   const name = String(new FormData(join).get("nickname"));
   document.cookie = `name=${encodeURIComponent(name)}; SameSite=Lax`;
   connect(name);
-};
+});
 
-say.onsubmit = (event) => {
+say.addEventListener("submit", (event) => {
   event.preventDefault();
   socket.send(JSON.stringify({ text: new FormData(say).get("text") }));
   say.reset();
-};
+});
 
 const known = /(?:^|; )name=([^;]+)/.exec(document.cookie);
 if (known) connect(decodeURIComponent(known[1]));
