@@ -14,6 +14,7 @@ use modhost_protocol::{
 };
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::{Call, Result, handler::without_panics, logging::CURRENT_CALL};
 
@@ -24,7 +25,10 @@ const ANSWER_BYTES: usize = 256 * 1024;
 
 /// Sends the parts of a body that [`Response::stream`](crate::Response::stream) began.
 #[derive(Debug)]
-pub struct Writer(mpsc::Sender<Piece>);
+pub struct Writer {
+    pieces: mpsc::Sender<Piece>,
+    client_left: CancellationToken,
+}
 
 #[derive(Debug)]
 enum Piece {
@@ -38,7 +42,9 @@ impl Writer {
         let mut bytes = bytes.into();
         while !bytes.is_empty() {
             let piece = Piece::Bytes(bytes.split_to(bytes.len().min(PIECE_BYTES)));
-            self.0.send(piece).await.map_err(|_| "the client has left")?;
+            if self.client_left.is_cancelled() || self.pieces.send(piece).await.is_err() {
+                return Err("the client has left".into());
+            }
         }
         Ok(())
     }
@@ -78,15 +84,16 @@ impl Streams {
         let streams = self.clone();
         async move {
             let writing = async {
+                let writer = Writer { pieces: sender.clone(), client_left: call.cancellation().clone() };
                 tokio::select! {
                     biased;
                     () = call.abandoned() => {}
-                    outcome = CURRENT_CALL.scope(call.clone(), write(Writer(sender.clone()))) => {
+                    outcome = CURRENT_CALL.scope(call.clone(), write(writer)) => {
                         _ = sender.send(Piece::End(outcome)).await;
                     }
                 }
             };
-            // Dropping the reader is what fails the writer's next `send`.
+            // Dropping the reader is what fails a `send` that waits for room.
             let closing = async {
                 call.cancellation().run_until_cancelled(sender.closed()).await;
                 streams.0.lock().remove(&id);

@@ -1,5 +1,5 @@
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::TcpStream,
 };
 
@@ -11,8 +11,33 @@ use super::{Api, PATIENCE, Reply};
 
 /// A client of one of a mod's WebSockets.
 pub struct Socket {
-    pub wire: WebSocket<TcpStream>,
+    pub wire: WebSocket<Uninterrupted>,
     pub protocol: Option<String>,
+}
+
+/// The kernel does not resume a read with a time limit after a signal, such as that of a child which has ended.
+#[derive(Debug)]
+pub struct Uninterrupted(TcpStream);
+
+impl Read for Uninterrupted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Write for Uninterrupted {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// A request whose body the test sends by hand, in chunks unless it has a length.
@@ -41,7 +66,7 @@ impl Api {
         for (name, value) in headers {
             request.headers_mut().insert(HeaderName::try_from(*name).unwrap(), value.parse().unwrap());
         }
-        match tokio_tungstenite::tungstenite::client(request, self.connect_tcp()) {
+        match tokio_tungstenite::tungstenite::client(request, Uninterrupted(self.connect_tcp())) {
             Ok((wire, response)) => {
                 let protocol = response.headers().get("sec-websocket-protocol");
                 Ok(Socket { wire, protocol: protocol.map(|name| name.to_str().unwrap().into()) })
