@@ -47,7 +47,7 @@ fn a_whole_answer_reaches_a_slow_client_through_a_shutdown() {
     let mut rest = Vec::new();
     stream.read_to_end(&mut rest).unwrap();
     assert!(rest.len() > 19_999_000);
-    host.stop();
+    host.until_stopped();
 }
 
 #[test]

@@ -139,6 +139,12 @@ impl Host {
         assert_eq!(running.end_with(Signal::SIGTERM).code(), Some(0), "{}", running.stderr());
     }
 
+    /// For a host that has been sent its signal. A second one would stop it at once.
+    pub fn until_stopped(&mut self) {
+        let (mut running, _) = self.serving.take().unwrap();
+        assert_eq!(running.wait().code(), Some(0), "{}", running.stderr());
+    }
+
     pub fn kill(&mut self) {
         self.serving = None;
     }
