@@ -107,6 +107,12 @@ fn newest_copy(context: &HostContext, id: &ModId, at_most: u32) -> Option<u32> {
     snapshots::versions(context, id).into_iter().filter(|&version| version <= at_most).max()
 }
 
+/// Erases the mod's files. It takes the folder's lock, since a host of a fleet also follows its own purge.
+pub async fn erase(context: &HostContext, id: &ModId) -> Result<()> {
+    let _lock = context.folder_locks.take(id.as_str()).await;
+    snapshots::erase(context, id).await
+}
+
 /// Erases the mod's files if it was purged through another host.
 pub async fn follow_purge(context: &HostContext, id: &ModId, purges: i64) -> Result<()> {
     let _lock = context.folder_locks.take(id.as_str()).await;

@@ -59,7 +59,7 @@ fn copy_whole(live: &Path, snapshot: &Path) -> io::Result<()> {
 }
 
 /// Removes the mod's data, the copies of that, its caches and its log.
-pub async fn erase(context: &HostContext, id: &ModId) -> Result<()> {
+pub(super) async fn erase(context: &HostContext, id: &ModId) -> Result<()> {
     let mut folders = data_folder::all(&context.root, id);
     folders.extend(super::transfer::leftovers(&context.root, id));
     folders.extend(cache::all(&context.root, id));

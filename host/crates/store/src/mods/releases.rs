@@ -224,7 +224,7 @@ impl Store {
 
     /// Forgets failed candidates and all but the last few releases, preferring to keep those that have served.
     pub async fn prune_releases(&self, id: &ModId) -> Result<()> {
-        sqlx::query(
+        let deleted = sqlx::query(
             "WITH spare AS ( \
                  SELECT digest, activated, ordinal FROM releases JOIN mods ON id = mod_id \
                  WHERE id = $1 AND digest <> current_release AND digest <> COALESCE(candidate_release, '')) \
@@ -235,6 +235,11 @@ impl Store {
         .bind(EARLIER_RELEASES_KEPT)
         .execute(self.writers()?)
         .await?;
+        if self.is_fleet() && deleted.rows_affected() > 0 {
+            // This changes nothing, but its trigger tells the other hosts, which then remove their copies.
+            let touch = sqlx::query("UPDATE mods SET generation = generation WHERE id = $1");
+            touch.bind(id.as_str()).execute(self.writers()?).await?;
+        }
         self.coordination().prune_packages(id).await
     }
 

@@ -25,7 +25,6 @@ use super::{
 };
 use crate::{
     data,
-    data::snapshots,
     engine::Engine,
     needs,
     supervisor::{State, plan},
@@ -226,7 +225,7 @@ pub async fn uninstall(engine: &Engine, name: &str, purge: bool) -> Result<Unins
     engine.settle(&id, store.edit_cached(store.uninstall(&id, purge)).await?).await?;
     releases::prune(engine, &id).await?;
     if purge {
-        snapshots::erase(engine.context(), &id).await?;
+        data::folder::erase(engine.context(), &id).await?;
     }
     let drop_in = Some(root.drop_ins().join(name)).filter(|folder| folder.is_dir() && !store.is_fleet());
     let warning = drop_in

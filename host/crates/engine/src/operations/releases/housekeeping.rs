@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::prune;
 use crate::{data::folder, engine::Engine};
 
-/// The store forgets an old release just after its replacement has settled, so a sweep waits this long after a change.
+/// One command makes several changes, so a sweep waits this long after the first.
 const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(500);
 
 /// Until the host stops, removes its copies of what commands through other hosts have removed.
