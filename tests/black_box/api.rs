@@ -10,7 +10,9 @@ fn every_described_operation_exists_and_needs_the_token() {
     for (path, operations) in document["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap() {
             let (method, path) = (method.to_uppercase(), path.replace(['{', '}'], ""));
-            host.anonymously(&method, &path, &[]).assert_error(401, "unauthenticated");
+            if path != "/api/v1/console/provider" {
+                host.anonymously(&method, &path, &[]).assert_error(401, "unauthenticated");
+            }
             assert!(
                 operation["summary"].is_string() && operation["responses"]["default"].is_object(),
                 "{path}"

@@ -92,8 +92,8 @@ fn the_official_clients_reach_real_servers_across_a_kill() {
         commands.iter().for_each(|command| _ = scope.spawn(|| host.cli(&[&["connect"], *command].concat())))
     });
     let url = format!("{}/mcp", host.url);
-    let mut clients = ["v1", "v2", "legacy", "modern"]
-        .map(|kind| Client::start(kind, &host.agent(kind, &["everything", "files", "time"]), &[&url]));
+    let token = host.agent("ada", &["everything", "files", "time"]);
+    let mut clients = ["v1", "v2", "legacy", "modern"].map(|kind| Client::start(kind, &token, &[&url]));
     for round in ["before", "after"] {
         for client in &mut clients {
             assert_has(
@@ -123,8 +123,9 @@ fn the_official_clients_reach_real_servers_across_a_kill() {
             );
         }
         for id in ["everything", "files", "time"].into_iter().filter(|_| round == "before") {
-            assert!(host.signal(host.pids(id)[0], Signal::SIGKILL));
-            until("the crash is seen", || host.status(id)["restarts"] == 1);
+            let pid = host.status(id)["agents"][0]["pids"][0].as_u64().unwrap();
+            assert!(host.signal(pid.try_into().unwrap(), Signal::SIGKILL));
+            until("the crash is seen", || host.crashes(id).len() == 1);
         }
     }
     let diary = json!({"path": format!("{private}/diary")}).to_string();
@@ -241,13 +242,65 @@ fn a_browser_opens_an_allowed_page_and_uvx_starts_on_the_first_landlock() {
     if !host.hides_paths("time") {
         return;
     }
-    let page = format!("localhost:{}", host.url.rsplit(':').next().unwrap());
-    let chromium = host.sh("command -v chromium");
-    let server = ["npx", "-y", "@playwright/mcp@0.0.86", "--headless", "--executable-path", chromium.trim()];
-    host.cli(&[&["connect", "browser", "--enable", "--network", &page, "--"][..], &server].concat());
-    let open = json!({"url": format!("http://{page}/")}).to_string();
+    let open = json!({"url": connect_browser(&host)}).to_string();
     assert_has(
         &host.cli(&["call", "browser", "browser_navigate", &open]).stdout,
         &["Page Title:", "modhost"],
     );
+}
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
+fn two_agents_see_nothing_of_each_other_in_a_real_memory_or_a_real_browser() {
+    let host = Host::configured(
+        &["graph", "browser"]
+            .map(|id| {
+                format!("mods.{id}.timeouts = {{ activateMs = 600000, pingMs = 60000, holdMs = 600000 }}\n")
+            })
+            .concat(),
+    );
+    host.cli(&[
+        "connect",
+        "graph",
+        "--enable",
+        "--",
+        "npx",
+        "-y",
+        "@modelcontextprotocol/server-memory@2026.8.31",
+    ]);
+    let [ada, bob] = ["ada", "bob"].map(|name| Mcp::in_session(&host, &host.agent(name, &["graph"]), "/mcp"));
+    let entity = json!({"name": "private plan", "entityType": "note", "observations": []});
+    ada.call("graph__create_entities", json!({"entities": [entity]}));
+    let knows = |client: &Mcp| {
+        let graph = client.call("graph__read_graph", json!({}));
+        assert!(graph["structuredContent"]["entities"].is_array(), "{graph}");
+        graph.to_string().contains("private plan")
+    };
+    assert_eq!([&ada, &bob].map(knows), [true, false]);
+    host.cli(&["restart", "graph"]);
+    assert_eq!([&ada, &bob].map(knows), [true, false]);
+    if !host.hides_paths("graph") {
+        return;
+    }
+
+    let page = connect_browser(&host);
+    ["ada", "bob"].iter().for_each(|name| _ = host.cli(&["grant", name, "browser"]));
+    let evaluate = |client: &Mcp, code: &str| {
+        text_of(&client.call("browser__browser_evaluate", json!({"function": format!("() => {code}")})))
+            .to_owned()
+    };
+    ada.call("browser__browser_navigate", json!({"url": page}));
+    assert_has(&evaluate(&ada, "(document.cookie = 'login=' + 6 * 7, document.cookie)"), &["login=42"]);
+    assert_has(&evaluate(&bob, "location.href"), &["about:blank"]);
+    bob.call("browser__browser_navigate", json!({"url": page}));
+    assert_has(&evaluate(&bob, "[location.hostname, document.cookie.length].join()"), &["localhost,0"]);
+}
+
+/// Connects Playwright's server as `browser`, and returns the URL of a page that it may open.
+fn connect_browser(host: &Host) -> String {
+    let address = format!("localhost:{}", host.url.rsplit(':').next().unwrap());
+    let chromium = host.sh("command -v chromium");
+    let server = ["npx", "-y", "@playwright/mcp@0.0.86", "--headless", "--executable-path", chromium.trim()];
+    host.cli(&[&["connect", "browser", "--enable", "--network", &address, "--"][..], &server].concat());
+    format!("http://{address}/")
 }

@@ -49,6 +49,7 @@ mod migrations;
 mod models;
 mod packages;
 mod passthrough;
+mod people;
 mod policy;
 mod protocol;
 mod release;

@@ -23,7 +23,10 @@ struct User {
 
 impl User {
     fn new() -> Self {
-        let mut host = Host::with_memory();
+        Self::on(Host::with_memory())
+    }
+
+    fn on(mut host: Host) -> Self {
         let home = host.outside("o'brien \"home\"");
         let project = home.join("my shop");
         fs::create_dir_all(project.join(".git")).unwrap();
@@ -38,8 +41,12 @@ impl User {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
+        self.command_with(&[], arguments)
+    }
+
+    fn command_with(&self, options: &[&str], arguments: &[&str]) -> Command {
         let mut command = self.host.command_at(binary("modhost"));
-        command.arg("--root").arg(&self.host.root).args(["exec", "memory"]).args(arguments);
+        command.arg("--root").arg(&self.host.root).args(options).args(["exec", "memory"]).args(arguments);
         command.current_dir(&self.project);
         command
     }

@@ -44,7 +44,11 @@ impl Remote {
     }
 
     fn sign_in(&self, host: &Host) {
-        let mut login = host.spawn(&["login", "r"]);
+        self.sign_in_with(host, &[]);
+    }
+
+    fn sign_in_with(&self, host: &Host, flags: &[&str]) {
+        let mut login = host.spawn(&[&["login", "r"], flags].concat());
         let back = self.consent(&login);
         let (origin, path) = back.split_at(back.find("/callback").unwrap());
         assert_has(&Api::new(origin, "").anonymously("GET", path, &[]).text(), &["You are signed in"]);
@@ -86,7 +90,7 @@ fn a_bearer_secret_and_headers_are_sent_and_never_the_agents_token() {
     );
     assert!(!seen.to_string().contains("mha_") && host.pids("r").is_empty());
     host.cli(&["disable", "r"]);
-    until("its session is ended", || remote.forget("")["ended"] == 1);
+    until("its own session and the agent's are ended", || remote.forget("")["ended"] == 2);
 }
 
 #[test]
@@ -95,7 +99,7 @@ fn a_forgotten_session_and_an_outage_go_unnoticed_and_a_lost_write_is_not_repeat
         Host::configured("[mods.r]\ntimeouts.holdMs = 60000\nrestart.maxDelayMs = 100"),
         Remote::start("none"),
     );
-    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    host.cli(&["connect", "r", &remote.url(), "--shared", "--enable"]);
     let ada = Mcp::in_session(&host, &host.agent("ada", &["r"]), "/mcp");
     remote.forget("sessions");
     thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| headers_seen(&ada))));
@@ -119,7 +123,7 @@ fn a_forgotten_session_and_an_outage_go_unnoticed_and_a_lost_write_is_not_repeat
 #[test]
 fn a_lost_session_is_renewed_in_each_form_that_servers_report_it() {
     let (host, remote) = (Host::started(), Remote::start("none"));
-    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    host.cli(&["connect", "r", &remote.url(), "--shared", "--enable"]);
     let ada = Mcp::in_session(&host, &host.agent("ada", &["r"]), "/mcp");
     let forms = [
         json!({"status": 404, "code": -32001, "text": "Session not found"}),
@@ -147,7 +151,7 @@ fn a_lost_session_is_renewed_in_each_form_that_servers_report_it() {
 #[test]
 fn a_refused_call_arrives_once_and_its_caller_gets_the_refusal() {
     let (host, remote) = (Host::started(), Remote::start("none"));
-    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    host.cli(&["connect", "r", &remote.url(), "--shared", "--enable"]);
     let ada = Mcp::in_session(&host, &host.agent("ada", &["r"]), "/mcp");
     let refusals = [
         json!({"status": 400, "code": -32602, "text": "Invalid params", "named": true}),
@@ -176,7 +180,7 @@ fn a_refused_call_arrives_once_and_its_caller_gets_the_refusal() {
 fn a_list_that_loses_its_session_is_not_read_again_and_again() {
     let (host, remote) = (Host::started(), Remote::start("none"));
     remote.refuse("resources/list", &json!({"status": 404, "code": -32001, "text": "Session not found"}));
-    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    host.cli(&["connect", "r", &remote.url(), "--shared", "--enable"]);
     // The first renewal has the lists read again, and the renewal that this causes does not.
     until("both readings have failed", || {
         host.cli(&["logs", "r"]).stdout.matches("resources could not be listed").count() >= 2
@@ -289,4 +293,23 @@ fn one_host_is_a_stateless_remote_server_to_another() {
         &outer.refused(&["connect", "shut", &url, "--enable"]),
         &["`permissions.network` does not allow 127.0.0.1:", "it may not use the network"],
     );
+}
+
+#[test]
+fn each_agent_has_a_session_of_its_own_and_may_have_a_sign_in_of_its_own() {
+    let (host, remote) = (Host::started(), Remote::start("oauth"));
+    host.refused(&["connect", "r", &remote.url(), "--enable"]);
+    let [ada, bob] = ["ada", "bob"].map(|name| Mcp::in_session(&host, &host.agent(name, &["r"]), "/mcp"));
+    remote.sign_in_with(&host, &["--agent", "ada"]);
+    headers_seen(&ada);
+    assert!(bob.rpc("tools/call", json!({"name": "r__headers"}))["result"]["structuredContent"].is_null());
+
+    remote.sign_in(&host);
+    for _ in ["with the first tokens", "with renewed ones"] {
+        let [adas, bobs] = [&ada, &bob].map(headers_seen);
+        assert_ne!(adas["authorization"], bobs["authorization"]);
+        assert_ne!(adas["mcp-session-id"], bobs["mcp-session-id"]);
+        remote.forget("access");
+    }
+    assert_eq!(remote.forget("")["authorization_code"], 2);
 }

@@ -1,8 +1,8 @@
 //! Metrics, events, the webhook and `doctor`.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
+    io::{BufRead, BufReader, Write},
+    net::TcpStream,
 };
 
 use crate::harness::*;
@@ -47,21 +47,14 @@ fn the_event_stream_tells_each_change_of_state() {
 
 #[test]
 fn the_webhook_is_told_of_a_failed_mod_until_it_has_heard() {
-    let receiver = TcpListener::bind("127.0.0.1:0").unwrap();
-    receiver.set_nonblocking(true).unwrap();
-    let host = Host::configured(&format!("webhook_url = \"http://{}/hook\"", receiver.local_addr().unwrap()));
+    let webhook = Webhook::start();
+    let host = Host::configured(&webhook.setting());
     host.run(Package::unruly().with("restart", json!({"policy": "never"})));
     host.post("m/crash", Value::Null);
     for status in ["500 Down", "204 Heard"] {
-        let (stream, _) = until_some("the webhook is called", || receiver.accept().ok());
-        let mut reader = BufReader::new(&stream);
-        let head: Vec<_> =
-            reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-        assert_eq!(head[0], "POST /hook HTTP/1.1");
-        let event: Value = serde_json::Deserializer::from_reader(reader).into_iter().next().unwrap().unwrap();
+        let event = webhook.answer_next(status);
         assert_eq!([&event["id"], &event["state"]], ["m", "failed"]);
         assert_has(event["error"].as_str().unwrap(), &["exited with status 3"]);
-        write!(&stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
     }
 }
 

@@ -65,6 +65,19 @@ def call(request_id: Any, params: Json) -> Json | str:
             form = {"message": arguments["message"], "requestedSchema": {"type": "object", "properties": {}}}
             send({"id": f"q{request_id}", "method": "elicitation/create", "params": form})
             return text(answers.get())
+        case "roots":
+            questions[f"q{request_id}"] = answers = Queue()
+            send({"id": f"q{request_id}", "method": "roots/list"})
+            return text(answers.get())
+        case "note":
+            journal(f"note {arguments['text']}")
+            lines = (Path.home() / "journal").read_text().splitlines()
+            return text([line.removeprefix("note ") for line in lines if line.startswith("note ")])
+        case "read":
+            try:
+                return text(Path(arguments["path"]).read_text())
+            except OSError as error:
+                return text(str(error))
         case "describe":
             return text({"env": dict(os.environ), "argv": sys.argv[2:], "cwd": os.getcwd(), "params": params})
         case "add_tool":
@@ -81,6 +94,9 @@ def call(request_id: Any, params: Json) -> Json | str:
 
 
 def list_tools(params: Json) -> Json:
+    # As some servers do, it offers more to a better credential.
+    if (own := os.environ.get("API_KEY", "")).startswith("unlocks-") and own not in tools:
+        tools.append(own)
     start, size = int(params.get("cursor", 0)), OPTIONS.get("page", len(tools))
     schema = OPTIONS.get("schema", {"type": "object"})
     page = [{"name": name, "inputSchema": schema, **OPTIONS.get("extra", {})} for name in tools[start : start + size]]

@@ -13,7 +13,7 @@ use modhost_engine::{
         status,
         status::PolicyValue,
         values,
-        values::{SecretInfo, verbs as value_verbs},
+        values::{Owner, SecretInfo, verbs as value_verbs},
     },
 };
 use modhost_protocol::{RawJson, messages::ValueKind};
@@ -128,7 +128,7 @@ impl Host {
 
     /// The settings that are declared or stored, by key.
     pub async fn settings(&self, id: &str) -> Result<BTreeMap<String, Setting>, Error> {
-        let (stored, schemas) = values::settings(self.engine(), id).await?;
+        let (stored, schemas) = values::settings(self.engine(), Owner::of_mod(id)).await?;
         let declared = |(key, schema)| (key, Setting { value: Value::Null, schema: Some(schema) });
         let mut settings: BTreeMap<_, _> = schemas.into_iter().map(declared).collect();
         for (key, json) in stored {
@@ -146,7 +146,7 @@ impl Host {
     /// Returns whether it had a stored value.
     pub async fn unset_setting(&self, id: &str, key: &str) -> Result<bool, Error> {
         let delete = async |engine, id: String, key: String| {
-            values::delete_value(&engine, &id, ValueKind::Setting, &key).await
+            values::delete_value(&engine, Owner::of_mod(&id), ValueKind::Setting, &key).await
         };
         self.change_mod(value_verbs::UNSET_SETTING.action(), id, Some(key), delete).await
     }
@@ -164,7 +164,7 @@ impl Host {
     /// Returns whether it had a value.
     pub async fn clear_secret(&self, id: &str, key: &str) -> Result<bool, Error> {
         let clear = async |engine, id: String, key: String| {
-            values::delete_value(&engine, &id, ValueKind::Secret, &key).await
+            values::delete_value(&engine, Owner::of_mod(&id), ValueKind::Secret, &key).await
         };
         self.change_mod(value_verbs::CLEAR_SECRET.action(), id, Some(key), clear).await
     }
@@ -202,7 +202,7 @@ impl Host {
     ) -> Result<()> {
         let value = RawJson::from_value(&value).map_err(|why| Error::invalid_json("the value", &why))?;
         let set = async move |engine, id: String, key: String| {
-            values::set_value(&engine, &id, kind, &key, &value).await
+            values::set_value(&engine, Owner::of_mod(&id), kind, &key, &value).await
         };
         self.change_mod(action, id, Some(key), set).await
     }

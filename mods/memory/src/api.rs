@@ -43,12 +43,13 @@ pub fn app() -> Mod<Desk> {
         async |desk: State<Desk>, input: Prune| desk.with(move |memory| memory.prune(input.clone())).await;
     let import =
         async |desk: State<Desk>, input: Import| desk.with(move |memory| memory.import(input.clone())).await;
+    let announce = async |desk: State<Desk>, call: Call, step: Step| {
+        let caller = call.caller().clone();
+        desk.with(move |memory| memory.announce(&caller, step.clone())).await
+    };
     app.register(Route::post("/prune", prune).timeout(UPKEEP_TIMEOUT))
         .register(Route::post("/import", import).idempotent(true).timeout(UPKEEP_TIMEOUT))
-        .post("/announce", async |desk: State<Desk>, call: Call, step: Step| {
-            let caller = call.caller().clone();
-            desk.with(move |memory| memory.announce(&caller, step.clone())).await
-        })
+        .register(Route::post("/announce", announce).access(Access::Agent))
         .post("/reindex", async |desk: State<Desk>| desk.with(Memory::reindex).await)
         .get("/usage", async |desk: State<Desk>, Query(period): Query<Period>| {
             desk.with(move |memory| memory.usage(period.clone())).await
@@ -97,7 +98,7 @@ async fn before(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict>
     }
     let check = move |memory: &mut Memory| {
         let mut step = as_step(&call)?;
-        if let Some(announced) = memory.announcements.latest(&step.call()?.fingerprint) {
+        if let Some(announced) = memory.announcements.latest(call.caller(), &step.call()?.fingerprint) {
             step.origin = announced.origin;
         }
         memory.check(call.caller(), Check { step, ..Check::default() })
@@ -111,7 +112,7 @@ async fn after(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict> 
     }
     let record = move |memory: &mut Memory| {
         let mut step = as_step(&call)?;
-        if let Some(announced) = memory.announcements.take(&step.call()?.fingerprint) {
+        if let Some(announced) = memory.announcements.take(call.caller(), &step.call()?.fingerprint) {
             step.origin = announced.origin;
         }
         if call.error_code().is_some_and(|code| NOT_THE_CALLS_FAULT.contains(&code.as_str())) {

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, path::Path};
 
 use jiff::{SignedDuration, Timestamp};
+use mod_sdk::Caller;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +47,8 @@ pub fn overlap(a: &str, b: &str) -> bool {
 /// for all of a client's subagents.
 #[derive(Clone)]
 pub struct Announcement {
+    /// The agent whose call it is. A hook with the operator's token does not know, so its word counts for any.
+    pub agent: Option<String>,
     pub fingerprint: String,
     pub origin: Origin,
     pub time: Timestamp,
@@ -57,22 +60,30 @@ pub struct Announcements(VecDeque<Announcement>);
 
 impl Announcements {
     pub fn add(&mut self, announcement: Announcement) {
-        if self.0.len() == MAX_ANNOUNCEMENTS {
-            self.0.pop_front();
+        self.0.retain(|known| known.time > announcement.time - ANNOUNCEMENT_LASTS);
+        // Counted by agent, so that one agent cannot push out another's.
+        let own: Vec<_> =
+            (0..self.0.len()).filter(|index| self.0[*index].agent == announcement.agent).collect();
+        if own.len() == MAX_ANNOUNCEMENTS {
+            self.0.remove(own[0]);
         }
         self.0.push_back(announcement);
     }
 
-    pub fn latest(&self, fingerprint: &str) -> Option<Announcement> {
-        self.0.get(self.position(fingerprint)?).cloned()
+    pub fn latest(&self, caller: &Caller, fingerprint: &str) -> Option<Announcement> {
+        self.0.get(self.position(caller, fingerprint)?).cloned()
     }
 
-    pub fn take(&mut self, fingerprint: &str) -> Option<Announcement> {
-        self.0.remove(self.position(fingerprint)?)
+    pub fn take(&mut self, caller: &Caller, fingerprint: &str) -> Option<Announcement> {
+        self.0.remove(self.position(caller, fingerprint)?)
     }
 
-    fn position(&self, fingerprint: &str) -> Option<usize> {
+    fn position(&self, caller: &Caller, fingerprint: &str) -> Option<usize> {
         let oldest = Timestamp::now() - ANNOUNCEMENT_LASTS;
-        self.0.iter().rposition(|known| known.fingerprint == fingerprint && known.time > oldest)
+        self.0.iter().rposition(|known| {
+            known.fingerprint == fingerprint
+                && known.time > oldest
+                && (known.agent.is_none() || known.agent == caller.id)
+        })
     }
 }

@@ -25,7 +25,6 @@ use crate::{
 };
 
 /// The runs that are about to call `finish`, the latest last. That call may reach another host.
-const FINISHING: &str = "finishing";
 const RUNS_SEARCHED: usize = 100;
 const RECALLED_AT_START: usize = 5;
 
@@ -142,6 +141,11 @@ struct RunKey {
     hash: String,
 }
 
+/// The key in storage of the caller's runs that are about to finish.
+fn finishing_key(caller: &Caller) -> String {
+    format!("finishing/{}", text::digest(&[caller.id.as_deref().unwrap_or_default()]))
+}
+
 impl RunKey {
     fn of(caller: &Caller, run: Option<String>) -> Self {
         let run = run
@@ -225,11 +229,13 @@ impl Memory {
         let time = Timestamp::now();
         if fingerprint == Call::new("finish", &Value::Null, &Origin::default()).fingerprint {
             let key = RunKey::of(caller, step.run);
-            let mut finishing = self.finishing()?;
+            let mut finishing = self.finishing(caller)?;
             finishing.push((RunKey { name: Ledger::of(&key).run, ..key }, time));
-            self.store.put(FINISHING, &&finishing[finishing.len().saturating_sub(RUNS_SEARCHED)..]);
+            self.store
+                .put(&finishing_key(caller), &&finishing[finishing.len().saturating_sub(RUNS_SEARCHED)..]);
         } else {
-            self.announcements.add(Announcement { fingerprint, origin: step.origin, time });
+            let agent = caller.id.clone().filter(|_| !caller.is_operator());
+            self.announcements.add(Announcement { agent, fingerprint, origin: step.origin, time });
         }
         Ok(Advice::default())
     }
@@ -327,14 +333,14 @@ impl Memory {
 
     /// A coding agent does not know the name under which its hooks keep its run, so the hook says it beforehand.
     fn run_that_announced_finish(&mut self, caller: &Caller) -> Result<Option<RunKey>> {
-        let mut finishing = if caller.is_operator() { self.finishing()? } else { Vec::new() };
-        let latest = finishing.pop().inspect(|_| self.store.put(FINISHING, &finishing));
+        let mut finishing = if caller.session.is_none() { self.finishing(caller)? } else { Vec::new() };
+        let latest = finishing.pop().inspect(|_| self.store.put(&finishing_key(caller), &finishing));
         Ok(latest.map(|(key, _)| key))
     }
 
-    fn finishing(&mut self) -> Result<Vec<(RunKey, Timestamp)>> {
+    fn finishing(&mut self, caller: &Caller) -> Result<Vec<(RunKey, Timestamp)>> {
         let mut finishing: Vec<(RunKey, Timestamp)> =
-            self.store.get_to_change(FINISHING)?.unwrap_or_default();
+            self.store.get_to_change(&finishing_key(caller))?.unwrap_or_default();
         finishing.retain(|(_, time)| *time > Timestamp::now() - ANNOUNCEMENT_LASTS);
         Ok(finishing)
     }

@@ -1,7 +1,5 @@
 //! A release that does clearly worse than the one before is taken back.
 
-use std::{io::Read, net::TcpListener};
-
 use super::*;
 
 fn probation(host: &Host) -> Value {
@@ -10,8 +8,8 @@ fn probation(host: &Host) -> Value {
 
 #[test]
 fn a_release_that_crashes_is_taken_back_unnoticed_and_everyone_is_told_why() {
-    let receiver = TcpListener::bind("127.0.0.1:0").unwrap();
-    let host = Host::configured(&format!("webhook_url = \"http://{}/\"", receiver.local_addr().unwrap()));
+    let webhook = Webhook::start();
+    let host = Host::configured(&webhook.setting());
     host.run(Package::unruly().release(1));
     let bad = host.write(Package::unruly().release(2).option("calls", "crash"));
     let why = ["2.0.0 was taken back, and 1.0.0 serves again", "crashed 2 times", "exited with status 4"];
@@ -23,13 +21,7 @@ fn a_release_that_crashes_is_taken_back_unnoticed_and_everyone_is_told_why() {
         &host.v1("GET", "mods/m/timeline", Value::Null).text(),
         &[&why[..], &["failed-probation", "rolled-back"]].concat(),
     );
-    let (mut stream, mut heard) = (receiver.accept().unwrap().0, Vec::new());
-    while !heard.ends_with(b"}") {
-        let mut byte = [0];
-        stream.read_exact(&mut byte).unwrap();
-        heard.extend(byte);
-    }
-    assert_has(&String::from_utf8(heard).unwrap(), &why);
+    assert_has(&webhook.next().to_string(), &why);
 
     let good = host.write(Package::unruly().release(3).timeout("probationMs", 300));
     assert_eq!(host.cli_json(&["install", &good, "--wait"])["probation"], Value::Null);

@@ -55,11 +55,17 @@ impl Host {
         token
     }
 
-    /// Runs `tests/mcp/unruly.py`, which is labelled with its id.
+    /// Runs one `tests/mcp/unruly.py` for all agents. It is labelled with its id.
     #[track_caller]
-    pub fn connect(&self, id: &str, mut options: Value, flags: &[&str]) {
+    pub fn connect(&self, id: &str, options: Value, flags: &[&str]) {
+        self.connect_per_agent(id, options, &[&["--shared"], flags].concat());
+    }
+
+    #[track_caller]
+    pub fn connect_per_agent(&self, id: &str, mut options: Value, flags: &[&str]) {
         options["label"] = id.into();
-        let command = ["--enable", "--", "python3", &mcp_file("unruly.py"), &options.to_string()];
+        let options = options.to_string();
+        let command = ["--enable", "--plain", &options, "--", "python3", &mcp_file("unruly.py"), &options];
         self.cli(&[&["connect", id], flags, &command].concat());
     }
 }
@@ -83,9 +89,15 @@ impl Mcp {
     /// In the revision 2025-11-25.
     #[track_caller]
     pub fn in_session(host: &Api, token: &str, path: &str) -> Self {
+        Self::with_capabilities(host, token, path, json!({"elicitation": {}}))
+    }
+
+    #[track_caller]
+    pub fn with_capabilities(host: &Api, token: &str, path: &str, capabilities: Value) -> Self {
         let mut client = Self::unopened(host, token, path);
         let client_info = json!({"name": "test", "version": "1"});
-        let opening = json!({"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}}, "clientInfo": client_info});
+        let opening =
+            json!({"protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": client_info});
         let mut opened = client.send(
             "POST",
             &json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": opening}).to_string(),

@@ -11,6 +11,7 @@ mod postgres;
 pub mod processes;
 mod provider;
 mod socket;
+mod webhook;
 
 use std::{
     thread::sleep,
@@ -23,12 +24,13 @@ pub use host::{Done, Host, Running};
 pub use http::{Api, Reply};
 pub use load::{under_load, under_load_of};
 pub use machine::{Machine, has_namespaces, in_own_namespaces};
-pub use mcp::{Mcp, STATELESS, json_of, mcp_file, text_of};
+pub use mcp::{Mcp, Messages, STATELESS, json_of, mcp_file, text_of};
 pub use package::Package;
 pub use postgres::{Cluster, Line};
 pub use provider::Provider;
 pub use serde_json::{Value, json};
 pub use socket::{Sending, Socket, next_event};
+pub use webhook::Webhook;
 
 /// Only a failing test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -3,7 +3,7 @@
 use std::{fs, net::TcpListener, path::Path, time::SystemTime};
 
 use super::{ERROR, FIX, User};
-use crate::harness::{Done, Mcp, Package, Value, assert_has, binary, json};
+use crate::harness::{Done, Host, Mcp, Package, Value, assert_has, binary, json};
 
 const CLAUDE: &str = ".claude/settings.json";
 const CODEX: &str = ".codex/hooks.json";
@@ -306,4 +306,35 @@ fn the_opencode_plugin_adds_fixes_to_results_and_throws_to_block() {
 
     user.host.stop();
     assert_eq!(play(&user)["exit"], json!({"outputs": vec![ERROR; TRIES]}));
+}
+
+#[test]
+fn a_team_shares_the_memory_of_a_remote_host_each_with_an_agents_token() {
+    let team = Host::with_memory();
+    let [ada, bob] = ["ada", "bob"].map(|name| {
+        let user = User::on(Host::new());
+        user.host.install(Package::memory());
+        let token = team.agent(name, &["memory"]);
+        let mut init = user.command_with(&["--host", &team.url], &["init"]);
+        assert_eq!(Done::of(init.env("MODHOST_TOKEN", &token), b"").code, Some(0));
+        assert!(!user.host.sh(&format!("grep -rl {token} . || true")).contains("home"));
+        user
+    });
+    let remotely = |user: &User, arguments: &[&str]| {
+        Done::of(&mut user.command_with(&["--host", &team.url], arguments), b"")
+    };
+    let resolve =
+        ["resolve", ERROR, "--cause", "It is missing", "--fix", FIX, "--verification", "pytest: 12 passed"];
+    assert_eq!(remotely(&ada, &resolve).code, Some(0));
+    assert_has(&remotely(&bob, &["search", ERROR]).stdout, &[FIX]);
+    assert_eq!(remotely(&bob, &["prune"]).code, Some(1));
+
+    let settings = Path::new(CLAUDE);
+    assert_warned_then_blocked(&repeat(&bob, &[settings], |number| bash("s", "pytest", number), failure()));
+    assert_eq!(fire(&ada, settings, "PreToolUse", bash("s", "pytest", 0)), Value::Null);
+    let runs = team.get("memory/runs").text();
+    assert_has(&runs, &[r#""agent":"bob""#]);
+
+    assert_eq!(remotely(&bob, &["init", "--undo"]).code, Some(0));
+    assert!(!bob.project.join(CLAUDE).exists());
 }

@@ -99,3 +99,26 @@ fn an_inherited_socket_of_the_wrong_kind_is_refused() {
     assert_eq!(running.wait().code(), Some(1));
     until("it has said why", || running.stderr().contains("ListenStream"));
 }
+
+#[test]
+fn service_install_writes_a_unit_whose_command_serves_and_has_systemd_start_it() {
+    let mut host = Host::new();
+    let tools =
+        host.folder("tools", &[("systemctl", "#!/bin/sh\necho \"$*\" >>\"$XDG_CONFIG_HOME/asked\"\n")]);
+    host.sh("chmod +x tools/systemctl");
+    let config = host.outside("config");
+    host.set_env("PATH", &format!("{tools}:{}", std::env::var("PATH").unwrap()));
+    host.set_env("XDG_CONFIG_HOME", config.to_str().unwrap());
+    host.cli(&["service", "install", "--listen", "127.0.0.1:0"]);
+    let asked = "--user daemon-reload\n--user enable modhost.service\n--user restart modhost.service\n";
+    assert_eq!(std::fs::read_to_string(config.join("asked")).unwrap(), asked);
+
+    let file = config.join("systemd/user/modhost.service");
+    let unit = std::fs::read_to_string(&file).unwrap();
+    assert_has(&unit, &["Type=notify", &format!("Environment=\"PATH={tools}:"), "WantedBy=default.target"]);
+    let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=:")).unwrap();
+    host.adopt(Running::spawn(host.command_at("sh").args(["-c", &format!("exec {line}")])));
+
+    std::fs::write(&file, "[Service]").unwrap();
+    assert_has(&host.refused(&["service", "install"]), &["did not write it"]);
+}

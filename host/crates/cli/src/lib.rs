@@ -27,11 +27,11 @@ use tracing_subscriber::{
 };
 
 use self::{
-    agents::{bridge, login, profile, servers, skills},
-    args::{ForAgents, Global},
+    agents::{approvals, bridge, login, profile, servers, skills},
+    args::{ForAgents, Global, Terms},
     client::Client,
     commands::completions,
-    host::{audit, backup, console},
+    host::{audit, backup, console, service, tokens},
     mods::{exec, inspect, lifecycle, policy, tools, values},
     serve::Inheritance,
     terminal::{json_log, output},
@@ -52,7 +52,7 @@ pub fn main(assemble: Assemble) -> ExitCode {
         Inheritance::none()
     };
     let mut runtime = match command {
-        Command::Serve { .. } | Command::Authoring(_) if global.host.is_some() => {
+        Command::Serve { .. } | Command::Service(_) | Command::Authoring(_) if global.host.is_some() => {
             usage_error("--host names a running host, and this command uses none")
         }
         Command::Serve { .. } | Command::Authoring(_) => tokio::runtime::Builder::new_multi_thread(),
@@ -79,26 +79,33 @@ async fn run(global: &Global, command: Command, inheritance: Inheritance) -> Out
     let outcome = match command {
         Command::Serve { listen } => serve::run(global, listen, inheritance).await,
         Command::Console { sign_out } => console::run(&client, sign_out).await,
+        Command::Service(verb) => service::run(global, verb),
+        Command::Tokens(verb) => tokens::run(&client, verb).await,
         Command::Authoring(verb) => author::commands::run(global, verb).await,
         Command::Lifecycle(verb) => lifecycle::run(&client, verb).await,
         Command::Inspect(verb) => inspect::run(&client, verb).await,
         Command::Settings(verb) => values::settings(&client, verb).await,
         Command::Secrets(verb) => values::secrets(&client, verb).await,
         Command::Policy(verb) => policy::run(&client, verb).await,
-        Command::Exec { words } => return exec::run(client, words).await,
+        Command::Exec { words } => exec::run(global, words).await,
         Command::SetUp(verb) => set_up::run(&client, verb).await,
         Command::Completions { shell } => completions::print(shell),
         Command::Backup { file } => backup::backup(&client, &file).await,
         Command::Restore { file } => backup::restore(global, file).await,
-        Command::Tools => tools::list(&client).await,
+        Command::Tools { verb } => tools::run(&client, verb).await,
         Command::Call { id, tool, arguments, caller } => {
             tools::call(&client, &id, &tool, arguments, caller.user()).await
         }
         Command::ForServices(verb) => services::run(&client, verb).await,
         Command::ForAgents(verb) => match verb {
             ForAgents::Agents(verb) => agents::run(&client, verb).await,
-            ForAgents::Grant(grant) => agents::regrant(&client, agent_verbs::GRANT, grant).await,
-            ForAgents::Revoke(grant) => agents::regrant(&client, agent_verbs::REVOKE, grant).await,
+            ForAgents::Grant { grant, terms } => {
+                agents::regrant(&client, agent_verbs::GRANT, grant, terms).await
+            }
+            ForAgents::Revoke(grant) => {
+                agents::regrant(&client, agent_verbs::REVOKE, grant, Terms::default()).await
+            }
+            ForAgents::Approvals(verb) => approvals::run(&client, verb).await,
             ForAgents::Mcp { menu, only } => bridge::run(global, menu, only).await,
             ForAgents::Connect(server) => servers::connect(&client, server).await,
             ForAgents::Import(file) => servers::import(&client, file).await,

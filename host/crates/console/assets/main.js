@@ -2,6 +2,7 @@
 
 import { toasts } from "./lib/dialogs.js";
 import { fill } from "./lib/dom.js";
+import { finishWithProvider, isBackFromProvider } from "./lib/provider.js";
 import { link, onNavigation, place } from "./lib/router.js";
 import { session, token } from "./lib/session.js";
 import { setTheme, theme } from "./lib/theme.js";
@@ -25,10 +26,11 @@ function showSession() {
 
 async function navigate() {
   const [first, code = "", ...next] = place().segments;
-  if (first !== "sign-in") return showPlace ? showPlace() : showSession();
-  history.replaceState(null, "", link(...next));
+  const isLink = first === "sign-in";
+  if (!isLink && !isBackFromProvider()) return showPlace ? showPlace() : showSession();
+  if (isLink) history.replaceState(null, "", link(...next));
   try {
-    await signIn(code);
+    await (isLink ? signIn(code) : finishWithProvider());
   } catch (error) {
     linkFailure = error;
     showSession();

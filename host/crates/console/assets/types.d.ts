@@ -140,6 +140,24 @@ export interface Agent {
   skills: string[];
 }
 
+export interface Approval {
+  id: string;
+  agent: string;
+  mod: string;
+  tool: string;
+  argumentsText: string;
+  expiresAt: string;
+}
+
+export interface ToolChange {
+  mod: string;
+  tool: string;
+  isNew: boolean;
+  digest: string;
+  agent: string | null;
+  difference: string;
+}
+
 export interface Skill {
   id: string;
   description: string;

@@ -37,7 +37,7 @@ impl HostService for Slots {
 
 impl Console {
     pub fn new(context: &HostContext) -> Self {
-        Self { sessions: Sessions::new(&context.store) }
+        Self { sessions: Sessions::new(context) }
     }
 }
 

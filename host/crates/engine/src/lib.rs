@@ -6,8 +6,11 @@
 //!
 //! | Module | Purpose |
 //! |---|---|
+//! | [`agents`] | The agents that exist, each of which may have instances and values of its own |
 //! | [`instance`] | One running instance of a mod: its start, its connection, its health and its end |
 //! | [`users`] | The application's users: their tokens, and their erasure |
+//! | [`operators`] | Operators with names: their roles and their tokens |
+//! | [`identity`] | What the host asks of an identity provider |
 //! | [`storage`] | A mod's key-value store, and transactions on it |
 //! | [`values`] | The rules for a mod's settings and secrets |
 //! | [`dispatch`] | Holds, delivers, replays, times out and counts every call to a mod |
@@ -18,6 +21,7 @@
 //! | `data` | Migrates a mod's values and data folder between `dataVersion`s |
 //! | [`backup`] | Writes and reads the backup file |
 //! | [`store_upgrade`] | Migrates a store that an earlier version wrote |
+//! | [`webhook`] | Tells `webhook_url` of what needs a person |
 //! | [`supervisor`] | Makes the running processes match the store |
 //! | [`request`] | Reads an HTTP request's body and headers for a call to a mod |
 //! | [`engine`] | An open root with its services, and the types that declare the operator API's verbs |
@@ -27,6 +31,7 @@
 //!
 //! This crate is a part of [`modhost`](https://docs.rs/modhost), and has no stable API of its own.
 
+pub mod agents;
 pub mod audit;
 pub mod backup;
 pub mod context;
@@ -35,9 +40,11 @@ pub mod dispatch;
 pub mod engine;
 pub mod host;
 pub mod http;
+pub mod identity;
 pub mod instance;
 pub mod needs;
 pub mod operations;
+pub mod operators;
 pub mod points;
 pub mod request;
 pub mod storage;
@@ -45,3 +52,4 @@ pub mod store_upgrade;
 pub mod supervisor;
 pub mod users;
 pub mod values;
+pub mod webhook;

@@ -9,6 +9,8 @@ pub mod events;
 mod labels;
 #[cfg(feature = "models")]
 pub mod models;
+#[cfg(feature = "oidc")]
+mod oidc;
 pub mod operator;
 mod preferences;
 pub mod scheduler;
@@ -27,6 +29,8 @@ pub fn all(context: &HostContext) -> Vec<Arc<dyn HostService>> {
         Arc::new(events::Events::new(context)),
         #[cfg(feature = "models")]
         Arc::new(models::Models::new(context)),
+        #[cfg(feature = "oidc")]
+        Arc::new(oidc::OidcService::new(context)),
         Arc::new(operator::OperatorInfoService::new(context)),
         Arc::new(scheduler::Scheduler::new(context)),
     ]

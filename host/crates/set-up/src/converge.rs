@@ -9,7 +9,6 @@ use std::{
 
 use modhost_agents::catalog::{
     Catalog, queries as agent_queries,
-    queries::Grant,
     skills::{Label, queries as skill_queries},
 };
 use modhost_common::{
@@ -23,6 +22,7 @@ use modhost_engine::{
     operations::{
         install, install::Terms, lifecycle, policy, releases::smoke_test, values, values::StoredValue,
     },
+    operators::Operator,
 };
 use modhost_package::Staged;
 use modhost_protocol::messages::ValueKind;
@@ -34,7 +34,7 @@ use crate::{
     plan::{Task, Work, check_tools},
 };
 
-pub async fn converge(engine: &Engine, tasks: Vec<Task>, applied: &mut Applied) {
+pub async fn converge(engine: &Engine, tasks: Vec<Task>, operator: &Operator, applied: &mut Applied) {
     let mut has_failed = false;
     let mut unconfigured = BTreeSet::new();
     let mut tasks = VecDeque::from(tasks);
@@ -65,6 +65,7 @@ pub async fn converge(engine: &Engine, tasks: Vec<Task>, applied: &mut Applied) 
         unconfigured.extend(configures.filter(|_| done.is_err()));
         for change in changes {
             let about = About {
+                operator: operator.name.clone(),
                 agent: change.agent.clone(),
                 mod_id: change.mod_id.clone(),
                 subject: change.key.clone(),
@@ -148,9 +149,17 @@ async fn perform(engine: &Engine, work: Work, applied: &mut Applied) -> Result<(
         Work::AddAgent(agent) => {
             applied.credentials.push(engine.service::<Catalog>()?.add_agent(engine, &agent).await?)
         }
-        Work::RemoveAgent(agent) => engine.service::<Catalog>()?.remove_agent(&agent).await?,
+        Work::RemoveAgent(agent) => engine.service::<Catalog>()?.remove_agent(engine, &agent).await?,
+        Work::Pin(id, pins) => engine.service::<Catalog>()?.replace_pins(engine, &id, &pins).await?,
+        Work::LimitRate { agent, id, per_minute } => {
+            let store = engine.store();
+            store.edit_cached(agent_queries::set_rate_limit(store, &agent, id.as_ref(), per_minute)).await?;
+        }
         Work::Grant { agent, id, grant } => {
-            if let Some(Grant::Tools(tools)) = &grant {
+            if grant.as_ref().is_some_and(|grant| grant.is_pinned) {
+                applied.warnings.extend(engine.service::<Catalog>()?.prepare_pinning(engine, &id).await?);
+            }
+            if let Some(tools) = grant.as_ref().and_then(|grant| grant.tools.names()) {
                 applied
                     .warnings
                     .extend(check_tools(engine, &id, tools).await.err().map(|error| error.to_string()));

@@ -3,8 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use modhost_agents::catalog::{
+    AgentStatus,
+    definitions::queries as definition_queries,
     queries as agent_queries,
-    queries::Grant,
+    queries::AgentRecord,
     skills::{Label, queries as skill_queries},
 };
 use modhost_common::{
@@ -35,22 +37,36 @@ pub async fn export(engine: &Engine) -> Result<Exported> {
     };
     let mut warnings = Vec::new();
     let budgets = model_queries::budgets(engine.store()).await?;
+    let mut pins = definition_queries::pins_in_force(engine.store()).await?;
     for record in engine.store().all_installed().await? {
         let daily_tokens = budgets.get(record.id.as_str()).and_then(|tokens| u64::try_from(*tokens).ok());
         let entry = export_mod(engine, &record, &mut warnings).await?;
-        set_up.mods.insert(record.id.into(), ModSetUp { daily_tokens, ..entry });
+        let pins = pins.remove(&record.id);
+        set_up.mods.insert(record.id.into(), ModSetUp { daily_tokens, pins, ..entry });
     }
-    for agent in agent_queries::agents(engine.store()).await? {
-        let grants = agent
-            .grants
-            .into_iter()
-            .map(|(id, grant)| (id.into(), if let Grant::Tools(names) = grant { Some(names) } else { None }));
-        set_up.agents.insert(agent.id, AgentSetUp { grants: grants.collect() });
+    for agent in agent_queries::agents_and_groups(engine.store()).await? {
+        if agent.person.is_none() {
+            set_up.agents.insert(agent.id.clone(), export_agent(&agent));
+        } else if !agent.grants.is_empty() || !agent.rate_limits.is_empty() {
+            let id = agent.id;
+            warnings.push(format!("`{id}` signs in through the identity provider, so only what their groups have is in the set-up"));
+        }
     }
     if serde_json::json!(config.limits) != serde_json::json!(Limits::default()) {
         warnings.push("this host's own `limits` are not in a set-up, so copy its modhost.toml too".into());
     }
     Ok(Exported { set_up, warnings })
+}
+
+fn export_agent(agent: &AgentRecord) -> AgentSetUp {
+    let AgentStatus { calls_per_minute, mod_calls_per_minute, .. } = agent.into();
+    let mut set_up = AgentSetUp { calls_per_minute, mod_calls_per_minute, ..AgentSetUp::default() };
+    for (id, grant) in &agent.grants {
+        set_up.grants.insert(id.to_string(), grant.tools.names().cloned());
+        set_up.ask.extend((!grant.asked.is_empty()).then(|| (id.to_string(), grant.asked.names().cloned())));
+        set_up.pinned.extend(grant.is_pinned.then(|| id.to_string()));
+    }
+    set_up
 }
 
 async fn export_mod(engine: &Engine, record: &ModRecord, warnings: &mut Vec<String>) -> Result<ModSetUp> {
@@ -74,6 +90,11 @@ async fn export_mod(engine: &Engine, record: &ModRecord, warnings: &mut Vec<Stri
     }
     if !own.is_empty() {
         warnings.push(format!("what `{id}` has stored for itself is left out: {}", listed(own)));
+    }
+    if !engine.context().values(&release).agents_secrets().await?.is_empty() {
+        warnings.push(format!(
+            "the agents' own secrets for `{id}` are left out, so those agents would use the mod's"
+        ));
     }
     if entry.source.is_none() && entry.server.is_none() {
         warnings.push(format!("`{id}` was uploaded, so another host needs a `source` added for it"));

@@ -14,7 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use modhost_agents::catalog::Credential;
 use modhost_common::{error::Result, release::overrides::Overrides};
-use modhost_engine::engine::{Engine, HostService, verb::Verbs};
+use modhost_engine::{
+    engine::{Engine, HostService, verb::Verbs},
+    operators::Operator,
+};
 use modhost_package::{
     servers::ServerSpec,
     source::{FetchedPackage, Source},
@@ -29,6 +32,7 @@ use self::{converge::converge, plan::plan};
 #[serde(default, deny_unknown_fields)]
 pub struct SetUp {
     pub mods: BTreeMap<String, ModSetUp>,
+    /// By name. That of a group of the identity provider is `group:NAME`.
     pub agents: BTreeMap<String, AgentSetUp>,
     /// A host that does not require them refuses the set-up.
     #[serde(rename = "requireSignatures", skip_serializing_if = "std::ops::Not::not")]
@@ -65,13 +69,28 @@ pub struct ModSetUp {
     /// Its budget for models.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub daily_tokens: Option<u64>,
+    /// For a mod that a grant pins: by tool, the digests of its accepted definitions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pins: Option<BTreeMap<String, Vec<String>>>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct AgentSetUp {
     /// By mod: its tools, or `null` for the whole of it.
     pub grants: BTreeMap<String, Option<BTreeSet<String>>>,
+    /// By mod: the tools whose calls wait for a person, or `null` for all.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ask: BTreeMap<String, Option<BTreeSet<String>>>,
+    /// The mods whose new and changed tools are withheld.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub pinned: BTreeSet<String>,
+    /// To all mods together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls_per_minute: Option<u64>,
+    /// By mod.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mod_calls_per_minute: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -177,6 +196,7 @@ pub async fn apply(
     engine: &Engine,
     request: ApplyRequest,
     fetched_packages: BTreeMap<String, FetchedPackage>,
+    operator: &Operator,
 ) -> Result<Applied> {
     // This lock cannot collide with a mod's, because no mod can have this name.
     let _lock = engine.lock("/set-up").await?;
@@ -186,7 +206,7 @@ pub async fn apply(
     match (applied.faults.is_empty(), dry_run) {
         (false, _) => {}
         (true, true) => applied.changes = tasks.into_iter().flat_map(|task| task.changes).collect(),
-        (true, false) => converge(engine, tasks, &mut applied).await,
+        (true, false) => converge(engine, tasks, operator, &mut applied).await,
     }
     Ok(applied)
 }

@@ -35,7 +35,7 @@ pub(crate) fn verbs() -> Verbs {
 
 async fn apply(
     engine: Engine,
-    Input { body, audit, .. }: Input<0, Streamed<ApplyRequest>>,
+    Input { body, audit, operator, .. }: Input<0, Streamed<ApplyRequest>>,
 ) -> Result<Applied> {
     let mut parts = Parts { body: body.unread, unread: Bytes::new() };
     let json = parts.until_nul(engine.limits().body_bytes).await?;
@@ -53,7 +53,7 @@ async fn apply(
     for entry in &request.archives {
         fetched_packages.insert(entry.mod_id.clone(), receive(&engine, &request, entry, &mut parts).await?);
     }
-    let applied = crate::apply(&engine, request, fetched_packages).await?;
+    let applied = crate::apply(&engine, request, fetched_packages, &operator).await?;
     if applied.changes.iter().all(|change| change.outcome == ChangeOutcome::Planned) {
         audit.skip();
     }

@@ -118,6 +118,7 @@ impl Fixture {
             value,
             expect: None,
             effect: Effect::None,
+            agent: None,
             is_operators: false,
             max_keys: 3,
         }

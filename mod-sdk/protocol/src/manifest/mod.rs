@@ -21,7 +21,7 @@ pub use diagnostic::{Diagnostic, Severity};
 pub use filling::MissingValue;
 pub use mcp::{McpServer, PACKAGE, references};
 pub use network::{Hosts, Locality, Network, NetworkRule, is_localhost};
-pub use policy::{Cpus, DataFolder, Permissions, Policy, Restart, RestartWhen, Timeouts};
+pub use policy::{Cpus, DataFolder, Instances, Permissions, Policy, Restart, RestartWhen, Timeouts};
 pub use relations::{Extends, VersionRange};
 use schemars::JsonSchema;
 use serde_json::Value;

@@ -20,6 +20,7 @@ const MAX_PROCESSES: u64 = 4_194_304;
 const RESTART_POLICIES: [(&str, RestartWhen); 3] =
     [("always", RestartWhen::Always), ("on-failure", RestartWhen::OnFailure), ("never", RestartWhen::Never)];
 const DATA_FOLDERS: [(&str, DataFolder); 2] = [("kept", DataFolder::Kept), ("per-host", DataFolder::PerHost)];
+const INSTANCES: [(&str, Instances); 2] = [("shared", Instances::Shared), ("per-agent", Instances::PerAgent)];
 
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
 #[schemars(rename_all = "camelCase", transform = nothing_required)]
@@ -29,6 +30,8 @@ pub struct Policy {
     /// What happens after a crash.
     pub restart: Restart,
     pub timeouts: Timeouts,
+    /// Whether agents share its instances. The default is `per-agent` for an MCP server, and `shared` for any other mod.
+    pub instances: Instances,
     /// How many instances share the calls.
     #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub replicas: usize,
@@ -56,6 +59,15 @@ pub struct Policy {
     /// The mods that it needs, each with a range of versions such as `^1.2`.
     #[schemars(with = "BTreeMap<String, String>")]
     pub depends_on: BTreeMap<ModId, VersionRange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "kebab-case")]
+pub enum Instances {
+    /// All callers reach the same instances.
+    Shared,
+    /// Each agent has its own instance, data folder and values. It starts on demand, and stops when idle.
+    PerAgent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
@@ -156,6 +168,7 @@ impl Default for Policy {
             permissions: Permissions::default(),
             restart: Self::DEFAULT_RESTART,
             timeouts: Self::DEFAULT_TIMEOUTS,
+            instances: Instances::Shared,
             replicas: 1,
             exclusive: false,
             singleton: false,
@@ -195,6 +208,7 @@ impl Policy {
         Self {
             permissions: Permissions { network, ..Permissions::default() },
             timeouts: Timeouts { activate: Duration::from_secs(120), ..Self::DEFAULT_TIMEOUTS },
+            instances: Instances::PerAgent,
             exclusive: true,
             ..Self::default()
         }
@@ -218,6 +232,7 @@ impl Policy {
         let when = RESTART_POLICIES.iter().find(|(_, when)| *when == restart.when).map(|(name, _)| *name);
         let folder =
             DATA_FOLDERS.iter().find(|(_, folder)| *folder == self.data_folder).map(|(name, _)| *name);
+        let instances = INSTANCES.iter().find(|(_, kind)| *kind == self.instances).map(|(name, _)| *name);
         let extends = self.extends.iter().map(|(name, extends)| (name, json!({"order": extends.order})));
         let depends_on = self.depends_on.iter().map(|(id, range)| (id.as_str(), range.to_string()));
         vec![
@@ -241,6 +256,7 @@ impl Policy {
             ("timeouts.stopMs", milliseconds(timeouts.stop)),
             ("timeouts.probationMs", milliseconds(timeouts.probation)),
             ("timeouts.idleMs", json!(timeouts.idle.map(milliseconds))),
+            ("instances", json!(instances)),
             ("replicas", json!(self.replicas)),
             ("exclusive", json!(self.exclusive)),
             ("singleton", json!(self.singleton)),
@@ -256,8 +272,12 @@ impl Policy {
     }
 
     /// How many instances serve at once. An override can pair `exclusive` with `replicas`: `exclusive` wins.
-    pub fn instances(&self) -> usize {
+    pub fn instance_count(&self) -> usize {
         if self.runs_alone() { 1 } else { self.replicas }
+    }
+
+    pub fn is_per_agent(&self) -> bool {
+        self.instances == Instances::PerAgent
     }
 
     /// Whether two instances must never overlap.
@@ -269,6 +289,7 @@ impl Policy {
         top.section("permissions", |section| self.permissions.read_from(section));
         top.section("restart", |section| self.restart.read_from(section));
         top.section("timeouts", |section| self.timeouts.read_from(section));
+        top.update("instances", &mut self.instances, |field| field.choice(&INSTANCES));
         top.update("exclusive", &mut self.exclusive, Field::boolean);
         top.update("singleton", &mut self.singleton, Field::boolean);
         top.update("dataFolder", &mut self.data_folder, |field| field.choice(&DATA_FOLDERS));

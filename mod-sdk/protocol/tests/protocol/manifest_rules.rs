@@ -224,7 +224,7 @@ fn an_operators_table_overrides_only_the_fields_that_it_names() {
     let mut policy = valid(json!({"timeouts": {"callMs": 1, "stopMs": 2}, "replicas": 3})).policy;
     assert_eq!(policy.apply("modhost.toml", &json!({"timeouts": {"callMs": 9}, "exclusive": true})), []);
     assert_eq!([policy.timeouts.call, policy.timeouts.stop], [9, 2].map(Duration::from_millis));
-    assert_eq!(policy.instances(), 1);
+    assert_eq!(policy.instance_count(), 1);
 
     let found = policy.apply("modhost.toml", &json!({"replicas": "many"}));
     let places: Vec<_> = found.iter().map(|d| (d.file.as_str(), d.field.as_str())).collect();

@@ -4,9 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use serde_json::Value;
-use ureq::{Agent, Body, http::Response};
+use ureq::{
+    Agent, Body,
+    http::Response,
+    tls::{RootCerts, TlsConfig},
+};
 
-use super::{fault, mod_id, variable};
+use super::{fault, mod_id, remote, variable};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -18,7 +22,8 @@ pub struct Client {
 
 impl Client {
     pub fn new() -> Result<Self> {
-        let (Some(url), Some(bearer)) = (variable("MOD_URL"), variable("MOD_BEARER")) else {
+        let bearer = remote::host().map(|host| remote::token(&host)).transpose()?.or(variable("MOD_BEARER"));
+        let (Some(url), Some(bearer)) = (variable("MOD_URL"), bearer) else {
             return Err(match variable("MOD_ID") {
                 Some(_) => fault("no host is running", "start one with `modhost serve`"),
                 None => fault("this program was started without modhost", "run `modhost exec memory …`"),
@@ -26,7 +31,8 @@ impl Client {
         };
         // Errors and the bearer go to the host alone: through no proxy, and after no redirect.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.timeout_global(Some(PATIENCE)).build().into();
+        let trust = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
+        let agent = config.tls_config(trust).timeout_global(Some(PATIENCE)).build().into();
         Ok(Self { agent, url, authorization: format!("Bearer {bearer}") })
     }
 

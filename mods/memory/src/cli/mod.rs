@@ -5,6 +5,7 @@ mod client;
 mod hook;
 mod import;
 mod project;
+mod remote;
 mod report;
 mod requests;
 mod setup;

@@ -5,13 +5,14 @@ use std::{pin::pin, sync::Arc};
 use bytes::Bytes;
 use futures_util::future::Either;
 use modhost_common::{
-    error::{Code, Result},
+    error::{Code, Error, Result},
     json::Fields,
 };
 use modhost_engine::dispatch::{Dispatcher, ModDispatcher, Request};
-use modhost_protocol::{RawJson, text::excerpt};
+use modhost_protocol::{ModId, RawJson, text::excerpt};
 
 use super::{Agent, Catalog};
+use crate::wire;
 
 impl Catalog {
     /// Returns the result as the mod sent it.
@@ -40,7 +41,7 @@ impl Catalog {
             // Boxed, so that the future of a call with no hooks stays small.
             Some(hook_run) => Either::Right(Box::pin(hook_run.around(call))),
         };
-        let what = || format!("the tool `{}` of `{}`", excerpt(name), mod_dispatcher.id);
+        let what = || tool_in_words(&mod_dispatcher.id, name);
         entry.end_call(
             self.while_allowed(agent, |agent| agent.may_call(&mod_dispatcher, name), what, call).await,
         )
@@ -66,7 +67,13 @@ impl Catalog {
         method: &'static str,
         params: Fields,
     ) -> Result<Bytes> {
-        let call = async { Arc::clone(&mod_dispatcher).admit(request)?.relay(request, method, params).await };
+        let call = async {
+            // A client asks for completions at each key that is typed.
+            if method != wire::method::COMPLETE {
+                self.count_call(agent, mod_dispatcher.id.as_str())?;
+            }
+            Arc::clone(&mod_dispatcher).admit(request)?.relay(request, method, params).await
+        };
         self.while_allowed(
             agent,
             |agent| agent.has_whole(mod_dispatcher.id.as_str()),
@@ -94,9 +101,17 @@ impl Catalog {
                 outcome = &mut call => return outcome,
             }
         }
-        let id = &agent.record.id;
-        Err(Code::Forbidden
-            .because(format!("`{id}` is not granted {}", what()))
-            .fix(format!("the operator grants it with `modhost grant {id} ID [TOOL]`")))
+        Err(not_granted(agent, &what()))
     }
+}
+
+pub fn tool_in_words(id: &ModId, name: &str) -> String {
+    format!("the tool `{}` of `{id}`", excerpt(name))
+}
+
+pub fn not_granted(agent: &Agent, what: &str) -> Error {
+    let id = &agent.record.id;
+    Code::Forbidden
+        .because(format!("`{id}` is not granted {what}"))
+        .fix(format!("the operator grants it with `modhost grant {id} ID [TOOL]`"))
 }

@@ -1,13 +1,16 @@
-//! Adding and removing agents, and changing their grants.
+//! Adding and removing agents.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use modhost_common::{
     error::{Code, Result},
     util::token,
 };
-use modhost_engine::engine::Engine;
+use modhost_engine::{engine::Engine, operations::values};
 use modhost_protocol::{
     ModId,
     text::{excerpt, nearest},
@@ -15,9 +18,12 @@ use modhost_protocol::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Agent, Catalog, GLOBAL, TOKEN_PREFIX, listing::alias, queries, queries::Grant};
+use super::{
+    Agent, Catalog, GLOBAL, GROUP_PREFIX, Grant, TOKEN_PREFIX, Tools, queries, queries::AgentRecord,
+};
 
 const MAX_NAME: usize = 64;
+const MAX_GROUP_BYTES: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -28,24 +34,33 @@ pub struct AgentStatus {
     pub grants: Vec<GrantStatus>,
     /// The skills in the database that it is assigned.
     pub skills: Vec<String>,
+    /// To all mods together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls_per_minute: Option<u64>,
+    /// By mod.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mod_calls_per_minute: BTreeMap<String, u64>,
+    /// Set for a person who signs in through the identity provider. They also have the grants of these groups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<BTreeSet<String>>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct GrantStatus {
     #[serde(rename = "mod")]
     pub mod_id: String,
     /// `null` for the whole mod.
-    #[serde(default)]
-    pub tools: Option<Vec<String>>,
-}
-
-/// The agent after a change to its grants.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Regranted {
-    #[serde(flatten)]
-    pub agent: AgentStatus,
-    pub warnings: Vec<String>,
+    pub tools: Option<BTreeSet<String>>,
+    /// Every call waits for a person.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ask: bool,
+    /// Without `ask`, the tools whose calls wait for a person.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub asked_tools: BTreeSet<String>,
+    /// New and changed tools are withheld until they are accepted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
 }
 
 /// The token is not kept, and cannot be shown again.
@@ -57,17 +72,32 @@ pub struct Credential {
     pub url: String,
 }
 
-impl From<&Agent> for AgentStatus {
-    fn from(Agent { record, .. }: &Agent) -> Self {
+impl From<&GrantStatus> for Grant {
+    fn from(status: &GrantStatus) -> Self {
+        let asked = (!status.ask).then(|| status.asked_tools.clone()).into();
+        Self { tools: status.tools.clone().into(), asked, is_pinned: status.pinned }
+    }
+}
+
+impl From<&AgentRecord> for AgentStatus {
+    fn from(record: &AgentRecord) -> Self {
         let grant = |(id, grant): (&ModId, &Grant)| GrantStatus {
             mod_id: id.to_string(),
-            tools: if let Grant::Tools(names) = grant { Some(names.iter().cloned().collect()) } else { None },
+            tools: grant.tools.names().cloned(),
+            ask: grant.asked == Tools::All,
+            asked_tools: grant.asked.names().cloned().unwrap_or_default(),
+            pinned: grant.is_pinned,
         };
+        let by_mod =
+            record.rate_limits.iter().filter_map(|(id, calls)| Some((id.as_ref()?.to_string(), *calls)));
         Self {
             id: record.id.clone(),
             created_at: record.created,
             grants: record.grants.iter().map(grant).collect(),
             skills: record.skills.iter().cloned().collect(),
+            calls_per_minute: record.rate_limits.get(&None).copied(),
+            mod_calls_per_minute: by_mod.collect(),
+            groups: record.person.as_ref().map(|person| person.groups.clone()),
         }
     }
 }
@@ -86,10 +116,20 @@ impl Catalog {
         })
     }
 
+    /// An agent, or a group. Any group exists, since the identity provider keeps them.
+    pub fn grantee(&self, name: &str) -> Result<AgentRecord> {
+        if !name.starts_with(GROUP_PREFIX) {
+            return Ok(self.existing_agent(name)?.record.clone());
+        }
+        check_grantee_name(name)?;
+        let known = self.snapshot.load().groups.get(name).cloned();
+        Ok(known.unwrap_or_else(|| AgentRecord { id: name.into(), ..AgentRecord::default() }))
+    }
+
     pub async fn add_agent(&self, engine: &Engine, name: &str) -> Result<Credential> {
         check_name(name)?;
         let (token, hash) = token::generate(TOKEN_PREFIX);
-        if !self.edit(queries::add_agent(&self.store, name, &hash)).await? {
+        if !self.edit(queries::add_agent(&self.store, name, &hash, None)).await? {
             return Err(Code::Conflict
                 .because(format!("there is already an agent `{name}`"))
                 .fix(format!("`modhost agents rotate {name}` gives it a new token")));
@@ -107,88 +147,27 @@ impl Catalog {
         Ok(credential(engine, name, token))
     }
 
-    pub async fn remove_agent(&self, name: &str) -> Result<()> {
-        self.edit(async { queries::remove_agent(&self.store, &self.existing_agent(name)?.record.id).await })
-            .await
+    /// Also takes all grants and rate limits from a group.
+    pub async fn remove_agent(&self, engine: &Engine, name: &str) -> Result<()> {
+        let key = self.agent(name).map(|agent| agent.key.clone());
+        self.edit(async { queries::remove_agent(&self.store, &self.grantee(name)?.id).await }).await?;
+        match key {
+            Some(key) => values::delete_agents_values(engine, &key).await,
+            None => Ok(()),
+        }
     }
+}
 
-    /// Adds to the agent's existing grant for the mod.
-    pub async fn grant(
-        &self,
-        engine: &Engine,
-        agent: &str,
-        GrantStatus { mod_id, tools }: GrantStatus,
-    ) -> Result<Regranted> {
-        self.existing_agent(agent)?;
-        let (id, known) = engine.known_tools(&mod_id).await?;
-        let mut warnings = Vec::new();
-        let names = match (tools, &known) {
-            (None, _) => None,
-            (Some(typed), Some(known)) => Some(own_names(&id, &typed, known)?),
-            (Some(typed), None) => {
-                warnings
-                    .push(format!("`{id}` has never run, so the names of its tools could not be checked"));
-                Some(typed.into_iter().collect())
-            }
-        };
-        let change = async {
-            let grant = match (self.existing_agent(agent)?.record.grants.get(&id), names) {
-                (Some(Grant::Whole), Some(_)) => {
-                    warnings.push(format!(
-                        "`{agent}` keeps the whole of `{id}`; to narrow that, revoke it first"
-                    ));
-                    Grant::Whole
-                }
-                (_, None) => Grant::Whole,
-                (Some(Grant::Tools(had)), Some(names)) => Grant::Tools(had | &names),
-                (None, Some(names)) => Grant::Tools(names),
-            };
-            queries::set_grant(
-                &self.store,
-                agent,
-                &id,
-                Some(&grant).filter(|grant| **grant != Grant::Tools(BTreeSet::new())),
-            )
-            .await
-        };
-        self.edit(change).await?;
-        Ok(Regranted { agent: self.existing_agent(agent)?.as_ref().into(), warnings })
-    }
-
-    /// Taking a tool from a grant of the whole mod leaves a grant of its other tools.
-    pub async fn revoke(
-        &self,
-        engine: &Engine,
-        agent: &str,
-        GrantStatus { mod_id, tools }: GrantStatus,
-    ) -> Result<Regranted> {
-        self.existing_agent(agent)?;
-        let (id, known) = engine.known_tools(&mod_id).await?;
-        let mut warnings = Vec::new();
-        let change = async {
-            let had = self.existing_agent(agent)?.record.grants.get(&id).cloned();
-            let left = match (&had, &tools) {
-                (None, _) | (_, None) => BTreeSet::new(),
-                (Some(Grant::Tools(had)), Some(typed)) => {
-                    had - &own_names(&id, typed, &(had | &known.unwrap_or_default()))?
-                }
-                (Some(Grant::Whole), Some(typed)) => {
-                    let unknown = || {
-                        Code::Conflict
-                            .because(format!("`{id}` has never run, so its other tools are not known"))
-                            .fix("revoke the whole mod, and grant single tools")
-                    };
-                    let known = known.ok_or_else(unknown)?;
-                    warnings.push(format!("`{agent}` had the whole of `{id}`, and now has its other tools alone: no later ones, and no prompts, resources or routes"));
-                    &known - &own_names(&id, typed, &known)?
-                }
-            };
-            let left = Some(left).filter(|left| !left.is_empty()).map(Grant::Tools);
-            warnings.extend((left == had).then(|| format!("`{agent}` was not granted that")));
-            queries::set_grant(&self.store, agent, &id, left.as_ref()).await
-        };
-        self.edit(change).await?;
-        Ok(Regranted { agent: self.existing_agent(agent)?.as_ref().into(), warnings })
+/// Accepts the name of an agent, or `group:` and the name of a group of the identity provider.
+pub fn check_grantee_name(name: &str) -> Result<()> {
+    match name.strip_prefix(GROUP_PREFIX) {
+        None => check_name(name),
+        Some(group) if (1..=MAX_GROUP_BYTES).contains(&group.len()) && !group.contains(char::is_control) => {
+            Ok(())
+        }
+        Some(_) => Err(Code::InvalidArguments
+            .because(format!("a group's name has 1 to {MAX_GROUP_BYTES} bytes, and no control characters"))
+            .fix("write it as the identity provider does, such as `group:engineering`")),
     }
 }
 
@@ -212,25 +191,6 @@ pub fn check_name(name: &str) -> Result<()> {
     Err(Code::InvalidArguments
         .because(format!("an agent cannot be named `{}`: {why}", excerpt(name)))
         .fix(format!("use a name such as `{suggestion}`")))
-}
-
-/// Resolves the typed names to the mod's own names for its tools. The aliases that agents see are accepted too.
-fn own_names(id: &ModId, typed: &[String], known: &BTreeSet<String>) -> Result<BTreeSet<String>> {
-    let own_name = |typed: &String| {
-        known.get(typed).or_else(|| known.iter().find(|name| alias(id, name) == *typed)).cloned().ok_or_else(
-            || {
-                let error = Code::ToolNotFound
-                    .because(format!("`{id}` has no tool `{}`, and nothing was changed", excerpt(typed)));
-                error.fix(
-                    nearest(typed, known.iter().map(String::as_str))
-                        .map_or(format!("`modhost show {id}` lists its tools"), |near| {
-                            format!("did you mean `{near}`?")
-                        }),
-                )
-            },
-        )
-    };
-    typed.iter().map(own_name).collect()
 }
 
 fn credential(engine: &Engine, name: &str, token: String) -> Credential {

@@ -3,39 +3,77 @@
 use std::sync::Arc;
 
 use modhost_engine::{dispatch::ModDispatcher, instance::CheckedRegistrations};
-use modhost_protocol::registrations::{Availability, Tool};
+use modhost_protocol::{
+    ModId,
+    registrations::{Availability, Tool},
+};
 
-use super::{Agent, listing::Listing, queries::Grant};
+use super::{Agent, Grant, Tools, listing::Listing};
 use crate::client::Inventory;
 
-/// An enabled mod whose registrations are known, with the agent's grant for it.
+/// An enabled mod whose registrations are known, and the agent that looks at it.
 pub struct Provider {
     pub mod_dispatcher: Arc<ModDispatcher>,
+    /// Those of the agent's own instance, or else of the mod's.
     pub registered: Arc<CheckedRegistrations>,
-    grant: Option<Grant>,
+    agent: Arc<Agent>,
 }
 
 impl Agent {
-    pub fn provider(&self, mod_dispatcher: Arc<ModDispatcher>) -> Option<Provider> {
+    pub fn provider(self: &Arc<Self>, mod_dispatcher: Arc<ModDispatcher>) -> Option<Provider> {
         Some(Provider {
-            registered: mod_dispatcher.registered()?,
-            grant: self.record.grants.get(&mod_dispatcher.id).cloned(),
+            registered: mod_dispatcher.registered_for(&self.key)?,
+            agent: Arc::clone(self),
             mod_dispatcher,
         })
     }
 
     pub fn has_whole(&self, id: &str) -> bool {
-        self.record.grants.get(id) == Some(&Grant::Whole)
+        self.grants.get(id).is_some_and(Grant::is_whole)
+    }
+
+    /// A route could do what a tool does, and nobody would be asked.
+    pub fn may_use_routes(&self, id: &str) -> bool {
+        self.grants.get(id).is_some_and(|grant| grant.is_whole() && grant.asked != Tools::All)
     }
 
     /// `name` is the mod's own name for the tool, not its alias.
     pub fn may_call(&self, mod_dispatcher: &ModDispatcher, name: &str) -> bool {
-        let is_open_to_all = || {
-            mod_dispatcher.registered().is_some_and(|registered| {
-                registered.tool(name).is_some_and(|(tool, _)| is_open_to_all(mod_dispatcher, tool))
-            })
-        };
-        covers(self.record.grants.get(&mod_dispatcher.id), name) || is_open_to_all()
+        let grant = self.grants.get(&mod_dispatcher.id);
+        if grant.is_some_and(|grant| grant.tools.covers(name) && !grant.is_pinned) {
+            return true;
+        }
+        mod_dispatcher.registered_for(&self.key).is_some_and(|registered| {
+            registered.tool(name).is_some_and(|(tool, _)| self.is_granted(mod_dispatcher, &registered, tool))
+        })
+    }
+
+    pub fn must_ask(&self, id: &ModId, name: &str) -> bool {
+        self.grants.get(id).is_some_and(|grant| grant.asked.covers(name))
+    }
+
+    /// Under a pinned grant, the digests of the tool's definitions that have been accepted.
+    pub fn pins_of(&self, id: &ModId, name: &str) -> Option<&[String]> {
+        self.grants.get(id).filter(|grant| grant.is_pinned)?;
+        Some(self.pins.get(id).and_then(|pins| pins.get(name)).map_or(&[], Vec::as_slice))
+    }
+
+    fn is_withheld(&self, id: &ModId, registered: &CheckedRegistrations, name: &str) -> bool {
+        self.pins_of(id, name)
+            .is_some_and(|pins| pins.iter().all(|pin| Some(pin.as_str()) != registered.digest_of(name)))
+    }
+
+    fn is_granted(
+        &self,
+        mod_dispatcher: &ModDispatcher,
+        registered: &CheckedRegistrations,
+        tool: &Tool,
+    ) -> bool {
+        let is_open_to_all =
+            tool.availability == Availability::ModAuthorized && mod_dispatcher.has_ungranted_tools();
+        (is_open_to_all
+            || self.grants.get(&mod_dispatcher.id).is_some_and(|grant| grant.tools.covers(&tool.name)))
+            && !self.is_withheld(&mod_dispatcher.id, registered, &tool.name)
     }
 }
 
@@ -45,7 +83,14 @@ impl Provider {
     }
 
     pub fn is_granted(&self, tool: &Tool) -> bool {
-        covers(self.grant.as_ref(), &tool.name) || is_open_to_all(&self.mod_dispatcher, tool)
+        self.agent.is_granted(&self.mod_dispatcher, &self.registered, tool)
+    }
+
+    /// Whether the tool at this position has changed under a pinned grant. Its description may then be an attack, so
+    /// not even the menu shows it.
+    pub fn is_withheld(&self, position: usize) -> bool {
+        let name = &self.registered.registrations.tools[position].name;
+        self.agent.is_withheld(&self.mod_dispatcher.id, &self.registered, name)
     }
 
     /// The granted tools, with their positions in the registrations.
@@ -55,18 +100,8 @@ impl Provider {
 
     /// An MCP server's prompts, resources and instructions, which come only with the whole mod.
     pub fn inventory(&self) -> Option<&Inventory> {
-        self.registered.detail::<Inventory>().filter(|_| self.grant == Some(Grant::Whole))
+        self.registered
+            .detail::<Inventory>()
+            .filter(|_| self.agent.has_whole(self.mod_dispatcher.id.as_str()))
     }
-}
-
-fn covers(grant: Option<&Grant>, name: &str) -> bool {
-    match grant {
-        Some(Grant::Whole) => true,
-        Some(Grant::Tools(names)) => names.contains(name),
-        None => false,
-    }
-}
-
-fn is_open_to_all(mod_dispatcher: &ModDispatcher, tool: &Tool) -> bool {
-    tool.availability == Availability::ModAuthorized && mod_dispatcher.has_ungranted_tools()
 }

@@ -1,39 +1,64 @@
-//! Agents, their grants and their profile documents.
+//! Agents and groups, their grants and rate limits, and their profile documents.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use modhost_common::error::Result;
+use modhost_engine::identity::Person;
 use modhost_protocol::{
     ModId,
     services::{Job, Run, RunStatus},
 };
 use modhost_store::{
     Store,
-    database::columns::{NEVER, from_json, storable, to_json},
+    database::columns::{NEVER, flag, from_json, storable, to_json},
 };
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
-#[derive(Clone, Debug)]
+use super::grants::{GROUP_PREFIX, Grant, Tools};
+
+/// An agent, or a group of the identity provider. A group has only grants and rate limits.
+#[derive(Clone, Debug, Default)]
 pub struct AgentRecord {
     pub id: String,
     pub token_hash: String,
     pub created: Timestamp,
     pub grants: BTreeMap<ModId, Grant>,
+    /// Calls a minute: to one mod, or under `None` to all together.
+    pub rate_limits: BTreeMap<Option<ModId>, u64>,
     /// The stored skills that it is assigned.
     pub skills: BTreeSet<String>,
+    /// Set for the agent of a person who signs in through the identity provider.
+    pub person: Option<PersonRecord>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PersonRecord {
+    pub subject: String,
+    /// From the newest token that they have shown, and when that was issued.
+    pub groups: BTreeSet<String>,
+    pub groups_issued: Timestamp,
 }
 
 impl AgentRecord {
-    /// Reads a row of `agents`. The grants and skills are left empty, because they are in other tables.
+    /// Reads a row of `agents`. What is in other tables is left empty.
     fn from_row(row: &AnyRow) -> Result<Self> {
+        let person = PersonRecord {
+            subject: row.try_get("subject")?,
+            groups: from_json(&row.try_get::<String, _>("group_names")?)?,
+            groups_issued: Timestamp::from_second(row.try_get("groups_issued_seconds")?).unwrap_or_default(),
+        };
         Ok(Self {
             id: row.try_get("id")?,
             token_hash: row.try_get("token_hash")?,
             created: Timestamp::from_microsecond(row.try_get("created_micros")?).unwrap_or_default(),
-            grants: BTreeMap::new(),
-            skills: BTreeSet::new(),
+            person: Some(person).filter(|person| !person.subject.is_empty()),
+            ..Self::default()
         })
+    }
+
+    pub fn is_group(&self) -> bool {
+        self.id.starts_with(GROUP_PREFIX)
     }
 
     /// The name under which the agent's folder and conversations are kept after its removal.
@@ -47,28 +72,14 @@ fn removed_name(id: &str, created_micros: i64) -> String {
     format!("{id}.removed-{created_micros}")
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Grant {
-    /// Includes the tools that the mod gains later, its prompts and resources, and its routes for agents.
-    Whole,
-    Tools(BTreeSet<String>),
-}
-
-struct GrantRow {
-    agent_id: String,
-    mod_id: String,
-    /// The tools' names as a JSON list, or `None` for the whole mod.
-    tools: Option<String>,
-}
-
-impl GrantRow {
-    fn from_row(row: &AnyRow) -> Result<Self> {
-        Ok(Self {
-            agent_id: row.try_get("agent_id")?,
-            mod_id: row.try_get("mod_id")?,
-            tools: row.try_get("tools")?,
-        })
-    }
+/// Text that cannot be read grants nothing, and asks about everything.
+fn grant_in(row: &AnyRow) -> Result<Grant> {
+    let tools: Option<String> = row.try_get("tools")?;
+    Ok(Grant {
+        tools: tools.map_or(Tools::All, |json| serde_json::from_str(&json).unwrap_or_default()),
+        asked: serde_json::from_str(&row.try_get::<String, _>("asked_tools")?).unwrap_or(Tools::All),
+        is_pinned: flag(row, "is_pinned")?,
+    })
 }
 
 struct JobRow {
@@ -87,22 +98,36 @@ impl JobRow {
     }
 }
 
-/// Returns all agents, sorted by id.
-pub async fn agents(store: &Store) -> Result<Vec<AgentRecord>> {
+/// Returns all agents, and the groups that have a grant or a rate limit, sorted by id.
+pub async fn agents_and_groups(store: &Store) -> Result<Vec<AgentRecord>> {
+    fn holder(all: &mut BTreeMap<String, AgentRecord>, id: String) -> Option<&mut AgentRecord> {
+        if !id.starts_with(GROUP_PREFIX) {
+            return all.get_mut(&id);
+        }
+        Some(all.entry(id).or_insert_with_key(|id| AgentRecord { id: id.clone(), ..AgentRecord::default() }))
+    }
+
     let readers = store.readers()?;
-    let rows = sqlx::query("SELECT id, token_hash, created_micros FROM agents").fetch_all(readers).await?;
+    let select = sqlx::query(
+        "SELECT id, token_hash, created_micros, subject, group_names, groups_issued_seconds FROM agents",
+    );
     let mut agents = BTreeMap::new();
-    for row in &rows {
+    for row in &select.fetch_all(readers).await? {
         let record = AgentRecord::from_row(row)?;
         agents.insert(record.id.clone(), record);
     }
-    let rows = sqlx::query("SELECT agent_id, mod_id, tools FROM grants").fetch_all(readers).await?;
-    for row in &rows {
-        let GrantRow { agent_id, mod_id, tools } = GrantRow::from_row(row)?;
-        let grant =
-            tools.map_or(Grant::Whole, |json| Grant::Tools(serde_json::from_str(&json).unwrap_or_default()));
-        if let (Some(agent), Ok(id)) = (agents.get_mut(&agent_id), mod_id.parse()) {
-            agent.grants.insert(id, grant);
+    let select = sqlx::query("SELECT agent_id, mod_id, tools, asked_tools, is_pinned FROM grants");
+    for row in &select.fetch_all(readers).await? {
+        let id = row.try_get::<String, _>("mod_id")?.parse();
+        if let (Some(holder), Ok(id)) = (holder(&mut agents, row.try_get("agent_id")?), id) {
+            holder.grants.insert(id, grant_in(row)?);
+        }
+    }
+    let select =
+        sqlx::query_as::<_, (String, String, i64)>("SELECT agent_id, mod_id, per_minute FROM rate_limits");
+    for (id, mod_id, per_minute) in select.fetch_all(readers).await? {
+        if let Some(holder) = holder(&mut agents, id) {
+            holder.rate_limits.insert(mod_id.parse().ok(), per_minute.unsigned_abs());
         }
     }
     let assigned: Vec<(String, String)> =
@@ -114,12 +139,47 @@ pub async fn agents(store: &Store) -> Result<Vec<AgentRecord>> {
 }
 
 /// Returns false if the id is taken.
-pub async fn add_agent(store: &Store, id: &str, token_hash: &str) -> Result<bool> {
+pub async fn add_agent(store: &Store, id: &str, token_hash: &str, subject: Option<&str>) -> Result<bool> {
     let insert = sqlx::query(
-        "INSERT INTO agents (id, token_hash, created_micros) VALUES ($1, $2, $3) ON CONFLICT (id) DO NOTHING",
+        "INSERT INTO agents (id, token_hash, created_micros, subject) VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO NOTHING",
     );
     let insert = insert.bind(id).bind(token_hash).bind(Timestamp::now().as_microsecond());
-    Ok(insert.execute(store.writers()?).await?.rows_affected() > 0)
+    Ok(insert.bind(subject.unwrap_or_default()).execute(store.writers()?).await?.rows_affected() > 0)
+}
+
+/// Groups from an older token than the stored ones' change nothing.
+pub async fn set_groups(store: &Store, person: &Person) -> Result<()> {
+    let update = sqlx::query(
+        "UPDATE agents SET group_names = $2, groups_issued_seconds = $3 WHERE subject = $1 AND groups_issued_seconds <= $3",
+    );
+    let update =
+        update.bind(&person.subject).bind(to_json(&person.groups)).bind(person.issued_at.as_second());
+    update.execute(store.writers()?).await?;
+    Ok(())
+}
+
+/// With no mod, it is for all together. With no number, the limit is lifted.
+pub async fn set_rate_limit(
+    store: &Store,
+    agent: &str,
+    id: Option<&ModId>,
+    per_minute: Option<u64>,
+) -> Result<()> {
+    let statement = sqlx::query(match per_minute {
+        Some(_) => {
+            "INSERT INTO rate_limits (agent_id, mod_id, per_minute) VALUES ($1, $2, $3) \
+             ON CONFLICT (agent_id, mod_id) DO UPDATE SET per_minute = excluded.per_minute"
+        }
+        None => "DELETE FROM rate_limits WHERE agent_id = $1 AND mod_id = $2",
+    });
+    let statement = statement.bind(agent).bind(id.map_or("", ModId::as_str));
+    let number = per_minute.map(|calls| i64::try_from(calls).unwrap_or(i64::MAX));
+    number
+        .into_iter()
+        .fold(statement, |statement, calls| statement.bind(calls))
+        .execute(store.writers()?)
+        .await?;
+    Ok(())
 }
 
 pub async fn replace_token(store: &Store, id: &str, token_hash: &str) -> Result<()> {
@@ -130,7 +190,10 @@ pub async fn replace_token(store: &Store, id: &str, token_hash: &str) -> Result<
 
 /// Deletes or renames all of the agent's data, so that a later agent with its id inherits nothing.
 pub async fn remove_agent(store: &Store, id: &str) -> Result<()> {
-    const STEPS: [&str; 3] = [
+    const STEPS: [&str; 6] = [
+        "DELETE FROM rate_limits WHERE agent_id = $1",
+        "DELETE FROM approvals WHERE agent_id = $1",
+        "DELETE FROM changed_tools WHERE agent_id = $1",
         "DELETE FROM grants WHERE agent_id = $1",
         "DELETE FROM skill_assignments WHERE agent_id = $1",
         "DELETE FROM profile_documents WHERE agent_id = $1",
@@ -141,10 +204,12 @@ pub async fn remove_agent(store: &Store, id: &str) -> Result<()> {
     ];
     let mut transaction = store.writers()?.begin().await?;
     let delete = sqlx::query_scalar("DELETE FROM agents WHERE id = $1 RETURNING created_micros").bind(id);
-    let Some(created) = delete.fetch_optional(&mut *transaction).await? else { return Ok(()) };
+    let created = delete.fetch_optional(&mut *transaction).await?;
     for step in STEPS {
         sqlx::query(step).bind(id).execute(&mut *transaction).await?;
     }
+    // A group has nothing more.
+    let Some(created) = created else { return Ok(transaction.commit().await?) };
     for step in RENAMES {
         sqlx::query(step).bind(id).bind(removed_name(id, created)).execute(&mut *transaction).await?;
     }
@@ -162,14 +227,12 @@ pub async fn set_grant(store: &Store, agent: &str, id: &ModId, grant: Option<&Gr
     let delete = sqlx::query("DELETE FROM grants WHERE agent_id = $1 AND mod_id = $2");
     delete.bind(agent).bind(id.as_str()).execute(&mut *transaction).await?;
     if let Some(grant) = grant.filter(|_| is_installed) {
-        let tools = if let Grant::Tools(names) = grant {
-            serde_json::json!(names).to_string()
-        } else {
-            String::new()
-        };
+        let insert = sqlx::query(
+            "INSERT INTO grants (agent_id, mod_id, tools, asked_tools, is_pinned) VALUES ($1, $2, NULLIF($3, 'null'), $4, $5)",
+        );
         let insert =
-            sqlx::query("INSERT INTO grants (agent_id, mod_id, tools) VALUES ($1, $2, NULLIF($3, ''))");
-        insert.bind(agent).bind(id.as_str()).bind(tools).execute(&mut *transaction).await?;
+            insert.bind(agent).bind(id.as_str()).bind(to_json(&grant.tools)).bind(to_json(&grant.asked));
+        insert.bind(i64::from(grant.is_pinned)).execute(&mut *transaction).await?;
     }
     Ok(transaction.commit().await?)
 }

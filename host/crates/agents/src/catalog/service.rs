@@ -2,9 +2,17 @@
 
 use std::{convert::Infallible, path::Path, sync::Arc};
 
+use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use modhost_common::{error::Error, util::token};
-use modhost_engine::engine::{HostService, TokenHolder, verb::Verbs};
+use modhost_common::{
+    error::{Error, Result},
+    util::token,
+};
+use modhost_engine::{
+    context::Background,
+    dispatch::Dispatcher,
+    engine::{Engine, HostService, TokenHolder, Warning, verb::Verbs},
+};
 use modhost_protocol::{Caller, CallerKind, services::wire::HOOKS};
 
 use super::{Agent, Catalog, TOKEN_PREFIX};
@@ -14,13 +22,28 @@ struct AgentToken {
     agent: Arc<Agent>,
 }
 
+#[async_trait]
 impl HostService for Catalog {
     fn name(&self) -> Option<&str> {
         Some(HOOKS)
     }
 
     fn verbs(&self) -> Verbs {
-        super::verbs::verbs().and(super::skills::verbs::verbs()).and(super::hooks::verbs::verbs())
+        super::verbs::verbs()
+            .and(super::skills::verbs::verbs())
+            .and(super::hooks::verbs::verbs())
+            .and(super::approvals::verbs::verbs())
+            .and(super::definitions::verbs::verbs())
+    }
+
+    fn start(self: Arc<Self>, engine: &Engine, _: &Arc<Dispatcher>) {
+        let Background { closing, tasks, .. } = &engine.context().background;
+        tasks.spawn(closing.clone().run_until_cancelled_owned(Arc::clone(&self).forget_lapsed_approvals()));
+        tasks.spawn(self.follow_definitions(engine.clone()));
+    }
+
+    async fn warnings(&self, engine: &Engine) -> Result<Vec<Warning>> {
+        self.warnings_of_changed_tools(engine).await
     }
 
     fn release_warnings(&self, folder: &Path) -> Vec<String> {
@@ -42,7 +65,11 @@ impl TokenHolder for AgentToken {
     }
 
     fn is_granted(&self, mod_id: &str) -> bool {
-        self.agent.has_whole(mod_id)
+        self.agent.may_use_routes(mod_id)
+    }
+
+    fn count_call(&self, mod_id: &str) -> Result<()> {
+        self.catalog.count_call(&self.agent, mod_id)
     }
 
     fn revoked(&self, mod_id: Option<&str>) -> BoxFuture<'static, Error> {
@@ -50,7 +77,7 @@ impl TokenHolder for AgentToken {
         let agent = Arc::clone(&self.agent);
         let mod_id = mod_id.map(String::from);
         Box::pin(async move {
-            let is_allowed = |agent: &Agent| mod_id.as_ref().is_none_or(|id| agent.has_whole(id));
+            let is_allowed = |agent: &Agent| mod_id.as_ref().is_none_or(|id| agent.may_use_routes(id));
             let what = || format!("the whole of `{}`", mod_id.as_deref().unwrap_or_default());
             let Err(refusal) =
                 catalog.while_allowed::<Infallible>(&agent, is_allowed, what, std::future::pending()).await;

@@ -4,7 +4,7 @@ use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use modhost_common::{config::LiveConfig, json::Fields};
+use modhost_common::{config::LiveConfig, json::Fields, util::KeyedMutex};
 use modhost_engine::{
     context::HostContext,
     instance::{
@@ -18,7 +18,6 @@ use modhost_protocol::{
     peer::{self, CallError, Cancellation, Closed, Peer},
 };
 use modhost_sandbox::process::Pipes;
-use modhost_store::Store;
 use parking_lot::Mutex;
 use tokio::{
     io::AsyncReadExt,
@@ -43,8 +42,9 @@ const DUPLEX_BYTES: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub struct McpAdapter {
-    /// Holds the OAuth tokens of remote servers.
-    store: Store,
+    context: Arc<HostContext>,
+    /// Held while a remote server's OAuth tokens are refreshed.
+    refreshes: Arc<KeyedMutex>,
     config: LiveConfig,
     pub subscriptions: Arc<ResourceSubscriptions>,
     /// The revision that each server last opened in, and the digest of its release then.
@@ -69,7 +69,8 @@ pub struct McpSession {
 impl McpAdapter {
     pub fn new(context: &HostContext) -> Self {
         Self {
-            store: context.store.or_last_known(),
+            context: Arc::new(context.or_last_known()),
+            refreshes: Arc::default(),
             config: context.config.clone(),
             subscriptions: Arc::default(),
             revisions: Arc::default(),
@@ -91,20 +92,22 @@ impl McpAdapter {
 #[async_trait]
 impl Adapter for McpAdapter {
     async fn new_session(&self, start: SessionStart<'_>) -> Result<Arc<dyn Session>, String> {
-        let SessionStart { spec, log, peer_limits, change_bus } = start;
+        let SessionStart { spec, peer_limits, change_bus, .. } = start;
         let InstanceSpec { release, policy, .. } = spec;
         let remote = match &spec.server {
-            Some(McpServer::Remote { url, headers }) => Some(
-                Remote::new(release, (url, headers), &policy.permissions.network, &self.store, &log.of_mod)
-                    .await?,
-            ),
+            Some(McpServer::Remote { url, headers }) => {
+                let values = self.context.values_for(release, spec.agent_key());
+                Some(
+                    Remote::new(&values, (url, headers), &policy.permissions.network, &self.refreshes)
+                        .await?,
+                )
+            }
             _ => None,
         };
         // A server's requests wait for people, so any number of them may be open.
         let peer =
             Peer::cancelling_by(CANCELLATION, peer::Limits { running_requests: usize::MAX, ..peer_limits });
-        let server =
-            Server::new(release.id().clone(), peer, Arc::clone(&self.subscriptions), Arc::clone(change_bus));
+        let server = Server::new(spec, peer, Arc::clone(&self.subscriptions), Arc::clone(change_bus));
         let revision = self.second_try.or_else(|| self.known_revision(spec));
         Ok(Arc::new(McpSession {
             server: Arc::new(server),

@@ -46,6 +46,17 @@ pub(super) struct Entry<'a> {
     may_run_on_for: Option<Duration>,
 }
 
+impl OpenCall {
+    pub fn new(caller: &Caller, client_channel: Option<Arc<ClientChannel>>) -> Arc<Self> {
+        Arc::new(Self {
+            caller: (caller.kind, caller.id.clone()),
+            client_channel,
+            has_progressed: AtomicBool::new(false),
+            open_questions: AtomicUsize::new(0),
+        })
+    }
+}
+
 impl Calls {
     pub fn begin(
         &self,
@@ -53,12 +64,7 @@ impl Calls {
         client_channel: Option<Arc<ClientChannel>>,
         limit: Duration,
     ) -> Entry<'_> {
-        let call = Arc::new(OpenCall {
-            caller: (caller.kind, caller.id.clone()),
-            client_channel,
-            has_progressed: AtomicBool::new(false),
-            open_questions: AtomicUsize::new(0),
-        });
+        let call = OpenCall::new(caller, client_channel);
         let open_calls = &mut *self.0.lock();
         open_calls.last_token += 1;
         open_calls.open.insert(open_calls.last_token, Arc::clone(&call));

@@ -6,6 +6,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use modhost_common::json::{Fields, has_too_many_parts};
 use modhost_engine::instance::ClientMessage;
 use modhost_protocol::{
+    Caller, CallerKind,
     contract::{code, fault},
     messages::Log,
     peer::{Answer, Fault, Handler, Responder},
@@ -43,10 +44,16 @@ impl Handler for Inbound {
             }
         };
         call.open_questions.fetch_add(1, Relaxed);
+        let asks_for_roots = call.client_channel.as_ref().filter(|_| name == method::LIST_ROOTS);
+        let awaits_roots = asks_for_roots.map(|client_channel| {
+            self.server.roots.note_question(client_channel);
+            Arc::clone(&self.server)
+        });
         async move {
             let answer = responder.cancelled().run_until_cancelled(answered).await.and_then(Result::ok);
             call.has_progressed.store(true, Relaxed);
             call.open_questions.fetch_sub(1, Relaxed);
+            awaits_roots.iter().for_each(|server| server.roots.note_answer());
             responder.answer(
                 answer.unwrap_or_else(|| Err(fault(code::FAILED, "the client left without answering"))),
             )
@@ -93,7 +100,7 @@ impl Handler for Inbound {
             }
             method::RESOURCE_UPDATED => {
                 if let Some(uri) = fields.text("uri") {
-                    server.subscriptions.tell_of_update(&server.id, uri);
+                    server.subscriptions.tell_of_update(&server.source, uri);
                 }
             }
             method::LISTENING => server.acknowledged.notify_waiters(),
@@ -138,7 +145,13 @@ impl Inbound {
         params.remove(ORIGIN);
         match origin {
             Some(token) => self.server.calls.by_token(token).ok_or("the call that caused it has ended"),
-            None => self.server.calls.of_sole_caller(),
+            // An agent's own instance may ask as it starts, while the call that it is started for is still held.
+            None => self.server.calls.of_sole_caller().or_else(|why| {
+                Ok(OpenCall::new(
+                    &Caller::new(CallerKind::Agent),
+                    Some(self.server.sole_agents_client().ok_or(why)?),
+                ))
+            }),
         }
     }
 }

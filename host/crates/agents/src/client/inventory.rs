@@ -65,6 +65,12 @@ impl AdapterDetail for Inventory {
     fn to_stored(&self) -> Fields {
         Fields::default().with("mcp", self)
     }
+
+    fn definition(&self, position: usize) -> Value {
+        let text = self.tools[position].to_bytes();
+        // A change to a definition that is too deep to parse must still change its digest.
+        serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into())
+    }
 }
 
 impl Server {
@@ -101,7 +107,7 @@ impl Server {
             }
         }
         instance.set_registrations(inventory.into_registrations());
-        for uri in self.subscriptions.subscribed(&self.id) {
+        for uri in self.subscriptions.subscribed(&self.source) {
             _ = timeout(ACKNOWLEDGEMENT_TIMEOUT, self.subscribe(&uri)).await;
         }
         Ok(())
@@ -113,9 +119,9 @@ impl Server {
         loop {
             tokio::select! {
                 () = self.has_stale.notified() => {}
-                Ok((id, uri)) = ended.recv() => {
-                    if id == self.id && !self.subscriptions.subscribed(&id).contains(&uri) {
-                        self.unsubscribe(&uri).await;
+                Ok(resource) = ended.recv() => {
+                    if self.source.serves(&resource) && !self.subscriptions.subscribed(&self.source).contains(&resource.uri) {
+                        self.unsubscribe(&resource.uri).await;
                     }
                     continue;
                 }

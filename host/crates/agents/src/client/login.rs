@@ -5,14 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use modhost_common::{
     error::{Code, Error, Result, with_causes},
-    release::{Release, destination::SIGN_IN_SECRET},
+    release::destination::SIGN_IN_SECRET,
+    util::KeyedMutex,
 };
+use modhost_engine::{agents::AgentKey, values::Values};
 use modhost_protocol::messages::ValueKind;
-use modhost_sandbox::logs::ModLog;
-use modhost_store::{
-    Store,
-    values::{Effect, ValueWrite, Written},
-};
+use modhost_store::values::{Effect, ValueWrite, Written};
 use rmcp::transport::auth::{
     AuthError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadata, CredentialStore,
     InMemoryCredentialStore, OAuthClientConfig, StoredCredentials,
@@ -111,32 +109,38 @@ impl Pending {
 }
 
 impl Login {
-    pub async fn save(
-        &self,
-        store: &Store,
-        release: &Release,
-        log: &ModLog,
-        effect: Effect,
-    ) -> Result<Written> {
-        self.mask_in(log);
+    /// Stores it as the mod's sign-in, or as the agent's own if `values` are an agent's.
+    pub async fn save(&self, values: &Values, effect: Effect) -> Result<Written> {
+        self.mask_in(values);
         let json = json!(self).to_string();
-        store
-            .write_value(ValueWrite {
-                id: release.id(),
-                kind: ValueKind::Secret,
-                key: &release.stored_name(ValueKind::Secret, SIGN_IN_SECRET),
-                value: Some(&json),
-                expect: None,
-                effect,
-                is_operators: true,
-                max_keys: usize::MAX,
-            })
-            .await
+        let write = ValueWrite {
+            id: values.release.id(),
+            kind: ValueKind::Secret,
+            key: &stored_name(values),
+            value: Some(&json),
+            expect: None,
+            effect,
+            agent: values.agent.as_ref().map(AgentKey::as_str),
+            is_operators: true,
+            max_keys: usize::MAX,
+        };
+        values.store.write_value(write).await
     }
 
-    fn mask_in(&self, log: &ModLog) {
+    /// The sign-in that is stored for exactly this owner, if it is for this URL.
+    async fn load(values: &Values, url: &str) -> Result<Option<Self>> {
+        let stored = values.store.value(values.release.id(), ValueKind::Secret, &stored_name(values)).await?;
+        let login =
+            stored.and_then(|json| serde_json::from_str::<Self>(&json).ok()).filter(|login| login.url == url);
+        Ok(login.inspect(|login| login.mask_in(values)))
+    }
+
+    fn mask_in(&self, values: &Values) {
         for name in ["access_token", "refresh_token"] {
-            log.masks.hold(&format!("{SIGN_IN_SECRET}\n{name}"), self.tokens[name].as_str());
+            values
+                .log
+                .masks
+                .hold(&format!("{}\n{name}", values.own_key(SIGN_IN_SECRET)), self.tokens[name].as_str());
         }
     }
 
@@ -193,34 +197,29 @@ pub(super) struct Tokens(Arc<TokenState>);
 
 struct TokenState {
     login: tokio::sync::Mutex<Login>,
-    store: Store,
-    release: Arc<Release>,
-    log: Arc<ModLog>,
+    /// Those of the agent or the mod whose sign-in it is.
+    values: Values,
+    refreshes: Arc<KeyedMutex>,
 }
 
 impl Tokens {
-    pub async fn load(
-        store: &Store,
-        release: &Arc<Release>,
-        url: &str,
-        log: &Arc<ModLog>,
-    ) -> Result<Option<Self>> {
-        let name = release.stored_name(ValueKind::Secret, SIGN_IN_SECRET);
-        let stored = store.value(release.id(), ValueKind::Secret, &name).await?;
-        let login = stored
-            .and_then(|json| serde_json::from_str::<Login>(&json).ok())
-            .filter(|login| login.url == url);
-        if let Some(login) = &login {
-            login.mask_in(log);
+    /// The agent's own sign-in, or else the mod's.
+    pub async fn load(values: &Values, url: &str, refreshes: &Arc<KeyedMutex>) -> Result<Option<Self>> {
+        let of_mod = values.agent.as_ref().map(|_| Values { agent: None, ..values.clone() });
+        for values in std::iter::once(values.clone()).chain(of_mod) {
+            if let Some(login) = Login::load(&values, url).await? {
+                return Ok(Some(Self(Arc::new(TokenState {
+                    login: login.into(),
+                    values,
+                    refreshes: Arc::clone(refreshes),
+                }))));
+            }
         }
-        Ok(login.map(|login| {
-            Self(Arc::new(TokenState {
-                login: login.into(),
-                store: store.clone(),
-                release: Arc::clone(release),
-                log: Arc::clone(log),
-            }))
-        }))
+        Ok(None)
+    }
+
+    pub fn are_agents_own(&self) -> bool {
+        self.0.values.agent.is_some()
     }
 
     /// Returns an access token other than the `refused` one. Concurrent calls share one refresh.
@@ -229,25 +228,49 @@ impl Tokens {
         // This runs in its own task, because a refresh token may work only once: its successor must be stored even if
         // the call is cancelled.
         let access = tokio::spawn(async move {
-            let TokenState { login, store, release, log } = &*state;
-            let id = release.id();
-            let mut login = login.lock().await;
-            let is_refused = refused.as_deref() == Some(login.access_token());
-            if is_refused || login.is_due() {
-                *login = login.refreshed().await.map_err(|error| match error {
-                    AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_) => {
-                        format!("its sign-in has expired; run `modhost login {id}`")
-                    }
-                    other => format!("its token could not be refreshed: {}", with_causes(&other)),
-                })?;
-                if let Err(error) = login.save(store, release, log, Effect::None).await {
-                    log.note("error", &format!("its refreshed token was not stored: {error}"), None);
-                }
+            let mut login = state.login.lock().await;
+            let is_spent = |login: &Login| refused.as_deref() == Some(login.access_token()) || login.is_due();
+            if is_spent(&login) {
+                *login = state.renew(&login, is_spent).await?;
             }
             Ok(login.access_token().to_owned())
         });
         access.await.map_err(|error| error.to_string())?
     }
+}
+
+impl TokenState {
+    /// Other instances have the same sign-in, on other hosts too, and only one may use its refresh token.
+    async fn renew(&self, spent: &Login, is_spent: impl Fn(&Login) -> bool) -> Result<Login, String> {
+        let Self { values, refreshes, .. } = self;
+        let id = values.release.id();
+        let name = format!("{id} {}", stored_name(values));
+        let _here = refreshes.take(&name).await;
+        // In an outage the lock cannot be had, and the tokens are still needed.
+        let _everywhere = values.store.coordination().lock(&name).await;
+        let stored = Login::load(values, &spent.url).await;
+        let was_cleared = matches!(stored, Ok(None));
+        let newer = stored.ok().flatten().filter(|stored| stored.received_at_ms > spent.received_at_ms);
+        let latest = newer.as_ref().unwrap_or(spent);
+        if !is_spent(latest) {
+            return Ok(latest.clone());
+        }
+        let fresh = latest.refreshed().await.map_err(|error| match error {
+            AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_) => {
+                let for_agent = values.agent_flag();
+                format!("its sign-in has expired; run `modhost login {id}{for_agent}`")
+            }
+            other => format!("its token could not be refreshed: {}", with_causes(&other)),
+        })?;
+        if !was_cleared && let Err(error) = fresh.save(values, Effect::None).await {
+            values.log.note("error", &format!("its refreshed token was not stored: {error}"), None);
+        }
+        Ok(fresh)
+    }
+}
+
+fn stored_name(values: &Values) -> String {
+    values.release.stored_name(ValueKind::Secret, &values.own_key(SIGN_IN_SECRET))
 }
 
 async fn manager_for(url: &str) -> Result<(AuthorizationManager, InMemoryCredentialStore), AuthError> {

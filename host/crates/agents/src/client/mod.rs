@@ -7,6 +7,7 @@ mod inventory;
 pub mod login;
 mod opening;
 mod remote;
+mod roots;
 mod subscriptions;
 
 use std::{
@@ -17,7 +18,7 @@ use std::{
 
 use bytes::Bytes;
 use modhost_common::json::Fields;
-use modhost_engine::instance::{ChangeBus, ClientChannel};
+use modhost_engine::instance::{ChangeBus, ClientChannel, InstanceSpec, LatestClient};
 use modhost_protocol::{
     Caller, ModId,
     peer::{CallError, Peer},
@@ -34,9 +35,9 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 pub use self::{
     adapter::{McpAdapter, McpSession},
     inventory::Inventory,
-    subscriptions::{ResourceSubscriptions, Subscription},
+    subscriptions::{Resource, ResourceSubscriptions, Subscription, Update},
 };
-use self::{calls::Calls, opening::McpRevision};
+use self::{calls::Calls, opening::McpRevision, roots::Roots, subscriptions::Source};
 use crate::{
     http_link::Unanswered,
     wire::{meta, method, stateless_meta},
@@ -48,6 +49,10 @@ const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 pub struct Server {
     id: ModId,
     peer: Peer,
+    source: Source,
+    /// Set if the instance serves one agent alone.
+    latest_client: Option<Arc<LatestClient>>,
+    roots: Roots,
     subscriptions: Arc<ResourceSubscriptions>,
     change_bus: Arc<ChangeBus>,
     /// Set by the handshake.
@@ -66,14 +71,17 @@ pub struct Server {
 
 impl Server {
     pub(super) fn new(
-        id: ModId,
+        spec: &InstanceSpec,
         peer: Peer,
         subscriptions: Arc<ResourceSubscriptions>,
         change_bus: Arc<ChangeBus>,
     ) -> Self {
         Self {
-            id,
+            id: spec.release.id().clone(),
             peer,
+            source: Source::of(spec),
+            latest_client: spec.agent.as_ref().map(|agent| Arc::clone(&agent.latest_client)),
+            roots: Roots::default(),
             subscriptions,
             change_bus,
             revision: OnceLock::new(),
@@ -101,6 +109,9 @@ impl Server {
             return timeout(limit, self.subscribe(&params.text("uri").unwrap_or_default())).await.ok();
         }
         let call = self.calls.begin(caller, client_channel.cloned(), limit);
+        if let Some(client_channel) = client_channel.filter(|_| self.latest_client.is_some()) {
+            self.roots.update(&self.peer, client_channel).await;
+        }
         params.extend(
             client_channel.map(|client_channel| client_channel.passed_on.clone()).unwrap_or_default(),
         );
@@ -207,6 +218,11 @@ impl Server {
             }
             other => other,
         }
+    }
+
+    /// The client of the call that an agent's own instance has been started for, or of its newest.
+    fn sole_agents_client(&self) -> Option<Arc<ClientChannel>> {
+        self.latest_client.as_ref()?.get()
     }
 
     fn is_stateless(&self) -> bool {

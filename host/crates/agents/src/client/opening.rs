@@ -125,8 +125,11 @@ impl Server {
     }
 
     async fn initialize(&self) -> Result<Fields, CallError> {
-        // No `roots`: a server keeps them, and would apply one agent's to all.
-        let capabilities = json!({"sampling": {}, "elicitation": {"form": {}, "url": {}}});
+        let mut capabilities = json!({"sampling": {}, "elicitation": {"form": {}, "url": {}}});
+        // A server keeps roots, so a shared one would apply one agent's to all.
+        if self.sole_agents_client().is_some_and(|client| wire::can_answer(&client, method::LIST_ROOTS)) {
+            capabilities["roots"] = json!({"listChanged": true});
+        }
         let params =
             Fields::default().with("protocolVersion", SESSION_REVISION).with("capabilities", &capabilities);
         let answer = self.ask(method::INITIALIZE, &params.with("clientInfo", &wire::own_identity())).await?;

@@ -4,16 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header::AUTHORIZATION};
-use modhost_common::{
-    net::web,
-    release::{Release, command},
-};
+use modhost_common::{net::web, release::command, util::KeyedMutex};
+use modhost_engine::values::Values;
 use modhost_protocol::{
     ModId,
     manifest::{Network, NetworkRule},
 };
-use modhost_sandbox::logs::ModLog;
-use modhost_store::Store;
 use reqwest::{Client, RequestBuilder, Url};
 
 use super::login::Tokens;
@@ -21,6 +17,8 @@ use crate::http_link;
 
 pub struct Remote {
     id: ModId,
+    /// The flag that makes a command in a hint concern this instance's agent, if it has one.
+    for_agent: String,
     client: Client,
     url: Url,
     headers: HeaderMap,
@@ -29,12 +27,12 @@ pub struct Remote {
 
 impl Remote {
     pub async fn new(
-        release: &Arc<Release>,
+        values: &Values,
         (url, written): (&str, &BTreeMap<String, String>),
         network: &Network,
-        store: &Store,
-        log: &Arc<ModLog>,
+        refreshes: &Arc<KeyedMutex>,
     ) -> Result<Self, String> {
+        let release = &values.release;
         let for_client = url.to_owned();
         let client = tokio::task::spawn_blocking(move || web::for_url(&for_client))
             .await
@@ -60,12 +58,14 @@ impl Remote {
                 HeaderValue::try_from(value.trim()).map_err(|_| unfit())?,
             );
         }
-        let tokens = if headers.contains_key(AUTHORIZATION) {
-            None
-        } else {
-            Tokens::load(store, release, url, log).await.map_err(|error| error.to_string())?
-        };
-        Ok(Self { id: release.id().clone(), client, url: parsed, headers, tokens })
+        // An agent's own sign-in counts before the mod's token, and any token before the mod's sign-in.
+        let tokens = Tokens::load(values, url, refreshes).await.map_err(|error| error.to_string())?;
+        let tokens = tokens.filter(|tokens| tokens.are_agents_own() || !headers.contains_key(AUTHORIZATION));
+        if tokens.is_some() {
+            headers.remove(AUTHORIZATION);
+        }
+        let for_agent = values.agent_flag();
+        Ok(Self { id: release.id().clone(), for_agent, client, url: parsed, headers, tokens })
     }
 }
 
@@ -80,7 +80,7 @@ impl http_link::Destination for Remote {
     }
 
     async fn renew(&self, refused: Option<HeaderValue>) -> Result<(), String> {
-        let id = &self.id;
+        let Self { id, for_agent, .. } = self;
         let refused = refused.as_ref().and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         match &self.tokens {
             Some(tokens) => tokens.access(refused.map(Into::into)).await.map(drop),
@@ -88,7 +88,7 @@ impl http_link::Destination for Remote {
                 "it refused its credential (HTTP 401); `modhost secrets list {id}` shows which secret to set again"
             )),
             None => Err(format!(
-                "it wants a credential (HTTP 401); run `modhost login {id}`, or give it a bearer token with `modhost secrets set {id} token`"
+                "it wants a credential (HTTP 401); run `modhost login {id}{for_agent}`, or give it a bearer token with `modhost secrets set {id} token{for_agent}`"
             )),
         }
     }

@@ -129,6 +129,11 @@ impl ClientRequest<'_> {
             capabilities,
             log_level,
             passed_on,
+            roots_edition: format!("{} {}", self.session.unwrap_or_default(), self.roots_changes),
+            pins: match &work {
+                Work::Tool { name, .. } => self.agent.pins_of(&mod_dispatcher.id, name).map(Into::into),
+                Work::Relay { .. } => None,
+            },
         });
         let request = Request::from_client(self.caller(), None, None, Some(Arc::clone(&client_channel)));
         request.continue_trace(self.meta.get(TraceParent::NAME));
@@ -246,7 +251,7 @@ impl ClientRequest<'_> {
         Err(fault(code::FAILED, "the question was withdrawn"))
     }
 
-    async fn notify(&self, method: &str, params: Value) {
+    pub(super) async fn notify(&self, method: &str, params: Value) {
         let mut notice = CustomNotification::new(method, Some(params));
         notice.extensions.insert(About(self.context.id.clone()));
         _ = self.context.peer.send_notification(ServerNotification::CustomNotification(notice)).await;

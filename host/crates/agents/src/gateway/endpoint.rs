@@ -22,6 +22,8 @@ use crate::catalog::{
 /// Some clients read a list only once, so a listing waits until this long after the host's start for mods that have
 /// never run.
 const FIRST_REGISTRATIONS_WAIT: Duration = Duration::from_secs(3);
+/// How long a listing waits for an agent's own instance, where only that can tell its tools.
+const OWN_REGISTRATIONS_WAIT: Duration = Duration::from_secs(10);
 /// Large, because many clients read only the first page.
 const PAGE_SIZE: usize = 2000;
 
@@ -72,27 +74,28 @@ impl AgentEndpoint {
     }
 
     /// The mods whose tools, prompts and resources are listed. The menu lists none.
-    pub fn providers_now(&self, agent: &Agent) -> Vec<Provider> {
+    pub fn providers_now(&self, agent: &Arc<Agent>) -> Vec<Provider> {
         let mod_dispatchers = if self.scope == Scope::Menu { Vec::new() } else { self.mod_dispatchers() };
         mod_dispatchers.into_iter().filter_map(|mod_dispatcher| agent.provider(mod_dispatcher)).collect()
     }
 
-    pub async fn providers(&self, agent: &Agent) -> Vec<Provider> {
+    pub async fn providers(&self, agent: &Arc<Agent>) -> Vec<Provider> {
         self.await_first_registrations(agent).await;
         self.providers_now(agent)
     }
 
     pub async fn await_first_registrations(&self, agent: &Agent) {
-        let is_awaited = |mod_dispatcher: &Arc<ModDispatcher>| {
-            agent.record.grants.contains_key(&mod_dispatcher.id) && mod_dispatcher.registered().is_none()
-        };
-        let waits = self.mod_dispatchers().into_iter().filter(is_awaited).map(|mod_dispatcher| async move {
+        let awaited = self
+            .mod_dispatchers()
+            .into_iter()
+            .filter(|mod_dispatcher| awaits_registrations(agent, mod_dispatcher));
+        let waits = awaited.map(|mod_dispatcher| async move {
             let deadline = if self.is_for_one_mod() {
                 Instant::now() + mod_dispatcher.view().timeouts.hold
             } else {
                 mod_dispatcher.created_at + FIRST_REGISTRATIONS_WAIT
             };
-            mod_dispatcher.first_registrations(deadline).await;
+            await_registrations(agent, &mod_dispatcher, deadline).await;
         });
         join_all(waits).await;
     }
@@ -107,6 +110,24 @@ impl AgentEndpoint {
             return Vec::new();
         }
         self.list_skills(agent).await.map(|survey| survey.usable()).unwrap_or_default()
+    }
+}
+
+pub(super) fn awaits_registrations(agent: &Agent, mod_dispatcher: &ModDispatcher) -> bool {
+    agent.grants.contains_key(&mod_dispatcher.id) && mod_dispatcher.registered_for(&agent.key).is_none()
+}
+
+/// For a mod that has told nothing yet. An agent with credentials of its own may get an answer where the mod's own
+/// instance gets none, so its instance is started. Otherwise this waits for the mod's, until `deadline`.
+pub(super) async fn await_registrations(
+    agent: &Agent,
+    mod_dispatcher: &Arc<ModDispatcher>,
+    deadline: Instant,
+) {
+    let own = Arc::clone(mod_dispatcher).for_agent(&agent.key);
+    own.await_own_registrations(Instant::now() + OWN_REGISTRATIONS_WAIT).await;
+    if awaits_registrations(agent, mod_dispatcher) {
+        mod_dispatcher.first_registrations(deadline).await;
     }
 }
 

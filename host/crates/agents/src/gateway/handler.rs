@@ -1,13 +1,16 @@
 //! The methods that `rmcp` asks for, and how a result differs between revisions.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use modhost_common::json::Fields;
 use parking_lot::Mutex;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::*,
-    service::{RequestContext, SubscriptionContext},
+    service::{NotificationContext, RequestContext, SubscriptionContext},
     transport::streamable_http_server::session::SessionRestoreMarker,
 };
 use serde_json::{Value, json};
@@ -31,6 +34,8 @@ type Outcome<T> = Result<T, ErrorData>;
 pub(super) struct Handler {
     endpoint: Arc<AgentEndpoint>,
     log_level: Mutex<Option<String>>,
+    /// How often the client has said that its roots have changed.
+    roots_changes: AtomicU64,
     subscriptions: Subscriptions,
     watching: Mutex<Option<AbortOnDropHandle<()>>>,
 }
@@ -46,6 +51,7 @@ pub(super) struct ClientRequest<'a> {
     pub session: Option<&'a str>,
     pub capabilities: Value,
     pub log_level: Option<String>,
+    pub roots_changes: u64,
 }
 
 #[derive(PartialEq)]
@@ -59,6 +65,7 @@ impl Handler {
         Self {
             endpoint,
             log_level: Mutex::default(),
+            roots_changes: AtomicU64::new(0),
             subscriptions: Subscriptions::default(),
             watching: Mutex::default(),
         }
@@ -87,10 +94,11 @@ impl Handler {
             session,
             capabilities,
             log_level,
+            roots_changes: self.roots_changes.load(Relaxed),
         })
     }
 
-    async fn greeting(&self, agent: &Agent) -> Outcome<Option<String>> {
+    async fn greeting(&self, agent: &Arc<Agent>) -> Outcome<Option<String>> {
         let providers = self.endpoint.providers(agent).await;
         Ok(self.endpoint.instructions(agent, &providers).await.map_err(protocol_error)?.into_greeting())
     }
@@ -225,6 +233,10 @@ impl ServerHandler for Handler {
     async fn unsubscribe(&self, request: UnsubscribeRequestParams, _: Context) -> Outcome<()> {
         self.subscriptions.lock().remove(&request.uri);
         Ok(())
+    }
+
+    async fn on_roots_list_changed(&self, _: NotificationContext<RoleServer>) {
+        self.roots_changes.fetch_add(1, Relaxed);
     }
 
     async fn set_level(&self, _: SetLevelRequestParams, context: Context) -> Outcome<()> {

@@ -93,7 +93,7 @@ impl ClientRequest<'_> {
             });
             // An unavailable mod is still listed for an agent that has a grant for it.
             let (all, granted) = counts
-                .or(self.agent.record.grants.get(&mod_dispatcher.id).map(|_| (0, 0)))
+                .or(self.agent.grants.get(&mod_dispatcher.id).map(|_| (0, 0)))
                 .filter(|(all, _)| *all > 0 || provider.is_none())?;
             let manifest = view.release.as_ref().map(|release| &release.manifest);
             Some(json!({
@@ -127,10 +127,11 @@ impl ClientRequest<'_> {
             let all = |(number, provider): (usize, &Provider)| {
                 (0..provider.registered.registrations.tools.len()).map(move |position| (number, position))
             };
-            let found = match query.filter(|query| !query.trim().is_empty()) {
+            let mut found = match query.filter(|query| !query.trim().is_empty()) {
                 Some(query) => catalog::rank(&providers, &query),
                 None => providers.iter().enumerate().flat_map(all).collect(),
             };
+            found.retain(|(number, position)| !providers[*number].is_withheld(*position));
             (providers, found)
         };
         let (providers, found) = tokio::task::spawn_blocking(rank).await?;

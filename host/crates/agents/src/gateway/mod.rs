@@ -1,6 +1,7 @@
 //! The host's MCP endpoints. `rmcp` speaks the protocol, and the catalog decides what an agent may reach.
 
 mod admission;
+mod clearance;
 mod conversation;
 mod endpoint;
 mod fleet;
@@ -31,9 +32,11 @@ use axum::{
     extract::{Request, State},
     http::{HeaderValue, Method, StatusCode},
     response::{IntoResponse, Response},
-    routing::any,
+    routing::{any, get},
 };
+use futures_util::StreamExt;
 use http_body_util::Full;
+use jiff::Timestamp;
 use modhost_common::{
     error::{Code, Result},
     trace,
@@ -49,6 +52,7 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 
 use self::{
+    admission::{Admitted, METADATA_PATH, serve_metadata},
     endpoint::{AgentEndpoint, Scope},
     handler::Handler,
     message::Message,
@@ -102,9 +106,15 @@ impl HostService for McpGateway {
         let gateway = Arc::new(Gateway { host, endpoint_services: RwLock::default() });
         let paths = ["/mcp", "/mcp/", "/mcp/menu", "/mcp/menu/", "/mcp/mods/{mod_id}", "/mcp/mods/{mod_id}/"];
         let add = |router: Router<_>, path| {
-            router.route(path, any(serve)).route(&format!("{}{path}", fleet::PREFIX), any(serve_passed_on))
+            router
+                .route(path, any(serve))
+                .route(&format!("{}{path}", fleet::PREFIX), any(serve_passed_on))
+                .route(&format!("{METADATA_PATH}{path}"), get(serve_metadata))
         };
-        paths.into_iter().fold(Router::new(), add).with_state(gateway)
+        paths
+            .into_iter()
+            .fold(Router::new().route(METADATA_PATH, get(serve_metadata)), add)
+            .with_state(gateway)
     }
 }
 
@@ -137,9 +147,12 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     if parts.extensions.get::<fleet::PassedOn>().is_none() {
         gateway.host.engine.origin_policy().check_local_page(&parts.headers)?;
     }
-    let agent = gateway.admit(&parts.headers)?;
-    let endpoint_service =
-        gateway.endpoint_service(&agent, parts.uri.path().trim_start_matches(fleet::PREFIX))?;
+    let path = parts.uri.path().trim_start_matches(fleet::PREFIX);
+    let Admitted { agent, until } = match gateway.admit(&parts.headers, path).await {
+        Ok(admitted) => admitted,
+        Err(refusal) => return Ok(gateway.challenge(refusal, &parts.headers, path)),
+    };
+    let endpoint_service = gateway.endpoint_service(&agent, path)?;
     let caller = CallerKey::Named(CallerKind::Agent, agent.record.id.as_str().into());
     let mut charge = gateway.host.dispatcher.mcp_account.charge(caller);
     let Message { body, fields: message, mut params, arguments, for_rmcp } =
@@ -151,7 +164,8 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     }
     let name = message.text("method").unwrap_or_default();
     drop(body);
-    if parts.method == Method::GET || name == method::LISTEN {
+    let is_open_ended = parts.method == Method::GET || name == method::LISTEN;
+    if is_open_ended {
         charge.add(Resource::Streams, 1)?;
     }
     if name == method::INITIALIZE && params.object("_meta").get(meta::REVISION) == Some(STATELESS_REVISION) {
@@ -198,7 +212,11 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
         let id = endpoint_service.ids.issue(key.to_str().unwrap_or_default(), &exchange.params);
         *key = HeaderValue::try_from(id).map_err(|why| Code::Internal.because(why.to_string()))?;
     }
-    Ok(exchange.restore_result(response).await)
+    let response = exchange.restore_result(response).await;
+    // A stream of changes ends with its token, and the client opens another with the next.
+    let Some(until) = until.filter(|_| is_open_ended) else { return Ok(response) };
+    let expired = tokio::time::sleep(until.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+    Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(expired))))
 }
 
 impl Gateway {

@@ -93,7 +93,7 @@ impl ClientRequest<'_> {
                     None => return Err(self.no_prompt(&name)),
                 },
             };
-        if !mod_dispatcher.registered().is_some_and(|registered| {
+        if !mod_dispatcher.registered_for(&self.agent.key).is_some_and(|registered| {
             registered.detail::<Inventory>().is_some_and(|inventory| inventory.has("completions"))
         }) {
             return Ok(nothing);

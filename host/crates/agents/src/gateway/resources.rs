@@ -40,7 +40,8 @@ impl ClientRequest<'_> {
         };
         let readings = self.endpoint.providers_now(self.agent).into_iter().filter(is_silent).map(
             |provider| async move {
-                let instance = Arc::clone(&provider.mod_dispatcher.view().gates.first()?.instance);
+                let own = provider.mod_dispatcher.for_agent(&self.agent.key);
+                let instance = Arc::clone(&own.view().gates.first()?.instance);
                 tokio::time::timeout(
                     FRESH_LIST_TIMEOUT,
                     instance.session::<McpSession>()?.server.read_again(List::Resources, &instance, limits),
@@ -141,8 +142,8 @@ impl AgentEndpoint {
     async fn possible_owners<'a>(&self, agent: &'a Agent, uri: &str) -> Result<Vec<&'a str>, Error> {
         let mut claiming = Vec::new();
         let mut others = Vec::new();
-        for id in agent.record.grants.keys().map(ModId::as_str) {
-            match self.last_registrations(id).await?.as_deref().and_then(resources_of) {
+        for id in agent.grants.keys().map(ModId::as_str) {
+            match self.last_registrations(agent, id).await?.as_deref().and_then(resources_of) {
                 Some(inventory) if claims(inventory, uri) => claiming.push(id),
                 Some(_) => others.push(id),
                 // Any mod may have given a web link, since those of a mod without resources pass as they are.
@@ -155,9 +156,17 @@ impl AgentEndpoint {
 
     /// Falls back on the stored registrations, so that another server does not answer for the URIs of one that has
     /// failed or is disabled.
-    async fn last_registrations(&self, id: &str) -> Result<Option<Arc<CheckedRegistrations>>, Error> {
-        if let Some(registered) =
-            self.host.dispatcher.for_mod(id).ok().and_then(|mod_dispatcher| mod_dispatcher.registered())
+    async fn last_registrations(
+        &self,
+        agent: &Agent,
+        id: &str,
+    ) -> Result<Option<Arc<CheckedRegistrations>>, Error> {
+        if let Some(registered) = self
+            .host
+            .dispatcher
+            .for_mod(id)
+            .ok()
+            .and_then(|mod_dispatcher| mod_dispatcher.registered_for(&agent.key))
         {
             return Ok(Some(registered));
         }
@@ -183,7 +192,7 @@ impl AgentEndpoint {
             ));
         }
         let (mod_dispatcher, uri) = self.find_resource(agent, uri).await?;
-        let subscription = self.host.subscriptions.subscribe((mod_dispatcher.id.clone(), uri.clone()));
+        let subscription = self.host.subscriptions.subscribe(&mod_dispatcher, &agent.key, &uri);
         let request = Request::new(Caller::new(CallerKind::Agent).with_id(&agent.record.id), None);
         let subscribing = self.host.catalog.relay(
             agent,
@@ -198,7 +207,9 @@ impl AgentEndpoint {
 
 fn can_read(agent: &Agent, mod_dispatcher: &ModDispatcher) -> bool {
     agent.has_whole(mod_dispatcher.id.as_str())
-        && mod_dispatcher.registered().is_some_and(|registered| resources_of(&registered).is_some())
+        && mod_dispatcher
+            .registered_for(&agent.key)
+            .is_some_and(|registered| resources_of(&registered).is_some())
 }
 
 fn resources_of(registered: &CheckedRegistrations) -> Option<&Inventory> {

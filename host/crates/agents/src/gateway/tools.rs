@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::{
     conversation::Work,
-    endpoint::{AgentEndpoint, Scope, page, protocol_error},
+    endpoint::{AgentEndpoint, Scope, await_registrations, awaits_registrations, page, protocol_error},
     handler::ClientRequest,
     menu,
     message::LARGE_BYTES,
@@ -111,8 +111,12 @@ impl ClientRequest<'_> {
     ) -> Result<Fields> {
         let arguments = self.arguments_for(&mod_dispatcher, arguments.map_or("{}", RawValue::get)).await?;
         if let Ok(exchange) = Exchange::of(self.context) {
-            exchange.may_write.store(!mod_dispatcher.is_read_only_tool(&name), Relaxed);
+            let registered = mod_dispatcher.registered_for(&self.agent.key);
+            exchange
+                .may_write
+                .store(!registered.is_some_and(|known| known.has_read_only_tool(&name)), Relaxed);
         }
+        self.clear_call(&mod_dispatcher, &name, &arguments).await?;
         self.converse(mod_dispatcher, Work::Tool { name, arguments }).await.map(to_mcp_result)
     }
 
@@ -161,10 +165,11 @@ impl ClientRequest<'_> {
 
 impl AgentEndpoint {
     /// Resolves a listed name to the mod and its own name for the tool. The catalog checks the grant later.
-    async fn find_tool(&self, agent: &Agent, name: &str) -> Option<(Arc<ModDispatcher>, String)> {
+    async fn find_tool(&self, agent: &Arc<Agent>, name: &str) -> Option<(Arc<ModDispatcher>, String)> {
         let mod_dispatcher = self.mod_dispatcher_of(name)?;
-        if agent.record.grants.contains_key(&mod_dispatcher.id) && mod_dispatcher.registered().is_none() {
-            mod_dispatcher.first_registrations(Instant::now() + mod_dispatcher.view().timeouts.hold).await;
+        if awaits_registrations(agent, &mod_dispatcher) {
+            await_registrations(agent, &mod_dispatcher, Instant::now() + mod_dispatcher.view().timeouts.hold)
+                .await;
         }
         let own_name = match agent.provider(Arc::clone(&mod_dispatcher)) {
             _ if self.is_for_one_mod() => name.into(),

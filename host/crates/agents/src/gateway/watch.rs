@@ -9,13 +9,16 @@ use std::{
 };
 
 use modhost_common::json::Fields;
-use modhost_protocol::ModId;
 use parking_lot::Mutex;
 use rmcp::model::{ResourceUpdatedNotification, ResourceUpdatedNotificationParam, ServerNotification};
 use tokio::sync::{broadcast, watch};
 
 use super::endpoint::AgentEndpoint;
-use crate::{catalog::Agent, client::Subscription, wire::List};
+use crate::{
+    catalog::Agent,
+    client::{Resource, Subscription, Update},
+    wire::List,
+};
 
 /// One command can make several changes in a row, and they should cause one notification.
 const DEBOUNCE: Duration = Duration::from_millis(20);
@@ -27,7 +30,7 @@ pub(super) struct Watch {
     endpoint: Arc<AgentEndpoint>,
     registrations: watch::Receiver<()>,
     catalog: watch::Receiver<()>,
-    updates: broadcast::Receiver<(ModId, String)>,
+    updates: broadcast::Receiver<Update>,
     subscriptions: Subscriptions,
     digests: [u64; 3],
     /// Reading skills is costly, so it is done only when the catalog or these releases have changed.
@@ -38,7 +41,11 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub async fn new(endpoint: &Arc<AgentEndpoint>, agent: &Agent, subscriptions: Subscriptions) -> Self {
+    pub async fn new(
+        endpoint: &Arc<AgentEndpoint>,
+        agent: &Arc<Agent>,
+        subscriptions: Subscriptions,
+    ) -> Self {
         let watching = Arc::clone(&endpoint.host.catalog);
         _ = tokio::task::spawn_blocking(move || watching.watch_workspace()).await;
         let mut watch = Self {
@@ -58,7 +65,7 @@ impl Watch {
     }
 
     /// Watches for a `subscriptions/listen` request. Resources that the agent cannot read are left out.
-    pub async fn for_filter(endpoint: &Arc<AgentEndpoint>, agent: &Agent, filter: &Fields) -> Self {
+    pub async fn for_filter(endpoint: &Arc<AgentEndpoint>, agent: &Arc<Agent>, filter: &Fields) -> Self {
         let watch = Self::new(endpoint, agent, Subscriptions::default()).await;
         for uri in filter.get::<Vec<String>>("resourceSubscriptions").unwrap_or_default() {
             if let Ok(subscription) = endpoint.subscribe(agent, &uri, &watch.subscriptions).await {
@@ -83,8 +90,8 @@ impl Watch {
                 let agent = self.endpoint.agent()?;
                 let subscriptions = self.subscriptions.lock();
                 // If the receiver has lagged, any resource may have been updated.
-                let is_updated = |resource: &(ModId, String)| {
-                    agent.has_whole(resource.0.as_str()) && update.as_ref().ok().is_none_or(|updated| updated == resource)
+                let is_updated = |resource: &Resource| {
+                    agent.has_whole(resource.id.as_str()) && update.as_ref().ok().is_none_or(|update| update.concerns(resource))
                 };
                 let uris = subscriptions.iter().filter(|(_, subscription)| is_updated(&subscription.resource));
                 let notice = |uri| ResourceUpdatedNotification::new(ResourceUpdatedNotificationParam::new(uri));
@@ -95,10 +102,7 @@ impl Watch {
         self.registrations.mark_unchanged();
         let has_catalog_changed = self.catalog.borrow_and_update().has_changed() || has_catalog_changed;
         let now = self
-            .current_digests(
-                &*self.endpoint.agent().filter(|_| !closing.is_cancelled())?,
-                has_catalog_changed,
-            )
+            .current_digests(&self.endpoint.agent().filter(|_| !closing.is_cancelled())?, has_catalog_changed)
             .await;
         let before = std::mem::replace(&mut self.digests, now);
         Some(
@@ -111,7 +115,7 @@ impl Watch {
     }
 
     /// Returns a digest of each list as the agent sees it, indexed by [`List`].
-    async fn current_digests(&mut self, agent: &Agent, has_catalog_changed: bool) -> [u64; 3] {
+    async fn current_digests(&mut self, agent: &Arc<Agent>, has_catalog_changed: bool) -> [u64; 3] {
         let releases = self.endpoint.host.engine.enabled_releases().await.unwrap_or_default();
         let providers = self.endpoint.providers_now(agent);
         if has_catalog_changed || releases != self.releases {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use modhost_common::{
     error::{Code, Error, Result},
-    release::{Release, destination},
+    release::{Overrides, Release, destination, overrides::INSTANCES},
 };
 use modhost_engine::{
     engine::Engine,
@@ -36,6 +36,9 @@ pub struct ConnectRequest {
     /// Only says what would be done.
     #[serde(default)]
     pub dry_run: bool,
+    /// All agents share one instance. Without it, a new server has one for each agent, and an installed one stays as it is.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -56,7 +59,7 @@ pub struct Connected {
 
 pub async fn connect(
     engine: &Engine,
-    ConnectRequest { id, server, replace, dry_run }: ConnectRequest,
+    ConnectRequest { id, server, replace, dry_run, shared }: ConnectRequest,
 ) -> Result<Connected> {
     let id: ModId = id.parse().map_err(|why| {
         let fix = ModId::from_name(&id)
@@ -86,8 +89,14 @@ pub async fn connect(
                 secrets.iter().filter(|(key, _)| !dry_run && old.manifest.secrets.contains_key(*key))
             {
                 if !values.has_secret(key).await? {
-                    values::set_value(engine, id.as_str(), ValueKind::Secret, key, &raw_secret(secret)?)
-                        .await?;
+                    values::set_value(
+                        engine,
+                        values::Owner::of_mod(id.as_str()),
+                        ValueKind::Secret,
+                        key,
+                        &raw_secret(secret)?,
+                    )
+                    .await?;
                 }
             }
             let differing = differing_values(engine, &old, &release, &secrets).await?;
@@ -107,7 +116,20 @@ pub async fn connect(
                 Some(_) => InstallOutcome::Upgraded,
             };
             if !dry_run {
-                warnings.extend(install_server(engine, &release, staged, &secrets, old.as_ref()).await?);
+                let policy_before = if shared { share(engine, &id).await? } else { None };
+                let installed = install_server(engine, &release, staged, &secrets, old.as_ref()).await;
+                // A later attempt without the flag must not find it shared.
+                if let Some(policy) = policy_before.filter(|_| installed.is_err())
+                    && engine.store().installed(&id).await?.is_none()
+                {
+                    engine.store().set_policy(&id, &policy).await?;
+                }
+                warnings.extend(installed?);
+                if let Some(generation) =
+                    engine.store().generation(&id).await?.filter(|_| shared && old.is_some())
+                {
+                    engine.settle(&id, generation).await?;
+                }
             }
             (outcome, release)
         }
@@ -157,6 +179,19 @@ pub async fn stage_server(
         Ok((definition, staged))
     };
     tokio::task::spawn_blocking(stage).await?
+}
+
+/// Has all agents share the mod's instance, by its stored policy. Returns the policy before, if that has changed.
+async fn share(engine: &Engine, id: &ModId) -> Result<Option<Overrides>> {
+    let store = engine.store();
+    store.introduce(id).await?;
+    let before = store.policy(id).await?;
+    let mut policy = before.clone();
+    policy.0.insert(INSTANCES.into(), "shared".into());
+    if policy == before {
+        return Ok(None);
+    }
+    store.set_policy(id, &policy).await.map(|_| Some(before))
 }
 
 /// Installs the server and returns warnings. If it does not start, the previous values are restored.

@@ -7,11 +7,12 @@ use modhost_common::{
     net::web,
 };
 use modhost_engine::{
+    agents::AgentKey,
     engine::Engine,
-    operations::{status, status::Status},
+    operations::{status, status::Status, values, values::Owner},
 };
 use modhost_protocol::{ModId, manifest::McpServer};
-use modhost_store::{mods::ModRecord, values::Effect};
+use modhost_store::values::Effect;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -19,8 +20,8 @@ use utoipa::ToSchema;
 use super::McpServers;
 use crate::client::login::{Pending, Registration};
 
-/// Sign-ins that wait for their users. A new one for a mod takes the place of the last.
-pub type Logins = Arc<Mutex<HashMap<ModId, Arc<Pending>>>>;
+/// Sign-ins that wait for their users. A new one for the same mod and agent takes the place of the last.
+pub type Logins = Arc<Mutex<HashMap<(ModId, Option<AgentKey>), Arc<Pending>>>>;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -36,9 +37,11 @@ pub struct LoginRequest {
 }
 
 /// Returns the URL at which the user signs in.
-pub async fn begin_login(engine: &Engine, name: &str, request: LoginRequest) -> Result<String> {
-    let (record, release) = engine.current(name).await?;
-    let Some(McpServer::Remote { url, .. }) = engine.context().values(&release).filled_server().await? else {
+pub async fn begin_login(engine: &Engine, owner: Owner<'_>, request: LoginRequest) -> Result<String> {
+    let name = owner.id;
+    let values = values::values(engine, owner).await?;
+    values::require_own_instance(engine, &values)?;
+    let Some(McpServer::Remote { url, .. }) = values.filled_server().await? else {
         return Err(Code::Conflict
             .because(format!("`{name}` is not a remote MCP server"))
             .fix(format!("`modhost secrets list {name}` shows the secrets that it takes")));
@@ -49,26 +52,28 @@ pub async fn begin_login(engine: &Engine, name: &str, request: LoginRequest) -> 
     let pending = Arc::new(
         pending.map_err(|error| Error { message: web::with_origins_only(&error.message), ..error })?,
     );
-    engine.service::<McpServers>()?.logins.lock().insert(record.id, Arc::clone(&pending));
+    engine
+        .service::<McpServers>()?
+        .logins
+        .lock()
+        .insert((values.release.id().clone(), values.agent), Arc::clone(&pending));
     Ok(pending.authorization_url.clone())
 }
 
-pub async fn finish_login(engine: &Engine, name: &str, redirected_to: &str) -> Result<Status> {
-    let (ModRecord { id, .. }, release) = engine.current(name).await?;
-    let pending = engine.service::<McpServers>()?.logins.lock().get(&id).cloned();
+pub async fn finish_login(engine: &Engine, owner: Owner<'_>, redirected_to: &str) -> Result<Status> {
+    let values = values::values(engine, owner).await?;
+    let id = values.release.id();
+    let key = (id.clone(), values.agent.clone());
+    let pending = engine.service::<McpServers>()?.logins.lock().get(&key).cloned();
     let pending = pending.ok_or_else(|| {
         Code::Conflict
             .because(format!("no sign-in to `{id}` is under way"))
-            .fix(format!("run `modhost login {id}`"))
+            .fix(format!("run `modhost login {id}{}`", values.agent_flag()))
     })?;
-    let written = pending
-        .finish(redirected_to)
-        .await?
-        .save(engine.store(), &release, &engine.logs().of(&id), Effect::Restart)
-        .await?;
-    engine.service::<McpServers>()?.logins.lock().remove(&id);
+    let written = pending.finish(redirected_to).await?.save(&values, Effect::Restart).await?;
+    engine.service::<McpServers>()?.logins.lock().remove(&key);
     if let Some(generation) = written.generation {
-        engine.settle(&id, generation).await.map_err(|error| error.during("the sign-in is stored, but"))?;
+        engine.settle(id, generation).await.map_err(|error| error.during("the sign-in is stored, but"))?;
     }
-    status::of(engine, name).await
+    status::of(engine, owner.id).await
 }

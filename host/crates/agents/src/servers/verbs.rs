@@ -2,7 +2,7 @@
 
 use modhost_engine::{
     engine::verb::{Input, Verb, Verbs},
-    operations::status::Status,
+    operations::{status::Status, values::verbs::Whose},
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,12 +17,13 @@ pub const CONNECT: Verb<0, Connected, ConnectRequest> = Verb::post("connect", "s
 .answers("What was done, and what the server will lack")
 .audit("connect");
 
-pub const BEGIN_LOGIN: Verb<1, BrowserUrl, LoginRequest> = Verb::post("begin_login", "mods/{id}/login")
-    .summary("Begin an OAuth sign-in to a remote server.")
-    .answers("Where the user signs in")
-    .audit("login");
+pub const BEGIN_LOGIN: Verb<1, BrowserUrl, LoginRequest, Whose> =
+    Verb::post("begin_login", "mods/{id}/login")
+        .summary("Begin an OAuth sign-in to a remote server.")
+        .answers("Where the user signs in")
+        .audit("login");
 
-pub const FINISH_LOGIN: Verb<1, Status, BrowserUrl> = Verb::put("finish_login", "mods/{id}/login")
+pub const FINISH_LOGIN: Verb<1, Status, BrowserUrl, Whose> = Verb::put("finish_login", "mods/{id}/login")
     .summary("Finish the sign-in, with the URL that the browser was sent to.")
     .answers("The tokens are in the vault")
     .audit("login");
@@ -36,14 +37,14 @@ pub(crate) fn verbs() -> Verbs {
             }
             connect(&engine, body).await
         })
-        .add(BEGIN_LOGIN, async |engine, Input { path: [id], body, audit, .. }| {
-            let url = begin_login(&engine, &id, body).await?;
+        .add(BEGIN_LOGIN, async |engine, Input { path: [id], body, query, audit, .. }| {
+            let url = begin_login(&engine, query.owner(&id, &audit), body).await?;
             // Nothing has changed until the sign-in is finished.
             audit.skip();
             Ok(BrowserUrl { url })
         })
-        .add(FINISH_LOGIN, async |engine, Input { path: [id], body, .. }| {
-            finish_login(&engine, &id, &body.url).await
+        .add(FINISH_LOGIN, async |engine, Input { path: [id], body, query, audit, .. }| {
+            finish_login(&engine, query.owner(&id, &audit), &body.url).await
         })
 }
 

@@ -20,6 +20,8 @@ pub mod method {
     pub const SUBSCRIBE: &str = "resources/subscribe";
     pub const UNSUBSCRIBE: &str = "resources/unsubscribe";
     pub const COMPLETE: &str = "completion/complete";
+    pub const LIST_ROOTS: &str = "roots/list";
+    pub const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
     pub const LISTEN: &str = "subscriptions/listen";
     pub const LISTENING: &str = "notifications/subscriptions/acknowledged";
     pub const CANCELLED: &str = "notifications/cancelled";
@@ -104,7 +106,7 @@ pub fn can_answer(client_channel: &ClientChannel, method: &str) -> bool {
     let capability = match method {
         "sampling/createMessage" => "sampling",
         "elicitation/create" => "elicitation",
-        "roots/list" => "roots",
+        method::LIST_ROOTS => "roots",
         _ => return false,
     };
     client_channel.capabilities[capability].is_object()

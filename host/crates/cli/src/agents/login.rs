@@ -30,7 +30,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 /// The URL that the browser was sent to, and a channel for the text to show in the browser.
 type Redirect = (String, Option<oneshot::Sender<&'static str>>);
 
-pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: LoginArgs) -> Outcome {
+pub async fn run(client: &Client<'_>, LoginArgs { id, owner, client_id, scope, port }: LoginArgs) -> Outcome {
     let unbound = |why| {
         Code::InvalidConfig
             .because(format!("cannot listen on port {port}: {why}"))
@@ -41,7 +41,9 @@ pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: 
     let client_secret = env::var("MODHOST_CLIENT_SECRET").ok().filter(|secret| !secret.is_empty());
     let request =
         LoginRequest { redirect_uri: format!("{origin}/callback"), client_id, client_secret, scopes: scope };
-    let begin = || client.ask_quietly(Call::to(server_verbs::BEGIN_LOGIN, [&id]).json(&request));
+    let whose = owner.query();
+    let begin =
+        || client.ask_quietly(Call::to(server_verbs::BEGIN_LOGIN, [&id]).query(&whose).json(&request));
     let mut url = begin().await?.url;
     // The browser's code works once, so the store must be ready for the tokens before it is asked for.
     if client.migrate_store().await? {
@@ -59,7 +61,11 @@ pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: 
     let server = axum::serve(listener, Router::new().route("/callback", get(callback)))
         .with_graceful_shutdown(async { _ = stopped.await });
     let server = tokio::spawn(server.into_future());
-    output::eprint(format_args!("Sign in to {id} at this address:\n\n  {}\n", output::one_line(&url)));
+    let suffix = owner.suffix();
+    output::eprint(format_args!(
+        "Sign in to {id}{suffix} at this address:\n\n  {}\n",
+        output::one_line(&url)
+    ));
     output::note("If your browser is on another machine, paste here the address that it ends at.");
     open_browser(&url);
 
@@ -71,7 +77,11 @@ pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: 
     let (redirected_to, browser) =
         tokio::time::timeout(TIMEOUT, redirects.recv()).await.ok().flatten().ok_or_else(late)?;
     let outcome = client
-        .ask(Call::to(server_verbs::FINISH_LOGIN, [&id]).json(&BrowserUrl { url: redirected_to }))
+        .ask(
+            Call::to(server_verbs::FINISH_LOGIN, [&id])
+                .query(&whose)
+                .json(&BrowserUrl { url: redirected_to }),
+        )
         .await;
     if let Some(browser) = browser {
         _ = browser.send(if outcome.is_ok() {
@@ -82,7 +92,7 @@ pub async fn run(client: &Client<'_>, LoginArgs { id, client_id, scope, port }: 
     }
     drop((stop, redirects));
     _ = tokio::time::timeout(Duration::from_secs(1), server).await;
-    outcome.map(|status| show::tell("Signed in to", &status))
+    outcome.map(|status| show::tell(&format!("Signed in{suffix} to"), &status))
 }
 
 async fn read_pasted(redirects: mpsc::Sender<Redirect>) {

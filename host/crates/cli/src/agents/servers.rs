@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use modhost_agents::{
-    catalog::{GrantStatus, verbs as agent_verbs},
+    catalog::{GrantRequest, verbs as agent_verbs},
     servers::{ConnectRequest, Connected, verbs as server_verbs},
 };
 use modhost_common::error::{Code, IoContext};
@@ -41,8 +41,21 @@ struct Imported {
 }
 
 pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
-    let ConnectArgs { id, url, read, write, network, env, cwd, header, plain, secret, enable, command } =
-        arguments;
+    let ConnectArgs {
+        id,
+        url,
+        read,
+        write,
+        network,
+        env,
+        cwd,
+        header,
+        plain,
+        secret,
+        shared,
+        enable,
+        command,
+    } = arguments;
     let absolute = |path: PathBuf| std::path::absolute(&path).cannot("resolve", &path);
     let cwd = cwd.map(absolute).transpose()?;
     let here = std::env::current_dir().ok().filter(|_| client.global.host.is_none());
@@ -65,7 +78,8 @@ pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
         url,
         ..ServerSpec::default()
     };
-    let connected = send(client, ConnectRequest { id, server, replace: true, dry_run: false }).await?;
+    let connected =
+        send(client, ConnectRequest { id, server, replace: true, dry_run: false, shared }).await?;
     let id = &connected.id;
     findings(&connected, false).iter().for_each(|line| output::note(line));
     let mut status: Status = client.ask_quietly(Call::to(status_verbs::SHOW, [id])).await?;
@@ -76,6 +90,11 @@ pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
     };
     show::tell(done, &status);
     show::tell_permissions(&status);
+    output::note(if status.per_agent {
+        "Each agent gets an instance of its own. With --shared, all would use one."
+    } else {
+        "All agents share one instance of it, and see what the others have left there."
+    });
     if enable {
         status = client.ask_quietly(Call::to(lifecycle_verbs::ENABLE, [id])).await?;
         show::tell("Enabled", &status);
@@ -99,7 +118,7 @@ pub async fn connect(client: &Client<'_>, arguments: ConnectArgs) -> Outcome {
 
 pub async fn import(
     client: &Client<'_>,
-    ImportArgs { file, dry_run, grant, allow_paths, plain, secret }: ImportArgs,
+    ImportArgs { file, dry_run, grant, allow_paths, shared, plain, secret }: ImportArgs,
 ) -> Outcome {
     let entries = client_config::read(&file)?;
     let specs = || entries.iter().filter_map(|entry| entry.spec.as_ref().ok());
@@ -122,15 +141,15 @@ pub async fn import(
                 let plain = own(&plain);
                 let secret = own(&secret);
                 let server = ServerSpec { allow_named_paths: allow_paths, plain, secret, ..spec };
-                send(client, ConnectRequest { id: entry.id, server, replace: false, dry_run }).await.map_err(
-                    |refusal| {
+                send(client, ConnectRequest { id: entry.id, server, replace: false, dry_run, shared })
+                    .await
+                    .map_err(|refusal| {
                         [Some(refusal.error.message), refusal.error.hint]
                             .into_iter()
                             .flatten()
                             .collect::<Vec<_>>()
                             .join("; ")
-                    },
-                )
+                    })
             }
             Err(why) => Err(why),
         };
@@ -151,7 +170,7 @@ pub async fn import(
                 client
                     .ask_quietly(
                         Call::to(agent_verbs::GRANT, [agent])
-                            .json(&GrantStatus { mod_id: connected.id.clone(), tools: None }),
+                            .json(&GrantRequest { mod_id: connected.id.clone(), ..GrantRequest::default() }),
                     )
                     .await?;
             }

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use jiff::Timestamp;
 use modhost_protocol::manifest::NetworkRule;
 
-use super::{examples, parse_pair, parse_since};
+use super::{ForAgent, examples, parse_pair, parse_since};
 
 #[derive(Subcommand)]
 pub enum ForAgents {
@@ -14,11 +14,19 @@ pub enum ForAgents {
     #[command(subcommand)]
     Agents(AgentVerb),
     /// Let an agent use a mod, or some of its tools
-    #[command(after_help = examples(&["modhost grant claude github", "modhost grant claude files read_text_file list_directory"]))]
-    Grant(GrantArgs),
+    #[command(after_help = examples(&["modhost grant claude github", "modhost grant claude files write_file --ask", "modhost grant group:engineers tracker --pinned"]))]
+    Grant {
+        #[command(flatten)]
+        grant: GrantArgs,
+        #[command(flatten)]
+        terms: Terms,
+    },
     /// Take a mod, or some of its tools, from an agent at once
     #[command(after_help = examples(&["modhost revoke claude github", "modhost revoke claude files write_file"]))]
     Revoke(GrantArgs),
+    /// List, allow and deny the calls that wait for a person
+    #[command(subcommand)]
+    Approvals(crate::agents::approvals::ApprovalVerb),
     /// Speak MCP on standard input and output, as the agent whose token is in MODHOST_TOKEN
     #[command(after_help = examples(&["claude mcp add modhost --env MODHOST_TOKEN=$token -- modhost mcp"]))]
     Mcp {
@@ -40,7 +48,7 @@ pub enum ForAgents {
     #[command(after_help = examples(&["modhost import ~/.claude.json --dry-run", "modhost import .vscode/mcp.json --grant claude"]))]
     Import(ImportArgs),
     /// Sign in to a remote MCP server with OAuth
-    #[command(after_help = examples(&["modhost login tracker", "modhost login tracker --client-id abc --port 8976"]))]
+    #[command(after_help = examples(&["modhost login tracker", "modhost login tracker --agent claude", "modhost login tracker --client-id abc --port 8976"]))]
     Login(LoginArgs),
     /// List, store, assign and label skills
     #[command(subcommand)]
@@ -70,6 +78,18 @@ pub enum AgentVerb {
         /// The agent's name
         name: String,
     },
+    /// Limit the calls that an agent makes in a minute
+    #[command(after_help = examples(&["modhost agents limit claude 120", "modhost agents limit group:interns 10 --mod github", "modhost agents limit claude none"]))]
+    Limit {
+        /// The agent's name, or `group:NAME` for each of a group's members
+        name: String,
+        /// Calls a minute, or `none`
+        #[arg(value_parser = parse_calls)]
+        calls: CallsPerMinute,
+        /// Count only its calls to this mod
+        #[arg(long = "mod", value_name = "ID")]
+        mod_id: Option<String>,
+    },
     /// Give an agent a new token, and end the old one
     #[command(after_help = examples(&["modhost agents rotate claude"]))]
     Rotate {
@@ -80,7 +100,7 @@ pub enum AgentVerb {
 
 #[derive(Args)]
 pub struct GrantArgs {
-    /// The agent's name
+    /// The agent's name, or `group:NAME` for a group of the identity provider
     pub agent: String,
     /// The mod's id
     pub id: String,
@@ -88,6 +108,27 @@ pub struct GrantArgs {
     #[arg(value_name = "TOOL")]
     pub tools: Vec<String>,
 }
+
+/// What a flag does not name stays as it is.
+#[derive(Args, Default)]
+pub struct Terms {
+    /// Each call to these tools waits until a person allows it
+    #[arg(long)]
+    pub ask: bool,
+    /// Calls to these tools no longer wait
+    #[arg(long, conflicts_with = "ask")]
+    pub no_ask: bool,
+    /// Withhold the mod's new and changed tools until `modhost tools accept`
+    #[arg(long)]
+    pub pinned: bool,
+    /// No longer withhold them
+    #[arg(long, conflicts_with = "pinned")]
+    pub no_pinned: bool,
+}
+
+/// `None` for no limit.
+#[derive(Clone)]
+pub struct CallsPerMinute(pub Option<u64>);
 
 #[derive(Args)]
 pub struct ConnectArgs {
@@ -120,6 +161,9 @@ pub struct ConnectArgs {
     /// Put into the vault `url`, an argument, or the value of this flag
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     pub secret: Vec<String>,
+    /// Let all agents share one process, one data folder and one session
+    #[arg(long)]
+    pub shared: bool,
     /// Enable it too
     #[arg(long)]
     pub enable: bool,
@@ -141,6 +185,9 @@ pub struct ImportArgs {
     /// Let each server write the folders, and read the files, that its entry names
     #[arg(long)]
     pub allow_paths: bool,
+    /// Let all agents share one process, one data folder and one session of each server
+    #[arg(long)]
+    pub shared: bool,
     /// Mark as no secret a variable, a header, `url`, an argument, or the value of this flag
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     pub plain: Vec<String>,
@@ -153,6 +200,8 @@ pub struct ImportArgs {
 pub struct LoginArgs {
     /// The mod's id
     pub id: String,
+    #[command(flatten)]
+    pub owner: ForAgent,
     /// Of an application that you registered; its secret, if it has one, goes in MODHOST_CLIENT_SECRET
     #[arg(long, value_name = "ID")]
     pub client_id: Option<String>,
@@ -282,6 +331,11 @@ pub struct AuditArgs {
     /// Only the last N entries, 10,000 at most [default: 100]
     #[arg(long, short = 'n', value_name = "N")]
     pub limit: Option<u32>,
+}
+
+fn parse_calls(text: &str) -> Result<CallsPerMinute, String> {
+    let calls = (text != "none").then(|| text.parse()).transpose();
+    calls.map(CallsPerMinute).map_err(|_| "write a whole number, or `none`".into())
 }
 
 fn parse_header(text: &str) -> Result<(String, String), String> {

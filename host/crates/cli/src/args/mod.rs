@@ -10,10 +10,12 @@ use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 use modhost_engine::{
     context::HostContext,
     engine::{Assemble, HostService},
+    operations::values::verbs::Whose,
 };
 
 pub use self::agents::{
     AgentVerb, AuditArgs, ConnectArgs, ForAgents, GrantArgs, ImportArgs, LoginArgs, ProfileVerb, SkillVerb,
+    Terms,
 };
 pub use self::user::{AsUser, claim_value};
 
@@ -196,6 +198,26 @@ pub struct OneValue {
     pub id: String,
     /// The value's key
     pub key: String,
+    #[command(flatten)]
+    pub owner: ForAgent,
+}
+
+#[derive(Args)]
+pub struct ForAgent {
+    /// This agent's own, which its instance of the mod gets in place of the mod's
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+}
+
+impl ForAgent {
+    pub fn query(&self) -> Whose {
+        Whose { agent: self.agent.clone() }
+    }
+
+    /// To follow the name of a value in a sentence.
+    pub fn suffix(&self) -> String {
+        self.agent.as_ref().map(|agent| format!(" for {agent}")).unwrap_or_default()
+    }
 }
 
 #[derive(Subcommand)]
@@ -217,13 +239,18 @@ pub enum Settings {
     Unset(OneValue),
     /// List a mod's settings
     #[command(after_help = examples(&["modhost settings list notes"]))]
-    List(OneMod),
+    List {
+        /// The mod's id
+        id: String,
+        #[command(flatten)]
+        owner: ForAgent,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum Secrets {
     /// Set a secret, from standard input or a prompt
-    #[command(after_help = examples(&["modhost secrets set notes shareKey", "modhost secrets set notes shareKey < key.txt"]))]
+    #[command(after_help = examples(&["modhost secrets set notes shareKey", "modhost secrets set github GITHUB_TOKEN --agent claude < token.txt"]))]
     Set {
         #[command(flatten)]
         at: OneValue,

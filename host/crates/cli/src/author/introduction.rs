@@ -6,6 +6,7 @@ use modhost_console::sessions::console_link;
 use modhost_engine::{
     instance::{Attachment, data_folder::create, runner},
     operations::status::Status,
+    operators::Operator,
 };
 use modhost_protocol::{
     Caller, CallerKind, SOCKET_VARIABLE, Slot, TOKEN_VARIABLE, User,
@@ -60,7 +61,7 @@ pub async fn introduce(served: &Served, status: &Status, user: Option<&User>, as
     };
     let curl = curl_line(served, status, user_token.as_deref());
     let preview = user_token.as_ref().and_then(|token| write_preview(served, status, token));
-    let link = console_link(served.host.engine()).await.ok();
+    let link = console_link(served.host.engine(), Operator::ROOT).await.ok();
     let console = link.map(|link| format!("{}/mods/{}", link.url, status.id));
     if as_json {
         let token = served.host.engine().operator_token();

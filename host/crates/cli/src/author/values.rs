@@ -24,7 +24,15 @@ pub struct Given {
 impl Given {
     pub async fn apply(&self, engine: &Engine, id: &str) -> Result<()> {
         // If the mod fails to start with a value, its real start will report that.
-        let set = async |kind, key, value| match values::set_value(engine, id, kind, key, &value).await {
+        let set = async |kind, key, value| match values::set_value(
+            engine,
+            values::Owner::of_mod(id),
+            kind,
+            key,
+            &value,
+        )
+        .await
+        {
             Err(error) if error.code == Code::StartFailed => Ok(()),
             other => other,
         };

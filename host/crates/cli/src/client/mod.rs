@@ -174,7 +174,7 @@ impl<'a> Client<'a> {
             error.error.message.replace("\0`", "`").replace("\\u{0}`", "`").replace("\\u{0}\" is", "\" is");
         if error.error.code == Error::unauthenticated().code() {
             error.error.hint = Some(match self.global.host {
-                Some(_) => "set MODHOST_TOKEN to the contents of operator.token in that host's root".into(),
+                Some(_) => "set MODHOST_TOKEN to a token from `modhost tokens add`, or to the contents of operator.token in that host's root".into(),
                 None => "operator.token has changed since the host started; restart the host".into(),
             });
         }

@@ -45,6 +45,12 @@ pub enum Command {
         #[arg(long)]
         sign_out: bool,
     },
+    /// Run the host as a service of your own account
+    #[command(subcommand)]
+    Service(crate::host::service::ServiceVerb),
+    /// Give operators tokens of their own, each with a role
+    #[command(subcommand)]
+    Tokens(crate::host::tokens::TokenVerb),
     #[command(flatten)]
     Authoring(Authoring),
     #[command(flatten)]
@@ -72,9 +78,12 @@ pub enum Command {
         /// A file that `modhost backup` wrote
         file: PathBuf,
     },
-    /// List the tools of the enabled mods
+    /// List the tools of the enabled mods, or review those that have changed
     #[command(after_help = examples(&["modhost tools --json   # with their schemas"]))]
-    Tools,
+    Tools {
+        #[command(subcommand)]
+        verb: Option<crate::mods::tools::ToolVerb>,
+    },
     /// Call a tool
     #[command(after_help = examples(&[r#"modhost call notes find '{"text": "milk"}'"#, "modhost call notes find - < arguments.json"]))]
     Call {
@@ -89,7 +98,7 @@ pub enum Command {
         caller: crate::args::AsUser,
     },
     /// Run a mod's command line, unconfined and with your own rights, as any program that you start
-    #[command(after_help = examples(&["modhost exec memory search 'cannot find module'", "modhost exec memory --help"]))]
+    #[command(after_help = examples(&["modhost exec memory search 'cannot find module'", "modhost --host https://mods.example.com exec memory init"]))]
     Exec {
         /// The mod's id, and then its own arguments
         #[arg(value_name = "ID", required = true, trailing_var_arg = true)]

@@ -3,3 +3,5 @@
 pub mod audit;
 pub mod backup;
 pub mod console;
+pub mod service;
+pub mod tokens;

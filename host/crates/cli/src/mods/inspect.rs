@@ -92,7 +92,9 @@ fn print_crashes(CrashList { crashes }: &CrashList) {
         let version = crash.version.as_ref().map(|version| format!("{version}, ")).unwrap_or_default();
         let pid = crash.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
         let host = crash.host.as_ref().map(|host| format!(", on {host}")).unwrap_or_default();
-        let release = one_line(&format!("{version}release {:.12}{pid}{host}", crash.release));
+        let agent =
+            crash.agent.as_ref().map(|agent| format!(", the instance of {agent}")).unwrap_or_default();
+        let release = one_line(&format!("{version}release {:.12}{pid}{agent}{host}", crash.release));
         output::print(format_args!(
             "{}  {}",
             paint(BOLD, output::local_time(crash.time)),

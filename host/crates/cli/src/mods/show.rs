@@ -30,6 +30,11 @@ pub fn print(status: &Status) {
         );
         cells
     });
+    section("Agents' instances", &status.agents, |own| {
+        let error = own.error.as_ref().and_then(|error| error.lines().next()).unwrap_or_default();
+        let state = Cell::styled(own.state.name(), output::state_style(own.state));
+        vec![(&own.agent).into(), state, joined(&own.pids).into(), Cell::styled(error, BAD)]
+    });
     section("Overrides", &status.overrides, policy_row);
     section("Routes", &status.routes, |route| {
         vec![(&route.method).into(), (&route.path).into(), Cell::styled(word(&route.access), DIM)]
@@ -130,6 +135,7 @@ fn facts(status: &Status) -> Table {
         return table;
     }
     fact("Pid", plain, vec![joined(&status.pids)]);
+    fact("Instances", plain, Vec::from_iter(status.per_agent.then(|| "one for each agent".into())));
     fact("Restarts", plain, vec![status.restarts.to_string()]);
     fact("Site", plain, status.site_url.iter().cloned().collect());
     fact(

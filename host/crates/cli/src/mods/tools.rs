@@ -2,6 +2,11 @@
 
 use std::{io, io::Read};
 
+use clap::Subcommand;
+use modhost_agents::catalog::definitions::{
+    ToolChange, verbs as definition_verbs,
+    verbs::{Acceptance, OfMod, ToolChanges},
+};
 use modhost_common::error::{Code, Error};
 use modhost_engine::{
     operations::tools::{verbs as tool_verbs, verbs::ToolList},
@@ -12,11 +17,72 @@ use serde::Deserialize;
 
 use crate::{
     Outcome,
+    args::examples,
     client::{Call, Client, JSON},
-    terminal::{Cell, Table, output},
+    terminal::{
+        Cell, Table, output,
+        output::{BAD, BOLD, DIM, GOOD, one_line, paint},
+    },
 };
 
-pub async fn list(client: &Client<'_>) -> Outcome {
+#[derive(Subcommand)]
+pub enum ToolVerb {
+    /// Show how tools differ from their accepted definitions
+    #[command(after_help = examples(&["modhost tools changes", "modhost tools changes github"]))]
+    Changes {
+        /// The mod's id [default: every mod]
+        id: Option<String>,
+    },
+    /// Accept a mod's new and changed tools, which pinned grants withhold until then
+    #[command(after_help = examples(&["modhost tools accept github", "modhost tools accept github create_issue"]))]
+    Accept {
+        /// The mod's id
+        id: String,
+        /// Its tools, or the digests that `modhost tools changes` has shown [default: all]
+        #[arg(value_name = "TOOL")]
+        only: Vec<String>,
+    },
+}
+
+pub async fn run(client: &Client<'_>, verb: Option<ToolVerb>) -> Outcome {
+    match verb {
+        None => list(client).await,
+        Some(ToolVerb::Changes { id }) => {
+            let call = Call::to(definition_verbs::LIST, []).query(&OfMod { mod_id: id });
+            client.show(call, print_changes).await.map(drop)
+        }
+        Some(ToolVerb::Accept { id, only }) => {
+            let call = Call::to(definition_verbs::ACCEPT, [&id]).json(&Acceptance { only });
+            let ToolChanges { changes } = client.show(call, print_changes).await?;
+            if !changes.is_empty() {
+                output::note(&format!("Accepted these changes of {id}."));
+            }
+            Ok(())
+        }
+    }
+}
+
+fn print_changes(ToolChanges { changes }: &ToolChanges) {
+    if changes.is_empty() {
+        output::note("No tool is new or has changed.");
+    }
+    for ToolChange { mod_id, tool, is_new, digest, agent, difference } in changes {
+        let what = if *is_new { "new" } else { "changed" };
+        let whose = agent.as_ref().map(|agent| format!(" in the instance of {agent}")).unwrap_or_default();
+        let name = paint(BOLD, one_line(&format!("{mod_id} {tool}")));
+        output::print(format_args!("{name}  {what}{}  {}", one_line(&whose), paint(DIM, one_line(digest))));
+        for line in difference.lines() {
+            let style = match line.as_bytes() {
+                [b'+', ..] => GOOD,
+                [b'-', ..] => BAD,
+                _ => DIM,
+            };
+            output::print(format_args!("  {}", paint(style, one_line(line))));
+        }
+    }
+}
+
+async fn list(client: &Client<'_>) -> Outcome {
     let print = |ToolList { tools }: &ToolList| {
         if tools.is_empty() {
             return output::note("No enabled mod has registered a tool.");

@@ -9,10 +9,10 @@ use std::{
 use encoding_rs::UTF_8;
 use modhost_common::error::{Code, Result};
 use modhost_engine::{
-    engine::verb::Verb,
+    engine::verb::{NoBody, Verb},
     operations::values::{
         SecretInfo, verbs as value_verbs,
-        verbs::{Deleted, RotateRequest, Rotated, SecretList, SettingList},
+        verbs::{Deleted, RotateRequest, Rotated, SecretList, SettingList, Whose},
     },
 };
 use modhost_protocol::{
@@ -33,21 +33,29 @@ use crate::{
 
 pub async fn settings(client: &Client<'_>, verb: Settings) -> Outcome {
     match verb {
-        Settings::List(OneMod { id }) => {
-            client.show(Call::to(value_verbs::LIST_SETTINGS, [&id]), print_settings).await.map(drop)
+        Settings::List { id, owner } => {
+            let call = Call::to(value_verbs::LIST_SETTINGS, [&id]).query(&owner.query());
+            client.show(call, print_settings).await.map(drop)
         }
-        Settings::Get(OneValue { id, key }) => {
+        Settings::Get(OneValue { id, key, owner }) => {
             let print = |value: &RawJson| match value.parse::<String>() {
                 Ok(text) => output::print(output::plain(&text)),
                 Err(_) => output::json(value.as_str()),
             };
-            client.show(Call::to(value_verbs::GET_SETTING, [&id, &key]), print).await.map(drop)
+            client
+                .show(Call::to(value_verbs::GET_SETTING, [&id, &key]).query(&owner.query()), print)
+                .await
+                .map(drop)
         }
-        Settings::Set { at: OneValue { id, key }, value } => {
+        Settings::Set { at: OneValue { id, key, owner }, value } => {
             let secrets = list_secrets(client, &id).await;
-            let stored: RawJson =
-                client.ask(Call::to(value_verbs::SET_SETTING, [&id, &key]).body(TEXT, value)).await?;
-            output::note(&format!("Set {key} of {id} to {}.", shorten(stored.as_str(), 200)));
+            let call = Call::to(value_verbs::SET_SETTING, [&id, &key]).query(&owner.query());
+            let stored: RawJson = client.ask(call.body(TEXT, value)).await?;
+            output::note(&format!(
+                "Set {key} of {id}{} to {}.",
+                owner.suffix(),
+                shorten(stored.as_str(), 200)
+            ));
             if let Ok(SettingList { schemas, .. }) =
                 client.ask_quietly(Call::to(value_verbs::LIST_SETTINGS, [&id])).await
             {
@@ -69,12 +77,14 @@ pub async fn secrets(client: &Client<'_>, verb: Secrets) -> Outcome {
             "a secret is not given as an argument, which other users and the shell's history can see; \
              leave it out to be asked for it, or pipe it in",
         ),
-        Secrets::Set { at: OneValue { id, key }, .. } => {
-            let call = Call::to(value_verbs::SET_SECRET, [&id, &key]).body(TEXT, read_secret(&key)?);
+        Secrets::Set { at: OneValue { id, key, owner }, .. } => {
+            let call = Call::to(value_verbs::SET_SECRET, [&id, &key])
+                .query(&owner.query())
+                .body(TEXT, read_secret(&key)?);
             // Asked first, because afterwards a misspelt key is listed like a declared one.
             let known = list_secrets(client, &id).await;
             client.ask(call).await?;
-            output::note(&format!("Set the secret {key} of {id}."));
+            output::note(&format!("Set the secret {key} of {id}{}.", owner.suffix()));
             warn_of_misspelling(&key, known.iter().map(|secret| &*secret.key).collect());
             warn_of_withheld(client, &id, &known).await;
             Ok(())
@@ -106,12 +116,17 @@ async fn warn_of_withheld(client: &Client<'_>, id: &str, before: &[SecretInfo]) 
     }
 }
 
-async fn delete(client: &Client<'_>, verb: Verb<2, Deleted>, OneValue { id, key }: &OneValue) -> Outcome {
-    let Deleted { existed } = client.ask(Call::to(verb, [id, key])).await?;
+async fn delete(
+    client: &Client<'_>,
+    verb: Verb<2, Deleted, NoBody, Whose>,
+    OneValue { id, key, owner }: &OneValue,
+) -> Outcome {
+    let Deleted { existed } = client.ask(Call::to(verb, [id, key]).query(&owner.query())).await?;
+    let suffix = owner.suffix();
     output::note(&if existed {
-        format!("Deleted {key} of {id}.")
+        format!("Deleted {key} of {id}{suffix}.")
     } else {
-        format!("{key} of {id} had no stored value.")
+        format!("{key} of {id} had no stored value{suffix}.")
     });
     Ok(())
 }
@@ -197,6 +212,10 @@ fn print_secrets(SecretList { secrets }: &SecretList) {
         let kept = secret.kept_for.as_ref().map(|other| format!("The stored value is for {other}"));
         let about = kept.or(secret.description.clone()).unwrap_or_default();
         table.row([Cell::from(&secret.key), state, about.into()]);
+        if !secret.agents.is_empty() {
+            let own = format!("These agents have their own: {}", secret.agents.join(", "));
+            table.row(["".into(), "".into(), Cell::styled(own, DIM)]);
+        }
     }
     table.print("");
 }

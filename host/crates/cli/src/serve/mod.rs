@@ -23,6 +23,7 @@ use modhost_engine::{
     host::{RunningHost, StartOptions, claim},
     http::Server,
     operations::reload,
+    operators::Operator,
 };
 use modhost_sandbox::process;
 use tokio::time::timeout;
@@ -71,7 +72,7 @@ pub async fn run(
     notifier.notify("READY=1");
     // The link signs a browser in, so it must not go to a file or a journal, where others could read it.
     if std::io::stderr().is_terminal() && !json_log::is_installed() {
-        match console_link(served.host.engine()).await {
+        match console_link(served.host.engine(), Operator::ROOT).await {
             Ok(link) => output::note(&format!("The console, by a link that works once: {}", link.url)),
             Err(error) => tracing::warn!("there is no link to the console: {error}"),
         }

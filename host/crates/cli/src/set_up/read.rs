@@ -24,8 +24,17 @@ use super::{
     values,
 };
 
-const COMMON_KEYS: [&str; 8] =
-    ["enabled", "settings", "settings_json", "secret_settings", "secrets", "plain", "policy", "daily_tokens"];
+const COMMON_KEYS: [&str; 9] = [
+    "enabled",
+    "settings",
+    "settings_json",
+    "secret_settings",
+    "secrets",
+    "plain",
+    "policy",
+    "daily_tokens",
+    "pins",
+];
 /// The keys of each kind of entry. The first key is the one that identifies the kind.
 const KINDS: [&[&str]; 3] =
     [&["source", "digest"], &["command", "env", "cwd", "read", "write", "network"], &["url", "headers"]];
@@ -145,10 +154,6 @@ impl Reader<'_> {
         if let Some(field) = fields.get("plain").filter(|_| kind == KINDS[0]) {
             self.faults.add(&field.path, "this is for a mod with a `command` or a `url`", "remove it");
         }
-        let daily_tokens = fields.get("daily_tokens").and_then(|field| {
-            let tokens = field.item.as_integer().and_then(|tokens| u64::try_from(tokens).ok());
-            self.expect(field, tokens, "a whole number from 0 up")
-        });
         ModSetUp {
             source: fields.get("source").and_then(|field| self.source(field)),
             digest,
@@ -156,7 +161,8 @@ impl Reader<'_> {
             enabled: self.boolean(fields.get("enabled")).unwrap_or(true),
             settings: self.settings(&fields),
             policy: self.policy(fields.get("policy")),
-            daily_tokens,
+            daily_tokens: fields.get("daily_tokens").and_then(|field| self.number(field, 0)),
+            pins: fields.get("pins").map(|field| self.pins(field)),
             ..ModSetUp::default()
         }
     }
@@ -276,6 +282,26 @@ impl Reader<'_> {
         policy
     }
 
+    fn pins(&mut self, table: &Field<'_>) -> BTreeMap<String, Vec<String>> {
+        let form = "a list of digests in quotes, as `modhost export` does";
+        let entries = self.entries(Some(table));
+        entries
+            .iter()
+            .filter_map(|(tool, field)| {
+                Some(((*tool).into(), self.expect(field, strings(field.item), form)?))
+            })
+            .collect()
+    }
+
+    fn number(&mut self, field: &Field<'_>, least: u64) -> Option<u64> {
+        let number = field.item.as_integer().and_then(|number| u64::try_from(number).ok());
+        self.expect(
+            field,
+            number.filter(|number| *number >= least),
+            &format!("a whole number from {least} up"),
+        )
+    }
+
     fn boolean(&mut self, field: Option<&Field<'_>>) -> Option<bool> {
         self.expect(field?, field?.item.as_bool(), "true or false")
     }
@@ -310,20 +336,34 @@ impl Reader<'_> {
     }
 
     fn agent(&mut self, field: &Field<'_>) -> AgentSetUp {
-        let fields = self.table(field, &["grants"]);
-        let mut agent = AgentSetUp::default();
-        for (id, field) in self.entries(fields.get("grants")) {
+        let fields =
+            self.table(field, &["grants", "ask", "pinned", "calls_per_minute", "mod_calls_per_minute"]);
+        let by_mod = self.entries(fields.get("mod_calls_per_minute"));
+        AgentSetUp {
+            grants: self.tools_by_mod(fields.get("grants")),
+            ask: self.tools_by_mod(fields.get("ask")),
+            pinned: self.names(fields.get("pinned")),
+            calls_per_minute: fields.get("calls_per_minute").and_then(|field| self.number(field, 1)),
+            mod_calls_per_minute: by_mod
+                .iter()
+                .filter_map(|(id, field)| Some(((*id).into(), self.number(field, 1)?)))
+                .collect(),
+        }
+    }
+
+    /// `None` stands for the whole mod.
+    fn tools_by_mod(&mut self, table: Option<&Field<'_>>) -> BTreeMap<String, Option<BTreeSet<String>>> {
+        let mut by_mod = BTreeMap::new();
+        for (id, field) in self.entries(table) {
             let tools = match field.item.as_bool() {
                 Some(is_whole) => Some((!is_whole).then(Vec::new)),
                 None => strings(field.item).map(Some),
             };
             let tools =
                 self.expect(&field, tools, r#"true for the whole mod, or a list of tools such as ["find"]"#);
-            agent
-                .grants
-                .extend(tools.map(|tools| (id.to_owned(), tools.map(|tools| tools.into_iter().collect()))));
+            by_mod.extend(tools.map(|tools| (id.to_owned(), tools.map(BTreeSet::from_iter))));
         }
-        agent
+        by_mod
     }
 
     fn entries<'a>(&mut self, field: Option<&Field<'a>>) -> Fields<'a> {

@@ -1,10 +1,13 @@
 //! Writes a set-up as TOML: the same text for the same set-up.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use modhost_package::servers::ServerSpec;
 use modhost_protocol::RawJson;
-use modhost_set_up::{ModSetUp, SetUp};
+use modhost_set_up::{AgentSetUp, ModSetUp, SetUp};
 
 use super::{
     FIRST_LINE, LAST_LINE, VERSION,
@@ -52,6 +55,10 @@ pub fn toml(set_up: &SetUp) -> String {
             let names = referred.keys().map(String::as_str);
             part(table, names.clone().zip(names.map(reference)).collect());
         }
+        if let Some(pins) = &entry.pins {
+            let lines = pins.iter().map(|(tool, digests)| (tool.as_str(), quoted_list(digests)));
+            text += &table(&format!("{name}.pins"), lines.collect());
+        }
         if !entry.policy.is_empty() {
             // Its keys are TOML's dotted keys as they are. A number too large for TOML is left for `apply` to refuse.
             let lines = entry.policy.0.iter().map(|(key, value)| {
@@ -62,13 +69,34 @@ pub fn toml(set_up: &SetUp) -> String {
         }
     }
     for (name, agent) in &set_up.agents {
-        let grants = agent.grants.iter().map(|(id, tools)| {
-            let tools = tools.as_ref().map(|tools| list(tools.iter().map(|tool| quoted(tool)).collect()));
-            (id.as_str(), tools.unwrap_or("true".into()))
-        });
-        text += &table(&format!("agents.{}.grants", key(name)), grants.collect());
+        text += &agent_tables(&format!("agents.{}", key(name)), agent);
     }
     format!("{text}\n{LAST_LINE}\n")
+}
+
+fn agent_tables(name: &str, agent: &AgentSetUp) -> String {
+    fn by_mod(tools: &BTreeMap<String, Option<BTreeSet<String>>>) -> Vec<(&str, String)> {
+        tools
+            .iter()
+            .map(|(id, tools)| (id.as_str(), tools.as_ref().map_or("true".into(), quoted_list)))
+            .collect()
+    }
+    let unless_empty =
+        |name: &str, lines: Vec<_>| if lines.is_empty() { String::new() } else { table(name, lines) };
+    let pinned = (!agent.pinned.is_empty()).then(|| ("pinned", quoted_list(&agent.pinned)));
+    let calls = agent.calls_per_minute.map(|calls| ("calls_per_minute", calls.to_string()));
+    let calls_by_mod = agent.mod_calls_per_minute.iter().map(|(id, calls)| (id.as_str(), calls.to_string()));
+    [
+        unless_empty(name, pinned.into_iter().chain(calls).collect()),
+        table(&format!("{name}.grants"), by_mod(&agent.grants)),
+        unless_empty(&format!("{name}.ask"), by_mod(&agent.ask)),
+        unless_empty(&format!("{name}.mod_calls_per_minute"), calls_by_mod.collect()),
+    ]
+    .concat()
+}
+
+fn quoted_list<'a>(texts: impl IntoIterator<Item = &'a String>) -> String {
+    list(texts.into_iter().map(|text| quoted(text)).collect())
 }
 
 fn head(entry: &ModSetUp) -> Vec<(&'static str, String)> {

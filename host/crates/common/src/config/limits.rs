@@ -70,6 +70,10 @@ pub struct Limits {
     pub client_ms: u64,
     /// How long calls and downloads may go on once the host shuts down, in milliseconds.
     pub shutdown_ms: u64,
+    /// Instances of single agents that run a process, over all mods. To make room, the longest idle is stopped.
+    pub agent_instances: usize,
+    /// How long a call waits for a person's approval, in milliseconds.
+    pub approval_ms: u64,
     /// Open connections, for each listener.
     pub connections: usize,
     /// Requests to the public listener, for each client.
@@ -82,6 +86,11 @@ impl Limits {
     #[doc(hidden)]
     pub fn client_time_limit(&self) -> Duration {
         Duration::from_millis(self.client_ms.min(MAX_MILLISECONDS))
+    }
+
+    #[doc(hidden)]
+    pub fn approval_time_limit(&self) -> Duration {
+        Duration::from_millis(self.approval_ms.min(MAX_MILLISECONDS))
     }
 
     #[doc(hidden)]
@@ -123,6 +132,8 @@ impl Default for Limits {
             model_ms: 600_000,
             client_ms: 30_000,
             shutdown_ms: 60_000,
+            agent_instances: 64,
+            approval_ms: 600_000,
             connections: 16_384,
             public_requests_per_minute: 600,
             public_connections: 256,

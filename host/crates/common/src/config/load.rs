@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use zeroize::Zeroizing;
 
-use super::{Config, limits::Limits, variable};
+use super::{Config, limits::Limits, oidc, variable};
 use crate::{
     error::{Code, Error, IoContext, Result},
     release::{Overrides, SANDBOX, SANDBOX_CHOICES, Sandbox},
@@ -77,6 +77,7 @@ impl Config {
             let lease_ms = env::var("MODHOST_TEST_LEASE_MS").ok().and_then(|text| text.parse().ok());
             config.lease = lease_ms.map_or(config.lease, std::time::Duration::from_millis);
         }
+        config.oidc = reader.oidc();
         config.mods = reader.mods();
         config.warnings = misspelt_variables();
         config.serving = reader.serving(&config.root, &mut config.warnings);
@@ -122,7 +123,7 @@ impl Reader {
         })?;
         let written = Value::Object(top.clone());
         let mut reader = Self { file, written, variables: known_variables(), problems: Vec::new() };
-        reader.refuse_unknown("", &top, &[SCALAR_KEYS, &["limits", "mods"]].concat());
+        reader.refuse_unknown("", &top, &[SCALAR_KEYS, &["limits", "mods", "oidc"]].concat());
         Ok(reader)
     }
 
@@ -228,7 +229,7 @@ impl Reader {
     }
 
     /// A misspelt key is an error, because `databse_url` would otherwise start a host on an empty store.
-    fn refuse_unknown(&mut self, prefix: &str, table: &Map<String, Value>, known: &[&str]) {
+    pub(super) fn refuse_unknown(&mut self, prefix: &str, table: &Map<String, Value>, known: &[&str]) {
         for key in table.keys().filter(|key| !known.contains(&key.as_str())) {
             let fix = match nearest(key, known.iter().copied()) {
                 _ if limit_names().contains(key) => "move it below a line `[limits]`".into(),
@@ -256,6 +257,9 @@ fn known_variables() -> BTreeMap<String, Value> {
     let limits = limit_names();
     let key_of = |name: &str| {
         let name = name.strip_prefix(PREFIX)?.to_ascii_lowercase();
+        if let Some(key) = name.strip_prefix("oidc_") {
+            return oidc::KEYS.contains(&key).then(|| format!("oidc.{key}"));
+        }
         match name.strip_prefix("limits_").map(|limit| limit.trim_start_matches('_')) {
             Some(limit) => limits.iter().any(|known| known == limit).then(|| format!("limits.{limit}")),
             None => SCALAR_KEYS.contains(&name.as_str()).then(|| name.clone()),
@@ -271,7 +275,14 @@ fn known_variables() -> BTreeMap<String, Value> {
 fn misspelt_variables() -> Vec<String> {
     let others = ["root", "bin", "token", "operator_token", "master_key", "new_master_key"];
     let limits = limit_names().into_iter().map(|name| format!("limits_{name}"));
-    let known: Vec<_> = SCALAR_KEYS.iter().copied().chain(others).map(String::from).chain(limits).collect();
+    let known: Vec<_> = SCALAR_KEYS
+        .iter()
+        .copied()
+        .chain(others)
+        .map(String::from)
+        .chain(limits)
+        .chain(oidc::KEYS.map(|key| format!("oidc_{key}")))
+        .collect();
     let names = env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
     let warn = |name: String| {
         let key = name.to_lowercase().replace("__", "_");

@@ -3,6 +3,7 @@
 mod limits;
 mod live;
 mod load;
+mod oidc;
 mod serving;
 mod traces;
 mod variable;
@@ -27,6 +28,7 @@ use self::serving::Serving;
 pub use self::{
     limits::Limits,
     live::{LiveConfig, Reread},
+    oidc::Oidc,
     serving::LogFormat,
 };
 use crate::release::{Overrides, Release, SANDBOX, overrides::Sandbox};
@@ -51,7 +53,8 @@ pub struct Config {
     pub master_key_source: MasterKeySource,
     /// How strictly mods are confined.
     pub sandbox: Sandbox,
-    /// A URL that is sent a `POST` when a mod reaches `failed`, or a release fails its probation.
+    /// A URL that is sent a `POST` when a mod reaches `failed`, a release fails its probation, a call waits for approval
+    /// or a server's tools change.
     pub webhook_url: Option<String>,
     /// A `modhost` binary to start mods through, for a program that cannot call `modhost::init`.
     pub keeper: Option<PathBuf>,
@@ -67,6 +70,8 @@ pub struct Config {
     pub log_level: tracing::Level,
     #[doc(hidden)]
     pub serving: Serving,
+    #[doc(hidden)]
+    pub oidc: Option<Oidc>,
     /// `MODHOST_MASTER_KEY`, which takes the place of `master_key_source`.
     #[doc(hidden)]
     pub master_key: Option<Zeroizing<String>>,
@@ -119,6 +124,7 @@ impl Config {
             listen: DEFAULT_LISTEN,
             log_level: tracing::Level::INFO,
             serving: Serving::default(),
+            oidc: None,
             master_key: None,
             operator_token: None,
             mods: BTreeMap::new(),

@@ -18,6 +18,8 @@ pub enum Code {
     /// A service's 404. It holds the full error code.
     NotFound(&'static str),
     Blocked,
+    /// A person has denied the call, or nobody has allowed it in time.
+    NotApproved,
     BudgetExceeded,
     Cancelled,
     MethodNotAllowed,
@@ -75,6 +77,7 @@ impl Code {
             Self::AgentNotFound => ("agent_not_found", 404),
             Self::SkillNotFound => ("skill_not_found", 404),
             Self::NotFound(name) => (name, 404),
+            Self::NotApproved => ("not_approved", 403),
             Self::Blocked => ("blocked", 403),
             Self::BudgetExceeded => ("budget_exceeded", 429),
             Self::Cancelled => ("cancelled", 409),

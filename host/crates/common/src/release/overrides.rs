@@ -15,6 +15,7 @@ use crate::error::{Code, Result};
 
 /// The only key that is not a manifest field, since a mod may not choose its own sandbox mode.
 pub const SANDBOX: &str = "sandbox";
+pub const INSTANCES: &str = "instances";
 pub const SANDBOX_CHOICES: &str = r#""auto", "required" or "off""#;
 /// The names in these are the mod's own, and may have dots. An override changes the manifest's entries that it names,
 /// and `false` removes one. So a guard stays on its other points, and on those of later releases.
@@ -158,7 +159,7 @@ mod tests {
             "extends": {"issue.saved": {"order": -1}}, "dependsOn": {"notes": "^1"},
             "restart": {"policy": "never", "maxRestarts": 1, "windowMs": 2, "minDelayMs": 3, "maxDelayMs": 4},
             "timeouts": {"activateMs": 5, "callMs": 6, "holdMs": 7, "pingMs": 8, "stopMs": 9, "probationMs": 11, "idleMs": 10},
-            "replicas": 11, "exclusive": true, "singleton": true, "dataFolder": "per-host", "dataVersion": 12, "memoryMb": 13,
+            "instances": "per-agent", "replicas": 11, "exclusive": true, "singleton": true, "dataFolder": "per-host", "dataVersion": 12, "memoryMb": 13,
             "processes": 14, "cpus": 1.5, "diskMb": 16,
         });
         let overrides = Overrides::of("", table);

@@ -99,8 +99,14 @@ pub fn remove_drafts(folder: &Path) {
 /// Copies files, folders and links into a new folder. Sockets and pipes hold no data, and are left out.
 pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     create_private_dir(to)?;
-    let from = Dir::open_ambient_dir(from, ambient_authority())?;
-    let to = Dir::open_ambient_dir(to, ambient_authority())?;
+    copy_between(
+        &Dir::open_ambient_dir(from, ambient_authority())?,
+        &Dir::open_ambient_dir(to, ambient_authority())?,
+    )
+}
+
+/// Like [`copy_tree`], into an empty folder that is open already.
+pub fn copy_between(from: &Dir, to: &Dir) -> io::Result<()> {
     let mut folders = vec![PathBuf::from(".")];
     let mut modes = Vec::new();
     while let Some(folder) = folders.pop() {
@@ -115,7 +121,7 @@ pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
             } else if kind.is_symlink() {
                 to.symlink_contents(from.read_link_contents(&path)?, &path)?;
             } else if kind.is_file() {
-                from.copy(&path, &to, &path)?;
+                from.copy(&path, to, &path)?;
                 to.open(&path)?.into_std().set_modified(entry.metadata()?.modified()?.into_std())?;
             }
         }

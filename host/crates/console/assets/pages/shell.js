@@ -10,6 +10,7 @@ import { setTheme, theme } from "../lib/theme.js";
 import { empty, notice, problem } from "../lib/widgets.js";
 import { agentPage } from "./agents/agent.js";
 import { agentsPage } from "./agents/list.js";
+import { approvalsPage } from "./approvals.js";
 import { auditPage } from "./audit.js";
 import { acceptDrops } from "./install.js";
 import { modPage } from "./mod/page.js";
@@ -23,6 +24,7 @@ import { brand } from "./sign-in.js";
 const SECTIONS = [
   { name: "mods", title: "Mods", view: ([id, tab]) => (id ? modPage(id, tab) : modsPage) },
   { name: "agents", title: "Agents", view: ([id]) => (id ? agentPage(id) : agentsPage) },
+  { name: "approvals", title: "Approvals", view: () => approvalsPage },
   { name: "services", title: "Services", view: servicesPage },
   { name: "audit", title: "Audit", view: () => auditPage },
 ];
@@ -93,5 +95,10 @@ function account() {
     },
   );
   const signOut = () => ask("POST", "console/sign-out").finally(() => keepToken(null));
-  return h("div", { class: "row" }, themes, button("Sign out", signOut, { class: "quiet small" }));
+  const who = h("span", { class: "muted name" });
+  /** @type {(operator: {name: string | null, role: string}) => void} */
+  const showWho = ({ name, role }) => fill(who, name && `${name} (${role})`);
+  // The page below reports a host that does not answer.
+  ask("GET", "whoami").then(showWho, () => {});
+  return h("div", { class: "row" }, who, themes, button("Sign out", signOut, { class: "quiet small" }));
 }

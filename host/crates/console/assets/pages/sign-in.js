@@ -1,5 +1,6 @@
 import { ask } from "../lib/api.js";
-import { field, h } from "../lib/dom.js";
+import { field, fill, h } from "../lib/dom.js";
+import { issuer, leaveForProvider } from "../lib/provider.js";
 import { keepToken } from "../lib/session.js";
 import { form, muted, problem, prose } from "../lib/widgets.js";
 
@@ -31,13 +32,20 @@ export function signInPage(linkFailure) {
   document.title = "Sign in · modhost";
   const secret = h("input", { type: "password", required: true, autocomplete: "off", autofocus: true });
   const submit = () => signIn(secret.value.match(/#\/sign-in\/([^/]+)/)?.[1] ?? secret.value);
+  const provider = h("div", { class: "outcome" });
+  /** @type {(url: string | null) => void} */
+  const offerProvider = (url) =>
+    fill(provider, url && form(leaveForProvider, h("button", { class: "primary" }, `Sign in with ${new URL(url).host}`)));
+  // If the host does not answer, the form below says so when it is used.
+  issuer().then(offerProvider, () => {});
   const content = [
     h("h1", {}, "Sign in"),
     Boolean(linkFailure) && problem(linkFailure),
+    provider,
     muted(prose("Run `modhost console` on the host's machine, and open the link that it prints.")),
     form(
       submit,
-      field("Or use the operator's token", secret, prose("It is in `operator.token`, in the host's root.")),
+      field("Or use the operator's token", secret, prose("Your own, or the one in `operator.token`, in the host's root.")),
       h("button", { class: "primary" }, "Sign in"),
     ),
   ];

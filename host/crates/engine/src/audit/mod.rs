@@ -42,7 +42,7 @@ pub struct AuditEntry {
     /// When it ended.
     #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
-    /// `operator`, `agent`, `user`, `application` or `mod ID`; `host` for a gap in the trail, or the verdict on a release.
+    /// `operator`, `operator NAME`, `agent`, `user`, `application` or `mod ID`; `host` for a gap in the trail, or the verdict on a release.
     pub actor: String,
     /// `call` for a tool, `point` for a rejection or a failure at a point; else a change, such as `enable` or `secrets.set`.
     pub action: String,
@@ -115,6 +115,8 @@ pub struct OpenEntry<'a> {
 /// What a change is about.
 #[derive(Clone, Default)]
 pub struct About {
+    /// The name of the operator who has made it, if they have one.
+    pub operator: Option<String>,
     pub agent: Option<String>,
     pub mod_id: Option<String>,
     pub subject: Option<String>,
@@ -246,7 +248,7 @@ fn callers_row(request: &Request, action: &str, mod_id: &str, subject: &str, out
     let Caller { kind, id, via, .. } = &*request.caller;
     let actor = match (kind, via.last().or(id.as_ref().filter(|_| *kind == CallerKind::Mod))) {
         (_, Some(calling_mod)) => format_compact!("mod {calling_mod}"),
-        (CallerKind::Operator, _) => "operator".into(),
+        (CallerKind::Operator, _) => operator_as_actor(id.as_deref()),
         (CallerKind::User, _) => "user".into(),
         (CallerKind::Application, _) => "application".into(),
         _ => "agent".into(),
@@ -267,7 +269,7 @@ fn callers_row(request: &Request, action: &str, mod_id: &str, subject: &str, out
 fn operators_row(action: &str, about: About, outcome: &str) -> AuditRow {
     let text = |text: Option<String>| short(&text.unwrap_or_default());
     AuditRow {
-        actor: "operator".into(),
+        actor: operator_as_actor(about.operator.as_deref()),
         action: action.into(),
         agent_id: text(about.agent),
         mod_id: text(about.mod_id),
@@ -275,6 +277,10 @@ fn operators_row(action: &str, about: About, outcome: &str) -> AuditRow {
         outcome: outcome.into(),
         ..AuditRow::default()
     }
+}
+
+fn operator_as_actor(name: Option<&str>) -> CompactString {
+    name.map_or("operator".into(), |name| short(&format!("operator {name}")))
 }
 
 fn short(text: &str) -> CompactString {

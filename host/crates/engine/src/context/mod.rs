@@ -1,6 +1,6 @@
 //! What a process has once it has opened a root, whether or not it runs mods.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use modhost_common::{
     config::LiveConfig,
@@ -11,9 +11,7 @@ use modhost_common::{
 };
 use modhost_protocol::{
     ModId,
-    manifest::{PathAccess, Permissions},
-    messages::ValueKind,
-    registrations::Registrations,
+    manifest::Permissions,
     services::wire::{EVENTS, HOOKS},
 };
 use modhost_sandbox::logs::Logs;
@@ -24,8 +22,10 @@ use modhost_store::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
+    agents::{AgentDirectory, AgentKey},
     audit::Audit,
     instance::{Adapter, CheckedRegistrations},
+    operators::Operators,
     points::Points,
     storage::Storage,
     users::Users,
@@ -40,6 +40,8 @@ pub struct HostContext {
     pub storage: Arc<Storage>,
     pub points: Arc<Points>,
     pub users: Arc<Users>,
+    pub agents: Arc<AgentDirectory>,
+    pub operators: Arc<Operators>,
     pub logs: Arc<Logs>,
     pub audit: Arc<Audit>,
     pub background: Background,
@@ -85,11 +87,9 @@ impl HostContext {
     }
 
     /// Stored registrations to show, whether or not the policy would still let them serve.
-    pub fn stored_registrations(&self, json: &str) -> Option<Registrations> {
-        match self.adapter.as_ref().and_then(|adapter| adapter.recall(json)) {
-            Some(registered) => Some(registered.registrations),
-            None => CheckedRegistrations::parse_stored(json),
-        }
+    pub fn stored_registrations(&self, json: &str) -> Option<CheckedRegistrations> {
+        let adapted = self.adapter.as_ref().and_then(|adapter| adapter.recall(json));
+        adapted.or_else(|| CheckedRegistrations::parse_stored(json))
     }
 
     /// Fails if the release needs an adapter, and this build has none.
@@ -104,23 +104,18 @@ impl HostContext {
 
     /// The release's permissions, with the operator's overrides and the paths that its settings grant.
     pub async fn permissions(&self, release: &Arc<Release>) -> Result<Permissions> {
-        let mut permissions = self.config.get().policy_for(release).permissions;
-        for (key, setting) in &release.manifest.settings {
-            let granted = match setting.grants {
-                Some(PathAccess::Read) => &mut permissions.read,
-                Some(PathAccess::Write) => &mut permissions.write,
-                None => continue,
-            };
-            let paths = self.values(release).as_texts(ValueKind::Setting, key).await?;
-            granted.extend(paths.into_iter().map(PathBuf::from).filter(|path| path.is_absolute()));
-        }
-        Ok(permissions)
+        self.values(release).permissions().await
     }
 
     pub fn values(&self, release: &Arc<Release>) -> Values {
+        self.values_for(release, None)
+    }
+
+    /// With an agent, its own values, with the mod's as the fallback.
+    pub fn values_for(&self, release: &Arc<Release>, agent: Option<&AgentKey>) -> Values {
         let store = self.store.clone();
         let config = self.config.clone();
         let log = self.logs.of(release.id());
-        Values { store, config, release: Arc::clone(release), log }
+        Values { store, config, release: Arc::clone(release), agent: agent.cloned(), log }
     }
 }

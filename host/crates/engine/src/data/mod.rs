@@ -20,7 +20,7 @@ use modhost_common::{
 use modhost_protocol::ModId;
 use modhost_store::mods::ModRecord;
 
-pub use self::folder::Stored;
+pub use self::{folder::Stored, snapshots::Place};
 use crate::context::HostContext;
 
 /// Copies the values, which are at `from`. To go down a version, the copy of that version then takes their place.
@@ -64,8 +64,8 @@ pub async fn roll_back(context: &HostContext, record: &ModRecord, digest: &str, 
         // In a fleet, each host's folder follows at its next start.
         if !context.store.is_fleet() {
             let stored = Stored { data_version: record.data_version, resets: record.resets };
-            if let Some(migration) = folder::prepare(context, id, stored, to).await? {
-                migration.finish(context, id).await?;
+            if let Some(migration) = folder::prepare(context, Place::of_mod(id), stored, to).await? {
+                migration.finish().await?;
             }
         }
         context.store.roll_back_with_data(id, digest, to).await
@@ -81,7 +81,7 @@ pub async fn roll_back(context: &HostContext, record: &ModRecord, digest: &str, 
 /// Deletes the copies that no rollback can need.
 pub async fn prune(context: &HostContext, id: &ModId, needed: &[u32]) -> Result<()> {
     let also = folder::copies_needed(context, id, needed);
-    for version in snapshots::versions(context, id)
+    for version in snapshots::versions(context, Place::of_mod(id))
         .into_iter()
         .filter(|version| !needed.contains(version) && !also.contains(version))
     {

@@ -106,15 +106,16 @@ impl Dispatcher {
         frames: &Frames,
     ) {
         let (client_messages, mut messages) = mpsc::channel(CLIENT_MESSAGES);
-        let client_channel = client.map(|Client { has_whole_grant, capabilities, log_level, passed_on }| {
-            let payer = self.mcp_account.charge(CallerKey::of(&caller, address));
+        let client_channel = client.map(|client: Client| {
             Arc::new(ClientChannel {
                 client_messages,
-                payer,
-                has_whole_grant,
-                capabilities,
-                log_level,
-                passed_on,
+                payer: self.mcp_account.charge(CallerKey::of(&caller, address)),
+                has_whole_grant: client.has_whole_grant,
+                capabilities: client.capabilities,
+                log_level: client.log_level,
+                passed_on: client.passed_on,
+                roots_edition: client.roots_edition,
+                pins: client.pins,
             })
         });
         let mut request = Request::with_id(request_id, caller, address);

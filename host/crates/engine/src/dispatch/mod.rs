@@ -15,6 +15,7 @@ mod listeners;
 mod metrics;
 mod mod_dispatcher;
 mod parts;
+mod per_agent;
 mod permit;
 mod point;
 mod quarantine;
@@ -50,6 +51,7 @@ pub use self::{
     forward::{Address, CarriedError, OtherHost},
     gate::{InstanceGate, LostCall},
     mod_dispatcher::{Availability, ModDispatcher, View},
+    per_agent::Watcher,
     permit::{CallPermit, answer_dropped},
     quarantine::{Closure, Verdict},
     request::{CallerKey, Request},
@@ -58,7 +60,7 @@ pub use self::{
     tally::Tally,
     upload::{BodyLimit, Upload},
 };
-use crate::storage::Storage;
+use crate::{agents::AgentDirectory, storage::Storage};
 
 pub struct Dispatcher {
     by_id: ArcSwap<HashMap<ModId, Arc<ModDispatcher>>>,
@@ -68,6 +70,7 @@ pub struct Dispatcher {
     adding: Mutex<()>,
     config: LiveConfig,
     storage: Arc<Storage>,
+    agents: Arc<AgentDirectory>,
     open_sockets: Arc<AtomicUsize>,
     questions: forwarded::OpenQuestions,
     /// What the MCP endpoints hold for agents: their requests, and what they have yet to read.
@@ -76,7 +79,7 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(config: LiveConfig, storage: Arc<Storage>) -> Self {
+    pub fn new(config: LiveConfig, storage: Arc<Storage>, agents: Arc<AgentDirectory>) -> Self {
         Self {
             by_id: ArcSwap::default(),
             hooking: ArcSwap::default(),
@@ -85,6 +88,7 @@ impl Dispatcher {
             mcp_account: Account::new("the MCP gateway".into(), config.clone()),
             config,
             storage,
+            agents,
             open_sockets: Arc::default(),
             questions: forwarded::OpenQuestions::default(),
             metrics: Arc::default(),
@@ -132,7 +136,9 @@ impl Dispatcher {
     pub fn begin_period(&self) {
         for dispatcher in self.by_id.load().values() {
             dispatcher.metrics_if_called().into_iter().for_each(ModMetrics::begin_period);
-            dispatcher.edit_quarantine(|quarantine| quarantine.forget_old(Instant::now()));
+            for dispatcher in dispatcher.branches().iter().chain([dispatcher]) {
+                dispatcher.edit_quarantine(|quarantine| quarantine.forget_old(Instant::now()));
+            }
         }
     }
 

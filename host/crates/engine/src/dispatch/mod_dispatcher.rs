@@ -24,6 +24,7 @@ use super::{
     forward::OtherHost,
     gate::InstanceGate,
     metrics::{Metrics, ModMetrics},
+    per_agent::PerAgent,
     quarantine::{Closure, Quarantine, Verdict},
     sockets::Sockets,
     tally::{Counts, Tally},
@@ -42,12 +43,13 @@ pub struct ModDispatcher {
     quarantine: Mutex<Quarantine>,
     /// Spares calls the lock while the quarantine is empty.
     has_suspects: AtomicBool,
-    pub(super) counts: Counts,
+    pub(super) counts: Arc<Counts>,
     pub(super) storage: Arc<ModStorage>,
     pub(super) view: ArcSwap<View>,
     /// Notified when the view changes, or when the last replay ends.
     pub(super) changed: Notify,
-    pub(super) wanted: Notify,
+    /// Shared with the agents' dispatchers, since one task serves them all.
+    pub(super) wanted: Arc<Notify>,
     /// Calls that wait for an instance.
     pub(super) held: AtomicUsize,
     /// Calls that were in flight at a crash, and are not yet answered.
@@ -58,10 +60,12 @@ pub struct ModDispatcher {
     last_call_ms: AtomicU64,
     all_metrics: Arc<Metrics>,
     /// Made on first use, so that a mod that is never called adds no series.
-    metrics: OnceLock<ModMetrics>,
+    metrics: Arc<OnceLock<ModMetrics>>,
+    pub(super) agents: PerAgent,
 }
 
 /// The snapshot of a mod that the supervisor publishes for calls to read.
+#[derive(Clone)]
 pub struct View {
     pub gates: Vec<Arc<InstanceGate>>,
     /// What a call can expect while no instance is ready for it.
@@ -82,6 +86,10 @@ pub struct View {
     pub may_hook: bool,
     /// The points whose runs need it, even while it is down.
     pub extends: BTreeMap<String, Extends>,
+    /// Each agent's calls go to an instance of its own.
+    pub is_per_agent: bool,
+    /// In an agent's view: its instance may start where the mod's own cannot.
+    pub has_own_secrets: bool,
 }
 
 #[derive(Clone)]
@@ -91,8 +99,8 @@ pub enum Availability {
     Starting,
     /// Its next instance starts at this time.
     Restarting(Instant),
-    /// No process runs. One is started for a call that these registrations accept.
-    OnDemand(Arc<CheckedRegistrations>),
+    /// No process runs. One is started for a call that these registrations accept, if they are known.
+    OnDemand(Option<Arc<CheckedRegistrations>>),
     /// It runs on another host of the fleet.
     Elsewhere(Arc<OtherHost>),
     Unavailable(Error),
@@ -114,6 +122,8 @@ impl ModDispatcher {
             is_leaving: false,
             may_hook: false,
             extends: BTreeMap::new(),
+            is_per_agent: false,
+            has_own_secrets: false,
         };
         let account = Account::new(format!("`{id}`"), all.config.clone());
         Self {
@@ -122,30 +132,71 @@ impl ModDispatcher {
             said: Mutex::default(),
             quarantine: Mutex::default(),
             has_suspects: AtomicBool::new(false),
-            counts: Counts::default(),
+            counts: Arc::default(),
             storage: all.storage.of(&id),
             id,
             view: ArcSwap::from_pointee(closed),
             changed: Notify::new(),
-            wanted: Notify::new(),
+            wanted: Arc::default(),
             held: AtomicUsize::new(0),
             replays: AtomicUsize::new(0),
             replays_resumed: Mutex::default(),
             created_at: Instant::now(),
             last_call_ms: AtomicU64::new(0),
             all_metrics: Arc::clone(&all.metrics),
-            metrics: OnceLock::new(),
+            metrics: Arc::default(),
+            agents: PerAgent::new(Arc::clone(&all.agents), None),
+        }
+    }
+
+    /// A dispatcher for one agent's instance. The limits, the metrics and the clients stay the mod's.
+    pub(super) fn branch(&self, agents: PerAgent) -> Self {
+        let view = View {
+            gates: Vec::new(),
+            availability: Availability::Starting,
+            registration_source: None,
+            release: None,
+            ..View::clone(&self.view.load())
+        };
+        Self {
+            id: self.id.clone(),
+            account: Arc::clone(&self.account),
+            sockets: Arc::clone(&self.sockets),
+            said: Mutex::default(),
+            quarantine: Mutex::default(),
+            has_suspects: AtomicBool::new(false),
+            counts: Arc::clone(&self.counts),
+            storage: Arc::clone(&self.storage),
+            view: ArcSwap::from_pointee(view),
+            changed: Notify::new(),
+            wanted: Arc::clone(&self.wanted),
+            held: AtomicUsize::new(0),
+            replays: AtomicUsize::new(0),
+            replays_resumed: Mutex::default(),
+            created_at: Instant::now(),
+            last_call_ms: AtomicU64::new(0),
+            all_metrics: Arc::clone(&self.all_metrics),
+            metrics: Arc::clone(&self.metrics),
+            agents,
         }
     }
 
     pub fn publish(&self, view: View) {
         let view = Arc::new(view);
+        self.agents.set_in_use(view.is_per_agent);
         let before = self.view.swap(Arc::clone(&view));
         self.changed.notify_waiters();
-        self.sockets.follow(&view);
+        self.update_sockets();
         let [before, now] = [&before, &view].map(|view| view.release.as_ref().map(|release| &release.digest));
         if before != now {
             self.said.lock().clear();
+        }
+    }
+
+    /// Closes the clients that the mod no longer admits. Only its own instances decide that.
+    pub fn update_sockets(&self) {
+        if self.agent().is_none() {
+            self.sockets.follow(&self.view());
         }
     }
 
@@ -218,10 +269,20 @@ impl ModDispatcher {
 
     /// When the last call ended, or now if one is open.
     pub fn last_call(&self) -> Instant {
-        if self.account.total(Resource::Calls) + self.account.total(Resource::Streams) > 0 {
+        if self.has_open_call() {
             return Instant::now();
         }
         self.created_at + Duration::from_millis(self.last_call_ms.load(SeqCst))
+    }
+
+    pub fn has_open_call(&self) -> bool {
+        // The account counts the calls to all agents' instances together.
+        let all_calls = || self.account.total(Resource::Calls) + self.account.total(Resource::Streams);
+        self.agents.open_calls().unwrap_or_else(all_calls) > 0
+    }
+
+    pub fn has_been_called(&self) -> bool {
+        self.last_call_ms.load(SeqCst) > 0 || self.has_open_call()
     }
 
     pub fn tally(&self) -> Tally {

@@ -10,6 +10,7 @@ use super::{
     account::{Charge, Resource},
     metrics::Outcome,
     mod_dispatcher::ModDispatcher,
+    per_agent::OpenCall,
     request::Request,
 };
 
@@ -23,13 +24,16 @@ pub struct CallPermit {
     pub(super) deadline: Option<Instant>,
     is_counted: bool,
     is_stream: bool,
+    _open: Option<OpenCall>,
 }
 
 impl ModDispatcher {
     pub fn admit(self: Arc<Self>, request: &Request) -> Result<CallPermit> {
         let charge = self.account.charge(request.key.clone());
+        let (mod_dispatcher, open) = self.for_request(request)?;
         let mut permit = CallPermit {
-            mod_dispatcher: self,
+            mod_dispatcher,
+            _open: open,
             charge,
             may_repeat: false,
             began: Instant::now(),

@@ -96,6 +96,15 @@ impl Call for ToolCall {
         registered.has_read_only_tool(&self.name)
     }
 
+    fn check_pins(&self, registered: &CheckedRegistrations, pins: &[String]) -> Result<()> {
+        if pins.iter().any(|pin| Some(pin.as_str()) == registered.digest_of(&self.name)) {
+            return Ok(());
+        }
+        Err(Code::Conflict
+            .because(format!("the tool `{}` has just changed, so it was not called", excerpt(&self.name)))
+            .fix("list the tools again"))
+    }
+
     fn params(&self) -> impl Serialize {
         self
     }

@@ -104,7 +104,7 @@ impl InstanceMethods {
         };
         Self {
             services,
-            values: OwnValues { values: host.values(&spec.release), instance },
+            values: OwnValues { values: host.values_for(&spec.release, spec.agent_key()), instance },
             storage: host.storage.of(spec.release.id()),
             pusher: Pusher::new(spec.release.id().clone(), host.store.clone(), dispatcher.clone()),
             mod_calls: Arc::new(ModCalls {

@@ -8,13 +8,12 @@ use modhost_common::{
 };
 use modhost_protocol::{
     ModId,
-    registrations::Registrations,
     text::{excerpt, nearest},
 };
 use modhost_store::mods::ModRecord;
 
 use super::Engine;
-use crate::instance::CheckedRegistrations;
+use crate::{agents::AgentKey, instance::CheckedRegistrations};
 
 impl Engine {
     pub async fn find(&self, name: &str) -> Result<ModRecord> {
@@ -104,23 +103,28 @@ impl Engine {
             .collect())
     }
 
-    /// The mod's id, and the names of its tools if it has ever registered.
+    /// What a mod has registered, or last did in its current release.
+    pub fn known_registrations(&self, record: &ModRecord) -> Option<Arc<CheckedRegistrations>> {
+        let live = self.running().and_then(|supervisor| supervisor.observe(&record.id)?.registered());
+        live.or_else(|| {
+            self.context().stored_registrations(record.current.registrations.as_ref()?).map(Arc::new)
+        })
+    }
+
+    /// What the agents' own instances of a mod on this host have registered.
+    pub fn agents_registrations(&self, id: &ModId) -> Vec<(AgentKey, Arc<CheckedRegistrations>)> {
+        let mod_dispatcher = self.dispatcher().and_then(|dispatcher| dispatcher.for_mod(id.as_str()));
+        let branches = mod_dispatcher.iter().flat_map(|mod_dispatcher| mod_dispatcher.branches());
+        branches.filter_map(|own| Some((own.agent()?.clone(), own.registered()?))).collect()
+    }
+
+    /// The mod's id, and the names of its tools if any of its instances has ever registered.
     pub async fn known_tools(&self, name: &str) -> Result<(ModId, Option<BTreeSet<String>>)> {
         let record = self.find(name).await?;
-        let names = |registrations: &Registrations| {
-            registrations.tools.iter().map(|tool| tool.name.clone()).collect()
-        };
-        let registered = self.running().and_then(|supervisor| supervisor.observe(&record.id)?.registered());
-        let known = match registered {
-            Some(registered) => Some(names(&registered.registrations)),
-            None => record
-                .current
-                .registrations
-                .as_deref()
-                .and_then(|json| self.context().stored_registrations(json))
-                .as_ref()
-                .map(names),
-        };
-        Ok((record.id, known))
+        let of_agents = self.agents_registrations(&record.id).into_iter().map(|(_, registered)| registered);
+        let all: Vec<_> = self.known_registrations(&record).into_iter().chain(of_agents).collect();
+        let names =
+            all.iter().flat_map(|registered| &registered.registrations.tools).map(|tool| tool.name.clone());
+        Ok((record.id, (!all.is_empty()).then(|| names.collect())))
     }
 }

@@ -33,7 +33,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::registry::ServiceRegistry;
 pub use self::service::{
-    HostService, MethodCall, Parent, Provider, Reply, ServiceContext, TokenHolder, reply,
+    HostService, MethodCall, Parent, Provider, Reply, ServiceContext, TokenHolder, Warning, reply,
 };
 use crate::{
     audit::Audit,
@@ -41,7 +41,9 @@ use crate::{
     context::{Background, HostContext},
     data,
     dispatch::{CallPermit, Dispatcher, OtherHost, Request},
+    identity::IdentityProvider,
     instance::{ChangeBus, Dependencies, Runtime},
+    operators::{Operator, Operators},
     points::{Point, Points, Run},
     storage::Storage,
     store_upgrade,
@@ -97,6 +99,8 @@ impl Engine {
             logs: Arc::new(Logs::new(root.clone(), limits.log_line_bytes, limits.log_bytes)),
             audit: Arc::new(Audit::start(store.clone(), limits.audit_entries)),
             users: Arc::clone(&storage.users),
+            agents: Arc::default(),
+            operators: Operators::new(&store),
             storage,
             points: Points::new(&store),
             root,
@@ -109,6 +113,11 @@ impl Engine {
         let services = ServiceRegistry::new(assemble(&context));
         context.adapter = services.iter().find_map(|service| service.adapter());
         context.store.reload_caches().await?;
+        if context.config.get().oidc.is_some()
+            && services.iter().all(|service| service.identity_provider().is_none())
+        {
+            return Err(Error::left_out("`[oidc]`", "oidc"));
+        }
         let parts = Parts {
             context,
             services,
@@ -209,8 +218,17 @@ impl Engine {
         &self.0.operator_token
     }
 
-    pub fn is_operator_token(&self, token: &str) -> bool {
-        token.as_bytes().ct_eq(self.0.operator_token.as_bytes()).into()
+    /// Whose token it is, if it is `operator.token` or a named operator's.
+    pub fn operator_with(&self, token: &str) -> Option<Operator> {
+        if token.as_bytes().ct_eq(self.0.operator_token.as_bytes()).into() {
+            return Some(Operator::ROOT);
+        }
+        self.0.context.operators.with_token(token)
+    }
+
+    /// `None` unless `[oidc]` is configured.
+    pub fn identity_provider(&self) -> Option<Arc<dyn IdentityProvider>> {
+        self.0.services.iter().find_map(|service| service.identity_provider())
     }
 
     /// `None` unless this process is a host.

@@ -21,7 +21,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Engine, verb::Verbs};
 use crate::{
     dispatch::{Dispatcher, Request, TransactionalCall},
+    identity::IdentityProvider,
     instance::{Adapter, Instance},
+    operators::Operator,
     storage::{Admission, Transaction},
 };
 
@@ -81,7 +83,12 @@ pub trait HostService: Any + Send + Sync {
     }
 
     /// Starts its workers, as tasks of the context's `background`.
-    fn start(self: Arc<Self>, _dispatcher: &Arc<Dispatcher>) {}
+    fn start(self: Arc<Self>, _engine: &Engine, _dispatcher: &Arc<Dispatcher>) {}
+
+    /// What `doctor` should tell the operator.
+    async fn warnings(&self, _engine: &Engine) -> Result<Vec<Warning>> {
+        Ok(Vec::new())
+    }
 
     /// Called when a mod is disabled, possibly more than once.
     fn mod_disabled(&self, _id: &ModId) {}
@@ -96,6 +103,10 @@ pub trait HostService: Any + Send + Sync {
         None
     }
 
+    fn identity_provider(&self) -> Option<Arc<dyn IdentityProvider>> {
+        None
+    }
+
     /// Who has this bearer token, if the service has issued it.
     fn token_holder(self: Arc<Self>, _token: &str) -> Option<Box<dyn TokenHolder>> {
         None
@@ -105,6 +116,13 @@ pub trait HostService: Any + Send + Sync {
     fn finds_token_in(&self, _text: &str) -> bool {
         false
     }
+}
+
+pub struct Warning {
+    /// What it is about, such as `mod notes`.
+    pub name: String,
+    pub detail: String,
+    pub hint: String,
 }
 
 /// Where a service comes from.
@@ -119,8 +137,17 @@ pub enum Provider {
 
 /// A caller with a token that a service has issued.
 pub trait TokenHolder: Send + Sync {
-    /// A caller of the operator's kind may do all that the operator may.
     fn caller(&self) -> Caller;
+
+    /// Set if the token stands for an operator.
+    fn operator(&self) -> Option<&Operator> {
+        None
+    }
+
+    /// Counts a call to one of the mod's routes, or refuses it as one too many.
+    fn count_call(&self, _mod_id: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether they may call the mod's routes.
     fn is_granted(&self, mod_id: &str) -> bool;

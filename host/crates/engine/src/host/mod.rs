@@ -74,7 +74,10 @@ impl RunningHost {
         let services = Arc::new(engine.services().clone());
         let supervisor = Supervisor::start(engine.context().clone(), runtime, services, url).await?;
         let engine = engine.with_supervisor(Arc::clone(&supervisor));
-        engine.services().iter().for_each(|service| Arc::clone(service).start(&supervisor.dispatcher));
+        engine
+            .services()
+            .iter()
+            .for_each(|service| Arc::clone(service).start(&engine, &supervisor.dispatcher));
         housekeeping::spawn_cleanup(&engine);
         let announced = announcement.map_or(Ok(()), |announcement| lock.announce(&announcement));
         let parts =

@@ -13,7 +13,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 use modhost_common::{
     error::{Code, Error},
     net::web::bearer_token,
@@ -23,14 +23,16 @@ use subtle::ConstantTimeEq;
 
 use super::{App, Shared};
 use crate::{
-    engine::TokenHolder,
+    engine::{Engine, TokenHolder},
+    operators,
+    operators::Operator,
     request::body::Unread,
     users::{TOKEN_PREFIX, UserToken},
 };
 
 pub(super) enum Bearer {
-    Operator,
-    /// The operator, in a browser.
+    Operator(Operator),
+    /// An operator in a browser.
     Console(Box<dyn TokenHolder>),
     Agent(Box<dyn TokenHolder>),
     /// With their token, unless the application's authenticator has found them.
@@ -41,10 +43,30 @@ pub(super) enum Bearer {
 impl Bearer {
     pub fn caller(&self) -> Caller {
         match self {
-            Self::Operator => Caller::new(CallerKind::Operator),
+            Self::Operator(operator) => operator.caller(),
             Self::Console(holder) | Self::Agent(holder) => holder.caller(),
             Self::User(user, _) => user.clone().into(),
             Self::Anonymous => Caller::new(CallerKind::Anonymous),
+        }
+    }
+
+    pub fn operator(&self) -> Option<&Operator> {
+        match self {
+            Self::Operator(operator) => Some(operator),
+            Self::Console(session) => session.operator(),
+            _ => None,
+        }
+    }
+
+    /// For an operator: resolves once their token or session has ended.
+    pub fn operator_ended(&self, engine: &Engine) -> BoxFuture<'static, ()> {
+        match self {
+            Self::Operator(operator) if operator.token_hash.is_some() => {
+                let (operators, operator) = (Arc::clone(&engine.context().operators), operator.clone());
+                async move { operators.token_ended(&operator).await }.boxed()
+            }
+            Self::Console(session) => session.revoked(None).map(drop).boxed(),
+            _ => std::future::pending().boxed(),
         }
     }
 }
@@ -63,8 +85,8 @@ impl Shared {
 
     async fn bearer(&self, headers: &HeaderMap) -> Bearer {
         let Some(token) = bearer_token(headers) else { return Bearer::Anonymous };
-        if self.engine.is_operator_token(token) {
-            return Bearer::Operator;
+        if let Some(operator) = self.engine.operator_with(token) {
+            return Bearer::Operator(operator);
         }
         if token.starts_with(TOKEN_PREFIX)
             && let Some(token) = Box::pin(self.engine.context().users.open_token(token)).await
@@ -72,7 +94,7 @@ impl Shared {
             return Bearer::User(token.user.clone(), Some(Box::new(token)));
         }
         match self.engine.services().iter().find_map(|service| Arc::clone(service).token_holder(token)) {
-            Some(holder) if holder.caller().kind == CallerKind::Operator => Bearer::Console(holder),
+            Some(holder) if holder.operator().is_some() => Bearer::Console(holder),
             Some(holder) => Bearer::Agent(holder),
             None => Bearer::Anonymous,
         }
@@ -84,7 +106,7 @@ impl Shared {
         let token = self.engine.operator_token().as_bytes();
         let mut parts = value.as_bytes().windows(token.len());
         let holds_token = parts.any(|part| part.ct_eq(token).into())
-            || value.contains(TOKEN_PREFIX)
+            || [TOKEN_PREFIX, operators::TOKEN_PREFIX].iter().any(|prefix| value.contains(prefix))
             || self.engine.services().iter().any(|service| service.finds_token_in(&value));
         (!holds_token).then(|| value.into())
     }
@@ -95,34 +117,30 @@ pub fn shows_user_token(headers: &HeaderMap) -> bool {
     bearer_token(headers).is_some_and(|token| token.starts_with(TOKEN_PREFIX))
 }
 
-pub(super) async fn require_operator(State(app): State<App>, request: Request, next: Next) -> Response {
-    let refusal = match (
-        app.engine.origin_policy().check_own_page(request.headers()),
-        app.bearer(request.headers()).await,
-    ) {
-        (Err(error), _) => error,
-        (_, Bearer::Operator) => return next.run(request).await,
-        (_, Bearer::Console(session)) => {
-            let response = next.run(request).await;
-            return until_signed_out(&*session, response);
-        }
-        (_, Bearer::Agent(_)) => Code::Forbidden
-            .because("this is an agent's token, and this is for the operator alone")
-            .fix("an agent uses /mcp"),
-        (_, Bearer::User(..)) => Code::Forbidden
-            .because("this is a user's token, and this is for the operator alone")
-            .fix("a user calls mods' routes under /api/mods/<id>/"),
-        (_, Bearer::Anonymous) => Error::unauthenticated(),
-    };
+/// Puts the [`Operator`] into the request. Each handler checks their role.
+pub(super) async fn require_operator(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    let bearer = app.bearer(request.headers()).await;
+    let refusal =
+        match (app.engine.origin_policy().check_own_page(request.headers()), bearer.operator(), &bearer) {
+            (Err(error), ..) => error,
+            (_, Some(operator), _) => {
+                request.extensions_mut().insert(operator.clone());
+                let response = next.run(request).await;
+                // A log that is followed must not outlive the token or the session.
+                if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "text/event-stream") {
+                    return response;
+                }
+                let ended = bearer.operator_ended(&app.engine);
+                return response.map(|body| Body::from_stream(body.into_data_stream().take_until(ended)));
+            }
+            (.., Bearer::Agent(_)) => Code::Forbidden
+                .because("this is an agent's token, and this is for the operator alone")
+                .fix("an agent uses /mcp"),
+            (.., Bearer::User(..)) => Code::Forbidden
+                .because("this is a user's token, and this is for the operator alone")
+                .fix("a user calls mods' routes under /api/mods/<id>/"),
+            _ => Error::unauthenticated(),
+        };
     drop(Unread::from(request.into_body()));
     refusal.into_response()
-}
-
-/// A log that a browser follows must not outlive its session.
-fn until_signed_out(session: &dyn TokenHolder, response: Response) -> Response {
-    if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "text/event-stream") {
-        return response;
-    }
-    let ended = session.revoked(None);
-    response.map(|body| Body::from_stream(body.into_data_stream().take_until(ended)))
 }

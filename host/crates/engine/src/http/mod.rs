@@ -11,7 +11,6 @@ mod fleet;
 pub mod mod_routes;
 mod pace;
 mod public;
-mod rate;
 mod server;
 mod site;
 mod users;

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     dispatch::{BodyLimit, BodyPlan, ModDispatcher, Request, RouteBody, RouteRequest},
+    operators::Role,
     request::{
         Unread, headers, headers::Answering, new_request, read_body_within, to_the_end, with_request_id,
     },
@@ -106,6 +107,7 @@ pub(super) async fn forward(
     } else {
         None
     };
+    granted.iter().try_for_each(|agent| agent.count_call(id))?;
     let mut passed_headers = headers::for_mod(&parts.headers);
     if let Bearer::User(user, _) = bearer {
         passed_headers.retain(|(name, _)| passes_header(user, name));
@@ -192,6 +194,7 @@ fn admit(
     if !is_on_site {
         app.engine.origin_policy().check_host_for_route(&parts.headers)?;
     }
+    bearer.operator().iter().try_for_each(|operator| operator.require(Role::Admin))?;
     let mod_dispatcher = app.engine.dispatcher()?.for_mod(id);
     if matches!(bearer, Bearer::Console(_)) {
         if is_on_site {
@@ -226,14 +229,14 @@ fn admit(
 fn ended(app: &App, bearer: &Bearer, request: &Request, granted: Option<&str>) -> BoxFuture<'static, ()> {
     match bearer {
         Bearer::Agent(agent) => agent.revoked(granted).map(drop).boxed(),
-        Bearer::Console(session) => session.revoked(None).map(drop).boxed(),
+        Bearer::Operator(_) | Bearer::Console(_) => bearer.operator_ended(&app.engine),
         Bearer::User(_, Some(token)) => {
             Arc::clone(&app.engine.context().users).token_ended(*token.clone()).boxed()
         }
         Bearer::User(user, None) => {
             app.engine.context().users.calling(user.id(), request.began_at).erased().boxed()
         }
-        Bearer::Operator | Bearer::Anonymous => std::future::pending().boxed(),
+        Bearer::Anonymous => std::future::pending().boxed(),
     }
 }
 

@@ -10,15 +10,18 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use modhost_common::error::{Code, Error};
+use modhost_common::{
+    error::{Code, Error},
+    util::Rates,
+};
 use parking_lot::Mutex;
 
-use super::{App, auth::Bearer, client, mod_routes, rate::Rates, site::Site, websocket};
+use super::{App, auth::Bearer, client, mod_routes, site::Site, websocket};
 use crate::request::{body::Unread, new_request, with_request_id};
 
 #[derive(Default)]
 pub(super) struct Public {
-    rates: Mutex<Rates>,
+    rates: Mutex<Rates<IpAddr>>,
 }
 
 impl Public {

@@ -1,7 +1,10 @@
 //! The way back from a mod to the client whose call it serves.
 
+use std::sync::{Arc, Weak};
+
 use modhost_common::json::Fields;
 use modhost_protocol::{messages::Progress, peer::Fault};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
@@ -21,6 +24,25 @@ pub struct ClientChannel {
     pub log_level: Option<String>,
     /// The client's `_meta`, and its answers in a call of several rounds.
     pub passed_on: Fields,
+    /// Differs from an earlier call's if the client's roots may differ.
+    pub roots_edition: String,
+    /// Under a pinned grant, the digests of which the tool's definition must have one, on the instance that serves the call.
+    pub pins: Option<Vec<String>>,
+}
+
+/// The client of an agent's newest call to a mod, while that call is open. It is asked what the agent's instance asks as
+/// it starts, when the call is still held.
+#[derive(Default)]
+pub struct LatestClient(Mutex<Weak<ClientChannel>>);
+
+impl LatestClient {
+    pub fn set(&self, client_channel: &Arc<ClientChannel>) {
+        *self.0.lock() = Arc::downgrade(client_channel);
+    }
+
+    pub fn get(&self) -> Option<Arc<ClientChannel>> {
+        self.0.lock().upgrade()
+    }
 }
 
 /// What a mod says to its caller before it answers.

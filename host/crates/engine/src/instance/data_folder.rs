@@ -3,8 +3,13 @@
 //! A program keeps sign-ins and downloaded code in its folder, so another program that takes over the id must not get it.
 //! The first program under an id has `mod-data/<id>`, and each later one has `mod-data/<id>@<program>`. Nothing is moved,
 //! so a rollback finds its folder as it was. The name of the first is kept where no mod can change it.
+//!
+//! An agent's own instance has a folder beside its program's, so that neither can read the other.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use modhost_common::{
     error::{IoContext, Result},
@@ -20,12 +25,28 @@ use modhost_protocol::{
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::InstanceSpec;
+use crate::agents::AgentKey;
+
 /// Every package with one id counts as one program.
 const PACKAGE: &str = "package";
 
 /// The release's folder. It may not exist yet.
 pub fn of(root: &Root, manifest: &Manifest) -> Result<PathBuf> {
     of_program(root, &manifest.id, program_of(manifest).as_deref().unwrap_or(PACKAGE))
+}
+
+/// The folder of the instances that are started from `spec`.
+pub fn of_instance(root: &Root, spec: &InstanceSpec) -> Result<PathBuf> {
+    let folder = of(root, &spec.release.manifest)?;
+    Ok(spec.agent_key().map(|agent| of_agent(&folder, agent)).unwrap_or(folder))
+}
+
+/// An agent's own folder, beside the program's.
+pub fn of_agent(programs_folder: &Path, agent: &AgentKey) -> PathBuf {
+    let mut path = programs_folder.as_os_str().to_owned();
+    path.push(format!("@agent-{}", agent.as_str()));
+    path.into()
 }
 
 /// The folder that `dataVersion` describes, and of which snapshots are taken.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
 
-use modhost_common::{release::Sandbox, root::Root};
+use modhost_common::{release::Sandbox, root::Root, util::files};
 use modhost_package::servers::local_addresses;
 use modhost_protocol::{
     SOCKET_VARIABLE, TOKEN_VARIABLE,
@@ -21,7 +21,7 @@ use super::{
     baseline::{check_sandbox, inherited},
     cache, data_folder,
     dependencies::Dependencies,
-    runner,
+    downloads, runner,
 };
 
 pub(super) struct Prepared {
@@ -46,8 +46,17 @@ pub(super) fn prepare(
         return Err(format!("its files are missing from {}; install it again", release.folder.display()));
     }
     root.make_room_for_start();
-    let data = data_folder::create(root, &release.manifest).map_err(|error| error.message)?;
-    let cache = cache::create(root, &data).map_err(|error| error.message)?;
+    let mut data = data_folder::create(root, &release.manifest).map_err(|error| error.message)?;
+    let mut cache = cache::create(root, &data).map_err(|error| error.message)?;
+    let mut prepared = Vec::new();
+    if let Some(agent) = spec.agent_key() {
+        data = data_folder::of_agent(&data, agent);
+        files::create_private_dir(&data)
+            .map_err(|error| format!("cannot make {}: {error}", data.display()))?;
+        let mods_cache =
+            std::mem::replace(&mut cache, cache::create(root, &data).map_err(|error| error.message)?);
+        prepared.extend(downloads::share(&mods_cache, &cache));
+    }
     let scratch = Scratch::create(root).map_err(|error| format!("cannot make its socket: {error}"))?;
 
     let egress = Egress::open(&permissions.network, root, &scratch.temporary)?;
@@ -66,7 +75,6 @@ pub(super) fn prepare(
     }
     environment
         .extend([("HOME".into(), data.clone().into()), ("TMPDIR".into(), scratch.temporary.clone().into())]);
-    let mut prepared = Vec::new();
     let running_copy = dependencies.and_then(Dependencies::running_copy);
     let package = running_copy.as_ref().unwrap_or(&release.folder);
     let (mut words, folder) = match &spec.server {

@@ -9,6 +9,7 @@ mod client_channel;
 mod connection;
 pub mod data_folder;
 mod dependencies;
+mod downloads;
 mod environment;
 pub mod fit;
 mod health;
@@ -59,7 +60,7 @@ pub use self::{
     adapter::{AdaptedCall, Adapter, CallScope, Protocol, Session, SessionStart},
     bodies::{Bodies, IncomingBody},
     change_bus::ChangeBus,
-    client_channel::{ClientChannel, ClientMessage},
+    client_channel::{ClientChannel, ClientMessage, LatestClient},
     connection::Services,
     dependencies::Dependencies,
     link::Link,
@@ -68,6 +69,7 @@ pub use self::{
     running::Running,
     tree::Attachment,
 };
+use crate::agents::AgentKey;
 
 /// What every instance on this host is started with.
 pub struct Runtime {
@@ -106,6 +108,17 @@ pub struct InstanceSpec {
     pub points: BTreeMap<String, Arc<Declaration>>,
     /// It is started only to see its registrations, so it may write nothing and use no service.
     pub is_probe: bool,
+    /// Set if it serves one agent alone.
+    pub agent: Option<SoleAgent>,
+}
+
+/// The agent whose own an instance is.
+#[derive(Clone)]
+pub struct SoleAgent {
+    pub key: AgentKey,
+    pub latest_client: Arc<LatestClient>,
+    /// It may see other tools than the mod's own instance does.
+    pub has_own_secrets: bool,
 }
 
 impl InstanceSpec {
@@ -122,9 +135,14 @@ impl InstanceSpec {
             last_registrations: registrations.map(Into::into),
             points: BTreeMap::new(),
             is_probe: false,
+            agent: None,
             server,
             release,
         }
+    }
+
+    pub fn agent_key(&self) -> Option<&AgentKey> {
+        self.agent.as_ref().map(|agent| &agent.key)
     }
 
     /// Whether an instance of this could do something that one of `other` could not.

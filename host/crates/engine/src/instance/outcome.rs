@@ -16,7 +16,7 @@ pub enum Cause {
 }
 
 /// An instance that ended without being asked to.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Crash {
     pub reason: String,
     pub exit: Option<Exit>,

@@ -22,6 +22,8 @@ use modhost_protocol::{
     text::excerpt,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{Instance, InstanceSpec, fit::misfits};
 
@@ -35,6 +37,8 @@ pub struct CheckedRegistrations {
     detail: Option<Box<dyn AdapterDetail>>,
     /// Each tool's position, and its input schema.
     tools: HashMap<String, (usize, OnceLock<Schema>)>,
+    /// Of each tool's definition, in the tools' order.
+    digests: OnceLock<Vec<String>>,
     derived: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -50,6 +54,9 @@ pub enum RegistrationSource {
 pub trait AdapterDetail: Any + Send + Sync {
     /// What the adapter reads again after a restart of the host.
     fn to_stored(&self) -> Fields;
+
+    /// The tool at this position, as the instance has described it.
+    fn definition(&self, position: usize) -> Value;
 }
 
 /// The stored form of registrations, with the epoch of the instance that sent them.
@@ -146,8 +153,8 @@ impl CheckedRegistrations {
     }
 
     /// Stored registrations to show, whether or not the policy would still let them serve.
-    pub fn parse_stored(json: &str) -> Option<Registrations> {
-        parse(json.as_bytes()).ok()
+    pub fn parse_stored(json: &str) -> Option<Self> {
+        Some(Self::new(parse(json.as_bytes()).ok()?, RouteTable::default()))
     }
 
     /// The epoch that was given to [`CheckedRegistrations::to_json`]. Version 0.1.0 stored none.
@@ -215,6 +222,29 @@ impl CheckedRegistrations {
         Some((tool, schema.get_or_init(|| Schema::new(&tool.input_schema))))
     }
 
+    /// All that an agent is told of a tool, with its keys in order.
+    pub fn definition_of(&self, name: &str) -> Option<Value> {
+        let (position, _) = self.tools.get(name)?;
+        let Tool { description, input_schema, output_schema, annotations, .. } =
+            &self.registrations.tools[*position];
+        let mut definition = match &self.detail {
+            Some(detail) => detail.definition(*position),
+            None => json!({"name": name, "description": description, "inputSchema": input_schema,
+                           "outputSchema": output_schema, "annotations": annotations}),
+        };
+        definition.sort_all_objects();
+        Some(definition)
+    }
+
+    /// Set-up files hold these digests, so the way in which one is made must never change.
+    pub fn digest_of(&self, name: &str) -> Option<&str> {
+        let digest = |tool: &Tool| {
+            hex::encode(Sha256::digest(self.definition_of(&tool.name).unwrap_or_default().to_string()))
+        };
+        let digests = self.digests.get_or_init(|| self.registrations.tools.iter().map(digest).collect());
+        Some(&digests[self.tools.get(name)?.0])
+    }
+
     pub fn has_read_only_tool(&self, name: &str) -> bool {
         self.tools.get(name).is_some_and(|(index, _)| self.registrations.tools[*index].is_read_only())
     }
@@ -235,6 +265,7 @@ impl CheckedRegistrations {
             ignores_trailing_slash: false,
             tools,
             detail: None,
+            digests: OnceLock::new(),
             derived: OnceLock::new(),
         }
     }

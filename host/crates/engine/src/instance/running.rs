@@ -317,7 +317,10 @@ impl Running {
             protocol: PROTOCOL_VERSION,
             id: manifest.id.to_string(),
             version: manifest.version.clone(),
-            data_dir: data_folder::of(&runtime.root, manifest).unwrap_or_default().to_string_lossy().into(),
+            data_dir: data_folder::of_instance(&runtime.root, &self.spec)
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
             base_url: format!(
                 "{}/api/mods/{}",
                 public_routes_url.unwrap_or(&runtime.public_url),

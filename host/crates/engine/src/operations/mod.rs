@@ -13,6 +13,7 @@ pub mod releases;
 pub mod reload;
 pub mod status;
 pub mod storage;
+pub mod tokens;
 pub mod tools;
 pub mod users;
 pub mod values;
@@ -32,6 +33,7 @@ pub(crate) fn verbs() -> Verbs {
         .and(policy::verbs::verbs())
         .and(status::verbs::verbs())
         .and(storage::verbs::verbs())
+        .and(tokens::verbs::verbs())
         .and(tools::verbs::verbs())
         .and(users::verbs::verbs())
         .and(values::verbs::verbs())

@@ -12,11 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Supervisor,
+    group::Addressed,
     plan::Plan,
     state::{InstanceEvent, StopRequest},
 };
 use crate::{
     data::{
+        Place,
         claim::{Claim, KeptFolder},
         folder::{self, Migration, Stored},
         release_files,
@@ -59,7 +61,7 @@ pub(super) struct InstanceTask {
     pub fence: CancellationToken,
     pub claim: Arc<Claim>,
     pub number: u64,
-    pub reports: mpsc::UnboundedSender<(u64, Report)>,
+    pub reports: mpsc::UnboundedSender<Addressed>,
 }
 
 impl InstanceTask {
@@ -134,7 +136,7 @@ impl InstanceTask {
             match activated {
                 Some(Ok(())) => {
                     if let Some(migration) = migration
-                        && let Err(error) = migration.finish(context, &self.mod_dispatcher.id).await
+                        && let Err(error) = migration.finish().await
                     {
                         running.abandon().await;
                         return not_started(error);
@@ -166,7 +168,8 @@ impl InstanceTask {
         let version = self.plan.spec.policy.data_version;
         release_files::fetch(&context.store, &context.root, &self.mod_dispatcher.id, &self.plan.key.digest)
             .await?;
-        folder::prepare(context, &self.mod_dispatcher.id, self.stored, version).await
+        let place = Place { id: &self.mod_dispatcher.id, agent: self.plan.spec.agent_key() };
+        folder::prepare(context, place, self.stored, version).await
     }
 
     async fn claim_folder(&self) -> Result<Option<Arc<KeptFolder>>> {
@@ -181,7 +184,7 @@ impl InstanceTask {
     async fn report_registrations(&self, instance: &Instance) -> Cause {
         loop {
             instance.registrations_changed.notified().await;
-            self.mod_dispatcher.sockets.follow(&self.mod_dispatcher.view());
+            self.mod_dispatcher.update_sockets();
             if self.plan.runs_on_one_host() {
                 self.report(Report::Registered);
             }
@@ -288,7 +291,7 @@ impl InstanceTask {
 
     fn report(&self, report: Report) {
         // The mod's task outlives its instances.
-        _ = self.reports.send((self.number, report));
+        _ = self.reports.send((self.mod_dispatcher.agent().cloned(), self.number, report));
     }
 }
 

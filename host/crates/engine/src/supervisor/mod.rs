@@ -3,8 +3,11 @@
 //! A task compares what should run with what does, and acts on the difference. It keeps no queue of commands, so
 //! start-up, an upgrade and a disable that overtakes one are all the same code.
 
+mod agent_slots;
+mod agents;
 mod crash_records;
 pub mod fleet;
+mod group;
 mod instance_task;
 mod notices;
 mod observed;
@@ -22,18 +25,19 @@ use std::{
 };
 
 use modhost_common::error::{Code, Error, Result};
-use modhost_protocol::{ModId, contract::method};
+use modhost_protocol::{ModId, contract::method, messages::ConfigChanged};
 use modhost_store::{Change, mods::Generation};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{fleet::Membership, notices::Notices, task::ModTask};
+use self::{agent_slots::AgentSlots, fleet::Membership, notices::Notices, task::ModTask};
 pub use self::{
     notices::Event,
-    observed::{CrashRecord, LastExit, LastStop, Observed, State},
+    observed::{AgentInstance, CrashRecord, LastExit, LastStop, Observed, State},
 };
 use crate::{
+    agents::AgentKey,
     context::HostContext,
     data::claim::{Claim, KeptFolder},
     dispatch::{Dispatcher, ModDispatcher, activity},
@@ -65,6 +69,7 @@ pub struct Supervisor {
     /// Set only if this host is part of a fleet.
     pub membership: Option<Membership>,
     notices: Notices,
+    agent_slots: AgentSlots,
     handles: Mutex<HashMap<ModId, Arc<Handle>>>,
     services: Arc<dyn ModServices>,
     tasks: TaskTracker,
@@ -105,7 +110,12 @@ impl Supervisor {
         served_at: Option<&str>,
     ) -> Result<Arc<Self>> {
         let supervisor = Arc::new(Self {
-            dispatcher: Arc::new(Dispatcher::new(context.config.clone(), Arc::clone(&context.storage))),
+            dispatcher: Arc::new(Dispatcher::new(
+                context.config.clone(),
+                Arc::clone(&context.storage),
+                Arc::clone(&context.agents),
+            )),
+            agent_slots: AgentSlots::default(),
             notices: Notices::new(context.config.clone()),
             runtime: Arc::new(runtime),
             membership: context
@@ -249,7 +259,7 @@ impl Supervisor {
         Ok(Some(KeptFolder {
             context: self.context.clone(),
             id: plan.spec.release.id().clone(),
-            path: data_folder::of(&self.context.root, &plan.spec.release.manifest)?,
+            path: data_folder::of_instance(&self.context.root, &plan.spec)?,
             host_name: membership.own.name.clone(),
             purges,
             claim: Arc::clone(claim),
@@ -303,8 +313,12 @@ impl Supervisor {
             // This is sent from here and not from the task, so that it arrives before any call that follows the write.
             Change::Value(id, subject) => {
                 let instances = this.handle(id).map(|handle| handle.observed.borrow().instances.clone());
-                for instance in instances.into_iter().flatten().filter(|instance| instance.has_said_hello()) {
-                    instance.peer.notify(method::CONFIG_CHANGED, subject);
+                let (key, owner) = AgentKey::split(&subject.key);
+                let subject = ConfigChanged { kind: subject.kind, key: key.into() };
+                for (agent, instance) in instances.into_iter().flatten() {
+                    if instance.has_said_hello() && (owner.is_none() || owner == agent) {
+                        instance.peer.notify(method::CONFIG_CHANGED, &subject);
+                    }
                 }
             }
             Change::Report(id) => {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
+    agents::AgentKey,
     dispatch::LostCall,
     instance::{CheckedRegistrations, Instance, RegistrationSource},
 };
@@ -54,9 +55,11 @@ pub struct Observed {
     pub last_stop: Option<LastStop>,
     /// The digests that processes still run from.
     pub releases_in_use: Vec<String>,
+    pub agents: Vec<AgentInstance>,
     pub(super) is_installed: bool,
     pub(super) registration_source: Option<RegistrationSource>,
-    pub(super) instances: Vec<Arc<Instance>>,
+    /// Each with the agent whose own it is.
+    pub(super) instances: Vec<(Option<AgentKey>, Arc<Instance>)>,
     /// Every change up to this one has taken effect, or has failed to.
     pub(super) settled: Generation,
     pub(super) failure: Option<(Generation, Error)>,
@@ -69,6 +72,15 @@ impl Observed {
     pub fn registered(&self) -> Option<Arc<CheckedRegistrations>> {
         self.registration_source.as_ref().map(RegistrationSource::get)
     }
+}
+
+/// The instance of one agent that has used the mod since the host started.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AgentInstance {
+    pub agent: String,
+    pub state: State,
+    pub pids: Vec<u32>,
+    pub error: Option<String>,
 }
 
 /// How the last process to end did so.
@@ -102,6 +114,9 @@ pub struct CrashRecord {
     /// In a fleet, the name of the host that it ran on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// The agent whose own instance it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub version: Option<String>,
     /// The release's digest.
     pub release: String,

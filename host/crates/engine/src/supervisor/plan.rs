@@ -1,6 +1,6 @@
 //! What the store says should run.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use modhost_common::{
     config::Limits,
@@ -17,8 +17,12 @@ use modhost_store::mods::{FolderHome, Generation, ModRecord, ReleaseRecord, Rese
 use crate::{
     context::HostContext,
     data::{marks, release_files},
-    instance::{CheckedRegistrations, InstanceSpec},
+    instance::{CheckedRegistrations, InstanceSpec, SoleAgent},
+    values::Values,
 };
+
+/// How long an agent's instance runs without a call, unless `timeouts.idleMs` says otherwise.
+const AGENT_IDLE: Duration = Duration::from_secs(15 * 60);
 
 /// A release that can be started as it is configured.
 pub struct Plan {
@@ -67,6 +71,10 @@ pub struct Desired {
     pub is_folder_elsewhere: bool,
     /// The hooks and subscriptions that it last registered, which stay in force while no instance runs.
     pub recalled: Option<Arc<CheckedRegistrations>>,
+    /// Each agent has an instance of its own, which may start even if the mod's own cannot.
+    pub is_per_agent: bool,
+    /// The same, and the agents' folders are kept in a fleet.
+    pub keeps_agents_folders: bool,
 }
 
 impl Desired {
@@ -106,11 +114,13 @@ impl Desired {
         }
         mask_secrets(context, &record.id).await?;
         desired.recalled = context.standing_registrations(&record).map(Arc::new);
-        let current = plan(context, &record, &record.current).await?;
+        let current = plan(context, &record, &record.current, None).await?;
         if let Ok(plan) = &current {
+            desired.note_agents(context, &record, &plan.spec.release);
             desired.permissions = plan.spec.policy.permissions.clone();
             desired.extends = plan.spec.policy.extends.clone();
         } else if let Ok(release) = context.release(&record.id, &record.current) {
+            desired.note_agents(context, &record, &release);
             desired.extends = context.config.get().policy_for(&release).extends;
             desired.permissions = match context.permissions(&Arc::new(release)).await {
                 Err(error) if error.code == Code::StoreUnavailable => return Err(error),
@@ -119,7 +129,7 @@ impl Desired {
         } else {
             // A damaged manifest must not let runs pass a guard.
             let stored = record.current.registrations.as_deref().and_then(CheckedRegistrations::parse_stored);
-            let points = stored.and_then(|stored| stored.points).unwrap_or_default();
+            let points = stored.and_then(|stored| stored.registrations.points).unwrap_or_default();
             desired.extends = points.into_iter().map(|point| (point.name, Extends::default())).collect();
         }
         desired.current = Some(current);
@@ -127,9 +137,34 @@ impl Desired {
             && let Some(release) =
                 context.store.releases(&record.id).await?.iter().find(|release| release.digest == *digest)
         {
-            desired.candidate = Some((digest.clone(), plan(context, &record, release).await?));
+            desired.candidate = Some((digest.clone(), plan(context, &record, release, None).await?));
         }
         Ok(desired)
+    }
+
+    /// What should run for one agent. Its instance follows the current release, and takes no part in trials, probation or
+    /// the migration of the mod's values.
+    pub async fn of_agent(context: &HostContext, record: &ModRecord, agent: SoleAgent) -> Result<Self> {
+        let current = plan(context, record, &record.current, Some(agent)).await?;
+        Ok(Self {
+            is_installed: true,
+            is_activated: true,
+            data_version: current.as_ref().ok().map(|plan| plan.spec.policy.data_version),
+            resets: record.resets,
+            current: Some(current),
+            ..Self::default()
+        })
+    }
+
+    fn note_agents(&mut self, context: &HostContext, record: &ModRecord, release: &Release) {
+        self.is_per_agent =
+            context.config.get().policy_for(release).is_per_agent() && release.manifest.program.is_some();
+        self.keeps_agents_folders = self.is_per_agent && keeps_folder(context, record, release);
+    }
+
+    /// Whether it runs only on the host that has its folders.
+    pub fn keeps_folder(&self) -> bool {
+        self.keeps_agents_folders || self.plans().any(|plan| plan.keeps_folder)
     }
 
     pub fn current_plan(&self) -> Option<&Arc<Plan>> {
@@ -171,9 +206,9 @@ pub async fn mask_secrets(context: &HostContext, id: &ModId) -> Result<()> {
 }
 
 /// Fails, naming the keys, if a required setting or secret has no value.
-pub async fn check_required(context: &HostContext, release: &Release) -> Result<()> {
-    let id = release.id();
-    let manifest = &release.manifest;
+pub async fn check_required(values: &Values) -> Result<()> {
+    let id = values.release.id();
+    let manifest = &values.release.manifest;
     let secrets = manifest.secrets.iter().filter(|(_, secret)| secret.required);
     let settings =
         manifest.settings.iter().filter(|(_, setting)| setting.required && setting.default_value().is_none());
@@ -183,12 +218,9 @@ pub async fn check_required(context: &HostContext, release: &Release) -> Result<
     let mut missing = Vec::new();
     let mut commands = Vec::new();
     for (kind, key) in required.collect::<Vec<_>>() {
-        if !context.store.has_value(id, kind, &release.stored_name(kind, key)).await? {
-            let value = if kind == ValueKind::Setting { " VALUE" } else { "" };
-            let kind = kind.as_str();
-            missing.push(format!("the {kind} `{key}`"));
-            commands
-                .push(format!("`modhost {kind}s set {id} {}{value}`", modhost_protocol::shell::operand(key)));
+        if !values.has(kind, key).await? {
+            missing.push(format!("the {} `{key}`", kind.as_str()));
+            commands.push(values.command_to_set(kind, key));
         }
     }
     if missing.is_empty() {
@@ -199,29 +231,49 @@ pub async fn check_required(context: &HostContext, release: &Release) -> Result<
         .fix(format!("run {}", commands.join(" and "))))
 }
 
-async fn plan(context: &HostContext, record: &ModRecord, release: &ReleaseRecord) -> Result<Planned> {
-    let spec = match spec(context, &record.id, release).await {
+async fn plan(
+    context: &HostContext,
+    record: &ModRecord,
+    release: &ReleaseRecord,
+    agent: Option<SoleAgent>,
+) -> Result<Planned> {
+    let agent_epoch = agent.as_ref().and_then(|agent| record.agent_epochs.get(agent.key.as_str()).copied());
+    let spec = match spec_for(context, &record.id, release, agent).await {
         Err(error) if error.code == Code::StoreUnavailable => return Err(error),
         other => other,
     };
     Ok(spec.map(|spec| {
         Arc::new(Plan {
-            key: PlanKey { digest: release.digest.clone(), epoch: record.epoch },
-            keeps_folder: context.store.is_fleet()
-                && spec.policy.data_folder == DataFolder::Kept
-                && spec.release.has_process()
-                && record.folder != FolderHome::Split,
+            key: PlanKey { digest: release.digest.clone(), epoch: record.epoch + agent_epoch.unwrap_or(0) },
+            keeps_folder: keeps_folder(context, record, &spec.release),
+            is_on_probation: release.fallback.is_some() && spec.agent.is_none(),
             spec: Arc::new(spec),
-            is_on_probation: release.fallback.is_some(),
         })
     }))
 }
 
+fn keeps_folder(context: &HostContext, record: &ModRecord, release: &Release) -> bool {
+    context.store.is_fleet()
+        && context.config.get().policy_for(release).data_folder == DataFolder::Kept
+        && release.has_process()
+        && record.folder != FolderHome::Split
+}
+
+/// Of the mod's own instances.
 pub async fn spec(context: &HostContext, id: &ModId, record: &ReleaseRecord) -> Result<InstanceSpec, Error> {
+    spec_for(context, id, record, None).await
+}
+
+async fn spec_for(
+    context: &HostContext,
+    id: &ModId,
+    record: &ReleaseRecord,
+    agent: Option<SoleAgent>,
+) -> Result<InstanceSpec> {
     let release = Arc::new(context.release(id, record)?);
     let adapter = context.adapter_for(&release)?;
-    check_required(context, &release).await?;
-    let values = context.values(&release);
+    let values = context.values_for(&release, agent.as_ref().map(|agent| &agent.key));
+    check_required(&values).await?;
     let manifest = &release.manifest;
     let settings = manifest.settings.iter().map(|(key, setting)| (ValueKind::Setting, key, &setting.env));
     let secrets = manifest.secrets.iter().map(|(key, secret)| (ValueKind::Secret, key, &secret.env));
@@ -240,7 +292,17 @@ pub async fn spec(context: &HostContext, id: &ModId, record: &ReleaseRecord) -> 
     if !record.activated {
         spec.points = context.points.declarations_of(spec.policy.extends.keys());
     }
-    spec.policy.permissions = context.permissions(&release).await?;
+    spec.policy.permissions = values.permissions().await?;
+    if let Some(agent) = agent {
+        let has_own_secrets = !values.keys(ValueKind::Secret).await?.is_empty();
+        spec.agent = Some(SoleAgent { has_own_secrets, ..agent });
+        spec.is_attached = false;
+        spec.policy.replicas = 1;
+        let timeouts = &mut spec.policy.timeouts;
+        timeouts.idle = timeouts.idle.or(Some(AGENT_IDLE));
+        // Its first start may download what the mod's own instance had `activateMs` for.
+        timeouts.hold = timeouts.hold.max(timeouts.activate * u32::from(release.has_process()));
+    }
     Ok(spec)
 }
 
@@ -261,7 +323,7 @@ impl Plan {
 
     /// How many instances serve it.
     pub fn instances(&self) -> usize {
-        self.spec.release.manifest.program.as_ref().map_or(0, |_| self.spec.policy.instances())
+        self.spec.release.manifest.program.as_ref().map_or(0, |_| self.spec.policy.instance_count())
     }
 
     pub fn is_exclusive(&self) -> bool {

@@ -52,7 +52,8 @@ impl Supervisor {
         let ProbationFailure { time, message, is_taken_back, .. } = failure;
         log.note("error", &message, None);
         tracing::error!("{id}: {message}");
-        let about = About { mod_id: Some(id.to_string()), subject: Some(message.clone()), agent: None };
+        let about =
+            About { mod_id: Some(id.to_string()), subject: Some(message.clone()), ..About::default() };
         self.context.audit.record_own(
             "probation",
             about,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use modhost_protocol::{
+    manifest::check_key,
     messages::{SetValue, ValueKind, ValueReply, ValueRequest},
     peer::Fault,
 };
@@ -30,9 +31,9 @@ impl OwnValues {
         let values = &self.values;
         Ok(match request? {
             ValueRequest::GetSetting(key) => ValueReply::Setting(values.setting(&key).await?),
-            ValueRequest::HasSetting(key) => ValueReply::Found(
-                values.store.has_value(values.release.id(), ValueKind::Setting, &key).await?,
-            ),
+            ValueRequest::HasSetting(key) => {
+                ValueReply::Found(check_key(&key).is_ok() && values.has(ValueKind::Setting, &key).await?)
+            }
             ValueRequest::ListSettings => ValueReply::Settings(values.settings().await?),
             ValueRequest::GetSecret(key) => {
                 ValueReply::Secret(values.secret(&key).await?.as_deref().cloned())

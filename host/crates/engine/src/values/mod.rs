@@ -6,6 +6,7 @@ mod user_secrets;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -16,7 +17,7 @@ use modhost_common::{
 };
 use modhost_protocol::{
     RawJson,
-    manifest::{McpServer, MissingValue, PACKAGE, check_key},
+    manifest::{McpServer, MissingValue, PACKAGE, PathAccess, Permissions, check_key},
     messages::ValueKind,
     text::excerpt,
 };
@@ -29,6 +30,7 @@ use serde_json::Value;
 use zeroize::Zeroizing;
 
 pub use self::{methods::OwnValues, user_secrets::UserSecrets};
+use crate::agents::AgentKey;
 
 /// The kernel's limit for one variable, less room for its name.
 const MAX_VARIABLE_BYTES: usize = 127 * 1024;
@@ -39,6 +41,8 @@ pub struct Values {
     pub config: LiveConfig,
     /// The release whose declarations apply.
     pub release: Arc<Release>,
+    /// Writes go to this agent's own values, and reads fall back on the mod's.
+    pub agent: Option<AgentKey>,
     pub log: Arc<ModLog>,
 }
 
@@ -63,19 +67,24 @@ impl Values {
         let declared = self.release.manifest.settings.keys();
         let mut settings: BTreeMap<_, _> =
             declared.filter_map(|key| Some((key.clone(), self.default_of(key)?))).collect();
-        for (key, json) in self.store.settings(self.release.id(), self.config.limits().message_bytes).await? {
-            settings.insert(key, stored_json(&json)?);
+        // An agent's own key sorts after the mod's, and so replaces it.
+        for (name, json) in self.store.settings(self.release.id(), self.config.limits().message_bytes).await?
+        {
+            let (key, owner) = AgentKey::split(&name);
+            if owner.is_none() || owner == self.agent {
+                settings.insert(key.into(), stored_json(&json)?);
+            }
         }
         Ok(settings)
     }
 
     pub async fn secret(&self, key: &str) -> Result<Option<Zeroizing<String>>> {
-        let secret = self.stored(ValueKind::Secret, key).await?;
+        let Some((name, secret)) = self.find(ValueKind::Secret, key).await? else { return Ok(None) };
         // Another host of the fleet may have set it.
-        if let Some(secret) = secret.as_ref().filter(|_| self.store.is_fleet()) {
-            self.log.masks.hold(&self.release.stored_name(ValueKind::Secret, key), Some(secret));
+        if self.store.is_fleet() {
+            self.log.masks.hold(&name, Some(&secret));
         }
-        Ok(secret)
+        Ok(Some(secret))
     }
 
     pub async fn has_secret(&self, key: &str) -> Result<bool> {
@@ -84,13 +93,85 @@ impl Values {
 
     /// Whether a value is stored. A default does not count.
     pub async fn has(&self, kind: ValueKind, key: &str) -> Result<bool> {
-        self.store.has_value(self.release.id(), kind, &self.release.stored_name(kind, key)).await
+        for name in self.names(kind, key) {
+            if self.store.has_value(self.release.id(), kind, &name).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
-    /// The keys of the stored values, in order.
+    /// The keys of the stored values, in order. For an agent, only those of its own.
     pub async fn keys(&self, kind: ValueKind) -> Result<BTreeSet<String>> {
         let names = self.store.keys(self.release.id(), kind).await?;
-        Ok(names.iter().filter_map(|name| self.release.key_in(kind, name)).collect())
+        let own_key = |name: &String| {
+            let stored_key = self.release.key_in(kind, name)?;
+            let (key, owner) = AgentKey::split(&stored_key);
+            (owner == self.agent).then(|| key.to_owned())
+        };
+        Ok(names.iter().filter_map(own_key).collect())
+    }
+
+    /// By key, the names of the agents that have a secret of their own.
+    pub async fn agents_secrets(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let mut names = self.store.keys(self.release.id(), ValueKind::Secret).await?;
+        names.sort();
+        let mut agents = BTreeMap::<_, Vec<_>>::new();
+        for stored_key in names.iter().filter_map(|name| self.release.key_in(ValueKind::Secret, name)) {
+            if let (key, Some(agent)) = AgentKey::split(&stored_key) {
+                agents.entry(key.to_owned()).or_default().push(agent.to_string());
+            }
+        }
+        Ok(agents)
+    }
+
+    /// The key under which a write is stored.
+    pub fn own_key(&self, key: &str) -> String {
+        self.agent.as_ref().map_or_else(|| key.into(), |agent| agent.own_key(key))
+    }
+
+    /// The names under which the store may have the value, in the order in which they count.
+    fn names(&self, kind: ValueKind, key: &str) -> Vec<String> {
+        let own = self.agent.as_ref().map(|agent| agent.own_key(key));
+        own.as_deref().into_iter().chain([key]).map(|key| self.release.stored_name(kind, key)).collect()
+    }
+
+    /// The stored value that counts, and its name in the store.
+    pub async fn find(&self, kind: ValueKind, key: &str) -> Result<Option<(String, Zeroizing<String>)>> {
+        for name in self.names(kind, checked(key)?) {
+            if let Some(value) = self.store.value(self.release.id(), kind, &name).await? {
+                return Ok(Some((name, value)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The release's permissions, with the operator's overrides and the paths that its settings grant.
+    pub async fn permissions(&self) -> Result<Permissions> {
+        let mut permissions = self.config.get().policy_for(&self.release).permissions;
+        for (key, setting) in &self.release.manifest.settings {
+            let granted = match setting.grants {
+                Some(PathAccess::Read) => &mut permissions.read,
+                Some(PathAccess::Write) => &mut permissions.write,
+                None => continue,
+            };
+            let paths = self.as_texts(ValueKind::Setting, key).await?;
+            granted.extend(paths.into_iter().map(PathBuf::from).filter(|path| path.is_absolute()));
+        }
+        Ok(permissions)
+    }
+
+    /// What a command in a hint needs to concern these values: ` --agent NAME`, or nothing.
+    pub fn agent_flag(&self) -> String {
+        self.agent.as_ref().map(|agent| format!(" --agent {agent}")).unwrap_or_default()
+    }
+
+    /// The command that sets a value, for hints.
+    pub fn command_to_set(&self, kind: ValueKind, key: &str) -> String {
+        let value = if kind == ValueKind::Setting { " VALUE" } else { "" };
+        let agent = self.agent_flag();
+        let key = modhost_protocol::shell::operand(key);
+        format!("`modhost {}s set {} {key}{value}{agent}`", kind.as_str(), self.release.id())
     }
 
     /// With `expect`, it fails with a conflict unless a `get` would have returned that.
@@ -113,7 +194,12 @@ impl Values {
             }
             ValueKind::Secret => self.check_secret(checked(key)?, value)?,
         };
+        let fallback = match self.agent.as_ref().and(expect) {
+            Some(_) => Self { agent: None, ..self.clone() }.stored(kind, key).await?,
+            None => None,
+        };
         let is_expected = |stored: Option<&str>| {
+            let stored = stored.or(fallback.as_deref().map(String::as_str));
             expect.is_some_and(|expected| self.matches_expected(kind, key, stored, expected))
         };
         let write = ValueWrite {
@@ -130,9 +216,17 @@ impl Values {
 
     async fn commit(&self, write: ValueWrite<'_>) -> Result<Written> {
         let ValueWrite { kind, key, value, .. } = write;
-        let name = self.release.stored_name(kind, key);
+        let name = self.release.stored_name(kind, &self.own_key(key));
         let write = ValueWrite { key: &name, ..write };
-        let written = if self.address_keys().contains(&(kind, key.into())) {
+        let is_address = self.address_keys().contains(&(kind, key.into()));
+        if is_address && self.agent.is_some() {
+            return Err(Code::InvalidArguments
+                .because(format!(
+                    "`{key}` says where the server's secrets go, so it is the same for all agents"
+                ))
+                .fix("for another address, connect the server under a second id"));
+        }
+        let written = if is_address {
             self.write_address(key, write).await?
         } else {
             self.store.write_value(write).await?
@@ -211,11 +305,9 @@ impl Values {
         let filled =
             server.filled(&package, |kind, key| referred.get(&(kind, key.into())).map_or(&[], Vec::as_slice));
         filled.map(Some).map_err(|MissingValue { kind, key, reason }| {
-            let value = if kind == ValueKind::Setting { " VALUE" } else { "" };
-            let kind = kind.as_str();
-            Code::NeedsConfig.because(format!("`{id}` needs the {kind} `{key}`, since {reason}")).fix(
-                format!("run `modhost {kind}s set {id} {}{value}`", modhost_protocol::shell::operand(key)),
-            )
+            Code::NeedsConfig
+                .because(format!("`{id}` needs the {} `{key}`, since {reason}", kind.as_str()))
+                .fix(format!("run {}", self.command_to_set(kind, key)))
         })
     }
 
@@ -250,7 +342,8 @@ impl Values {
             check_variable(key, &secret)?;
         }
         let limit = self.config.limits().all_secrets_bytes;
-        if self.log.masks.bytes_beside(&self.release.stored_name(ValueKind::Secret, key)) + secret.len()
+        if self.log.masks.bytes_beside(&self.release.stored_name(ValueKind::Secret, &self.own_key(key)))
+            + secret.len()
             > limit
         {
             let why = format!("a mod's secrets come to at most {limit} bytes (limits.all_secrets_bytes)");
@@ -263,7 +356,7 @@ impl Values {
 
     /// The stored value, without defaults. A setting is returned as JSON text.
     pub async fn stored(&self, kind: ValueKind, key: &str) -> Result<Option<Zeroizing<String>>> {
-        self.store.value(self.release.id(), kind, &self.release.stored_name(kind, checked(key)?)).await
+        Ok(self.find(kind, key).await?.map(|(_, value)| value))
     }
 
     fn default_of(&self, key: &str) -> Option<RawJson> {
@@ -314,7 +407,8 @@ impl Values {
         let id = self.release.id();
         let max_keys = self.config.limits().keys;
         let is_operators = author == Author::Operator;
-        ValueWrite { id, kind, key, value: None, expect: None, effect, is_operators, max_keys }
+        let agent = self.agent.as_ref().map(AgentKey::as_str);
+        ValueWrite { id, kind, key, value: None, expect: None, effect, agent, is_operators, max_keys }
     }
 }
 

@@ -88,7 +88,7 @@ impl HostService for Events {
         if self.store.is_fleet() { Ok(()) } else { queries::release_claims(&self.store).await }
     }
 
-    fn start(self: Arc<Self>, dispatcher: &Arc<Dispatcher>) {
+    fn start(self: Arc<Self>, _: &Engine, dispatcher: &Arc<Dispatcher>) {
         let listener = Arc::downgrade(&self);
         self.store.on_change(move |change| {
             // The mod may have been enabled, and its events wait while it is disabled.

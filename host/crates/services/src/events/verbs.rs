@@ -18,6 +18,7 @@ pub const LIST_DELIVERIES: Verb<0, Page<PendingEvent>, NoBody, Paged<DeliveryFil
         .answers_as::<Deliveries>("The deliveries, oldest first");
 
 pub const LIST_SUBSCRIBERS: Verb<0, Subscribers> = Verb::get("list_subscribers", "subscribers")
+    .for_viewers()
     .summary("List the enabled mods' subscriptions.")
     .answers("The subscriptions, by mod");
 

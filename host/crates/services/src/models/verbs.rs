@@ -24,6 +24,7 @@ const MAX_DAYS: u32 = 366;
 const MAX_SPENDING_ROWS: usize = 5000;
 
 pub const LIST_CONNECTIONS: Verb<0, Connections> = Verb::get("list_connections", "models/connections")
+    .for_viewers()
     .summary("List the connections, without their keys.")
     .answers("The connections");
 
@@ -45,6 +46,7 @@ pub const TEST_CONNECTION: Verb<1, Generation, Trial> =
         .answers_as::<AnyObject>("The generation, with any failure in its `error`");
 
 pub const MODEL_USAGE: Verb<0, ModelUsage, NoBody, Days> = Verb::get("model_usage", "models/usage")
+    .for_viewers()
     .summary("Show what each mod has used, and may use.")
     .answers("The usage by day, mod and model, and the budgets");
 

@@ -9,6 +9,7 @@ use super::OperatorInfoService;
 use crate::scheduler::Scheduler;
 
 pub const SHOW: Verb<0, OperatorInfo> = Verb::get("show_operator", "operator")
+    .for_viewers()
     .summary("Show the operator's name and time zone.")
     .answers_as::<Identity>("The name and time zone that mods are told");
 

@@ -68,7 +68,7 @@ impl HostService for Scheduler {
         if self.store.is_fleet() { Ok(()) } else { queries::release_claims(&self.store).await }
     }
 
-    fn start(self: Arc<Self>, dispatcher: &Arc<Dispatcher>) {
+    fn start(self: Arc<Self>, _: &Engine, dispatcher: &Arc<Dispatcher>) {
         let listener = Arc::downgrade(&self);
         self.store.on_change(move |change| match (listener.upgrade(), change) {
             // The jobs of a mod that has been enabled may be due.

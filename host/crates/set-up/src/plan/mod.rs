@@ -7,7 +7,7 @@ mod values;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use modhost_agents::catalog::queries::Grant;
+use modhost_agents::catalog::{Grant, definitions::Pins};
 use modhost_common::{
     error::{Error, Result},
     release::Release,
@@ -49,6 +49,12 @@ pub(crate) enum Work {
     Uninstall(ModId),
     AddAgent(String),
     RemoveAgent(String),
+    Pin(ModId, Pins),
+    LimitRate {
+        agent: String,
+        id: Option<ModId>,
+        per_minute: Option<u64>,
+    },
     Grant {
         agent: String,
         id: ModId,
@@ -64,7 +70,9 @@ impl Work {
             | Self::Enable(id)
             | Self::Disable(id)
             | Self::Uninstall(id)
+            | Self::Pin(id, _)
             | Self::Grant { id, .. } => Some(id),
+            Self::LimitRate { id, .. } => id.as_ref(),
             Self::DisableSkill(_) | Self::AddAgent(_) | Self::RemoveAgent(_) => None,
         }
     }

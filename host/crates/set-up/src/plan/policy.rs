@@ -6,7 +6,7 @@ use modhost_common::{
     error::{Code, Result},
     release::{
         Release,
-        overrides::{Overrides, SANDBOX},
+        overrides::{INSTANCES, Overrides, SANDBOX},
     },
 };
 use modhost_engine::{
@@ -50,7 +50,8 @@ pub async fn plan_policy(
     }
     let mut kept = named.clone();
     if options.prunes {
-        kept.0.retain(|key, _| wanted.policy.0.contains_key(key));
+        // An earlier set-up does not say that a server is shared, and its agents would no longer find their data.
+        kept.0.retain(|key, _| wanted.policy.0.contains_key(key) || key == INSTANCES);
         let pruned = named.0.keys().filter(|key| !kept.0.contains_key(*key));
         changes.extend(pruned.map(|key| change("policy.unset", key, "")));
     }

@@ -31,6 +31,8 @@ pub struct ModRecord {
     pub enabled: bool,
     pub generation: Generation,
     pub epoch: i64,
+    /// Each is added to `epoch` for that agent's instance.
+    pub agent_epochs: BTreeMap<String, i64>,
     pub current: ReleaseRecord,
     /// The digest of a release on trial.
     pub candidate: Option<String>,
@@ -61,7 +63,7 @@ macro_rules! select_mods {
         concat!(
             "SELECT id, enabled, generation, epoch, candidate_release, drop_in_release, data_version, restore_pending, ",
             "policy, trial_host, purges, rewinds, rewound_to, digest, manifest, source, provenance, activated, registrations, ",
-            "fallback, probation_failure, folder_mark, folder_host, has_split_folders, ",
+            "agent_epochs, fallback, probation_failure, folder_mark, folder_host, has_split_folders, ",
             "CASE WHEN registrations IS NULL THEN last_registrations END AS inherited ",
             "FROM mods JOIN releases ON mod_id = id AND digest = current_release ",
             $filter
@@ -235,6 +237,7 @@ fn record(row: &AnyRow) -> sqlx::Result<ModRecord> {
         enabled: flag(row, "enabled")?,
         generation: row.try_get("generation")?,
         epoch: row.try_get("epoch")?,
+        agent_epochs: agent_epochs_in(row)?,
         current: ReleaseRecord::from_row(row)?,
         candidate: row.try_get("candidate_release")?,
         trial_host: row.try_get("trial_host")?,
@@ -254,6 +257,10 @@ fn record(row: &AnyRow) -> sqlx::Result<ModRecord> {
             .try_get::<Option<String>, _>("probation_failure")?
             .and_then(|json| serde_json::from_str(&json).ok()),
     })
+}
+
+pub(super) fn agent_epochs_in(row: &AnyRow) -> sqlx::Result<BTreeMap<String, i64>> {
+    Ok(serde_json::from_str(&row.try_get::<String, _>("agent_epochs")?).unwrap_or_default())
 }
 
 pub(super) fn overrides_in(row: &AnyRow) -> sqlx::Result<Overrides> {

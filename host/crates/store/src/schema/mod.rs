@@ -25,14 +25,16 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("storage", include_str!("migrations/0009_storage.sql")),
     ("folders", include_str!("migrations/0010_folders.sql")),
     ("application", include_str!("migrations/0011_application.sql")),
+    ("people", include_str!("migrations/0012_people.sql")),
 ];
 
 /// Further SQL that the migration of that name runs on PostgreSQL.
-pub const ON_POSTGRES: [(&str, &str); 4] = [
+pub const ON_POSTGRES: [(&str, &str); 5] = [
     ("fleet", include_str!("migrations/0006_fleet.postgres.sql")),
     ("storage", include_str!("migrations/0009_storage.postgres.sql")),
     ("folders", include_str!("migrations/0010_folders.postgres.sql")),
     ("application", include_str!("migrations/0011_application.postgres.sql")),
+    ("people", include_str!("migrations/0012_people.postgres.sql")),
 ];
 
 /// How many migrations this version has.
@@ -69,6 +71,10 @@ pub const TABLES: &[&str] = &[
     "paused_hooks",
     "declarations",
     "erased_users",
+    "rate_limits",
+    "operator_tokens",
+    "accepted_tools",
+    "changed_tools",
 ];
 
 /// The statements of an uninstall. Each takes the mod's id.
@@ -85,6 +91,9 @@ pub const ON_UNINSTALL: &[&str] = &[
     "DELETE FROM releases WHERE mod_id = $1",
     "DELETE FROM drop_in_problems WHERE folder = $1",
     "DELETE FROM grants WHERE mod_id = $1",
+    "DELETE FROM rate_limits WHERE mod_id = $1",
+    "DELETE FROM accepted_tools WHERE mod_id = $1",
+    "DELETE FROM changed_tools WHERE mod_id = $1",
 ];
 
 /// The statements that follow when an uninstall also purges the mod's values and data.

@@ -322,7 +322,8 @@ mod tests {
     use super::*;
 
     /// A browser signs in again, running hosts fill the fleet's tables, and a restore publishes the packages.
-    const TRANSIENT: [&str; 6] = ["sign_ins", "catalog_edition", "host_mods", "hosts", "leases", "packages"];
+    const TRANSIENT: [&str; 7] =
+        ["approvals", "sign_ins", "catalog_edition", "host_mods", "hosts", "leases", "packages"];
 
     #[tokio::test]
     async fn every_table_is_backed_up_or_known_to_be_transient() {

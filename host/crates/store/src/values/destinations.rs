@@ -101,6 +101,7 @@ impl Store {
                     value: None,
                     expect: None,
                     effect: Effect::None,
+                    agent: None,
                     is_operators: true,
                     max_keys: 0,
                 };
@@ -113,6 +114,22 @@ impl Store {
         );
         let delete = delete.bind(id.as_str()).bind(key).bind(destination::name(key, Some("")));
         Ok(delete.execute(self.writers()?).await?.rows_affected() > 0 || existed)
+    }
+
+    /// Deletes the settings and secrets whose names contain this text, of every mod and from the snapshots too.
+    pub async fn erase_values_containing(&self, text: &str) -> Result<()> {
+        let mut transaction = self.writers()?.begin().await?;
+        let select =
+            sqlx::query_scalar("SELECT DISTINCT mod_id FROM mod_values WHERE replace(name, $1, '') <> name");
+        let ids: Vec<String> = select.bind(text).fetch_all(&mut *transaction).await?;
+        for id in ids.iter().filter_map(|id| id.parse::<ModId>().ok()) {
+            raise_revision(&mut transaction, &id).await?;
+            let delete =
+                sqlx::query("DELETE FROM mod_values WHERE mod_id = $2 AND replace(name, $1, '') <> name");
+            delete.bind(text).bind(id.as_str()).execute(&mut *transaction).await?;
+            recount(&mut transaction, &id).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 }
 

@@ -21,7 +21,7 @@ pub use self::destinations::Transfer;
 use crate::{
     Change, Store,
     database::columns::flag,
-    mods::{Generation, raise_generation},
+    mods::{Generation, agent_epochs_in, raise_generation},
 };
 
 /// The `snapshot` of the values that are in use.
@@ -36,6 +36,8 @@ pub struct ValueWrite<'a> {
     /// The write fails with a conflict unless this accepts what is stored.
     pub expect: Option<&'a Expectation<'a>>,
     pub effect: Effect,
+    /// The agent whose own value it is. Only that agent's instance is restarted.
+    pub agent: Option<&'a str>,
     /// The operator's write stands even if a migration that is under way is undone.
     pub is_operators: bool,
     pub max_keys: usize,
@@ -65,6 +67,7 @@ struct LockedMod {
     restore_pending: bool,
     data_version: Option<i64>,
     revision: i64,
+    agent_epochs: BTreeMap<String, i64>,
 }
 
 impl LockedMod {
@@ -74,6 +77,7 @@ impl LockedMod {
             restore_pending: flag(row, "restore_pending")?,
             data_version: row.try_get("data_version")?,
             revision: row.try_get("revision")?,
+            agent_epochs: agent_epochs_in(row)?,
         })
     }
 }
@@ -176,9 +180,9 @@ impl Store {
         // The update locks the row, so that a mod's writes run one at a time.
         let raise = sqlx::query(
             "UPDATE mods SET revision = revision + 1 WHERE id = $1 \
-             RETURNING key_count, restore_pending, data_version, revision",
+             RETURNING key_count, restore_pending, data_version, revision, agent_epochs",
         );
-        let LockedMod { key_count, restore_pending, data_version, revision } =
+        let LockedMod { key_count, restore_pending, data_version, revision, mut agent_epochs } =
             LockedMod::from_row(&raise.bind(id.as_str()).fetch_one(&mut *transaction).await?)?;
         let old = stored(&mut *transaction, id, kind, key).await?;
         let existed = old.is_some();
@@ -207,12 +211,19 @@ impl Store {
         for snapshot in is_change.then_some(LIVE).into_iter().chain(fallback) {
             put(&mut transaction, &write, snapshot, text.as_deref().map(|text| (text, revision))).await?;
         }
-        sqlx::query("UPDATE mods SET key_count = key_count + $2, epoch = epoch + $3 WHERE id = $1")
-            .bind(id.as_str())
-            .bind(added_keys)
-            .bind(i64::from(is_change && write.effect == Effect::Restart))
-            .execute(&mut *transaction)
-            .await?;
+        let restarts = is_change && write.effect == Effect::Restart;
+        if let Some(agent) = write.agent.filter(|_| restarts) {
+            *agent_epochs.entry(agent.into()).or_default() += 1;
+        }
+        sqlx::query(
+            "UPDATE mods SET key_count = key_count + $2, epoch = epoch + $3, agent_epochs = $4 WHERE id = $1",
+        )
+        .bind(id.as_str())
+        .bind(added_keys)
+        .bind(i64::from(restarts && write.agent.is_none()))
+        .bind(serde_json::json!(agent_epochs).to_string())
+        .execute(&mut *transaction)
+        .await?;
         let generation = match write.effect {
             Effect::NextStart | Effect::Restart if is_change => {
                 Some(raise_generation(&mut transaction, id).await?)

@@ -119,7 +119,7 @@ impl Entry {
     fn is_unedited(&self) -> bool {
         let words = self.command.strip_suffix(FAIL_OPEN).and_then(shlex::split).unwrap_or_default();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
-        matches!(words[..], [program, "--root", _, "exec", _, "hook", _, "--via", _] if program.starts_with('/'))
+        matches!(words[..], [program, "--root", _, "exec", _, "hook", _, "--via", _] | [program, "--root", _, "--host", _, "exec", _, "hook", _, "--via", _] if program.starts_with('/'))
     }
 }
 

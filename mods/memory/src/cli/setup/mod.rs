@@ -1,7 +1,7 @@
 //! `init` and `global`. Every change is worked out before any is made, so a file that cannot be read stops them all.
 
 mod copies;
-mod disk;
+pub mod disk;
 mod hooks;
 mod parts;
 mod receipt;
@@ -17,7 +17,7 @@ use super::{
     args::{Agent, Setup},
     fault,
     project::{self, CONFIG, Project},
-    terminal,
+    remote, terminal,
 };
 
 /// A file's bytes, if it exists.
@@ -66,6 +66,10 @@ fn run(place: &Place, options: &Setup, as_json: bool) -> Result<()> {
         }
     }
     if !options.dry_run {
+        if let Some(host) = remote::host().filter(|_| !options.undo) {
+            let file = remote::keep_token(&host)?;
+            terminal::note(&format!("The hooks take their token for {host} from {}.", file.display()));
+        }
         apply(&changes, &mut receipt, options.undo)?;
     }
 

@@ -10,7 +10,7 @@ use crate::cli::{
     args::{Agent, Setup},
     digest, fault, home, mod_id,
     project::CONFIG,
-    variable, xdg_folder,
+    remote, variable, xdg_folder,
 };
 
 const SKILL: &str = include_str!("../../../skills/debugging-memory/SKILL.md");
@@ -49,7 +49,9 @@ impl Place {
         let (Some(modhost), Some(root)) = (variable("MODHOST_BIN"), variable("MODHOST_ROOT")) else {
             return Err(fault("this program was started without modhost", "run `modhost exec memory …`"));
         };
-        let command = [modhost, "--root".into(), root, "exec".into(), mod_id()];
+        let mut command = vec![modhost, "--root".into(), root];
+        command.extend(remote::host().into_iter().flat_map(|host| ["--host".into(), host]));
+        command.extend(["exec".into(), mod_id()]);
         let typed = shlex::try_join(command.iter().map(String::as_str))?;
         let skill = format!("{SKILL}\nOn this machine, `modhost exec memory` is:\n\n    {typed}\n\n");
 

@@ -15,8 +15,10 @@ use utoipa::ToSchema;
 use super::Tally;
 use crate::catalog::{Catalog, queries};
 
-pub const LIST: Verb<0, HookList> =
-    Verb::get("list_hooks", "hooks").summary("List the enabled mods' hooks.").answers("The hooks, by mod");
+pub const LIST: Verb<0, HookList> = Verb::get("list_hooks", "hooks")
+    .for_viewers()
+    .summary("List the enabled mods' hooks.")
+    .answers("The hooks, by mod");
 
 pub const PAUSE: Verb<1, HookList> = Verb::post("pause_hooks", "mods/{id}/hooks/pause")
     .summary("Let agents' calls go by a mod's hooks.")

@@ -13,10 +13,12 @@ use super::{Label, LoadedSkill, Survey};
 use crate::catalog::{Catalog, manage::AgentStatus};
 
 pub const LIST_SKILLS: Verb<0, Survey, NoBody, ForAgent> = Verb::get("list_skills", "skills")
+    .for_viewers()
     .summary("List every copy of every skill.")
     .answers("The skills, and those that are broken");
 
 pub const SHOW_SKILL: Verb<1, LoadedSkill, NoBody, ForAgent> = Verb::get("show_skill", "skills/{skill}")
+    .for_viewers()
     .summary("Load a skill.")
     .answers("The skill, from the source that takes precedence");
 
@@ -78,8 +80,9 @@ pub(crate) fn verbs() -> Verbs {
 async fn assign(engine: &Engine, agent: &str, id: &str, is_assigned: bool) -> Result<AgentStatus> {
     let catalog = engine.service::<Catalog>()?;
     catalog.assign_skill(agent, id, is_assigned).await?;
-    Ok(catalog.existing_agent(agent)?.as_ref().into())
+    Ok((&catalog.existing_agent(agent)?.record).into())
 }
+
 #[derive(Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]

@@ -42,6 +42,11 @@ pub trait Call {
         false
     }
 
+    /// Fails unless what it calls is defined as the caller's pinned grant expects.
+    fn check_pins(&self, _registered: &CheckedRegistrations, _pins: &[String]) -> Result<()> {
+        Ok(())
+    }
+
     /// Prepares the body, as an attachment if the instance accepts those and inline otherwise.
     async fn pack(&mut self, _may_attach: bool) -> Result<()> {
         Ok(())

@@ -368,7 +368,7 @@ impl<C: Call> Delivery<'_, C> {
                 Availability::Closed => return Err(not_enabled(mod_dispatcher.id.as_str())),
                 Availability::Unavailable(error) => return Err(error.clone()),
                 // Check the call first, so that one that would be refused does not start the mod.
-                Availability::OnDemand(registered) => {
+                Availability::OnDemand(Some(registered)) => {
                     self.resolve(Arc::clone(registered)).await?;
                     self.call.pack(true).await?;
                 }
@@ -376,7 +376,7 @@ impl<C: Call> Delivery<'_, C> {
                     return Err(unavailable(mod_dispatcher, "it runs on another host"));
                 }
                 Availability::Elsewhere(host) => return Ok(Place::Elsewhere(Arc::clone(host))),
-                Availability::Starting | Availability::Restarting(_) => {}
+                Availability::Starting | Availability::Restarting(_) | Availability::OnDemand(None) => {}
             }
             if held.is_none() {
                 mod_dispatcher.metrics().holds.inc();
@@ -388,7 +388,11 @@ impl<C: Call> Delivery<'_, C> {
             let deadline = *self.hold_deadline.get_or_insert_with(|| Instant::now() + view.timeouts.hold);
             timeout_at(deadline, changed).await.map_err(|_| {
                 let limit = view.timeouts.hold.as_millis();
-                let why = format!("no instance was ready within {limit} ms (timeouts.holdMs)");
+                let mut why = format!("no instance was ready within {limit} ms (timeouts.holdMs)");
+                if mod_dispatcher.agent().is_some() && matches!(view.availability, Availability::OnDemand(_))
+                {
+                    why += ", since as many others as may run are busy (limits.agent_instances)";
+                }
                 let retry_at = if let Availability::Restarting(at) = view.availability {
                     Some(at.into_std())
                 } else {
@@ -410,6 +414,9 @@ impl<C: Call> Delivery<'_, C> {
         if self.request.is_read_only && !self.call.is_read_only(&registered) {
             let what = format!("the {} of `{}`", self.call.describe(), self.mod_dispatcher.id);
             return Err(write_in_transaction(&what).into());
+        }
+        if let Some(pins) = self.request.client_channel.as_ref().and_then(|client| client.pins.as_ref()) {
+            self.call.check_pins(&registered, pins)?;
         }
         self.resolved = Some((registered, policy));
         if let Some(span) = &mut self.span {

@@ -65,6 +65,8 @@ impl OtherHost {
             capabilities: channel.capabilities.clone(),
             log_level: channel.log_level.clone(),
             passed_on: channel.passed_on.clone(),
+            roots_edition: channel.roots_edition.clone(),
+            pins: channel.pins.clone(),
         });
         if let Some(upload) = &upload {
             work = Work::Upload { route: Box::new(work), length: upload.length };

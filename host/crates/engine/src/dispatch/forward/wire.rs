@@ -58,6 +58,9 @@ pub struct Client {
     pub capabilities: Value,
     pub log_level: Option<String>,
     pub passed_on: Fields,
+    #[serde(default)]
+    pub roots_edition: String,
+    pub pins: Option<Vec<String>>,
 }
 
 /// A route's body, a tool's arguments and a payload follow in a frame of their own.

@@ -56,7 +56,7 @@ pub struct Closure {
     pub until: Instant,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Verdict {
     /// Whose call a crash is blamed on, unless that is in doubt.
     pub culprit: Option<CallerKey>,

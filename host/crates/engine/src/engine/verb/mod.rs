@@ -25,6 +25,7 @@ pub use self::{
     route::{Answer, AuditNote, Input, Raw, Route, Verbs},
     schemas::{AnyObject, AnyPage, SchemaFn, Schemas, schema_of},
 };
+use crate::operators::Role;
 
 /// A verb with `N` parameters in its path, the answer `A`, the body `B` and the query `Q`.
 pub struct Verb<const N: usize, A, B = NoBody, Q = NoQuery> {
@@ -41,7 +42,8 @@ pub struct Declaration {
     pub path: &'static str,
     pub summary: &'static str,
     pub description: Option<&'static str>,
-    pub least_role: Role,
+    /// `None` if the verb checks a credential of its own.
+    pub least_role: Option<Role>,
     pub audit: Option<Audited>,
     pub answer_description: &'static str,
     /// The schema of an answer in JSON.
@@ -56,13 +58,6 @@ pub enum HttpMethod {
     Post,
     Put,
     Delete,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// The verb checks a credential of its own.
-    Anyone,
-    Operator,
 }
 
 /// How a verb is recorded, with its name in the audit trail.
@@ -146,9 +141,15 @@ impl<const N: usize, A, B, Q> Verb<N, A, B, Q> {
         self
     }
 
-    /// Without this, the verb is for the operator.
-    pub const fn least_role(mut self, role: Role) -> Self {
-        self.declaration.least_role = role;
+    /// Without this, the verb is for admins. It must change nothing, and show nothing that mods keep for people.
+    pub const fn for_viewers(mut self) -> Self {
+        self.declaration.least_role = Some(Role::Viewer);
+        self
+    }
+
+    /// For a verb that checks a credential of its own.
+    pub const fn for_anyone(mut self) -> Self {
+        self.declaration.least_role = None;
         self
     }
 
@@ -178,7 +179,7 @@ impl<const N: usize, A, B, Q> Verb<N, A, B, Q> {
             path,
             summary: "",
             description: None,
-            least_role: Role::Operator,
+            least_role: Some(Role::Admin),
             audit: None,
             answer_description: "",
             answer: None,

@@ -23,6 +23,7 @@ use super::{
 use crate::{
     audit::{About, OK},
     engine::Engine,
+    operators::{Operator, Role},
 };
 
 /// What a request gives a verb's handler.
@@ -33,6 +34,8 @@ pub struct Input<const N: usize, B = NoBody, Q = NoQuery> {
     pub query: Q,
     pub headers: HeaderMap,
     pub audit: AuditNote,
+    /// In a verb for anyone, it has no name and the least role.
+    pub operator: Operator,
 }
 
 /// An answer that is already an HTTP response.
@@ -91,8 +94,12 @@ impl Verbs {
                 let path = std::array::from_fn(|index| std::mem::take(&mut values[index]));
                 let query = Q::parse(request.uri())?;
                 let headers = request.headers().clone();
+                let nobody = Operator { role: Role::Metrics, ..Operator::ROOT };
+                let operator = request.extensions().get().cloned().unwrap_or(nobody);
                 let body = B::read(request, &engine.limits()).await?;
-                Ok(handler(engine, Input { path, body, query, headers, audit }).await?.into_answer())
+                Ok(handler(engine, Input { path, body, query, headers, audit, operator })
+                    .await?
+                    .into_answer())
             })
         };
         self.0.push(Route {
@@ -146,6 +153,10 @@ impl Answer for Raw {
 }
 
 impl AuditNote {
+    pub fn set_operator(&self, operator: &Operator) {
+        self.0.lock().about.operator.clone_from(&operator.name);
+    }
+
     pub fn set_mod(&self, id: &str) {
         self.0.lock().about.mod_id = Some(id.into());
     }

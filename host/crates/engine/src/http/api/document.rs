@@ -8,6 +8,7 @@ use utoipa::{
     openapi::{
         self, ComponentsBuilder, Content, InfoBuilder, License, OpenApi, OpenApiBuilder, Paths, Required,
         ResponseBuilder,
+        extensions::Extensions,
         path::{Operation, OperationBuilder, ParameterBuilder, ParameterIn},
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
     },
@@ -73,6 +74,7 @@ fn operation(route: &Route, schemas: &mut Schemas) -> Operation {
         .operation_id(Some(verb.name))
         .summary(Some(verb.summary))
         .description(verb.description)
+        .extensions(verb.least_role.map(|role| Extensions::from_iter([("x-least-role", role.name())])))
         .parameters(Some(parameters).filter(|all| !all.is_empty()))
         .request_body((route.describe_body)(schemas))
         .response("200", answer)
@@ -87,7 +89,7 @@ fn operation(route: &Route, schemas: &mut Schemas) -> Operation {
 fn describe_parameter(name: &str) -> Option<String> {
     match name {
         "id" => Some("The mod's id.".into()),
-        "agent" | "connection" | "job" | "prompt" | "skill" => Some(format!("The {name}'s id.")),
+        "agent" | "approval" | "connection" | "job" | "prompt" | "skill" => Some(format!("The {name}'s id.")),
         "session" => Some("Names the conversation among that agent's.".into()),
         _ => None,
     }

@@ -5,25 +5,28 @@ mod progress;
 
 use std::{
     sync::{Arc, OnceLock},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Request, State},
     response::{IntoResponse, Response},
     routing::{MethodFilter, get, on},
 };
 use http::header::ACCEPT;
-use modhost_common::error::Result;
+use modhost_common::error::{Error, Result};
 
 use super::App;
 use crate::{
+    audit::About,
     engine::{
         Engine,
-        verb::{AuditNote, Audited, Declaration, HttpMethod, Role, Route},
+        verb::{AuditNote, Audited, Declaration, HttpMethod, Route},
     },
     operations,
+    operators::{Operator, Role},
+    request::body::Unread,
 };
 
 /// The routes for the operator, and those that check a credential of their own.
@@ -44,16 +47,32 @@ pub(super) fn routers(engine: &Engine) -> (Router<App>, Router<App>) {
             on(filter, move |State(app): State<App>, request| serve(route, app.engine.clone(), request));
         let path = format!("/api/v1/{path}");
         match least_role {
-            Role::Operator => for_operators = for_operators.route(&path, handler),
-            Role::Anyone => for_anyone = for_anyone.route(&path, handler),
+            Some(_) => for_operators = for_operators.route(&path, handler),
+            None => for_anyone = for_anyone.route(&path, handler),
         }
     }
     let written = Arc::new(OnceLock::new());
-    let describe = async move || Json(written.get_or_init(|| document::of(&routes))).into_response();
+    let describe = async move |Extension(operator): Extension<Operator>| {
+        operator
+            .require(Role::Viewer)
+            .map(|()| Json(written.get_or_init(|| document::of(&routes))).into_response())
+    };
     (for_operators.route("/api/v1/openapi.json", get(describe)), for_anyone)
 }
 
 async fn serve(route: Arc<Route>, engine: Engine, request: Request) -> Result<Response> {
+    if let Some(least) = route.declaration.least_role {
+        let operator = request.extensions().get::<Operator>().ok_or_else(Error::unauthenticated)?;
+        if let Err(refusal) = operator.require(least) {
+            // It is kept with the calls, so that refusals never push changes out of the trail.
+            if let Some(Audited::Change(action) | Audited::Traffic(action)) = route.declaration.audit {
+                let about = About { operator: operator.name.clone(), ..About::default() };
+                engine.audit().record_traffic(action, about, refusal.code(), Duration::ZERO);
+            }
+            drop(Unread::from(request.into_body()));
+            return Err(refusal);
+        }
+    }
     if !matches!(route.declaration.audit, Some(Audited::Change(_))) {
         return Ok(run_and_record(route, engine, request).await);
     }
@@ -66,6 +85,7 @@ async fn serve(route: Arc<Route>, engine: Engine, request: Request) -> Result<Re
 async fn run_and_record(route: Arc<Route>, engine: Engine, request: Request) -> Response {
     let began = Instant::now();
     let note = AuditNote::default();
+    request.extensions().get().into_iter().for_each(|operator| note.set_operator(operator));
     let outcome = (route.handler)(engine.clone(), request, note.clone()).await;
     let entry = note.conclude(outcome.as_ref().err().map(|error| error.code));
     match route.declaration.audit.zip(entry) {

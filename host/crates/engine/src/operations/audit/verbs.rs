@@ -8,8 +8,10 @@ use crate::{
     engine::verb::{Input, NoBody, Verb, Verbs},
 };
 
-pub const READ: Verb<0, AuditTrail, NoBody, AuditQuery> =
-    Verb::get("audit", "audit").summary("Read the audit trail.").answers("The entries, newest first");
+pub const READ: Verb<0, AuditTrail, NoBody, AuditQuery> = Verb::get("audit", "audit")
+    .for_viewers()
+    .summary("Read the audit trail.")
+    .answers("The entries, newest first");
 
 pub(crate) fn verbs() -> Verbs {
     Verbs::new().add(READ, async |engine, Input { query, .. }| {

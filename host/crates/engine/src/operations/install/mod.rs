@@ -198,7 +198,7 @@ pub async fn install_staged(
     };
     if replacement == Replacement::OnTrial && release.manifest.dependencies.is_some() {
         // The trial would fail on a missing value too, but only after minutes of installing dependencies.
-        plan::check_required(engine.context(), &release)
+        plan::check_required(&engine.context().values(&release))
             .await
             .map_err(|error| error.during("the installed release stays"))?;
     }

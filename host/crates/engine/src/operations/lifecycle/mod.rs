@@ -236,11 +236,13 @@ pub async fn uninstall(engine: &Engine, name: &str, purge: bool) -> Result<Unins
 /// Returns the status, or an error if the mod could not start, for example because it lacks a required value.
 async fn started(engine: &Engine, record: &ModRecord) -> Result<Status> {
     let release = engine.current_release(record)?;
-    plan::check_required(engine.context(), &release).await.map_err(|error| match error.hint.clone() {
-        Some(hint) if error.code == Code::NeedsConfig => {
-            error.fix(format!("{hint}; it is enabled, and starts then"))
+    plan::check_required(&engine.context().values(&release)).await.map_err(|error| {
+        match error.hint.clone() {
+            Some(hint) if error.code == Code::NeedsConfig => {
+                error.fix(format!("{hint}; it is enabled, and starts then"))
+            }
+            _ => error,
         }
-        _ => error,
     })?;
     let status = status::of(engine, record.id.as_str()).await?;
     match (status.enabled, status.state) {

@@ -25,6 +25,7 @@ use crate::{
 };
 
 pub const LIST: Verb<0, PointList> = Verb::get("list_points", "points")
+    .for_viewers()
     .summary("List the extension points, with the enabled mods that extend each.")
     .answers("The points");
 

@@ -113,7 +113,8 @@ pub async fn keep_only_restrictions(engine: &Engine, id: &ModId) -> Result<()> {
         let alone = Overrides::of(key, value.clone());
         let mut policy = declared.clone();
         alone.apply_to(&mut policy);
-        let is_about_this_program = overrides::BY_NAME.contains(&key.as_str());
+        let is_about_this_program = overrides::BY_NAME.contains(&key.as_str())
+            || (key == overrides::INSTANCES && !policy.is_per_agent());
         !is_about_this_program
             && !policy.permissions.exceed(&declared.permissions)
             && alone.sandbox() != Some(Sandbox::Off)
@@ -182,7 +183,7 @@ pub fn override_warnings(engine: &Engine, release: &Release, key: &str) -> Vec<S
                 }),
             );
         }
-        "replicas" if policy.replicas > policy.instances() => {
+        "replicas" if policy.replicas > policy.instance_count() => {
             let field = if policy.singleton { "singleton" } else { "exclusive" };
             warnings.push(format!("`{}` runs one instance while `{field}` is true", release.id()));
         }

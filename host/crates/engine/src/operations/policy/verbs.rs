@@ -6,6 +6,7 @@ use super::PolicyReport;
 use crate::engine::verb::{AnyJson, Input, Verb, Verbs};
 
 pub const LIST: Verb<1, PolicyReport> = Verb::get("list_policy", "mods/{id}/policy")
+    .for_viewers()
     .summary("List a mod's permissions, limits and timeouts, each with its source.")
     .answers("Every field");
 

@@ -9,7 +9,7 @@ use modhost_common::{
 use modhost_protocol::{manifest::McpServer, messages::ValueKind};
 use modhost_store::mods::{ModRecord, Replacement};
 
-use crate::{engine::Engine, instance::data_folder};
+use crate::{agents::AgentKey, engine::Engine, instance::data_folder};
 
 /// The keys that have a value only for another destination, each with that destination in words.
 pub async fn secrets_kept_for_others(engine: &Engine, release: &Release) -> Result<BTreeMap<String, String>> {
@@ -17,6 +17,7 @@ pub async fn secrets_kept_for_others(engine: &Engine, release: &Release) -> Resu
     let (own, others): (Vec<_>, Vec<_>) = names
         .iter()
         .map(|name| destination::split(name))
+        .filter(|(key, _)| AgentKey::split(key).1.is_none())
         .partition(|(_, destination)| *destination == release.destination.as_deref());
     let mut kept: BTreeMap<_, _> = others
         .into_iter()
@@ -57,6 +58,7 @@ pub async fn check_source(engine: &Engine, new: &Release) -> Result<()> {
     let names = engine.store().keys(id, ValueKind::Secret).await?;
     let key = names.iter().find_map(|name| new.key_in(ValueKind::Secret, name));
     let Some((place, key)) = place.zip(key) else { return Ok(()) };
+    let (key, _) = AgentKey::split(&key);
     let before = before.as_deref().unwrap_or("a local file or folder");
     refusal(format!("is from {place}, and asks for the secret `{key}` of the one from {before}"))
 }

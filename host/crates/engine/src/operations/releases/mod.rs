@@ -49,7 +49,7 @@ pub async fn conclude(engine: &Engine, release: &Release, generation: Generation
 /// protect.
 pub async fn can_run(engine: &Engine, record: Option<&ModRecord>) -> bool {
     match record.map(|record| engine.current_release(record)) {
-        Some(Ok(release)) => !plan::check_required(engine.context(), &release)
+        Some(Ok(release)) => !plan::check_required(&engine.context().values(&release))
             .await
             .is_err_and(|e| e.code == Code::NeedsConfig),
         _ => false,

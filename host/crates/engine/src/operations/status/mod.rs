@@ -9,7 +9,7 @@ mod policy;
 mod services;
 pub mod verbs;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{Timestamp, civil::Date};
 use modhost_common::net::SiteUrl;
@@ -43,7 +43,7 @@ use crate::{
     engine::Engine,
     instance::Dependencies,
     needs,
-    supervisor::{LastExit, LastStop, Observed, State, plan},
+    supervisor::{AgentInstance, LastExit, LastStop, Observed, State, plan},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -65,6 +65,12 @@ pub struct Status {
     pub state: State,
     /// The mod's own live processes.
     pub pids: Vec<u32>,
+    /// Each agent has an instance of its own.
+    #[serde(default)]
+    pub per_agent: bool,
+    /// The instances of single agents on this host. `pids` and `restarts` include theirs.
+    #[serde(default)]
+    pub agents: Vec<AgentInstance>,
     /// When its newest instance became ready.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub started_at: Option<Timestamp>,
@@ -235,7 +241,7 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
     let log = engine.logs().of(&record.id);
     let denials =
         Denial::explain_all(&log.denials(), &record.id, &policy).iter().map(|line| log.clean(line)).collect();
-    let Observed { state, pids, started_at, restarts, error, last_exit, last_stop, .. } = observed;
+    let Observed { state, pids, started_at, restarts, error, last_exit, last_stop, agents, .. } = observed;
     Ok(Status {
         id: record.id.to_string(),
         name: manifest.name.clone(),
@@ -248,6 +254,8 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         enabled: record.enabled,
         state,
         pids,
+        per_agent: policy.is_per_agent(),
+        agents,
         started_at,
         restarts,
         error: error.or(drop_in_problem.map(|problem| format!("its drop-in was not taken up: {problem}"))),
@@ -281,7 +289,7 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
 pub async fn observe(
     engine: &Engine,
     record: &ModRecord,
-    release: &Release,
+    release: &Arc<Release>,
 ) -> Result<(Observed, Registrations)> {
     let observed = match engine.running() {
         Some(supervisor) => supervisor.observe(&record.id).unwrap_or_default(),
@@ -296,9 +304,9 @@ pub async fn observe(
     Ok((observed, registrations))
 }
 
-async fn observe_without_host(engine: &Engine, release: &Release) -> Result<Observed> {
+async fn observe_without_host(engine: &Engine, release: &Arc<Release>) -> Result<Observed> {
     let mut observed = Observed::default();
-    (observed.state, observed.error) = match plan::check_required(engine.context(), release).await {
+    (observed.state, observed.error) = match plan::check_required(&engine.context().values(release)).await {
         Ok(()) => (State::Stopped, None),
         Err(error) if error.code == Code::NeedsConfig => (State::NeedsConfig, Some(error.to_string())),
         Err(error) => return Err(error),
@@ -329,6 +337,8 @@ impl Status {
             enabled: false,
             state: State::Invalid,
             pids: Vec::new(),
+            per_agent: false,
+            agents: Vec::new(),
             started_at: None,
             restarts: 0,
             error: Some(problem),
@@ -357,7 +367,8 @@ impl Status {
 
 /// What an enabled mod last registered: in its current release, or else in the one before.
 fn last_stored(engine: &Engine, record: &ModRecord) -> Registrations {
-    let read = |json: &Option<String>| engine.context().stored_registrations(json.as_ref()?);
+    let read =
+        |json: &Option<String>| Some(engine.context().stored_registrations(json.as_ref()?)?.registrations);
     // The earlier release's slots name files that are not in this one.
     let inherited = || Some(Registrations { ui: Vec::new(), ..read(&record.inherited)? });
     if !record.enabled {

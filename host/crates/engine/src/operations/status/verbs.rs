@@ -14,20 +14,22 @@ use super::{
 use crate::engine::verb::{AnyObject, Input, Verb, Verbs};
 
 pub const LIST: Verb<0, ModList> =
-    Verb::get("list", "mods").summary("List the mods.").answers("The mods, by id");
+    Verb::get("list", "mods").for_viewers().summary("List the mods.").answers("The mods, by id");
 
 pub const SHOW: Verb<1, Status> =
-    Verb::get("show", "mods/{id}").summary("Show one mod.").answers("The mod's status");
+    Verb::get("show", "mods/{id}").for_viewers().summary("Show one mod.").answers("The mod's status");
 
 pub const COMMAND_LINE: Verb<1, CommandLine> = Verb::get("command_line", "mods/{id}/cli")
     .summary("Show what `modhost exec` runs. The host itself never runs it.")
     .answers("The command line");
 
 pub const MOD_DOCUMENT: Verb<1, Value> = Verb::get("mod_document", "mods/{id}/openapi.json")
+    .for_viewers()
     .summary("Describe a mod's routes.")
     .answers_as::<AnyObject>("An OpenAPI 3.1 document");
 
 pub const LIST_SERVICES: Verb<0, ServiceList> = Verb::get("list_services", "services")
+    .for_viewers()
     .summary("List the services, and who may use each.")
     .answers("The host's services, then the application's");
 

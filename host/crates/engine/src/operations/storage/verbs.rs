@@ -26,6 +26,7 @@ pub const USERS: Verb<1, Page<String>, NoBody, Paged<NoFilter>> =
         .answers_as::<StorageUsers>("Their ids, in order");
 
 pub const USAGE: Verb<1, StorageUsage> = Verb::get("storage_usage", "mods/{id}/storage/usage")
+    .for_viewers()
     .summary("See how much of its storage a mod uses.")
     .answers("The bytes in use, and the limit");
 

@@ -6,7 +6,7 @@ use axum::{
 };
 use bytes::Bytes;
 use modhost_common::error::Result;
-use modhost_protocol::{Caller, CallerKind, RawJson, User};
+use modhost_protocol::{RawJson, User};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -20,6 +20,7 @@ use crate::{
 };
 
 pub const LIST: Verb<0, ToolList> = Verb::get("list_tools", "tools")
+    .for_viewers()
     .summary("List the tools of all enabled mods.")
     .answers("The tools, by mod");
 
@@ -48,8 +49,8 @@ pub(crate) fn verbs() -> Verbs {
 
 /// It is audited as an agent's call is, and not as a change.
 async fn call(engine: Engine, input: Input<2, Streamed<AnyObject>>) -> Result<Raw> {
-    let Input { path: [id, name], body, headers, .. } = input;
-    let request = new_request(&engine.context().config, Caller::new(CallerKind::Operator), None, &headers);
+    let Input { path: [id, name], body, headers, operator, .. } = input;
+    let request = new_request(&engine.context().config, operator.caller(), None, &headers);
     let entry = engine.audit().begin_call(&request, &id, &name);
     let result = async {
         let (permit, body) =

@@ -19,9 +19,23 @@ use utoipa::ToSchema;
 pub use self::swap::{StoredValue, restore_values, swap_values};
 use super::releases::{destinations, smoke_test};
 use crate::{
+    agents::AgentKey,
     engine::Engine,
     values::{Author, Values},
 };
+
+/// Whose values are meant: a mod's, or one agent's own for that mod.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub id: &'a str,
+    pub agent: Option<&'a str>,
+}
+
+impl<'a> Owner<'a> {
+    pub fn of_mod(id: &'a str) -> Self {
+        Self { id, agent: None }
+    }
+}
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SecretInfo {
@@ -33,6 +47,9 @@ pub struct SecretInfo {
     /// It has no value here, and one is kept for this other origin or program, which had the mod's id before.
     #[serde(default, rename = "keptFor", skip_serializing_if = "Option::is_none")]
     pub kept_for: Option<String>,
+    /// The agents that have a value of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -49,7 +66,7 @@ pub struct UnsetValue {
 }
 
 pub async fn unset_values(engine: &Engine, name: &str) -> Result<Vec<UnsetValue>> {
-    let release = values(engine, name).await?.release;
+    let release = values(engine, Owner::of_mod(name)).await?.release;
     let mut unset = Vec::new();
     let manifest = &release.manifest;
     let settings = manifest.settings.iter().map(|(key, setting)| {
@@ -88,21 +105,21 @@ pub async fn required_settings(engine: &Engine, name: &str) -> Result<Vec<String
 /// The values with their defaults, and the schemas of those that the manifest declares.
 pub async fn settings(
     engine: &Engine,
-    name: &str,
+    owner: Owner<'_>,
 ) -> Result<(BTreeMap<String, RawJson>, BTreeMap<String, Value>)> {
-    let values = values(&engine.or_last_known(), name).await?;
+    let values = values(&engine.or_last_known(), owner).await?;
     let declared = values.release.manifest.settings.iter();
     let schemas = declared.map(|(key, setting)| (key.clone(), setting.schema.clone())).collect();
     Ok((values.settings().await?, schemas))
 }
 
-pub async fn setting(engine: &Engine, name: &str, key: &str) -> Result<RawJson> {
-    values(&engine.or_last_known(), name).await?.setting(key).await
+pub async fn setting(engine: &Engine, owner: Owner<'_>, key: &str) -> Result<RawJson> {
+    values(&engine.or_last_known(), owner).await?.setting(key).await
 }
 
 /// Reads a value as people type it: text for a key that is declared a string, else JSON, else text.
 pub async fn interpret_setting(engine: &Engine, name: &str, key: &str, typed: &str) -> Result<RawJson> {
-    interpret(&values(engine, name).await?, key, typed).await
+    interpret(&values(engine, Owner::of_mod(name)).await?, key, typed).await
 }
 
 pub async fn interpret(values: &Values, key: &str, typed: &str) -> Result<RawJson> {
@@ -122,21 +139,33 @@ pub async fn interpret(values: &Values, key: &str, typed: &str) -> Result<RawJso
 
 pub async fn set_value(
     engine: &Engine,
-    name: &str,
+    owner: Owner<'_>,
     kind: ValueKind,
     key: &str,
     value: &RawJson,
 ) -> Result<()> {
-    let values = values(engine, name).await?;
+    let values = values(engine, owner).await?;
+    require_own_instance(engine, &values)?;
     check_given(engine, &values, kind, key, value)?;
     let written = values.set(kind, key, value, None, Author::Operator).await?;
     applied(engine, &values, &written).await?;
     if engine.awaits_smoke_test(&values.release) {
-        smoke_test::run_on_current(engine, name)
+        smoke_test::run_on_current(engine, owner.id)
             .await
             .map_err(|error| error.during("the value is stored, but"))?;
     }
     Ok(())
+}
+
+/// An agent's own value reaches only an instance that is its own.
+pub fn require_own_instance(engine: &Engine, values: &Values) -> Result<()> {
+    let id = values.release.id();
+    if values.agent.is_none() || engine.config().policy_for(&values.release).is_per_agent() {
+        return Ok(());
+    }
+    Err(Code::Conflict
+        .because(format!("all agents share the instance of `{id}`, so none can have a value of its own"))
+        .fix(format!("give each its own with `modhost policy set {id} instances per-agent`")))
 }
 
 /// Checks the rules that apply only to values that the operator gives.
@@ -183,35 +212,42 @@ fn check_paths(engine: &Engine, value: &RawJson) -> Result<()> {
 }
 
 /// Returns whether it had a value.
-pub async fn delete_value(engine: &Engine, name: &str, kind: ValueKind, key: &str) -> Result<bool> {
-    let values = match values(engine, name).await {
+pub async fn delete_value(engine: &Engine, owner: Owner<'_>, kind: ValueKind, key: &str) -> Result<bool> {
+    let values = match values(engine, owner).await {
         Err(error) if error.code == Code::ModNotFound && kind == ValueKind::Secret => {
-            return delete_kept_secret(engine, name, key).await?.then_some(true).ok_or(error);
+            return delete_kept_secret(engine, owner, key).await?.then_some(true).ok_or(error);
         }
         found => found?,
     };
     let written = values.delete(kind, key, Author::Operator).await?;
     // Erase the copies of a cleared secret too, so that no rollback brings it back.
-    let was_copied =
-        kind == ValueKind::Secret && engine.store().erase_secret(values.release.id(), key).await?;
+    let was_copied = kind == ValueKind::Secret
+        && engine.store().erase_secret(values.release.id(), &values.own_key(key)).await?;
     applied(engine, &values, &written).await.map(|()| written.existed || was_copied)
 }
 
 /// Deletes a secret that an uninstall kept. If the master key is lost, such a secret would keep the host from starting.
-async fn delete_kept_secret(engine: &Engine, name: &str, key: &str) -> Result<bool> {
-    let store = engine.store();
-    let (Ok(id), Ok(())) = (name.parse(), check_key(key)) else { return Ok(false) };
-    store.erase_secret(&id, key).await
+async fn delete_kept_secret(engine: &Engine, owner: Owner<'_>, key: &str) -> Result<bool> {
+    let (Ok(id), Ok(())) = (owner.id.parse(), check_key(key)) else { return Ok(false) };
+    let agent = owner.agent.map(|name| engine.context().agents.find(name)).transpose()?;
+    engine.store().erase_secret(&id, &agent.map_or_else(|| key.into(), |agent| agent.own_key(key))).await
+}
+
+/// Deletes all the values that an agent has of its own, for every mod.
+pub async fn delete_agents_values(engine: &Engine, agent: &AgentKey) -> Result<()> {
+    engine.store().erase_values_containing(&agent.own_key("")).await
 }
 
 /// Lists the secrets that are declared or stored.
 pub async fn secrets(engine: &Engine, name: &str) -> Result<Vec<SecretInfo>> {
     let last_known = engine.or_last_known();
-    let values = values(&last_known, name).await?;
+    let values = values(&last_known, Owner::of_mod(name)).await?;
+    let mut of_agents = values.agents_secrets().await?;
     let declarations = &values.release.manifest.secrets;
     let set = values.keys(ValueKind::Secret).await?;
     let kept = destinations::secrets_kept_for_others(&last_known, &values.release).await?;
-    let all: BTreeSet<_> = declarations.keys().chain(&set).chain(kept.keys()).collect();
+    let all: BTreeSet<_> =
+        declarations.keys().chain(&set).chain(kept.keys()).chain(of_agents.keys()).cloned().collect();
     let describe = |key: &String| {
         let declared = declarations.get(key).cloned().unwrap_or_default();
         SecretInfo {
@@ -220,9 +256,10 @@ pub async fn secrets(engine: &Engine, name: &str) -> Result<Vec<SecretInfo>> {
             required: declared.required,
             description: declared.description,
             kept_for: kept.get(key).cloned(),
+            agents: of_agents.remove(key).unwrap_or_default(),
         }
     };
-    Ok(all.into_iter().map(describe).collect())
+    Ok(all.iter().map(describe).collect())
 }
 
 /// Returns how many secrets there are, and where the key is read from.
@@ -230,8 +267,10 @@ pub async fn rotate_key(engine: &Engine, supplied: Option<&str>) -> Result<(usiz
     Ok((engine.store().rotate_key(supplied).await?, engine.store().unlock().await?))
 }
 
-async fn values(engine: &Engine, name: &str) -> Result<Values> {
-    Ok(engine.context().values(&engine.current(name).await?.1))
+pub async fn values(engine: &Engine, Owner { id, agent }: Owner<'_>) -> Result<Values> {
+    let (_, release) = engine.current(id).await?;
+    let agent = agent.map(|name| engine.context().agents.find(name)).transpose()?;
+    Ok(engine.context().values_for(&release, agent.as_ref()))
 }
 
 async fn applied(engine: &Engine, values: &Values, written: &Written) -> Result<()> {

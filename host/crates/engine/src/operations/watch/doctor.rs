@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 
 use crate::{
     engine::Engine,
-    operations::{folders, status},
-    supervisor::State,
+    operations::{folders, status, values},
+    supervisor::{AgentInstance, State},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -64,6 +64,13 @@ pub async fn check_all(engine: &Engine) -> Result<Vec<Check>> {
     checks.extend(check_fleet(engine).await?);
     checks.extend(check_tls(engine));
     checks.extend(check_mods(engine).await?);
+    for service in engine.services().iter() {
+        // In an outage, the check of the store has said why this cannot be known.
+        let warnings = engine.store().unless_outage(service.warnings(engine)).await.unwrap_or_default();
+        checks.extend(
+            warnings.iter().map(|found| Verdict::Warning.on(&found.name, &found.detail, Some(&found.hint))),
+        );
+    }
     Ok(checks)
 }
 
@@ -177,7 +184,15 @@ async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
             checks.push(verdict.on(&format!("mod {id}"), detail, Some(&hint)))
         };
         let error = status.error.as_deref().and_then(|error| error.lines().next());
+        let is_down = matches!(status.state, State::Failed | State::Backoff | State::NeedsConfig);
         match (status.state, error) {
+            (_, error) if is_down && status.per_agent && has_agents_secrets(engine, id).await => {
+                let why = error.unwrap_or_default();
+                report(
+                    Verdict::Warning,
+                    &format!("only agents with their own credentials can use it: {why}"),
+                );
+            }
             (State::Failed | State::Backoff | State::Invalid | State::NeedsConfig, error) => {
                 report(Verdict::Problem, &format!("{}: {}", status.state.name(), error.unwrap_or_default()));
             }
@@ -188,6 +203,12 @@ async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
                 }
             }
             _ => {}
+        }
+        for AgentInstance { agent, error, .. } in status.agents.iter().filter(|own| own.error != status.error)
+        {
+            if let Some(error) = error.as_deref().and_then(|error| error.lines().next()) {
+                report(Verdict::Warning, &format!("the instance of the agent {agent}: {error}"));
+            }
         }
         let own = engine.membership().map(|membership| &membership.own.name);
         for there in status.hosts.iter().filter(|there| Some(&there.host) != own) {
@@ -201,12 +222,25 @@ async fn check_mods(engine: &Engine) -> Result<Vec<Check>> {
         if status.enabled && status.sandbox.mode == Sandbox::Off && engine.config().sandbox != Sandbox::Off {
             report(Verdict::Warning, "its sandbox is off");
         }
+        if status.kind == "mcp" && !status.per_agent {
+            let hint = format!(
+                "`modhost policy set {id} instances per-agent` gives each its own, which starts with no data"
+            );
+            let detail = "all agents share its instance, and so see each other's data";
+            checks.push(Verdict::Warning.on(&format!("mod {id}"), detail, Some(&hint)));
+        }
     }
     for id in engine.config().mods.keys().filter(|id| !all.iter().any(|status| status.id == id.as_str())) {
         let detail = format!("modhost.toml has [mods.{id}], and no such mod is installed");
         checks.push(Verdict::Warning.on("config", detail, Some("correct the id, or remove the table")));
     }
     Ok(checks)
+}
+
+async fn has_agents_secrets(engine: &Engine, id: &str) -> bool {
+    values::secrets(engine, id)
+        .await
+        .is_ok_and(|secrets| secrets.iter().any(|secret| !secret.agents.is_empty()))
 }
 
 /// What would keep a mod from starting under a host that is started from here.

@@ -31,34 +31,40 @@ use crate::{
 };
 
 pub const LOGS: Verb<1, Raw, NoBody, LogOptions> = Verb::get("logs", "mods/{id}/logs")
+    .for_viewers()
     .summary("Read a mod's log.")
     .answers_as::<LogList>("The lines, oldest first")
     .streams_events::<Entry>("Oldest first");
 
 pub const CRASHES: Verb<1, CrashList> = Verb::get("crashes", "mods/{id}/crashes")
+    .for_viewers()
     .summary("List a mod's last 100 crashes.")
     .answers("The crashes, newest first");
 
 pub const EVENTS: Verb<0, Raw> = Verb::get("events", "events")
+    .for_viewers()
     .summary("Follow changes of state, as server-sent events.")
     .description(
         "A client that falls behind gets a `skipped` event, whose data is the number that it missed.",
     )
     .streams_events::<Event>("One in each event");
 
-pub const CHANGES: Verb<0, Raw> = Verb::get("changes", "changes")
+pub const CHANGES: Verb<0, Raw> = Verb::get("changes", "changes").for_viewers()
     .summary("Hear whenever a mod's status may have changed, as server-sent events. After a `skipped` event, any may have.")
     .streams_events::<Changed>("One in each event");
 
 pub const TIMELINE: Verb<1, Timeline> = Verb::get("timeline", "mods/{id}/timeline")
+    .for_viewers()
     .summary("List a mod's releases, crashes and restarts.")
     .answers("The last 100 events");
 
 pub const ACTIVITY: Verb<0, Activity> = Verb::get("activity", "activity")
+    .for_viewers()
     .summary("Read each mod's memory, and its calls of the last ten minutes.")
     .answers("The figures of this host");
 
 pub const DOCTOR: Verb<0, CheckList> = Verb::get("doctor", "doctor")
+    .for_viewers()
     .summary("Check the host's surroundings and its mods.")
     .answers("Every check");
 

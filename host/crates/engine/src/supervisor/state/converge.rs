@@ -23,7 +23,7 @@ impl ModState {
 
     /// True if another pass is needed.
     fn pass(&mut self) -> bool {
-        if self.stalled.as_ref().is_some_and(|(_, retry)| *retry <= self.facts.now) {
+        if self.is_due_to_read() {
             self.ask(Action::Read);
             return false;
         }
@@ -37,7 +37,7 @@ impl ModState {
             return false;
         }
         if self.desired.restore_pending
-            && self.instances.is_empty()
+            && !self.has_instances()
             && self.stalled.is_none()
             && !self.is_standby()
         {
@@ -72,6 +72,11 @@ impl ModState {
         let Some(target) = candidate.clone().or(current) else { return self.trial = None };
         let is_settled = self.serving.as_ref().is_some_and(|serving| serving.plan.key == target.key)
             || self.rejected.as_ref().is_some_and(|(key, _)| *key == target.key);
+        // No trial, since an agent must not keep a credential because its successor fails to start.
+        if self.is_on_demand && !is_settled {
+            let pause = (!self.facts.is_watched).then_some(Pause::Idle);
+            return self.serving = Some(Serving { pause, is_awaited: false, ..Serving::new(target) });
+        }
         let is_under_way = self.trial.take().is_some_and(|trial| trial.key == target.key);
         // Once another host has migrated the values, there is no way back to the release before.
         let needs_trial = self.serving.as_ref().is_some_and(|serving| {
@@ -118,12 +123,13 @@ impl ModState {
     }
 
     fn update_pause(&mut self) {
-        let Facts { now, has_waiting_call, .. } = self.facts;
+        let Facts { now, has_waiting_call, is_watched, .. } = self.facts;
+        let after_delay = (self.is_on_demand && !has_waiting_call && !is_watched).then_some(Pause::Idle);
         let idle_at = self.idle_at();
         let Some(serving) = &mut self.serving else { return };
         match serving.pause {
             Some(Pause::Idle) if has_waiting_call => serving.pause = None,
-            Some(pause) if pause.until().is_some_and(|until| until <= now) => serving.pause = None,
+            Some(pause) if pause.until().is_some_and(|until| until <= now) => serving.pause = after_delay,
             None if idle_at.is_some_and(|idle_at| idle_at <= now) => {
                 serving.pause = Some(Pause::Idle);
                 self.save_registrations();
@@ -211,7 +217,7 @@ impl ModState {
         }
         while self.active_instances_of(plan).count() < plan.instances() && !is_blocked(self) {
             match self.desired.migrates_from(plan) {
-                Some(_) if self.stalled.is_some() => break,
+                Some(_) if self.stalled.is_some() || self.facts.agent_instances > 0 => break,
                 Some(from) => {
                     self.migrate(plan, from);
                     return true;

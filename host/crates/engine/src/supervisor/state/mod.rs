@@ -33,6 +33,8 @@ pub struct ModState {
     config: LiveConfig,
     /// This host's id, in a fleet.
     host_id: Option<String>,
+    /// It supervises one agent's instance, which runs only while the agent has a use for it.
+    is_on_demand: bool,
     desired: Desired,
     /// The plan whose instances take calls.
     serving: Option<Serving>,
@@ -150,6 +152,7 @@ impl ModState {
             id,
             config,
             host_id,
+            is_on_demand: false,
             desired: Desired::default(),
             serving: None,
             trial: None,
@@ -168,6 +171,11 @@ impl ModState {
             actions: Vec::new(),
             awaits_answer: false,
         }
+    }
+
+    /// The state of one agent's instance. Leases are the concern of the mod's own state, so it knows of no fleet.
+    pub fn on_demand(id: ModId, config: LiveConfig, facts: Facts) -> Self {
+        Self { is_on_demand: true, ..Self::new(id, config, None, facts) }
     }
 
     /// Sets the initial state when the host starts. It restores the stored registrations, and leaves the mod
@@ -197,6 +205,12 @@ impl ModState {
             Event::Closing => self.is_closing = true,
             Event::OutageEnded => self.forget_crashes(),
             Event::Instance(number, event) => self.take_report(number, event),
+            Event::AgentCrashed(digest, crash, lost_calls) => {
+                let plan = self.serving.as_ref().map(|serving| Arc::clone(&serving.plan));
+                if let Some(plan) = plan.filter(|plan| plan.key.digest == digest) {
+                    self.note_crash_of_release(&plan, &crash, &lost_calls);
+                }
+            }
             Event::Read(reading) => self.take_reading(*reading),
             Event::MigrationBegun { plan, from, outcome, afterwards } => {
                 self.take_reading(*afterwards);
@@ -230,13 +244,35 @@ impl ModState {
         Some(&self.serving.as_ref()?.plan.key)
     }
 
+    pub fn desired(&self) -> &Desired {
+        &self.desired
+    }
+
+    /// Whether agents' instances must not run for now, though the mod is enabled.
+    pub fn pauses_agents(&self) -> bool {
+        self.facts.is_halted
+            || self.is_standby()
+            || self.desired.restore_pending
+            || self.desired.plans().any(|plan| self.desired.migrates_from(plan).is_some())
+    }
+
+    /// Whether any instance of the mod is left, its agents' included.
+    fn has_instances(&self) -> bool {
+        !self.instances.is_empty() || self.facts.agent_instances > 0
+    }
+
     pub fn is_closing(&self) -> bool {
         self.is_closing
     }
 
     /// The host is shutting down, and no instance is left.
     pub fn has_ended(&self) -> bool {
-        self.is_closing && self.instances.is_empty()
+        self.is_closing && !self.has_instances()
+    }
+
+    /// Whether the store has failed, and it is time to read it again.
+    pub fn is_due_to_read(&self) -> bool {
+        self.stalled.as_ref().is_some_and(|(_, retry)| *retry <= self.facts.now)
     }
 
     /// Whether an [`Event::OutageEnded`] would change anything.
@@ -315,7 +351,8 @@ impl ModState {
     fn idle_at(&self) -> Option<Instant> {
         let serving =
             self.serving.as_ref().filter(|serving| serving.pause.is_none() && !serving.is_awaited)?;
-        let idle = serving.plan.spec.policy.timeouts.idle?;
+        let usual = serving.plan.spec.policy.timeouts.idle.filter(|_| !self.facts.is_watched);
+        let idle = if self.facts.must_yield { Duration::ZERO } else { usual? };
         let (ready_since, _) =
             serving.ready_since.filter(|_| self.trial.is_none() && self.ready_count(&serving.plan) > 0)?;
         Some(ready_since.max(self.facts.last_call) + idle)

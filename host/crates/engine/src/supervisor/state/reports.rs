@@ -56,7 +56,7 @@ impl ModState {
                 }
             }
         }
-        if self.instances.is_empty() {
+        if !self.has_instances() {
             self.actions.push(Action::CloseLog);
         }
     }
@@ -190,6 +190,7 @@ impl ModState {
             signal,
             pid,
             host: None,
+            agent: plan.spec.agent_key().map(ToString::to_string),
             version: plan.spec.release.manifest.version.clone(),
             release: plan.key.digest.clone(),
             calls_in_flight: lost_calls,
@@ -227,6 +228,9 @@ impl ModState {
         serving.pause = match decision {
             Decision::Restart { after } if crash.exit.is_none() => {
                 Some(Pause::Backoff { until: now + after.max(SHORTEST_PAUSE) })
+            }
+            Decision::Restart { after } if after.is_zero() && self.is_on_demand && !self.facts.is_watched => {
+                Some(Pause::Idle)
             }
             Decision::Restart { after } if after.is_zero() => serving.pause,
             Decision::Restart { after } => Some(Pause::Backoff { until: now + after }),
@@ -309,7 +313,8 @@ impl ModState {
 
 fn name(instance: &InstanceRecord) -> String {
     let label = instance.plan.spec.release.label();
-    instance.pid.map_or_else(|| label.into(), |pid| format!("{label} (pid {pid})"))
+    let name = instance.pid.map_or_else(|| label.into(), |pid| format!("{label} (pid {pid})"));
+    instance.plan.spec.agent_key().map(|agent| format!("{name}, for the agent {agent},")).unwrap_or(name)
 }
 
 fn last_exit(Exit { code, signal }: Exit, reason: Option<String>, time: Timestamp) -> LastExit {

@@ -37,14 +37,14 @@ impl ModState {
 
     /// Whether at most one host may run the mod for now.
     pub(super) fn needs_lease(&self) -> bool {
-        self.needs_fence() || self.desired.plans().any(|plan| plan.keeps_folder)
+        self.needs_fence() || (!self.is_on_demand && self.desired.keeps_folder())
     }
 
     fn lacks_folder(&self) -> bool {
-        self.desired.is_folder_elsewhere && self.desired.plans().any(|plan| plan.keeps_folder)
+        self.desired.is_folder_elsewhere && self.desired.keeps_folder()
     }
 
-    pub(super) fn is_standby(&self) -> bool {
+    pub fn is_standby(&self) -> bool {
         self.needs_lease() && (!self.facts.has_lease || self.lacks_folder())
     }
 
@@ -89,7 +89,8 @@ impl ModState {
 
     /// Where calls go while this host is on standby.
     pub(super) fn standby_availability(&self) -> Availability {
-        let forwards = self.desired.current_plan().is_some_and(|plan| plan.runs_on_one_host());
+        let forwards = self.desired.keeps_agents_folders
+            || self.desired.current_plan().is_some_and(|plan| plan.runs_on_one_host());
         // Any other mod's data is on this host, so its calls wait for the migration to end.
         let holder = self.holder.as_ref().filter(|_| forwards);
         holder.map_or(Availability::Starting, |holder| Availability::Elsewhere(Arc::clone(&holder.host)))
@@ -128,14 +129,15 @@ impl ModState {
 
     /// Whether another host may start the mod as far as this one is concerned.
     pub fn has_handed_over(&self) -> bool {
-        (self.is_standby() || self.is_closing) && self.instances.is_empty()
+        (self.is_standby() || self.is_closing) && !self.has_instances()
     }
 
     /// `is_taken` says that this host has taken the lease, even if it has lost it since.
     pub fn lease_wish(&self, is_taken: bool) -> Option<LeaseWish> {
         let runs_under_it =
             |instance: &InstanceRecord| instance.plan.runs_on_one_host() || self.desired.restore_pending;
-        let is_in_use = is_taken && self.instances.iter().any(runs_under_it);
+        let is_in_use =
+            is_taken && (self.instances.iter().any(runs_under_it) || self.facts.agent_instances > 0);
         (is_in_use || (self.needs_lease() && !self.is_closing)).then(|| LeaseWish {
             may_hold: is_in_use || !self.lacks_folder(),
             is_fenced: self.needs_fence()

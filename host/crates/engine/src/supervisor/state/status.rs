@@ -70,6 +70,10 @@ impl ModState {
                 .filter(|_| self.is_enabled())
                 .map_or(&self.desired.extends, |_| &policy.extends)
                 .clone(),
+            is_per_agent: self.desired.is_per_agent,
+            has_own_secrets: plan
+                .and_then(|plan| plan.spec.agent.as_ref())
+                .is_some_and(|agent| agent.has_own_secrets),
         }
     }
 
@@ -97,9 +101,17 @@ impl ModState {
             (_, Some(Serving { plan, pause, registration_source: Some(registration_source), .. }))
                 if (plan.instances() == 0 || *pause == Some(Pause::Idle)) && !self.trial_runs_alone() =>
             {
-                Availability::OnDemand(registration_source.get())
+                // An agent's tools may have changed while its instance was stopped.
+                Availability::OnDemand((!self.is_on_demand).then(|| registration_source.get()))
+            }
+            (_, Some(Serving { pause: Some(Pause::Idle), .. })) if self.is_on_demand => {
+                Availability::OnDemand(None)
             }
             _ if self.trial.is_some() => Availability::Starting,
+            // Only the agent itself can be the caller.
+            (Some(Err(error)), _) if self.is_on_demand && error.code == Code::NeedsConfig => {
+                Availability::Unavailable(Error { code: Code::ModUnavailable, ..error.clone() })
+            }
             (Some(Err(_)), _) => unavailable("it cannot start as it is configured", None),
             // A replica that is still starting will take the call.
             (_, Some(serving))
@@ -118,8 +130,13 @@ impl ModState {
         }
     }
 
-    fn state(&self) -> State {
-        let once_stopped = |state| if self.instances.is_empty() { state } else { State::Stopping };
+    pub fn state(&self) -> State {
+        let once_stopped = |state| {
+            // Agents' instances serve on while the mod's own is idle or lacks a value.
+            let is_off = matches!(state, State::Disabled | State::Stopped);
+            let is_stopping = if is_off { self.has_instances() } else { !self.instances.is_empty() };
+            if is_stopping { State::Stopping } else { state }
+        };
         match (&self.desired.current, &self.serving) {
             (Some(_), _) if self.is_standby() && !self.is_closing => self.standby_state(),
             (_, Some(Serving { plan, .. })) if plan.instances() == 0 || self.ready_count(plan) > 0 => {
@@ -182,6 +199,7 @@ impl ModState {
             is_installed: self.desired.is_installed,
             registration_source: self.last_registration_source(),
             instances: Vec::new(),
+            agents: Vec::new(),
             settled: self.desired.generation,
             failure: self.record.failure.clone(),
             stalled: self.stalled.as_ref().map(|(error, _)| error.clone()),

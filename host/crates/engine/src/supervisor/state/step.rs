@@ -25,6 +25,8 @@ pub enum Event {
     OutageEnded,
     /// With the instance's number.
     Instance(u64, InstanceEvent),
+    /// An agent's instance of the release with this digest has crashed while it served.
+    AgentCrashed(String, Box<Crash>, Vec<LostCall>),
     /// The answer to [`Action::Read`]. The task also reads by itself when the store changes.
     Read(Box<Reading>),
     MigrationBegun {
@@ -90,6 +92,12 @@ pub struct Facts {
     /// It must not run, whatever the store says.
     pub is_halted: bool,
     pub tally: Tally,
+    /// Its instances should stop as if they were idle, to make room for an agent's.
+    pub must_yield: bool,
+    /// For the mod's own instances: how many of agents' there are beside them.
+    pub agent_instances: usize,
+    /// For an agent's instance: the agent waits for news from it, so it runs even without a call.
+    pub is_watched: bool,
 }
 
 pub enum Action {

@@ -98,6 +98,9 @@ impl Supervised {
             is_outage: false,
             is_halted: false,
             tally: Tally::default(),
+            must_yield: false,
+            agent_instances: 0,
+            is_watched: false,
         };
         let state = ModState::new(id(), LiveConfig::new(Config::new(folder)), host_id.map(Into::into), facts);
         Self { state, facts, manifest, root: Root::open(folder).expect("a root"), generation: 0, asked: None }

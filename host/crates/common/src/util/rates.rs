@@ -2,8 +2,8 @@
 
 use std::{
     collections::HashMap,
+    hash::Hash,
     mem,
-    net::IpAddr,
     time::{Duration, Instant},
 };
 
@@ -12,34 +12,50 @@ const WINDOW: Duration = Duration::from_secs(60);
 const CLIENTS: usize = 50_000;
 
 /// A client may spend a minute's requests at once, and gets them back evenly.
-#[derive(Default)]
-pub(super) struct Rates {
+pub struct Rates<Client> {
     /// When each client will have all its requests back.
-    recent: HashMap<IpAddr, Instant>,
-    older: HashMap<IpAddr, Instant>,
+    recent: HashMap<Client, Instant>,
+    older: HashMap<Client, Instant>,
 }
 
-impl Rates {
+impl<Client> Default for Rates<Client> {
+    fn default() -> Self {
+        Self { recent: HashMap::new(), older: HashMap::new() }
+    }
+}
+
+impl<Client: Hash + Eq> Rates<Client> {
     /// On refusal, returns how long the client has to wait. A refused request costs nothing.
-    pub fn admit(&mut self, client: IpAddr, per_minute: u64, now: Instant) -> Result<(), Duration> {
-        let cost = WINDOW / u32::try_from(per_minute).unwrap_or(u32::MAX).max(1);
+    pub fn admit(&mut self, client: Client, per_minute: u64, now: Instant) -> Result<(), Duration> {
+        let refilled_at = self.refilled_at(&client, now);
+        let outcome = self.check(&client, per_minute, now);
         if self.recent.len() >= CLIENTS {
             self.older = mem::take(&mut self.recent);
         }
-        let refilled_at =
-            self.recent.entry(client).or_insert_with(|| self.older.remove(&client).unwrap_or(now));
-        let after_this = now.max(*refilled_at) + cost;
-        if after_this > now + WINDOW {
-            return Err(after_this - (now + WINDOW));
-        }
-        *refilled_at = after_this;
-        Ok(())
+        self.older.remove(&client);
+        self.recent
+            .insert(client, if outcome.is_ok() { refilled_at + cost(per_minute) } else { refilled_at });
+        outcome
     }
+
+    /// What [`Rates::admit`] would answer.
+    pub fn check(&self, client: &Client, per_minute: u64, now: Instant) -> Result<(), Duration> {
+        let wait = (self.refilled_at(client, now) + cost(per_minute)).saturating_duration_since(now + WINDOW);
+        if wait.is_zero() { Ok(()) } else { Err(wait) }
+    }
+
+    fn refilled_at(&self, client: &Client, now: Instant) -> Instant {
+        self.recent.get(client).or_else(|| self.older.get(client)).map_or(now, |at| now.max(*at))
+    }
+}
+
+fn cost(per_minute: u64) -> Duration {
+    WINDOW / u32::try_from(per_minute).unwrap_or(u32::MAX).max(1)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
+    use std::net::{IpAddr, Ipv4Addr};
 
     use super::*;
 

@@ -1,0 +1,133 @@
+//! Compares what a mod's instances offer with what has been accepted, and records the difference.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use modhost_common::error::Result;
+use modhost_engine::{
+    audit::{About, OK},
+    engine::Engine,
+    instance::CheckedRegistrations,
+    webhook,
+};
+use modhost_protocol::{ModId, text::excerpt};
+use serde_json::json;
+
+use super::{Definition, Definitions, Pins, is_pinned, queries};
+use crate::catalog::Catalog;
+
+/// A server may change its tools many times a second.
+const BETWEEN_REVIEWS: Duration = Duration::from_millis(250);
+
+impl Catalog {
+    /// Reviews each mod whose registrations change, until the host shuts down.
+    pub(in crate::catalog) async fn follow_definitions(self: Arc<Self>, engine: Engine) {
+        let (Ok(dispatcher), Ok(change_bus)) = (engine.dispatcher(), engine.change_bus()) else { return };
+        let mut changes = change_bus.changes();
+        let mut reviewed = HashMap::<ModId, Vec<Weak<CheckedRegistrations>>>::new();
+        loop {
+            let mut has_failed = false;
+            for mod_dispatcher in dispatcher.mod_dispatchers() {
+                let id = &mod_dispatcher.id;
+                let of_agents = engine.agents_registrations(id).into_iter().map(|(_, registered)| registered);
+                let offered: Vec<_> = mod_dispatcher.registered().into_iter().chain(of_agents).collect();
+                let before = reviewed.get(id).map_or(&[][..], Vec::as_slice);
+                if offered.iter().all(|now| before.iter().any(|known| known.as_ptr() == Arc::as_ptr(now))) {
+                    continue;
+                }
+                match self.store.unless_outage(self.review(&engine, id)).await {
+                    Ok(()) => _ = reviewed.insert(id.clone(), offered.iter().map(Arc::downgrade).collect()),
+                    Err(_) => has_failed = true,
+                }
+            }
+            let next = async {
+                tokio::time::sleep(BETWEEN_REVIEWS * if has_failed { 20 } else { 1 }).await;
+                if !has_failed {
+                    _ = changes.changed().await;
+                }
+            };
+            if engine.closing().run_until_cancelled(next).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    pub(super) async fn review(&self, engine: &Engine, id: &ModId) -> Result<()> {
+        self.compare(engine, id, self.is_pinned_by_any(id)).await
+    }
+
+    pub(super) async fn review_as_pinned(&self, engine: &Engine, id: &ModId) -> Result<()> {
+        self.compare(engine, id, true).await
+    }
+
+    async fn compare(&self, engine: &Engine, id: &ModId, is_pinned_by_any: bool) -> Result<()> {
+        let _one_at_a_time = self.reviewing.lock().await;
+        let Some(record) = self.store.installed(id).await? else { return Ok(()) };
+        let own = engine.known_registrations(&record).map(|registered| (String::new(), registered));
+        let of_agents = engine
+            .agents_registrations(id)
+            .into_iter()
+            .map(|(agent, registered)| (agent.to_string(), registered));
+        let sources: Vec<_> = own.into_iter().chain(of_agents).collect();
+        let Some((_, first)) = sources.first() else { return Ok(()) };
+        // The operator has installed a package's tools. A server's can change with nobody's knowledge.
+        let is_news = is_pinned_by_any || first.is_adapted();
+        let pins = match queries::pins(&self.store, id).await? {
+            Some(pins) => pins,
+            None if is_news || !first.registrations.tools.is_empty() => self.accept_first(id, first).await?,
+            None => return Ok(()),
+        };
+        let mut recorded = queries::changed(&self.store, id).await?;
+        let told: BTreeSet<_> = recorded.values().flat_map(Definitions::keys).cloned().collect();
+        let mut untold = BTreeSet::new();
+        for (agent, registered) in &sources {
+            let changed = definitions_in(registered, |name, digest| !is_pinned(&pins, name, digest));
+            if recorded.remove(agent).unwrap_or_default() != changed {
+                queries::set_changed(&self.store, id, agent, &changed).await?;
+                untold.extend(changed.into_keys().filter(|name| !told.contains(name)));
+            }
+        }
+        if is_news && !untold.is_empty() {
+            self.announce(engine, id, &Vec::from_iter(untold));
+        }
+        Ok(())
+    }
+
+    async fn accept_first(&self, id: &ModId, registered: &CheckedRegistrations) -> Result<Pins> {
+        let accept = async {
+            // Another host, or a set-up, may have been first.
+            if let Some(pins) = queries::pins(&self.store, id).await? {
+                return Ok(pins);
+            }
+            let definitions = definitions_in(registered, |_, _| true);
+            let pins =
+                definitions.iter().map(|(name, first)| (name.clone(), vec![first.digest.clone()])).collect();
+            queries::set_accepted(&self.store, id, &pins, &definitions).await.map(|()| pins)
+        };
+        self.edit(accept).await
+    }
+
+    fn announce(&self, engine: &Engine, id: &ModId, tools: &[String]) {
+        let names = excerpt(&tools.join(", "));
+        let message =
+            format!("these tools are new or have changed: {names}; see `modhost tools changes {id}`");
+        engine.logs().of(id).note("warn", &message, None);
+        let about = About { mod_id: Some(id.to_string()), subject: Some(names), ..About::default() };
+        self.audit.record_own("tools.changed", about, OK);
+        let news = json!({"type": "tools-changed", "time": Timestamp::now(), "id": id, "tools": tools});
+        webhook::tell(&engine.context().config, id.as_str(), &news);
+    }
+}
+
+/// `is_wanted` is given each tool's name and digest.
+fn definitions_in(registered: &CheckedRegistrations, is_wanted: impl Fn(&str, &str) -> bool) -> Definitions {
+    let definition = |name: &String| {
+        let digest = registered.digest_of(name).filter(|digest| is_wanted(name, digest))?;
+        Some((name.clone(), Definition { digest: digest.into(), tool: registered.definition_of(name)? }))
+    };
+    registered.registrations.tools.iter().filter_map(|tool| definition(&tool.name)).collect()
+}

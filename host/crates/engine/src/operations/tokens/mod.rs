@@ -1,0 +1,3 @@
+//! Named operators' tokens.
+
+pub mod verbs;
