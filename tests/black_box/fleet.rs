@@ -3,6 +3,7 @@
 mod disasters;
 mod folders;
 mod outages;
+mod servers;
 mod singletons;
 mod tls;
 

@@ -108,7 +108,7 @@ fn a_native_mod_gets_the_caller_and_gives_progress_and_errors() {
 #[test]
 fn results_and_errors_pass_whole() {
     let host = Host::started();
-    let schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "properties": {"x": {"type": "no such type"}}});
+    let schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "properties": {"x": {"type": "string", "novel": 1}}});
     host.connect("s", json!({"schema": schema, "extra": {"title": "T", "icons": [{"src": "data:,"}], "_meta": {"a": 1}, "novel": true}}), &[]);
     let wholes = [
         r#""structuredContent":{"z":123456789012345678901234567890,"a":0.10}"#,
@@ -185,7 +185,7 @@ fn another_sites_page_an_unknown_mod_and_a_long_body_are_refused() {
     assert_eq!(
         ada.send("POST", "/mcp", &[("host", "mods.example.com"), ("origin", "http://localhost:6274")], b"{}")
             .status,
-        406
+        400
     );
     ada.send("POST", "/mcp/mods/absent", &[], b"{}").assert_error(404, "mod_not_found");
     ada.send("POST", "/mcp", &[], &[b' '; 1001]).assert_error(413, "too_large");

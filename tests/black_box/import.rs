@@ -49,7 +49,6 @@ fn claude_codes_file_is_imported_with_its_projects_variables_and_secrets() {
         &[
             "my-server (from \"My Server\"): would be imported",
             "For the vault: GITHUB_TOKEN, MY_TOKEN, PORT.",
-            "older HTTP+SSE",
             "`args` is not a list",
             "modhost itself",
         ],
@@ -67,7 +66,14 @@ fn claude_codes_file_is_imported_with_its_projects_variables_and_secrets() {
         .collect();
     assert_eq!(
         states,
-        ["db disabled", "db-two disabled", "my-server disabled", "needy disabled", "tracker disabled"]
+        [
+            "db disabled",
+            "db-two disabled",
+            "my-server disabled",
+            "needy disabled",
+            "old disabled",
+            "tracker disabled"
+        ]
     );
     let on_disk = Done::of(
         std::process::Command::new("grep")
@@ -89,7 +95,7 @@ fn claude_codes_file_is_imported_with_its_projects_variables_and_secrets() {
     host.set_secret("my-server", "GITHUB_TOKEN", "rotated");
     host.set_secret("my-server", "PORT", "9090");
     let again = host.cli(&["import", &file]).stdout;
-    assert_eq!(again.matches("already there").count(), 5);
+    assert_eq!(again.matches("already there").count(), 6);
     assert_has(&again, &["keeps its stored `PORT`, which differs"]);
     host.refused(&[
         "connect",
@@ -244,4 +250,31 @@ fn a_server_that_its_client_switches_off_in_whole_or_in_part_is_not_granted() {
         host.cli_json(&["agents", "list"])["agents"][0]["grants"],
         json!([{"mod": "wanted", "tools": null}])
     );
+}
+
+#[test]
+fn a_plugins_flat_file_and_codexs_toml_are_read_with_their_own_variables() {
+    let mut host = Host::started();
+    host.set_env("TRACKER_TOKEN", "from-the-shell");
+    let flat =
+        write(&host, "plugin/.mcp.json", json!({"flat": unruly(&["${CLAUDE_PLUGIN_ROOT}"])}).to_string());
+    host.cli(&["import", &flat]);
+    assert_eq!(described(&host, "flat")["argv"], json!([host.outside("plugin")]));
+
+    let toml = format!(
+        "\u{feff}model = 'any'\r\n[mcp_servers.local]\r\ncommand = 'python3'\nargs = ['{}', '{{}}', '${{HOME}}']\n\
+         env_vars = ['TRACKER_TOKEN']\ntool_timeout_sec = 5\n\
+         [mcp_servers.far]\nurl = 'https://example.invalid/mcp'\nbearer_token_env_var = 'TRACKER_TOKEN'\nenabled = false\n",
+        mcp_file("unruly.py")
+    );
+    let said = host.cli(&["import", &write(&host, ".codex/config.toml", toml)]).stdout;
+    assert_has(
+        &said,
+        &["`tool_timeout_sec` is not carried over", "far: imported", "switched off in its client"],
+    );
+    let local = described(&host, "local");
+    assert_eq!([&local["argv"][0], &local["env"]["TRACKER_TOKEN"]], ["${HOME}", "from-the-shell"]);
+    assert_has(&host.cli(&["secrets", "list", "far"]).stdout, &["TRACKER_TOKEN  set"]);
+    let refusal = host.refused(&["import", &write(&host, "bad.toml", "a = 1\nkey = hunter2")]);
+    assert!(refusal.contains("line 2") && !refusal.contains("hunter2"), "{refusal}");
 }

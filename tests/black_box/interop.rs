@@ -1,5 +1,7 @@
 //! The official clients, real servers and the official conformance suite, through modhost.
 
+mod comparison;
+
 use std::{fs, io::Write, process::Command};
 
 use nix::sys::signal::Signal;

@@ -65,6 +65,7 @@ mod serving;
 mod set_up;
 mod signatures;
 mod skills;
+mod sloppy;
 mod sources;
 mod starts;
 mod storage;

@@ -190,3 +190,33 @@ fn a_submission_is_made_once_and_read_later_by_its_mod_alone() {
     host.cli(&["disable", "other"]);
     until("the provider is left", || provider.hang_ups() == 2);
 }
+
+#[test]
+#[ignore = "needs the programs that tests/run installs"]
+fn each_adapters_request_fits_the_types_of_its_providers_own_sdk() {
+    let host = Host::running(Package::unruly().services(&["models"]));
+    let messages = json!([
+        {"role": "system", "text": "Be brief."},
+        {"role": "user", "text": "Find it.", "images": [{"mediaType": "image/png", "base64": "cG5n"}]},
+        {"role": "assistant", "text": "On it.", "toolCalls": [{"id": "a", "name": "find", "arguments": {"q": 1}}]},
+        {"role": "tool", "toolCallId": "a", "text": "Not found.", "isError": true},
+    ]);
+    let tools = json!([{"name": "find", "description": "Finds.", "inputSchema": {"type": "object"}}]);
+    for (adapter, model) in
+        [("anthropic", "claude-sonnet-5-6"), ("openai-chat", "gpt"), ("openai-responses", "gpt")]
+    {
+        host.cli(&["models", "set", adapter, "--adapter", adapter, "--model", model]);
+        let request = json!({"connection": adapter, "messages": messages, "tools": tools, "maxTokens": 2000, "effort": "low"});
+        let mut body = host.served("m", "models.inspect", request)["body"].take();
+        let check = |body: &Value| {
+            let mut python = std::process::Command::new(peers().join("python/bin/python3"));
+            Done::of(python.args([&mcp_file("provider_types.py"), adapter]), body.to_string().as_bytes())
+        };
+        let done = check(&body);
+        assert_eq!(done.code, Some(0), "{adapter}: {}\n{body}", done.stderr);
+        if adapter == "anthropic" {
+            body["messages"][0]["content"][0]["misspelt"] = true.into();
+            assert_has(&check(&body).stderr, &["body.messages[].content[]"]);
+        }
+    }
+}

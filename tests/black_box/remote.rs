@@ -313,3 +313,59 @@ fn each_agent_has_a_session_of_its_own_and_may_have_a_sign_in_of_its_own() {
     }
     assert_eq!(remote.forget("")["authorization_code"], 2);
 }
+
+#[test]
+fn a_refusal_keeps_its_status_its_wait_and_its_scope() {
+    let (host, remote) = (Host::started(), Remote::start("none"));
+    host.cli(&["connect", "r", &remote.url(), "--enable"]);
+    let ada = Mcp::in_session(&host, &host.agent("ada", &["r"]), "/mcp");
+    let challenge = json!({"www-authenticate": r#"Bearer error="insufficient_scope", scope="files:write""#});
+    let refusals = [
+        (json!({"status": 500, "text": "the database is down"}), ["HTTP 500", "the database is down"]),
+        (json!({"status": 502}), ["HTTP 502", "may or may not have taken effect"]),
+        (
+            json!({"status": 429, "code": -32000, "text": "Slow", "headers": {"retry-after": "7"}}),
+            ["Slow", "Retry-After: 7"],
+        ),
+        (
+            json!({"status": 403, "headers": challenge}),
+            ["the scope `files:write`", "login r --agent ada --scope files:write"],
+        ),
+    ];
+    for (refusal, said) in refusals {
+        remote.refuse("tools/call", &refusal);
+        assert_has(&ada.rpc("tools/call", json!({"name": "r__headers"}))["error"].to_string(), &said);
+    }
+    assert_eq!(host.crashes("r"), [Value::Null; 0]);
+}
+
+#[test]
+fn a_redirect_is_followed_within_the_origin_and_cookies_are_returned() {
+    let (host, remote) = (Host::started(), Remote::start("none"));
+    host.cli(&["connect", "r", &format!("{}/moved", remote.api.url), "--enable"]);
+    assert_eq!(headers_seen(&Mcp::stateless(&host, &host.agent("ada", &["r"]), "/mcp"))["cookie"], "node=b");
+    let refusal = host.refused(&["connect", "away", &format!("{}/away", remote.api.url), "--enable"]);
+    assert_has(&refusal, &["use the URL http://localhost"]);
+}
+
+#[test]
+fn a_server_with_the_older_transport_is_reached_and_again_after_its_stream_ends() {
+    let (host, remote) = (Host::started(), Remote::start("none"));
+    host.cli(&["connect", "r", &format!("{}/sse", remote.api.url), "--enable", "--header", "X-Team: blue"]);
+    let ada = Mcp::stateless(&host, &host.agent("ada", &["r"]), "/mcp");
+    assert_eq!(headers_seen(&ada)["x-team"], "blue");
+    assert!(text_of(&ada.call("r__hang_up", json!({}))).starts_with("outcome_unknown: "));
+    assert_eq!(headers_seen(&ada)["x-team"], "blue");
+}
+
+#[test]
+fn a_sign_in_returns_to_the_redirect_url_that_its_application_has() {
+    let (host, remote) = (Host::started(), Remote::start("oauth"));
+    host.cli(&["connect", "r", &remote.url()]);
+    let mut login = host.spawn(&["login", "r", "--redirect", "http://localhost:0/oauth/done"]);
+    let back = remote.consent(&login);
+    let (origin, path) = back.split_at(back.find("/oauth/done?").unwrap());
+    assert!(origin.starts_with("http://localhost:"), "{origin}");
+    Api::new(&origin.replace("localhost", "127.0.0.1"), "").anonymously("GET", path, &[]);
+    assert!(login.wait().success(), "{}", login.stderr());
+}

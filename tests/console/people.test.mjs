@@ -166,11 +166,13 @@ withProvider("an MCP client signs in by OAuth, and only good tokens pass", async
     [jwt(good, { alg: "none" }), /unauthenticated/],
     [jwt(good, { alg: "HS256" }), /unauthenticated/],
     [jwt(good, { key: newKey() }), /no key of the identity provider/],
+    [jwt({ ...good, groups: undefined }), /names no group/],
     [jwt({ ...good, sub: "guest", groups: ["guests"] }), /granted nothing here/],
   ];
   for (const [token, why] of refusals) assert.match(await answer(token), why);
   assert.equal((await host.call("GET", "api/v1/mods", undefined, ada.token)).status, 401);
 
+  await assert.rejects(host.cli("agents", "rotate", "ada"), /signs in through the identity provider/);
   const { token } = await host.cli("agents", "add", "robot");
   await host.cli("grant", "robot", "s");
   await stopProvider();

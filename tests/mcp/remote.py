@@ -27,6 +27,8 @@ expiries: dict[str, float] = {}
 # Each works once.
 refresh_tokens: set[str] = set()
 questions: dict[str, Queue[Json]] = {}
+# Those of the older HTTP+SSE transport, by session. An empty message ends one.
+streams: dict[str, Queue[Json]] = {}
 state = threading.Lock()
 # Refusals, as `Handler.refuse` takes them, by the method that gets one. The key `session` is for an unknown session.
 # With one for `GET`, the session's own stream opens once and is refused from then on.
@@ -53,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             body = {"jsonrpc": "2.0", "id": request.get("id") if refusal.get("named") else None, "error": error}
             self.reply(refusal["status"], body, refusal.get("headers"))
         else:
-            self.reply(refusal["status"], headers={"content-type": "text/plain"})
+            self.reply(refusal["status"], headers={"content-type": "text/plain", **refusal.get("headers", {})})
             self.wfile.write(refusal.get("text", "").encode())
 
     def event(self, message: Json) -> None:
@@ -63,7 +65,8 @@ class Handler(BaseHTTPRequestHandler):
         origin, url = f"http://{self.headers['host']}", urlsplit(self.path)
         query = dict(parse_qsl(url.query))
         if url.path.startswith("/.well-known/oauth-protected-resource"):
-            self.reply(200, {"resource": f"{origin}/mcp", "authorization_servers": [origin]})
+            # As many servers do, it names its origin and not its endpoint.
+            self.reply(200, {"resource": origin, "authorization_servers": [origin]})
         elif url.path == "/.well-known/oauth-authorization-server":
             names = {"authorization_endpoint": "authorize", "token_endpoint": "token", "registration_endpoint": "apps"}
             metadata: Json = {field: f"{origin}/{name}" for field, name in names.items()}
@@ -73,6 +76,8 @@ class Handler(BaseHTTPRequestHandler):
             challenges[code := secrets.token_hex()] = query["code_challenge"]
             redirect = f"{query['redirect_uri']}?{urlencode({'code': code, 'state': query['state']})}"
             self.reply(302, headers={"location": redirect})
+        elif url.path == "/sse":
+            self.serve_older_stream()
         elif url.path == "/control":
             lifetimes = dict.fromkeys(expiries, 0.0)
             for name, kept in (("sessions", sessions), ("refresh", refresh_tokens)):
@@ -89,6 +94,26 @@ class Handler(BaseHTTPRequestHandler):
         elif self.is_authorized():
             self.reply(405)
 
+    def serve_older_stream(self) -> None:
+        streams[session := secrets.token_hex()] = messages = Queue()
+        self.reply(200, headers={"content-type": "text/event-stream"})
+        self.wfile.write(f"event: endpoint\ndata: /messages?{session}\n\n".encode())
+        while message := messages.get():
+            self.event(message)
+
+    def take_older_message(self, message: Json) -> None:
+        self.reply(202)
+        results: dict[str, Json] = {
+            "initialize": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}},
+            "tools/list": {"tools": [{"name": "headers"}, {"name": "hang_up"}]},
+            "tools/call": {"content": [], "structuredContent": dict(self.headers)},
+        }
+        messages = streams[urlsplit(self.path).query]
+        if message.get("params", {}).get("name") == "hang_up":
+            messages.put({})
+        elif "id" in message:
+            messages.put({"id": message["id"], "result": results.get(message["method"], {})})
+
     def do_DELETE(self) -> None:
         counts["ended"] += self.headers["mcp-session-id"] in sessions
         self.reply(200)
@@ -97,6 +122,14 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         if self.path == "/apps":
             self.reply(201, {**json.loads(body), "client_id": "app", "client_secret": "app-secret"})
+        elif self.path == "/moved":
+            self.reply(307, headers={"location": "/mcp", "set-cookie": "node=b; Path=/"})
+        elif self.path == "/away":
+            self.reply(307, headers={"location": f"http://localhost:{self.headers['host'].split(':')[1]}/mcp"})
+        elif self.path == "/sse":
+            self.reply(405)
+        elif self.path.startswith("/messages"):
+            self.take_older_message(json.loads(body))
         elif self.path == "/refusals":
             refusals.update(json.loads(body))
             self.reply(200, {})
@@ -120,6 +153,8 @@ class Handler(BaseHTTPRequestHandler):
         is_the_app = self.headers.get("authorization") == "Basic " + base64.b64encode(b"app:app-secret").decode()
         if not is_the_app or not (is_proven or form.get("refresh_token") in refresh_tokens):
             return self.reply(400, {"error": "invalid_grant"})
+        if form.get("resource") != f"http://{self.headers['host']}":
+            return self.reply(400, {"error": "invalid_target"})
         counts[form["grant_type"]] += 1
         access, refresh = f"access-{secrets.token_hex()}", f"refresh-{secrets.token_hex()}"
         refresh_tokens.symmetric_difference_update({refresh} | ({form.get("refresh_token", "")} & refresh_tokens))

@@ -15,11 +15,16 @@ OPTIONS: Json = json.loads(sys.argv[1])
 USUAL_TOOLS = ["reply", "fail", "wait", "ask", "describe", "add_tool", "update", "log", "crash"]
 tools: list[str] = OPTIONS.get("tools", USUAL_TOOLS)
 questions: dict[str, Queue[Json]] = {}
+offered: Json = {}
 waits: dict[Any, str] = {}
 output = threading.Lock()
 
 
 class Refusal(Exception):
+    pass
+
+
+class Answered(Exception):
     pass
 
 
@@ -47,6 +52,11 @@ def call(request_id: Any, params: Json) -> Json | str:
     match params["name"]:
         case "reply":
             return str(arguments["raw"])
+        case "line":
+            with output:
+                sys.stdout.buffer.write(arguments["text"].replace("ID", str(request_id)).encode("latin-1") + b"\n")
+                sys.stdout.flush()
+            raise Answered
         case "fail":
             raise Refusal(arguments)
         case "wait":
@@ -79,10 +89,12 @@ def call(request_id: Any, params: Json) -> Json | str:
             except OSError as error:
                 return text(str(error))
         case "describe":
-            return text({"env": dict(os.environ), "argv": sys.argv[2:], "cwd": os.getcwd(), "params": params})
+            started = {"env": dict(os.environ), "argv": sys.argv[2:], "cwd": os.getcwd()}
+            return text({**started, "params": params, "offered": offered})
         case "add_tool":
             tools.append(arguments["name"])
-            send({"method": "notifications/tools/list_changed"})
+            if not arguments.get("quietly"):
+                send({"method": "notifications/tools/list_changed"})
         case "update":
             send({"method": "notifications/resources/updated", "params": arguments})
         case "log":
@@ -97,13 +109,15 @@ def list_tools(params: Json) -> Json:
     # As some servers do, it offers more to a better credential.
     if (own := os.environ.get("API_KEY", "")).startswith("unlocks-") and own not in tools:
         tools.append(own)
+    if "listed" in OPTIONS:
+        return OPTIONS["listed"][params.get("cursor", "first")]
     start, size = int(params.get("cursor", 0)), OPTIONS.get("page", len(tools))
     schema = OPTIONS.get("schema", {"type": "object"})
     page = [{"name": name, "inputSchema": schema, **OPTIONS.get("extra", {})} for name in tools[start : start + size]]
     following = start + size if start + size < len(tools) else {"repeats": size}.get(OPTIONS.get("cursor", ""))
     if OPTIONS.get("cursor") == "endless":
         following = start + size
-    return {"tools": page} | ({} if following is None else {"nextCursor": str(following)})
+    return {"tools": page, **OPTIONS.get("listExtra", {})} | ({} if following is None else {"nextCursor": str(following)})
 
 
 def handle(request_id: Any, method: str, params: Json) -> Json | str:
@@ -111,6 +125,7 @@ def handle(request_id: Any, method: str, params: Json) -> Json | str:
     capabilities = {"tools": changing, "prompts": {}, "resources": {"subscribe": True}, "completions": {}}
     match method:
         case "initialize":
+            offered.update(params["capabilities"])
             about = {"serverInfo": {"name": "unruly", "version": "1"}, "instructions": f"Advice from {label}."}
             return {"protocolVersion": "2025-06-18", "capabilities": capabilities, **about}
         case "server/discover" if OPTIONS.get("discover") == "answer":
@@ -143,6 +158,8 @@ def handle(request_id: Any, method: str, params: Json) -> Json | str:
 def answer(request: Json) -> None:
     try:
         result = handle(request["id"], request["method"], request.get("params", {}))
+    except Answered:
+        pass
     except Refusal as refusal:
         send({"id": request["id"], "error": refusal.args[0]})
     else:

@@ -317,6 +317,10 @@ fn a_team_shares_the_memory_of_a_remote_host_each_with_an_agents_token() {
         let token = team.agent(name, &["memory"]);
         let mut init = user.command_with(&["--host", &team.url], &["init"]);
         assert_eq!(Done::of(init.env("MODHOST_TOKEN", &token), b"").code, Some(0));
+        assert_has(
+            &Done::of(init.env("MODHOST_TOKEN", "mha_mistyped"), b"").stderr,
+            &["does not know your token"],
+        );
         assert!(!user.host.sh(&format!("grep -rl {token} . || true")).contains("home"));
         user
     });

@@ -87,3 +87,22 @@ fn a_call_is_allowed_on_another_host() {
     a.cli(&["approvals", "allow", &id]);
     assert_eq!(json_of(&call.answer()["result"]), json!(["x"]));
 }
+
+#[test]
+fn neither_a_route_nor_another_mod_leads_around_an_approval() {
+    let registrations = json!({"routes": [{"method": "POST", "path": "/echo", "access": "agent"}]});
+    let host = Host::running(Package::unruly().option("listens", registrations));
+    let helper = "tools.register({name: 'ask', description: 'Asks.', inputSchema: {type: 'object'}, handler: () => mods.call('m', 'add', {a: 1, b: 2})});";
+    host.run(Package::script("helper", helper).with("permissions", json!({"mods": ["m"]})));
+    let token = host.agent("ada", &["m", "helper"]);
+    let (routes, tools) = (Api::new(&host.url, &token), Mcp::stateless(&host, &token, "/mcp"));
+    let through_helper = || tools.call("helper__ask", json!({})).to_string();
+    assert_has(&through_helper(), &["sum"]);
+    assert_eq!(routes.post("m/echo", json!({})).status, 200);
+    host.cli(&["grant", "ada", "m", "add", "--ask"]);
+    assert_has(&through_helper(), &["mod_error"]);
+    until("the helper logs why", || {
+        host.cli(&["logs", "helper"]).stdout.contains("only with a person's consent")
+    });
+    routes.post("m/echo", json!({})).assert_error(403, "forbidden");
+}

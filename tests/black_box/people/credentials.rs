@@ -28,6 +28,9 @@ fn an_agent_gets_its_own_secret_and_the_mods_is_the_fallback() {
     let told = [&["export"][..], &["audit", "--json"], &["show", "s", "--json"], &["logs", "s"]];
     assert!(told.iter().all(|command| !host.cli(command).stdout.contains("of-ada-alone")));
 
+    host.cli(&["policy", "set", "s", "instances", "shared"]);
+    assert_has(&host.cli(&["show", "s"]).stdout, &["the own secrets of ada are not used"]);
+    host.cli(&["policy", "unset", "s", "instances"]);
     host.cli(&["secrets", "clear", "s", "API_KEY", "--agent", "ada"]);
     assert_eq!(keys(&host), ["of-the-new-team"; 2]);
     set_own(&host, "bob", "of-the-first-bob");

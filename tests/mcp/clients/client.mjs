@@ -122,6 +122,8 @@ async function obey({ client, callTool }, command) {
   switch (command.do) {
     case "tools":
       return { result: await allPages((params) => client.listTools(params), "tools", "name") };
+    case "definitions":
+      return { result: (await client.listTools()).tools };
     case "prompts":
       return { result: await allPages((params) => client.listPrompts(params), "prompts", "name") };
     case "resources":

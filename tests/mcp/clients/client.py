@@ -104,6 +104,8 @@ async def obey(client: Client, changes: Changes, command: Json) -> Json:
     match command["do"]:
         case "tools":
             return {"result": await all_pages(client.list_tools, "tools", "name")}
+        case "definitions":
+            return {"result": as_sent(await client.list_tools())["tools"]}
         case "prompts":
             return {"result": await all_pages(client.list_prompts, "prompts", "name")}
         case "resources":

@@ -91,10 +91,12 @@ async fn export_mod(engine: &Engine, record: &ModRecord, warnings: &mut Vec<Stri
     if !own.is_empty() {
         warnings.push(format!("what `{id}` has stored for itself is left out: {}", listed(own)));
     }
-    if !engine.context().values(&release).agents_secrets().await?.is_empty() {
-        warnings.push(format!(
-            "the agents' own secrets for `{id}` are left out, so those agents would use the mod's"
-        ));
+    for (kind, words) in [(ValueKind::Secret, "secrets"), (ValueKind::Setting, "settings")] {
+        if !engine.context().values(&release).agents_values(kind).await?.is_empty() {
+            warnings.push(format!(
+                "the agents' own {words} for `{id}` are left out, so those agents would use the mod's"
+            ));
+        }
     }
     if entry.source.is_none() && entry.server.is_none() {
         warnings.push(format!("`{id}` was uploaded, so another host needs a `source` added for it"));

@@ -48,6 +48,11 @@ pub trait Handler: Send + Sync + 'static {
         false
     }
 
+    /// Called first with a line that is not a message. Returns the message that it was meant to be.
+    fn repair(&self, _line: &[u8]) -> Option<Bytes> {
+        None
+    }
+
     /// Called with text that is not a message. Returning false ends the connection.
     fn takes_stray_text(&self, _text: &[u8]) -> bool {
         false
@@ -272,13 +277,10 @@ impl Peer {
         let envelope = match Envelope::parse(line) {
             Ok(envelope) => envelope,
             Err((why, quoted)) => {
-                // Stray text that was printed without a line break shares its line with the next message.
-                let is_message = |start: &usize| Envelope::parse(&line[*start..]).is_ok();
-                let end = memchr::memmem::find(line, b"{\"").filter(is_message).unwrap_or(line.len());
-                return if handler.takes_stray_text(&line[..end]) {
-                    self.receive(&line.slice(end..), attached, handler)
-                } else {
-                    Err(Closed::NotJsonRpc { why, line: quoted })
+                return match handler.repair(line).filter(|message| Envelope::parse(message).is_ok()) {
+                    Some(message) => self.receive(&message, attached, handler),
+                    None if handler.takes_stray_text(line) => Ok(None),
+                    None => Err(Closed::NotJsonRpc { why, line: quoted }),
                 };
             }
         };
@@ -298,7 +300,7 @@ impl Peer {
                 self.0.may_have_woken_tasks.store(handler.starts_on_reader(), Relaxed);
             }
             (None, id) => {
-                if let Some(id) = id.and_then(|id| id.get().parse().ok()) {
+                if let Some(id) = id.and_then(|id| id.get().trim_matches('"').parse().ok()) {
                     self.complete(
                         id,
                         envelope.outcome(line).map(|result| super::Reply { id, result, attached }),

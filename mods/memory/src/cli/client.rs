@@ -61,6 +61,12 @@ fn read(sent: Result<Response<Body>, ureq::Error>) -> Result<Value> {
     if status.is_success() && answer.is_object() {
         return Ok(answer);
     }
+    if status == 401 && remote::host().is_some() {
+        return Err(fault(
+            "the host does not know your token",
+            "set MODHOST_TOKEN to your agent's, and run `init` or `global` again",
+        ));
+    }
     Err(match (answer["error"]["message"].as_str(), answer["error"]["hint"].as_str()) {
         (Some(message), Some(hint)) => fault(message, hint),
         (Some(message), None) => anyhow!("{message}"),

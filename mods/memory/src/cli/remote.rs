@@ -3,8 +3,9 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
+use serde_json::json;
 
-use super::{digest, fault, setup::disk, state_folder, variable};
+use super::{client::Client, digest, fault, setup::disk, state_folder, variable};
 
 /// The URL that `modhost --host` has named.
 pub fn host() -> Option<String> {
@@ -20,12 +21,14 @@ pub fn token(host: &str) -> Result<String> {
 
 /// It stays out of the project and out of the agents' settings, which people commit and share.
 pub fn keep_token(host: &str) -> Result<PathBuf> {
+    // A hook lets every call pass if its token is refused, so a wrong one would switch the guard off unnoticed.
+    Client::new()?.post("/check", json!({"tool": "init", "arguments": {}, "dryRun": true}))?;
     let file = token_file(host)?;
     disk::write(&file, &Some(token(host)?.into()), 0o600)
         .with_context(|| format!("cannot write {}", file.display()))?;
     Ok(file)
 }
 
-fn token_file(host: &str) -> Result<PathBuf> {
+pub fn token_file(host: &str) -> Result<PathBuf> {
     Ok(state_folder()?.join("tokens").join(digest(host)))
 }

@@ -67,6 +67,7 @@ impl Catalog {
         method: &'static str,
         params: Fields,
     ) -> Result<Bytes> {
+        let read_uri = params.text("uri").filter(|_| method == wire::method::READ_RESOURCE);
         let call = async {
             // A client asks for completions at each key that is typed.
             if method != wire::method::COMPLETE {
@@ -76,7 +77,10 @@ impl Catalog {
         };
         self.while_allowed(
             agent,
-            |agent| agent.has_whole(mod_dispatcher.id.as_str()),
+            |agent| {
+                agent.has_whole(mod_dispatcher.id.as_str())
+                    || read_uri.as_ref().is_some_and(|uri| agent.has_app_page(&mod_dispatcher, uri))
+            },
             || format!("the whole of `{}`", mod_dispatcher.id),
             call,
         )

@@ -139,6 +139,14 @@ impl Catalog {
 
     /// The old token becomes invalid at once, and the agent's connections are closed.
     pub async fn rotate_token(&self, engine: &Engine, name: &str) -> Result<Credential> {
+        // Such a token would outlast the person's place in their groups.
+        if self.existing_agent(name)?.record.person.is_some() {
+            return Err(Code::Conflict
+                .because(format!(
+                    "`{name}` signs in through the identity provider, and has no token of this host's"
+                ))
+                .fix("for a token, add another agent"));
+        }
         let (token, hash) = token::generate(TOKEN_PREFIX);
         self.edit(async {
             queries::replace_token(&self.store, &self.existing_agent(name)?.record.id, &hash).await

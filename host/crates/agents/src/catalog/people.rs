@@ -24,7 +24,8 @@ impl Catalog {
             let known = agent.record.person.as_ref();
             known.is_some_and(|known| known.groups == person.groups || known.groups_issued > person.issued_at)
         };
-        match find() {
+        // A token that was asked for without the groups would otherwise shed their approvals and limits.
+        match find().filter(|_| !person.groups.is_empty()) {
             Some(agent) if is_current(&agent) => return Ok(agent),
             Some(_) => {}
             None => self.require_granted_group(person)?,

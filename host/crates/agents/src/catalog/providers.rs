@@ -8,8 +8,8 @@ use modhost_protocol::{
     registrations::{Availability, Tool},
 };
 
-use super::{Agent, Grant, Tools, listing::Listing};
-use crate::client::Inventory;
+use super::{Agent, Grant, listing::Listing};
+use crate::{client::Inventory, wire::apps};
 
 /// An enabled mod whose registrations are known, and the agent that looks at it.
 pub struct Provider {
@@ -32,9 +32,19 @@ impl Agent {
         self.grants.get(id).is_some_and(Grant::is_whole)
     }
 
+    /// Whether the URI is the page of an MCP App whose tool the agent is granted.
+    pub fn has_app_page(&self, mod_dispatcher: &ModDispatcher, uri: &str) -> bool {
+        let Some(registered) = mod_dispatcher.registered_for(&self.key) else { return false };
+        let described = registered.detail::<Inventory>().into_iter().flat_map(|inventory| &inventory.tools);
+        described.zip(&registered.registrations.tools).any(|(described, tool)| {
+            apps::page_of(described).as_deref() == Some(uri)
+                && self.is_granted(mod_dispatcher, &registered, tool)
+        })
+    }
+
     /// A route could do what a tool does, and nobody would be asked.
     pub fn may_use_routes(&self, id: &str) -> bool {
-        self.grants.get(id).is_some_and(|grant| grant.is_whole() && grant.asked != Tools::All)
+        self.grants.get(id).is_some_and(|grant| grant.is_whole() && grant.asked.is_empty())
     }
 
     /// `name` is the mod's own name for the tool, not its alias.
@@ -58,7 +68,7 @@ impl Agent {
         Some(self.pins.get(id).and_then(|pins| pins.get(name)).map_or(&[], Vec::as_slice))
     }
 
-    fn is_withheld(&self, id: &ModId, registered: &CheckedRegistrations, name: &str) -> bool {
+    pub(super) fn is_withheld(&self, id: &ModId, registered: &CheckedRegistrations, name: &str) -> bool {
         self.pins_of(id, name)
             .is_some_and(|pins| pins.iter().all(|pin| Some(pin.as_str()) != registered.digest_of(name)))
     }

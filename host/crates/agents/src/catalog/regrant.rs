@@ -42,7 +42,7 @@ impl Catalog {
     pub async fn grant(&self, engine: &Engine, agent: &str, request: GrantRequest) -> Result<Regranted> {
         let GrantRequest { mod_id, tools, ask, pinned } = request;
         self.grantee(agent)?;
-        let (id, known) = engine.known_tools(&mod_id).await?;
+        let (id, known) = engine.known_tools(&mod_id, None).await?;
         let mut warnings = Vec::new();
         let given = match (tools, &known) {
             (None, _) => Tools::All,
@@ -94,7 +94,7 @@ impl Catalog {
                 .fix("leave them out"));
         };
         self.grantee(agent)?;
-        let (id, known) = engine.known_tools(&mod_id).await?;
+        let (id, known) = engine.known_tools(&mod_id, Some(agent)).await?;
         let mut warnings = Vec::new();
         let change = async {
             let had = self.grantee(agent)?.grants.remove(&id);

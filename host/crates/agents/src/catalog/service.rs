@@ -5,17 +5,17 @@ use std::{convert::Infallible, path::Path, sync::Arc};
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use modhost_common::{
-    error::{Error, Result},
+    error::{Code, Error, Result},
     util::token,
 };
 use modhost_engine::{
     context::Background,
-    dispatch::Dispatcher,
+    dispatch::{Dispatcher, ModDispatcher},
     engine::{Engine, HostService, TokenHolder, Warning, verb::Verbs},
 };
 use modhost_protocol::{Caller, CallerKind, services::wire::HOOKS};
 
-use super::{Agent, Catalog, TOKEN_PREFIX};
+use super::{Agent, Catalog, TOKEN_PREFIX, tool_in_words};
 
 struct AgentToken {
     catalog: Arc<Catalog>,
@@ -52,6 +52,24 @@ impl HostService for Catalog {
 
     fn token_holder(self: Arc<Self>, token: &str) -> Option<Box<dyn TokenHolder>> {
         Some(Box::new(AgentToken { agent: self.agent_with_token(token)?, catalog: self }))
+    }
+
+    /// The calling mod needs no grant of the agent's, but it is no way around the terms that the agent has.
+    fn clear_mods_call(&self, agent: &str, callee: &ModDispatcher, tool: &str) -> Result<()> {
+        let agent = self.existing_agent(agent)?;
+        let is_withheld = callee
+            .registered_for(&agent.key)
+            .is_some_and(|known| agent.is_withheld(&callee.id, &known, tool));
+        if is_withheld || agent.must_ask(&callee.id, tool) {
+            let what = tool_in_words(&callee.id, tool);
+            return Err(Code::NotApproved
+                .because(format!(
+                    "`{}` may use {what} only with a person's consent, and no mod can ask for that",
+                    agent.record.id
+                ))
+                .fix("have the agent call it directly"));
+        }
+        self.count_call(&agent, callee.id.as_str())
     }
 
     fn finds_token_in(&self, text: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_common::json::{Fields, has_too_many_parts};
 use modhost_engine::instance::ClientMessage;
@@ -19,7 +20,10 @@ use tokio::sync::oneshot;
 use super::{Server, calls::OpenCall};
 use crate::{
     http_link::ORIGIN,
-    wire::{List, can_answer, meta, method},
+    wire::{
+        List, can_answer, meta, method,
+        repair::{Repaired, repair},
+    },
 };
 
 pub struct Inbound {
@@ -111,6 +115,14 @@ impl Handler for Inbound {
                 }
             }
         }
+    }
+
+    fn repair(&self, line: &[u8]) -> Option<Bytes> {
+        let Repaired { before, message } = repair(line)?;
+        if !before.trim().is_empty() {
+            self.log.record_stray(before.as_bytes());
+        }
+        Some(message.to_bytes())
     }
 
     fn takes_stray_text(&self, text: &[u8]) -> bool {

@@ -10,15 +10,17 @@ use modhost_engine::instance::{AdapterDetail, CheckedRegistrations, Instance};
 use modhost_protocol::{contract::code, peer::CallError, registrations::Tool};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{ACKNOWLEDGEMENT_TIMEOUT, Server, opening::McpRevision};
+use super::{ACKNOWLEDGEMENT_TIMEOUT, Server, mend, opening::McpRevision};
 use crate::wire::List;
 
 /// Cap on a server's prompts, resources or templates. A longer list is truncated.
 const MAX_ITEMS: usize = 10_000;
 /// A pause between readings, so that a server that constantly announces changes does not cause a busy loop.
 const BETWEEN_READINGS: Duration = Duration::from_millis(50);
+/// For one instance, so that a list full of faults does not fill the log.
+const MAX_REPORTS: usize = 50;
 const READING_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a server says of itself, with each item as it wrote it.
@@ -106,6 +108,7 @@ impl Server {
                 other => other?,
             }
         }
+        self.mend(&mut inventory, instance);
         instance.set_registrations(inventory.into_registrations());
         for uri in self.subscriptions.subscribed(&self.source) {
             _ = timeout(ACKNOWLEDGEMENT_TIMEOUT, self.subscribe(&uri)).await;
@@ -134,12 +137,26 @@ impl Server {
         }
     }
 
+    /// Reads a list again if its `ttlMs` has passed. Resources come and go, so they are also read if no change is announced.
+    pub async fn read_if_stale(&self, list: List, instance: &Instance, limits: &Limits) {
+        let is_silent =
+            |own: &Inventory| own.has("resources") && own.capabilities["resources"]["listChanged"] != true;
+        let fresh_until = self.fresh_until.lock()[list as usize];
+        let is_stale = match fresh_until {
+            Some(until) => until <= Instant::now(),
+            None => list == List::Resources && instance.registered.load().detail().is_some_and(is_silent),
+        };
+        if is_stale {
+            self.read_again(list, instance, limits).await;
+        }
+    }
+
     /// A list that cannot be read stays as it was.
-    pub async fn read_again(&self, list: List, instance: &Instance, limits: &Limits) {
+    async fn read_again(&self, list: List, instance: &Instance, limits: &Limits) {
         let _lock = self.reading.lock().await;
         let Some(before) = instance.registered.load().detail::<Inventory>().cloned() else { return };
         let mut inventory = before.clone();
-        match self.read(list, &mut inventory, limits).await {
+        match self.read(list, &mut inventory, limits).await.map(|()| self.mend(&mut inventory, instance)) {
             Ok(()) if serde_json::to_vec(&inventory).ok() == serde_json::to_vec(&before).ok() => {}
             Ok(()) => {
                 instance.set_registrations(inventory.into_registrations());
@@ -149,12 +166,22 @@ impl Server {
         }
     }
 
+    fn mend(&self, inventory: &mut Inventory, instance: &Instance) {
+        let mut reported = self.reported.lock();
+        for fault in mend::inventory(inventory) {
+            if reported.len() < MAX_REPORTS && reported.insert(fault.clone()) {
+                instance.log.of_mod.note("warn", &fault, None);
+            }
+        }
+    }
+
     async fn read(&self, list: List, inventory: &mut Inventory, limits: &Limits) -> Result<(), CallError> {
         match list {
             // Tools are listed even if the server does not declare the capability, because some forget to.
             List::Tools => {
-                inventory.tools =
-                    self.pages("tools/list", "tools", "name", limits.tools.saturating_add(1), limits).await?;
+                inventory.tools = self
+                    .pages(list, "tools/list", "tools", "name", limits.tools.saturating_add(1), limits)
+                    .await?;
                 if inventory.tools.len() > limits.tools {
                     return Err(CallError::Malformed(format!(
                         "it has more tools than the limit of {} (limits.tools)",
@@ -164,13 +191,21 @@ impl Server {
             }
             _ if !inventory.has(list.name()) => {}
             List::Prompts => {
-                inventory.prompts = self.pages("prompts/list", "prompts", "name", MAX_ITEMS, limits).await?
+                inventory.prompts =
+                    self.pages(list, "prompts/list", "prompts", "name", MAX_ITEMS, limits).await?
             }
             List::Resources => {
                 inventory.resources =
-                    self.pages("resources/list", "resources", "uri", MAX_ITEMS, limits).await?;
+                    self.pages(list, "resources/list", "resources", "uri", MAX_ITEMS, limits).await?;
                 inventory.templates = self
-                    .pages("resources/templates/list", "resourceTemplates", "uriTemplate", MAX_ITEMS, limits)
+                    .pages(
+                        list,
+                        "resources/templates/list",
+                        "resourceTemplates",
+                        "uriTemplate",
+                        MAX_ITEMS,
+                        limits,
+                    )
                     .await?;
             }
         }
@@ -181,6 +216,7 @@ impl Server {
     /// that add nothing.
     async fn pages(
         &self,
+        list: List,
         method: &str,
         field: &str,
         key: &str,
@@ -195,7 +231,10 @@ impl Server {
         let mut empty_pages = 0;
         let mut bytes = 0;
         while items.len() < max_items && empty_pages < MAX_EMPTY_PAGES {
+            // An empty cursor is valid, but some servers mean the end by it, and refuse it.
+            let may_be_end = params.get("cursor") == Some("");
             let page = match self.ask_as_host(method, params).await {
+                Err(CallError::Remote(_)) if may_be_end => break,
                 Err(error) if is_unknown_method(&error) => break,
                 answer => answer?,
             };
@@ -207,15 +246,17 @@ impl Server {
                 )));
             }
             let page = Fields::parse(page).unwrap_or_default();
+            if let Some(until) =
+                page.get("ttlMs").and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)))
+            {
+                self.fresh_until.lock()[list as usize] = Some(until);
+            }
             let before = items.len();
             let listed = page.get::<Vec<&serde_json::value::RawValue>>(field).unwrap_or_default();
             let listed = listed.into_iter().filter_map(|item| Fields::parse(item.get()));
             items.extend(listed.filter(|item| item.text(key).is_some_and(|key| keys.insert(key))));
             empty_pages = if items.len() == before { empty_pages + 1 } else { 0 };
-            match page
-                .raw("nextCursor")
-                .filter(|cursor| cursor.get() != r#""""# && cursors.insert(cursor.get().to_owned()))
-            {
+            match page.raw("nextCursor").filter(|cursor| cursors.insert(cursor.get().to_owned())) {
                 Some(cursor) => params = Fields::default().with("cursor", cursor),
                 None => break,
             }

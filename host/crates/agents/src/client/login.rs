@@ -1,6 +1,6 @@
 //! OAuth for a remote server: the sign-in, and tokens that are kept in the vault and refreshed.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use modhost_common::{
@@ -27,6 +27,8 @@ const MARGIN_MS: i64 = 30_000;
 pub struct Login {
     /// The tokens are for this URL alone.
     url: String,
+    /// What the sign-in has named as its `resource`, which the server's metadata decides.
+    resource: Option<String>,
     metadata: AuthorizationMetadata,
     client_id: String,
     client_secret: Option<String>,
@@ -74,6 +76,7 @@ impl Pending {
         let authorization_url = manager.get_authorization_url(&scope_names).await.map_err(failed)?;
         let login = Login {
             url: url.into(),
+            resource: parameter_of(&authorization_url, "resource"),
             metadata: resolved.metadata,
             client_id: client.client_id,
             client_secret: client.client_secret,
@@ -88,10 +91,7 @@ impl Pending {
 
     /// `redirected_to` is the whole URL that the browser was sent to.
     pub async fn finish(&self, redirected_to: &str) -> Result<Login> {
-        let parameter = |name: &str| {
-            let url = reqwest::Url::parse(redirected_to).ok()?;
-            url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
-        };
+        let parameter = |name| parameter_of(redirected_to, name);
         if let Some(refusal) = parameter("error_description").or(parameter("error")) {
             return Err(Code::Conflict
                 .because(format!("the server refused the sign-in: {refusal}"))
@@ -157,6 +157,10 @@ impl Login {
 
     async fn refreshed(&self) -> Result<Self, AuthError> {
         let (mut manager, credentials) = manager_for(&self.url).await?;
+        // A refresh must name the same resource, and the manager takes another than the URL only from the server.
+        if self.resource.as_ref() != Some(&self.url) {
+            manager.resolve_metadata().await?;
+        }
         manager.set_metadata(self.metadata.clone());
         manager.configure_client(client_config(
             self.client_id.clone(),
@@ -274,10 +278,34 @@ fn stored_name(values: &Values) -> String {
 }
 
 async fn manager_for(url: &str) -> Result<(AuthorizationManager, InMemoryCredentialStore), AuthError> {
-    let mut manager = AuthorizationManager::new(url).await?;
+    // A server on the internet must not send the host to an address on the intranet, but one that is there itself may.
+    let mut manager = if is_on_intranet(url).await {
+        AuthorizationManager::new_allowing_private_addresses(url).await?
+    } else {
+        AuthorizationManager::new(url).await?
+    };
     let credentials = InMemoryCredentialStore::new();
     manager.set_credential_store(credentials.clone());
     Ok((manager, credentials))
+}
+
+async fn is_on_intranet(url: &str) -> bool {
+    let Ok(url) = reqwest::Url::parse(url) else { return false };
+    let found = tokio::net::lookup_host((url.host_str().unwrap_or_default(), 0)).await;
+    found.is_ok_and(|addresses| addresses.map(|address| is_private(address.ip())).min() == Some(true))
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        // The second range is that of carrier-grade NAT, which Tailscale uses.
+        IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..128, ..]),
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
+fn parameter_of(url: &str, name: &str) -> Option<String> {
+    let url = reqwest::Url::parse(url).ok()?;
+    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
 }
 
 fn client_config(id: String, secret: Option<String>, redirect_uri: &str) -> OAuthClientConfig {

@@ -5,13 +5,14 @@ mod calls;
 mod inbound;
 mod inventory;
 pub mod login;
+mod mend;
 mod opening;
 mod remote;
 mod roots;
 mod subscriptions;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -28,7 +29,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     sync::Notify,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -64,6 +65,10 @@ pub struct Server {
     /// Which lists it has said have changed, by [`List`](crate::wire::List).
     stale: Mutex<[bool; 3]>,
     has_stale: Notify,
+    /// Until when each list may be used without asking again, if the server has said so with `ttlMs`.
+    fresh_until: Mutex<[Option<Instant>; 3]>,
+    /// The faults of its lists that are in the log already.
+    reported: Mutex<HashSet<String>>,
     /// Lists are read one at a time, so that an older reading never replaces a newer one.
     reading: tokio::sync::Mutex<()>,
     disconnected: CancellationToken,
@@ -90,6 +95,8 @@ impl Server {
             acknowledged: Notify::new(),
             stale: Mutex::default(),
             has_stale: Notify::new(),
+            fresh_until: Mutex::default(),
+            reported: Mutex::default(),
             reading: tokio::sync::Mutex::default(),
             disconnected: CancellationToken::new(),
         }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::Server;
 use crate::{
     wire,
-    wire::{SESSION_REVISION, STATELESS_REVISION, meta, method, stateless_meta},
+    wire::{SESSION_REVISION, STATELESS_REVISION, apps, meta, method, stateless_meta},
 };
 
 /// A server that has not answered by then may be ignoring the request, or still starting.
@@ -125,7 +125,8 @@ impl Server {
     }
 
     async fn initialize(&self) -> Result<Fields, CallError> {
-        let mut capabilities = json!({"sampling": {}, "elicitation": {"form": {}, "url": {}}});
+        let mut capabilities =
+            json!({"sampling": {}, "elicitation": {"form": {}, "url": {}}, "extensions": apps::extensions()});
         // A server keeps roots, so a shared one would apply one agent's to all.
         if self.sole_agents_client().is_some_and(|client| wire::can_answer(&client, method::LIST_ROOTS)) {
             capabilities["roots"] = json!({"listChanged": true});

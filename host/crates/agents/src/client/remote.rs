@@ -4,16 +4,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header::AUTHORIZATION};
-use modhost_common::{net::web, release::command, util::KeyedMutex};
+use modhost_common::{error::Error, net::web, release::command, util::KeyedMutex};
 use modhost_engine::values::Values;
 use modhost_protocol::{
     ModId,
     manifest::{Network, NetworkRule},
+    shell::quote,
 };
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::{Client, RequestBuilder, Url, redirect};
 
 use super::login::Tokens;
 use crate::http_link;
+
+const MAX_REDIRECTS: usize = 5;
 
 pub struct Remote {
     id: ModId,
@@ -34,7 +37,7 @@ impl Remote {
     ) -> Result<Self, String> {
         let release = &values.release;
         let for_client = url.to_owned();
-        let client = tokio::task::spawn_blocking(move || web::for_url(&for_client))
+        let client = tokio::task::spawn_blocking(move || client_for(&for_client))
             .await
             .map_err(|error| error.to_string())?;
         let client = client.map_err(|error| error.message)?;
@@ -69,6 +72,21 @@ impl Remote {
     }
 }
 
+/// It returns cookies, by which a load balancer keeps a session on its node.
+fn client_for(url: &str) -> Result<Client, Error> {
+    // The headers hold credentials, and any other status would turn a POST into a GET.
+    let within_origin = redirect::Policy::custom(|attempt| {
+        let is_same = attempt.previous().iter().all(|before| before.origin() == attempt.url().origin());
+        let may_follow = is_same && matches!(attempt.status().as_u16(), 307 | 308);
+        if may_follow && attempt.previous().len() <= MAX_REDIRECTS {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    });
+    web::build(web::builder_for(url)?.cookie_store(true).redirect(within_origin))
+}
+
 #[async_trait]
 impl http_link::Destination for Remote {
     async fn request(&self, method: Method) -> Result<RequestBuilder, String> {
@@ -77,6 +95,12 @@ impl http_link::Destination for Remote {
             Some(tokens) => Ok(request.bearer_auth(tokens.access(None).await?)),
             None => Ok(request),
         }
+    }
+
+    fn how_to_get(&self, scope: &str) -> Option<String> {
+        let scopes: String =
+            scope.split_whitespace().map(|scope| format!(" --scope {}", quote(scope))).collect();
+        Some(format!("`modhost login {}{}{scopes}` asks for it", self.id, self.for_agent))
     }
 
     async fn renew(&self, refused: Option<HeaderValue>) -> Result<(), String> {

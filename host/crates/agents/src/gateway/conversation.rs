@@ -36,6 +36,7 @@ use super::{
     sessions::About,
     verbatim::Exchange,
 };
+use crate::wire::apps;
 use crate::wire::{can_answer, meta, method};
 
 const CLIENT_MESSAGES: usize = 256;
@@ -116,7 +117,11 @@ impl ClientRequest<'_> {
     fn begin(&self, mod_dispatcher: &Arc<ModDispatcher>, work: Work, passed_on: Fields) -> Ongoing {
         let has_whole_grant = self.agent.has_whole(mod_dispatcher.id.as_str());
         let (sender, client_messages) = mpsc::channel(CLIENT_MESSAGES);
-        let mut capabilities = if has_whole_grant { self.capabilities.clone() } else { json!({}) };
+        let mut capabilities = match (has_whole_grant, apps::is_shown_by(&self.capabilities)) {
+            (true, _) => self.capabilities.clone(),
+            (false, true) => json!({"extensions": apps::extensions()}),
+            (false, false) => json!({}),
+        };
         // Hide the tasks extension, because the gateway does not forward the methods that poll a task.
         if let Some(extensions) = capabilities.get_mut("extensions").and_then(Value::as_object_mut) {
             extensions.remove("io.modelcontextprotocol/tasks");

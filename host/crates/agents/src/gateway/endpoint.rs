@@ -11,19 +11,23 @@ use modhost_engine::dispatch::ModDispatcher;
 use modhost_protocol::{ModId, contract::code};
 use rmcp::{ErrorData, model::ErrorCode};
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{HostParts, parked::Parked};
 use crate::catalog::{
     Agent, Provider,
     skills::{Skill, Survey},
 };
+use crate::{client::McpSession, wire::List};
 
 /// Some clients read a list only once, so a listing waits until this long after the host's start for mods that have
 /// never run.
 const FIRST_REGISTRATIONS_WAIT: Duration = Duration::from_secs(3);
 /// How long a listing waits for an agent's own instance, where only that can tell its tools.
 const OWN_REGISTRATIONS_WAIT: Duration = Duration::from_secs(10);
+const FAILING_START_WAIT: Duration = Duration::from_secs(1);
+/// If a server takes longer than this to give a list again, the previous one is used.
+const FRESH_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 /// Large, because many clients read only the first page.
 const PAGE_SIZE: usize = 2000;
 
@@ -75,13 +79,33 @@ impl AgentEndpoint {
 
     /// The mods whose tools, prompts and resources are listed. The menu lists none.
     pub fn providers_now(&self, agent: &Arc<Agent>) -> Vec<Provider> {
-        let mod_dispatchers = if self.scope == Scope::Menu { Vec::new() } else { self.mod_dispatchers() };
-        mod_dispatchers.into_iter().filter_map(|mod_dispatcher| agent.provider(mod_dispatcher)).collect()
+        if self.scope == Scope::Menu { Vec::new() } else { self.all_providers(agent) }
+    }
+
+    pub fn all_providers(&self, agent: &Arc<Agent>) -> Vec<Provider> {
+        self.mod_dispatchers()
+            .into_iter()
+            .filter_map(|mod_dispatcher| agent.provider(mod_dispatcher))
+            .collect()
     }
 
     pub async fn providers(&self, agent: &Arc<Agent>) -> Vec<Provider> {
         self.await_first_registrations(agent).await;
         self.providers_now(agent)
+    }
+
+    /// Has each granted server's list read again if it may be stale, unless that would wake the server.
+    pub async fn refresh(&self, agent: &Agent, list: List) {
+        let limits = &self.host.engine.limits();
+        let granted =
+            self.mod_dispatchers().into_iter().filter(|of_mod| agent.grants.contains_key(&of_mod.id));
+        let readings = granted.map(|of_mod| async move {
+            let view = of_mod.listed_for(&agent.key).view();
+            let instance = &view.gates.first()?.instance;
+            let server = &instance.session::<McpSession>()?.server;
+            timeout(FRESH_LIST_TIMEOUT, server.read_if_stale(list, instance, limits)).await.ok()
+        });
+        join_all(readings).await;
     }
 
     pub async fn await_first_registrations(&self, agent: &Agent) {
@@ -124,8 +148,11 @@ pub(super) async fn await_registrations(
     mod_dispatcher: &Arc<ModDispatcher>,
     deadline: Instant,
 ) {
-    let own = Arc::clone(mod_dispatcher).for_agent(&agent.key);
-    own.await_own_registrations(Instant::now() + OWN_REGISTRATIONS_WAIT).await;
+    // A start that is bound to fail is usually brief, so it is awaited even past the deadline.
+    if mod_dispatcher.fails_to_start(deadline.max(Instant::now() + FAILING_START_WAIT)).await {
+        let own = Arc::clone(mod_dispatcher).for_agent(&agent.key);
+        own.await_own_registrations(Instant::now() + OWN_REGISTRATIONS_WAIT).await;
+    }
     if awaits_registrations(agent, mod_dispatcher) {
         mod_dispatcher.first_registrations(deadline).await;
     }

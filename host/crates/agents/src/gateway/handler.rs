@@ -24,7 +24,7 @@ use super::{
 use crate::{
     catalog::Agent,
     wire,
-    wire::{STATELESS_REVISION, meta},
+    wire::{STATELESS_REVISION, apps, meta},
 };
 
 type Context = RequestContext<RoleServer>;
@@ -157,7 +157,7 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let changing = json!({"listChanged": true});
         let resources = json!({"listChanged": true, "subscribe": true});
-        let capabilities = json!({"tools": changing, "prompts": changing, "resources": resources, "logging": {}, "completions": {}});
+        let capabilities = json!({"tools": changing, "prompts": changing, "resources": resources, "logging": {}, "completions": {}, "extensions": apps::extensions()});
         let identity = serde_json::from_value(wire::own_identity()).unwrap_or_default();
         ServerConfig::new(serde_json::from_value(capabilities).unwrap_or_default()).with_server_info(identity)
     }

@@ -16,7 +16,11 @@ use super::{
     message::HEADER_BYTES,
     own_tools::{arguments_of, failure, of_value, own_tool, read_only},
 };
-use crate::{catalog, catalog::Provider};
+use crate::{
+    catalog,
+    catalog::Provider,
+    wire::{List, apps},
+};
 
 pub(super) const PROVIDERS: &str = "mcp_providers";
 pub(super) const CAPABILITIES: &str = "mcp_capabilities";
@@ -78,6 +82,7 @@ impl ClientRequest<'_> {
             return self.call_through_menu(arguments).await;
         }
         self.endpoint.await_first_registrations(self.agent).await;
+        self.endpoint.refresh(self.agent, List::Tools).await;
         match name {
             PROVIDERS => Ok(self.list_providers()),
             _ => self.find_tools(arguments_of(name, arguments)?).await,
@@ -131,7 +136,11 @@ impl ClientRequest<'_> {
                 Some(query) => catalog::rank(&providers, &query),
                 None => providers.iter().enumerate().flat_map(all).collect(),
             };
-            found.retain(|(number, position)| !providers[*number].is_withheld(*position));
+            found.retain(|(number, position)| {
+                let provider = &providers[*number];
+                !provider.is_withheld(*position)
+                    && !apps::is_for_pages_only(&provider.listing().tools[*position].1)
+            });
             (providers, found)
         };
         let (providers, found) = tokio::task::spawn_blocking(rank).await?;

@@ -5,6 +5,7 @@ mod clearance;
 mod conversation;
 mod endpoint;
 mod fleet;
+mod framing;
 mod handler;
 mod instructions;
 mod menu;
@@ -30,11 +31,12 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{Request, State},
-    http::{HeaderValue, Method, StatusCode},
+    http::{HeaderValue, Method, StatusCode, header},
+    middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::{any, get},
 };
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use http_body_util::Full;
 use jiff::Timestamp;
 use modhost_common::{
@@ -105,16 +107,14 @@ impl HostService for McpGateway {
         let Ok(host) = HostParts::of(engine) else { return Router::new() };
         let gateway = Arc::new(Gateway { host, endpoint_services: RwLock::default() });
         let paths = ["/mcp", "/mcp/", "/mcp/menu", "/mcp/menu/", "/mcp/mods/{mod_id}", "/mcp/mods/{mod_id}/"];
+        let metadata = get(serve_metadata).layer(from_fn_with_state(Arc::clone(&gateway), for_browsers));
         let add = |router: Router<_>, path| {
             router
-                .route(path, any(serve))
+                .route(path, any(serve_client))
                 .route(&format!("{}{path}", fleet::PREFIX), any(serve_passed_on))
-                .route(&format!("{METADATA_PATH}{path}"), get(serve_metadata))
+                .route(&format!("{METADATA_PATH}{path}"), metadata.clone())
         };
-        paths
-            .into_iter()
-            .fold(Router::new().route(METADATA_PATH, get(serve_metadata)), add)
-            .with_state(gateway)
+        paths.into_iter().fold(Router::new().route(METADATA_PATH, metadata.clone()), add).with_state(gateway)
     }
 }
 
@@ -142,11 +142,19 @@ async fn serve_passed_on(State(gateway): State<Arc<Gateway>>, mut request: Reque
     serve(State(gateway), request).await
 }
 
+async fn serve_client(State(gateway): State<Arc<Gateway>>, mut request: Request) -> Result<Response> {
+    let takes_only_json = framing::normalize(request.headers_mut()) && request.method() == Method::POST;
+    let respond = |request| serve(State(Arc::clone(&gateway)), request).map(IntoResponse::into_response);
+    let response = gateway.for_local_pages(request, respond).await?;
+    Ok(if takes_only_json { framing::as_json(response) } else { response })
+}
+
+async fn for_browsers(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Result<Response> {
+    gateway.for_local_pages(request, |request| next.run(request)).await
+}
+
 async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
-    if parts.extensions.get::<fleet::PassedOn>().is_none() {
-        gateway.host.engine.origin_policy().check_local_page(&parts.headers)?;
-    }
     let path = parts.uri.path().trim_start_matches(fleet::PREFIX);
     let Admitted { agent, until } = match gateway.admit(&parts.headers, path).await {
         Ok(admitted) => admitted,
@@ -201,12 +209,21 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     ));
     exchange.may_write.store(name == method::CALL_TOOL, Relaxed);
     parts.extensions.insert(Arc::clone(&exchange));
+    let is_stateless_call = session_id.is_none() && !is_open_ended && name != method::INITIALIZE;
     let lock = match session_id.filter(|id| !endpoint_service.sessions.is_open(id)) {
         Some(_) => Some(endpoint_service.restoring.lock().await),
         None => None,
     };
-    let mut response =
-        endpoint_service.service.handle(Request::from_parts(parts, Full::new(for_rmcp))).await.map(Body::new);
+    let request = Request::from_parts(parts, Full::new(for_rmcp));
+    // In a session `rmcp` opens the stream at once, and keeps it alive itself.
+    if is_stateless_call {
+        let endpoint_service = Arc::clone(&endpoint_service);
+        let answering = async move {
+            exchange.restore_result(endpoint_service.service.handle(request).await.map(Body::new)).await
+        };
+        return Ok(framing::keep_alive(Box::pin(answering)).await);
+    }
+    let mut response = endpoint_service.service.handle(request).await.map(Body::new);
     drop(lock);
     if let Some(key) = response.headers_mut().get_mut(SESSION_HEADER) {
         let id = endpoint_service.ids.issue(key.to_str().unwrap_or_default(), &exchange.params);
@@ -220,6 +237,20 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
 }
 
 impl Gateway {
+    /// Refuses a page from elsewhere, and lets a local one, such as the MCP Inspector, read the response.
+    async fn for_local_pages<F: Future<Output = Response>>(
+        &self,
+        request: Request,
+        respond: impl FnOnce(Request) -> F,
+    ) -> Result<Response> {
+        self.host.engine.origin_policy().check_local_page(request.headers())?;
+        let origin = request.headers().get(header::ORIGIN).cloned();
+        let is_preflight = request.method() == Method::OPTIONS;
+        let response =
+            if is_preflight { framing::preflight(request.headers()) } else { respond(request).await };
+        Ok(framing::allow_origin(response, origin))
+    }
+
     fn endpoint_service(&self, agent: &Agent, path: &str) -> Result<Arc<EndpointService>> {
         let scope = match path.trim_end_matches('/').strip_prefix("/mcp").unwrap_or_default() {
             "" => Scope::Granted,

@@ -22,6 +22,7 @@ const PLACEHOLDER: &str = "$ARGUMENTS";
 
 impl ClientRequest<'_> {
     pub async fn list_prompts(&self) -> Result<Fields, ErrorData> {
+        self.endpoint.refresh(self.agent, crate::wire::List::Prompts).await;
         let describe = |skill: Skill| {
             let argument =
                 json!([{"name": ARGUMENT, "description": "What to apply the skill to.", "required": false}]);

@@ -1,8 +1,7 @@
 //! The resources of MCP servers, and which server a URI belongs to.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures_util::future::join_all;
 use modhost_common::{error::Error, json::Fields};
 use modhost_engine::{
     dispatch::{ModDispatcher, Request},
@@ -20,37 +19,16 @@ use super::{
     watch::Subscriptions,
 };
 use crate::{
-    catalog::{Agent, Provider},
-    client::{Inventory, McpSession, Subscription},
+    catalog::Agent,
+    client::{Inventory, Subscription},
     wire::{List, method},
 };
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
-/// If a server takes longer than this to list its resources, the previous list is used.
-const FRESH_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl ClientRequest<'_> {
     pub async fn list_resources(&self) -> Result<Fields, ErrorData> {
-        let limits = &self.endpoint.host.engine.limits();
-        // A server that announces no changes is asked each time, unless that would wake it.
-        let is_silent = |provider: &Provider| {
-            provider.inventory().is_some_and(|own| {
-                own.has("resources") && own.capabilities["resources"]["listChanged"] != true
-            })
-        };
-        let readings = self.endpoint.providers_now(self.agent).into_iter().filter(is_silent).map(
-            |provider| async move {
-                let own = provider.mod_dispatcher.for_agent(&self.agent.key);
-                let instance = Arc::clone(&own.view().gates.first()?.instance);
-                tokio::time::timeout(
-                    FRESH_LIST_TIMEOUT,
-                    instance.session::<McpSession>()?.server.read_again(List::Resources, &instance, limits),
-                )
-                .await
-                .ok()
-            },
-        );
-        join_all(readings).await;
+        self.endpoint.refresh(self.agent, List::Resources).await;
         self.list_of("resources", "uri", |inventory| &inventory.resources).await
     }
 
@@ -121,8 +99,11 @@ impl AgentEndpoint {
         };
         let is_ambiguous = candidates.len() > 1;
         let mod_dispatchers = candidates.into_iter().filter_map(|id| self.host.dispatcher.for_mod(id).ok());
-        let owners: Vec<_> =
-            mod_dispatchers.filter(|mod_dispatcher| can_read(agent, mod_dispatcher)).collect();
+        let owners: Vec<_> = mod_dispatchers
+            .filter(|mod_dispatcher| {
+                can_read(agent, mod_dispatcher) || agent.has_app_page(mod_dispatcher, own_uri)
+            })
+            .collect();
         let why = match owners.as_slice() {
             [] => format!("`{}` has no resource `{}` here", agent.record.id, excerpt(uri)),
             [owner] if !is_ambiguous => return Ok((Arc::clone(owner), own_uri.into())),

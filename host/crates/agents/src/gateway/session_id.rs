@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::endpoint::Scope;
-use crate::wire::SESSION_REVISION;
+use crate::wire::{SESSION_REVISION, apps};
 
 const REMEMBERED_ENDS: usize = 1024;
 const MAX_CAPABILITY_BYTES: usize = 128;
@@ -57,12 +57,14 @@ impl SessionIds {
             let is_short = declared.raw(name)?.get().len() <= MAX_CAPABILITY_BYTES;
             Some((name.to_owned(), declared.get(name).filter(|_| is_short).unwrap_or(json!({}))))
         };
+        let shows_apps = declared.object("extensions").has(apps::EXTENSION);
         let facts = SessionFacts {
             key: String::new(),
             revision: opening.text("protocolVersion").filter(is_spoken).unwrap_or(SESSION_REVISION.into()),
             capabilities: ["elicitation", "roots", "sampling"]
                 .into_iter()
                 .filter_map(capability)
+                .chain(shows_apps.then(|| ("extensions".into(), apps::extensions())))
                 .collect::<Map<_, _>>()
                 .into(),
         };

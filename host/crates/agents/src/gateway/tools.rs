@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     catalog::{Agent, alias},
-    wire::to_mcp_result,
+    wire::{List, apps, to_mcp_result},
 };
 
 /// The dialect that MCP assumes. Some clients refuse a schema that names it.
@@ -34,17 +34,26 @@ const DEFAULT_DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
 impl ClientRequest<'_> {
     pub async fn list_tools(&self) -> Result<Fields, ErrorData> {
         let endpoint = self.endpoint;
+        endpoint.refresh(self.agent, List::Tools).await;
         let mut own = Vec::new();
         own.extend(if endpoint.scope == Scope::Menu { menu::tools() } else { Vec::new() });
         own.extend(if endpoint.skills(self.agent).await.is_empty() { Vec::new() } else { skills::tools() });
-        let providers = endpoint.providers(self.agent).await;
+        let mut providers = endpoint.providers(self.agent).await;
         // A profile that cannot be read must not cost the agent its other tools.
         own.extend(endpoint.instructions(self.agent, &providers).await.ok().and_then(|all| all.tool()));
+        let (is_menu, shows_apps) = (endpoint.scope == Scope::Menu, apps::is_shown_by(&self.capabilities));
+        if is_menu && shows_apps {
+            providers = endpoint.all_providers(self.agent);
+        }
+        // A client shows a page only for a tool that is listed, so the menu cannot stand for those.
+        let is_listed = |tool: &Fields| {
+            if is_menu { apps::is_part_of_app(tool) } else { shows_apps || !apps::is_for_pages_only(tool) }
+        };
         let of_mods = providers.iter().flat_map(|provider| {
-            provider.granted_tools().map(move |(position, _)| {
-                let listing = provider.listing();
+            let granted =
+                provider.granted_tools().map(|(position, _)| provider.listing().tools[position].clone());
+            granted.filter(|(_, tool)| is_listed(tool)).map(move |(alias, mut tool)| {
                 let is_native = !provider.registered.is_adapted();
-                let (alias, mut tool) = listing.tools[position].clone();
                 if !endpoint.is_for_one_mod() {
                     tool.set("name", &alias);
                 }
@@ -95,12 +104,21 @@ impl ClientRequest<'_> {
     }
 
     async fn call_by_listed_name(&self, name: &str) -> Result<Fields> {
-        match self.endpoint.find_tool(self.agent, name).await {
+        match self.endpoint.find_tool(self.agent, name).await.or_else(|| self.find_apps_tool(name)) {
             Some((mod_dispatcher, own_name)) => {
                 self.call_mods_tool(mod_dispatcher, own_name, self.params.raw("arguments")).await
             }
             None => Err(self.refuse_unknown("", name)),
         }
+    }
+
+    /// An app's page knows its server's tools only by their own names. Such a name counts if just one granted app has it.
+    fn find_apps_tool(&self, name: &str) -> Option<(Arc<ModDispatcher>, String)> {
+        let mut owners = self.endpoint.all_providers(self.agent).into_iter().filter(|provider| {
+            provider.granted_tools().any(|(_, tool)| tool.name == name)
+                && provider.listing().tools.iter().any(|(_, tool)| apps::is_part_of_app(tool))
+        });
+        owners.next().filter(|_| owners.next().is_none()).map(|owner| (owner.mod_dispatcher, name.into()))
     }
 
     pub(super) async fn call_mods_tool(
@@ -173,6 +191,11 @@ impl AgentEndpoint {
         }
         let own_name = match agent.provider(Arc::clone(&mod_dispatcher)) {
             _ if self.is_for_one_mod() => name.into(),
+            provider if self.scope == Scope::Menu => {
+                let listing = provider?.listing();
+                let (_, tool) = &listing.tools[listing.position_of(name)?];
+                tool.text("name").filter(|_| apps::is_part_of_app(tool))?
+            }
             Some(provider) => {
                 provider.registered.registrations.tools[provider.listing().position_of(name)?].name.clone()
             }
@@ -188,14 +211,14 @@ impl AgentEndpoint {
         match (&self.scope, name.split_once("__")) {
             (Scope::Mod(id), _) => dispatcher.for_mod(id.as_str()).ok(),
             // An id has no underscore, unless it was shortened.
-            (Scope::Granted, Some((prefix, _))) if prefix.contains('_') => {
+            (_, Some((prefix, _))) if prefix.contains('_') => {
                 let start = prefix.split('_').next().unwrap_or_default();
                 dispatcher.mod_dispatchers().into_iter().find(|mod_dispatcher| {
                     mod_dispatcher.id.as_str().starts_with(start)
                         && alias(&mod_dispatcher.id, " ").starts_with(prefix)
                 })
             }
-            (Scope::Granted, Some((id, _))) => dispatcher.for_mod(id).ok(),
+            (_, Some((id, _))) => dispatcher.for_mod(id).ok(),
             _ => None,
         }
     }

@@ -7,13 +7,12 @@ use modhost_common::json::Fields;
 use modhost_protocol::ModId;
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::wire::apps::PAGE_LINKS;
+
 const PREFIX: &str = "modhost://";
 /// Clients know the page of an MCP App by its scheme, so that is kept.
 const UI_SCHEME: &str = "ui://";
 const UI_PREFIX: &str = "ui://modhost/";
-/// The places where `_meta` names such a page: in MCP Apps, in its earlier form, and in OpenAI's Apps SDK.
-const UI_LINKS: [&[&str]; 3] =
-    [&["_meta", "ui", "resourceUri"], &["_meta", "ui/resourceUri"], &["_meta", "openai/outputTemplate"]];
 /// The paths at which a result holds URIs. Where a path meets a list, it applies to each item.
 const LINKS: [&[&str]; 5] = [
     &["content", "uri"],
@@ -38,7 +37,7 @@ pub(super) fn is_web_link(uri: &str) -> bool {
 
 /// Rewrites each URI in a result, or in a tool's description. All else keeps its text.
 pub(super) fn rewrite(mut fields: Fields, rename: impl Fn(&str) -> String) -> Fields {
-    for path in LINKS.into_iter().chain(UI_LINKS) {
+    for path in LINKS.into_iter().chain(PAGE_LINKS) {
         rewrite_field(&mut fields, path, &rename);
     }
     fields

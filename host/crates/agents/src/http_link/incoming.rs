@@ -11,9 +11,9 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use http::{HeaderValue, Method, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 use modhost_common::json::Fields;
-use modhost_protocol::text::shorten;
+use modhost_protocol::text::{excerpt, shorten};
 use reqwest::Response;
 use serde_json::{Value, json};
 use sse_stream::SseStream;
@@ -26,13 +26,13 @@ use super::{
     outgoing::{RETRY_AFTER, Received},
     reply::{Reply, failed},
 };
-use crate::wire::{List, meta, method};
+use crate::wire::{List, meta, method, repair::repair};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// The position in a stream of events, from which it can be resumed.
 #[derive(Default)]
-struct Position {
+pub(super) struct Position {
     last_event: Option<String>,
     pause: Option<Duration>,
 }
@@ -46,6 +46,9 @@ impl Link {
         is_repeat: bool,
     ) -> Result<Reply, Failure> {
         let response = match self.request(Method::POST, Some(sent), session, None).await? {
+            Received::Success(_) if self.message_url().is_some() => {
+                return Ok(Reply { is_answered_later: true, ..Reply::default() });
+            }
             Received::Success(response) if sent.request_id().is_some() => response,
             Received::Success(_) => return Ok(Reply::default()),
             Received::Other(reply) => return Ok(reply),
@@ -66,7 +69,11 @@ impl Link {
     }
 
     pub(super) async fn read_whole(&self, mut response: Response) -> Result<Reply, Failure> {
-        let reply = Reply { status: response.status(), ..Reply::default() };
+        let reply = Reply {
+            status: response.status(),
+            advice: self.advice_in(response.headers()),
+            ..Reply::default()
+        };
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| Failure::Lost(explain(error)))? {
             body.extend(chunk);
@@ -76,7 +83,7 @@ impl Link {
         }
         let is_answer =
             |answer: &Fields| answer.has("result") || answer.object("error").get::<i64>("code").is_some();
-        if let Some(answer) = Fields::parse(&body).filter(is_answer) {
+        if let Some(answer) = parse_message(&body).filter(is_answer) {
             return Ok(Reply { answer: Some(answer.with("jsonrpc", "2.0")), ..reply });
         }
         let target = response
@@ -159,14 +166,14 @@ impl Link {
     }
 
     /// Forwards events until the stream ends or brings an answer.
-    async fn pass_events(
+    pub(super) async fn pass_events(
         &self,
         response: Response,
         sent: Option<&Fields>,
         position: &mut Position,
         is_repeat: bool,
     ) -> Option<Fields> {
-        let unparsed = AtomicUsize::new(0);
+        let (unparsed, url) = (AtomicUsize::new(0), response.url().clone());
         let bounded = response.bytes_stream().map(|chunk| match chunk {
             Ok(chunk) if unparsed.fetch_add(chunk.len(), Relaxed) <= self.max_bytes => Ok(chunk),
             _ => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
@@ -178,7 +185,12 @@ impl Link {
             unparsed.store(0, Relaxed);
             position.last_event = event.id.or(position.last_event.take());
             position.pause = event.retry.map(Duration::from_millis).or(position.pause);
-            let Some(mut message) = event.data.and_then(Fields::parse) else { continue };
+            if event.event.as_deref() == Some("endpoint") {
+                self.take_endpoint(&url, event.data.as_deref().unwrap_or_default());
+            }
+            let Some(mut message) = event.data.and_then(|data| parse_message(data.as_bytes())) else {
+                continue;
+            };
             match message.text("method") {
                 None if sent.is_some() => return Some(message),
                 Some(name) if is_repeat && name == method::LISTENING => {
@@ -205,9 +217,26 @@ impl Link {
         }
     }
 
+    /// What a refusal's headers say that its caller can act on.
+    fn advice_in(&self, headers: &HeaderMap) -> Vec<String> {
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(excerpt);
+        let wait = text(header::RETRY_AFTER).map(|wait| format!("Retry-After: {wait}"));
+        let challenge = headers.get(header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+        let scope = challenge.and_then(|challenge| challenge.split_once("scope=\"")?.1.split('"').next());
+        let fix = scope.and_then(|scope| self.destination.how_to_get(scope));
+        [wait, scope.map(|scope| format!("it wants the scope `{scope}`")), fix]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     fn too_long(&self) -> String {
         format!("the answer is longer than the limit of {} bytes (limits.message_bytes)", self.max_bytes)
     }
+}
+
+fn parse_message(json: &[u8]) -> Option<Fields> {
+    Fields::parse(json).or_else(|| Some(repair(json)?.message))
 }
 
 impl Position {
@@ -216,7 +245,7 @@ impl Position {
     }
 }
 
-fn is_events(response: &Response) -> bool {
+pub(super) fn is_events(response: &Response) -> bool {
     let kind = response.headers().get(header::CONTENT_TYPE);
     kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
 }

@@ -6,6 +6,7 @@
 mod failure;
 mod headers;
 mod incoming;
+mod older_transport;
 mod outgoing;
 mod reply;
 mod session;
@@ -25,13 +26,13 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    sync::mpsc,
+    sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use self::headers::MirroredArguments;
+use self::{headers::MirroredArguments, older_transport::OlderTransport};
 use crate::wire::method;
 
 /// The parameter that the link adds to a server's message. It holds the progress token of the call on whose stream the
@@ -73,6 +74,11 @@ pub trait Destination: Send + Sync + 'static {
 
     /// The server refused this `Authorization`. Succeeds if another is worth trying.
     async fn renew(&self, refused: Option<HeaderValue>) -> Result<(), String>;
+
+    /// What the operator can do about an OAuth scope that the server asks for.
+    fn how_to_get(&self, _scope: &str) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,6 +98,7 @@ struct Link {
     state: Mutex<State>,
     /// Held while the session is renewed, so that concurrent calls open only one new session.
     renewing: tokio::sync::Mutex<()>,
+    older_transport: watch::Sender<OlderTransport>,
 }
 
 #[derive(Default)]
@@ -122,6 +129,7 @@ pub async fn run(
         output: sender,
         state: Mutex::default(),
         renewing: tokio::sync::Mutex::default(),
+        older_transport: watch::Sender::default(),
     };
     let writing = async {
         while let Some(line) = lines.recv().await {
@@ -143,6 +151,7 @@ impl Link {
         let mut streams = JoinSet::new();
         let mut open = HashMap::<String, AbortHandle>::new();
         let mut _listener = None;
+        streams.spawn(Arc::clone(&self).follow_older_transport());
         loop {
             let line = match lines.next().await {
                 Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
@@ -164,7 +173,10 @@ impl Link {
                 method::INITIALIZE => self.initialize(message).await,
                 method::INITIALIZED => {
                     self.send(&message).await;
-                    _listener = Some(AbortOnDropHandle::new(tokio::spawn(link.listen())));
+                    _listener = self
+                        .message_url()
+                        .is_none()
+                        .then(|| AbortOnDropHandle::new(tokio::spawn(link.listen())));
                 }
                 method::CANCELLED => {
                     let task = message.object("params").raw("requestId").and_then(|id| open.remove(id.get()));

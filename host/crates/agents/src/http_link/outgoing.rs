@@ -102,10 +102,13 @@ impl Link {
         {
             reply = self.round_trip(message, self.session().as_ref(), is_repeat).await?;
         }
+        if opens && self.falls_back(&reply).await {
+            reply = self.round_trip(message, None, is_repeat).await?;
+        }
         if opens && reply.has_result() {
             self.state.lock().session = reply.session.take();
         }
-        reply.into_answer(message)
+        reply.into_answer(message, self.role)
     }
 
     pub(super) async fn request(
@@ -131,8 +134,11 @@ impl Link {
             }
             let (client, request) =
                 request.header(header::ACCEPT, "application/json, text/event-stream").build_split();
-            let request = request
+            let mut request = request
                 .map_err(|error| Failure::Refused(format!("no request can be made: {}", explain(error))))?;
+            if let Some(url) = self.message_url() {
+                *request.url_mut() = url;
+            }
             let credential = request.headers().get(header::AUTHORIZATION).cloned();
             let response = client.execute(request).await.map_err(|error| {
                 if error.is_connect() {

@@ -4,7 +4,8 @@ use http::{HeaderValue, StatusCode};
 use modhost_common::json::Fields;
 use serde_json::json;
 
-use super::{envelope, failure::Failure};
+use super::{Role, envelope, failure::Failure};
+use crate::wire::method;
 
 /// What the official SDKs and their examples answer for an unknown session, before they read the message.
 const UNKNOWN_SESSION: [(u16, &str); 8] = [
@@ -36,6 +37,10 @@ pub(super) struct Reply {
     pub text: String,
     /// The session that its header names.
     pub session: Option<HeaderValue>,
+    /// What its headers say that the caller can act on.
+    pub advice: Vec<String>,
+    /// The answer comes on the stream of the older transport.
+    pub is_answered_later: bool,
 }
 
 impl Reply {
@@ -80,13 +85,27 @@ impl Reply {
     }
 
     /// The message that answers `request`. It is empty for a notification or an answer, which get none.
-    pub fn into_answer(self, request: &Fields) -> Result<Fields, Failure> {
-        let Some(id) = request.request_id() else { return Ok(Fields::default()) };
-        let why = || format!("HTTP {} came in place of an MCP message: {}", self.status, self.text);
+    pub fn into_answer(self, request: &Fields, role: Role) -> Result<Fields, Failure> {
+        let Some(id) = request.request_id().filter(|_| !self.is_answered_later) else {
+            return Ok(Fields::default());
+        };
+        let why = format!("HTTP {} came in place of an MCP message: {}", self.status, self.text);
+        let with_advice = |why: String| [vec![why], self.advice].concat().join("; ");
         let answer = match self.answer {
-            Some(answer) => answer,
-            None if self.status.is_server_error() => return Err(Failure::Lost(why())),
-            None => failed(&why()),
+            Some(answer) if self.status.is_success() || !answer.has("error") => answer,
+            Some(answer) => {
+                let error = answer.object("error");
+                let message = with_advice(error.text("message").unwrap_or_default());
+                answer.with("error", &error.with("message", &message))
+            }
+            // A proxy answers so while the bridge's host restarts.
+            None if self.status.is_server_error() && role != Role::Supervised => {
+                return Err(Failure::Lost(why));
+            }
+            None if self.status.is_server_error() && request.get("method") == Some(method::CALL_TOOL) => {
+                failed(&with_advice(format!("{why}; the call may or may not have taken effect")))
+            }
+            None => failed(&with_advice(why)),
         };
         // An error that was made before the request was read has no id.
         Ok(answer.with("id", id))

@@ -91,7 +91,10 @@ impl Link {
         let unsent = |failure| if let Failure::Lost(why) = failure { Failure::Unsent(why) } else { failure };
         let mut reply = self.round_trip(&opening, None, false).await.map_err(unsent)?;
         let session = reply.session.take();
-        if let Some(error) = reply.into_answer(&opening).map_err(unsent)?.raw("error") {
+        if reply.status.is_server_error() {
+            return Err(Failure::Unsent(format!("it answers HTTP {}", reply.status)));
+        }
+        if let Some(error) = reply.into_answer(&opening, self.role).map_err(unsent)?.raw("error") {
             return Err(Failure::Refused(format!("it refused a new session: {error}")));
         }
         let initialized = envelope().with("method", method::INITIALIZED);

@@ -1,5 +1,8 @@
 //! The parts of the Model Context Protocol that the gateway and the client share.
 
+pub mod apps;
+pub mod repair;
+
 use modhost_common::json::Fields;
 use modhost_engine::instance::ClientChannel;
 use serde_json::value::RawValue;
@@ -73,7 +76,8 @@ pub fn own_identity() -> serde_json::Value {
 
 /// The `_meta` that introduces the client in each request of the stateless revision.
 pub(crate) fn stateless_meta(client_channel: Option<&ClientChannel>) -> Fields {
-    let capabilities = client_channel.map_or(serde_json::json!({}), |channel| channel.capabilities.clone());
+    let of_host = || serde_json::json!({"extensions": apps::extensions()});
+    let capabilities = client_channel.map_or_else(of_host, |channel| channel.capabilities.clone());
     let mut fields = Fields::default()
         .with(meta::REVISION, STATELESS_REVISION)
         .with(meta::CLIENT, &own_identity())

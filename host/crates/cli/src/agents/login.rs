@@ -3,7 +3,7 @@
 use std::{
     env,
     io::IsTerminal,
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     process::{Command, Stdio},
     time::Duration,
 };
@@ -11,6 +11,7 @@ use std::{
 use axum::{Router, http::Uri, routing::get};
 use modhost_agents::servers::{LoginRequest, verbs as server_verbs, verbs::BrowserUrl};
 use modhost_common::error::Code;
+use reqwest::Url;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::TcpListener,
@@ -30,17 +31,28 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 /// The URL that the browser was sent to, and a channel for the text to show in the browser.
 type Redirect = (String, Option<oneshot::Sender<&'static str>>);
 
-pub async fn run(client: &Client<'_>, LoginArgs { id, owner, client_id, scope, port }: LoginArgs) -> Outcome {
+pub async fn run(
+    client: &Client<'_>,
+    LoginArgs { id, owner, client_id, scope, port, redirect }: LoginArgs,
+) -> Outcome {
+    let port = redirect.as_ref().and_then(Url::port_or_known_default).unwrap_or(port);
+    let named_address =
+        redirect.as_ref().and_then(|url| url.host_str()?.trim_matches(['[', ']']).parse().ok());
     let unbound = |why| {
         Code::InvalidConfig
             .because(format!("cannot listen on port {port}: {why}"))
-            .fix("choose another with --port")
+            .fix("choose another with --port or --redirect")
     };
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unbound)?;
-    let origin = format!("http://{}", listener.local_addr().map_err(unbound)?);
+    let listener = TcpListener::bind((named_address.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST)), port))
+        .await
+        .map_err(unbound)?;
+    let bound = listener.local_addr().map_err(unbound)?;
+    let host = redirect.as_ref().and_then(Url::host_str).map_or(bound.ip().to_string(), Into::into);
+    let origin = format!("http://{host}:{}", bound.port());
+    let path = redirect.as_ref().map_or("/callback", Url::path).to_owned();
     let client_secret = env::var("MODHOST_CLIENT_SECRET").ok().filter(|secret| !secret.is_empty());
     let request =
-        LoginRequest { redirect_uri: format!("{origin}/callback"), client_id, client_secret, scopes: scope };
+        LoginRequest { redirect_uri: format!("{origin}{path}"), client_id, client_secret, scopes: scope };
     let whose = owner.query();
     let begin =
         || client.ask_quietly(Call::to(server_verbs::BEGIN_LOGIN, [&id]).query(&whose).json(&request));
@@ -53,12 +65,15 @@ pub async fn run(client: &Client<'_>, LoginArgs { id, owner, client_id, scope, p
     let (sender, mut redirects) = mpsc::channel::<Redirect>(4);
     tokio::spawn(read_pasted(sender.clone()));
     let callback = async move |uri: Uri| {
+        if uri.path() != path {
+            return "This is not the page that the sign-in returns to.";
+        }
         let (tell, told) = oneshot::channel();
         _ = sender.send((format!("{origin}{uri}"), Some(tell))).await;
         told.await.unwrap_or("This sign-in has ended.")
     };
     let (stop, stopped) = oneshot::channel::<()>();
-    let server = axum::serve(listener, Router::new().route("/callback", get(callback)))
+    let server = axum::serve(listener, Router::new().fallback(get(callback)))
         .with_graceful_shutdown(async { _ = stopped.await });
     let server = tokio::spawn(server.into_future());
     let suffix = owner.suffix();

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
+use modhost_common::net::web::is_loopback;
 use modhost_protocol::manifest::NetworkRule;
+use reqwest::Url;
 
 use super::{ForAgent, examples, parse_pair, parse_since};
 
@@ -211,6 +213,9 @@ pub struct LoginArgs {
     /// The port in the redirect URL, http://127.0.0.1:PORT/callback [default: a free one]
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     pub port: u16,
+    /// The whole redirect URL that the application has, such as http://localhost:8976/oauth/callback
+    #[arg(long, value_name = "URL", conflicts_with = "port", value_parser = parse_redirect)]
+    pub redirect: Option<Url>,
 }
 
 #[derive(Subcommand)]
@@ -331,6 +336,11 @@ pub struct AuditArgs {
     /// Only the last N entries, 10,000 at most [default: 100]
     #[arg(long, short = 'n', value_name = "N")]
     pub limit: Option<u32>,
+}
+
+fn parse_redirect(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http" && is_loopback(url));
+    url.ok_or_else(|| "write an http:// URL on localhost or 127.0.0.1".into())
 }
 
 fn parse_calls(text: &str) -> Result<CallsPerMinute, String> {

@@ -43,9 +43,14 @@ pub fn run(global: &Global, ServiceVerb::Install { listen }: ServiceVerb) -> Out
     // Mods run `npx`, `uvx` and the like from the user's PATH, which systemd does not have.
     let text = unit(&program, &root, listen, &env::var("PATH").unwrap_or_default())?;
     let file = unit_folder()?.join(UNIT);
-    if fs::read(&file).is_ok_and(|old| !old.starts_with(FIRST_LINE.as_bytes())) {
+    let own_root = format!(" --root {} ", quoted(&root.to_string_lossy()));
+    let is_own = |old: &str| old.starts_with(FIRST_LINE) && old.contains(&own_root);
+    if fs::read(&file).is_ok_and(|old| !is_own(&String::from_utf8_lossy(&old))) {
         return Err(Code::Conflict
-            .because(format!("{} is there already, and this command did not write it", file.display()))
+            .because(format!(
+                "{} is there already, and this command did not write it for this root",
+                file.display()
+            ))
             .fix("move it away first")
             .into());
     }

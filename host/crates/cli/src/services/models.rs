@@ -27,7 +27,7 @@ pub enum ModelVerb {
     /// Add a connection, or change what you name of one
     #[command(after_help = examples(&[
         "modhost models set local --adapter openai-chat --url http://127.0.0.1:11434/v1 --model qwen3",
-        "modhost models set claude --adapter anthropic --model claude-sonnet-4-5 --key < key.txt",
+        "modhost models set claude --adapter anthropic --model claude-sonnet-5-6 --key < key.txt",
     ]))]
     Set(ConnectionArgs),
     /// Ask a connection's model for one word

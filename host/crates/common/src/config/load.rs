@@ -319,7 +319,8 @@ pub(super) fn base_url(text: &str) -> Result<String, String> {
 }
 
 fn postgres_url(text: &str) -> Result<String, String> {
-    if reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "postgres" | "postgresql")) {
+    // The store reads the rest, which may list several hosts.
+    if text.split_once("://").is_some_and(|(scheme, _)| matches!(scheme, "postgres" | "postgresql")) {
         return Ok(text.into());
     }
     Err("a URL like postgres://USER:PASSWORD@HOST/DATABASE, or leave it out for SQLite in the root".into())

@@ -37,7 +37,11 @@ impl Fields {
 
     /// `null` reads as absent.
     pub fn raw(&self, name: &str) -> Option<&RawValue> {
-        self.0.get(name).map(Box::as_ref).filter(|value| value.get() != "null")
+        self.even_if_null(name).filter(|value| value.get() != "null")
+    }
+
+    pub fn even_if_null(&self, name: &str) -> Option<&RawValue> {
+        self.0.get(name).map(Box::as_ref)
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -24,7 +24,8 @@ pub fn for_other_host(url: &str) -> Result<reqwest::Client> {
     build(builder.connect_timeout(Duration::from_secs(2)))
 }
 
-fn builder_for(url: &str) -> Result<reqwest::ClientBuilder> {
+/// For a client with settings of its own. Finish it with [`build`].
+pub fn builder_for(url: &str) -> Result<reqwest::ClientBuilder> {
     let url = reqwest::Url::parse(url)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -50,7 +51,7 @@ fn builder_for(url: &str) -> Result<reqwest::ClientBuilder> {
     Ok(builder)
 }
 
-fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
+pub fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
     builder
         .build()
         .map_err(|error| Code::Internal.because(format!("cannot set up HTTP: {}", with_causes(&error))))

@@ -166,9 +166,7 @@ pub async fn restore(context: &HostContext, id: &ModId, version: u32) -> Result<
 
 /// Keeps a folder that was brought from a backup from being erased for a purge since then.
 pub async fn exempt_from_purges(root: &Root, id: &ModId, purges: i64) -> Result<()> {
-    let of_agents = fs::read_dir(root.snapshots(id).join(snapshots::AGENTS)).into_iter().flatten().flatten();
-    let of_agents: Vec<_> = of_agents.map(|entry| entry.path().join(LABEL_FILE)).collect();
-    for label_file in of_agents.into_iter().chain([label_file(root, Place::of_mod(id))]) {
+    for label_file in agents_label_files(root, id).into_iter().chain([label_file(root, Place::of_mod(id))]) {
         if let Some(label) = read(&label_file).await? {
             write(&label_file, Label { purges, ..label }).await?;
         }
@@ -192,17 +190,21 @@ impl Migration {
 async fn apply_purge(context: &HostContext, place: Place<'_>, purges: i64) -> Result<Option<Label>> {
     let root = &context.root;
     let own = read(&label_file(root, Place::of_mod(place.id))).await?;
-    if own.is_some_and(|label| label.purges < purges) && (context.store.is_fleet() || place.agent.is_none()) {
+    let mut is_purged =
+        own.is_some_and(|label| label.purges < purges) && (context.store.is_fleet() || place.agent.is_none());
+    // The mod's own folder has no label if only agents' instances have run.
+    for file in agents_label_files(root, place.id) {
+        is_purged |= read(&file).await?.is_some_and(|label| label.purges < purges);
+    }
+    if is_purged {
         return snapshots::erase(context, place.id).await.map(|()| None);
     }
-    match read(&label_file(root, place)).await? {
-        // The mod's own folder has no label if only agents' instances have run.
-        Some(label) if label.purges < purges => {
-            remove(place.live(root)?).await?;
-            remove(place.copies(root)).await.map(|()| None)
-        }
-        label => Ok(label),
-    }
+    read(&label_file(root, place)).await
+}
+
+fn agents_label_files(root: &Root, id: &ModId) -> Vec<PathBuf> {
+    let folders = fs::read_dir(root.snapshots(id).join(snapshots::AGENTS)).into_iter().flatten().flatten();
+    folders.map(|entry| entry.path().join(LABEL_FILE)).collect()
 }
 
 async fn read(path: &Path) -> Result<Option<Label>> {

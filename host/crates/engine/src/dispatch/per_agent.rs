@@ -119,6 +119,12 @@ impl ModDispatcher {
         self.agents.branches.read().get(agent).and_then(|own| own.registered()).or_else(|| self.registered())
     }
 
+    /// The dispatcher whose registrations the agent is shown.
+    pub fn listed_for(self: Arc<Self>, agent: &AgentKey) -> Arc<Self> {
+        let own = self.agents.branches.read().get(agent).filter(|own| own.registered().is_some()).cloned();
+        own.filter(|_| self.agents.is_in_use.load(SeqCst)).unwrap_or(self)
+    }
+
     /// Starts an agent's instance to learn its registrations, if it has secrets that the mod's own instance lacks. Waits
     /// until `deadline` at most.
     pub async fn await_own_registrations(&self, deadline: Instant) {
@@ -140,6 +146,21 @@ impl ModDispatcher {
                 return;
             }
         }
+    }
+
+    /// Whether this is a per-agent mod whose own instance's start ends, by the deadline, with no registrations.
+    pub async fn fails_to_start(&self, deadline: Instant) -> bool {
+        while self.agents.is_in_use.load(SeqCst) {
+            let changed = pin!(self.changed.notified());
+            let view = self.view();
+            if view.registration_source.is_some() || !matches!(view.availability, Availability::Starting) {
+                return view.registration_source.is_none();
+            }
+            if timeout_at(deadline, changed).await.is_err() {
+                break;
+            }
+        }
+        false
     }
 
     /// The dispatchers of the agents that have called the mod.

@@ -80,10 +80,11 @@ impl Call for ToolCall {
                 .because(format!("the arguments for `{name}` are not judged: {why}"))
                 .fix("try again shortly")
         };
-        match tokio::time::timeout(timeout.max(LEAST_WAIT_FOR_CHECK), schema.check(arguments, sender)).await {
+        // An MCP server judges its own arguments. Many take more than their schemas say, and clients rely on that.
+        let check =
+            async { if registered.is_adapted() { Ok(()) } else { schema.check(arguments, sender).await } };
+        match tokio::time::timeout(timeout.max(LEAST_WAIT_FOR_CHECK), check).await {
             Ok(Ok(())) => {}
-            // If the host cannot compile an MCP server's schema, the server checks the arguments itself.
-            Ok(Err(Refusal::BadSchema(_))) if registered.is_adapted() => {}
             Ok(Err(why @ Refusal::NotChecked(_))) => return Err(unchecked(&why)),
             Ok(Err(why)) => return Err(unfit(&why)),
             Err(_) => return Err(unchecked(&"this caller has too many costly schema checks waiting")),

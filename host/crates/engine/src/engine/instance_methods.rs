@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    Scope,
+    Caller, CallerKind, Scope,
     contract::{code, fault, method, method_not_found},
     messages::{SetValue, ValueKind, ValueRequest},
     mods,
@@ -103,15 +103,19 @@ impl InstanceMethods {
             undo: Mutex::default(),
         };
         Self {
-            services,
+            services: services.clone(),
             values: OwnValues { values: host.values_for(&spec.release, spec.agent_key()), instance },
             storage: host.storage.of(spec.release.id()),
-            pusher: Pusher::new(spec.release.id().clone(), host.store.clone(), dispatcher.clone()),
+            pusher: Pusher::new(spec, host.store.clone(), dispatcher.clone()),
             mod_calls: Arc::new(ModCalls {
                 dispatcher,
                 audit: Arc::clone(&host.audit),
                 permitted: permissions.mods.clone(),
                 depends_on: spec.policy.depends_on.keys().cloned().collect(),
+                sole_agent: spec
+                    .agent_key()
+                    .map(|agent| Caller::new(CallerKind::Agent).with_id(agent.name())),
+                services,
             }),
             permitted: if spec.is_probe { Vec::new() } else { permissions.services.clone() },
             is_probe: spec.is_probe,

@@ -119,9 +119,17 @@ impl Engine {
     }
 
     /// The mod's id, and the names of its tools if any of its instances has ever registered.
-    pub async fn known_tools(&self, name: &str) -> Result<(ModId, Option<BTreeSet<String>>)> {
+    pub async fn known_tools(
+        &self,
+        name: &str,
+        agent: Option<&str>,
+    ) -> Result<(ModId, Option<BTreeSet<String>>)> {
         let record = self.find(name).await?;
-        let of_agents = self.agents_registrations(&record.id).into_iter().map(|(_, registered)| registered);
+        let of_agents = self
+            .agents_registrations(&record.id)
+            .into_iter()
+            .filter(|(owner, _)| agent.is_none_or(|agent| owner.name() == agent))
+            .map(|(_, registered)| registered);
         let all: Vec<_> = self.known_registrations(&record).into_iter().chain(of_agents).collect();
         let names =
             all.iter().flat_map(|registered| &registered.registrations.tools).map(|tool| tool.name.clone());

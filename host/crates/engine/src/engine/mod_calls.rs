@@ -4,10 +4,16 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use modhost_common::error::{Code, Error};
-use modhost_protocol::{ModId, RawJson, Scope, mods::ModCall};
+use modhost_protocol::{
+    Caller, CallerKind, ModId, RawJson, Scope,
+    mods::{ModCall, caller_through},
+};
 use serde_json::{json, value::RawValue};
 
-use super::service::{HostService, MethodCall, Parent, Reply};
+use super::{
+    registry::ServiceRegistry,
+    service::{HostService, MethodCall, Parent, Reply},
+};
 use crate::{
     audit::Audit,
     dispatch::{Dispatcher, Request},
@@ -20,6 +26,9 @@ pub(super) struct ModCalls {
     /// The calling mod's `permissions.mods`.
     pub permitted: Vec<String>,
     pub depends_on: Vec<ModId>,
+    /// The agent whose own the calling instance is. It acts for that agent even outside a call.
+    pub sole_agent: Option<Caller>,
+    pub services: ServiceRegistry,
 }
 
 #[async_trait]
@@ -30,7 +39,8 @@ impl HostService for ModCalls {
 
     async fn call(self: Arc<Self>, call: MethodCall) -> Reply {
         let asked: ModCall = call.parse()?;
-        let caller = call.caller();
+        let parent = call.parent.request().map(|request| &*request.caller).or(self.sole_agent.as_ref());
+        let caller = caller_through(call.context.mod_id.as_str(), parent);
         asked.check(&caller, &self.permitted)?;
         let request = match &call.parent {
             Parent::None => Request::new(caller, None),
@@ -58,6 +68,9 @@ impl HostService for ModCalls {
                 return Err(Code::ModUnavailable
                     .because(format!("`{callee}` is not running, and a mod that activates waits only for those in its `dependsOn`"))
                     .fix("add it there, or call it later"));
+            }
+            if let (CallerKind::Agent, Some(agent)) = (request.caller.kind, &request.caller.id) {
+                self.services.iter().try_for_each(|service| service.clear_mods_call(agent, &other, &tool))?;
             }
             let mut permit = other.admit(&request)?;
             permit.grow(arguments.as_str().len())?;

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Engine, verb::Verbs};
 use crate::{
+    dispatch::ModDispatcher,
     dispatch::{Dispatcher, Request, TransactionalCall},
     identity::IdentityProvider,
     instance::{Adapter, Instance},
@@ -110,6 +111,11 @@ pub trait HostService: Any + Send + Sync {
     /// Who has this bearer token, if the service has issued it.
     fn token_holder(self: Arc<Self>, _token: &str) -> Option<Box<dyn TokenHolder>> {
         None
+    }
+
+    /// May refuse a call that a mod makes to another's tool while it acts for this agent.
+    fn clear_mods_call(&self, _agent: &str, _callee: &ModDispatcher, _tool: &str) -> Result<()> {
+        Ok(())
     }
 
     /// Whether one of its tokens appears anywhere in the text.

@@ -1,6 +1,11 @@
 //! Works out what to run for an instance, with which variables and in which sandbox.
 
-use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    path::PathBuf,
+};
 
 use modhost_common::{release::Sandbox, root::Root, util::files};
 use modhost_package::servers::local_addresses;
@@ -65,8 +70,6 @@ pub(super) fn prepare(
     let real_home = env::home_dir().filter(|home| spec.server.is_some() && permissions.write.contains(home));
     environment.extend(cache::variables(&cache, &data, real_home.is_some(), spec.server.as_ref()));
     let mut named_by_operator = egress.reachable.clone();
-    // This is the operator's `PATH` and never one from a setting, because it decides which installations are granted.
-    let search_path = program::search_path();
     for (name, value) in &spec.variables {
         if value.contains('\0') {
             return Err(format!("the value for the variable {} holds a NUL character", name.display()));
@@ -125,6 +128,9 @@ pub(super) fn prepare(
     if !folder.is_dir() {
         return Err(format!("its working folder {} does not exist", folder.display()));
     }
+    // It decides which installations are granted, so it is the operator's: the host's own, or that of a connected server.
+    let of_entry = environment.get(OsStr::new("PATH")).filter(|_| release.is_operators_entry());
+    let search_path = of_entry.cloned().unwrap_or_else(program::search_path);
     let mut own_search_path = search_path.clone();
     let mut programs = Vec::new();
     if let Some(installed) = dependencies {

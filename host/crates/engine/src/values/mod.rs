@@ -112,12 +112,12 @@ impl Values {
         Ok(names.iter().filter_map(own_key).collect())
     }
 
-    /// By key, the names of the agents that have a secret of their own.
-    pub async fn agents_secrets(&self) -> Result<BTreeMap<String, Vec<String>>> {
-        let mut names = self.store.keys(self.release.id(), ValueKind::Secret).await?;
+    /// By key, the names of the agents that have a value of their own.
+    pub async fn agents_values(&self, kind: ValueKind) -> Result<BTreeMap<String, Vec<String>>> {
+        let mut names = self.store.keys(self.release.id(), kind).await?;
         names.sort();
         let mut agents = BTreeMap::<_, Vec<_>>::new();
-        for stored_key in names.iter().filter_map(|name| self.release.key_in(ValueKind::Secret, name)) {
+        for stored_key in names.iter().filter_map(|name| self.release.key_in(kind, name)) {
             if let (key, Some(agent)) = AgentKey::split(&stored_key) {
                 agents.entry(key.to_owned()).or_default().push(agent.to_string());
             }

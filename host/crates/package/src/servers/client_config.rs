@@ -1,4 +1,4 @@
-//! Reads the lists of MCP servers that Claude Desktop, Claude Code, Cursor and VS Code keep.
+//! Reads the lists of MCP servers that Claude Desktop, Claude Code and its plugins, Codex, Cursor and VS Code keep.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,14 +18,17 @@ use super::{
     secrecy::{Vault, looks_secret},
 };
 
-const LISTS: [&str; 4] = ["/mcpServers", "/servers", "/mcp/servers", "/mcp.servers"];
+const LISTS: [&str; 5] = ["/mcpServers", "/servers", "/mcp/servers", "/mcp.servers", "/mcp_servers"];
 
 /// Fields that are not read, and what takes their place.
-const UNREAD: [(&str, &str); 4] = [
+const UNREAD: [(&str, &str); 7] = [
     ("auth", "sign in with `modhost login`"),
     ("oauth", "give its client to `modhost login`"),
     ("headersHelper", "set the secret `token`"),
     ("timeout", "run `modhost policy set ID timeouts.callMs MILLISECONDS`"),
+    ("tool_timeout_sec", "run `modhost policy set ID timeouts.callMs MILLISECONDS`"),
+    ("startup_timeout_sec", "run `modhost policy set ID timeouts.activateMs MILLISECONDS`"),
+    ("scopes", "give them to `modhost login`"),
 ];
 
 pub struct Entry {
@@ -43,6 +46,8 @@ pub struct Entry {
 /// Reads one entry. Its variables come from this process's environment.
 struct Reader<'a> {
     project: &'a Path,
+    /// Codex takes `${…}` as it is written, and names variables in fields of their own.
+    is_codexs: bool,
     vault: Vault,
     notes: Vec<String>,
 }
@@ -55,7 +60,9 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
     let bytes = fs::read(file).map_err(|why| {
         refuse(why.to_string(), "name a client's file, such as ~/.claude.json or .vscode/mcp.json")
     })?;
-    let top = parse(&bytes).map_err(|(why, fix)| refuse(why, fix))?;
+    let is_codexs = file.extension().is_some_and(|extension| extension == "toml");
+    let top =
+        if is_codexs { parse_toml(&bytes) } else { parse(&bytes) }.map_err(|(why, fix)| refuse(why, fix))?;
 
     let folder = std::path::absolute(file)
         .ok()
@@ -63,13 +70,20 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
         .unwrap_or_default();
     let project = folder
         .parent()
-        .filter(|_| folder.ends_with(".vscode") || folder.ends_with(".cursor"))
+        .filter(|_| {
+            [".vscode", ".cursor", ".codex", ".claude-plugin"].iter().any(|name| folder.ends_with(name))
+        })
         .unwrap_or(&folder);
     let projects =
         top["projects"].as_object().into_iter().flatten().map(|(path, entry)| (Path::new(path), entry));
     // A server at the top of the file is used in every project, and each may switch it off.
     let everywhere: Vec<_> = [project].into_iter().chain(projects.clone().map(|(path, _)| path)).collect();
-    let own = LISTS.iter().filter_map(|pointer| Some((project, everywhere.clone(), top.pointer(pointer)?)));
+    // A plugin's .mcp.json often has its servers at the top.
+    let is_server = |entry: &Value| entry["command"].is_string() || entry["url"].is_string();
+    let is_flat = LISTS.iter().all(|pointer| top.pointer(pointer).is_none())
+        && top.as_object().is_some_and(|entries| entries.values().any(is_server));
+    let pointers = LISTS.into_iter().chain(is_flat.then_some(""));
+    let own = pointers.filter_map(|pointer| Some((project, everywhere.clone(), top.pointer(pointer)?)));
     let of_projects = projects.filter_map(|(path, entry)| Some((path, vec![path], entry.get("mcpServers")?)));
     let mut entries: Vec<Entry> = Vec::new();
     for (project, used_in, list) in own.chain(of_projects) {
@@ -80,10 +94,14 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
                 r#"write them as {"mcpServers": {"NAME": {"command": …}}}"#,
             )
         };
-        for (name, written) in
-            list.as_object().ok_or_else(not_a_list)?.iter().filter(|(name, _)| !name.starts_with("//"))
+        for (name, written) in list
+            .as_object()
+            .ok_or_else(not_a_list)?
+            .iter()
+            .filter(|(name, _)| !name.starts_with("//") && *name != "$schema")
         {
-            let mut reader = Reader { project, vault: Vault(BTreeMap::new()), notes: notes_on(written) };
+            let mut reader =
+                Reader { project, is_codexs, vault: Vault(BTreeMap::new()), notes: notes_on(written) };
             let spec = reader.read(written);
             let restrictions = settings.on(name, written).into_iter();
             match entries.iter_mut().find(|earlier| earlier.name == *name && earlier.spec == spec) {
@@ -101,6 +119,16 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
     } else {
         Ok(entries)
     }
+}
+
+fn parse_toml(bytes: &[u8]) -> Result<Value, (String, &'static str)> {
+    let text = text::decode(bytes).map_err(|why| (why.to_string(), "save the file as UTF-8"))?;
+    // The parser's own text quotes the line, which may hold a secret.
+    toml::from_str(&text).map_err(|why: toml::de::Error| {
+        let line =
+            why.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
+        (format!("line {line}: {}", why.message().replace('\n', "; ")), "correct the TOML there")
+    })
 }
 
 fn notes_on(entry: &Value) -> Vec<String> {
@@ -127,17 +155,11 @@ fn free_id(name: &str, project: &Path, earlier: &[Entry]) -> String {
 impl Reader<'_> {
     fn read(&mut self, entry: &Value) -> Result<ServerSpec, String> {
         let url = ["url", "serverUrl", "httpUrl"].iter().find_map(|field| entry[field].as_str());
-        let kind = entry["type"].as_str().or(entry["transport"].as_str());
         let mut spec = match (entry.get("command").filter(|command| !command.is_null()), url) {
             (Some(command), _) => self.read_command(command, entry)?,
-            (None, Some(url))
-                if kind == Some("sse") || (kind.is_none() && url.trim_end_matches('/').ends_with("/sse")) =>
-            {
-                return Err("it uses the older HTTP+SSE transport; connect its Streamable HTTP URL, which often ends in /mcp".into());
-            }
             (None, Some(url)) => ServerSpec {
                 url: Some(self.expand(url.trim())),
-                headers: self.texts(entry, "headers")?,
+                headers: self.headers(entry)?,
                 ..ServerSpec::default()
             },
             (None, None) => return Err("it has neither `command` nor `url`".into()),
@@ -184,6 +206,10 @@ impl Reader<'_> {
         let base = cwd.is_none().then_some(self.project);
         let in_variable = |value: &str| anchored(value, base.filter(|_| value.starts_with('.')));
         env.extend(self.texts(entry, "env")?.into_iter().map(|(name, value)| (name, in_variable(&value))));
+        let passed_on = entry["env_vars"].as_array().into_iter().flatten();
+        for name in passed_on.filter_map(|variable| variable.as_str().or(variable["name"].as_str())) {
+            env.extend(env::var_os(name).and_then(|_| self.value_of(name)).map(|value| (name.into(), value)));
+        }
         let command: Vec<_> = words.iter().map(|word| anchored(&self.expand(word), base)).collect();
         // A bare word may as well be a subcommand.
         let is_in_project = |word: &&String| {
@@ -194,6 +220,16 @@ impl Reader<'_> {
             format!("it does not run in its project; if `{word}` means the one there, give the entry a `cwd`")
         }));
         Ok(ServerSpec { command, env, cwd, ..ServerSpec::default() })
+    }
+
+    fn headers(&mut self, entry: &Value) -> Result<BTreeMap<String, String>, String> {
+        let mut headers = self.texts(entry, if self.is_codexs { "http_headers" } else { "headers" })?;
+        for (name, variable) in self.texts(entry, "env_http_headers")? {
+            headers.extend(self.value_of(&variable).map(|value| (name, value)));
+        }
+        let token = entry["bearer_token_env_var"].as_str().and_then(|variable| self.value_of(variable));
+        headers.extend(token.map(|token| ("Authorization".into(), format!("Bearer {token}"))));
+        Ok(headers)
     }
 
     fn path(&mut self, written: &str) -> PathBuf {
@@ -210,6 +246,9 @@ impl Reader<'_> {
 
     /// Expands variables. A value that looks secret, or is unavailable, becomes a reference to a secret.
     fn expand(&mut self, written: &str) -> String {
+        if self.is_codexs {
+            return written.into();
+        }
         let mut expanded = String::new();
         let mut rest = written;
         while let Some((before, (inside, after))) =
@@ -225,7 +264,9 @@ impl Reader<'_> {
     fn value_of(&mut self, inside: &str) -> Option<String> {
         let text = |path: &Path| path.to_str().map(String::from);
         match inside {
-            "workspaceFolder" | "workspaceRoot" | "CLAUDE_PROJECT_DIR" => return text(self.project),
+            "workspaceFolder" | "workspaceRoot" | "CLAUDE_PROJECT_DIR" | "CLAUDE_PLUGIN_ROOT" => {
+                return text(self.project);
+            }
             "workspaceFolderBasename" => return text(self.project.file_name()?.as_ref()),
             "userHome" => return text(&env::home_dir()?),
             "pathSeparator" | "/" => return Some("/".into()),

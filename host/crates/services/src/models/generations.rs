@@ -22,7 +22,7 @@ use super::{
 };
 use crate::preferences;
 
-/// The output limit of a request that is under a budget and sets none itself.
+/// The output limit of a request that is under a budget if neither it nor its adapter sets one.
 const BUDGETED_OUTPUT: u32 = 4096;
 const MAX_OPEN_SUBMISSIONS: usize = 100;
 const SETTLING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -65,7 +65,11 @@ impl Models {
         }
         let connection = self.open_connection(&record).await?;
         let account = self.account(owner, &request).await?;
-        let reserved = self.reserve(&account, &mut request, &cancelled).await?;
+        // A budget must not cut an answer short that the adapter would have left room for.
+        let usual =
+            || self.adapters.body(&connection, &request).ok()?["max_tokens"].as_u64()?.try_into().ok();
+        let wanted = request.max_tokens.or_else(usual).unwrap_or(BUDGETED_OUTPUT);
+        let reserved = self.reserve(&account, &mut request, wanted, &cancelled).await?;
         let attempt = Attempt { max_bytes: self.config.limits().model_bytes, timeout, deltas, cancelled };
         let generation = self.adapters.generate(&connection, &request, attempt).await;
         // The answer has been paid for, so it is returned even if its usage cannot be recorded.
@@ -86,11 +90,11 @@ impl Models {
         &self,
         account: &Account,
         request: &mut ModelRequest,
+        wanted: u32,
         cancelled: &CancellationToken,
     ) -> Result<u64> {
         let owner = &account.mod_id;
         let input = adapters::estimate(request).total;
-        let wanted = request.max_tokens.unwrap_or(BUDGETED_OUTPUT);
         let time_limit = Instant::now() + SETTLING_TIMEOUT;
         loop {
             let mut is_waiting = false;

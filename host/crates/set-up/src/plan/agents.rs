@@ -158,7 +158,7 @@ impl Entry<'_> {
 
 /// Checks that the mod has these tools. Any name passes if the mod has never run.
 pub async fn check_tools(engine: &Engine, id: &ModId, tools: &BTreeSet<String>) -> Result<()> {
-    let Ok((_, Some(known))) = engine.known_tools(id.as_str()).await else { return Ok(()) };
+    let Ok((_, Some(known))) = engine.known_tools(id.as_str(), None).await else { return Ok(()) };
     let unknown: Vec<_> = tools.difference(&known).map(|tool| excerpt(tool)).collect();
     let Some(first) = unknown.first() else { return Ok(()) };
     let near = nearest(first, known.iter().map(String::as_str));

@@ -71,6 +71,13 @@ fn run(place: &Place, options: &Setup, as_json: bool) -> Result<()> {
             terminal::note(&format!("The hooks take their token for {host} from {}.", file.display()));
         }
         apply(&changes, &mut receipt, options.undo)?;
+        let kept = remote::host().and_then(|host| remote::token_file(&host).ok());
+        if let Some(file) = kept.filter(|file| options.undo && file.exists()) {
+            terminal::note(&format!(
+                "Your token stays in {}, since other projects may use it.",
+                file.display()
+            ));
+        }
     }
 
     if as_json {

@@ -82,13 +82,16 @@ impl Catalog {
             None => return Ok(()),
         };
         let mut recorded = queries::changed(&self.store, id).await?;
-        let told: BTreeSet<_> = recorded.values().flat_map(Definitions::keys).cloned().collect();
+        let told: BTreeSet<_> =
+            recorded.values().flat_map(Definitions::values).map(|told| told.digest.clone()).collect();
         let mut untold = BTreeSet::new();
         for (agent, registered) in &sources {
             let changed = definitions_in(registered, |name, digest| !is_pinned(&pins, name, digest));
             if recorded.remove(agent).unwrap_or_default() != changed {
                 queries::set_changed(&self.store, id, agent, &changed).await?;
-                untold.extend(changed.into_keys().filter(|name| !told.contains(name)));
+                untold.extend(
+                    changed.into_iter().filter(|(_, now)| !told.contains(&now.digest)).map(|(name, _)| name),
+                );
             }
         }
         if is_news && !untold.is_empty() {

@@ -57,6 +57,8 @@ struct Entry {
     method: Option<Box<str>>,
     path: Box<str>,
     caller: CallerKind,
+    /// The caller's name, if it is an agent.
+    agent: Option<Box<str>>,
     is_granted: bool,
 }
 
@@ -101,6 +103,12 @@ impl Sockets {
             method: method.map(Into::into),
             path: path.into(),
             caller: request.caller.kind,
+            agent: request
+                .caller
+                .id
+                .as_deref()
+                .filter(|_| request.caller.kind == CallerKind::Agent)
+                .map(Into::into),
             is_granted,
         };
         self.clients.lock().by_id.insert(Arc::clone(&client.id), entry);
@@ -111,12 +119,17 @@ impl Sockets {
         self.account.total(Resource::Sockets)
     }
 
-    /// Queues it for the clients on this host, and waits for none of them.
-    pub fn push(&self, push: Push) {
+    /// Queues it for the clients on this host, and waits for none of them. With an `agent`, a publish reaches only that agent's.
+    pub fn push(&self, push: Push, agent: Option<&str>) {
         let clients = self.clients.lock();
         match push {
             Push::Publish { topic, text } => {
-                let subscribers = clients.by_topic.get(&topic).into_iter().flat_map(HashMap::values);
+                let is_meant = |id: &str| {
+                    agent.is_none()
+                        || clients.by_id.get(id).is_some_and(|entry| entry.agent.as_deref() == agent)
+                };
+                let subscribers = clients.by_topic.get(&topic).into_iter().flatten();
+                let subscribers = subscribers.filter(|(id, _)| is_meant(id)).map(|(_, queue)| queue);
                 self.offer(&clients, subscribers, Message::Text(text));
             }
             Push::Send { socket, message } => {
@@ -260,7 +273,7 @@ mod tests {
     }
 
     fn publish(sockets: &Sockets, topic: &str, text: &str) {
-        sockets.push(Push::Publish { topic: topic.into(), text: text.into() });
+        sockets.push(Push::Publish { topic: topic.into(), text: text.into() }, None);
     }
 
     fn taken(client: &Client) -> Vec<String> {

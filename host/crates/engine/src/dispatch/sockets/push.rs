@@ -11,11 +11,13 @@ use sqlx::AnyConnection;
 use tokio::sync::oneshot;
 
 use super::{Ending, Sockets, close_code};
-use crate::{dispatch::Dispatcher, storage::Transaction};
+use crate::{dispatch::Dispatcher, instance::InstanceSpec, storage::Transaction};
 
 /// Serves one instance's `sockets` methods.
 pub struct Pusher {
     id: ModId,
+    /// The agent whose own the instance is. It publishes only to that agent's clients.
+    agent: Option<String>,
     store: Store,
     dispatcher: Weak<Dispatcher>,
     /// Closes when the latest push is done.
@@ -34,14 +36,16 @@ struct Delivery {
     store: Store,
     sockets: Option<Arc<Sockets>>,
     push: Push,
-    /// The method and its parameters, if other hosts need them.
+    agent: Option<String>,
+    /// The method, the agent if there is one, and the parameters, if other hosts need them.
     broadcast: Option<String>,
     bytes: usize,
 }
 
 impl Pusher {
-    pub fn new(id: ModId, store: Store, dispatcher: Weak<Dispatcher>) -> Self {
-        Self { id, store, dispatcher, last: Mutex::default() }
+    pub fn new(spec: &InstanceSpec, store: Store, dispatcher: Weak<Dispatcher>) -> Self {
+        let agent = spec.agent_key().map(ToString::to_string);
+        Self { id: spec.release.id().clone(), agent, store, dispatcher, last: Mutex::default() }
     }
 
     /// Must be called in the order in which the mod sent its requests.
@@ -52,9 +56,18 @@ impl Pusher {
             Push::Publish { .. } => true,
             Push::Send { socket, .. } | Push::Close { socket, .. } => !sockets.holds(socket),
         });
-        let broadcast = (needs_other_hosts && self.store.is_fleet()).then(|| format!("{method} {params}"));
+        let broadcast = (needs_other_hosts && self.store.is_fleet())
+            .then(|| format!("{method}@{} {params}", self.agent.as_deref().unwrap_or_default()));
         let (id, store) = (self.id.clone(), self.store.clone());
-        let delivery = Delivery { id, store, sockets, push, broadcast, bytes: 2 * params.len() };
+        let delivery = Delivery {
+            id,
+            store,
+            sockets,
+            push,
+            agent: self.agent.clone(),
+            broadcast,
+            bytes: 2 * params.len(),
+        };
         let (_done, next) = oneshot::channel();
         Ok(Pushing { delivery, earlier: self.last.lock().replace(next), _done })
     }
@@ -74,7 +87,7 @@ impl Pushing {
             delivery.store.broadcast(&delivery.id, text).await?;
         }
         if let Some(sockets) = delivery.sockets {
-            sockets.push(delivery.push);
+            sockets.push(delivery.push, delivery.agent.as_deref());
         }
         Ok(())
     }
@@ -88,16 +101,21 @@ impl Effect for Delivery {
     }
 
     fn committed(&self) {
-        self.sockets.iter().for_each(|sockets| sockets.push(self.push.clone()));
+        self.sockets.iter().for_each(|sockets| sockets.push(self.push.clone(), self.agent.as_deref()));
     }
 }
 
 impl Dispatcher {
     /// Takes what the mod has pushed on another host.
     pub fn take_broadcast(&self, id: &ModId, text: &str) {
-        let push = || text.split_once(' ').and_then(|(method, params)| Push::parse(method, params).ok());
+        let Some(((method, agent), params)) =
+            text.split_once(' ').and_then(|(head, params)| Some((head.split_once('@')?, params)))
+        else {
+            return;
+        };
         if let Some(sockets) = self.sockets_of(id).filter(|sockets| sockets.count() > 0) {
-            push().into_iter().for_each(|push| sockets.push(push));
+            let agent = Some(agent).filter(|name| !name.is_empty());
+            Push::parse(method, params).into_iter().for_each(|push| sockets.push(push, agent));
         }
     }
 

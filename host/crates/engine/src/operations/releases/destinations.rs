@@ -1,6 +1,9 @@
 //! What follows when a release would send a mod's secrets to another origin or program.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use modhost_common::{
     error::{Code, Error, Result},
@@ -27,6 +30,32 @@ pub async fn secrets_kept_for_others(engine: &Engine, release: &Release) -> Resu
         kept.remove(key);
     }
     Ok(kept)
+}
+
+/// Warns of agents whose own secrets this release is not given, since their calls then use the mod's.
+pub async fn note_unused_own_secrets(
+    engine: &Engine,
+    release: &Release,
+    is_per_agent: bool,
+) -> Option<String> {
+    let names = engine.or_last_known().store().keys(release.id(), ValueKind::Secret).await.ok()?;
+    let of_agents =
+        names.iter().map(|name| destination::split(name)).filter(|(key, _)| AgentKey::split(key).1.is_some());
+    let (used, unused): (BTreeMap<_, _>, BTreeMap<_, _>) = of_agents
+        .partition(|(_, destination)| is_per_agent && *destination == release.destination.as_deref());
+    let lacking = unused.into_keys().filter(|key| !used.contains_key(key));
+    let agents: BTreeSet<_> = lacking.filter_map(|key| Some(AgentKey::split(key).1?.to_string())).collect();
+    let why = if is_per_agent {
+        "stay with the server that they were set for"
+    } else {
+        "are not used while it is shared"
+    };
+    (!agents.is_empty()).then(|| {
+        format!(
+            "the own secrets of {} {why}, so their calls use the mod's",
+            Vec::from_iter(agents).join(", ")
+        )
+    })
 }
 
 /// The secrets kept for another destination that this release would otherwise use.

@@ -230,6 +230,13 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
     let ui = if record.enabled { slots_of(&release, ui) } else { ui };
     let permissions = engine.context().permissions(&release).await?;
     let mut notes = Vec::from_iter(require_grants(&record.id, &mut tools, &permissions));
+    let policy = engine.config().policy_for(&release);
+    if release.manifest.mcp_server().is_some() || release.manifest.policy.is_per_agent() {
+        notes.extend(
+            super::releases::destinations::note_unused_own_secrets(engine, &release, policy.is_per_agent())
+                .await,
+        );
+    }
     notes.extend(super::points::notes(engine, &release, &points.unwrap_or_default()));
     notes.extend(
         needs::unmet(engine.context(), &release, record.enabled).await?.iter().map(ToString::to_string),
@@ -237,7 +244,6 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
     let may_hook = permissions.services.iter().any(|name| name == HOOKS);
     let mode = engine.config().sandbox_for(&release);
     let unenforced = if mode == Sandbox::Off { Vec::new() } else { Kernel::running().gaps() };
-    let policy = engine.config().policy_for(&release);
     let log = engine.logs().of(&record.id);
     let denials =
         Denial::explain_all(&log.denials(), &record.id, &policy).iter().map(|line| log.clean(line)).collect();

@@ -242,7 +242,7 @@ pub async fn delete_agents_values(engine: &Engine, agent: &AgentKey) -> Result<(
 pub async fn secrets(engine: &Engine, name: &str) -> Result<Vec<SecretInfo>> {
     let last_known = engine.or_last_known();
     let values = values(&last_known, Owner::of_mod(name)).await?;
-    let mut of_agents = values.agents_secrets().await?;
+    let mut of_agents = values.agents_values(ValueKind::Secret).await?;
     let declarations = &values.release.manifest.secrets;
     let set = values.keys(ValueKind::Secret).await?;
     let kept = destinations::secrets_kept_for_others(&last_known, &values.release).await?;

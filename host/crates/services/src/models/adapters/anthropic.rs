@@ -20,6 +20,8 @@ const DEFAULT_MAX_TOKENS: u32 = 4096;
 const LEAST_THINKING: u32 = 1024;
 /// Models up to 4.5 think within a budget. Later ones take an effort, and the newest refuse a budget.
 const BUDGETED_MODELS: [&str; 6] = ["claude-3", "-4-0", "-4-1", "-4-5", "-4-2025", "-4@"];
+/// The last models that take a temperature. Later ones refuse it.
+const LAST_WITH_TEMPERATURE: &str = "-4-6";
 
 #[derive(Default)]
 pub struct Messages {
@@ -43,7 +45,15 @@ impl Dialect for Messages {
         let tools = request.tools.iter().map(|tool| {
             json!({"name": tool.name, "description": tool.description, "input_schema": tool.input_schema})
         });
-        let room = request.effort.map_or(0, room_to_think);
+        let model = exchange.model();
+        let is_budgeted = BUDGETED_MODELS.iter().any(|part| model.contains(part));
+        // From the fifth generation on, a model thinks unasked, and that counts against `max_tokens`.
+        let unasked =
+            (model.contains("claude-") && !is_budgeted && !model.contains("-4-")).then_some(Effort::High);
+        let room = request.effort.or(unasked).map_or(0, room_to_think);
+        // Writing to the cache costs extra, so it is done where another turn is likely.
+        let goes_on = !request.tools.is_empty()
+            || request.messages.iter().any(|message| message.role == Role::Assistant);
         let max_tokens = request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS + room);
         let mut body = json!({
             "model": exchange.model(),
@@ -51,12 +61,16 @@ impl Dialect for Messages {
             "messages": turns(&request.messages),
             "tools": tools.collect::<Value>(),
             "max_tokens": max_tokens,
+            "cache_control": goes_on.then(|| json!({"type": "ephemeral"})),
             "stream": exchange.is_streaming().then_some(true),
         });
         match request.effort {
             // A temperature is refused together with thinking.
-            None => body["temperature"] = json!(request.temperature),
-            Some(effort) if !BUDGETED_MODELS.iter().any(|part| exchange.model().contains(part)) => {
+            None if is_budgeted || model.contains(LAST_WITH_TEMPERATURE) || !model.contains("claude-") => {
+                body["temperature"] = json!(request.temperature);
+            }
+            None => {}
+            Some(effort) if !is_budgeted => {
                 body["thinking"] = json!({"type": "adaptive", "display": "summarized"});
                 body["output_config"] = json!({"effort": effort});
             }

@@ -41,7 +41,15 @@ pub async fn run(
             is_asking = true;
             let outcome = ask(adapter, exchange).await;
             is_asking = false;
-            let refusal = outcome.as_ref().err().filter(|_| !exchange.progress().is_accepted);
+            // A provider may report in its stream that it is overloaded, before the first word.
+            let has_said_nothing = || {
+                let progress = exchange.progress();
+                progress.text.len() + progress.thoughts.len() == 0
+            };
+            let refusal = outcome.as_ref().err().filter(|error| {
+                (error.status == Some(failure::OVERLOADED) && has_said_nothing())
+                    || !exchange.progress().is_accepted
+            });
             match refusal.and_then(|error| wait_before_retry(error, retries, left())) {
                 Some(wait) => sleep(wait).await,
                 None => break outcome,
@@ -86,7 +94,8 @@ pub fn failed(exchange: &ModelExchange, error: ModelError) -> Generation {
 pub fn wait_before_retry(error: &ModelError, retries: usize, left: Duration) -> Option<Duration> {
     let backoff = *BACKOFF.get(retries)?;
     let wait = error.retry_after_ms.map_or(backoff, Duration::from_millis);
-    let is_busy = error.code == "rate_limited" || matches!(error.status, Some(503 | 529));
+    let is_busy =
+        error.code == "rate_limited" || matches!(error.status, Some(500 | 502 | 503 | failure::OVERLOADED));
     (is_busy && wait <= LONGEST_WAIT && wait < left).then_some(wait)
 }
 

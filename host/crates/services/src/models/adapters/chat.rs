@@ -17,6 +17,8 @@ use super::{
 /// The fields in which servers other than OpenAI's send thoughts. A server gets its thoughts back under the name that
 /// it used.
 const THOUGHT_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
+/// Where Gemini signs its thoughts, on a tool call. It refuses a next turn that lacks this.
+const EXTRA: &str = "extra_content";
 
 pub struct Chat {
     message: Value,
@@ -33,6 +35,7 @@ struct Call {
     id: String,
     name: String,
     arguments: String,
+    extra: Value,
 }
 
 impl Default for Chat {
@@ -96,7 +99,11 @@ impl Dialect for Chat {
                 || arguments.is_object()
                 || wire::object_in(text(arguments)).is_some()
             {
-                generation.tool_calls.push(wire::tool_call(&call["id"], name, arguments)?);
+                let read = wire::tool_call(&call["id"], name, arguments)?;
+                if call[EXTRA].is_object() {
+                    generation.native.get_or_insert_default()[EXTRA][&read.id] = call[EXTRA].clone();
+                }
+                generation.tool_calls.push(read);
             }
         }
         generation.artifacts =
@@ -148,7 +155,7 @@ impl Dialect for Chat {
     }
 
     fn into_reply(mut self) -> Option<Value> {
-        let call = |call: &Call| json!({"id": call.id, "function": {"name": call.name, "arguments": call.arguments}});
+        let call = |call: &Call| json!({"id": call.id, "function": {"name": call.name, "arguments": call.arguments}, EXTRA: call.extra});
         self.message["tool_calls"] = self.calls.iter().map(call).collect();
         self.message["images"] = self.images.into();
         Some(json!({
@@ -173,6 +180,9 @@ impl Chat {
         let call = &mut self.calls[position];
         if call.name.is_empty() {
             call.name = text(&piece["function"]["name"]).into();
+        }
+        if piece[EXTRA].is_object() {
+            call.extra = piece[EXTRA].clone();
         }
         match &piece["function"]["arguments"] {
             Value::Null => {}
@@ -209,7 +219,10 @@ fn message(message: &ModelMessage) -> Value {
 fn assistant(message: &ModelMessage) -> Value {
     let calls = message.tool_calls.iter().map(|call| {
         let arguments = wire::as_object(&call.arguments).to_string();
-        json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
+        let extra =
+            message.native.as_ref().map(|native| &native[EXTRA][&call.id]).filter(|extra| extra.is_object());
+        let function = json!({"name": call.name, "arguments": arguments});
+        wire::without_blanks(json!({"id": call.id, "type": "function", "function": function, EXTRA: extra}))
     });
     let mut turn =
         json!({"role": "assistant", "content": message.text, "tool_calls": calls.collect::<Value>()});

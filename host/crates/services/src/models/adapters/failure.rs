@@ -8,6 +8,8 @@ use modhost_common::{error::with_causes, net::web::with_origins_only};
 use modhost_protocol::services::ModelError;
 use serde_json::Value;
 
+/// Anthropic's status for `overloaded_error`.
+pub const OVERLOADED: u16 = 529;
 /// Signs that a prompt is too long. Only some providers have a code for that; the others are known by their wording.
 const CONTEXT_TOO_LONG: [&str; 7] = [
     "context_length_exceeded",
@@ -51,7 +53,7 @@ pub fn broken_off(error: reqwest::Error) -> ModelError {
 /// A reply whose status is not a success.
 pub fn of_status(status: u16, headers: &HeaderMap, body: &[u8]) -> ModelError {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
-    let (kind, said) = kind_and_message(&reply);
+    let (kind, said) = kind_and_message(unwrapped(&reply));
     let said = match status {
         300..400 => "a redirect, which is not followed; give the connection the final URL".into(),
         _ => said.map_or_else(|| describe(body), String::from),
@@ -65,12 +67,20 @@ pub fn of_status(status: u16, headers: &HeaderMap, body: &[u8]) -> ModelError {
 
 /// The error in a reply or an event that came under a successful status, if it holds one.
 pub fn within(reply: &Value) -> Option<ModelError> {
+    let reply = unwrapped(reply);
     if reply["error"].is_null() && reply["type"] != "error" && reply["object"] != "error" {
         return None;
     }
     let (kind, said) = kind_and_message(reply);
     let said = said.unwrap_or("it gave no reason");
-    Some(ModelError::new(classify(None, &kind, said), format!("the provider failed: {said}")))
+    let mut error = ModelError::new(classify(None, &kind, said), format!("the provider failed: {said}"));
+    error.status = kind.contains("overloaded_error").then_some(OVERLOADED);
+    Some(error)
+}
+
+/// Gemini puts an error in a list.
+fn unwrapped(reply: &Value) -> &Value {
+    reply.get(0).unwrap_or(reply)
 }
 
 /// Only plain text is quoted: markup and JSON may hold the key in an escaped form, which masking would miss.

@@ -99,7 +99,7 @@ impl Store {
 
     async fn listen(&self, fleet: &Fleet, hints: &Hints) -> Result<()> {
         let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(CONNECT_TIMEOUT);
-        let mut listener = PgListener::connect_with(&pool.connect_lazy_with(fleet.options.clone())).await?;
+        let mut listener = PgListener::connect_with(&pool.connect_lazy_with(fleet.options())).await?;
         listener.eager_reconnect(false);
         listener.listen_all(["modhost", broadcasts::CHANNEL]).await?;
         // This may be a replica that lagged, whose editions have counted other changes.

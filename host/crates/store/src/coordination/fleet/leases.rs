@@ -26,7 +26,7 @@ pub struct LeaseHeartbeat<'a> {
 
 impl Store {
     pub async fn heartbeat<'a>(&'a self, fleet: &'a Fleet) -> Result<LeaseHeartbeat<'a>> {
-        let connection = fleet.options.clone().disable_statement_logging().connect().await?;
+        let connection = fleet.options().disable_statement_logging().connect().await?;
         Ok(LeaseHeartbeat { store: self, fleet, connection })
     }
 }

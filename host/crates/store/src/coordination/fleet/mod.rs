@@ -15,19 +15,16 @@ use std::{
 };
 
 use async_trait::async_trait;
-use modhost_common::{
-    error::{Code, Result, explain},
-    root::Root,
-    util::random,
-};
+use modhost_common::{error::Result, root::Root, util::random};
 use modhost_protocol::ModId;
+use parking_lot::Mutex;
 use sqlx::{
-    AnyConnection, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool,
+    AnyPool, AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool,
     any::AnyPoolOptions,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
-pub use self::endpoint::Endpoint;
+use self::endpoint::{Endpoint, Servers};
 use super::{
     Connected, Coordination, Heartbeat, PackageCopy, SharedLock,
     rows::{HostRegistration, HostReport, HostRow},
@@ -39,9 +36,11 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Fleet {
     /// Identifies this process. It is the host's id, and is part of the name of each of its connections.
     pub id: String,
-    _endpoint: Endpoint,
-    options: PgConnectOptions,
+    servers: Servers,
+    endpoint: Mutex<Endpoint>,
     pool: PgPool,
+    /// The store's readers and writers, which follow the endpoint.
+    store_pools: [AnyPool; 2],
     /// This process has joined as a host. A command with no host running never does.
     has_joined: AtomicBool,
     outage: Arc<Outage>,
@@ -63,10 +62,10 @@ pub(super) async fn connect(
     outage: &Arc<Outage>,
 ) -> Result<Connected> {
     let id = random::hex::<8>();
-    let endpoint = Endpoint::new(url, root)?;
-    let options: PgConnectOptions = endpoint.url.parse()?;
+    let servers = Servers::new(url, root);
+    let endpoint = servers.choose().await?;
     let setup = session_setup(&id);
-    let (readers, writers) = pools(&endpoint.url, setup.clone()).await?;
+    let (readers, writers) = pools(&endpoint.url, setup.clone())?;
     let pool = PgPoolOptions::new().max_connections(3).acquire_timeout(CONNECT_TIMEOUT);
     let pool = pool.after_connect(move |connection, _| {
         let setup = AssertSqlSafe(setup.clone());
@@ -74,9 +73,10 @@ pub(super) async fn connect(
     });
     let fleet = Fleet {
         id,
-        _endpoint: endpoint,
-        pool: pool.connect_lazy_with(options.clone()),
-        options,
+        servers,
+        pool: pool.connect_lazy_with(endpoint.options.clone()),
+        endpoint: endpoint.into(),
+        store_pools: [readers.clone(), writers.clone()],
         has_joined: AtomicBool::new(false),
         outage: Arc::clone(outage),
         lease,
@@ -85,17 +85,7 @@ pub(super) async fn connect(
     Ok(Connected { readers, writers, coordination: Box::new(fleet) })
 }
 
-async fn pools(url: &str, setup: String) -> Result<(AnyPool, AnyPool)> {
-    let unreachable = |cause: String| {
-        Code::StoreUnavailable
-            .because(format!("cannot connect to PostgreSQL: {cause}"))
-            .fix("check `database_url`, and that the server runs")
-    };
-    match tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await {
-        Ok(Ok(connection)) => connection.close().await?,
-        Ok(Err(error)) => return Err(unreachable(explain(&error))),
-        Err(_) => return Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
-    }
+fn pools(url: &str, setup: String) -> Result<(AnyPool, AnyPool)> {
     let pool = AnyPoolOptions::new().max_connections(4).acquire_timeout(CONNECT_TIMEOUT);
     let pool = pool.after_connect(move |connection, _| {
         let setup = AssertSqlSafe(setup.clone());
@@ -127,6 +117,7 @@ impl Coordination for Fleet {
     }
 
     async fn heartbeat<'a>(&'a self, store: &'a Store) -> Result<Option<Box<dyn Heartbeat + 'a>>> {
+        self.follow_failover().await?;
         Ok(Some(Box::new(store.heartbeat(self).await?)))
     }
 
@@ -194,9 +185,26 @@ impl Coordination for Fleet {
 }
 
 impl Fleet {
+    fn options(&self) -> PgConnectOptions {
+        self.endpoint.lock().options.clone()
+    }
+
+    /// Of several servers, has new connections go to the one that takes writes now.
+    async fn follow_failover(&self) -> Result<()> {
+        if self.servers.are_several() {
+            let endpoint = self.servers.choose().await?;
+            self.pool.set_connect_options(endpoint.options.clone());
+            for pool in &self.store_pools {
+                pool.set_connect_options(endpoint.url.parse()?);
+            }
+            *self.endpoint.lock() = endpoint;
+        }
+        Ok(())
+    }
+
     async fn lock(&self, name: &str) -> Result<AdvisoryLock> {
         self.unless_outage(async {
-            let mut connection = self.options.clone().disable_statement_logging().connect().await?;
+            let mut connection = self.options().disable_statement_logging().connect().await?;
             connection.execute(AssertSqlSafe(session_setup(&self.id))).await?;
             let lock = sqlx::query(
                 "SELECT pg_advisory_lock(hashtext('modhost ' || current_schema()), hashtext($1))",

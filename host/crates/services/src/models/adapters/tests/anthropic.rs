@@ -175,3 +175,37 @@ async fn another_adapters_turn_is_rebuilt_from_its_message() {
     assert_eq!(sent["messages"][1]["content"], json!([call("find_0")]));
     assert_eq!(sent["messages"][2]["content"][0]["tool_use_id"], "find_0");
 }
+
+#[test]
+fn a_current_model_gets_no_temperature_and_room_to_think_unasked() {
+    for (model, temperature, max_tokens) in [
+        ("claude-haiku-4-5", json!(0.5), 4096),
+        ("claude-sonnet-4-6", json!(0.5), 4096),
+        ("claude-opus-4-7", Value::Null, 4096),
+        ("claude-sonnet-5-6", Value::Null, 20480),
+    ] {
+        let mut request = with_tool();
+        (request.model, request.temperature) = (Some(model.into()), Some(0.5));
+        let sent = body(ADAPTER, &request);
+        assert_eq!(
+            [&sent["temperature"], &sent["max_tokens"]],
+            [&temperature, &json!(max_tokens)],
+            "{model}"
+        );
+        assert_eq!(sent["cache_control"]["type"], "ephemeral");
+    }
+}
+
+#[tokio::test]
+async fn a_server_error_and_an_overloaded_stream_are_tried_again_unless_words_have_come() {
+    let overloaded = json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}});
+    let replies = vec![
+        Reply::json(500, json!({"type": "error", "error": {"type": "api_error", "message": "Internal"}})),
+        Reply::events(&[message_start(), overloaded.clone()]),
+        answer(json!([said("Hello")]), "end_turn"),
+    ];
+    assert_eq!(Provider::start(ADAPTER, replies).await.stream(&question()).await.0.text, "Hello");
+    let cut =
+        stream_once(ADAPTER, Reply::events(&[opening(ADAPTER, "Hel"), vec![overloaded]].concat())).await;
+    assert_eq!((&*cut.text, code(&cut)), ("Hel", "provider_error"));
+}

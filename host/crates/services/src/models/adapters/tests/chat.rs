@@ -186,3 +186,17 @@ async fn a_prompt_that_ollama_has_cut_is_too_long() {
         }
     }
 }
+
+#[tokio::test]
+async fn geminis_signature_goes_back_with_its_call_and_its_list_of_errors_is_read() {
+    let extra = json!({"google": {"thought_signature": "signed"}});
+    let call = json!({"id": "a", "function": {"name": "find", "arguments": "{}"}, "extra_content": extra});
+    let whole = ask_once(ADAPTER, chat_answer(json!({"tool_calls": [call]}), "tool_calls")).await;
+    let events = [chat_chunk(json!({"tool_calls": [call]})), chat_end("stop")];
+    for generation in [whole, stream_once(ADAPTER, Reply::events(&events)).await] {
+        let sent = body(ADAPTER, &go_on(with_tool(), &generation));
+        assert_eq!(sent["messages"][1]["tool_calls"][0]["extra_content"], extra);
+    }
+    let refusal = Reply::json(400, json!([{"error": {"code": 400, "message": "API key not valid"}}]));
+    assert!(ask_once(ADAPTER, refusal).await.error.unwrap().message.ends_with("API key not valid"));
+}

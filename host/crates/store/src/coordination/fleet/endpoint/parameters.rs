@@ -10,7 +10,10 @@ use modhost_protocol::text::{excerpt, nearest};
 use reqwest::Url;
 use sqlx::postgres::PgConnectOptions;
 
-use super::{ssl_mode::Mode, tls::Server};
+use super::{
+    ssl_mode::Mode,
+    tls::{Server, Trust},
+};
 
 /// sqlx honours these.
 const FOR_SQLX: [&str; 11] = [
@@ -60,15 +63,7 @@ const UNSUPPORTED: [(&str, &str, &[&str]); 10] = [
 pub struct Parameters {
     /// The URL with only the parameters that sqlx honours.
     pub url: Url,
-    pub security: Security,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Security {
-    Unverified(Mode),
-    /// The certificate must come from an authority that the system trusts, and have the host's name.
-    SystemRoots,
-    RootFile(Server),
+    pub server: Server,
 }
 
 impl Parameters {
@@ -117,28 +112,34 @@ impl Parameters {
         let names_socket = options.get_socket().is_some() || options.get_host().starts_with('/');
         // With an address, libpq connects over TCP whatever `host` is.
         let address = setting("hostaddr", "PGHOSTADDR");
-        if (names_socket && address.is_none()) || mode <= Mode::Allow {
-            return Ok(Self { url, security: Security::Unverified(Mode::Disable) });
+        let socket_folder = options.get_socket().map(|folder| folder.to_string_lossy().into_owned());
+        let mut server = Server {
+            name: socket_folder
+                .filter(|_| address.is_none())
+                .unwrap_or(options.get_host().trim_matches(['[', ']']).into()),
+            address,
+            port: options.get_port(),
+            mode,
+            trust: Trust::Anyone,
+            client_cert: setting("sslcert", "PGSSLCERT").map(PathBuf::from),
+            client_key: setting("sslkey", "PGSSLKEY").map(PathBuf::from),
+        };
+        if (names_socket && server.address.is_none()) || mode <= Mode::Allow {
+            return Ok(Self { url, server: Server { mode: Mode::Disable, ..server } });
         }
 
         let in_home = |name: &str| Some(home?.join(".postgresql").join(name)).filter(|path| path.exists());
         let roots = named_roots.map(PathBuf::from).or_else(|| in_home("root.crt"));
-        let security = match roots.filter(|_| !uses_system_roots) {
-            Some(roots) => Security::RootFile(Server {
-                name: options.get_host().trim_matches(['[', ']']).into(),
-                address,
-                port: options.get_port(),
-                mode,
+        server.trust = match roots.filter(|_| !uses_system_roots) {
+            Some(roots) => Trust::RootFile {
                 roots,
                 revocations: named_crl.map(PathBuf::from).or_else(|| in_home("root.crl")),
-                client_cert: setting("sslcert", "PGSSLCERT").map(PathBuf::from),
-                client_key: setting("sslkey", "PGSSLKEY").map(PathBuf::from),
-            }),
+            },
             None if named_crl.is_some() => {
                 return Err(refusal("sslcrl needs a file of root certificates".into())
                     .fix("name that file in sslrootcert"));
             }
-            None if uses_system_roots => Security::SystemRoots,
+            None if uses_system_roots => Trust::SystemRoots,
             None if mode >= Mode::VerifyCa => {
                 let why = format!("sslmode={} has no root certificate to verify with", mode.name());
                 return Err(refusal(why).fix(
@@ -146,9 +147,9 @@ impl Parameters {
                      authority, use sslmode=verify-full&sslrootcert=system",
                 ));
             }
-            None => Security::Unverified(mode),
+            None => Trust::Anyone,
         };
-        Ok(Self { url, security })
+        Ok(Self { url, server })
     }
 }
 
@@ -211,15 +212,15 @@ mod tests {
 
     use super::*;
 
-    fn read(query: &str, variables: &[(&str, &str)], home: Option<&Path>) -> Result<Security> {
+    fn read(query: &str, variables: &[(&str, &str)], home: Option<&Path>) -> Result<(Mode, Trust)> {
         let variable = |name: &str| Some(variables.iter().find(|(known, _)| *known == name)?.1.to_owned());
         Parameters::read(&format!("postgres://u@db.example/d?{query}"), variable, home)
-            .map(|read| read.security)
+            .map(|read| (read.server.mode, read.server.trust))
     }
 
-    fn verified(security: Result<Security>) -> (Mode, PathBuf) {
+    fn verified(security: Result<(Mode, Trust)>) -> (Mode, PathBuf) {
         match security.unwrap() {
-            Security::RootFile(server) => (server.mode, server.roots),
+            (mode, Trust::RootFile { roots, .. }) => (mode, roots),
             other => panic!("{other:?}"),
         }
     }
@@ -227,7 +228,7 @@ mod tests {
     #[test]
     fn a_root_file_is_found_in_the_url_the_environment_or_the_home() {
         let home = tempfile::tempdir().unwrap();
-        let require = Security::Unverified(Mode::Require);
+        let require = (Mode::Require, Trust::Anyone);
         assert_eq!(read("sslmode=require", &[], Some(home.path())).unwrap(), require);
         let default_file = home.path().join(".postgresql/root.crt");
         fs::create_dir(home.path().join(".postgresql")).unwrap();
@@ -243,11 +244,8 @@ mod tests {
         for query in ["requiressl=1", "ssl=true", "host=/run/postgresql&hostaddr=127.0.0.1&sslmode=require"] {
             assert_eq!(verified(read(query, &weaker, home)), (Mode::Require, "/env.crt".into()), "{query}");
         }
-        assert_eq!(read("sslrootcert=system", &[], home).unwrap(), Security::SystemRoots);
-        assert_eq!(
-            read("host=/run/postgresql", &variables, home).unwrap(),
-            Security::Unverified(Mode::Disable)
-        );
+        assert_eq!(read("sslrootcert=system", &[], home).unwrap(), (Mode::VerifyFull, Trust::SystemRoots));
+        assert_eq!(read("host=/run/postgresql", &variables, home).unwrap(), (Mode::Disable, Trust::Anyone));
     }
 
     #[test]
@@ -267,6 +265,6 @@ mod tests {
             assert!(error.contains(cause), "{query}: {error}");
         }
         let harmless = read("ssl=true&channel_binding=prefer&connect_timeout=5", &[], None);
-        assert_eq!(harmless.unwrap(), Security::Unverified(Mode::Require));
+        assert_eq!(harmless.unwrap(), (Mode::Require, Trust::Anyone));
     }
 }

@@ -1,7 +1,8 @@
 //! A Unix socket that sqlx connects to, and whose connections go on to PostgreSQL over our own TLS.
 //!
 //! sqlx adds the system's authorities to any root file that it is given, and takes neither a verifier nor a socket from
-//! its caller. So any public authority's certificate would pass where the operator has named their own.
+//! its caller. So any public authority's certificate would pass where the operator has named their own. And through its `Any`
+//! driver it always sends a parameter that PgBouncer refuses.
 
 use std::{fs::File, io, os::fd::AsRawFd, sync::Arc, time::Duration};
 
@@ -12,7 +13,7 @@ use modhost_common::{
 };
 use tempfile::TempDir;
 use tokio::{
-    io::{AsyncWriteExt, copy, sink, split},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt, copy, sink, split},
     net::{UnixListener, UnixStream},
     time::{sleep, timeout},
 };
@@ -21,6 +22,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::tls::Server;
 use crate::{coordination::fleet::CONNECT_TIMEOUT, database::columns::storable};
 
+/// No table has a float, so it is not missed.
+pub const REFUSED_BY_POOLERS: &str = "extra_float_digits";
 /// `cannot_connect_now`, which a pool retries as it does a refused connection.
 const NOT_YET: &str = "57P03";
 /// Accepting fails while the process is out of descriptors.
@@ -80,6 +83,8 @@ async fn relay(mut client: UnixStream, server: Arc<Server>) -> io::Result<u64> {
     match timeout(CONNECT_TIMEOUT, server.connect()).await? {
         Ok(connection) => {
             let (mut from_server, mut to_server) = split(connection);
+            to_server.write_all(&startup_message(&mut from_client).await?).await?;
+            to_server.flush().await?;
             tokio::select! {
                 ended = copy(&mut from_client, &mut to_server) => ended,
                 ended = copy(&mut from_server, &mut to_client) => ended,
@@ -91,6 +96,18 @@ async fn relay(mut client: UnixStream, server: Arc<Server>) -> io::Result<u64> {
             copy(&mut from_client, &mut sink()).await
         }
     }
+}
+
+/// Reads sqlx's first message: a length, the protocol's version, and names and values that each end in a NUL.
+async fn startup_message(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    let (length, version) = (client.read_u32().await?, client.read_u32().await?);
+    let mut parameters = vec![0; length.saturating_sub(8) as usize];
+    client.read_exact(&mut parameters).await?;
+    let words: Vec<_> = parameters.split_inclusive(|byte| *byte == 0).collect();
+    let kept = words.chunks(2).filter(|pair| !pair[0].starts_with(REFUSED_BY_POOLERS.as_bytes()));
+    let kept = kept.flatten().copied().collect::<Vec<_>>().concat();
+    let length = u32::try_from(kept.len() + 8).map_err(io::Error::other)?;
+    Ok([&length.to_be_bytes()[..], &version.to_be_bytes(), &kept].concat())
 }
 
 /// PostgreSQL's `ErrorResponse`, by which sqlx learns the cause.

@@ -1,4 +1,4 @@
-//! A TLS connection to PostgreSQL that trusts one file of root certificates, and no other authority.
+//! A connection to PostgreSQL that trusts just the authorities that libpq would.
 
 use std::{
     io,
@@ -12,7 +12,7 @@ use modhost_common::{
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
+    net::{TcpStream, UnixStream},
 };
 use tokio_rustls::{
     TlsConnector,
@@ -25,7 +25,7 @@ use tokio_rustls::{
             danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
             verify_server_name,
         },
-        crypto::aws_lc_rs,
+        crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature},
         pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
         server::ParsedCertificate,
     },
@@ -39,26 +39,40 @@ const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xD2, 0x16, 0x2F];
 
 #[derive(Debug, PartialEq)]
 pub struct Server {
+    /// A host, or the folder of a Unix socket.
     pub name: String,
     /// `hostaddr`, which is connected to in place of the name.
     pub address: Option<String>,
     pub port: u16,
     pub mode: Mode,
-    pub roots: PathBuf,
-    pub revocations: Option<PathBuf>,
+    pub trust: Trust,
     pub client_cert: Option<PathBuf>,
     pub client_key: Option<PathBuf>,
 }
 
+#[derive(Debug, PartialEq)]
+pub enum Trust {
+    Anyone,
+    SystemRoots,
+    RootFile { roots: PathBuf, revocations: Option<PathBuf> },
+}
+
+type Socket = Either<TcpStream, UnixStream>;
+
 #[derive(Debug)]
 struct Verifier {
-    chains: Arc<WebPkiServerVerifier>,
+    /// `None` if any certificate will do.
+    chains: Option<Arc<WebPkiServerVerifier>>,
+    algorithms: WebPkiSupportedAlgorithms,
     roots: Vec<CertificateDer<'static>>,
     checks_name: bool,
 }
 
 impl Server {
-    pub async fn connect(&self) -> io::Result<Either<TlsStream<TcpStream>, TcpStream>> {
+    pub async fn connect(&self) -> io::Result<Either<TlsStream<Socket>, Socket>> {
+        if self.mode == Mode::Disable {
+            return self.dial().await.map(Either::Right);
+        }
         // The files are read for each connection, so that renewed ones need no restart.
         let connector = self.connector().map_err(io::Error::other)?;
         let name = ServerName::try_from(self.name.clone()).map_err(io::Error::other)?;
@@ -76,7 +90,10 @@ impl Server {
             Err(error) => Err(io::Error::other(format!(
                 "TLS failed: {error}. The server's certificate must be of version 3 and come from {}, and for \
                  verify-full its subjectAltName must have {}",
-                self.roots.display(),
+                match &self.trust {
+                    Trust::RootFile { roots, .. } => roots.display().to_string(),
+                    _ => "an authority that the system trusts".into(),
+                },
                 self.name
             ))),
         }
@@ -85,15 +102,22 @@ impl Server {
     /// Fails if one of the files cannot be used.
     pub fn connector(&self) -> Result<TlsConnector> {
         let provider = Arc::new(aws_lc_rs::default_provider());
-        let roots: Vec<CertificateDer> = read_all("sslrootcert", &self.roots)?;
+        let (roots, revocations): (Vec<CertificateDer>, _) = match &self.trust {
+            Trust::Anyone => (Vec::new(), None),
+            Trust::SystemRoots => (rustls_native_certs::load_native_certs().certs, None),
+            Trust::RootFile { roots, revocations } => (read_all("sslrootcert", roots)?, revocations.as_ref()),
+        };
         let mut trusted = RootCertStore::empty();
         trusted.add_parsable_certificates(roots.iter().cloned());
-        let revocations = self.revocations.as_ref().map(|path| read_all("sslcrl", path)).transpose()?;
+        let revocations = revocations.map(|path| read_all("sslcrl", path)).transpose()?;
         let chains = WebPkiServerVerifier::builder_with_provider(trusted.into(), Arc::clone(&provider))
-            .with_crls(revocations.unwrap_or_default())
-            .build()
-            .map_err(unusable)?;
-        let verifier = Verifier { chains, roots, checks_name: self.mode == Mode::VerifyFull };
+            .with_crls(revocations.unwrap_or_default());
+        let verifier = Verifier {
+            chains: (self.trust != Trust::Anyone).then(|| chains.build()).transpose().map_err(unusable)?,
+            algorithms: provider.signature_verification_algorithms,
+            roots,
+            checks_name: self.mode == Mode::VerifyFull,
+        };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(unusable)?
@@ -110,9 +134,14 @@ impl Server {
         Ok(Arc::new(config).into())
     }
 
-    async fn dial(&self) -> io::Result<TcpStream> {
+    async fn dial(&self) -> io::Result<Socket> {
+        if self.name.starts_with('/') && self.address.is_none() {
+            return UnixStream::connect(format!("{}/.s.PGSQL.{}", self.name, self.port))
+                .await
+                .map(Either::Right);
+        }
         let socket = TcpStream::connect((self.address.as_deref().unwrap_or(&self.name), self.port)).await?;
-        socket.set_nodelay(true).map(|()| socket)
+        socket.set_nodelay(true).map(|()| Either::Left(socket))
     }
 }
 
@@ -144,7 +173,8 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         use CertificateError::{NotValidForName, NotValidForNameContext, Other};
-        match self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+        let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
+        match chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
             // The name is checked last, so the chain is sound.
             Ok(_)
             | Err(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {}
@@ -166,7 +196,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls12_signature(message, certificate, signature)
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -175,10 +205,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls13_signature(message, certificate, signature)
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }
