@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 
 import { callAs, inBrowser, press, sees, until, visit } from "./harness.mjs";
 
@@ -14,6 +16,8 @@ inBrowser(
     await sees(dialog, "my-agent");
     await dialog.getByLabel("Name").fill("claude");
     await press(dialog, "Create");
+    await sees(dialog, "Copy the entry");
+    for (let presses = 0; presses < 3; presses++) await page.keyboard.press("Escape");
     await press(dialog, "Copy the entry");
     await sees(dialog, "Copied");
     const entry = JSON.parse(await page.evaluate(() => navigator.clipboard.readText())).mcpServers.modhost;
@@ -113,4 +117,99 @@ inBrowser("a wide grid of grants keeps its place, and its mods' names in sight",
   assert.ok((await page.getByRole("link", { name: "Nosy" }).boundingBox()).x > 0);
   await page.goto(`${host.url}/console#/agents/nobody`);
   await page.getByRole("heading", { name: "No agent is named nobody" }).waitFor();
+});
+
+inBrowser("the grid and a profile follow changes made elsewhere", async ({ host, page, dialog, open }) => {
+  await host.run("panels");
+  await host.cli("agents", "add", "claude");
+  const write = (name, body) =>
+    fetch(`${host.url}/api/v1/agents/claude/profile/${name}`, {
+      method: "PUT",
+      headers: { authorization: `Bearer ${host.token}` },
+      body,
+    });
+  await write("RULES", "First.");
+  await open("agents/claude");
+  await page.getByLabel("RULES").fill("Mine.");
+  await host.cli("grant", "claude", "panels");
+  await Promise.all([write("RULES", "Theirs."), write("SOUL", "Calm.")]);
+  await until("the grid follows", () => page.getByLabel("Grant claude the whole of panels").isChecked());
+  await until("the other document follows", async () => (await page.getByLabel("SOUL").inputValue()) === "Calm.");
+  const rules = async () => (await host.ok("GET", "api/v1/agents/claude/profile")).documents[1].markdown;
+  await press(page, "Save the profile");
+  await sees(dialog, "Theirs.");
+  await press(dialog, "Keep editing");
+  assert.equal(await rules(), "Theirs.");
+  await press(page, "Save the profile");
+  await press(dialog, "Overwrite it");
+  await sees(page, "Saved the profile.");
+  assert.equal(await rules(), "Mine.");
+});
+
+inBrowser("a shadowed skill is shown, edited and deleted", async ({ host, page, dialog, open }) => {
+  await host.cli("agents", "add", "claude");
+  const skill = (body) => `---\nname: review\ndescription: Reviews code.\n---\n${body}`;
+  for (const folder of [join(host.scratch, "review"), join(host.root, "workspace/claude/skills/review")]) {
+    mkdirSync(folder, { recursive: true });
+    writeFileSync(join(folder, "SKILL.md"), skill(folder));
+  }
+  await host.cli("skills", "import", join(host.scratch, "review"));
+  await host.ok("PUT", "api/v1/agents/claude/skills/review");
+  await open("agents/claude");
+  await sees(page, "Shadowed by another copy");
+  await press(page, "Edit review");
+  await dialog.getByLabel("SKILL.md").fill(skill("Twice."));
+  await press(dialog, "Save");
+  await until(
+    "it is stored",
+    async () => (await host.ok("GET", "api/v1/skills/review/stored")).markdown === skill("Twice."),
+  );
+  await press(page, "Delete review");
+  await press(dialog, "Delete");
+  await page.getByText("Shadowed by another copy").waitFor({ state: "detached" });
+  assert.deepEqual((await host.cli("agents", "list")).agents[0].skills, []);
+});
+
+inBrowser("a grant's terms are changed, and grant no further tool", async ({ host, page, dialog, open }) => {
+  await host.run("panels");
+  await host.cli("agents", "add", "claude");
+  await host.cli("grant", "claude", "panels", "repeat", "--ask");
+  await open("agents/claude");
+  const save = async (edit) => {
+    await press(page, "Change the terms of panels");
+    await edit();
+    await press(dialog, "Save");
+    await page.getByRole("dialog").waitFor({ state: "detached" });
+    return (await host.cli("agents", "list")).agents[0];
+  };
+  const strict = await save(async () => {
+    await dialog.getByLabel("Calls a minute").fill("30");
+    await dialog.getByLabel("Withhold new and changed tools").check();
+  });
+  assert.deepEqual(strict.grants, [{ mod: "panels", tools: ["repeat"], askedTools: ["repeat"], pinned: true }]);
+  assert.deepEqual(strict.modCallsPerMinute, { panels: 30 });
+  await sees(page, "Withheld until accepted");
+  const loose = await save(() => dialog.getByLabel("repeat").uncheck());
+  assert.deepEqual(loose.grants, [{ mod: "panels", tools: ["repeat"], pinned: true }]);
+  await host.cli("grant", "claude", "panels");
+  assert.equal((await save(() => dialog.getByLabel("Calls that wait").selectOption("all"))).grants[0].ask, true);
+  const some = await save(async () => {
+    await dialog.getByLabel("Calls that wait").selectOption("some");
+    await dialog.getByLabel("forget").check();
+  });
+  assert.deepEqual(some.grants, [{ mod: "panels", tools: null, askedTools: ["forget"], pinned: true }]);
+});
+
+inBrowser("the audit trail is filtered by tool, and says all on a phone", async ({ host, page, open }) => {
+  await host.run("panels");
+  const { token } = await host.cli("agents", "add", "claude");
+  await host.cli("grant", "claude", "panels");
+  for (const tool of ["repeat", "forget"])
+    await callAs({ url: `${host.url}/mcp`, headers: { authorization: `Bearer ${token}` } }, `panels__${tool}`);
+  const [{ requestId }] = (await host.cli("audit", "--tool", "repeat")).entries;
+  await page.setViewportSize({ width: 360, height: 740 });
+  await open("audit");
+  await page.getByLabel("subject").fill("repeat");
+  await until("one is left", async () => (await page.locator("tbody tr").count()) === 1);
+  for (const text of ["claude", "repeat", requestId]) await sees(page.locator("tbody"), text);
 });

@@ -36,7 +36,7 @@ export class Host {
   scratch = mkdtempSync(join(tmpdir(), "modhost-console-"));
   root = join(this.scratch, "root");
 
-  async start({ listen = "127.0.0.1:0", application = "none", config } = {}) {
+  async start({ listen = "127.0.0.1:0", application = "none", config, variables } = {}) {
     if (config) {
       mkdirSync(this.root, { mode: 0o700 });
       writeFileSync(join(this.root, "modhost.toml"), config);
@@ -49,6 +49,7 @@ export class Host {
     }[application];
     const env = {
       ...process.env,
+      ...variables?.(this),
       PATH: `${BINARIES}:${process.env.PATH}`,
       PYTHONPATH: join(REPOSITORY, "host/clients/python"),
     };
@@ -124,8 +125,9 @@ export class Host {
 
 /** A test with a host, and a page that `open` signs in. An error that the console does not handle fails it. */
 export function inBrowser(name, body, options) {
+  const timezoneId = options?.timezoneId ?? "UTC";
   test(name, async () => {
-    const [host, context, errors] = [new Host(), await browser.newContext({ locale: "en-GB", timezoneId: "UTC" }), []];
+    const [host, context, errors] = [new Host(), await browser.newContext({ locale: "en-GB", timezoneId }), []];
     try {
       await host.start(options);
       context.setDefaultTimeout(PATIENCE_MS);

@@ -28,6 +28,11 @@ const TOUR = [
   ["mods/weather/settings", "Required"],
   ["agents", "forget", "2 tools of panels"],
   ["agents/claude", "ORIENTATION"],
+  ["agents/claude", "Calls that wait for a person", "Change the terms of notes"],
+  ["approvals", "No call waits"],
+  ["host", "SQLite opens"],
+  ["mods", "Command or URL", "Connect a server"],
+  ["services/points", "issue.before_save"],
   ["audit", "agents.add"],
   ["services", "Time zone"],
   ["services/jobs", "The archive is locked"],
@@ -53,6 +58,8 @@ async function furnish(host) {
   await host.run("nosy", { id: "weather", name: "Weather", secrets: { apiKey: { required: true } } }).catch(() => {});
   for (const name of ["claude", "cursor"]) await host.cli("agents", "add", name);
   await host.cli("grant", "claude", "notes");
+  await host.ok("POST", "api/v1/tokens", { name: "prometheus", role: "metrics" });
+  await host.ok("PUT", "api/v1/points/issue.before_save", { mode: "chain", timeoutMs: 500 });
   await host.cli("grant", "cursor", "panels", "repeat");
   for (const text of ["Buy milk", "Renew the certificate"]) await host.call("POST", "api/mods/notes/notes", { text });
   await host.call("POST", "api/mods/panels/log", { level: "warn", text: "a slow answer from the relay" });
@@ -120,6 +127,7 @@ inBrowser(
       if (button) await press(page, button);
       await sees(page, text);
       if (/notes\/(control|archive|settings)/.test(place)) await sees(slot, /Buy milk|Share key/);
+      assert.doesNotMatch(await page.locator("body").innerText(), /(run|with|see):? modhost /i, place);
       await inspect([place, button].filter(Boolean).join("-").replace(/\W/g, "-"));
       await page.keyboard.press("Escape");
     }

@@ -71,7 +71,7 @@ async function audit(page, name) {
 inBrowser("the memory's dashboard counts, searches, rates and promotes", async ({ host, page, slot, dialog, open }) => {
   await install(host);
   await open("mods/memory/control");
-  for (const step of ["modhost exec memory init", "modhost grant AGENT memory"]) await sees(slot, step);
+  for (const step of ["modhost exec memory init", "Grant this mod to an agent"]) await sees(slot, step);
 
   await post(host, "resolve", PLAYBOOK);
   const marked = { cause: MARKUP, fix: MARKUP, verification: `${MARKUP}: 2 passed`, scope: { tool: MARKUP } };
@@ -110,14 +110,12 @@ inBrowser("the memory's dashboard counts, searches, rates and promotes", async (
   await sees(found, "67% confidence");
   for (const key of ["Tab", "Enter"]) await page.keyboard.press(key);
   await sees(found, "75% confidence");
-  for (const key of ["Tab", "Enter"]) await page.keyboard.press(key);
-  await sees(found, "50% confidence");
   await press(found, "Promote");
   await press(dialog, "Promote");
   await sees(found, "all projects · language javascript");
   assert.equal(await found.locator("summary:focus").count(), 1, "the focus outlives the button");
   const [kept] = (await post(host, "search", { query: ERROR })).results;
-  assert.deepEqual([kept.confidence, kept.scope], [0.5, { language: "javascript" }]);
+  assert.deepEqual([kept.confidence, kept.scope], [0.75, { language: "javascript" }]);
   await box.fill("");
   await sees(slot, "3 memories, the latest first");
   const { totals } = await host.ok("GET", "api/mods/memory/usage");
@@ -170,3 +168,31 @@ inBrowser("the memory is paged and pruned, and its archive goes by day", async (
   await sees(slot, lessons[0].text);
   await audit(page, "archive");
 });
+
+inBrowser(
+  "the memory shows notes and a blocked call, goes by local days, and takes one rating",
+  async ({ host, page, slot, open }) => {
+    await install(host);
+    const { folder } = await host.ok("GET", "api/mods/memory/usage");
+    writeFileSync(
+      join(folder, "rule-1.md"),
+      `${rule("Indent with tabs", "2026-05-01T20:00:00Z")}## Notes\nAsked for twice.\n`,
+    );
+    await post(host, "reindex");
+    await loop(host, "stuck", "Build it");
+    await open("mods/memory/archive");
+    await sees(slot, "Blocked: make");
+    await page.getByLabel("Day").fill("2026-05-01");
+    await sees(slot, "Nothing was learnt that day");
+    await page.getByLabel("Day").fill("2026-05-02");
+    await item(slot, "Indent with tabs").locator("summary").click();
+    await sees(slot, "Asked for twice.");
+    const helped = slot.getByRole("button", { name: "Helped" });
+    await helped.click();
+    await sees(slot, "Noted that it helped.");
+    await helped.dispatchEvent("click");
+    await sees(slot, "Noted that it helped.");
+    assert.equal((await host.ok("GET", "api/mods/memory/usage")).totals.helped, 1);
+  },
+  { timezoneId: "Asia/Tokyo" },
+);

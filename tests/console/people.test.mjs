@@ -98,47 +98,55 @@ function jwt(claims, { alg = "RS256", key = KEY } = {}) {
   const text = [{ alg, kid: "first" }, claims].map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"));
   const signature = {
     RS256: () => sign("sha256", Buffer.from(text.join(".")), key),
-    HS256: () => createHmac("sha256", KEY.export({ format: "jwk" }).n).update(text.join(".")).digest(),
+    HS256: () =>
+      createHmac("sha256", KEY.export({ format: "jwk" }).n)
+        .update(text.join("."))
+        .digest(),
     none: () => Buffer.alloc(0),
   }[alg]();
   return [...text, signature.toString("base64url")].join(".");
 }
 
-withProvider("the console signs in through the provider, with a role by group", async ({ host, page, stopProvider }) => {
-  const signIn = async (name) => {
-    await page.getByRole("button", { name: "Sign in with 127.0.0.1" }).click();
-    await consentAs(page, name);
-  };
-  await page.goto(`${host.url}/#/agents`);
-  await signIn("admin");
-  await sees(page, "admin (admin)");
-  assert.equal(page.url(), `${host.url}/console#/agents`);
-  await press(page, "Create an agent");
-  await page.getByLabel("Name").fill("made");
-  await press(page, "Create");
-  await until("the trail names them", async () =>
-    (await host.cli("audit")).entries.some(({ actor, action }) => actor === "operator admin" && action === "agents.add"),
-  );
-  await page.reload();
-  await press(page, "Sign out");
+withProvider(
+  "the console signs in through the provider, with a role by group",
+  async ({ host, page, stopProvider }) => {
+    const signIn = async (name) => {
+      await page.getByRole("button", { name: "Sign in with 127.0.0.1" }).click();
+      await consentAs(page, name);
+    };
+    await page.goto(`${host.url}/#/agents`);
+    await signIn("admin");
+    await sees(page, "admin (admin)");
+    assert.equal(page.url(), `${host.url}/console#/agents`);
+    await press(page, "Create an agent");
+    await page.getByLabel("Name").fill("made");
+    await press(page, "Create");
+    await until("the trail names them", async () =>
+      (await host.cli("audit")).entries.some(
+        ({ actor, action }) => actor === "operator admin" && action === "agents.add",
+      ),
+    );
+    await page.reload();
+    await press(page, "Sign out");
 
-  await signIn("stranger");
-  await sees(page, "has no role here");
-  await page.goto(`${host.url}/console?code=planted&state=planted`);
-  await sees(page, "did not begin in this tab");
+    await signIn("stranger");
+    await sees(page, "has no role here");
+    await page.goto(`${host.url}/console?code=planted&state=planted`);
+    await sees(page, "did not begin in this tab");
 
-  await signIn("viewer");
-  await sees(page, "viewer (viewer)");
-  await visit(page, "Agents");
-  await visit(page, "made");
-  await press(page, "Remove");
-  await press(page.getByRole("dialog"), "Remove");
-  await sees(page, "takes the role admin");
+    await signIn("viewer");
+    await sees(page, "viewer (viewer)");
+    await visit(page, "Agents");
+    await visit(page, "made");
+    await press(page, "Remove");
+    await press(page.getByRole("dialog"), "Remove");
+    await sees(page, "takes the role admin");
 
-  await stopProvider();
-  await page.reload();
-  await sees(page, "viewer (viewer)");
-});
+    await stopProvider();
+    await page.reload();
+    await sees(page, "viewer (viewer)");
+  },
+);
 
 withProvider("an MCP client signs in by OAuth, and only good tokens pass", async (parts) => {
   const { host, page, issuer, restart, stopProvider } = parts;

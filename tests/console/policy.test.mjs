@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 
-import { inBrowser, press, sees } from "./harness.mjs";
+import { inBrowser, press, sees, visit } from "./harness.mjs";
 
 inBrowser("a policy is changed and reset, and follows the command line", async ({ host, page, dialog, open }) => {
   await host.cli("install", host.package("nosy"), "--enable");
@@ -52,7 +52,7 @@ inBrowser(
   { config: "[mods.nosy]\nmemoryMb = 256" },
 );
 
-inBrowser("a denial appears with its command, and goes once it is allowed", async ({ host, page, open }) => {
+inBrowser("a denial leads to the policy that allows it, and then goes", async ({ host, page, dialog, open }) => {
   const server = `export function activate({ api }) {
     api.get("/try", () => fetch("${host.url}").then(() => true, () => false));
   }`;
@@ -61,9 +61,12 @@ inBrowser("a denial appears with its command, and goes once it is allowed", asyn
   const main = page.getByRole("main");
   await sees(main, "Connect to a.example:443");
   assert.equal(await host.ok("GET", "api/mods/nosy/try"), false);
-  await sees(main, "modhost policy set nosy permissions.network");
-  const local = `localhost:${new URL(host.url).port}`;
-  await host.cli("policy", "set", "nosy", "permissions.network", JSON.stringify([local]));
-  await sees(main, `Connect to ${local}`);
+  await sees(main, "to allow that, use the Policy tab of nosy");
+  await visit(main, "the Policy tab of nosy");
+  await press(dialog, "Save");
+  await sees(page, "Changed permissions.network.");
+  assert.equal(await host.ok("GET", "api/mods/nosy/try"), true);
+  await visit(main, "Overview");
+  await sees(main, "Connect to a.example:443");
   assert.doesNotMatch(await main.innerText(), /Denied/);
 });

@@ -244,3 +244,54 @@ inBrowser("on its schedule, the digest example sums up the day in its archive", 
   await sees(slot, today);
   await staysText(slot);
 });
+
+inBrowser("a pause holds a run's next attempt, and the run can be ended", async ({ host, page, dialog, open }) => {
+  await host.run("clerk");
+  const job = { id: "backup", everyMs: 3_600_000, handler: "work", payload: { error: "Locked" } };
+  await host.ok("POST", "api/mods/clerk/jobs", { ...job, retries: 10, retryDelayMs: 1000 });
+  await host.ok("POST", "api/mods/clerk/jobs", { ...job, id: "clock", everyMs: 1000, payload: null });
+  const runs = async (id) => (await host.ok("GET", `api/v1/mods/clerk/jobs/${id}/runs`)).items;
+  await open("services/jobs");
+  await page.getByRole("button", { name: "Pause backup of clerk" }).dblclick();
+  await press(page, "Run now backup of clerk");
+  await until("it has failed once", async () => (await runs("backup"))[0]?.error);
+  const ticks = (await runs("clock")).length;
+  await until("its next attempt is long due", async () => (await runs("clock")).length > ticks + 2);
+  assert.equal((await runs("backup"))[0].attempts, 1);
+  await press(page, "End the run of backup of clerk");
+  await press(dialog, "End the run");
+  await sees(page, "Cancelled");
+  await page.getByRole("button", { name: "Resume backup of clerk" }).waitFor();
+});
+
+inBrowser(
+  "work says that its mod is disabled, and a discarded event is named in the audit trail",
+  async ({ host, page, dialog, open }) => {
+    await host.run("clerk");
+    await host.ok("POST", "api/mods/clerk/jobs", { id: "tidy", everyMs: 3_600_000, handler: "work" });
+    await host.ok("POST", "api/v1/emit", { name: "order.paid", id: "first", payload: { error: "Closed" } });
+    await open("services/jobs");
+    await host.cli("disable", "clerk");
+    await sees(page, "Its mod is disabled");
+    await visit(page, "Events");
+    await sees(page, "Waits until its mod is enabled");
+    await press(page, "Discard first for clerk");
+    await press(dialog, "Discard");
+    await sees(page, "Discarded 1 event");
+    assert.equal((await host.cli("audit", "--action", "deliveries.discard")).entries[0].subject, "first");
+  },
+);
+
+inBrowser("a change of time zone leaves a spent budget spent", async ({ host, page, open }) => {
+  await host.run("clerk");
+  await connect(host, "local");
+  await host.ok("PUT", "api/v1/operator", { timezone: "Pacific/Pago_Pago" });
+  await host.ok("POST", "api/mods/clerk/ask");
+  await host.cli("models", "budget", "clerk", "15");
+  await open("services");
+  await page.getByLabel("Time zone").fill("Pacific/Kiritimati");
+  await press(page, "Save");
+  await sees(page, "Saved your name and time zone.");
+  await visit(page, "Models");
+  await sees(page, "100%");
+});

@@ -275,3 +275,76 @@ inBrowser("a slot cannot load server code that lies beside its entry", async ({ 
   await open("mods/nosy/control");
   assert.equal(await slot.getByText("Got").textContent(), "Got public and refused");
 });
+
+inBrowser(
+  "what is typed in a slot outlasts a disable, an upgrade and the session",
+  async ({ host, page, slot, dialog, open }) => {
+    await host.run("notes");
+    await open("mods/notes/control");
+    await slot.getByLabel("Note").pressSequentially("Half a thought");
+    await host.cli("disable", "notes");
+    await sees(page, "Your changes stay here");
+    await host.run("notes", { version: "9.0.0" });
+    await sees(page, "The mod has a new release");
+    await host.cli("rollback", "notes");
+    await page.getByText("The mod has a new release").waitFor({ state: "detached" });
+    await press(page, "Sign out");
+    await press(dialog, "Keep editing");
+    await host.cli("console", "--sign-out");
+    await dialog.getByLabel("operator's token").fill(host.token);
+    await press(dialog, "Sign in");
+    await page.getByRole("dialog").waitFor({ state: "detached" });
+    await slot.getByRole("button", { name: "Add" }).dblclick();
+    await sees(slot.getByRole("table"), "Half a thought");
+    assert.equal((await host.ok("GET", "api/mods/notes/notes")).length, 1);
+  },
+);
+
+inBrowser(
+  "a slot recovers with its mod, keeps the focus, and comes back once ended",
+  async ({ host, page, slot, dialog, open }) => {
+    const source = `export async function mountControl({ root, api, confirm }) {
+    await api("/key");
+    root.append(Object.assign(document.createElement("button"), { textContent: "Ask", onclick: () => confirm("Sure?") }));
+  }`;
+    await host.run("panels", { restart: { maxRestarts: 0 } }, control(source));
+    await host.crash("panels");
+    await until("it has failed", async () => (await host.cli("show", "panels")).state === "failed");
+    await open("mods/panels/control");
+    await sees(slot, "This page of the mod's failed");
+    await press(page, "Restart");
+    const ask = slot.getByRole("button", { name: "Ask" });
+    await ask.click();
+    for (let refusals = 0; refusals < 2; refusals++) {
+      await press(dialog, "Cancel");
+      await until("the focus is back", () =>
+        ask.evaluate((button) => button === document.activeElement && document.hasFocus()),
+      );
+      await page.keyboard.press("Enter");
+    }
+    await press(dialog, "End this page");
+    await press(page, "Load it again");
+    await ask.waitFor();
+  },
+);
+
+inBrowser("every note can be reached and deleted, on a phone too", async ({ host, page, slot, open }) => {
+  await host.run("notes");
+  for (let n = 0; n < 101; n++) await host.call("POST", "api/mods/notes/notes", { text: `Note ${n}.` });
+  await host.call("POST", "api/mods/notes/notes", { text: `https://example.com/${"a".repeat(200)}` });
+  await page.setViewportSize({ width: 360, height: 740 });
+  await open("mods/notes/control");
+  const box = await slot.getByRole("button", { name: "Delete" }).first().boundingBox();
+  assert.ok(box.x + box.width <= 360);
+  await press(slot, "Show more");
+  await sees(slot, "Note 0.");
+  const older = await host.ok("GET", "api/mods/notes/notes?before=3");
+  assert.deepEqual(
+    older.map(({ text }) => text),
+    ["Note 1.", "Note 0."],
+  );
+  await visit(page, "Settings");
+  await slot.getByLabel("Share key").fill("a key that is long");
+  await press(slot, "Share");
+  await sees(slot, "Whoever has the key can read the notes.");
+});

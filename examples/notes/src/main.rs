@@ -37,11 +37,16 @@ fn main() {
         .run()
 }
 
-async fn newest_first(host: &Host, limit: usize) -> Result<Vec<Note>> {
-    let (mut notes, mut cursor) = (Vec::new(), None);
+async fn newest_first(host: &Host, Page { limit, before }: Page) -> Result<Vec<Note>> {
+    let (mut notes, mut cursor, limit) = (Vec::new(), None, limit.unwrap_or(usize::MAX));
     loop {
         let page = host.storage().collection(NOTES).list(Listing::default().reverse().after(cursor)).await?;
-        notes.extend(page.items.into_iter().map(|entry| entry.value).take(limit - notes.len()));
+        let older = page
+            .items
+            .into_iter()
+            .map(|entry| entry.value)
+            .filter(|note| note.id < before.unwrap_or(u64::MAX));
+        notes.extend(older.take(limit - notes.len()));
         cursor = page.next_cursor;
         if cursor.is_none() || notes.len() == limit {
             return Ok(notes);
@@ -49,13 +54,15 @@ async fn newest_first(host: &Host, limit: usize) -> Result<Vec<Note>> {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct Page {
     limit: Option<usize>,
+    /// The id of the last note of the page before.
+    before: Option<u64>,
 }
 
 async fn list(host: Host, Query(page): Query<Page>) -> Result<Vec<Note>> {
-    newest_first(&host, page.limit.unwrap_or(100)).await
+    newest_first(&host, Page { limit: page.limit.or(Some(100)), ..page }).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -90,7 +97,7 @@ async fn remove(tx: Tx, Path(id): Path<u64>) -> Result<Response> {
 
 async fn shared(host: Host, call: Call) -> Result<Vec<Note>> {
     match (host.secrets().get("shareKey").await?, call.header("x-share-key")) {
-        (Some(key), Some(shown)) if key.matches(shown) => newest_first(&host, usize::MAX).await,
+        (Some(key), Some(shown)) if key.matches(shown) => newest_first(&host, Page::default()).await,
         _ => Err(Error::forbidden("send the share key as X-Share-Key")),
     }
 }
@@ -131,7 +138,7 @@ struct Find {
 
 async fn find(host: Host, wanted: Find) -> Result<Vec<Note>> {
     let wanted = wanted.text.to_lowercase();
-    let mut notes = newest_first(&host, usize::MAX).await?;
+    let mut notes = newest_first(&host, Page::default()).await?;
     notes.retain(|note| note.text.to_lowercase().contains(&wanted));
     Ok(notes)
 }

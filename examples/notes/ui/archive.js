@@ -1,4 +1,4 @@
-import { element, noteTable } from "./parts.js";
+import { element, newestNotes, noteTable } from "./parts.js";
 
 /** @import {Api, Note} from "./parts.js" */
 
@@ -8,8 +8,7 @@ import { element, noteTable } from "./parts.js";
  * @param {{root: HTMLElement, api: Api, date: string}} context
  */
 export async function mountArchive({ root, api, date }) {
-  /** @type {Note[]} */
-  const notes = await api("/notes?limit=10000");
+  const notes = await newestNotes(api, Infinity);
   /** @param {Note} note */
   const written = (note) => new Date(note.written * 1000);
   /** @param {Note} note */

@@ -1,6 +1,8 @@
-import { element, noteTable } from "./parts.js";
+import { element, newestNotes, noteTable } from "./parts.js";
 
 /** @import {Api, Note} from "./parts.js" */
+
+const PAGE = 100;
 
 /**
  * Adds and deletes notes.
@@ -12,6 +14,8 @@ export async function mountControl({ root, api, confirm }) {
   const form = element("form", { className: "card-actions" }, text, element("button", { className: "primary" }, "Add"));
   const failure = element("p", { className: "settings-request-error", role: "alert" });
   const list = element("div", {});
+  const more = element("button", { onclick: () => ((most += PAGE), show()) }, "Show more");
+  let [most, isAdding] = [PAGE, false];
 
   /** @param {Note} note */
   const remove = async ({ id, text }) => {
@@ -21,19 +25,26 @@ export async function mountControl({ root, api, confirm }) {
   };
   /** @param {Note} note */
   const removeButton = (note) => element("button", { className: "danger", onclick: () => remove(note) }, "Delete");
-  const show = async () =>
-    list.replaceChildren(noteTable(await api("/notes"), "There are no notes yet.", removeButton));
+  const show = async () => {
+    const notes = await newestNotes(api, most + 1);
+    more.hidden = notes.length <= most;
+    list.replaceChildren(noteTable(notes.slice(0, most), "There are no notes yet.", removeButton));
+  };
 
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
+    if (isAdding) return;
+    isAdding = true;
     try {
       await api("/notes", { method: "POST", body: JSON.stringify({ text: text.value }) });
       text.value = failure.textContent = "";
       await show();
     } catch (error) {
       failure.textContent = /** @type {Error} */ (error).message;
+    } finally {
+      isAdding = false;
     }
   });
-  root.append(element("div", { className: "setting-section" }, form, failure, list));
+  root.append(element("div", { className: "setting-section" }, form, failure, list, more));
   await show();
 }

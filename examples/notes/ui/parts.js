@@ -18,6 +18,18 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+/** @type {(api: Api, most: number) => Promise<Note[]>} */
+export async function newestNotes(api, most) {
+  /** @type {Note[]} */
+  const notes = [];
+  for (let before = ""; ; before = `&before=${notes.at(-1)?.id}`) {
+    const limit = Math.min(most - notes.length, 1000);
+    const page = await api(`/notes?limit=${limit}${before}`);
+    notes.push(...page);
+    if (page.length < limit || notes.length === most) return notes;
+  }
+}
+
 /**
  * @param {Note[]} notes
  * @param {string} ifNone
@@ -30,7 +42,7 @@ export function noteTable(notes, ifNone, lastCell) {
     element(
       "tr",
       {},
-      element("td", { style: "padding-left: 0" }, note.text),
+      element("td", { style: "padding-left: 0; overflow-wrap: anywhere" }, note.text),
       element("td", { style: "padding-right: 0; text-align: right; white-space: nowrap" }, lastCell(note)),
     ),
   );

@@ -30,6 +30,8 @@ pub struct Ledger {
     pub failures: u64,
     pub warnings: u64,
     pub blocks: u64,
+    /// The summary of the last call that was blocked.
+    pub last_blocked: Option<String>,
     /// Keys of the warnings and the playbooks that it has been given.
     pub told: Vec<String>,
     /// Once it has finished.

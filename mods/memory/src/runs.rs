@@ -201,6 +201,9 @@ impl Memory {
             return Ok(Advice { decision, pattern: Some(finding.pattern), ..Advice::default() });
         }
         *count += 1;
+        if finding.blocks {
+            ledger.last_blocked = Some(call.summary);
+        }
         self.usage.count(name);
         ledger.tell(&finding.key);
         self.save(&key, &mut ledger)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp, civil::Date};
+use jiff::{SignedDuration, Timestamp, civil::Date, tz::Offset};
 use mod_sdk::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use crate::{
     markdown,
     memories::Quoted,
     record::{Kind, Record},
-    usage::{self, COUNTS},
+    usage::COUNTS,
 };
 
 const STALE_AFTER: SignedDuration = days(30);
@@ -48,16 +48,24 @@ struct File {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Period {
     /// Today and the days before it: 30 without it.
     days: Option<u16>,
+    /// How far the reader's days are ahead of UTC's.
+    #[serde(default)]
+    utc_offset_minutes: i16,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Listing {
     kind: Option<Kind>,
-    /// As YYYY-MM-DD, in UTC.
+    /// As YYYY-MM-DD.
     date: Option<String>,
+    /// How far that day is ahead of UTC's.
+    #[serde(default)]
+    utc_offset_minutes: i16,
     #[serde(default)]
     offset: usize,
 }
@@ -135,9 +143,12 @@ impl Memory {
         Ok(json!({"memories": self.library.kept.len(), "invalid": self.library.invalid()}))
     }
 
-    pub fn usage(&self, Period { days }: Period) -> Result<Value> {
-        let all_days = self.usage.all_days(&self.store)?;
-        let mut dates: Vec<_> = usage::today()
+    pub fn usage(&self, Period { days, utc_offset_minutes }: Period) -> Result<Value> {
+        let offset = utc_offset(utc_offset_minutes)?;
+        let all_days = self.usage.all_days(&self.store, offset)?;
+        let mut dates: Vec<_> = offset
+            .to_datetime(Timestamp::now())
+            .date()
             .series(jiff::Span::new().days(-1))
             .take(days.unwrap_or(30).clamp(1, 400).into())
             .collect();
@@ -171,11 +182,10 @@ impl Memory {
 
     /// The latest first.
     pub fn memories(&self, listing: &Listing) -> Result<Value> {
-        let date = listing.date()?;
+        let is_on_day = listing.day_filter()?;
         let mut all: Vec<_> = self.library.kept.iter().collect();
         all.retain(|(_, kept)| {
-            listing.kind.is_none_or(|kind| kind == kept.record.kind)
-                && date.is_none_or(|date| date == usage::day_of(kept.learnt()))
+            listing.kind.is_none_or(|kind| kind == kept.record.kind) && is_on_day(kept.learnt())
         });
         all.sort_by_key(|(_, kept)| std::cmp::Reverse(kept.learnt()));
         let page: Vec<_> =
@@ -185,9 +195,9 @@ impl Memory {
 
     /// The latest first.
     pub fn runs(&self, listing: &Listing) -> Result<Value> {
-        let date = listing.date()?;
+        let is_on_day = listing.day_filter()?;
         let mut all = ledgers::newest_first(&self.store, usize::MAX)?;
-        all.retain(|listed| date.is_none_or(|date| date == usage::day_of(listed.updated)));
+        all.retain(|listed| is_on_day(listed.updated));
         let summary = |Ledger {
                            run,
                            agent,
@@ -199,11 +209,12 @@ impl Memory {
                            failures,
                            warnings,
                            blocks,
+                           last_blocked,
                            receipt,
                            ..
                        }| {
             json!({"run": run, "agent": agent, "task": task, "scope": scope, "started": started, "updated": updated, "calls": calls,
-                   "failures": failures, "warned": warnings, "blocked": blocks, "verified": receipt.is_some()})
+                   "failures": failures, "warned": warnings, "blocked": blocks, "lastBlocked": last_blocked, "verified": receipt.is_some()})
         };
         let mut page = Vec::new();
         for listed in all.iter().skip(listing.offset).take(PAGE) {
@@ -214,8 +225,15 @@ impl Memory {
 }
 
 impl Listing {
-    fn date(&self) -> Result<Option<Date>> {
-        let date = self.date.as_deref().filter(|date| !date.is_empty()).map(str::parse).transpose();
-        date.map_err(|_| Error::bad_request("write `date` as YYYY-MM-DD"))
+    fn day_filter(&self) -> Result<impl Fn(Timestamp) -> bool> {
+        let date = self.date.as_deref().filter(|date| !date.is_empty()).map(str::parse::<Date>).transpose();
+        let date = date.map_err(|_| Error::bad_request("write `date` as YYYY-MM-DD"))?;
+        let offset = utc_offset(self.utc_offset_minutes)?;
+        Ok(move |time| date.is_none_or(|date| date == offset.to_datetime(time).date()))
     }
+}
+
+fn utc_offset(minutes: i16) -> Result<Offset> {
+    Offset::from_seconds(i32::from(minutes) * 60)
+        .map_err(|_| Error::bad_request("`utcOffsetMinutes` is more than a day"))
 }

@@ -4,7 +4,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::{
+    Timestamp,
+    civil::{Date, Time},
+    tz::Offset,
+};
 use mod_sdk::Result;
 use serde::{Deserialize, Serialize};
 
@@ -24,23 +28,24 @@ type Counts = BTreeMap<String, u64>;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
-    /// By day in UTC, and then by one of [`COUNTS`].
+    /// By day in UTC, and then by one of [`COUNTS`] with its half hour, as in `hits 13:30`, so that they can be summed
+    /// by the days of any zone.
     pub days: BTreeMap<Date, Counts>,
     pub shown: BTreeMap<String, Timestamp>,
 }
 
 impl Usage {
     pub fn count(&mut self, name: &str) {
-        *self.days.entry(today()).or_default().entry(name.into()).or_default() += 1;
+        let now = Offset::UTC.to_datetime(Timestamp::now());
+        let name = format!("{name} {:02}:{:02}", now.hour(), now.minute() / 30 * 30);
+        *self.days.entry(now.date()).or_default().entry(name).or_default() += 1;
     }
 
-    /// These counts, with those that are stored.
-    pub fn all_days(&self, store: &Store) -> Result<BTreeMap<Date, Counts>> {
+    /// These counts, with those that are stored, by the days at that offset.
+    pub fn all_days(&self, store: &Store, offset: Offset) -> Result<BTreeMap<Date, Counts>> {
         let stored =
             store.all(DAYS)?.into_iter().filter_map(|(day, counts)| Some((day.parse().ok()?, counts)));
-        let mut all = BTreeMap::from_iter(stored);
-        self.days.iter().for_each(|(day, counts)| add(all.entry(*day).or_default(), counts));
-        Ok(all)
+        Ok(by_local_day(stored.chain(self.days.clone()), offset))
     }
 
     pub fn all_shown(&self, store: &Store) -> Result<BTreeMap<String, Timestamp>> {
@@ -77,10 +82,37 @@ fn add(sum: &mut Counts, counts: &Counts) {
     }
 }
 
-pub fn today() -> Date {
-    day_of(Timestamp::now())
+/// A count with no time stays on its day.
+fn by_local_day(days: impl Iterator<Item = (Date, Counts)>, offset: Offset) -> BTreeMap<Date, Counts> {
+    let mut all = BTreeMap::<Date, Counts>::new();
+    for (day, counts) in days {
+        for (key, count) in counts {
+            let (name, time) = key.split_once(' ').unwrap_or((&key, ""));
+            let time = time.parse::<Time>().and_then(|time| Offset::UTC.to_timestamp(day.to_datetime(time)));
+            let day = time.map_or(day, |time| offset.to_datetime(time).date());
+            let total = all.entry(day).or_default().entry(name.into()).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+    all
 }
 
-pub fn day_of(time: Timestamp) -> Date {
-    TimeZone::UTC.to_datetime(time).date()
+#[cfg(test)]
+mod tests {
+    use jiff::{civil::date, tz::offset};
+
+    use super::*;
+
+    #[test]
+    fn counts_are_summed_by_the_days_of_the_reader() {
+        let counts =
+            [("hits", 1), ("hits 01:30", 10), ("hits 22:00", 100)].map(|(name, count)| (name.into(), count));
+        let hits = |hours| {
+            let days = by_local_day([(date(2026, 5, 2), counts.clone().into())].into_iter(), offset(hours));
+            days.iter().map(|(day, counts)| (day.day(), counts["hits"])).collect::<Vec<_>>()
+        };
+        assert_eq!(hits(0), [(2, 111)]);
+        assert_eq!(hits(2), [(2, 11), (3, 100)]);
+        assert_eq!(hits(-2), [(1, 10), (2, 101)]);
+    }
 }

@@ -13,8 +13,8 @@ export async function mountArchive(context) {
   /** @param {{date: string}} context */
   function update({ date }) {
     return Promise.all([
-      runs.showDay(date, date ? "No run was recorded that day (UTC)." : "No run has been recorded yet."),
-      memories.showLatest({ date }, date ? "Nothing was learnt that day (UTC)." : "Nothing has been learnt yet."),
+      runs.showDay(date, date ? "No run was recorded that day." : "No run has been recorded yet."),
+      memories.showLatest({ date }, date ? "Nothing was learnt that day." : "Nothing has been learnt yet."),
     ]);
   }
 

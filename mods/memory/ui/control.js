@@ -4,6 +4,7 @@ import { element, help, loadStyles } from "./dom.js";
 import { figures, stored } from "./figures.js";
 import { searchSection } from "./search.js";
 import { upkeepSection } from "./upkeep.js";
+import { utcOffsetMinutes } from "./words.js";
 
 /** @import {Api, Confirm, Usage} from "./types.js" */
 
@@ -12,10 +13,9 @@ const firstSteps = () =>
     "div",
     { className: "welcome setting-section" },
     element("h2", {}, "Nothing is remembered yet"),
-    help("In a project's folder, add the skill and the hooks for its coding agents:"),
+    help("Grant this mod to an agent on the Agents page, and what the agent learns appears here."),
+    help("For a coding agent's own commands, add the skill and the hooks in its project's folder:"),
     element("pre", {}, "modhost exec memory init"),
-    help("Let an agent use the memory's tools:"),
-    element("pre", {}, "modhost grant AGENT memory"),
   );
 
 /** @param {{root: HTMLElement, api: Api, confirm: Confirm}} context */
@@ -27,7 +27,7 @@ export async function mountControl(context) {
 
   async function showUsage() {
     /** @type {Usage} */
-    const usage = await context.api("/usage");
+    const usage = await context.api(`/usage?utcOffsetMinutes=${utcOffsetMinutes()}`);
     head.replaceChildren(...figures(usage));
     upkeep.draw(usage);
     search.node.hidden = !stored(usage);

@@ -4,7 +4,7 @@ import { post } from "./actions.js";
 import { element } from "./dom.js";
 import { listing } from "./listing.js";
 import { memoryItem } from "./memory.js";
-import { counted } from "./words.js";
+import { counted, utcOffsetMinutes } from "./words.js";
 
 /** @import {Api, Confirm, Memory} from "./types.js" */
 
@@ -21,7 +21,8 @@ export function memoryList(context) {
     show({
       ...items,
       async load(offset) {
-        const stated = Object.entries({ ...filter, offset: String(offset) }).filter(([, value]) => value);
+        const query = { ...filter, utcOffsetMinutes: utcOffsetMinutes(filter.date), offset: String(offset) };
+        const stated = Object.entries(query).filter(([, value]) => value);
         const { total, memories } = await context.api(`/memories?${new URLSearchParams(stated)}`);
         return { total, items: memories };
       },

@@ -26,12 +26,13 @@ function headline({ title, kind, stale, confidence, scope: { repository, ...othe
 }
 
 /** @param {Memory} memory */
-function fields({ id, kind, error, cause, fix, verification, updated }) {
+function fields({ id, kind, error, cause, fix, verification, notes, updated }) {
   const texts = {
     Error: error,
     Cause: cause,
     [kind === "playbook" ? "Fix" : "Lesson"]: fix,
     Verification: verification,
+    Notes: notes,
     Learnt: moment(updated),
     File: `${id}.md`,
   };
@@ -52,11 +53,16 @@ export function memoryItem(memory, { api, confirm }) {
   const [summary, facts] = [element("summary", {}), element("dl", {})];
   const { status, failure, button } = actions();
 
+  let verdict = "";
   /** @type {(helped: boolean) => Promise<string>} */
   const rate = async (helped) => {
+    // Each rating counts, so a reader gives one. The buttons are not disabled, which would take the focus away.
+    if (verdict) return verdict;
     draw(await post(api, "/feedback", { id, helped }));
-    return helped ? "Noted that it helped." : "Noted that it did not help.";
+    for (const each of ratings) each.ariaDisabled = "true";
+    return (verdict = helped ? "Noted that it helped." : "Noted that it did not help.");
   };
+  const ratings = [button("Helped", () => rate(true)), button("Did not help", () => rate(false))];
   const promote = button("Promote", async () => {
     const message = `${title}\n\nAgents will be offered it in every project, not only in ${memory.scope.repository}.`;
     if (!(await confirm({ title: "Promote this memory?", message, confirmLabel: "Promote" }))) return;
@@ -74,8 +80,7 @@ export function memoryItem(memory, { api, confirm }) {
   }
 
   draw(memory);
-  const buttons = [button("Helped", () => rate(true)), button("Did not help", () => rate(false)), promote];
-  const foot = element("div", { className: "card-actions" }, ...buttons, status);
+  const foot = element("div", { className: "card-actions" }, ...ratings, promote, status);
   const body = element("div", { className: "setting-section" }, facts, foot, failure);
   return element("li", {}, element("details", {}, summary, body));
 }

@@ -2,7 +2,7 @@
 
 import { badge, element, help } from "./dom.js";
 import { listing } from "./listing.js";
-import { counted, moment } from "./words.js";
+import { counted, moment, utcOffsetMinutes } from "./words.js";
 
 /** @import {Api, Run} from "./types.js" */
 
@@ -31,6 +31,7 @@ const row = (run) =>
       { className: "task" },
       element("p", { className: "title" }, run.task || run.run),
       help(moment(run.updated)),
+      run.lastBlocked !== null && help("Blocked: ", element("code", {}, run.lastBlocked)),
     ),
     cell("Agent", run.agent ?? "–", "agent"),
     ...COUNTS.map(([title, name]) => cell(title, run[name].toLocaleString(), "number")),
@@ -51,7 +52,8 @@ export function runTable(api) {
   const showDay = (date, ifNone) =>
     show({
       async load(offset) {
-        const { total, runs } = await api(`/runs?${new URLSearchParams({ date, offset: String(offset) })}`);
+        const query = { date, utcOffsetMinutes: utcOffsetMinutes(date), offset: String(offset) };
+        const { total, runs } = await api(`/runs?${new URLSearchParams(query)}`);
         return { total, items: runs };
       },
       key: (/** @type {Run} */ { agent, run, started }) => JSON.stringify([agent, run, started]),

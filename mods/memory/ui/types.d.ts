@@ -22,6 +22,7 @@ export interface Memory {
   cause: string;
   fix: string;
   verification: string;
+  notes: string;
 }
 
 export interface Run {
@@ -34,6 +35,7 @@ export interface Run {
   failures: number;
   warned: number;
   blocked: number;
+  lastBlocked: string | null;
   verified: boolean;
 }
 

@@ -20,6 +20,9 @@ export const percent = (share) => `${Math.round(share * 100)}%`;
 /** @type {(time: string) => string} */
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
-/** @type {(day: string) => string} The mod's days are UTC's. */
+/** @type {(day?: string) => string} How far this browser is ahead of UTC on that day, or today. */
+export const utcOffsetMinutes = (day) => String(-(day ? new Date(`${day}T12:00`) : new Date()).getTimezoneOffset());
+
+/** @type {(day: string) => string} A date with no time is parsed as UTC's. */
 export const shortDay = (day) =>
   new Date(day).toLocaleDateString([], { day: "numeric", month: "short", timeZone: "UTC" });

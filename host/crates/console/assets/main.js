@@ -1,13 +1,15 @@
 // Shows the sign-in page or the console, whichever the session calls for.
 
-import { toasts } from "./lib/dialogs.js";
+import { buttons, closed, closer, holdOpen, openDialog, toasts } from "./lib/dialogs.js";
 import { fill } from "./lib/dom.js";
 import { finishWithProvider, isBackFromProvider } from "./lib/provider.js";
-import { link, onNavigation, place } from "./lib/router.js";
+import { hasDraft, link, onNavigation, place } from "./lib/router.js";
 import { session, token } from "./lib/session.js";
 import { setTheme, theme } from "./lib/theme.js";
+import { muted } from "./lib/widgets.js";
+import { finishServerSignIn, isBackFromServer } from "./pages/mod/server-sign-in.js";
 import { shell } from "./pages/shell.js";
-import { signIn, signInPage } from "./pages/sign-in.js";
+import { signIn, signInForms, signInPage } from "./pages/sign-in.js";
 
 let running = new AbortController();
 /** @type {(() => void) | null} */
@@ -24,7 +26,21 @@ function showSession() {
   linkFailure = null;
 }
 
+/** A session that ends, or changes, does not take a draft with it. */
+async function followSession() {
+  if (!showPlace || !hasDraft()) return showSession();
+  if (token() || document.querySelector("dialog.covering")) return;
+  const kept = muted("Your session has ended. The changes that you have not saved are kept until you sign in.");
+  const dialog = openDialog("Sign in again", kept, signInForms(), buttons(closer("Discard them", "", "danger")));
+  dialog.classList.add("covering");
+  holdOpen(dialog, () => true);
+  session.addEventListener("change", () => dialog.close(), { once: true });
+  await closed(dialog);
+  if (!token()) showSession();
+}
+
 async function navigate() {
+  if (isBackFromServer()) void finishServerSignIn();
   const [first, code = "", ...next] = place().segments;
   const isLink = first === "sign-in";
   if (!isLink && !isBackFromProvider()) return showPlace ? showPlace() : showSession();
@@ -38,6 +54,16 @@ async function navigate() {
 }
 
 setTheme(theme());
-session.addEventListener("change", showSession);
+session.addEventListener("change", followSession);
+// The second click of a double click would act again, or on whatever has taken the button's place.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 onNavigation(navigate);
 void navigate();

@@ -14,11 +14,14 @@ export interface Status {
   version: string | null;
   description: string | null;
   kind: string;
+  isRemote?: boolean;
   release: string | null;
   source: { location: string | null; revision: string | null; signedBy: string | null };
   enabled: boolean;
   state: string;
   pids: number[];
+  perAgent: boolean;
+  agents: { agent: string; state: string; error: string | null }[];
   startedAt: string | null;
   restarts: number;
   error: string | null;
@@ -41,6 +44,7 @@ export interface Status {
   sandbox: { mode: string; unenforced: string[]; denials: string[] };
   routes: { method: string; path: string; access: string; summary?: string; idempotent?: boolean }[];
   sockets: { path: string; access: string }[];
+  clients: number;
   siteUrl: string | null;
   tools: Tool[];
   ui: { slot: SlotName; entry: string; title?: string }[];
@@ -94,6 +98,8 @@ export interface Crash {
   reason: string;
   version: string | null;
   host?: string;
+  agent?: string;
+  onTrial?: boolean;
   callsInFlight: { call: string }[];
   lastLines: string[];
 }
@@ -118,6 +124,7 @@ export interface Secret {
   required: boolean;
   description: string | null;
   keptFor?: string;
+  agents?: string[];
 }
 
 export interface PolicyValue {
@@ -136,8 +143,40 @@ export interface Contribution {
 export interface Agent {
   id: string;
   createdAt: string;
-  grants: { mod: string; tools: string[] | null }[];
+  grants: Grant[];
   skills: string[];
+  callsPerMinute?: number;
+  modCallsPerMinute?: Record<string, number>;
+  /** Only a person who signs in through the identity provider has these. */
+  groups?: string[];
+}
+
+export interface Grant {
+  mod: string;
+  tools: string[] | null;
+  ask?: boolean;
+  askedTools?: string[];
+  pinned?: boolean;
+}
+
+export interface OperatorToken {
+  name: string;
+  role: string;
+  createdAt: string;
+  expiresAt: string | null;
+}
+
+export interface Check {
+  name: string;
+  verdict: string;
+  detail: string;
+  hint: string | null;
+}
+
+export interface Point {
+  name: string;
+  declaration: { mode: string; timeoutMs?: number; onFailure?: string } | null;
+  mods: { id: string; state: string; misfits: string[] }[];
 }
 
 export interface Approval {
@@ -178,6 +217,7 @@ export interface AuditEntry {
   subject: string | null;
   outcome: string;
   durationMs: number;
+  requestId: string | null;
 }
 
 export interface Service {
@@ -199,6 +239,8 @@ export interface Job {
   paused: boolean;
   nextRunAt: string | null;
   lastRun: Run | null;
+  /** The console adds this. */
+  isModDisabled: boolean;
 }
 
 export interface Run {
@@ -250,6 +292,8 @@ export interface Delivery {
   attempts: number;
   /** Absent once it has failed for good. */
   nextAttemptAt: string | null;
+  /** The console adds this. */
+  isModDisabled: boolean;
   error: string | null;
 }
 

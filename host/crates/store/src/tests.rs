@@ -325,8 +325,16 @@ async fn audit_rows_are_written_in_batches(f: Fixture) {
         .collect();
     f.store.add_audit_rows(&rows).await.unwrap();
     let (agent_id, mod_id, action, only_failures, only_changes) = Default::default();
-    let all =
-        AuditFilter { agent_id, mod_id, action, only_failures, only_changes, micros: 0..999, limit: 999 };
+    let all = AuditFilter {
+        agent_id,
+        mod_id,
+        subject: String::new(),
+        action,
+        only_failures,
+        only_changes,
+        micros: 0..999,
+        limit: 999,
+    };
     let read = f.store.audit_rows(&all).await.unwrap();
     assert!(read.iter().eq(rows.iter().rev()));
 }

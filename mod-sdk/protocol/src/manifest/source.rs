@@ -83,6 +83,23 @@ impl Source {
         &self.value
     }
 
+    /// The paths of all that is below a top-level field, such as `limits/properties/daily`, in the order of the file.
+    pub fn order_below(&self, field: &str) -> Vec<String> {
+        fn walk(object: &ast::Object<'_>, prefix: &str, paths: &mut Vec<String>) {
+            for ast::ObjectProp { name, value, .. } in &object.properties {
+                let path = format!("{prefix}{}", name.as_str());
+                paths.push(path.clone());
+                value.as_object().into_iter().for_each(|inner| walk(inner, &format!("{path}/"), paths));
+            }
+        }
+        let parsed = jsonc_parser::parse_to_ast(&self.text, &CollectOptions::default(), &SYNTAX);
+        let mut paths = Vec::new();
+        if let Some(ast::Value::Object(top)) = parsed.ok().and_then(|parsed| parsed.value) {
+            top.get_object(field).into_iter().for_each(|object| walk(object, "", &mut paths));
+        }
+        paths
+    }
+
     /// Reports on the value at a JSON pointer, such as `/env_vars/0/key`.
     pub fn diagnostic(&self, severity: Severity, pointer: &str, message: String, fix: String) -> Diagnostic {
         let step =

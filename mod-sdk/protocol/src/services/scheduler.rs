@@ -124,6 +124,8 @@ pub enum RunStatus {
     Interrupted,
     /// See [`Missed::Skip`].
     Skipped,
+    /// The operator ended it, so it may be partly done.
+    Cancelled,
     /// A status that is newer than this program.
     #[serde(other)]
     Unknown,

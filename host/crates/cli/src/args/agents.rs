@@ -324,6 +324,9 @@ pub struct AuditArgs {
     /// Only this action, such as `call` or `secrets.set`
     #[arg(long)]
     pub action: Option<String>,
+    /// Only this tool, or this key, skill or document
+    #[arg(long, visible_alias = "tool", value_name = "NAME")]
+    pub subject: Option<String>,
     /// Only what did not succeed
     #[arg(long)]
     pub failed: bool,

@@ -16,8 +16,8 @@ use crate::{
 };
 
 pub async fn run(client: &Client<'_>, filter: AuditArgs) -> Outcome {
-    let AuditArgs { agent, mod_id, action, failed, since, before, limit } = filter;
-    let query = AuditQuery { agent, mod_id, action, failed, changes: false, since, before, limit };
+    let AuditArgs { agent, mod_id, action, subject, failed, since, before, limit } = filter;
+    let query = AuditQuery { agent, mod_id, action, subject, failed, changes: false, since, before, limit };
     let call = Call::to(audit_verbs::READ, []).query(&query);
     client.show(call, print).await.map(drop)
 }

@@ -42,7 +42,10 @@ pub enum JobVerb {
     /// Queue a run now, even of a paused job
     #[command(after_help = examples(&["modhost jobs run digest digest"]))]
     Run(OneJob),
-    /// Keep a job from beginning new runs, whatever its mod does
+    /// End a job's run that has not ended, with no further attempt
+    #[command(after_help = examples(&["modhost jobs cancel digest digest"]))]
+    Cancel(OneJob),
+    /// Keep a job from beginning new runs and attempts, whatever its mod does
     #[command(after_help = examples(&["modhost jobs pause digest digest"]))]
     Pause(OneJob),
     /// End a job's pause
@@ -82,6 +85,10 @@ pub async fn run(client: &Client<'_>, verb: JobVerb) -> Outcome {
         JobVerb::Run(OneJob { id, job }) => (
             Call::to(scheduler_verbs::RUN_JOB, [id, job]).ignoring_answer(),
             format!("Queued a run. `modhost jobs runs {id} {job}` shows how it goes."),
+        ),
+        JobVerb::Cancel(OneJob { id, job }) => (
+            Call::to(scheduler_verbs::CANCEL_RUN, [id, job]).ignoring_answer(),
+            format!("Cancelled the run of {job}."),
         ),
         JobVerb::Pause(OneJob { id, job }) => (
             Call::to(scheduler_verbs::PAUSE_JOB, [id, job]).ignoring_answer(),

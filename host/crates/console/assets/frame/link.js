@@ -16,17 +16,27 @@ export function connect(port, routes) {
     return port1;
   };
   /** @type {(message: object) => Promise<boolean>} */
-  const ask = (message) => new Promise((resolve) => (send(message).onmessage = ({ data }) => resolve(data)));
+  const ask = async (message) => {
+    const focused = document.hasFocus() && document.activeElement;
+    const answer = await new Promise((resolve) => (send(message).onmessage = ({ data }) => resolve(data)));
+    // The page's dialog has taken the focus, and can give it back only to the frame as a whole.
+    if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+    return answer;
+  };
+  /** Fires `write` when a request that changes something has succeeded. */
+  const writes = new EventTarget();
 
   /** @type {(request: Request) => Promise<Response>} */
   const fetch = async (request) => {
     const { url, method, headers, signal } = request;
     const body = await request.arrayBuffer();
     signal.throwIfAborted();
-    return responseFrom(
+    const response = await responseFrom(
       send({ type: "fetch", url, method, headers: [...headers], body: body.byteLength ? body : null }),
       signal,
     );
+    if (response.ok && !["GET", "HEAD"].includes(method)) writes.dispatchEvent(new Event("write"));
+    return response;
   };
 
   /** @type {(path: string, init?: RequestInit) => Promise<any>} */
@@ -55,6 +65,7 @@ export function connect(port, routes) {
     fetch,
     api,
     confirm,
+    writes,
     /** @type {(url: string | URL) => Promise<boolean>} */
     openLink: (url) => ask({ type: "link", url: String(URL.parse(url, routes) ?? url) }),
     /** @type {(isDirty: boolean) => void} */

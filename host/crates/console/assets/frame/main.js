@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { adaptBrowser } from "./browser.js";
+import { watchTyping } from "./drafts.js";
 import { connect } from "./link.js";
 import { mount, showError } from "./mount.js";
 import { runSettings } from "./settings.js";
@@ -49,6 +50,7 @@ async function run(start, port) {
       : cause;
   });
   if (start.slot === "settings") return runSettings(module, { ...context, agents }, root, link);
+  watchTyping(link);
   if (start.slot === "control") return void (await mount(module, "mountControl", { ...context, root }));
 
   /** @type {Awaited<ReturnType<typeof mount>> | undefined} */

@@ -4,6 +4,8 @@ import { BASE, keepToken, token } from "./session.js";
 
 const EVENTS = "text/event-stream";
 const RETRY_MS = 1000;
+const POLL_MS = 2000;
+const SLOWEST_POLL_MS = 30_000;
 
 /** The host's own kind of error. */
 export class Refusal extends Error {
@@ -34,6 +36,7 @@ export const path = (parts, ...values) =>
  * @property {Record<string, string | number | boolean | null | undefined>} [query] Empty values are left out.
  * @property {string} [bearer] In place of the session's token.
  * @property {(line: string) => void} [onOutput] Hears what a slow change says as it works.
+ * @property {string} [requestId]
  * @property {AbortSignal} [signal]
  */
 
@@ -94,6 +97,22 @@ export const pause = (milliseconds, signal) =>
   });
 
 /**
+ * Calls `load` every few seconds, for what changes elsewhere. A slow reading is work for the host, so it is rarer.
+ *
+ * @type {(signal: AbortSignal, load: () => Promise<unknown>) => Promise<void>}
+ */
+export async function poll(signal, load) {
+  for (let took = 0; ; ) {
+    await pause(Math.min(Math.max(POLL_MS, 20 * took), SLOWEST_POLL_MS), signal);
+    if (signal.aborted) return;
+    const began = performance.now();
+    // The shell says when the host is away.
+    if (!document.hidden) await load().catch(() => {});
+    took = performance.now() - began;
+  }
+}
+
+/**
  * Keeps the digits of an integer that is too long for a double, where the browser can.
  *
  * @param {string} text
@@ -113,13 +132,17 @@ export function parseJson(text) {
  * @param {Options} options
  * @returns {Promise<Response>}
  */
-async function send(method, route, { json, body, type, query = {}, bearer, onOutput, signal }) {
+async function send(method, route, { json, body, type, query = {}, bearer, onOutput, requestId, signal }) {
   const [url, shown] = [new URL(`api/v1/${route}`, BASE), bearer ?? token()];
+  // A page that keeps a draft goes on asking after its session has ended.
+  if (!shown && !route.startsWith("console/"))
+    throw new Refusal({ code: "unauthenticated", message: "you are signed out" });
   for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, String(value));
   const headers = {
     authorization: `Bearer ${shown}`,
     accept: onOutput ? EVENTS : "application/json",
     "content-type": type ?? "application/json",
+    ...(requestId && { "x-request-id": requestId }),
   };
   const request = { method, headers, signal, body: json === undefined ? body : JSON.stringify(json) };
   const response = await fetch(url, { ...request, cache: "no-store" }).catch(() => {
@@ -132,7 +155,7 @@ async function send(method, route, { json, body, type, query = {}, bearer, onOut
 }
 
 const unreachable = () =>
-  new Refusal({ code: "unreachable", message: "the host does not answer", hint: "check that `modhost serve` runs" });
+  new Refusal({ code: "unreachable", message: "the host does not answer", hint: "try again once it is back" });
 
 /**
  * @param {Response} response

@@ -1,7 +1,7 @@
 // Dialogs, passing notes, and buttons that report their own failures.
 
 import { h } from "./dom.js";
-import { problem, whileBusy } from "./widgets.js";
+import { notice, problem, whileBusy } from "./widgets.js";
 
 /** @import {Child} from "../types.js" */
 
@@ -24,8 +24,44 @@ export function toast(text) {
  */
 export function openDialog(title, ...content) {
   const dialog = h("dialog", { ariaLabel: title }, h("div", { class: "stack" }, h("h2", {}, title), content));
-  dialog.addEventListener("close", () => dialog.remove());
+  dialog.addEventListener("close", () => {
+    dialog.remove();
+    // The button that opened it may have been drawn again meanwhile.
+    const page = /** @type {HTMLElement | null} */ (document.querySelector("main > [tabindex]"));
+    if (document.activeElement === document.body) page?.focus({ preventScroll: true });
+  });
+  dialog.addEventListener("click", ({ target }) => {
+    if (target instanceof HTMLAnchorElement && target.getAttribute("href")?.startsWith("#/")) dialog.close();
+  });
   document.body.appendChild(dialog).showModal();
+  return dialog;
+}
+
+/**
+ * Has Escape call `act`, and leave the dialog open, whenever `isHeld` says so.
+ *
+ * @type {(dialog: HTMLDialogElement, isHeld: () => boolean, act?: () => unknown) => void}
+ */
+export function holdOpen(dialog, isHeld, act) {
+  /** @param {Event} event */
+  const hold = (event) => {
+    if (!isHeld()) return;
+    event.preventDefault();
+    act?.();
+  };
+  // A browser lets `cancel` be refused only once in a row, so the key itself is caught too.
+  dialog.addEventListener("keydown", (event) => void (event.key === "Escape" && hold(event)));
+  dialog.addEventListener("cancel", (event) => void (event.cancelable && hold(event)));
+}
+
+/**
+ * Shows a credential that is never shown again. Only its button closes it.
+ *
+ * @type {(title: string, source: HTMLElement, copy: string, ...content: Child[]) => HTMLDialogElement}
+ */
+export function showOnce(title, source, copy, ...content) {
+  const dialog = openDialog(title, content, buttons(closer("Done"), copyButton(copy, source)));
+  holdOpen(dialog, () => true);
   return dialog;
 }
 
@@ -66,6 +102,17 @@ export async function confirm({ title, content, yes, no = "Cancel", isDangerous 
   );
 }
 
+/**
+ * A warning stays until it is closed.
+ *
+ * @type {(news: string, warnings: string[]) => void}
+ */
+export function tell(news, warnings) {
+  if (!warnings.length) return toast(news);
+  const notices = warnings.map((warning) => notice(warning));
+  openDialog(news, notices, buttons(closer("Close")));
+}
+
 /** @type {(title: string, error: unknown) => void} */
 export const report = (title, error) => void openDialog(title, problem(error), buttons(closer("Close")));
 
@@ -86,7 +133,7 @@ export function button(label, act, properties) {
  * @param {HTMLElement} source
  * @returns {HTMLButtonElement}
  */
-export function copyButton(label, source) {
+function copyButton(label, source) {
   const copy = async () => {
     getSelection()?.selectAllChildren(source);
     // A page that is served without TLS from another machine has no `navigator.clipboard`.

@@ -1,6 +1,6 @@
 // Lists that grow a page at a time, and keep themselves up to date.
 
-import { ask, isRefusal, pause } from "./api.js";
+import { ask, isRefusal, poll } from "./api.js";
 import { button } from "./dialogs.js";
 import { arrange, fill, h, redrawing } from "./dom.js";
 import { problem, table } from "./widgets.js";
@@ -8,7 +8,6 @@ import { problem, table } from "./widgets.js";
 /** @import {Child} from "../types.js" */
 
 const PAGE = 50;
-const REFRESH_MS = 2000;
 
 /**
  * @template Item
@@ -116,17 +115,12 @@ export function listing(signal, { label, read, key, columns, ifEmpty }) {
     else show(answer);
   }
 
-  async function poll() {
-    for (let took = 0; !signal.aborted; ) {
-      // A long list is work for the host, so it is read less often.
-      await pause(Math.max(REFRESH_MS, Math.min(10 * took, 30_000)), signal);
-      const began = performance.now();
-      if (!document.hidden) await reload();
-      took = performance.now() - began;
-    }
-  }
-
-  return { node, reload, start: () => reload().then(() => void poll()), reset: () => ((pages = 1), reload()) };
+  return {
+    node,
+    reload,
+    start: () => reload().then(() => void poll(signal, reload)),
+    reset: () => ((pages = 1), reload()),
+  };
 }
 
 /**

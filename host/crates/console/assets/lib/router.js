@@ -22,6 +22,17 @@ export function place() {
 /** @type {(...segments: string[]) => string} */
 export const link = (...segments) => `#/${segments.map(encodeURIComponent).join("/")}`;
 
+/**
+ * Reads the query of a link that opens a dialog, and takes it away, so that a reload does not open it again.
+ *
+ * @returns {URLSearchParams}
+ */
+export function takeQuery() {
+  const { segments, query } = place();
+  if (query.size) history.replaceState(null, "", link(...segments));
+  return query;
+}
+
 /** @type {(...segments: string[]) => void} */
 export const go = (...segments) => void (location.hash = link(...segments));
 
@@ -47,7 +58,11 @@ export const mayDiscard = () =>
     isDangerous: true,
   });
 
-const hasDraft = () => [...drafts].some((isDirty) => isDirty());
+/** @returns {boolean} */
+export const hasDraft = () => [...drafts].some((isDirty) => isDirty());
+
+/** For a page that is about to go, once the operator has agreed to that. */
+export const forgetDrafts = () => drafts.clear();
 
 /** @param {() => void} show */
 export function onNavigation(show) {

@@ -1,6 +1,7 @@
 // The parts that pages share.
 
 import { Refusal } from "./api.js";
+import { destinationOf } from "./commands.js";
 import { fill, h } from "./dom.js";
 import { dateAndTime, sentence } from "./format.js";
 
@@ -46,11 +47,27 @@ export const search = (label, oninput) => h("input", { type: "search", placehold
 export const matches = (box, ...texts) => texts.join("\n").toLowerCase().includes(box.value.trim().toLowerCase());
 
 /**
- * The host's messages put commands between backticks.
+ * The host's messages put commands between backticks, or at the end of a line after `run:`. One that a page can do
+ * becomes a link to that page.
  *
  * @type {(text: string) => Child}
  */
-export const prose = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+export function prose(text) {
+  const parts = text.replace(/\brun: (modhost [^`\n]+)/g, "run `$1`").split(/`([^`\n]+)`/);
+  const links = parts.map((part, index) => (index % 2 ? destinationOf(part) : undefined));
+  return parts.map((part, index) => {
+    const destination = links[index];
+    if (destination) {
+      return h(
+        "a",
+        { href: destination.href },
+        index === 1 && !parts[0] ? sentence(destination.label) : destination.label,
+      );
+    }
+    if (index % 2) return h("code", {}, part);
+    return links[index + 1] ? part.replace(/\brun $/, "use ").replace(/\bRun $/, "Use ") : part;
+  });
+}
 
 /** @type {(text: string, tone?: string) => HTMLElement} */
 export const notice = (text, tone = "caution") => h("div", { class: `notice ${tone}` }, prose(sentence(text)));
@@ -126,8 +143,7 @@ export function form(submit, ...content) {
     void whileBusy(element.querySelector("button.primary") ?? event.submitter, async () => {
       fill(outcome);
       fill(outcome, (await submit().catch(problem)) ?? null);
-      // A dialog may be too short to show what is below its buttons.
-      if (outcome.closest("dialog")) outcome.scrollIntoView({ block: "nearest" });
+      (element.querySelector("[role=alert]") ?? outcome).scrollIntoView({ block: "nearest" });
     });
   });
   return element;

@@ -7,9 +7,9 @@ import { listing, unpaged } from "../lib/listing.js";
 import { badge, block, heading, moment } from "../lib/widgets.js";
 import { aside, modLink, section, sections, vacant } from "./services/parts.js";
 
-/** @import {Approval, Child, ToolChange, View} from "../types.js" */
+/** @import {Approval, Child, ToolChange} from "../types.js" */
 
-/** @type {View} */
+/** @type {(signal: AbortSignal) => Promise<HTMLElement>} */
 export async function approvalsPage(signal) {
   const [calls, changes] = [waitingCalls(signal), toolChanges(signal)];
   await Promise.all([calls.start(), changes.start()]);

@@ -3,16 +3,17 @@
 import { ask } from "../lib/api.js";
 import { button } from "../lib/dialogs.js";
 import { fill, h, select } from "../lib/dom.js";
-import { NOTHING, milliseconds } from "../lib/format.js";
+import { milliseconds } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { link, place } from "../lib/router.js";
 import { badge, empty, heading, moment, muted, problem, table } from "../lib/widgets.js";
 
-/** @import {Agent, AuditEntry} from "../types.js" */
+/** @import {Agent, AuditEntry, Child} from "../types.js" */
 
 const PAGE = 100;
 const ACTIONS = [
   "call",
+  "point",
   "install",
   "enable",
   "disable",
@@ -37,7 +38,13 @@ export async function auditPage(signal) {
   /** @type {{agents: Agent[]}} */
   const { agents } = await ask("GET", "agents", { signal });
   const { query } = place();
-  const suggestions = { agent: agents.map(({ id }) => id), mod: [...live.mods.keys()], action: ACTIONS };
+  const tools = [...new Set([...live.mods.values()].flatMap((mod) => mod.tools.map(({ name }) => name)))];
+  const suggestions = {
+    agent: agents.map(({ id }) => id),
+    mod: [...live.mods.keys()],
+    action: ACTIONS,
+    subject: tools,
+  };
   // Text, since the trail also holds agents and mods that are gone.
   const texts = Object.keys(suggestions).map((name) =>
     h("input", {
@@ -45,7 +52,7 @@ export async function auditPage(signal) {
       name,
       value: query.get(name),
       list: `known-${name}`,
-      placeholder: `Any ${name}`,
+      placeholder: name === "subject" ? "Any tool" : `Any ${name}`,
       ariaLabel: name,
       size: 14,
     }),
@@ -70,7 +77,7 @@ export async function auditPage(signal) {
   const [body, outcome] = [h("tbody", { class: "trail" }), h("div", { class: "outcome" })];
   const grid = table(
     "Audit trail",
-    ["Time", "Action", ["By", "roomy"], "Mod", ["Subject", "roomy"], "Outcome", ["Took", "number wide"]],
+    ["Time", "Action", "By", "Mod", "Subject", "Outcome", ["Took", "number"], "Request"],
     body,
   );
   /** @type {string | undefined} */
@@ -110,21 +117,24 @@ export async function auditPage(signal) {
     "Every tool call and every change. Arguments, results and secrets are never kept.",
     button("Refresh", reload),
   );
-  return h("div", { class: "stack page" }, top, filters, grid, outcome, more);
+  return h("div", { class: "stack page" }, top, filters, h("div", { class: "records" }, grid), outcome, more);
 }
 
 /** @type {(entry: AuditEntry) => HTMLElement} */
-function row({ time, actor, action, agent, mod, subject, outcome, durationMs }) {
+function row({ time, actor, action, agent, mod, subject, outcome, durationMs, requestId }) {
   const about = [actor !== "agent" && agent, subject].filter(Boolean).join(": ");
+  /** @type {(title: string, content: Child, classes?: string) => HTMLElement} */
+  const cell = (title, content, classes) => h("td", { class: classes, "data-title": title }, content);
   return h(
     "tr",
     {},
-    h("td", {}, moment(time)),
-    h("td", { class: "mono" }, action),
-    h("td", { class: "roomy" }, actor === "agent" ? agent : actor),
-    h("td", {}, h("span", { class: "name" }, mod ?? NOTHING)),
-    h("td", { class: "roomy" }, h("span", { class: "name", title: about }, about || NOTHING)),
-    h("td", {}, badge(outcome.replaceAll("_", " "), outcome === "ok" ? "good" : "bad")),
-    h("td", { class: "number muted wide" }, milliseconds(durationMs)),
+    cell("Time", moment(time)),
+    cell("Action", h("span", { class: "mono" }, action)),
+    cell("By", actor === "agent" ? agent : actor),
+    cell("Mod", mod && h("span", { class: "name" }, mod)),
+    cell("Subject", about && h("span", { class: "name", title: about }, about)),
+    cell("Outcome", badge(outcome.replaceAll("_", " "), outcome === "ok" ? "good" : "bad")),
+    cell("Took", milliseconds(durationMs), "number muted"),
+    cell("Request", requestId && h("span", { class: "name mono muted request", title: requestId }, requestId)),
   );
 }

@@ -1,17 +1,19 @@
 // Installing and updating, from a URL or a file.
 
-import { ask, isRefusal, path } from "../lib/api.js";
-import { buttons, closer, openDialog, report, toast } from "../lib/dialogs.js";
+import { ask, isRefusal, path, pause } from "../lib/api.js";
+import { buttons, holdOpen, openDialog, report, tell, toast } from "../lib/dialogs.js";
 import { field, h } from "../lib/dom.js";
 import { refresh } from "../lib/live.js";
 import { go } from "../lib/router.js";
 import { block, form, muted, notice, prose } from "../lib/widgets.js";
+import { askForMissingValues } from "./missing-values.js";
 import { confirmNewPermissions } from "./permissions.js";
 import { enable } from "./verbs.js";
 
 /** @import {Installed, Status} from "../types.js" */
 
 const OUTPUT_LINES = 200;
+const CANCEL_AGAIN_MS = 250;
 
 /**
  * @param {object} [preset]
@@ -47,17 +49,22 @@ export function askForPackage({ id, source, remark, files } = {}) {
     output.hidden = false;
     output.scrollTop = output.scrollHeight;
   };
+  /** @type {AbortController | null} There is one while the host works. */
+  let cancelling = null;
+  // The dialog stays until the host has said how the install ended.
+  const cancel = () => (cancelling ? (cancelling.abort(), (cancelButton.textContent = "Cancelling…")) : dialog.close());
+  const cancelButton = h("button", { type: "button", onclick: cancel }, "Cancel");
   const submit = async () => {
-    try {
-      const installed = await install(picked.length ? picked : location.value.trim(), id, onOutput);
-      if (!installed) return;
-      dialog.close();
-      conclude(installed).catch((error) => report("Enable failed", error));
-    } catch (error) {
-      // The operator may have closed the dialog while the host worked.
-      if (dialog.open) throw error;
-      report("Install failed", error);
-    }
+    const { signal } = (cancelling = new AbortController());
+    const installed = await install(picked.length ? picked : location.value.trim(), id, onOutput, signal).finally(
+      () => {
+        [cancelling, cancelButton.textContent] = [null, "Cancel"];
+      },
+    );
+    if (installed || signal.aborted) dialog.close();
+    if (!installed) return void (signal.aborted && toast("Cancelled. Nothing was installed."));
+    if (signal.aborted) installed.warnings.unshift("it was already installed when you cancelled");
+    conclude(installed).catch((error) => report("Enable failed", error));
   };
   const dialog = openDialog(
     id ? `Update ${id}` : "Install a mod",
@@ -74,9 +81,10 @@ export function askForPackage({ id, source, remark, files } = {}) {
         chosen,
       ),
       output,
-      buttons(closer("Cancel"), h("button", { class: "primary" }, id ? "Update" : "Install")),
+      buttons(cancelButton, h("button", { class: "primary" }, id ? "Update" : "Install")),
     ),
   );
+  holdOpen(dialog, () => Boolean(cancelling), cancel);
   dialog.addEventListener("drop", (event) => {
     event.preventDefault();
     pick([...(event.dataTransfer?.files ?? [])]);
@@ -118,13 +126,18 @@ export function acceptDrops(signal) {
  * @param {string | File[]} source
  * @param {string | undefined} id
  * @param {(line: string) => void} onOutput
- * @returns {Promise<Installed | null>} Nothing if the operator refuses new permissions.
+ * @param {AbortSignal} cancelled
+ * @returns {Promise<Installed | null>} Nothing if the operator cancels it, or refuses what it needs.
  */
-async function install(source, id, onOutput) {
+async function install(source, id, onOutput, cancelled) {
   if (!source) throw new Error("give a URL, or choose a file");
+  const requestId = crypto.getRandomValues(new BigUint64Array(2)).join("-");
+  const ended = new AbortController();
+  cancelled.addEventListener("abort", () => cancelInstall(requestId, ended.signal));
   /** @param {boolean} allowNewPermissions */
   const send = async (allowNewPermissions) => {
-    if (typeof source === "string") return ask("POST", "mods", { json: { source, id, allowNewPermissions }, onOutput });
+    const how = { onOutput, requestId };
+    if (typeof source === "string") return ask("POST", "mods", { json: { source, id, allowNewPermissions }, ...how });
     const archives = source.filter((file) => !file.name.endsWith(".minisig"));
     if (archives.length !== 1) throw new Error("choose one archive, with its .minisig file if it has one");
     const signature = await source.find((file) => file !== archives[0])?.text();
@@ -134,38 +147,52 @@ async function install(source, id, onOutput) {
       .then(
         () => archives[0],
         () =>
-          Promise.reject(
-            new Error(`${archives[0].name} cannot be read; if it is a folder, \`modhost pack\` makes an archive of it`),
-          ),
+          Promise.reject(new Error(`${archives[0].name} cannot be read; if it is a folder, choose a ZIP file of it`)),
       );
     return ask("POST", "packages", {
       body,
       type: "application/octet-stream",
       query: { id, signature, allowNewPermissions },
-      onOutput,
+      ...how,
     });
   };
-  try {
-    return await send(false);
-  } catch (error) {
-    if (!isRefusal(error, "new_permissions")) throw error;
-    return (await confirmNewPermissions(error, "Allow and update")) ? await send(true) : null;
-  } finally {
-    await refresh();
+  /** @type {(allowNewPermissions: boolean) => Promise<Installed | null>} */
+  const attempt = (allowNewPermissions) =>
+    send(allowNewPermissions).catch(async (error) => {
+      if (cancelled.aborted && !isRefusal(error, "unreachable")) return null;
+      if (isRefusal(error, "needs_config"))
+        return (await askForMissingValues(error)) ? attempt(allowNewPermissions) : null;
+      if (!isRefusal(error, "new_permissions")) throw error;
+      return (await confirmNewPermissions(error, "Allow and update")) ? attempt(true) : null;
+    });
+  return attempt(false).finally(() => (ended.abort(), refresh()));
+}
+
+/**
+ * Asks until the install has ended, since it may not have arrived yet, and another host of a fleet may answer.
+ *
+ * @type {(requestId: string, ended: AbortSignal) => Promise<void>}
+ */
+async function cancelInstall(requestId, ended) {
+  while (!ended.aborted) {
+    await ask("POST", path`installs/${requestId}/cancel`).catch(() => {});
+    await pause(CANCEL_AGAIN_MS, ended);
   }
 }
 
 /** @param {Installed} installed */
 async function conclude({ id, version, outcome, warnings, enabled, unset }) {
-  const cautions = warnings.map((warning) => notice(warning));
   const label = [id, version].filter(Boolean).join(" ");
   go("mods", id);
   if (outcome === "installed" && !enabled) {
     const needed = unset.filter(({ required }) => required).map(({ key }) => `\`${key}\``);
     const wants = needed.length > 0 && notice(`It starts once you have set ${needed.join(", ")}.`, "info");
-    return enable(id, [h("p", {}, `${label} is installed, and disabled.`), cautions, wants]);
+    return enable(id, [
+      h("p", {}, `${label} is installed, and disabled.`),
+      warnings.map((warning) => notice(warning)),
+      wants,
+    ]);
   }
   const news = outcome === "unchanged" ? `${label} was installed already.` : `Updated to ${label}.`;
-  if (cautions.length) openDialog(news, cautions, buttons(closer("Close")));
-  else toast(news);
+  tell(news, warnings);
 }

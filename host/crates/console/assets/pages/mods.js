@@ -7,7 +7,8 @@ import { arrange, facts, h, redrawing, select } from "../lib/dom.js";
 import { NOTHING, bytes, counted, since } from "../lib/format.js";
 import { live, refresh, watch } from "../lib/live.js";
 import { link } from "../lib/router.js";
-import { block, empty, heading, matches, muted, prose, search, stateBadge, table } from "../lib/widgets.js";
+import { empty, heading, matches, muted, prose, search, stateBadge, table } from "../lib/widgets.js";
+import { askForServer } from "./connect.js";
 import { hostsTable } from "./hosts.js";
 import { askForPackage } from "./install.js";
 import { disable, enable } from "./verbs.js";
@@ -70,7 +71,11 @@ export function modsPage(signal) {
   }
 
   watch(signal, draw);
-  const actions = [reloading, button("Install a mod", () => askForPackage(), { class: "primary" })];
+  const actions = [
+    reloading,
+    button("Connect a server", askForServer),
+    button("Install a mod", () => askForPackage(), { class: "primary" }),
+  ];
   return h("div", { class: "stack page" }, heading("Mods", summary, actions), firstVisit, list, fleet);
 }
 
@@ -136,8 +141,7 @@ function welcome() {
       "Drop a package on this page, or give its URL. MCP bundles, Biorouter extensions and BURROW mods work as they are.",
     ),
     button("Choose a package", () => askForPackage(), { class: "primary" }),
-    muted("From a terminal, you can also write one, or bring your MCP servers:"),
-    block("modhost new weather && modhost dev weather\nmodhost import ~/.claude.json", "Commands"),
+    muted("For an MCP server that is a command or a URL, choose Connect a server."),
   );
 }
 

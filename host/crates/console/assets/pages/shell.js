@@ -5,18 +5,18 @@ import { button } from "../lib/dialogs.js";
 import { fill, h, redrawing, select } from "../lib/dom.js";
 import { live, start, watch } from "../lib/live.js";
 import { link, place } from "../lib/router.js";
-import { keepToken } from "../lib/session.js";
 import { setTheme, theme } from "../lib/theme.js";
 import { empty, notice, problem } from "../lib/widgets.js";
 import { agentPage } from "./agents/agent.js";
 import { agentsPage } from "./agents/list.js";
 import { approvalsPage } from "./approvals.js";
 import { auditPage } from "./audit.js";
+import { hostPage } from "./host/page.js";
 import { acceptDrops } from "./install.js";
 import { modPage } from "./mod/page.js";
 import { modsPage } from "./mods.js";
 import { servicesPage } from "./services/page.js";
-import { brand } from "./sign-in.js";
+import { brand, signOut } from "./sign-in.js";
 
 /** @import {View} from "../types.js" */
 
@@ -27,6 +27,7 @@ const SECTIONS = [
   { name: "approvals", title: "Approvals", view: () => approvalsPage },
   { name: "services", title: "Services", view: servicesPage },
   { name: "audit", title: "Audit", view: () => auditPage },
+  { name: "host", title: "Host", view: () => hostPage },
 ];
 
 /** @type {View} */
@@ -94,7 +95,6 @@ function account() {
       onchange: () => setTheme(themes.value),
     },
   );
-  const signOut = () => ask("POST", "console/sign-out").finally(() => keepToken(null));
   const who = h("span", { class: "muted name" });
   /** @type {(operator: {name: string | null, role: string}) => void} */
   const showWho = ({ name, role }) => fill(who, name && `${name} (${role})`);

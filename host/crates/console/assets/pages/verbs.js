@@ -53,7 +53,6 @@ export async function rollBack(id) {
   /** @type {Timeline} */
   const { rollbackTo } = await ask("GET", path`mods/${id}/timeline`);
   const content = `It returns to ${rollbackTo}. If that fails to start, this release stays.`;
-  // With no earlier release, the host's refusal says so.
   if (rollbackTo && !(await confirm({ title: `Roll ${id} back?`, content, yes: "Roll back" }))) return;
   if (await rollBackWith(id, {})) toast(`Rolled ${id} back to ${rollbackTo}.`);
 }

@@ -27,7 +27,7 @@ function asOperator(url, init) {
  * @param {string} title
  * @param {AbortSignal} signal
  * @param {Omit<SlotStart, "theme" | "date"> & {date: () => string}} start
- * @param {() => void} onReady Hears that the frame has something to show, or has ended.
+ * @param {(hasEnded: boolean) => void} onReady Hears that the frame has something to show, or has ended.
  * @returns {{node: HTMLElement, isDirty: () => boolean, tell: (message: object) => void}}
  */
 export function openFrame(url, title, signal, start, onReady) {
@@ -41,7 +41,7 @@ export function openFrame(url, title, signal, start, onReady) {
   /** @param {string} why */
   const end = (why) => {
     ending.abort();
-    onReady();
+    onReady(true);
     node.replaceWith(notice(why));
   };
   /** @type {(title: string, content: Child, yes: HTMLElement) => Promise<boolean>} */
@@ -52,7 +52,8 @@ export function openFrame(url, title, signal, start, onReady) {
     running.addEventListener("abort", () => dialog.close());
     const answer = await closed(dialog);
     refusals = answer === "yes" ? 0 : refusals + 1;
-    if (answer === "end") end("You have ended this page. Open its tab again to bring it back.");
+    if (answer === "end") end("You have ended this page.");
+    else node.focus({ preventScroll: true });
     return answer === "yes";
   };
   /** @type {(value: unknown, otherwise?: string) => string} */
@@ -65,7 +66,7 @@ export function openFrame(url, title, signal, start, onReady) {
         return void (node.style.height = data.height === null ? WINDOWFUL : height);
       }
       case "ready":
-        return onReady();
+        return onReady(false);
       case "draft":
         return void (isDirty = data.isDirty === true);
       case "fetch":
@@ -93,8 +94,7 @@ export function openFrame(url, title, signal, start, onReady) {
   };
   node.addEventListener("load", () => {
     // Whatever the frame has gone on to is not the mod's page, and gets no port.
-    if (hasLoaded)
-      return end("The mod's page tried to leave its frame, and was ended. Open its tab again to bring it back.");
+    if (hasLoaded) return end("The mod's page tried to leave its frame, and was ended.");
     hasLoaded = true;
     node.contentWindow?.postMessage({ ...start, theme: theme(), date: start.date() }, "*", [theirs]);
   });

@@ -66,6 +66,8 @@ pub struct AuditQuery {
     #[serde(rename = "mod")]
     pub mod_id: Option<String>,
     pub action: Option<String>,
+    /// A tool, a key, a skill or a document.
+    pub subject: Option<String>,
     /// Only entries whose outcome is not `ok`.
     #[serde(default)]
     pub failed: bool,
@@ -192,6 +194,7 @@ impl Audit {
             agent_id: query.agent.unwrap_or_default(),
             mod_id: query.mod_id.unwrap_or_default(),
             action: query.action.unwrap_or_default(),
+            subject: query.subject.unwrap_or_default(),
             only_failures: query.failed,
             only_changes: query.changes,
             micros: micros(query.since, i64::MIN)..micros(query.before, i64::MAX),

@@ -43,6 +43,7 @@ use crate::{
     dispatch::{CallPermit, Dispatcher, OtherHost, Request},
     identity::IdentityProvider,
     instance::{ChangeBus, Dependencies, Runtime},
+    operations::install::Cancellable,
     operators::{Operator, Operators},
     points::{Point, Points, Run},
     storage::Storage,
@@ -70,6 +71,7 @@ struct Parts {
     supervisor: Option<Arc<Supervisor>>,
     /// One lock for each mod. The empty name is the lock of `reload`.
     locks: Arc<KeyedMutex>,
+    installs: Arc<Cancellable>,
     /// For a command that must start a process with no host running.
     own_runtime: Arc<OnceCell<Arc<Runtime>>>,
 }
@@ -125,6 +127,7 @@ impl Engine {
             origin_policy: Arc::default(),
             supervisor: None,
             locks: Arc::default(),
+            installs: Arc::default(),
             own_runtime: Arc::default(),
         };
         Ok(Self(Arc::new(parts)))
@@ -402,6 +405,10 @@ impl Engine {
             return Ok(());
         }
         Err(Code::Forbidden.because("this is for the other hosts of a fleet alone"))
+    }
+
+    pub(crate) fn installs(&self) -> &Cancellable {
+        &self.0.installs
     }
 
     pub fn membership(&self) -> Option<&Membership> {

@@ -120,6 +120,9 @@ pub struct CrashRecord {
     pub version: Option<String>,
     /// The release's digest.
     pub release: String,
+    /// It was being tried in place of the instance that served, and so took no calls.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_trial: bool,
     pub calls_in_flight: Vec<LostCall>,
     pub last_lines: Vec<String>,
 }

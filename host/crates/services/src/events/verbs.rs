@@ -1,5 +1,7 @@
 //! The verbs for events and their deliveries.
 
+use modhost_common::error::Result;
+use modhost_engine::engine::Engine;
 use modhost_engine::engine::verb::{Input, NoBody, Paged, Verb, Verbs};
 use modhost_protocol::services::Page;
 use serde::{Deserialize, Serialize};
@@ -50,22 +52,17 @@ pub(crate) fn verbs() -> Verbs {
         .add(LIST_SUBSCRIBERS, async |engine, _| {
             Ok(Subscribers { subscribers: engine.service::<Events>()?.subscribers(&engine).await? })
         })
-        .add(RETRY_DELIVERIES, async |engine, Input { path: [id], body, .. }| {
-            Ok(Count {
-                count: engine
-                    .service::<Events>()?
-                    .settle_deliveries(&engine, &id, body.event.as_deref(), true)
-                    .await?,
-            })
-        })
-        .add(DISCARD_DELIVERIES, async |engine, Input { path: [id], body, .. }| {
-            Ok(Count {
-                count: engine
-                    .service::<Events>()?
-                    .settle_deliveries(&engine, &id, body.event.as_deref(), false)
-                    .await?,
-            })
-        })
+        .add(RETRY_DELIVERIES, async |engine, input| settle(&engine, input, true).await)
+        .add(DISCARD_DELIVERIES, async |engine, input| settle(&engine, input, false).await)
+}
+
+async fn settle(engine: &Engine, input: Input<1, WhichEvent>, is_retry: bool) -> Result<Count> {
+    let Input { path: [id], body: WhichEvent { event }, audit, .. } = input;
+    audit.set_subject(event.clone());
+    let count =
+        engine.service::<Events>()?.settle_deliveries(engine, &id, event.as_deref(), is_retry).await?;
+    audit.set_subject(event.or_else(|| Some(format!("all ({count})"))));
+    Ok(Count { count })
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]

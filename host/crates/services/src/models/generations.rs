@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::{Timestamp, civil::Date};
+use jiff::civil::Date;
 use modhost_common::error::{Code, Error, Result};
 use modhost_protocol::{
     ModId,
@@ -156,7 +156,7 @@ impl Models {
 
     /// Today's date in the operator's time zone.
     pub async fn today(&self) -> Result<Date> {
-        Ok(Timestamp::now().to_zoned_datetime(preferences::timezone(&self.store).await?).date())
+        Ok(preferences::today(&self.store).await?.date)
     }
 
     pub(super) fn model_timeout(&self) -> Duration {

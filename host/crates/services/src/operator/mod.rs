@@ -58,12 +58,11 @@ impl OperatorInfoService {
                 .fix(format!("use one line of up to {MAX_NAME_BYTES} bytes")));
         }
         timezone.filter(|name| !name.is_empty()).map(zone_named).transpose()?;
-        for (which, value) in [(Preference::Name, name), (Preference::Timezone, timezone)] {
-            if let Some(value) = value {
-                preferences::set_preference(&self.store, which, value).await?;
-            }
+        if let Some(name) = name {
+            preferences::set_preference(&self.store, Preference::Name, name).await?;
         }
-        if timezone.is_some() {
+        if let Some(timezone) = timezone {
+            preferences::set_timezone(&self.store, timezone).await?;
             scheduler.follow_timezone().await?;
         }
         self.operator().await

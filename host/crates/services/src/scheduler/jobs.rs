@@ -4,7 +4,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use modhost_common::error::{Code, Error, Result};
 use modhost_protocol::{
     ModId,
-    services::{Job, Page, Paging, Run, ScheduledJob},
+    services::{Job, Page, Paging, Run, RunStatus, ScheduledJob},
     text::excerpt,
 };
 
@@ -75,10 +75,26 @@ impl Scheduler {
         if !queries::add_run(&self.store, &open, None).await? {
             return Err(Code::Conflict
                 .because(format!("the job `{id}` has a run that has not ended"))
-                .fix("wait for it"));
+                .fix(format!("wait for it, or end it with `modhost jobs cancel {owner} {id}`")));
         }
         self.jobs_changed.notify_one();
         Ok(open.run)
+    }
+
+    /// Ends the job's open run for good. The host that runs an attempt cancels the call when it next renews its claim.
+    pub async fn cancel_run(&self, owner: &ModId, id: &str) -> Result<Run> {
+        loop {
+            let Some(open) = self.job(owner, id).await?.last_run.filter(|run| run.ended_at.is_none()) else {
+                return Err(Code::Conflict.because(format!("the job `{id}` has no run that has not ended")));
+            };
+            let mut ended = open.clone();
+            ended.status = RunStatus::Cancelled;
+            ended.ended_at = Some(Timestamp::now());
+            if queries::change_run(&self.store, &open, &ended, None).await? {
+                self.jobs_changed.notify_one();
+                return Ok(ended);
+            }
+        }
     }
 
     /// Reschedules the cron jobs that have no time zone of their own. A job that is already due stays due.

@@ -29,8 +29,13 @@ pub const RUN_JOB: Verb<2, Run> = Verb::post("run_job", "mods/{id}/jobs/{job}/ru
     .answers_as::<AnyObject>("The run, which is queued")
     .audit("jobs.run");
 
+pub const CANCEL_RUN: Verb<2, Run> = Verb::post("cancel_run", "mods/{id}/jobs/{job}/cancel")
+    .summary("End a job's run that is queued, running or waiting. It is not tried again.")
+    .answers_as::<AnyObject>("The run")
+    .audit("jobs.cancel");
+
 pub const PAUSE_JOB: Verb<2, ScheduledJob> = Verb::post("pause_job", "mods/{id}/jobs/{job}/pause")
-    .summary("Keep a job from beginning new runs.")
+    .summary("Keep a job from beginning new runs and attempts.")
     .answers_as::<AnyObject>("The job")
     .audit("jobs.pause");
 
@@ -73,6 +78,10 @@ pub(crate) fn verbs() -> Verbs {
         .add(RUN_JOB, async |engine, Input { path: [id, job], .. }| {
             let id = engine.installed_id(&id).await?;
             engine.service::<Scheduler>()?.run_job_now(&id, &job).await
+        })
+        .add(CANCEL_RUN, async |engine, Input { path: [id, job], .. }| {
+            let id = engine.installed_id(&id).await?;
+            engine.service::<Scheduler>()?.cancel_run(&id, &job).await
         })
         .add(PAUSE_JOB, async |engine, Input { path: [id, job], .. }| {
             let id = engine.installed_id(&id).await?;

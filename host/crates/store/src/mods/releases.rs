@@ -16,6 +16,9 @@ use crate::{
     database::columns::{flag, from_json, storable},
 };
 
+const DROP_CANDIDATE: &str =
+    "UPDATE mods SET candidate_release = NULL WHERE id = $1 AND candidate_release = $2";
+
 /// How many releases are kept besides the current one.
 const EARLIER_RELEASES_KEPT: i64 = 2;
 
@@ -207,10 +210,15 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// Ends the trial of a candidate from outside the supervisor.
+    pub async fn withdraw_candidate(&self, id: &ModId, digest: &str) -> Result<Generation> {
+        let mut transaction = self.writers()?.begin().await?;
+        sqlx::query(DROP_CANDIDATE).bind(id.as_str()).bind(digest).execute(&mut *transaction).await?;
+        self.commit_change(transaction, id).await
+    }
+
     pub async fn drop_candidate(&self, id: &ModId, digest: &str) -> Result<()> {
-        let update =
-            sqlx::query("UPDATE mods SET candidate_release = NULL WHERE id = $1 AND candidate_release = $2");
-        update.bind(id.as_str()).bind(digest).execute(self.writers()?).await?;
+        sqlx::query(DROP_CANDIDATE).bind(id.as_str()).bind(digest).execute(self.writers()?).await?;
         Ok(())
     }
 

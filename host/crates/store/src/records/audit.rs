@@ -43,6 +43,7 @@ pub struct AuditFilter {
     pub agent_id: String,
     pub mod_id: String,
     pub action: String,
+    pub subject: String,
     pub only_failures: bool,
     pub only_changes: bool,
     pub micros: std::ops::Range<i64>,
@@ -92,14 +93,15 @@ impl Store {
         for is_call in 0..=i64::from(!filter.only_changes) {
             let select = sqlx::query(
                 "SELECT * FROM audit WHERE is_call = $1 AND at_micros >= $2 AND at_micros < $3 \
-                 AND $4 IN ('', agent_id) AND $5 IN ('', mod_id) AND $6 IN ('', action) AND outcome <> $7 \
-                 ORDER BY at_micros DESC LIMIT $8",
+                 AND $4 IN ('', agent_id) AND $5 IN ('', mod_id) AND $6 IN ('', action) AND $7 IN ('', subject) \
+                 AND outcome <> $8 ORDER BY at_micros DESC LIMIT $9",
             );
             let select = select.bind(is_call).bind(filter.micros.start).bind(filter.micros.end);
             let texts = [
                 &*filter.agent_id,
                 &filter.mod_id,
                 &filter.action,
+                &filter.subject,
                 if filter.only_failures { "ok" } else { "" },
             ];
             let select =

@@ -40,6 +40,11 @@ impl Catalog {
         self.edit(queries::put_skill(&self.store, id, markdown)).await.map(|()| existed)
     }
 
+    pub async fn stored_skill(&self, id: &str) -> Result<String> {
+        self.check_stored(id)?;
+        Ok(queries::skill(&self.store, id).await?.unwrap_or_default())
+    }
+
     pub async fn remove_skill(&self, id: &str) -> Result<()> {
         self.edit(async { self.check_stored(id).map(|()| queries::remove_skill(&self.store, id))?.await })
             .await

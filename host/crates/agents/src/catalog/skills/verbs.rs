@@ -22,6 +22,11 @@ pub const SHOW_SKILL: Verb<1, LoadedSkill, NoBody, ForAgent> = Verb::get("show_s
     .summary("Load a skill.")
     .answers("The skill, from the source that takes precedence");
 
+pub const STORED_SKILL: Verb<1, SkillText> = Verb::get("stored_skill", "skills/{skill}/stored")
+    .for_viewers()
+    .summary("Read the database's copy of a skill, even if another shadows it.")
+    .answers("Its SKILL.md");
+
 pub const STORE_SKILL: Verb<1, SkillChange, Markdown> = Verb::put("store_skill", "skills/{skill}")
     .summary("Store a skill in the database. The body is its SKILL.md.")
     .answers("The stored skill")
@@ -56,6 +61,9 @@ pub(crate) fn verbs() -> Verbs {
         .add(SHOW_SKILL, async |engine, Input { path: [id], query, .. }| {
             engine.service::<Catalog>()?.skill(&engine, &id, query.agent.as_deref()).await
         })
+        .add(STORED_SKILL, async |engine, Input { path: [id], .. }| {
+            Ok(SkillText { markdown: engine.service::<Catalog>()?.stored_skill(&id).await? })
+        })
         .add(STORE_SKILL, async |engine, Input { path: [id], body: Markdown(text), .. }| {
             let existed = engine.service::<Catalog>()?.store_skill(&id, &text).await?;
             Ok(SkillChange { id, existed })
@@ -89,6 +97,11 @@ async fn assign(engine: &Engine, agent: &str, id: &str, is_assigned: bool) -> Re
 pub struct ForAgent {
     /// As this agent has them. Without one: the shared skills, and all in the database.
     pub agent: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct SkillText {
+    pub markdown: String,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

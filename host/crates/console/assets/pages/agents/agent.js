@@ -1,4 +1,4 @@
-// One agent: its grants, its skills and its profile.
+// One agent: its grants with their terms, its skills and its profile.
 
 import { ask, isRefusal, path } from "../../lib/api.js";
 import { button, confirm, toast } from "../../lib/dialogs.js";
@@ -8,36 +8,44 @@ import { go, link } from "../../lib/router.js";
 import { empty, heading } from "../../lib/widgets.js";
 import { showCredential } from "./credential.js";
 import { grantGrid } from "./grants.js";
+import { GROUP } from "./list.js";
 import { profileCard } from "./profile.js";
 import { skillsCard } from "./skills.js";
+import { termsSection } from "./terms.js";
 
 /** @import {Agent, View} from "../../types.js" */
 
 /** @type {(id: string) => View} */
 export const agentPage = (id) => async (signal) => {
-  /** @type {Agent | null} */
-  const agent = await ask("GET", path`agents/${id}`, { signal }).catch((error) =>
-    isRefusal(error, "agent_not_found") ? null : Promise.reject(error),
-  );
+  /** @returns {Promise<Agent[]>} */
+  const read = async () => [await ask("GET", path`agents/${id}`, { signal })];
+  const [agent] = await read().catch((error) => (isRefusal(error, "agent_not_found") ? [] : Promise.reject(error)));
   if (!agent) return empty(`No agent is named ${id}`, h("a", { href: link("agents") }, "Go to the agents"));
-  const [skills, profile] = await Promise.all([skillsCard(id), profileCard(id, signal)]);
-  const actions = [button("New token", () => rotate(id)), button("Remove", () => remove(id), { class: "danger" })];
+  const isGroup = id.startsWith(GROUP);
+  const terms = termsSection(id, signal);
+  const [, ...cards] = await Promise.all([
+    terms.start(),
+    ...(isGroup ? [] : [skillsCard(id, signal), profileCard(id, signal)]),
+  ]);
+  const actions = [
+    !agent.groups && button("New token", () => rotate(id)),
+    button("Remove", () => remove(id), { class: "danger" }),
+  ];
   const about = [
     `Created ${dateAndTime(agent.createdAt)}. `,
-    h("a", { href: `${link("audit")}?agent=${id}` }, "See what it has called"),
+    agent.groups &&
+      `Signs in through the identity provider, and also has the grants of ${agent.groups.join(", ") || "no group"}. `,
+    h("a", { href: `${link("audit")}?${new URLSearchParams({ agent: id })}` }, "See what it has called"),
     ".",
   ];
+  const top = isGroup ? heading(id, "Each member has these grants, and these limits.") : heading(id, about, actions);
   return h(
     "div",
     { class: "stack page" },
-    h(
-      "div",
-      { class: "stack" },
-      h("a", { class: "crumb", href: link("agents") }, "← Agents"),
-      heading(id, about, actions),
-    ),
-    grantGrid([agent], signal),
-    h("div", { class: "columns" }, skills, profile),
+    h("div", { class: "stack" }, h("a", { class: "crumb", href: link("agents") }, "← Agents"), top),
+    grantGrid([agent], read, signal, terms.reload),
+    terms.node,
+    h("div", { class: "columns" }, cards),
   );
 };
 

@@ -1,4 +1,4 @@
-import { buttons, closer, copyButton, openDialog } from "../../lib/dialogs.js";
+import { showOnce } from "../../lib/dialogs.js";
 import { BASE } from "../../lib/session.js";
 import { block, muted, prose } from "../../lib/widgets.js";
 
@@ -12,8 +12,10 @@ export function showCredential({ id, token }) {
   // The address that reaches the host from this browser is the likeliest to reach it from the client.
   const entry = { type: "http", url: new URL("mcp", BASE).href, headers: { Authorization: `Bearer ${token}` } };
   const text = block(JSON.stringify({ mcpServers: { modhost: entry } }, null, 2), "Client entry");
-  return openDialog(
+  return showOnce(
     `The client entry for ${id}`,
+    text,
+    "Copy the entry",
     muted("Claude Code and Cursor take it as it is. Its token is not shown again."),
     text,
     muted(
@@ -21,6 +23,5 @@ export function showCredential({ id, token }) {
         "A client that runs commands, such as Codex or Claude Desktop, runs `modhost mcp` with the token in `MODHOST_TOKEN`.",
       ),
     ),
-    buttons(closer("Done"), copyButton("Copy the entry", text)),
   );
 }

@@ -1,6 +1,6 @@
 // The grid of grants: a row for each mod and tool, and a column for each agent.
 
-import { ask, path } from "../../lib/api.js";
+import { ask, path, poll } from "../../lib/api.js";
 import { buttons, closed, closer, openDialog, report, toast } from "../../lib/dialogs.js";
 import { h, redrawing } from "../../lib/dom.js";
 import { counted } from "../../lib/format.js";
@@ -24,12 +24,13 @@ const WHOLE =
   "A whole mod also covers the tools that it gains later, and its prompts, resources and routes for agents.";
 
 /**
- * @param {Agent[]} agents They are kept up to date.
+ * @param {Agent[]} agents
+ * @param {() => Promise<Agent[]>} read Gives them as they are now.
  * @param {AbortSignal} signal
- * @param {() => void} [onChange]
+ * @param {(agents: Agent[]) => void} onChange Hears of changes here and elsewhere.
  * @returns {HTMLElement}
  */
-export function grantGrid(agents, signal, onChange) {
+export function grantGrid(agents, read, signal, onChange) {
   /** @type {Set<string>} */
   const opened = new Set();
   let [most, pending, turn] = [PAGE, 0, Promise.resolve()];
@@ -45,7 +46,7 @@ export function grantGrid(agents, signal, onChange) {
       const { warnings, ...changed } = await ask("POST", path`agents/${agent.id}/${verb}`, {
         json: { mod, tools },
       });
-      Object.assign(agent, changed);
+      agents = agents.map((each) => (each.id === agent.id ? changed : each));
       warnings.forEach((/** @type {string} */ warning) => toast(warning.replaceAll("`", "")));
     };
     pending++;
@@ -56,7 +57,7 @@ export function grantGrid(agents, signal, onChange) {
       .then(() => {
         [pending, settled] = [pending - 1, settled + 1];
         draw();
-        onChange?.();
+        onChange(agents);
       });
   };
 
@@ -79,7 +80,7 @@ export function grantGrid(agents, signal, onChange) {
     const granted = grantOf(agent, mod);
     /** @param {Event} event */
     const onclick = async (event) => {
-      const part = grantOf(agent, mod) ?? granted;
+      const part = grantOf(agents.find(({ id }) => id === agent.id) ?? agent, mod) ?? granted;
       if (!part) return regrant(agent, box.checked ? "grant" : "revoke", mod);
       // A box that shows a part does not say whether a click means all or none.
       event.preventDefault();
@@ -135,16 +136,19 @@ export function grantGrid(agents, signal, onChange) {
     ];
   };
 
-  const drawGrid = redrawing(grid, (/** @type {{lines: Line[], left: number, settled: number}} */ { lines, left }) => {
-    if (!lines.length) return empty(live.mods.size ? "No mod matches" : "There is no mod to grant yet");
-    const whole = table("Grants", ["Mod", ...agents.map(({ id }) => id)], h("tbody", {}, lines.map(rows)));
-    whole.classList.add("grants");
-    return [
-      whole,
-      left > 0 &&
-        h("button", { "data-place": "more", onclick: () => ((most += PAGE), draw()) }, `Show more (${left} left)`),
-    ];
-  });
+  const drawGrid = redrawing(
+    grid,
+    (/** @type {{lines: Line[], left: number, settled: number, agents: Agent[]}} */ { lines, left }) => {
+      if (!lines.length) return empty(live.mods.size ? "No mod matches" : "There is no mod to grant yet");
+      const whole = table("Grants", ["Mod", ...agents.map(({ id }) => id)], h("tbody", {}, lines.map(rows)));
+      whole.classList.add("grants");
+      return [
+        whole,
+        left > 0 &&
+          h("button", { "data-place": "more", onclick: () => ((most += PAGE), draw()) }, `Show more (${left} left)`),
+      ];
+    },
+  );
 
   /** @type {(mod: Status) => Line[]} */
   const linesOf = ({ id, name, release, tools: offered }) => {
@@ -161,12 +165,20 @@ export function grantGrid(agents, signal, onChange) {
     if (pending) return;
     const lines = [...live.mods.values()].sort((a, b) => (a.id < b.id ? -1 : 1)).flatMap(linesOf);
     const [old, scrolled] = [grid.firstElementChild, grid.firstElementChild?.scrollLeft ?? 0];
-    drawGrid({ lines: lines.slice(0, most), left: lines.length - most, settled });
+    drawGrid({ lines: lines.slice(0, most), left: lines.length - most, settled, agents });
     // With many agents, the next click would otherwise land in another's column.
     if (grid.firstElementChild !== old) grid.firstElementChild?.scrollTo({ left: scrolled });
   }
 
   watch(signal, draw);
+  void poll(signal, async () => {
+    const [before, latest] = [settled, await read()];
+    // A reading that began before a click would put its box back.
+    if (pending || settled !== before) return;
+    agents = latest;
+    draw();
+    onChange(agents);
+  });
   return h(
     "section",
     { class: "stack" },

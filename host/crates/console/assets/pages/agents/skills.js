@@ -1,10 +1,11 @@
 // The skills that an agent has, and those that it could be given.
 
-import { ask, path } from "../../lib/api.js";
-import { button, buttons, closer, openDialog } from "../../lib/dialogs.js";
+import { ask, path, poll } from "../../lib/api.js";
+import { button, buttons, closer, confirm, openDialog } from "../../lib/dialogs.js";
 import { field, h, redrawing } from "../../lib/dom.js";
 import { formDialog } from "../../lib/form-dialog.js";
 import { badge, block, card, muted, notice, prose } from "../../lib/widgets.js";
+import { mayOverwrite } from "./profile.js";
 
 /** @import {Skill} from "../../types.js" */
 
@@ -13,24 +14,24 @@ import { badge, block, card, muted, notice, prose } from "../../lib/widgets.js";
 /** @type {Record<string, string>} */
 const SOURCES = { global: "For all agents", agent: "Its own folder", database: "Stored" };
 
-/** @type {(agent: string) => Promise<HTMLElement>} */
-export async function skillsCard(agent) {
+/** @type {(agent: string, signal: AbortSignal) => Promise<HTMLElement>} */
+export async function skillsCard(agent, signal) {
   const list = h("div", { class: "stack" });
   const load = async () => {
     /** @type {{skills: Skill[], problems: string[]}[]} */
     const [own, shared] = await Promise.all([ask("GET", "skills", { query: { agent } }), ask("GET", "skills")]);
-    const had = own.skills.filter((skill) => !skill.shadowed);
     const spare = shared.skills.filter(
-      (skill) => skill.source === "database" && !had.some(({ id }) => id === skill.id),
+      (skill) =>
+        skill.source === "database" && !own.skills.some(({ id, source }) => id === skill.id && source === "database"),
     );
     const offers = [
-      ...had.map((skill) => ({ ...skill, isHad: true })),
+      ...own.skills.map((skill) => ({ ...skill, isHad: true })),
       ...spare.map((skill) => ({ ...skill, isHad: false })),
     ];
-    draw({ offers: offers.sort((a, b) => (a.id < b.id ? -1 : 1)), problems: own.problems });
+    draw({ offers: offers.sort((a, b) => a.id.localeCompare(b.id)), problems: own.problems });
   };
   /** @param {Offer} offer */
-  const row = ({ id, description, source, mod, label, userInvocable, modelInvocable, isHad }) => {
+  const row = ({ id, description, source, mod, label, userInvocable, modelInvocable, shadowed, isHad }) => {
     const read = async () => {
       const { body } = await ask("GET", path`skills/${id}`, { query: { agent: isHad && agent } });
       openDialog(id, block(body, "The skill"), buttons(closer("Close")));
@@ -39,6 +40,7 @@ export async function skillsCard(agent) {
     const assign = () => ask(isHad ? "DELETE" : "PUT", path`agents/${agent}/skills/${id}`).then(load);
     const marks = [
       badge(isHad ? (SOURCES[source] ?? `From ${mod}`) : "Not assigned", isHad ? "info" : ""),
+      isHad && shadowed && badge("Shadowed by another copy", "caution"),
       label && badge(label, "caution"),
       !modelInvocable && badge("Hidden from the model"),
       !userInvocable && badge("Not a prompt"),
@@ -48,12 +50,16 @@ export async function skillsCard(agent) {
       { class: "row" },
       h(
         "div",
-        { class: "grow" },
+        { class: "grow skill" },
         h("div", { class: "row" }, h("strong", {}, id), marks),
         h("p", { class: "settings-help" }, description),
       ),
-      button("Read", read, { class: "quiet small", ariaLabel: `Read ${id}` }),
-      source === "database" && button(verb, assign, { class: "small", ariaLabel: `${verb} ${id}`, "data-place": id }),
+      !shadowed && button("Read", read, { class: "quiet small", ariaLabel: `Read ${id}` }),
+      source === "database" && [
+        button("Edit", () => edit(id).then(load), { class: "quiet small", ariaLabel: `Edit ${id}` }),
+        button("Delete", () => remove(id).then(load), { class: "quiet small", ariaLabel: `Delete ${id}` }),
+        button(verb, assign, { class: "small", ariaLabel: `${verb} ${id}`, "data-place": id }),
+      ],
     );
   };
   const draw = redrawing(list, (/** @type {{offers: Offer[], problems: string[]}} */ { offers, problems }) => [
@@ -63,6 +69,7 @@ export async function skillsCard(agent) {
     problems.map((text) => notice(text)),
   ]);
   await load();
+  void poll(signal, load);
   return card(
     "Skills",
     list,
@@ -89,5 +96,31 @@ function askForSkill(agent, onAdded) {
     await ask("PUT", path`agents/${agent}/skills/${name}`);
     await onAdded();
   };
-  formDialog("Add a skill", "Store and assign", add, field("Id", id), field("SKILL.md", markdown));
+  void formDialog("Add a skill", "Store and assign", add, field("Id", id), field("SKILL.md", markdown));
+}
+
+/** @param {string} id */
+async function edit(id) {
+  /** @returns {Promise<string>} */
+  const read = async () => (await ask("GET", path`skills/${id}/stored`)).markdown;
+  const before = await read();
+  const markdown = h("textarea", { class: "mono", required: true, rows: 14, value: before });
+  const save = async () => {
+    const latest = await read();
+    if (latest !== before && !(await mayOverwrite(id, latest))) throw new Error("it is not saved");
+    await ask("PUT", path`skills/${id}`, { body: markdown.value, type: "text/markdown" });
+  };
+  await formDialog(
+    `Edit ${id}`,
+    "Save",
+    save,
+    field("SKILL.md", markdown, "Every agent that is assigned it gets the change."),
+  );
+}
+
+/** @param {string} id */
+async function remove(id) {
+  const content = "Every agent that is assigned it loses it. It cannot be brought back.";
+  if (await confirm({ title: `Delete ${id}?`, content, yes: "Delete", isDangerous: true }))
+    await ask("DELETE", path`skills/${id}`);
 }

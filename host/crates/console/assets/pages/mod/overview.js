@@ -5,7 +5,8 @@ import { trafficCharts } from "../../lib/charts.js";
 import { facts, fill, h, redrawing } from "../../lib/dom.js";
 import { bytes, sentence, since, withoutColours } from "../../lib/format.js";
 import { live, watch } from "../../lib/live.js";
-import { block, card, moment, muted, problem, prose } from "../../lib/widgets.js";
+import { link } from "../../lib/router.js";
+import { block, card, moment, muted, problem, prose, stateBadge } from "../../lib/widgets.js";
 import { onEachHost } from "../hosts.js";
 import { permissions } from "../permissions.js";
 
@@ -17,8 +18,10 @@ const KINDS = { native: "Native", burrow: "JavaScript", mcp: "MCP server" };
 const MILESTONES = {
   installed: ["Installed", "info"],
   upgraded: ["Upgraded to", "info"],
+  downgraded: ["Downgraded to", "info"],
   "rolled-back": ["Rolled back to", "info"],
   crashed: ["Crashed", "bad"],
+  "failed-trial": ["Did not start, and was not taken up", "bad"],
   "failed-probation": ["Failed its probation", "bad"],
   refused: ["A change failed", "bad"],
 };
@@ -38,6 +41,7 @@ export const overviewTab = (id) => async (signal) => {
   const drawAbout = redrawing(about, (/** @type {Status} */ mod) => [
     card("Details", details(mod)),
     card("Permissions", permissions(mod)),
+    mod.perAgent && card("Agents' instances", instances(mod)),
   ]);
   const [drawCrash, drawHistory] = [redrawing(crash, lastCrash), redrawing(history, timeline)];
   const [failure, fleet] = [h("div", { class: "outcome" }), h("div", { class: "outcome" })];
@@ -82,7 +86,19 @@ const figure = (name, value, chart) =>
   h("div", { class: "card figure" }, h("span", { class: "settings-help" }, name), h("strong", {}, value), chart);
 
 /** @type {(mod: Status) => Child} */
-const details = ({ id, version, kind, release, source, pids, lastStop, probation, quarantine, folderHost }) =>
+const details = ({
+  id,
+  version,
+  kind,
+  release,
+  source,
+  pids,
+  lastStop,
+  probation,
+  quarantine,
+  folderHost,
+  dependsOn,
+}) =>
   facts([
     ["Id", id],
     ["Version", version],
@@ -92,21 +108,41 @@ const details = ({ id, version, kind, release, source, pids, lastStop, probation
     ["Signed by", source.signedBy],
     ["Data folder", folderHost && `On the host ${folderHost}`],
     ["Probation", probation && prose(probation.message ?? "This release is still being judged.")],
-    ["Closed for crashing it", quarantine.map(({ call, to }) => `${call}, to ${to}`).join("; ")],
+    ["Closed for crashing it", quarantine.length > 0 && [quarantine.map(closure), muted("Restart opens them now.")]],
+    ["Depends on", modLinks(Object.entries(dependsOn))],
+    ["Needed by", modLinks(dependentsOf(id))],
     ["Processes", pids.join(", ")],
     ["Last stop", lastStop?.clean === false && prose(`Not clean: ${lastStop.problems.join("; ")}`)],
   ]);
+
+/** @type {(closed: Status["quarantine"][number]) => Child} */
+const closure = ({ call, to, until }) => h("p", {}, `${call}, to ${to}, until `, moment(until));
+
+/** @type {(id: string) => [id: string, range: string][]} */
+const dependentsOf = (id) =>
+  [...live.mods.values()].flatMap((mod) => (Object.hasOwn(mod.dependsOn, id) ? [[mod.id, mod.dependsOn[id]]] : []));
+
+/** @type {(mods: [id: string, range: string][]) => Child} */
+const modLinks = (mods) =>
+  mods.length > 0 && mods.map(([id, range]) => h("p", {}, h("a", { href: link("mods", id) }, id), ` ${range}`));
+
+/** @type {(mod: Status) => Child} */
+const instances = ({ agents }) =>
+  agents.length
+    ? facts(agents.map(({ agent, state, error }) => [agent, [stateBadge(state), error && muted(prose(error))]]))
+    : muted("Each agent gets an instance of its own when it calls. None has one on this host now.");
 
 /** @type {(crash: Crash | null) => Child} */
 const lastCrash = (crash) =>
   crash &&
   card(
-    "Last crash",
+    crash.onTrial ? "Last failed start of a replacement" : "Last crash",
     facts([
       ["Why", prose(sentence(crash.reason))],
       ["When", moment(crash.time)],
       ["Version", crash.version],
       ["Host", crash.host],
+      ["Agent", crash.agent],
       ["In flight", crash.callsInFlight.map(({ call }) => call).join(", ")],
     ]),
     crash.lastLines.length
@@ -119,7 +155,11 @@ function timeline({ events }) {
   const items = events.map(({ time, kind, version, detail }) => {
     const [title, tone] = MILESTONES[kind] ?? [sentence(kind), ""];
     const isRelease = tone === "info";
-    const words = isRelease ? `${title} ${version ?? detail?.slice(0, 12)}` : title;
+    const words = isRelease
+      ? `${title} ${version ?? detail?.slice(0, 12)}`
+      : kind === "failed-trial" && version
+        ? `${version} ${title.toLowerCase()}`
+        : title;
     const more = !isRelease && detail && h("p", { class: "settings-help" }, prose(sentence(detail.split("\n")[0])));
     return h("li", { class: tone }, h("span", {}, words), moment(time), more);
   });

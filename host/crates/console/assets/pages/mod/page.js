@@ -1,5 +1,6 @@
 // A mod's page: its heading, its verbs and its tabs.
 
+import { ask, path } from "../../lib/api.js";
 import { button } from "../../lib/dialogs.js";
 import { fill, h, redrawing } from "../../lib/dom.js";
 import { live, watch } from "../../lib/live.js";
@@ -61,12 +62,20 @@ export const modPage = (id, tab) => async (signal) => {
   const [state, trouble] = [h("span", { role: "status" }), h("div", { class: "outcome" })];
   const whole = h("div", { class: "stack page" }, top, trouble, tabs, content);
 
+  const rollback = button("Roll back", () => rollBack(id), { hidden: true });
+  /** @type {Status | undefined} */
+  let known;
+  /** @param {Status} mod */
+  const offerRollback = async (mod) => {
+    const { rollbackTo } = await ask("GET", path`mods/${id}/timeline`, { signal }).catch(() => ({}));
+    if (mod === known) rollback.hidden = !rollbackTo;
+  };
   const drawTop = redrawing(top, (/** @type {Pick<Status, "name" | "description" | "enabled" | "release">} */ mod) => [
     h("a", { class: "crumb", href: link("mods") }, "← Mods"),
     heading(
       h("span", { class: "row" }, h("bdi", {}, mod.name), state),
       mod.description,
-      mod.release && verbs(id, mod.enabled),
+      mod.release && verbs(id, mod.enabled, rollback),
     ),
   ]);
   const drawState = redrawing(state, stateBadge);
@@ -90,6 +99,7 @@ export const modPage = (id, tab) => async (signal) => {
     const titleOf = ({ name, title }) =>
       (name !== "settings" && mod.ui.find(({ slot }) => slot === name)?.title) || title;
     drawTop({ name, description, enabled, release });
+    if (release && mod !== known) void offerRollback((known = mod));
     drawState(mod.state);
     drawTrouble({ error: mod.error, state: mod.state });
     drawTabs(release ? offered.map((each) => [each.name, titleOf(each)]) : []);
@@ -114,12 +124,12 @@ function errorNotice({ error, state }) {
   return node;
 }
 
-/** @type {(id: string, isEnabled: boolean) => HTMLElement[]} */
-const verbs = (id, isEnabled) => [
+/** @type {(id: string, isEnabled: boolean, rollback: HTMLElement) => HTMLElement[]} */
+const verbs = (id, isEnabled, rollback) => [
   ...(isEnabled
     ? [button("Restart", () => restart(id)), button("Disable", () => disable(id), { "data-place": "switch" })]
     : [button("Enable", () => enable(id), { class: "primary", "data-place": "switch" })]),
   button("Update", () => update(/** @type {Status} */ (live.mods.get(id)))),
-  button("Roll back", () => rollBack(id)),
+  rollback,
   button("Uninstall", () => uninstall(id), { class: "danger" }),
 ];

@@ -1,12 +1,13 @@
 // A mod's permissions, limits and timeouts, each with its source.
 
 import { ask, path } from "../../lib/api.js";
-import { button, buttons, closer, confirm, openDialog, toast } from "../../lib/dialogs.js";
+import { button, confirm, tell } from "../../lib/dialogs.js";
 import { field, h } from "../../lib/dom.js";
 import { formDialog } from "../../lib/form-dialog.js";
 import { listing, unpaged } from "../../lib/listing.js";
 import { refresh } from "../../lib/live.js";
-import { badge, muted, notice } from "../../lib/widgets.js";
+import { takeQuery } from "../../lib/router.js";
+import { badge, muted } from "../../lib/widgets.js";
 
 /** @import {Child, PolicyValue, View} from "../../types.js" */
 
@@ -18,7 +19,7 @@ export const policyTab = (id) => async (signal) => {
   const send = async (method, key, json) => {
     const { warnings } = await ask(method, path`mods/${id}/policy/${key}`, { json });
     // Not awaited, so that the form's dialog has closed before the warnings' opens.
-    void Promise.allSettled([refresh(id), list.reload()]).then(() => tell(key, warnings));
+    void Promise.allSettled([refresh(id), list.reload()]).then(() => tell(`Changed ${key}.`, warnings));
   };
   const list = listing(signal, {
     label: "Policy",
@@ -33,6 +34,9 @@ export const policyTab = (id) => async (signal) => {
     ifEmpty: () => null,
   });
   await list.start();
+  // A link from a denial brings the value that allows it.
+  const { key, value } = Object.fromEntries(takeQuery());
+  if (key) askForValue(key, value, send);
   const about = muted("A change takes effect at once, on every host. The host's modhost.toml wins over it.");
   return h("div", { class: "stack" }, about, list.node);
 };
@@ -45,11 +49,7 @@ const valueOf = ({ value, hidden }) => [
 
 /** @type {(field: PolicyValue, send: Send) => Child} */
 function actions({ key, value, source, hidden }, send) {
-  const change = () => {
-    const input = h("input", { class: "mono", required: true, value: value === null ? "" : JSON.stringify(value) });
-    const help = "As JSON, in the form that mod.json has. A bare word is taken as text.";
-    formDialog(`Change ${key}`, "Save", () => send("PUT", key, typed(input.value)), field("Value", input, help));
-  };
+  const change = () => askForValue(key, value === null ? "" : JSON.stringify(value), send);
   const reset = async () => {
     const content =
       source === "policy"
@@ -64,6 +64,13 @@ function actions({ key, value, source, hidden }, send) {
   ];
 }
 
+/** @type {(key: string, value: string, send: Send) => void} */
+function askForValue(key, value, send) {
+  const input = h("input", { class: "mono", required: true, value });
+  const help = "As JSON, in the form that mod.json has. A bare word is taken as text.";
+  void formDialog(`Change ${key}`, "Save", () => send("PUT", key, typed(input.value)), field("Value", input, help));
+}
+
 /**
  * What is not JSON goes as text, as on the command line. The host knows what the key takes, and says so.
  *
@@ -75,15 +82,4 @@ function typed(text) {
   } catch {
     return text.trim();
   }
-}
-
-/**
- * A warning may say that the mod is down, so it stays until it is closed.
- *
- * @type {(key: string, warnings: string[]) => void}
- */
-function tell(key, warnings) {
-  if (!warnings.length) return toast(`Changed ${key}.`);
-  const notices = warnings.map((warning) => notice(warning));
-  openDialog(`Changed ${key}`, notices, buttons(closer("Close")));
 }

@@ -1,5 +1,7 @@
+import { poll } from "../../lib/api.js";
 import { h, redrawing } from "../../lib/dom.js";
-import { live, watch } from "../../lib/live.js";
+import { counted } from "../../lib/format.js";
+import { live, refresh, watch } from "../../lib/live.js";
 import { BASE } from "../../lib/session.js";
 import { badge, empty, muted, table } from "../../lib/widgets.js";
 
@@ -13,7 +15,9 @@ export const routesTab = (id) => (signal) => {
   const node = h("div", { class: "stack" });
   const draw = redrawing(
     node,
-    (/** @type {Pick<Status, "routes" | "enabled" | "siteUrl">} */ { routes, enabled, siteUrl }) => {
+    (
+      /** @type {Pick<Status, "routes" | "enabled" | "siteUrl" | "clients">} */ { routes, enabled, siteUrl, clients },
+    ) => {
       if (!routes.length)
         return empty("No routes", muted(enabled ? "It has registered none." : "A mod registers them when it starts."));
       const rows = routes.map(({ method, path, access, summary }) =>
@@ -29,13 +33,21 @@ export const routesTab = (id) => (signal) => {
       return [
         muted(["They are served under ", h("code", {}, `${BASE.href}api/mods/${id}`), "."]),
         siteUrl && muted(["They are also served on its own site, ", h("code", {}, siteUrl), "."]),
+        clients > 0 && muted(`This host holds ${counted(clients, "open socket")} for it.`),
         table("Routes", ["Method", "Path", "Open to", ["Summary", "roomy"]], h("tbody", {}, rows)),
       ];
     },
   );
   watch(signal, () => {
-    const { routes = [], sockets = [], enabled = false, siteUrl = null } = live.mods.get(id) ?? {};
-    draw({ routes: [...routes, ...sockets.map((socket) => ({ ...socket, method: "WebSocket" }))], enabled, siteUrl });
+    const { routes = [], sockets = [], enabled = false, siteUrl = null, clients = 0 } = live.mods.get(id) ?? {};
+    draw({
+      routes: [...routes, ...sockets.map((socket) => ({ ...socket, method: "WebSocket" }))],
+      enabled,
+      siteUrl,
+      clients,
+    });
   });
+  // Clients come and go with no change to the mod.
+  void poll(signal, () => refresh(id));
   return node;
 };

@@ -2,10 +2,12 @@
 
 import { ask, path } from "../../lib/api.js";
 import { button, confirm, toast } from "../../lib/dialogs.js";
-import { arrange, h, redrawing } from "../../lib/dom.js";
+import { arrange, field, h, redrawing, select } from "../../lib/dom.js";
+import { formDialog } from "../../lib/form-dialog.js";
+import { live } from "../../lib/live.js";
 import { badge, card, form } from "../../lib/widgets.js";
 
-/** @import {Secret} from "../../types.js" */
+/** @import {Agent, Child, Secret} from "../../types.js" */
 /** @import {Card} from "./settings.js" */
 
 /** @typedef {{node: HTMLElement, isEdited: () => boolean, follow: (secret: Secret, askedAt: number) => void}} Row */
@@ -52,8 +54,12 @@ function secretRow(id, secret) {
   const drawState = redrawing(state, (/** @type {Secret} */ { set, required }) =>
     set ? badge("Set", "good") : required ? badge("Required", "caution") : badge("Not set"),
   );
+  const owners = h("div", { class: "row outcome" });
+  /** @type {(agents: string[]) => void} */
+  const drawOwners = redrawing(owners, (/** @type {string[]} */ agents) => ownValues(id, key, agents, drawOwners));
   const draw = () => {
     drawState(secret);
+    drawOwners(secret.agents ?? []);
     [input.placeholder, clear.hidden] = [secret.set ? "Replace the value" : "Value", !secret.set];
     help.textContent =
       !secret.set && secret.keptFor ? `The stored value is for ${secret.keptFor}.` : secret.description;
@@ -92,7 +98,41 @@ function secretRow(id, secret) {
       h("div", { class: "row" }, h("strong", { class: "mono" }, key), state),
       h("div", { class: "row setting-row" }, input, h("button", { ariaLabel: `Save ${key}` }, "Save"), clear),
       help,
+      owners,
     ),
   );
   return { node, isEdited: () => input.value !== "", follow };
+}
+
+/**
+ * The agents that have a value of their own, for a mod of which each has an instance.
+ *
+ * @type {(id: string, key: string, agents: string[], onChange: (agents: string[]) => void) => Child}
+ */
+function ownValues(id, key, agents, onChange) {
+  const route = path`mods/${id}/secrets/${key}`;
+  /** @param {string} agent */
+  const erase = async (agent) => {
+    const content = "The value cannot be brought back. The agent then gets the mod's.";
+    if (!(await confirm({ title: `Clear ${key} of ${agent}?`, content, yes: "Clear", isDangerous: true }))) return;
+    await ask("DELETE", route, { query: { agent } });
+    onChange(agents.filter((other) => other !== agent));
+  };
+  const give = async () => {
+    /** @type {{agents: Agent[]}} */
+    const all = await ask("GET", "agents");
+    const agent = select(
+      all.agents.map(({ id }) => [id, id]),
+      { required: true },
+    );
+    const value = h("input", { type: "password", required: true, autocomplete: "new-password" });
+    const save = () => ask("PUT", route, { json: value.value, query: { agent: agent.value } });
+    if (await formDialog(`An agent's own ${key}`, "Save", save, field("Agent", agent), field("Value", value)))
+      onChange([...new Set([...agents, agent.value])].sort());
+  };
+  return [
+    agents.map((agent) => button(`Clear that of ${agent}`, () => erase(agent), { class: "quiet small" })),
+    live.mods.get(id)?.perAgent &&
+      button("Give an agent its own", give, { class: "quiet small", ariaLabel: `Give an agent its own ${key}` }),
+  ];
 }

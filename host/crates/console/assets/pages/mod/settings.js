@@ -1,6 +1,6 @@
 // A mod's settings, from its manifest's schemas; its secrets; and its own settings page.
 
-import { Refusal, ask, isRefusal, path, pause } from "../../lib/api.js";
+import { Refusal, ask, isRefusal, path, poll } from "../../lib/api.js";
 import { button, toast } from "../../lib/dialogs.js";
 import { arrange, fill, h } from "../../lib/dom.js";
 import { guardDraft } from "../../lib/router.js";
@@ -8,12 +8,12 @@ import { editor } from "../../lib/schema-form.js";
 import { block, card, form, muted, problem } from "../../lib/widgets.js";
 import { slot } from "../../slots/slot.js";
 import { secretsCard } from "./secrets.js";
+import { serverSignIn } from "./server-sign-in.js";
 
-/** @import {Child, Schema, View} from "../../types.js" */
+/** @import {Schema, View} from "../../types.js" */
 
 /** A mod may keep a hundred thousand values of its own. */
 const MOST_UNDECLARED = 100;
-const POLL_MS = 2000;
 
 /**
  * @typedef {object} Card
@@ -28,40 +28,25 @@ export const settingsTab = (id) => async (signal) => {
   const load = () => Promise.all(cards.map((each) => each.load()));
   await load();
   guardDraft(signal, () => cards.some((each) => each.isEdited()));
-  void poll(load, signal);
+  // The mod, its own page and the CLI change values too.
+  void poll(signal, load);
   const values = h(
     "div",
     { class: "columns" },
     cards.map((each) => each.node),
   );
-  return h("div", { class: "stack page" }, slot(id, "settings", signal).node, values);
+  return h("div", { class: "stack page" }, slot(id, "settings", signal).node, serverSignIn(id), values);
 };
-
-/**
- * The mod, its own page and the CLI change values too. The longer a reading takes, the rarer it is.
- *
- * @type {(load: () => Promise<unknown>, signal: AbortSignal) => Promise<void>}
- */
-async function poll(load, signal) {
-  await pause(POLL_MS, signal);
-  while (!signal.aborted) {
-    const began = performance.now();
-    // The page already says so when the host or the mod is gone.
-    if (!document.hidden) await load().catch(() => {});
-    await pause(Math.max(POLL_MS, 20 * Math.min(performance.now() - began, POLL_MS)), signal);
-  }
-}
 
 /** @type {(id: string) => Card} */
 function settingsCard(id) {
   /** @type {Map<string, ReturnType<typeof settingRow> & {declaration: string}>} */
   let rows = new Map();
   const save = async () => {
-    const [changed, problems] = [[...rows.values()].filter((row) => row.needsSaving()), /** @type {Child[]} */ ([])];
+    const changed = [...rows.values()].filter((row) => (row.refuse(null), row.needsSaving()));
     // One that is refused keeps what was typed, and does not hold the others back.
-    for (const row of changed) await row.save().catch((error) => problems.push(problem(error)));
-    if (!problems.length) toast(changed.length ? "Saved the settings." : "Nothing has changed.");
-    return problems;
+    for (const row of changed) await row.save().catch(row.refuse);
+    if (!list.querySelector("[role=alert]")) toast(changed.length ? "Saved the settings." : "Nothing has changed.");
   };
   const [list, none] = [h("div", { class: "stack" }), muted("Its manifest declares none.")];
   const declared = form(save, list, h("div", {}, h("button", { class: "primary" }, "Save settings")));
@@ -70,11 +55,11 @@ function settingsCard(id) {
 
   const load = async () => {
     const askedAt = performance.now();
-    /** @type {{settings: Record<string, unknown>, schemas: Record<string, Schema>, required: string[]}} */
-    const { settings, schemas, required } = await ask("GET", path`mods/${id}/settings`);
+    /** @type {{settings: Record<string, unknown>, schemas: Record<string, Schema>, required: string[], order: string[]}} */
+    const { settings, schemas, required, order } = await ask("GET", path`mods/${id}/settings`);
     const before = rows;
     rows = new Map();
-    for (const [key, schema] of Object.entries(schemas)) {
+    for (const [key, schema] of inOrder(schemas, new Map(order.map((name, rank) => [name, rank])))) {
       const [isRequired, stored] = [required.includes(key), Object.hasOwn(settings, key) ? settings[key] : undefined];
       const [declaration, old] = [JSON.stringify([schema, isRequired]), before.get(key)];
       const stays = old && (old.declaration === declaration || old.isEdited());
@@ -98,11 +83,25 @@ function settingsCard(id) {
 }
 
 /**
+ * The members of an object, and of those within it, as the manifest has them.
+ *
+ * @type {(object: Schema, ranks: Map<string, number>, prefix?: string) => [string, any][]}
+ */
+const inOrder = (object, ranks, prefix = "") =>
+  Object.entries(object)
+    .sort(([a], [b]) => (ranks.get(prefix + a) ?? 0) - (ranks.get(prefix + b) ?? 0))
+    .map(([name, member]) => {
+      const isObject = member?.constructor === Object;
+      return [name, isObject ? Object.fromEntries(inOrder(member, ranks, `${prefix}${name}/`)) : member];
+    });
+
+/**
  * @typedef {object} Row
  * @property {HTMLElement} node
  * @property {() => boolean} isEdited
  * @property {() => boolean} needsSaving
  * @property {() => Promise<void>} save
+ * @property {(error: unknown) => void} refuse Shows why it was not saved, or with `null` stops showing that.
  * @property {(value: unknown, askedAt: number) => void} follow
  */
 
@@ -118,6 +117,14 @@ function settingRow(id, key, schema, isRequired, stored) {
   /** @type {string | undefined | null} What the controls would hold for the stored value, or `null` if that is not known. */
   let saved;
   let writtenAt = 0;
+  const [title, refusal] = [typeof schema.title === "string" ? schema.title : key, h("div", { class: "outcome" })];
+  /** @type {Row["refuse"]} */
+  const refuse = (error) => {
+    // The control stands for the key and the schema that the host names.
+    const misfit = isRefusal(error, "invalid_arguments") && error.message.split(`fit the setting \`${key}\`: `)[1];
+    fill(refusal, error !== null && problem(misfit ? `${title}: ${misfit}` : error));
+    for (const control of controls()) control.ariaInvalid = error === null ? null : "true";
+  };
 
   /** @type {(method: string, body?: string) => Promise<unknown>} */
   const write = async (method, body) => {
@@ -150,7 +157,8 @@ function settingRow(id, key, schema, isRequired, stored) {
     const place = controls().findIndex((control) => control === document.activeElement);
     inputs = editor(schema, { name: key, value, isRequired });
     saved = inputs.json();
-    fill(node, inputs.node, reset);
+    fill(refusal);
+    fill(node, inputs.node, refusal, reset);
     note(value);
     if (hadFocus) (controls()[place] ?? controls()[0])?.focus({ preventScroll: true });
   };
@@ -166,7 +174,7 @@ function settingRow(id, key, schema, isRequired, stored) {
   const save = async () => {
     const body = inputs.json();
     if (body === undefined && isRequired && standard === undefined) {
-      throw new Refusal({ code: "invalid_arguments", message: `\`${key}\` is required`, hint: "fill it in" });
+      throw new Refusal({ code: "invalid_arguments", message: `${title} is required`, hint: "fill it in" });
     }
     if (body === undefined) return unset();
     note(await write("PUT", body));
@@ -184,5 +192,5 @@ function settingRow(id, key, schema, isRequired, stored) {
     note(value);
   };
   draw(stored);
-  return { node, isEdited, needsSaving, save, follow };
+  return { node, isEdited, needsSaving, save, refuse, follow };
 }

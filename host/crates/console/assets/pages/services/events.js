@@ -7,7 +7,18 @@ import { formDialog } from "../../lib/form-dialog.js";
 import { counted } from "../../lib/format.js";
 import { listing, paged, unpaged } from "../../lib/listing.js";
 import { badge, moment } from "../../lib/widgets.js";
-import { VERBATIM, action, aside, destructive, excerpt, modLink, section, sections, vacant } from "./parts.js";
+import {
+  VERBATIM,
+  action,
+  aside,
+  destructive,
+  excerpt,
+  markingDisabled,
+  modLink,
+  section,
+  sections,
+  vacant,
+} from "./parts.js";
 
 /** @import {Child, Delivery} from "../../types.js" */
 
@@ -42,7 +53,7 @@ export async function eventsPage(signal) {
   const failed = h("input", { type: "checkbox", onchange: () => deliveries.reset() });
   const deliveries = listing(signal, {
     label: "Deliveries",
-    read: paged("deliveries", () => ({ failed: failed.checked })),
+    read: markingDisabled(paged("deliveries", () => ({ failed: failed.checked }))),
     key: (/** @type {Delivery} */ { mod, id }) => [mod, id],
     columns: [
       ["Event", ({ name, id }) => [h("strong", { class: "name", title: name }, name), aside(id)]],
@@ -66,7 +77,9 @@ export async function eventsPage(signal) {
 }
 
 /** @type {(delivery: Delivery) => Child} */
-function state({ attempts, nextAttemptAt, error }) {
+function state({ attempts, nextAttemptAt, error, isModDisabled }) {
+  if (isModDisabled && nextAttemptAt)
+    return [badge("Waits until its mod is enabled", "caution"), excerpt(error, "fault")];
   const mark = nextAttemptAt ? badge("Waiting", "caution") : badge("Failed", "bad");
   const tried = [counted(attempts, "attempt"), attempts > 0 && nextAttemptAt && [", next ", moment(nextAttemptAt)]];
   return [h("div", { class: "row" }, mark, h("span", { class: "muted" }, tried)), excerpt(error, "fault")];
@@ -93,7 +106,7 @@ function askForEvent(onEmitted) {
     const to = emitted.subscribers.join(", ");
     toast(to ? `Emitted ${json.name} to ${to}.` : `No enabled mod subscribes to ${json.name}, so it goes nowhere.`);
   };
-  formDialog(
+  void formDialog(
     "Emit an event",
     "Emit",
     emit,

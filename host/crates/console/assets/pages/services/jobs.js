@@ -7,7 +7,7 @@ import { interval } from "../../lib/format.js";
 import { listing, paged } from "../../lib/listing.js";
 import { link } from "../../lib/router.js";
 import { badge, moment } from "../../lib/widgets.js";
-import { action, aside, destructive, excerpt, pauseSwitch, section, vacant } from "./parts.js";
+import { action, aside, destructive, excerpt, markingDisabled, pauseSwitch, section, vacant } from "./parts.js";
 import { runBadge } from "./runs.js";
 
 /** @import {Child, Job, View} from "../../types.js" */
@@ -15,12 +15,17 @@ import { runBadge } from "./runs.js";
 /** @type {(onlyOf?: string) => View} */
 export const jobsSection = (onlyOf) => async (signal) => {
   /** @type {(job: Job) => Child} */
-  const actions = ({ mod, id, paused }) => {
+  const actions = ({ mod, id, paused, lastRun }) => {
     const [route, subject] = [path`mods/${mod}/jobs/${id}`, `${id} of ${mod}`];
     /** @param {string} verb */
     const post = (verb) => ask("POST", `${route}/${verb}`).then(list.reload);
     return [
       action("Run now", subject, () => post("run").then(() => toast(`Queued a run of ${id}.`))),
+      lastRun &&
+        !lastRun.endedAt &&
+        destructive("End the run", `of ${subject}`, "It is not tried again, and may be partly done.", () =>
+          post("cancel"),
+        ),
       pauseSwitch(paused, subject, post),
       destructive("Remove", subject, "Its runs are deleted too. Its mod may set it again; a pause would last.", () =>
         ask("DELETE", route).then(list.reload),
@@ -29,7 +34,7 @@ export const jobsSection = (onlyOf) => async (signal) => {
   };
   const list = listing(signal, {
     label: "Jobs",
-    read: paged(onlyOf ? path`mods/${onlyOf}/jobs` : "jobs"),
+    read: markingDisabled(paged(onlyOf ? path`mods/${onlyOf}/jobs` : "jobs")),
     key: (/** @type {Job} */ { mod, id }) => [mod, id],
     columns: [
       ["Job", title],
@@ -60,7 +65,8 @@ function schedule({ cron, timezone, everyMs, at }) {
 }
 
 /** @type {(job: Job) => Child} */
-function next({ nextRunAt, paused, enabled }) {
+function next({ nextRunAt, paused, enabled, isModDisabled }) {
+  if (isModDisabled) return badge("Its mod is disabled", "caution");
   if (paused) return badge("Paused", "caution");
   return nextRunAt ? moment(nextRunAt) : h("span", { class: "muted" }, enabled ? "Never" : "Disabled");
 }

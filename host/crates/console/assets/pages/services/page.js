@@ -10,6 +10,7 @@ import { hooksPage } from "./hooks.js";
 import { jobsSection } from "./jobs.js";
 import { overviewPage } from "./overview.js";
 import { sections } from "./parts.js";
+import { pointsPage } from "./points.js";
 import { promptsSection } from "./prompts.js";
 import { runsPage } from "./runs.js";
 import { budgetsSection, usageSection } from "./usage.js";
@@ -32,6 +33,7 @@ const TABS = [
   },
   { name: "models", title: "Models", view: () => together(connectionsSection, budgetsSection, usageSection) },
   { name: "events", title: "Events", view: () => eventsPage },
+  { name: "points", title: "Points", view: () => pointsPage },
   { name: "hooks", title: "Hooks", view: () => hooksPage },
   {
     name: "conversations",

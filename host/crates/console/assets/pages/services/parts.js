@@ -2,10 +2,12 @@
 
 import { button, confirm } from "../../lib/dialogs.js";
 import { h } from "../../lib/dom.js";
+import { live } from "../../lib/live.js";
 import { link } from "../../lib/router.js";
 import { muted, prose } from "../../lib/widgets.js";
 
 /** @import {Child} from "../../types.js" */
+/** @import {Reader} from "../../lib/listing.js" */
 
 /** For a box that takes a name, and not words. */
 export const VERBATIM = { autocapitalize: "off", autocomplete: "off", spellcheck: false };
@@ -25,6 +27,19 @@ export const vacant = (fact, advice) => [h("h3", {}, fact), muted(prose(advice))
 
 /** @type {(id: string) => HTMLElement} */
 export const modLink = (id) => h("a", { class: "name", href: link("mods", id) }, id);
+
+/**
+ * Marks the rows of disabled mods, whose work waits.
+ *
+ * @type {(read: Reader<any>) => Reader<any>}
+ */
+export const markingDisabled = (read) => async (pages, signal) => {
+  const { items, hasMore } = await read(pages, signal);
+  return {
+    items: items.map((item) => ({ ...item, isModDisabled: live.mods.get(item.mod)?.enabled === false })),
+    hasMore,
+  };
+};
 
 /** @type {(text: Child) => Child} */
 export const aside = (text) => text && h("p", { class: "settings-help" }, text);

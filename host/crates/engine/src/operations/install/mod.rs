@@ -1,10 +1,11 @@
 //! Installing and upgrading.
 
+mod cancellation;
 pub mod drop_ins;
 mod sources;
 pub mod verbs;
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
 use modhost_common::{
     error::{Code, Error, Result},
@@ -13,11 +14,12 @@ use modhost_common::{
 pub use modhost_package::Staged;
 use modhost_package::{manifest::Inspected, source::FetchedPackage};
 use modhost_protocol::{ModId, messages::ValueKind};
-use modhost_store::mods::{ModRecord, ReleaseRecord, Replacement, Source};
+use modhost_store::mods::{Generation, ModRecord, ReleaseRecord, Replacement, Source};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
+    cancellation::Cancellable,
     drop_ins::{DropInOutcome, Reloaded},
     sources::{InstallRequest, Latest, Upload, fetch, from_source, source},
 };
@@ -221,7 +223,7 @@ pub async fn install_staged(
         if terms.is_about_to_start {
             return Ok((Ok(()), None));
         }
-        smoke_test::install_dependencies(engine, &release).await?;
+        cancellation::interrupting(smoke_test::install_dependencies(engine, &release)).await?;
         if running.as_ref().is_some_and(|running| must_stop_for(engine, running, &release)) {
             smoke_test::install_older_dependencies(engine, &release).await;
         }
@@ -235,6 +237,7 @@ pub async fn install_staged(
         // Other mods may have changed meanwhile.
         let needs_lock = engine.lock(needs::LOCK).await?;
         check_needs().await?;
+        cancellation::check()?;
         Ok::<_, Error>((tested, Some(needs_lock)))
     };
     let (tested, needs_lock) = match prepare.await {
@@ -246,7 +249,7 @@ pub async fn install_staged(
     };
     let generation = engine.store().add_release(&id, &record, replacement).await?;
     drop(needs_lock);
-    releases::conclude(engine, &release, generation).await.map_err(|error| match &running {
+    conclude(engine, &release, generation).await.map_err(|error| match &running {
         Some(running) if replacement == Replacement::OnTrial => {
             destinations::after_failed_trial(running, &release, error)
         }
@@ -254,6 +257,20 @@ pub async fn install_staged(
     })?;
     tested.map_err(|error: Error| error.during("it is installed, but"))?;
     Ok((outcome, warnings))
+}
+
+/// A cancellation ends the release's trial, unless the release has become current by then.
+async fn conclude(engine: &Engine, release: &Release, generation: Generation) -> Result<()> {
+    let withdraw = async {
+        cancellation::requested().await;
+        engine.store().withdraw_candidate(release.id(), &release.digest).await?;
+        pending().await
+    };
+    let concluded = tokio::select! {
+        concluded = releases::conclude(engine, release, generation) => concluded,
+        failure = withdraw => return failure,
+    };
+    concluded.or_else(|error| cancellation::check().and(Err(error)))
 }
 
 fn must_stop_for(engine: &Engine, running: &Release, new: &Release) -> bool {

@@ -12,7 +12,7 @@ use modhost_package::source::{
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Installed, install_fetched};
+use super::{Installed, cancellation, install_fetched};
 use crate::engine::Engine;
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -112,7 +112,7 @@ impl Latest {
 }
 
 pub async fn from_source(engine: &Engine, request: InstallRequest) -> Result<Installed> {
-    install_fetched(engine, fetch(engine, &request).await?, request).await
+    install_fetched(engine, cancellation::interrupting(fetch(engine, &request)).await?, request).await
 }
 
 pub async fn fetch(engine: &Engine, request: &InstallRequest) -> Result<FetchedPackage> {

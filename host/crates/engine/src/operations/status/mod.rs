@@ -55,6 +55,9 @@ pub struct Status {
     pub description: Option<String>,
     /// `native`, `burrow` or `mcp`.
     pub kind: String,
+    /// It is an MCP server at a URL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_remote: bool,
     /// The digest of the current release.
     pub release: Option<String>,
     pub source: Provenance,
@@ -254,6 +257,10 @@ async fn status_of(engine: &Engine, record: &ModRecord, drop_in_problem: Option<
         version: manifest.version.clone(),
         description: manifest.description.clone(),
         kind: kind(manifest.program.as_ref()).into(),
+        is_remote: matches!(
+            manifest.mcp_server(),
+            Some(modhost_protocol::manifest::McpServer::Remote { .. })
+        ),
         release: Some(release.digest.clone()),
         source: release.provenance.clone(),
         dependencies_as_of: Dependencies::of(&release, engine.root()).and_then(|installed| installed.as_of),
@@ -337,6 +344,7 @@ impl Status {
             version: None,
             description: None,
             kind: kind(None).into(),
+            is_remote: false,
             release: None,
             source: Provenance::default(),
             dependencies_as_of: None,

@@ -9,7 +9,12 @@ use std::{
 };
 
 use modhost_common::error::{Code, Error, Result};
-use modhost_protocol::{RawJson, manifest::check_key, messages::ValueKind, shell};
+use modhost_protocol::{
+    RawJson,
+    manifest::{Source, check_key},
+    messages::ValueKind,
+    shell,
+};
 use modhost_sandbox::confine;
 use modhost_store::values::Written;
 use serde::{Deserialize, Serialize};
@@ -100,6 +105,14 @@ pub async fn required_settings(engine: &Engine, name: &str) -> Result<Vec<String
     let (_, release) = engine.or_last_known().current(name).await?;
     let required = release.manifest.settings.iter().filter(|(_, setting)| setting.required);
     Ok(required.map(|(key, _)| key.clone()).collect())
+}
+
+/// The declared settings and the parts of their schemas, in the order of the manifest.
+pub async fn settings_order(engine: &Engine, name: &str) -> Result<Vec<String>> {
+    let text = engine.or_last_known().find(name).await?.current.manifest;
+    Ok(Source::parse("mod.json", text.as_bytes())
+        .map(|source| source.order_below("settings"))
+        .unwrap_or_default())
 }
 
 /// The values with their defaults, and the schemas of those that the manifest declares.

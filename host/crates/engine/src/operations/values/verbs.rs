@@ -60,7 +60,8 @@ pub(crate) fn verbs() -> Verbs {
     Verbs::new()
         .add(LIST_SETTINGS, async |engine, Input { path: [id], query, audit, .. }| {
             let (settings, schemas) = super::settings(&engine, query.owner(&id, &audit)).await?;
-            Ok(SettingList { settings, schemas, required: super::required_settings(&engine, &id).await? })
+            let required = super::required_settings(&engine, &id).await?;
+            Ok(SettingList { settings, schemas, required, order: super::settings_order(&engine, &id).await? })
         })
         .add(GET_SETTING, async |engine, Input { path: [id, key], query, audit, .. }| {
             super::setting(&engine, query.owner(&id, &audit), &key).await
@@ -129,6 +130,9 @@ pub struct SettingList {
     pub schemas: BTreeMap<String, Value>,
     /// The keys without which the mod does not start.
     pub required: Vec<String>,
+    /// The declared keys in the manifest's order, each followed by the paths of its parts, such as `limits/properties/daily`.
+    #[serde(default)]
+    pub order: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -193,6 +193,7 @@ impl ModState {
             agent: plan.spec.agent_key().map(ToString::to_string),
             version: plan.spec.release.manifest.version.clone(),
             release: plan.key.digest.clone(),
+            on_trial: self.is_on_trial(plan),
             calls_in_flight: lost_calls,
             last_lines: crash.last_lines.clone(),
         })));

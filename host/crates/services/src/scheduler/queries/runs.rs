@@ -102,7 +102,7 @@ pub async fn due_runs(store: &Store, now: Timestamp, most: usize) -> Result<Vec<
         "SELECT job_runs.mod_id, definition, run, created_micros FROM job_runs JOIN mods ON mods.id = job_runs.mod_id \
          WHERE status IN ('queued', 'running') AND due_micros <= $1 AND (status = 'running' OR (enabled = 1 AND $3 > ( \
              SELECT COUNT(*) FROM job_runs AS other WHERE other.status = 'running' AND other.mod_id = mods.id) \
-             AND (is_manual = 1 OR NOT EXISTS ( \
+             AND ((is_manual = 1 AND attempts = 0) OR NOT EXISTS ( \
                  SELECT 1 FROM jobs WHERE jobs.mod_id = mods.id AND jobs.id = job_id AND is_paused = 1)))) \
          ORDER BY due_micros, created_micros LIMIT $2",
     );

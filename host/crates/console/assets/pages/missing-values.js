@@ -1,0 +1,32 @@
+// The values that a new release needs, which the installed one's settings page does not know.
+
+import { ask, path } from "../lib/api.js";
+import { wordsOf } from "../lib/commands.js";
+import { field, h } from "../lib/dom.js";
+import { formDialog } from "../lib/form-dialog.js";
+import { muted } from "../lib/widgets.js";
+
+/** @import {Refusal} from "../lib/api.js" */
+
+/**
+ * @param {Refusal} refusal The host's `needs_config`, whose hint has a command for each value.
+ * @returns {Promise<boolean>} Whether the operator has given them.
+ */
+export function askForMissingValues(refusal) {
+  const commands = [...(refusal.hint ?? "").matchAll(/`(modhost (?:settings|secrets) set [^`]+)`/g)];
+  const values = commands.map(([, command]) => {
+    const [, kind, , id, key] = wordsOf(command);
+    const input = h("input", { type: kind === "secrets" ? "password" : "text", required: true, autocomplete: "off" });
+    const help = kind === "secrets" ? "A secret." : "A setting, as text or JSON. Quote a number that is to be text.";
+    const save = () => ask("PUT", path`mods/${id}/${kind}/${key}`, { body: input.value, type: "text/plain" });
+    return { node: field(key, input, help), save };
+  });
+  if (!values.length) throw refusal;
+  return formDialog(
+    "The new release needs values",
+    "Save and update",
+    () => Promise.all(values.map(({ save }) => save())),
+    muted("The installed release stays until they are set."),
+    values.map(({ node }) => node),
+  );
+}
