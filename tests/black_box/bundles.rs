@@ -176,7 +176,7 @@ fn an_option_that_cannot_be_left_out_or_joined_is_asked_for() {
     host.refused(&["enable", "plain-server"]);
     assert_has(
         host.until_state("plain-server", "needs-config")["error"].as_str().unwrap(),
-        &["whether `--sandbox` belongs to it", "`modhost settings set plain-server extra VALUE`"],
+        &["whether `--sandbox` belongs to it", "`modhost settings set plain-server extra TEXT`"],
     );
 
     host.cli(&["settings", "set", "plain-server", "extra", "more"]);

@@ -23,6 +23,7 @@ fn an_answer_that_is_almost_json_is_repaired_or_fails_at_once() {
         ("", "ID", "\"a\tb\"", "a\tb"),
         ("", "ID", r#""ok","size":NaN"#, "ok"),
         ("", "\"ID\"", "\"ok\"", "ok"),
+        ("", "ID.0", "\"ok\"", "ok"),
         (r#"DEBUG {"a": 1} "#, "ID", "\"ok\"", "ok"),
     ];
     for (before, id, text, expected) in cases {

@@ -280,8 +280,12 @@ inBrowser(
   "what is typed in a slot outlasts a disable, an upgrade and the session",
   async ({ host, page, slot, dialog, open }) => {
     await host.run("notes");
+    await host.call("POST", "api/mods/notes/notes", { text: "Old" });
     await open("mods/notes/control");
     await slot.getByLabel("Note").pressSequentially("Half a thought");
+    await press(slot, "Delete");
+    await press(dialog, "Delete");
+    await sees(slot, "There are no notes yet.");
     await host.cli("disable", "notes");
     await sees(page, "Your changes stay here");
     await host.run("notes", { version: "9.0.0" });
@@ -291,8 +295,8 @@ inBrowser(
     await press(page, "Sign out");
     await press(dialog, "Keep editing");
     await host.cli("console", "--sign-out");
-    await dialog.getByLabel("operator's token").fill(host.token);
-    await press(dialog, "Sign in");
+    await sees(dialog, "Your session has ended.");
+    await page.evaluate((link) => (location.hash = new URL(link).hash), (await host.cli("console")).url);
     await page.getByRole("dialog").waitFor({ state: "detached" });
     await slot.getByRole("button", { name: "Add" }).dblclick();
     await sees(slot.getByRole("table"), "Half a thought");

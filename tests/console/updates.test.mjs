@@ -92,11 +92,11 @@ inBrowser("an update asks for the values that the new release needs", async ({ h
   await open("mods/nosy");
   const needs = { settings: { region: { type: "string", required: true } }, secrets: { key: { required: true } } };
   await update(page, dialog, host.package("nosy", { version: "2.0.0", ...needs }));
-  await dialog.getByLabel("region").fill("eu west");
+  await dialog.getByLabel("region").fill("12345");
   await dialog.getByLabel("key").fill("hush");
   await press(dialog, "Save and update");
   await sees(page, "Upgraded to 2.0.0");
-  assert.equal(await host.cli("settings", "get", "nosy", "region"), "eu west");
+  assert.equal(await host.cli("settings", "get", "nosy", "region"), "12345");
 });
 
 inBrowser("the timeline and the buttons say what is so", async ({ host, page, open }) => {

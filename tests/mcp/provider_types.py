@@ -5,9 +5,9 @@ import sys
 import types
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, Required, Union, get_args, get_origin
 
-from typing_extensions import Required, get_type_hints, is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 PARAMETERS = {
     "anthropic": ("anthropic.types.message_create_params", "MessageCreateParamsNonStreaming"),

@@ -117,7 +117,9 @@ def list_tools(params: Json) -> Json:
     following = start + size if start + size < len(tools) else {"repeats": size}.get(OPTIONS.get("cursor", ""))
     if OPTIONS.get("cursor") == "endless":
         following = start + size
-    return {"tools": page, **OPTIONS.get("listExtra", {})} | ({} if following is None else {"nextCursor": str(following)})
+    return {"tools": page, **OPTIONS.get("listExtra", {})} | (
+        {} if following is None else {"nextCursor": str(following)}
+    )
 
 
 def handle(request_id: Any, method: str, params: Json) -> Json | str:

@@ -23,6 +23,8 @@ fn servers(files: &str) -> Vec<Server> {
     };
     let thought =
         json!({"thought": "a", "thoughtNumber": "many", "totalThoughts": 1, "nextThoughtNeeded": false});
+    let first_thought =
+        json!({"thought": "a", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": false});
     let conversion = json!({"source_timezone": "Nowhere", "time": "12:00", "target_timezone": "Asia/Tokyo"});
     vec![
         npm(
@@ -38,7 +40,12 @@ fn servers(files: &str) -> Vec<Server> {
             json!([["read_text_file", {"path": format!("{files}/a.js")}], ["list_directory", {"path": "/"}]]),
         ),
         npm("graph", "mcp-server-memory", &[], json!([["search_nodes", {"query": "nothing"}]])),
-        npm("thinking", "mcp-server-sequential-thinking", &[], json!([["sequentialthinking", thought]])),
+        npm(
+            "thinking",
+            "mcp-server-sequential-thinking",
+            &[],
+            json!([["sequentialthinking", thought], ["sequentialthinking", first_thought]]),
+        ),
         npm("app", "mcp-server-basic-vanillajs", &["--stdio"], json!([])),
         npm("browser", "playwright-mcp", &["--headless"], json!([["browser_navigate", {"url": 7}]])),
         server(
@@ -62,7 +69,13 @@ fn outcomes(client: &mut Client, server: &Server, prefix: &str) -> Value {
     let listed = client.ask(json!({"do": "definitions"}))["result"].take();
     let describe = |tool: &Value| {
         let name = tool["name"].as_str()?.strip_prefix(prefix)?;
-        Some(json!([name, tool["description"], tool["inputSchema"]["properties"], tool["annotations"]]))
+        Some(json!([
+            name,
+            tool["description"],
+            tool["inputSchema"]["properties"],
+            tool["outputSchema"]["properties"],
+            tool["annotations"]
+        ]))
     };
     let tools: Vec<_> = listed.as_array().unwrap().iter().filter_map(describe).collect();
     let call = |call: &Value| {
@@ -101,6 +114,8 @@ fn the_official_clients_get_the_same_from_nine_real_servers_directly_and_through
     }
     let token = host.agent("ada", &Vec::from_iter(servers.iter().map(|server| server.id)));
     for kind in ["v1", "legacy"] {
+        // It counts the thoughts that it has had.
+        host.cli(&["restart", "thinking"]);
         let mut through = Client::start(kind, &token, &[&format!("{}/mcp", host.url)]);
         for server in &servers {
             let target: Vec<_> =

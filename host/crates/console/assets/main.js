@@ -1,6 +1,6 @@
 // Shows the sign-in page or the console, whichever the session calls for.
 
-import { buttons, closed, closer, holdOpen, openDialog, toasts } from "./lib/dialogs.js";
+import { buttons, closed, closer, holdOpen, openDialog, report, toasts } from "./lib/dialogs.js";
 import { fill } from "./lib/dom.js";
 import { finishWithProvider, isBackFromProvider } from "./lib/provider.js";
 import { hasDraft, link, onNavigation, place } from "./lib/router.js";
@@ -65,5 +65,5 @@ addEventListener(
   },
   { capture: true },
 );
-onNavigation(navigate);
+onNavigation(navigate, (code) => void signIn(code).catch((error) => report("The sign-in failed", error)));
 void navigate();

@@ -300,7 +300,9 @@ impl Peer {
                 self.0.may_have_woken_tasks.store(handler.starts_on_reader(), Relaxed);
             }
             (None, id) => {
-                if let Some(id) = id.and_then(|id| id.get().trim_matches('"').parse().ok()) {
+                if let Some(id) =
+                    id.and_then(|id| id.get().trim_matches('"').trim_end_matches(".0").parse().ok())
+                {
                     self.complete(
                         id,
                         envelope.outcome(line).map(|result| super::Reply { id, result, attached }),

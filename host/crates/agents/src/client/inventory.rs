@@ -137,6 +137,12 @@ impl Server {
         }
     }
 
+    /// Has [`Self::follow_changes`] read the list, and announce what has changed.
+    pub fn read_later(&self, list: List) {
+        self.stale.lock()[list as usize] = true;
+        self.has_stale.notify_one();
+    }
+
     /// Reads a list again if its `ttlMs` has passed. Resources come and go, so they are also read if no change is announced.
     pub async fn read_if_stale(&self, list: List, instance: &Instance, limits: &Limits) {
         let is_silent =

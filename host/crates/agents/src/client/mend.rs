@@ -5,7 +5,7 @@ use modhost_common::json::Fields;
 use modhost_protocol::text::excerpt;
 use serde_json::{Map, Value, json};
 
-use super::Inventory;
+use super::{Inventory, portable::is_portable};
 
 const TYPES: [&str; 7] = ["array", "boolean", "integer", "null", "number", "object", "string"];
 /// What programming languages call them.
@@ -62,16 +62,18 @@ fn mend_item(item: &mut Fields, name: &str) -> Vec<&'static str> {
         // A client refuses a result that does not fit it, so none is better than a guess.
         ("outputSchema", |schema| {
             let before = schema.clone();
-            mend_top_schema(schema) && *schema == before && has_only_portable_patterns(schema)
+            mend_top_schema(schema) && *schema == before && is_portable(schema)
         }),
     ];
     let mut mended = Vec::new();
+    if let Some(whole) = without_half_characters(&item.to_bytes()).and_then(Fields::parse) {
+        *item = whole;
+        mended.push("half a character");
+    }
     for (field, mend) in rules {
-        let Some(before) =
-            item.even_if_null(field).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok())
-        else {
-            continue;
-        };
+        let Some(raw) = item.even_if_null(field) else { continue };
+        // What cannot be read is taken for `null`, which no field may be.
+        let before = serde_json::from_str::<Value>(raw.get()).unwrap_or_default();
         let mut value = before.clone();
         if !mend(&mut value) {
             item.remove(field);
@@ -89,10 +91,33 @@ fn mend_item(item: &mut Fields, name: &str) -> Vec<&'static str> {
     mended
 }
 
+/// Replaces each escape of a lone surrogate, which JavaScript writes for text that is cut through an emoji. `None` if
+/// there is none.
+fn without_half_characters(json: &[u8]) -> Option<Vec<u8>> {
+    let unit_at = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut whole, mut at) = (None, 0);
+    while at < json.len() {
+        at += match (json[at], unit_at(at)) {
+            (_, Some(0xD800..=0xDBFF)) if matches!(unit_at(at + 6), Some(0xDC00..=0xDFFF)) => 12,
+            (_, Some(0xD800..=0xDFFF)) => {
+                whole.get_or_insert_with(|| json.to_vec())[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            (b'\\', _) => 2,
+            _ => 1,
+        };
+    }
+    whole
+}
+
 /// For a small object, such as a tool's annotations or a prompt's argument.
 fn mend_details(details: &mut Value) -> bool {
     let fits = |name: &String, value: &mut Value| match name.as_str() {
-        "title" | "description" | "mimeType" | "lastModified" => value.is_string(),
+        "title" | "description" | "mimeType" => value.is_string(),
+        "lastModified" => value.as_str().is_some_and(is_rfc_3339),
         "required" | "readOnlyHint" | "destructiveHint" | "idempotentHint" | "openWorldHint" => {
             value.is_boolean()
         }
@@ -104,6 +129,13 @@ fn mend_details(details: &mut Value) -> bool {
         _ => true,
     };
     details.as_object_mut().map(|fields| fields.retain(fits)).is_some()
+}
+
+/// `jiff` alone would also take a space for the `T`, a time without seconds, and the name of a zone.
+fn is_rfc_3339(time: &str) -> bool {
+    let has = |at: usize, byte: u8| time.as_bytes().get(at) == Some(&byte);
+    let has_offset = time.ends_with('Z') || has(time.len().saturating_sub(3), b':');
+    has(10, b'T') && has(16, b':') && has_offset && time.parse::<jiff::Timestamp>().is_ok()
 }
 
 fn mend_each(items: &mut Value, key: &str) -> bool {
@@ -193,18 +225,6 @@ fn is_dangling(target: &str, whole: &Value) -> bool {
     }
 }
 
-/// JavaScript clients compile each pattern in Unicode mode, which refuses Python's groups and needless escapes.
-fn has_only_portable_patterns(schema: &Value) -> bool {
-    let is_foreign = |pattern: &str| {
-        let mut escaped = pattern.split("\\\\").flat_map(|part| part.split('\\').skip(1));
-        let mut groups = pattern.split("(?").skip(1);
-        escaped
-            .any(|rest| !rest.starts_with(|c: char| "^$.*+?()[]{}|/bBdDfknpPrsStuvwWx0123456789".contains(c)))
-            || groups.any(|rest| !rest.starts_with([':', '=', '!', '<']))
-    };
-    !any_keyword(schema, &|keyword, value| keyword == "pattern" && value.as_str().is_some_and(is_foreign))
-}
-
 fn any_keyword(schema: &Value, holds: &dyn Fn(&str, &Value) -> bool) -> bool {
     match schema {
         Value::Object(fields) => {
@@ -246,13 +266,21 @@ mod tests {
         let properties = json!({"a": {"type": "integer"}, "b": {}, "c": {}, "d": {}});
         let expected = json!({"name": "n", "annotations": {"readOnlyHint": true}, "inputSchema": {"properties": properties, "required": ["a"]}});
         assert_eq!(mended(&sloppy), expected);
-        for property in
-            [json!({"$ref": "#/gone"}), json!({"pattern": "(?P<a>b)"}), json!({"pattern": r"a\Z"})]
-        {
+        let refused = json!([{"$ref": "#/gone"}, {"pattern": "(?P<a>b)"}, {"pattern": r"a\Z"}, {"pattern": "^{.*}$"},
+            {"nullable": true}, {"enum": []}, {"patternProperties": {r"a\-b": {}}}, {"id": "a"}, {"uniqueItems": "yes"},
+            {"$id": "a", "$ref": "other.json"}]);
+        for property in refused.as_array().unwrap() {
             assert_eq!(
                 mended(&json!({"outputSchema": {"properties": {"a": property}}})),
                 json!({"name": "n"})
             );
+        }
+        let mut cut = Fields::parse(r#"{"name": "n", "title": "\ud83d\ude00 \\ud83d \ud83d"}"#).unwrap();
+        mend_item(&mut cut, "n");
+        assert_eq!(cut.text("title").unwrap(), "😀 \\ud83d \u{fffd}");
+        for (time, is_kept) in [("2025-01-01T10:00:00+01:00", true), ("2025-01-01 10:00:00Z", false)] {
+            let kept = mended(&json!({"annotations": {"lastModified": time}}));
+            assert_eq!(kept["annotations"]["lastModified"].is_string(), is_kept);
         }
         let arguments = json!({"arguments": [{"name": "a", "description": null}, {}, 7]});
         assert_eq!(mended(&arguments)["arguments"], json!([{"name": "a"}]));

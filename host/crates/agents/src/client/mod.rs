@@ -7,6 +7,7 @@ mod inventory;
 pub mod login;
 mod mend;
 mod opening;
+mod portable;
 mod remote;
 mod roots;
 mod subscriptions;

@@ -100,7 +100,10 @@ impl http_link::Destination for Remote {
     fn how_to_get(&self, scope: &str) -> Option<String> {
         let scopes: String =
             scope.split_whitespace().map(|scope| format!(" --scope {}", quote(scope))).collect();
-        Some(format!("`modhost login {}{}{scopes}` asks for it", self.id, self.for_agent))
+        Some(format!(
+            "`modhost login {}{}{scopes}` asks for it; also name the scopes that it is to keep",
+            self.id, self.for_agent
+        ))
     }
 
     async fn renew(&self, refused: Option<HeaderValue>) -> Result<(), String> {

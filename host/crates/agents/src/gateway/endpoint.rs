@@ -103,7 +103,8 @@ impl AgentEndpoint {
             let view = of_mod.listed_for(&agent.key).view();
             let instance = &view.gates.first()?.instance;
             let server = &instance.session::<McpSession>()?.server;
-            timeout(FRESH_LIST_TIMEOUT, server.read_if_stale(list, instance, limits)).await.ok()
+            let reading = timeout(FRESH_LIST_TIMEOUT, server.read_if_stale(list, instance, limits));
+            reading.await.inspect_err(|_| server.read_later(list)).ok()
         });
         join_all(readings).await;
     }

@@ -174,8 +174,15 @@ impl Link {
         is_repeat: bool,
     ) -> Option<Fields> {
         let (unparsed, url) = (AtomicUsize::new(0), response.url().clone());
+        // An event stream is decoded with replacement, as the HTML standard says.
+        let mut decoder = encoding_rs::UTF_8.new_decoder_with_bom_removal();
         let bounded = response.bytes_stream().map(|chunk| match chunk {
-            Ok(chunk) if unparsed.fetch_add(chunk.len(), Relaxed) <= self.max_bytes => Ok(chunk),
+            Ok(chunk) if unparsed.fetch_add(chunk.len(), Relaxed) <= self.max_bytes => {
+                let mut text =
+                    String::with_capacity(decoder.max_utf8_buffer_length(chunk.len()).unwrap_or(0));
+                _ = decoder.decode_to_string(&chunk, &mut text, false);
+                Ok(bytes::Bytes::from(text))
+            }
             _ => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
         });
         let origin =
@@ -222,7 +229,10 @@ impl Link {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(excerpt);
         let wait = text(header::RETRY_AFTER).map(|wait| format!("Retry-After: {wait}"));
         let challenge = headers.get(header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
-        let scope = challenge.and_then(|challenge| challenge.split_once("scope=\"")?.1.split('"').next());
+        let scope = challenge.and_then(|challenge| match challenge.split_once("scope=")?.1 {
+            quoted if let Some(rest) = quoted.strip_prefix('"') => rest.split('"').next(),
+            bare => bare.split([',', ' ']).next(),
+        });
         let fix = scope.and_then(|scope| self.destination.how_to_get(scope));
         [wait, scope.map(|scope| format!("it wants the scope `{scope}`")), fix]
             .into_iter()

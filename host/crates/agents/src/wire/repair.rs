@@ -71,7 +71,7 @@ fn id_near(line: &str, mark: usize) -> Option<u64> {
         .next()?
         .parse()
         .ok()
-        .filter(|_| at.abs_diff(mark) <= NEAR_BYTES)
+        .filter(|_| at == 1 || at.abs_diff(mark) <= NEAR_BYTES)
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ pub enum ForAgents {
         "modhost connect tracker https://example.com/mcp && modhost login tracker",
     ]))]
     Connect(ConnectArgs),
-    /// Install the MCP servers that Claude Desktop, Claude Code, Cursor or VS Code lists in a file
+    /// Install the MCP servers that Claude Desktop, Claude Code or one of its plugins, Codex, Cursor or VS Code lists in a file
     #[command(after_help = examples(&["modhost import ~/.claude.json --dry-run", "modhost import .vscode/mcp.json --grant claude"]))]
     Import(ImportArgs),
     /// Sign in to a remote MCP server with OAuth

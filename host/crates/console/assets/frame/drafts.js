@@ -24,5 +24,13 @@ export function watchTyping(link) {
   };
   addEventListener("beforeinput", note, { capture: true });
   addEventListener("input", tell, { capture: true });
-  link.writes.addEventListener("write", () => (before.clear(), tell()));
+  link.writes.addEventListener("write", (event) => {
+    const sent = /** @type {MessageEvent<string>} */ (event).data;
+    for (const box of before.keys())
+      if (formsOf(box.value.trim()).some((text) => sent.includes(text))) before.delete(box);
+    tell();
+  });
 }
+
+/** @type {(text: string) => string[]} As it is, in JSON, and in a form's encoding. */
+const formsOf = (text) => [text, JSON.stringify(text).slice(1, -1), String(new URLSearchParams({ "": text })).slice(1)];

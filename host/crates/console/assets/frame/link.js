@@ -23,7 +23,7 @@ export function connect(port, routes) {
     if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
     return answer;
   };
-  /** Fires `write` when a request that changes something has succeeded. */
+  /** Fires `write`, with the URL and the body as its `data`, when a request that changes something has succeeded. */
   const writes = new EventTarget();
 
   /** @type {(request: Request) => Promise<Response>} */
@@ -35,7 +35,9 @@ export function connect(port, routes) {
       send({ type: "fetch", url, method, headers: [...headers], body: body.byteLength ? body : null }),
       signal,
     );
-    if (response.ok && !["GET", "HEAD"].includes(method)) writes.dispatchEvent(new Event("write"));
+    if (response.ok && !["GET", "HEAD"].includes(method)) {
+      writes.dispatchEvent(new MessageEvent("write", { data: url + new TextDecoder().decode(body) }));
+    }
     return response;
   };
 

@@ -18,7 +18,7 @@ const BUTTONS = {
   uninstall: "Uninstall",
 };
 /** @type {Record<string, string>} */
-const TABS = { show: "Overview", crashes: "Overview", logs: "Logs", login: "Settings" };
+const TABS = { show: "Overview", crashes: "Overview", logs: "Logs", tools: "Tools" };
 /** @type {Record<string, string>} The same, for commands whose second word is a verb. */
 const TABS_OF_GROUPS = {
   settings: "Settings",
@@ -62,10 +62,16 @@ export function destinationOf(command) {
   const [program, group = "", ...rest] = wordsOf(command);
   if (program !== "modhost") return;
   if (group === "tools" && ["changes", "accept"].includes(rest[0])) return PAGES.approvals;
+  if (group === "login" && rest[0]) return to("Sign in to the server", `mods/${encodeURIComponent(rest[0])}/settings`);
+  if (group === "agents" && rest[0] === "add") return to("New agent", "agents");
+  if (group === "agents" && rest[0] === "rotate")
+    return to(`New token on the page of ${rest[1]}`, `agents/${encodeURIComponent(rest[1])}`);
   const [button, tab, groupTab] = [BUTTONS, TABS, TABS_OF_GROUPS].map((table) => lookUp(table, group));
   if (!button && !tab && !groupTab) return lookUp(PAGES, group);
-  const [id = "", key, value] = groupTab ? rest.slice(1) : rest;
-  if (!/^[a-z0-9][\w-]*$/.test(id)) return to(`the mod's ${tab ?? groupTab ?? "Overview"} tab`, "mods");
+  const [named = "", key, value] = groupTab ? rest.slice(1) : rest;
+  // A command that names no mod is about the one whose page this is.
+  const id = /^[a-z0-9][\w-]*$/.test(named) ? named : /^#\/mods\/([\w-]+)/.exec(location.hash)?.[1];
+  if (!id) return to(`the mod's ${tab ?? groupTab ?? "Overview"} tab`, "mods");
   if (button) return to(`${button} on the page of ${id}`, `mods/${id}`);
   return group === "policy" && value ? tabOf(id, "Policy", { key, value }) : tabOf(id, tab ?? groupTab ?? "");
 }

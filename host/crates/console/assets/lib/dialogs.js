@@ -1,6 +1,7 @@
 // Dialogs, passing notes, and buttons that report their own failures.
 
 import { h } from "./dom.js";
+import { guardDraft } from "./router.js";
 import { notice, problem, whileBusy } from "./widgets.js";
 
 /** @import {Child} from "../types.js" */
@@ -30,8 +31,11 @@ export function openDialog(title, ...content) {
     const page = /** @type {HTMLElement | null} */ (document.querySelector("main > [tabindex]"));
     if (document.activeElement === document.body) page?.focus({ preventScroll: true });
   });
-  dialog.addEventListener("click", ({ target }) => {
-    if (target instanceof HTMLAnchorElement && target.getAttribute("href")?.startsWith("#/")) dialog.close();
+  dialog.addEventListener("click", (event) => {
+    if (!(event.target instanceof HTMLAnchorElement) || !event.target.getAttribute("href")?.startsWith("#/")) return;
+    // A link leaves the dialog as Escape does.
+    if (dialog.dispatchEvent(new Event("cancel", { cancelable: true }))) dialog.close();
+    else event.preventDefault();
   });
   document.body.appendChild(dialog).showModal();
   return dialog;
@@ -61,7 +65,10 @@ export function holdOpen(dialog, isHeld, act) {
  */
 export function showOnce(title, source, copy, ...content) {
   const dialog = openDialog(title, content, buttons(closer("Done"), copyButton(copy, source)));
+  const open = new AbortController();
   holdOpen(dialog, () => true);
+  guardDraft(open.signal, () => dialog.open);
+  dialog.addEventListener("close", () => open.abort());
   return dialog;
 }
 

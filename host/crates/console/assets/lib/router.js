@@ -64,11 +64,17 @@ export const hasDraft = () => [...drafts].some((isDirty) => isDirty());
 /** For a page that is about to go, once the operator has agreed to that. */
 export const forgetDrafts = () => drafts.clear();
 
-/** @param {() => void} show */
-export function onNavigation(show) {
+/**
+ * @param {() => void} show
+ * @param {(code: string) => void} signIn For a sign-in link that is opened over a draft, which stays.
+ */
+export function onNavigation(show, signIn) {
   addEventListener("beforeunload", (event) => void (hasDraft() && event.preventDefault()));
   addEventListener("hashchange", async ({ oldURL }) => {
-    if (!hasDraft() || (await mayDiscard())) show();
-    else history.pushState(null, "", oldURL);
+    const [first, code = ""] = place().segments;
+    if (!hasDraft() || (first !== "sign-in" && (await mayDiscard()))) return show();
+    if (first !== "sign-in") return history.pushState(null, "", oldURL);
+    history.replaceState(null, "", oldURL);
+    signIn(code);
   });
 }

@@ -10,6 +10,7 @@ import { askForMissingValues } from "./missing-values.js";
 import { confirmNewPermissions } from "./permissions.js";
 import { enable } from "./verbs.js";
 
+/** @import {Refusal} from "../lib/api.js" */
 /** @import {Installed, Status} from "../types.js" */
 
 const OUTPUT_LINES = 200;
@@ -54,13 +55,24 @@ export function askForPackage({ id, source, remark, files } = {}) {
   // The dialog stays until the host has said how the install ended.
   const cancel = () => (cancelling ? (cancelling.abort(), (cancelButton.textContent = "Cancelling…")) : dialog.close());
   const cancelButton = h("button", { type: "button", onclick: cancel }, "Cancel");
+  const correct = h("button", { type: "button", hidden: true }, "Change the values");
+  /** @param {Refusal} refusal */
+  const askForValues = (refusal) => {
+    // If the release does not start with them, they can be given again.
+    correct.onclick = async () => (await askForMissingValues(refusal)) && correct.form?.requestSubmit();
+    correct.hidden = false;
+    return askForMissingValues(refusal);
+  };
   const submit = async () => {
     const { signal } = (cancelling = new AbortController());
-    const installed = await install(picked.length ? picked : location.value.trim(), id, onOutput, signal).finally(
-      () => {
-        [cancelling, cancelButton.textContent] = [null, "Cancel"];
-      },
-    );
+    const installed = await install(
+      picked.length ? picked : location.value.trim(),
+      id,
+      { onOutput, askForValues },
+      signal,
+    ).finally(() => {
+      [cancelling, cancelButton.textContent] = [null, "Cancel"];
+    });
     if (installed || signal.aborted) dialog.close();
     if (!installed) return void (signal.aborted && toast("Cancelled. Nothing was installed."));
     if (signal.aborted) installed.warnings.unshift("it was already installed when you cancelled");
@@ -81,7 +93,7 @@ export function askForPackage({ id, source, remark, files } = {}) {
         chosen,
       ),
       output,
-      buttons(cancelButton, h("button", { class: "primary" }, id ? "Update" : "Install")),
+      buttons(correct, cancelButton, h("button", { class: "primary" }, id ? "Update" : "Install")),
     ),
   );
   holdOpen(dialog, () => Boolean(cancelling), cancel);
@@ -125,11 +137,11 @@ export function acceptDrops(signal) {
 /**
  * @param {string | File[]} source
  * @param {string | undefined} id
- * @param {(line: string) => void} onOutput
+ * @param {{onOutput: (line: string) => void, askForValues: typeof askForMissingValues}} dialog
  * @param {AbortSignal} cancelled
  * @returns {Promise<Installed | null>} Nothing if the operator cancels it, or refuses what it needs.
  */
-async function install(source, id, onOutput, cancelled) {
+async function install(source, id, { onOutput, askForValues }, cancelled) {
   if (!source) throw new Error("give a URL, or choose a file");
   const requestId = crypto.getRandomValues(new BigUint64Array(2)).join("-");
   const ended = new AbortController();
@@ -160,8 +172,7 @@ async function install(source, id, onOutput, cancelled) {
   const attempt = (allowNewPermissions) =>
     send(allowNewPermissions).catch(async (error) => {
       if (cancelled.aborted && !isRefusal(error, "unreachable")) return null;
-      if (isRefusal(error, "needs_config"))
-        return (await askForMissingValues(error)) ? attempt(allowNewPermissions) : null;
+      if (isRefusal(error, "needs_config")) return (await askForValues(error)) ? attempt(allowNewPermissions) : null;
       if (!isRefusal(error, "new_permissions")) throw error;
       return (await confirmNewPermissions(error, "Allow and update")) ? attempt(true) : null;
     });

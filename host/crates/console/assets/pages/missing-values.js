@@ -15,11 +15,13 @@ import { muted } from "../lib/widgets.js";
 export function askForMissingValues(refusal) {
   const commands = [...(refusal.hint ?? "").matchAll(/`(modhost (?:settings|secrets) set [^`]+)`/g)];
   const values = commands.map(([, command]) => {
-    const [, kind, , id, key] = wordsOf(command);
-    const input = h("input", { type: kind === "secrets" ? "password" : "text", required: true, autocomplete: "off" });
-    const help = kind === "secrets" ? "A secret." : "A setting, as text or JSON. Quote a number that is to be text.";
-    const save = () => ask("PUT", path`mods/${id}/${kind}/${key}`, { body: input.value, type: "text/plain" });
-    return { node: field(key, input, help), save };
+    const [, kind, , id, key, form] = wordsOf(command);
+    const type = kind === "secrets" ? "password" : form === "NUMBER" ? "number" : "text";
+    const input = h("input", { type, step: "any", required: true, autocomplete: "off" });
+    // The installed release may not declare it, so the host cannot tell that `12345` is meant as text.
+    const sent = () => (form === "TEXT" ? { json: input.value } : { body: input.value, type: "text/plain" });
+    const save = () => ask("PUT", path`mods/${id}/${kind}/${key}`, sent());
+    return { node: field(key, input, form === "VALUE" && "As text, or as JSON."), save };
   });
   if (!values.length) throw refusal;
   return formDialog(

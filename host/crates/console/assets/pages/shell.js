@@ -74,15 +74,16 @@ export function shell(signal) {
   const offline = h("div", { class: "offline", role: "status" });
   const drawOffline = redrawing(offline, (isOnline) => !isOnline && notice("The host does not answer. Trying again…"));
   watch(signal, () => drawOffline(live.isOnline));
+  const limits = h("div", { class: "offline outcome" });
   acceptDrops(signal);
   void showPlace();
   const skip = h("button", { class: "skip", onclick: () => page.focus() }, "Skip to the page");
-  const top = h("header", { class: "top" }, h("div", { class: "width" }, skip, brand(), tabs, account()));
-  return { node: h("div", {}, top, h("main", { class: "width" }, offline, page)), showPlace };
+  const top = h("header", { class: "top" }, h("div", { class: "width" }, skip, brand(), tabs, account(limits)));
+  return { node: h("div", {}, top, h("main", { class: "width" }, offline, limits, page)), showPlace };
 }
 
-/** @returns {HTMLElement} */
-function account() {
+/** @type {(limits: HTMLElement) => HTMLElement} A viewer is told in `limits` what they cannot do. */
+function account(limits) {
   const themes = select(
     [
       ["system", "Auto theme"],
@@ -97,7 +98,13 @@ function account() {
   );
   const who = h("span", { class: "muted name" });
   /** @type {(operator: {name: string | null, role: string}) => void} */
-  const showWho = ({ name, role }) => fill(who, name && `${name} (${role})`);
+  const showWho = ({ name, role }) => {
+    fill(who, name && `${name} (${role})`);
+    fill(
+      limits,
+      role === "viewer" && notice("You are a viewer. Changes, and what mods keep for people, need an admin.", "info"),
+    );
+  };
   // The page below reports a host that does not answer.
   ask("GET", "whoami").then(showWho, () => {});
   return h("div", { class: "row" }, who, themes, button("Sign out", signOut, { class: "quiet small" }));

@@ -168,7 +168,14 @@ impl Values {
 
     /// The command that sets a value, for hints.
     pub fn command_to_set(&self, kind: ValueKind, key: &str) -> String {
-        let value = if kind == ValueKind::Setting { " VALUE" } else { "" };
+        let declared =
+            self.release.manifest.settings.get(key).and_then(|setting| setting.schema["type"].as_str());
+        let value = match (kind, declared) {
+            (ValueKind::Secret, _) => "",
+            (_, Some("string")) => " TEXT",
+            (_, Some("integer" | "number")) => " NUMBER",
+            _ => " VALUE",
+        };
         let agent = self.agent_flag();
         let key = modhost_protocol::shell::operand(key);
         format!("`modhost {}s set {} {key}{value}{agent}`", kind.as_str(), self.release.id())

@@ -91,7 +91,11 @@ pub fn read(file: &Path) -> Result<Vec<Entry>> {
         let not_a_list = || {
             refuse(
                 "its servers are not an object".into(),
-                r#"write them as {"mcpServers": {"NAME": {"command": …}}}"#,
+                if list.is_string() {
+                    "import the file that it names"
+                } else {
+                    r#"write them as {"mcpServers": {"NAME": {"command": …}}}"#
+                },
             )
         };
         for (name, written) in list
@@ -225,7 +229,9 @@ impl Reader<'_> {
     fn headers(&mut self, entry: &Value) -> Result<BTreeMap<String, String>, String> {
         let mut headers = self.texts(entry, if self.is_codexs { "http_headers" } else { "headers" })?;
         for (name, variable) in self.texts(entry, "env_http_headers")? {
-            headers.extend(self.value_of(&variable).map(|value| (name, value)));
+            headers.extend(
+                env::var_os(&variable).and_then(|_| self.value_of(&variable)).map(|value| (name, value)),
+            );
         }
         let token = entry["bearer_token_env_var"].as_str().and_then(|variable| self.value_of(variable));
         headers.extend(token.map(|token| ("Authorization".into(), format!("Bearer {token}"))));

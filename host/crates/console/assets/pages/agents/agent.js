@@ -18,9 +18,14 @@ import { termsSection } from "./terms.js";
 /** @type {(id: string) => View} */
 export const agentPage = (id) => async (signal) => {
   /** @returns {Promise<Agent[]>} */
-  const read = async () => [await ask("GET", path`agents/${id}`, { signal })];
-  const [agent] = await read().catch((error) => (isRefusal(error, "agent_not_found") ? [] : Promise.reject(error)));
-  if (!agent) return empty(`No agent is named ${id}`, h("a", { href: link("agents") }, "Go to the agents"));
+  const read = () =>
+    ask("GET", path`agents/${id}`, { signal }).then(
+      (agent) => [agent],
+      (error) => (isRefusal(error, "agent_not_found") ? [] : Promise.reject(error)),
+    );
+  const missing = empty(`No agent is named ${id}`, h("a", { href: link("agents") }, "Go to the agents"));
+  const [agent] = await read();
+  if (!agent) return missing;
   const isGroup = id.startsWith(GROUP);
   const terms = termsSection(id, signal);
   const [, ...cards] = await Promise.all([
@@ -39,14 +44,17 @@ export const agentPage = (id) => async (signal) => {
     ".",
   ];
   const top = isGroup ? heading(id, "Each member has these grants, and these limits.") : heading(id, about, actions);
-  return h(
+  /** @type {(agents: Agent[]) => unknown} */
+  const follow = ([latest]) => (latest ? terms.reload() : page.replaceWith(missing));
+  const page = h(
     "div",
     { class: "stack page" },
     h("div", { class: "stack" }, h("a", { class: "crumb", href: link("agents") }, "← Agents"), top),
-    grantGrid([agent], read, signal, terms.reload),
+    grantGrid([agent], read, signal, follow),
     terms.node,
     h("div", { class: "columns" }, cards),
   );
+  return page;
 };
 
 /** @param {string} id */

@@ -76,7 +76,7 @@ async function askForTerms(agent, { mod, rate }) {
   const warnings = [];
   const save = async () => {
     const now = await readGrant();
-    if (JSON.stringify(now?.tools) !== JSON.stringify(grant?.tools))
+    if (JSON.stringify(now) !== JSON.stringify(grant))
       throw new Error("the grant has changed elsewhere; open this again");
     const ticked = boxes.filter((box) => box.checked).map(({ name }) => name);
     for (const step of now ? stepsTo(now, waiting.value === "all" ? null : ticked, pinned.checked) : [])

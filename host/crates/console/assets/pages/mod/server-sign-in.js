@@ -10,23 +10,29 @@ import { BASE } from "../../lib/session.js";
 import { card, muted } from "../../lib/widgets.js";
 import { VERBATIM } from "../services/parts.js";
 
-/** @import {Child} from "../../types.js" */
+/** @import {Child, Secret} from "../../types.js" */
 
 const KEY = `modhost.server-sign-in:${BASE.pathname}`;
 const RETURN_URL = new URL("console", BASE).href;
 
-/** @type {(id: string) => Child} */
-export const serverSignIn = (id) =>
-  live.mods.get(id)?.isRemote &&
-  card(
+/** @type {(id: string) => Promise<Child>} */
+export async function serverSignIn(id) {
+  if (!live.mods.get(id)?.isRemote) return null;
+  /** @type {{secrets: Secret[]}} */
+  const { secrets } = await ask("GET", path`mods/${id}/secrets`);
+  const about = secrets.some(({ key, set }) => key === "oauth" && set)
+    ? "The host is signed in, and renews its tokens. To sign out, clear the secret oauth."
+    : "The host is not signed in. If the server takes OAuth, sign in to it.";
+  return card(
     "Sign-in",
-    muted("If the server takes OAuth, sign in to it. The host keeps the tokens as secrets, and renews them."),
+    muted(about),
     h(
       "div",
       {},
       button("Sign in to the server", () => begin(id)),
     ),
   );
+}
 
 /** @param {string} id */
 async function begin(id) {

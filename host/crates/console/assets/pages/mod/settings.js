@@ -35,7 +35,7 @@ export const settingsTab = (id) => async (signal) => {
     { class: "columns" },
     cards.map((each) => each.node),
   );
-  return h("div", { class: "stack page" }, slot(id, "settings", signal).node, serverSignIn(id), values);
+  return h("div", { class: "stack page" }, slot(id, "settings", signal).node, await serverSignIn(id), values);
 };
 
 /** @type {(id: string) => Card} */

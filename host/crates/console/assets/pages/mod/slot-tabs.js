@@ -26,7 +26,7 @@ export const archiveTab = (id) => (signal) => {
 
 /** @type {(id: string, name: SlotName, signal: AbortSignal) => HTMLElement} */
 function absence(id, name, signal) {
-  const node = h("div");
+  const node = h("div", { class: "absence" });
   const draw = redrawing(
     node,
     (/** @type {string | null} */ why) => why && empty("This page is not available", muted(why)),
