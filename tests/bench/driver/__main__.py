@@ -23,11 +23,11 @@ from bench import Bench, Failure, note
 
 # Each row, and the peers that it needs installed.
 ROWS: dict[str, tuple[Callable[[Bench], list[report.Line]], list[str]]] = {
-    "route": (calls.route, ["nginx"]),
-    "latency": (calls.latency, ["nginx"]),
+    "route": (calls.route, ["nginx", "wrk"]),
+    "latency": (calls.latency, ["nginx", "wrk"]),
     "call": (calls.call, ["go"]),
     "point": (calls.point, ["go"]),
-    "mcp": (calls.mcp, ["npm", "pypi"]),
+    "mcp": (calls.mcp, ["crate", "npm", "pypi"]),
     "body": (calls.body, ["nginx"]),
     "upload": (web.upload, ["nginx"]),
     "sockets": (web.sockets, []),

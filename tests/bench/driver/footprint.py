@@ -47,7 +47,7 @@ def kill(bench: Bench) -> list[Line]:
     # It speaks the protocol, so a quick run checks it too.
     bare = "A bare spawn and handshake"
     sides[bare] = partial(spawn, bench.builds[0])
-    return compare(bench, "ms from `kill -9` to an answer", bench.rounds(sides), {bare: at_most(5)})
+    return compare(bench, "ms from `kill -9` to an answer", bench.rounds(sides), {bare: at_most(3)})
 
 
 def memory(bench: Bench) -> list[Line]:

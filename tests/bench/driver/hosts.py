@@ -26,7 +26,7 @@ class Host:
 
     @property
     def routes(self) -> Endpoint:
-        return Endpoint(self.port, f"/api/mods/{MOD}", self.token)
+        return Endpoint(self.port, (self.child,), f"/api/mods/{MOD}", self.token)
 
     def connect(self) -> "closing[HTTPConnection]":
         return closing(HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE))
@@ -63,14 +63,14 @@ class Host:
         require_whole_trail(self.ask("/api/v1/audit?action=audit.gap"))
 
     def pids(self) -> list[int]:
-        return [self.child.pid, *(process.pid for process in processes.descendants(self.child))]
+        return processes.family(self.child)
 
     def add_mcp_server(self, bench: Bench) -> Endpoint:
         """Returns the gateway, as an agent that is granted the server's tool, `stdio__echo`."""
         self.install(package(bench, "stdio", {"mcp": {"command": [str(bench.program("stdio"))]}, "permissions": {}}))
         token = self.ask("/api/v1/agents", {"id": "bench"})["token"]
         self.ask("/api/v1/agents/bench/grant", {"mod": "stdio"})
-        return Endpoint(self.port, token=token)
+        return Endpoint(self.port, (self.child,), token=token)
 
 
 def require_whole_trail(gaps: Mapping[str, object]) -> None:

@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 from bench import PEERS, REPOSITORY, Build, Options
+from peers import NGINX
 
-DEBIAN = {"nginx": ["nginx"], "go": ["golang-go", "golang-github-hashicorp-go-plugin-dev", "golang-google-grpc-dev"]}
+DEBIAN = {"wrk": ["wrk"], "go": ["golang-go", "golang-github-hashicorp-go-plugin-dev", "golang-google-grpc-dev"]}
 
 
 def describe(options: Options, builds: list[Build], peers: list[str]) -> str:
@@ -39,8 +40,13 @@ def version(peer: str) -> str:
         unpacked = (PEERS / peer / "packages").read_text().split()
         names = ", ".join(entry.replace("=", " ") for entry in unpacked if entry.partition("=")[0] in DEBIAN[peer])
         return f"From apt: {names}" + (" (these are old)" if peer == "go" else "")
+    if peer == "nginx":
+        said = subprocess.run([NGINX, "-v"], capture_output=True, text=True, check=True).stderr
+        return said.strip().removeprefix("nginx version: ")
     pins = (PEERS / peer / "installed").read_text().removeprefix(str(PEERS / peer)).strip()
-    return f"From npm: {pins}" if peer == "npm" else f"From PyPI: {pins}, on {printed(PEERS / 'pypi/bin/python', '-V')}"
+    if peer == "pypi":
+        return f"From PyPI: {pins}, on {printed(PEERS / 'pypi/bin/python', '-V')}"
+    return f"From {'npm' if peer == 'npm' else 'crates.io'}: {pins}"
 
 
 def printed(*command: str | Path) -> str:

@@ -9,7 +9,7 @@ import processes
 from bench import PEERS, SOURCES, Bench
 from load import Endpoint
 
-NGINX = PEERS / "nginx/usr/sbin/nginx"
+NGINX = PEERS / "nginx/bin/nginx"
 GO_PLUGIN = PEERS / "go/go-plugin"
 
 
@@ -32,11 +32,23 @@ def nginx(bench: Bench) -> Endpoint:
         user = ["-g", "user root;"] if os.geteuid() == 0 else []
         return [NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr", *user]
 
-    return listening(bench, folder, command)[0]
+    at, child = listening(bench, folder, command)
+    return Endpoint(at.port, (child, upstream))
 
 
 def node(bench: Bench) -> tuple[Endpoint, processes.Child]:
     return listening(bench, bench.folder("node"), lambda port: ["node", SOURCES / "peers/node-parent.mjs", port])
+
+
+def rust_proxy(bench: Bench) -> Endpoint:
+    folder = bench.folder("crate")
+
+    def command(port: int) -> processes.Command:
+        config = (SOURCES / "peers/mcp-proxy.toml").read_text().replace("@PORT@", str(port))
+        (folder / "proxy.toml").write_text(config.replace("@SERVER@", str(bench.program("stdio"))))
+        return [PEERS / "crate/bin/mcp-proxy", "--config", "proxy.toml"]
+
+    return listening(bench, folder, command)[0]
 
 
 def npm_proxy(bench: Bench) -> Endpoint:
@@ -68,4 +80,4 @@ def listening(
             return client.connect_ex(("127.0.0.1", port)) == 0
 
     processes.wait_until(child, f"{folder.name} listened", accepts, step=0.05)
-    return Endpoint(port), child
+    return Endpoint(port, (child,)), child

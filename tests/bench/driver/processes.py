@@ -64,6 +64,20 @@ def descendants(child: Child) -> list[Process]:
     return found
 
 
+def family(child: Child) -> list[int]:
+    return [child.pid, *(process.pid for process in descendants(child))]
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """User and kernel time, to the nanosecond. A process that has ended counts for nothing."""
+    total = 0.0
+    for pid in pids:
+        with suppress(OSError):
+            # The clock that `clock_getcpuclockid` gives on Linux.
+            total += time.clock_gettime(~pid << 3 | 2)
+    return total
+
+
 def own_pid(pid: int) -> int | None:
     try:
         lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()

@@ -44,7 +44,7 @@ def listing(bench: Bench) -> list[Line]:
     for build in bench.builds:
         for name, host in on_each_database(bench, build).items():
             host.install(hosts.package(bench, "large", {}, build.mod))
-            sides = {few: host.routes, many: Endpoint(host.port, "/api/mods/large", host.token)}
+            sides = {few: host.routes, many: Endpoint(host.port, (host.child,), "/api/mods/large", host.token)}
             for items, at in sides.items():
                 for first in range(0, items, BATCH):
                     host.ask(f"{at.prefix}/fill", {"first": first, "count": min(BATCH, items)})
@@ -65,7 +65,7 @@ def beside_a_writer(bench: Bench, name: str, host: hosts.Host, fill: Callable[[o
             host.ask("/api/v1/emit", {"name": "bench.tick", "payload": {}})
             took.append((time.monotonic() - start) * 1e6)
         took.sort()
-        return load.Result(len(took) / bench.options.seconds, median(took), took[len(took) * 99 // 100], took[-1])
+        return load.Result(len(took) / bench.options.seconds, median(took), took[len(took) * 99 // 100], took[-1], 0)
 
     sides: dict[str, Callable[[], load.Result]] = {
         "another mod's route": partial(load.run, bench, host.routes, "/echo", load.SMALL, 1),

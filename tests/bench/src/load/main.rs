@@ -1,6 +1,7 @@
 //! A closed-loop HTTP load on one thread, to loopback only. It checks every answer, and the first wrong one ends it.
 //!
-//! Its argument is a [`Plan`] as JSON. It prints `{rate, p50, p99, longest}`, in calls a second and microseconds.
+//! Its argument is a [`Plan`] as JSON. It prints `{calls, rate, p50, p99, longest}`, in calls a second and microseconds.
+//! Only `calls` includes the warm-up.
 
 mod http;
 mod mcp;
@@ -70,7 +71,9 @@ async fn main() -> Result<()> {
         finished.push(outcome??);
     }
     let elapsed = start.elapsed();
-    for (caller, own) in finished {
+    let mut calls = 0;
+    for (caller, own, warming) in finished {
+        calls += own.len() + warming;
         latencies.extend(own);
         if let Caller::Mcp(session) = caller {
             timeout(PATIENCE, session.close()).await??;
@@ -81,7 +84,7 @@ async fn main() -> Result<()> {
     let rate = latencies.len() as f64 / elapsed.as_secs_f64();
     println!(
         "{}",
-        json!({"rate": rate, "p50": percentile(50)?, "p99": percentile(99)?, "longest": latencies.last()})
+        json!({"calls": calls, "rate": rate, "p50": percentile(50)?, "p99": percentile(99)?, "longest": latencies.last()})
     );
     Ok(())
 }
@@ -104,19 +107,21 @@ impl Caller {
         Ok(Self::Echo { connection, request, body })
     }
 
-    /// Returns the microseconds of each call that ended after `start`.
-    async fn run(mut self, start: Instant, end: Instant) -> Result<(Self, Vec<f32>)> {
-        let mut latencies = Vec::new();
+    /// Returns the microseconds of each call that ended after `start`, and how many ended before.
+    async fn run(mut self, start: Instant, end: Instant) -> Result<(Self, Vec<f32>, usize)> {
+        let (mut latencies, mut warming) = (Vec::new(), 0);
         let mut sent = Instant::now();
         while sent < end || latencies.is_empty() {
             self.call().await?;
             let now = Instant::now();
             if now >= start {
                 latencies.push((now - sent).as_secs_f32() * 1e6);
+            } else {
+                warming += 1;
             }
             sent = now;
         }
-        Ok((self, latencies))
+        Ok((self, latencies, warming))
     }
 
     async fn call(&mut self) -> Result<()> {
