@@ -137,7 +137,7 @@ impl Server {
         }
     }
 
-    /// Has [`Self::follow_changes`] read the list, and announce what has changed.
+    /// Has the list read in the background, and its changes announced.
     pub fn read_later(&self, list: List) {
         self.stale.lock()[list as usize] = true;
         self.has_stale.notify_one();
