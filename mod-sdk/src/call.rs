@@ -9,6 +9,7 @@ use std::{
 };
 
 use modhost_protocol::{
+    HeaderLines,
     peer::{Peer, Responder},
     trace::TraceParent,
 };
@@ -85,7 +86,7 @@ pub(crate) struct HttpParts {
     pub path: String,
     pub params: BTreeMap<String, String>,
     pub query: String,
-    pub headers: BTreeMap<String, String>,
+    pub headers: HeaderLines,
     pub method: String,
     /// Whether the host has more of the body, for `body.read`.
     pub has_unread_body: bool,
@@ -140,7 +141,7 @@ impl Call {
 
     /// Every request header, with lowercase names. The host withholds its own credentials, and off the mod's site, cookies.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.http().headers.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.http().headers.iter()
     }
 
     /// The request's method. A `GET` route sees `GET` for a `HEAD` too. Empty for a tool.

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    Body, Feature, PROTOCOL_VERSION, SOCKET_VARIABLE, TOKEN_VARIABLE,
+    Body, Feature, HeaderLines, PROTOCOL_VERSION, SOCKET_VARIABLE, TOKEN_VARIABLE,
     contract::{code, fault, method, method_not_found},
     messages::{Activate, Hello, RouteCall, ToolCall, ToolReply, Welcome},
     peer::{self, Answer, Closed, Fault, Limits, Peer, Responder},
@@ -150,13 +150,19 @@ impl<S: Send + Sync + 'static> Instance<S> {
             params,
             query,
             headers,
+            header_bytes,
             caller,
             timeout_ms,
             request_id,
             body_length,
             body,
         } = call;
-        let body = responder.take_attached().map_or(body, Body::Binary);
+        let mut attached = responder.take_attached();
+        let headers = match attached.as_mut().zip(header_bytes) {
+            Some((attached, length)) => HeaderLines::split_from(attached, length),
+            None => HeaderLines::of(&headers),
+        };
+        let body = attached.map_or(body, Body::Binary);
         let attaches = self.host.get().is_some_and(|host| host.0.peer.attaches());
         let same_path = self.routes.get(&route).into_iter().flatten().map(|&index| &self.parts.routes[index]);
         let with = |method: &str| same_path.clone().find(|route| route.wire.method == method);
@@ -216,7 +222,7 @@ impl<S: Send + Sync + 'static> Instance<S> {
             Ok(None) => Body::Empty,
             Err(why) => return responder.refuse(fault(code::INVALID_PARAMS, why)),
         };
-        let (query, headers) = (query.unwrap_or_default(), headers.unwrap_or_default());
+        let (query, headers) = (query.unwrap_or_default(), HeaderLines::of(headers.iter().flatten()));
         let http = HttpParts { route, path, params, query, headers, ..HttpParts::default() };
         let client = Client::new(socket, state, code);
         let request =

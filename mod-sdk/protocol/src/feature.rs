@@ -21,10 +21,12 @@ pub enum Feature {
     Sockets,
     /// `streamBody`, `maxBodyBytes`, and routes for any method.
     Uploads,
+    /// With `attachments`: a request's headers may be attached too, as [`HeaderLines`](crate::HeaderLines).
+    Heads,
 }
 
 impl Feature {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Attachments,
         Self::Streams,
         Self::Traces,
@@ -35,6 +37,7 @@ impl Feature {
         Self::Points,
         Self::Sockets,
         Self::Uploads,
+        Self::Heads,
     ];
 
     pub(crate) fn named(name: &str) -> Option<Self> {

@@ -75,6 +75,9 @@ pub struct RouteCall {
     pub params: BTreeMap<String, String>,
     pub query: String,
     pub headers: BTreeMap<String, String>,
+    /// In place of `headers`: how much of the attachment is [`HeaderLines`](crate::HeaderLines).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header_bytes: Option<usize>,
     pub caller: Caller,
     pub timeout_ms: u64,
     pub request_id: String,
@@ -94,7 +97,9 @@ struct RouteCallFields {
     path: String,
     params: BTreeMap<String, String>,
     query: String,
+    #[serde(default)]
     headers: BTreeMap<String, String>,
+    header_bytes: Option<usize>,
     caller: Caller,
     timeout_ms: u64,
     #[serde(default)]
@@ -117,6 +122,7 @@ impl TryFrom<RouteCallFields> for RouteCall {
             params,
             query,
             headers,
+            header_bytes,
             caller,
             timeout_ms,
             request_id,
@@ -131,6 +137,7 @@ impl TryFrom<RouteCallFields> for RouteCall {
             params,
             query,
             headers,
+            header_bytes,
             caller,
             timeout_ms,
             request_id,

@@ -251,7 +251,10 @@ fn welcome(manifest: Option<&Manifest>, data: &std::path::Path) -> Welcome {
         site_url: manifest
             .is_none_or(|manifest| manifest.policy.permissions.site)
             .then(|| format!("http://{id}.localhost")),
-        features: Feature::ALL.into_iter().filter(|feature| *feature != Feature::Attachments).collect(),
+        features: Feature::ALL
+            .into_iter()
+            .filter(|feature| ![Feature::Attachments, Feature::Heads].contains(feature))
+            .collect(),
         max_message_bytes: Some(MESSAGE_BYTES),
     }
 }

@@ -293,6 +293,7 @@ impl TestCall {
             params: found.params,
             query: query.into(),
             headers: self.headers.clone(),
+            header_bytes: None,
             caller: self.caller.clone(),
             timeout_ms: route.timeout_ms.unwrap_or(TIMEOUT_MS),
             request_id: REQUEST_ID.into(),

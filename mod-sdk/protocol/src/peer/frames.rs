@@ -1,6 +1,6 @@
 //! Reads and encodes messages, one to a line.
 
-use std::io;
+use std::io::{self, Write};
 
 use bytes::{Buf, Bytes, BytesMut};
 use jsonrpsee_types::{ErrorObjectOwned, TwoPointZero};
@@ -109,6 +109,12 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             self.stream.read_buf(&mut self.buffer).await?;
         }
         Ok(Some(&self.buffer[..max_bytes.min(self.buffer.len())]).filter(|part| !part.is_empty()))
+    }
+
+    /// The bytes that follow a line of `line_bytes`, if they came with it and are within the limit.
+    pub(super) fn buffered(&mut self, line_bytes: usize, count: usize) -> Option<Bytes> {
+        (count <= self.buffer.len() && line_bytes + count <= self.max_bytes)
+            .then(|| self.buffer.split_to(count).freeze())
     }
 
     /// The bytes that follow a line of `line_bytes`, or `None` if they were cut short. The limit is for both together.
@@ -223,7 +229,8 @@ pub(super) fn add_trace(line: &mut Vec<u8>, trace: TraceParent, max_bytes: usize
 /// Makes an encoded message announce the bytes that will follow it.
 pub(super) fn announce(line: &mut Vec<u8>, attached: &Bytes, max_bytes: usize) -> Result<(), CallError> {
     line.pop();
-    line.extend_from_slice(format!(",\"attached\":{}}}", attached.len()).as_bytes());
+    // A `Vec` takes all that is written to it.
+    _ = write!(line, ",\"attached\":{}}}", attached.len());
     if line.len().saturating_add(attached.len()) > max_bytes {
         Err(CallError::TooLarge(max_bytes))
     } else {

@@ -264,11 +264,12 @@ impl Inbound {
 }
 
 impl Peer {
-    /// Acts on one line without waiting for anything, or returns how many attached bytes it needs first.
+    /// Acts on one line without waiting for anything, or returns how many attached bytes it needs first. `at_hand` gives
+    /// that many, if they have come.
     pub(super) fn receive(
         &self,
         line: &Bytes,
-        attached: Option<Bytes>,
+        at_hand: &mut dyn FnMut(usize) -> Option<Bytes>,
         handler: &dyn Handler,
     ) -> Result<Option<usize>, Closed> {
         if line.trim_ascii().is_empty() {
@@ -278,19 +279,21 @@ impl Peer {
             Ok(envelope) => envelope,
             Err((why, quoted)) => {
                 return match handler.repair(line).filter(|message| Envelope::parse(message).is_ok()) {
-                    Some(message) => self.receive(&message, attached, handler),
+                    Some(message) => self.receive(&message, at_hand, handler),
                     None if handler.takes_stray_text(line) => Ok(None),
                     None => Err(Closed::NotJsonRpc { why, line: quoted }),
                 };
             }
         };
-        if let Some(count) = envelope.attached.filter(|_| attached.is_none() && self.attaches()) {
+        let mut attached = None;
+        if let Some(count) = envelope.attached.filter(|_| self.attaches()) {
             let why = "`attached` is not a number of bytes";
-            return count
+            let count = count
                 .get()
                 .parse()
-                .map(Some)
-                .map_err(|_| Closed::NotJsonRpc { why: why.into(), line: Bytes::new() });
+                .map_err(|_| Closed::NotJsonRpc { why: why.into(), line: Bytes::new() })?;
+            let Some(bytes) = at_hand(count) else { return Ok(Some(count)) };
+            attached = Some(bytes);
         }
         let params = envelope.params.map_or("{}", RawValue::get);
         match (envelope.method.as_deref(), envelope.id.filter(|id| id.get() != "null")) {

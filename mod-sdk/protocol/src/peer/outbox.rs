@@ -19,6 +19,8 @@ const ROOM_BYTES: usize = 1024 * 1024;
 const OVERFLOW_BYTES: usize = 16 * 1024 * 1024;
 /// This many lines are written without waiting for more, so that the other side works on them meanwhile.
 const BATCH_LINES: usize = 16;
+/// Copying an attachment this long is quicker than a write of its own.
+const COPIED_BYTES: usize = 16 * 1024;
 const KEPT_CAPACITY: usize = 64 * 1024;
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ pub(super) struct Outbox {
 #[derive(Default)]
 struct Queue {
     bytes: Vec<u8>,
-    /// Attachments, each with the offset in `bytes` at which it is written. They are never copied.
+    /// Long attachments, each with the offset in `bytes` at which it is written. They are never copied.
     attachments: Vec<(usize, Bytes)>,
     attached_bytes: usize,
     lines: usize,
@@ -67,9 +69,13 @@ impl Outbox {
         let mut queue = self.queue.lock();
         let end = (queue.closed || queue.has_room()).then(|| self.append(&mut queue, line))?;
         let Some(attached) = attached.filter(|_| !queue.closed) else { return Some(end) };
-        let place = queue.bytes.len();
-        queue.attachments.push((place, attached.clone()));
-        queue.attached_bytes += attached.len();
+        if attached.len() <= COPIED_BYTES {
+            queue.bytes.extend_from_slice(attached);
+        } else {
+            let place = queue.bytes.len();
+            queue.attachments.push((place, attached.clone()));
+            queue.attached_bytes += attached.len();
+        }
         queue.queued += attached.len() as u64;
         Some(queue.queued)
     }

@@ -40,12 +40,12 @@ impl Peer {
         line: &Bytes,
         handler: &dyn Handler,
     ) -> io::Result<Result<(), Closed>> {
-        let count = match self.receive(line, None, handler) {
+        let count = match self.receive(line, &mut |count| lines.buffered(line.len(), count), handler) {
             Ok(Some(count)) => count,
             received => return Ok(received.map(drop)),
         };
         Ok(match lines.attachment(line.len(), count).await {
-            Ok(attached @ Some(_)) => self.receive(line, attached, handler).map(drop),
+            Ok(mut attached @ Some(_)) => self.receive(line, &mut |_| attached.take(), handler).map(drop),
             Ok(None) => Err(Closed::Hangup),
             Err(LineError::Io(error)) => return Err(error),
             Err(LineError::TooLong(limit)) => {

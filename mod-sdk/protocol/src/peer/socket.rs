@@ -4,7 +4,7 @@
 //! that is two needless wake-ups for each call. Here the writer is watched only while it is blocked.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Write},
     os::{fd::OwnedFd, unix::net::UnixStream},
     pin::Pin,
     sync::Arc,
@@ -12,9 +12,6 @@ use std::{
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf, unix::AsyncFd};
-
-/// Reads are at most this long, since the room for one is zeroed first.
-const MAX_READ: usize = 64 * 1024;
 
 /// The two halves of a connected socket, which closes once both are dropped.
 pub fn split_socket(socket: OwnedFd) -> io::Result<(impl AsyncRead + Unpin, impl AsyncWrite + Unpin)> {
@@ -40,13 +37,17 @@ impl AsyncRead for Reader {
     ) -> Poll<io::Result<()>> {
         loop {
             let mut readiness = ready!(self.0.poll_read_ready(context))?;
-            let room = buffer.initialize_unfilled_to(buffer.remaining().min(MAX_READ));
-            if let Ok(count) = readiness.try_io(|socket| (&**socket.get_ref()).read(room)) {
+            // SAFETY: a read only ever initialises bytes.
+            let room = unsafe { buffer.unfilled_mut() };
+            let read = |socket: &AsyncFd<_>| Ok(rustix::io::read(socket, &mut *room)?.0.len());
+            if let Ok(count) = readiness.try_io(read) {
                 let count = count?;
                 // A short read has emptied the socket, so no second one is needed to learn that.
                 if (1..room.len()).contains(&count) {
                     readiness.clear_ready();
                 }
+                // SAFETY: the read has filled this many.
+                unsafe { buffer.assume_init(count) };
                 buffer.advance(count);
                 return Poll::Ready(Ok(()));
             }

@@ -30,7 +30,11 @@ use super::{
     tally::Answered,
     upload::{BodyLimit, Upload},
 };
-use crate::{dispatch::parts::Parts, instance::CheckedRegistrations, storage::AnswerKey};
+use crate::{
+    dispatch::parts::Parts,
+    instance::{Attaching, CheckedRegistrations},
+    storage::AnswerKey,
+};
 
 const UNGUESSABLE_KEY_BYTES: usize = 16;
 const CREDENTIAL_WORDS: [&str; 6] = ["auth", "cookie", "key", "secret", "session", "token"];
@@ -64,6 +68,12 @@ pub enum RouteBody {
 impl RouteRequest<'_> {
     pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| &**value)
+    }
+
+    pub(super) fn headers_for(&self, route: &Route) -> impl Iterator<Item = (&str, &str)> {
+        let authorization = self.foreign_authorization.as_deref().filter(|_| route.access == Access::Public);
+        let passed = self.headers.iter().map(|(name, value)| (*name, &**value));
+        passed.chain(authorization.map(|value| ("authorization", value)))
     }
 }
 
@@ -128,8 +138,8 @@ struct RouteDelivery<'a> {
     request: &'a Request,
     asked: RouteRequest<'a>,
     found: Option<Found>,
-    /// With whether the instance that it was packed for takes attachments.
-    body: Option<(Packed, bool)>,
+    /// With what the instance that it was packed for takes.
+    body: Option<(Packed, Attaching)>,
     payer: Charge,
 }
 
@@ -155,7 +165,10 @@ struct Params<'a> {
     path: &'a str,
     params: &'a BTreeMap<String, String>,
     query: &'a str,
-    headers: Headers<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<Headers<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    header_bytes: Option<usize>,
     caller: &'a Caller,
     timeout_ms: u64,
     request_id: &'a str,
@@ -165,10 +178,7 @@ struct Params<'a> {
     body: &'a Body,
 }
 
-struct Headers<'a> {
-    passed: &'a [(&'a str, Cow<'a, str>)],
-    authorization: Option<&'a str>,
-}
+struct Headers<'a>(&'a RouteRequest<'a>, &'a Route);
 
 impl Call for RouteDelivery<'_> {
     const METHOD: &'static str = method::ROUTE_CALL;
@@ -206,14 +216,14 @@ impl Call for RouteDelivery<'_> {
         })
     }
 
-    async fn pack(&mut self, may_attach: bool) -> Result<()> {
+    async fn pack(&mut self, attaching: Attaching) -> Result<()> {
         let Some(found) = &self.found else { return Ok(()) };
-        if matches!(&self.body, Some((Packed::Inline(_) | Packed::Attached, attaches)) if *attaches == may_attach)
+        if matches!(&self.body, Some((packed, packed_for)) if *packed_for == attaching && !matches!(packed, Packed::Streamed(..)))
         {
             return Ok(());
         }
-        let packed = self.asked.pack(found.route(), found.limit, may_attach, &mut self.payer).await?;
-        self.body = Some((packed, may_attach));
+        let packed = self.asked.pack(found.route(), found.limit, attaching, &mut self.payer).await?;
+        self.body = Some((packed, attaching));
         Ok(())
     }
 
@@ -221,14 +231,16 @@ impl Call for RouteDelivery<'_> {
         let Self { request, asked, .. } = self;
         let found = self.found.as_ref()?;
         let route = found.route();
-        let authorization = asked.foreign_authorization.as_deref().filter(|_| route.access == Access::Public);
+        let header_bytes =
+            if let Some((Packed::WithHeaders(length, _), _)) = self.body { Some(length) } else { None };
         Some(Params {
             method: route.method_for(asked.method),
             route: &route.path,
             path: asked.path,
             params: &found.matched.params,
             query: asked.query,
-            headers: Headers { passed: &asked.headers, authorization },
+            headers: header_bytes.is_none().then_some(Headers(asked, route)),
+            header_bytes,
             caller: &request.caller,
             timeout_ms: found.timeout_ms,
             request_id: &request.id,
@@ -238,7 +250,11 @@ impl Call for RouteDelivery<'_> {
     }
 
     fn attachment(&self) -> Option<&Bytes> {
-        matches!(self.body, Some((Packed::Attached, _))).then_some(&self.asked.body)
+        match &self.body.as_ref()?.0 {
+            Packed::Attached => Some(&self.asked.body),
+            Packed::WithHeaders(_, joined) => Some(joined),
+            Packed::Inline(_) | Packed::Streamed(..) => None,
+        }
     }
 
     fn streamed_body(&self) -> Option<(&Arc<Upload>, BodyLimit)> {
@@ -376,8 +392,7 @@ impl Found {
 
 impl Serialize for Headers<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let passed = self.passed.iter().map(|(name, value)| (*name, &**value));
-        serializer.collect_map(passed.chain(self.authorization.map(|value| ("authorization", value))))
+        serializer.collect_map(self.0.headers_for(self.1))
     }
 }
 

@@ -10,7 +10,9 @@ use modhost_common::{
     error::{Code, Error, Result},
     util::{LARGE_BYTES, offload_if},
 };
-use modhost_protocol::{Body, BodyForm, CallerKind, WORTH_ATTACHING, registrations::Route, text::excerpt};
+use modhost_protocol::{
+    Body, BodyForm, CallerKind, HeaderLines, WORTH_ATTACHING, registrations::Route, text::excerpt,
+};
 
 use super::{
     account::{Charge, Resource},
@@ -18,6 +20,7 @@ use super::{
     route::RouteRequest,
     upload::{BodyLimit, Upload},
 };
+use crate::instance::Attaching;
 
 const DECODED_STEP: u64 = 64 * 1024;
 
@@ -32,6 +35,8 @@ pub enum BodyPlan {
 pub(super) enum Packed {
     Inline(Body),
     Attached,
+    /// The header lines, of this length, and then the body.
+    WithHeaders(usize, Bytes),
     Streamed(Arc<Upload>, BodyLimit),
 }
 
@@ -67,7 +72,7 @@ impl RouteRequest<'_> {
         &mut self,
         route: &Route,
         limit: BodyLimit,
-        may_attach: bool,
+        attaching: Attaching,
         payer: &mut Charge,
     ) -> Result<Packed> {
         if let Some(upload) = &self.upload {
@@ -91,7 +96,12 @@ impl RouteRequest<'_> {
         {
             Box::pin(self.decode(limit, payer)).await?;
         }
-        let (bytes, attaches) = (self.body.clone(), may_attach && self.body.len() >= WORTH_ATTACHING);
+        let is_large = self.body.len() >= WORTH_ATTACHING;
+        if attaching == Attaching::HeadersToo && !is_large {
+            form.check(&self.body).map_err(|why| Error::invalid_json("the body", &why))?;
+            return Ok(self.with_headers(route));
+        }
+        let (bytes, attaches) = (self.body.clone(), attaching != Attaching::Nothing && is_large);
         let packed = offload_if(bytes.len() >= LARGE_BYTES && !route.raw_body, move || {
             if attaches {
                 form.check(&bytes).map(|()| Packed::Attached)
@@ -100,6 +110,14 @@ impl RouteRequest<'_> {
             }
         });
         packed.await?.map_err(|why| Error::invalid_json("the body", &why))
+    }
+
+    fn with_headers(&self, route: &Route) -> Packed {
+        let length = self.headers_for(route).map(|(name, value)| name.len() + value.len() + 2).sum();
+        let mut joined = Vec::with_capacity(length + self.body.len());
+        HeaderLines::write(self.headers_for(route), &mut joined);
+        joined.extend_from_slice(&self.body);
+        Packed::WithHeaders(length, joined.into())
     }
 
     /// The host must read JSON, so it undoes that body's encoding. Any other passes as it came.

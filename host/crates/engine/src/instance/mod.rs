@@ -202,6 +202,15 @@ impl Runtime {
     }
 }
 
+/// What an instance takes as plain bytes after a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attaching {
+    Nothing,
+    LargeBodies,
+    /// A small body then follows the headers, in one attachment.
+    HeadersToo,
+}
+
 impl Instance {
     /// An instance must not be sent notifications before its `hello`.
     pub fn has_said_hello(&self) -> bool {
@@ -218,6 +227,14 @@ impl Instance {
             self.peer.agree_on_attachments();
         }
         _ = self.features.set(features);
+    }
+
+    pub(crate) fn attaching(&self) -> Attaching {
+        match self.features.get().filter(|_| self.peer.attaches()) {
+            None => Attaching::Nothing,
+            Some(shared) if shared.contains(&Feature::Heads) => Attaching::HeadersToo,
+            Some(_) => Attaching::LargeBodies,
+        }
     }
 
     pub fn can_stream(&self) -> bool {

@@ -21,7 +21,9 @@ pub fn for_mod(headers: &HeaderMap) -> Vec<(&str, Cow<'_, str>)> {
         if matches!(name, "authorization" | "cookie" | "cookie2") || hop_by_hop.has(name) {
             continue;
         }
-        let value = String::from_utf8_lossy(value.as_bytes());
+        // Checking is much quicker than the lossy reading, which few values need.
+        let value = str::from_utf8(value.as_bytes())
+            .map_or_else(|_| String::from_utf8_lossy(value.as_bytes()), Cow::from);
         // A name's values come one after another.
         match passed.last_mut().filter(|(last, _)| *last == name) {
             Some((_, joined)) => joined.to_mut().extend([", ", &value]),
@@ -116,18 +118,18 @@ fn without_domain(cookie: &HeaderValue) -> HeaderValue {
 }
 
 /// The headers that concern one connection: those that always do, and those that `Connection` lists.
-struct HopByHop<'a>(header::GetAll<'a, HeaderValue>);
+struct HopByHop<'a>(Vec<&'a str>);
 
 impl<'a> HopByHop<'a> {
     fn of(headers: &'a HeaderMap) -> Self {
-        Self(headers.get_all(header::CONNECTION))
+        let lines = headers.get_all(header::CONNECTION).into_iter().filter(|line| *line != "keep-alive");
+        Self(lines.flat_map(HeaderValue::to_str).flat_map(|line| line.split(',')).map(str::trim).collect())
     }
 
     fn has(&self, name: &str) -> bool {
-        let mut listed = self.0.iter().flat_map(|value| value.to_str()).flat_map(|value| value.split(','));
         matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
             || name.starts_with("proxy-")
-            || listed.any(|listed| listed.trim().eq_ignore_ascii_case(name))
+            || self.0.iter().any(|listed| listed.eq_ignore_ascii_case(name))
     }
 }
 

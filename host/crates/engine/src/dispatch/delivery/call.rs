@@ -13,7 +13,7 @@ use crate::{
         tally::Answered,
         upload::{BodyLimit, Upload},
     },
-    instance::{AdaptedCall, CheckedRegistrations},
+    instance::{AdaptedCall, Attaching, CheckedRegistrations},
     storage::AnswerKey,
 };
 
@@ -48,7 +48,7 @@ pub trait Call {
     }
 
     /// Prepares the body, as an attachment if the instance accepts those and inline otherwise.
-    async fn pack(&mut self, _may_attach: bool) -> Result<()> {
+    async fn pack(&mut self, _: Attaching) -> Result<()> {
         Ok(())
     }
 

@@ -50,7 +50,7 @@ use super::{
     tally::Answered,
     upload::Offered,
 };
-use crate::instance::{CallScope, CheckedRegistrations, Protocol};
+use crate::instance::{Attaching, CallScope, CheckedRegistrations, Protocol};
 
 const MAX_DELIVERIES: u32 = 3;
 /// How long a call that is not idempotent waits for replays, since one of them may crash the mod again.
@@ -163,7 +163,7 @@ impl<C: Call> Delivery<'_, C> {
             };
             let policy = self.resolve(gate.instance.registered.load_full()).await?;
             self.check_quarantine()?;
-            self.call.pack(gate.instance.peer.attaches()).await?;
+            self.call.pack(gate.instance.attaching()).await?;
             if self.mod_dispatcher.replays.load(SeqCst) > usize::from(self.replaying.is_some())
                 && wait(deadline, self.waited_for_replays(policy)).await?
             {
@@ -370,7 +370,7 @@ impl<C: Call> Delivery<'_, C> {
                 // Check the call first, so that one that would be refused does not start the mod.
                 Availability::OnDemand(Some(registered)) => {
                     self.resolve(Arc::clone(registered)).await?;
-                    self.call.pack(true).await?;
+                    self.call.pack(Attaching::LargeBodies).await?;
                 }
                 Availability::Elsewhere(_) if self.request.is_forwarded => {
                     return Err(unavailable(mod_dispatcher, "it runs on another host"));
