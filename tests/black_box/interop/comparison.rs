@@ -69,11 +69,14 @@ fn outcomes(client: &mut Client, server: &Server, prefix: &str) -> Value {
     let listed = client.ask(json!({"do": "definitions"}))["result"].take();
     let describe = |tool: &Value| {
         let name = tool["name"].as_str()?.strip_prefix(prefix)?;
+        // modhost makes room there for a hook's warnings.
+        let mut output = tool["outputSchema"]["properties"].as_object().cloned().unwrap_or_default();
+        output.remove("modhostWarnings");
         Some(json!([
             name,
             tool["description"],
             tool["inputSchema"]["properties"],
-            tool["outputSchema"]["properties"],
+            output,
             tool["annotations"]
         ]))
     };

@@ -6,7 +6,7 @@ use super::*;
 const FOR_VIEWERS: &str = "activity audit changes crashes doctor events get_setting list list_agents list_connections \
     list_hooks list_points list_policy list_secrets list_services list_settings list_skills list_subscribers \
     list_tool_changes list_tools logs mod_document model_usage new_link profile show show_agent show_operator \
-    show_skill sign_out storage_usage timeline who_am_i";
+    show_skill sign_out storage_usage stored_skill timeline who_am_i";
 
 fn operator(host: &Host, name: &str, role: &str) -> Api {
     Api::new(&host.url, host.cli(&["tokens", "add", name, "--role", role]).stdout.trim())

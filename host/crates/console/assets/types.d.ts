@@ -14,7 +14,7 @@ export interface Status {
   version: string | null;
   description: string | null;
   kind: string;
-  isRemote?: boolean;
+  isRemote: boolean;
   release: string | null;
   source: { location: string | null; revision: string | null; signedBy: string | null };
   enabled: boolean;

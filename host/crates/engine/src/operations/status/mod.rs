@@ -56,7 +56,7 @@ pub struct Status {
     /// `native`, `burrow` or `mcp`.
     pub kind: String,
     /// It is an MCP server at a URL.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
     pub is_remote: bool,
     /// The digest of the current release.
     pub release: Option<String>,

@@ -104,7 +104,7 @@ async fn an_echoed_key_is_masked_everywhere() {
     for reply in [
         chat_answer(json!({"content": KEY, "reasoning": KEY, "tool_calls": [call]}), "stop"),
         Reply::json(401, json!({"error": {"message": format!("Wrong key: {KEY}")}})),
-        Reply::new(504, "text/plain", format!("{}{KEY}", "x".repeat(960))),
+        Reply::new(520, "text/plain", format!("{}{KEY}", "x".repeat(960))),
         Reply::new(200, "text/plain", KEY),
         Reply::events(&opening(CHAT, &KEY[..20])),
     ] {

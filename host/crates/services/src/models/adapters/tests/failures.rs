@@ -30,7 +30,7 @@ async fn a_refusal_has_a_code_and_costs_nothing() {
         (400, error("exceed_context_size_error", "Why"), "context_too_long"),
         (413, error("request_too_large", "Why"), "too_large"),
         (429, error("insufficient_quota", "Why"), "provider_error"),
-        (504, error("api_error", "Why"), "provider_error"),
+        (520, error("api_error", "Why"), "provider_error"),
     ] {
         let generation = ask_once(CHAT, Reply::json(status, body)).await;
         assert_eq!((code(&generation), generation.usage), (expected, Usage::default()));
@@ -45,9 +45,9 @@ async fn a_reply_of_another_form_is_malformed() {
         for body in ["", "{\"cho", "[]", "{}", "null", "<html>Sign in</html>"] {
             assert_eq!(code(&ask_once(adapter, Reply::new(200, "text/html", body)).await), "malformed_reply");
         }
-        let gateway = ask_once(adapter, Reply::new(504, "text/html", "<html>Bad gateway</html>")).await;
+        let gateway = ask_once(adapter, Reply::new(520, "text/html", "<html>Bad gateway</html>")).await;
         assert_eq!(code(&gateway), "provider_error");
-        assert!(gateway.error.unwrap().message.contains("504: an HTML page"));
+        assert!(gateway.error.unwrap().message.contains("520: an HTML page"));
     }
 }
 
@@ -88,7 +88,7 @@ async fn no_body_is_read_beyond_its_bound() {
     for (reply, expected, text) in [
         (Reply::new(200, "application/json", &*endless), "too_large", ""),
         (Reply::events(&opening(CHAT, "So far")).then(&endless), "too_large", "So far"),
-        (Reply::new(504, "text/plain", &*endless), "provider_error", ""),
+        (Reply::new(520, "text/plain", &*endless), "provider_error", ""),
     ] {
         let provider = Provider::start(CHAT, vec![reply.ending(End::Never)]).await;
         let generation = provider.attempt(&question(), Attempt { max_bytes: 1000, ..attempt() }).await;
