@@ -67,7 +67,8 @@ class Host:
 
     def add_mcp_server(self, bench: Bench) -> Endpoint:
         """Returns the gateway, as an agent that is granted the server's tool, `stdio__echo`."""
-        self.install(package(bench, "stdio", {"mcp": {"command": [str(bench.program("stdio"))]}, "permissions": {}}))
+        fields = {"mcp": {"command": [str(bench.program("stdio"))]}, "permissions": {}, "instances": "shared"}
+        self.install(package(bench, "stdio", fields))
         token = self.ask("/api/v1/agents", {"id": "bench"})["token"]
         self.ask("/api/v1/agents/bench/grant", {"mod": "stdio"})
         return Endpoint(self.port, (self.child,), token=token)
