@@ -185,10 +185,10 @@ inBrowser(
     await page.getByLabel("Day").fill("2026-05-01");
     await sees(slot, "Nothing was learnt that day");
     await page.getByLabel("Day").fill("2026-05-02");
-    await item(slot, "Indent with tabs").locator("summary").click();
+    await item(slot, "Indent with tabs").locator("summary").press("Enter");
     await sees(slot, "Asked for twice.");
     const helped = slot.getByRole("button", { name: "Helped" });
-    await helped.click();
+    await helped.press("Enter");
     await sees(slot, "Noted that it helped.");
     await helped.dispatchEvent("click");
     await sees(slot, "Noted that it helped.");

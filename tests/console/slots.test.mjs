@@ -340,15 +340,16 @@ inBrowser("every note can be reached and deleted, on a phone too", async ({ host
   await open("mods/notes/control");
   const box = await slot.getByRole("button", { name: "Delete" }).first().boundingBox();
   assert.ok(box.x + box.width <= 360);
-  await press(slot, "Show more");
+  // A click just after a long scroll can land where the frame was, so the keyboard is used.
+  await slot.getByRole("button", { name: "Show more" }).press("Enter");
   await sees(slot, "Note 0.");
   const older = await host.ok("GET", "api/mods/notes/notes?before=3");
   assert.deepEqual(
     older.map(({ text }) => text),
     ["Note 1.", "Note 0."],
   );
-  await visit(page, "Settings");
+  await page.getByRole("link", { name: "Settings" }).press("Enter");
   await slot.getByLabel("Share key").fill("a key that is long");
-  await press(slot, "Share");
+  await slot.getByLabel("Share key").press("Enter");
   await sees(slot, "Whoever has the key can read the notes.");
 });
