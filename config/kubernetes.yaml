@@ -49,7 +49,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: modhost
-          image: modhost:0.1.0
+          image: modhost:0.2.0
           ports:
             - name: http
               containerPort: 7420

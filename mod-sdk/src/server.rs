@@ -1,7 +1,7 @@
 //! The mod's end of the connection: the handshake, activation, calls and deactivation.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     env,
     sync::{Arc, OnceLock},
 };
@@ -50,6 +50,7 @@ pub(crate) async fn serve_from_environment<S: Send + Sync + 'static>(definition:
     let stream = tokio::net::UnixStream::connect(&socket)
         .await
         .map_err(|error| format!("cannot reach the host at {}: {error}", socket.display()))?;
+    peer::enlarge_send_buffer(&stream);
     let (reader, writer) = peer::split_socket(stream.into_std()?.into())?;
     let peer = Peer::new(Limits::NONE);
     logging::install(peer.clone());
@@ -98,8 +99,8 @@ pub(crate) async fn serve<S: Send + Sync + 'static>(
 struct Instance<S> {
     parts: Parts<S>,
     /// Positions in `parts`: routes by path and then method, tools by name.
-    routes: HashMap<String, Vec<usize>>,
-    tools: HashMap<String, usize>,
+    routes: BTreeMap<String, Vec<usize>>,
+    tools: BTreeMap<String, usize>,
     start: Mutex<Option<Start<S>>>,
     host: SetOnce<Host>,
     active: OnceLock<(Host, Arc<S>)>,
@@ -111,7 +112,7 @@ struct Instance<S> {
 
 impl<S: Send + Sync + 'static> Instance<S> {
     fn new(Mod { start, parts }: Mod<S>) -> Self {
-        let mut routes = HashMap::<_, Vec<_>>::new();
+        let mut routes = BTreeMap::<_, Vec<_>>::new();
         for (index, route) in parts.routes.iter().enumerate() {
             routes.entry(route.wire.path.clone()).or_default().push(index);
         }
@@ -160,7 +161,7 @@ impl<S: Send + Sync + 'static> Instance<S> {
         let mut attached = responder.take_attached();
         let headers = match attached.as_mut().zip(header_bytes) {
             Some((attached, length)) => HeaderLines::split_from(attached, length),
-            None => HeaderLines::of(&headers),
+            None => HeaderLines::of(headers.iter()),
         };
         let body = attached.map_or(body, Body::Binary);
         let attaches = self.host.get().is_some_and(|host| host.0.peer.attaches());

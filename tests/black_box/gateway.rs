@@ -84,6 +84,28 @@ fn with_the_same_id_and_token_the_right_call_stops_and_nothing_crosses() {
 }
 
 #[test]
+fn in_a_session_a_call_can_be_cancelled_after_its_client_has_left_and_a_slow_one_is_a_stream() {
+    let host = with_server();
+    let ada = Mcp::in_session(&host, &host.agent("ada", &["s"]), "/mcp");
+    let mut left = ada.begin_call(1, "s__wait", json!({"until": "a"}));
+    left.until("notifications/progress");
+    drop(left);
+    ada.tell(json!({"method": "notifications/cancelled", "params": {"requestId": 1}}));
+    host.until_journaled("s", "cancelled a");
+
+    // With no progress token nothing is sent first, so only the wait brings the head of this response.
+    let mut slow = ada.begin(2, "tools/call", json!({"name": "s__wait", "arguments": {"until": "b"}}));
+    host.release("s", "b");
+    assert_eq!(text_of(&slow.answer()["result"]), "b");
+
+    let mut ended = ada.begin_call(3, "s__wait", json!({"until": "c"}));
+    ended.until("notifications/progress");
+    assert!(ada.send("DELETE", "", &[]).status < 300);
+    assert_eq!(ended.count(), 0);
+    host.until_journaled("s", "cancelled c");
+}
+
+#[test]
 fn a_native_mod_gets_the_caller_and_gives_progress_and_errors() {
     let host = Host::running(Package::unruly());
     let ada = Mcp::in_session(&host, &host.agent("ada", &["m"]), "/mcp");

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use modhost_common::error::{Code, Error, Result};
 use modhost_engine::{dispatch::Request, operations::users::caller_of};
 use modhost_protocol::{
-    Caller, CallerKind, ModId, RawJson, User,
+    Caller, CallerKind, JsonText, ModId, RawJson, User,
     messages::ToolReply,
     points::{All, Chain, First, Kind, Point},
 };
@@ -162,7 +162,7 @@ impl ToolResult {
     /// Reads the tool's value: its `json`, or the `structuredContent` of an MCP result.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let value = self.reply().and_then(|reply| reply.json.or(reply.structured_content));
-        let parsed = value.ok_or_else(|| "it has only `content`".to_owned()).and_then(|value| value.parse());
+        let parsed = value.ok_or_else(|| "it has only `content`".to_owned()).and_then(JsonText::parse);
         parsed
             .map_err(|why| Code::ModError.because(format!("the tool's result does not fit its type: {why}")))
     }
@@ -177,7 +177,7 @@ impl ToolResult {
         std::str::from_utf8(&self.0).unwrap_or_default()
     }
 
-    fn reply(&self) -> Option<ToolReply> {
+    fn reply(&self) -> Option<ToolReply<JsonText<'_>>> {
         serde_json::from_slice(&self.0).ok()
     }
 }

@@ -2,7 +2,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::value};
 
 /// An optional part of the protocol. It is in use when both sides list it in `hello`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "camelCase")]
 pub enum Feature {
     /// A route's body may follow its message as plain bytes.
     Attachments,
@@ -22,7 +22,7 @@ pub enum Feature {
     /// `streamBody`, `maxBodyBytes`, and routes for any method.
     Uploads,
     /// With `attachments`: a request's headers may be attached too, as [`HeaderLines`](crate::HeaderLines).
-    Heads,
+    HeaderLines,
 }
 
 impl Feature {
@@ -37,7 +37,7 @@ impl Feature {
         Self::Points,
         Self::Sockets,
         Self::Uploads,
-        Self::Heads,
+        Self::HeaderLines,
     ];
 
     pub(crate) fn named(name: &str) -> Option<Self> {

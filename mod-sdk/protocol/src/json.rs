@@ -11,6 +11,10 @@ pub const MAX_JSON_DEPTH: usize = 128;
 #[serde(transparent)]
 pub struct RawJson(Box<RawValue>);
 
+/// Like [`RawJson`], but borrowed from the message that it is in.
+#[derive(Clone, Copy, Debug)]
+pub struct JsonText<'a>(&'a str);
+
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
     #[error(transparent)]
@@ -54,16 +58,7 @@ impl RawJson {
 
     /// Reads the text as a `T`. An error names the field that does not fit.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
-        let deserializer = || {
-            let mut deserializer = serde_json::Deserializer::from_str(self.as_str());
-            // The depth is already checked, and serde_json would stop one level short of it.
-            deserializer.disable_recursion_limit();
-            deserializer
-        };
-        // Tracking the path allocates for every key, so it is done only to explain a failure.
-        T::deserialize(&mut deserializer())
-            .or_else(|_| serde_path_to_error::deserialize(&mut deserializer()))
-            .map_err(|error| error.to_string())
+        JsonText(self.as_str()).parse()
     }
 
     fn checked(raw: Box<RawValue>) -> Result<Self, JsonError> {
@@ -82,6 +77,29 @@ impl RawJson {
 impl<'de> Deserialize<'de> for RawJson {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::checked(Box::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+impl<'a> JsonText<'a> {
+    /// As [`RawJson::parse`].
+    pub fn parse<T: Deserialize<'a>>(self) -> Result<T, String> {
+        let deserializer = || {
+            let mut deserializer = serde_json::Deserializer::from_str(self.0);
+            // The depth is already checked, and serde_json would stop one level short of it.
+            deserializer.disable_recursion_limit();
+            deserializer
+        };
+        // Tracking the path allocates for every key, so it is done only to explain a failure.
+        T::deserialize(&mut deserializer())
+            .or_else(|_| serde_path_to_error::deserialize(&mut deserializer()))
+            .map_err(|error| error.to_string())
+    }
+}
+
+impl<'de> Deserialize<'de> for JsonText<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = <&RawValue>::deserialize(deserializer)?.get();
+        if is_too_deep(text.as_bytes()) { Err(de::Error::custom(JsonError::TooDeep)) } else { Ok(Self(text)) }
     }
 }
 

@@ -34,7 +34,7 @@ pub use caller::{Caller, CallerKind};
 pub use feature::Feature;
 pub use header_lines::HeaderLines;
 pub use id::{InvalidModId, ModId};
-pub use json::{JsonError, MAX_JSON_DEPTH, RawJson};
+pub use json::{JsonError, JsonText, MAX_JSON_DEPTH, RawJson};
 pub use package_path::{InvalidPackagePath, PackagePath};
 pub use slot::Slot;
 pub use user::{Scope, User};

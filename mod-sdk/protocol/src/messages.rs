@@ -287,17 +287,27 @@ pub struct ToolCall {
 }
 
 /// A tool's result: `json`, or the fields of an MCP `CallToolResult`.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object such as {\"json\": …}")]
-pub struct ToolReply {
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    expecting = "an object such as {\"json\": …}",
+    bound(deserialize = "J: Deserialize<'de>")
+)]
+pub struct ToolReply<J = RawJson> {
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    pub json: Option<RawJson>,
+    pub json: Option<J>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub content: Option<Vec<RawJson>>,
+    pub content: Option<Vec<J>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub structured_content: Option<RawJson>,
+    pub structured_content: Option<J>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_error: Option<bool>,
+}
+
+impl Default for ToolReply {
+    fn default() -> Self {
+        Self { json: None, content: None, structured_content: None, is_error: None }
+    }
 }
 
 /// How far a call has come.

@@ -253,7 +253,7 @@ fn welcome(manifest: Option<&Manifest>, data: &std::path::Path) -> Welcome {
             .then(|| format!("http://{id}.localhost")),
         features: Feature::ALL
             .into_iter()
-            .filter(|feature| ![Feature::Attachments, Feature::Heads].contains(feature))
+            .filter(|feature| ![Feature::Attachments, Feature::HeaderLines].contains(feature))
             .collect(),
         max_message_bytes: Some(MESSAGE_BYTES),
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    desk::{Desk, Memory},
+    access::{Memory, SharedMemory},
     runs::{Advice, Check, Decision, Report, Step},
     upkeep::{Import, Listing, Period, Prune},
 };
@@ -28,8 +28,8 @@ enum Repeat {
     CountsTwice,
 }
 
-pub fn app() -> Mod<Desk> {
-    let app = Mod::with_state(Desk::open);
+pub fn app() -> Mod<SharedMemory> {
+    let app = Mod::with_state(SharedMemory::open);
     let app = verb(app, "search", Repeat::OnlyReads, Memory::search);
     let app = verb(app, "capture", Repeat::Harmless, |memory, _, input| memory.capture(input));
     let app = verb(app, "resolve", Repeat::Harmless, |memory, _, input| memory.resolve(input));
@@ -39,46 +39,48 @@ pub fn app() -> Mod<Desk> {
     let app = verb(app, "check", Repeat::Harmless, Memory::check);
     let app = verb(app, "record", Repeat::CountsTwice, Memory::record);
     let app = verb(app, "finish", Repeat::Harmless, Memory::finish);
-    let prune =
-        async |desk: State<Desk>, input: Prune| desk.with(move |memory| memory.prune(input.clone())).await;
-    let import =
-        async |desk: State<Desk>, input: Import| desk.with(move |memory| memory.import(input.clone())).await;
-    let announce = async |desk: State<Desk>, call: Call, step: Step| {
+    let prune = async |shared: State<SharedMemory>, input: Prune| {
+        shared.with(move |memory| memory.prune(input.clone())).await
+    };
+    let import = async |shared: State<SharedMemory>, input: Import| {
+        shared.with(move |memory| memory.import(input.clone())).await
+    };
+    let announce = async |shared: State<SharedMemory>, call: Call, step: Step| {
         let caller = call.caller().clone();
-        desk.with(move |memory| memory.announce(&caller, step.clone())).await
+        shared.with(move |memory| memory.announce(&caller, step.clone())).await
     };
     app.register(Route::post("/prune", prune).timeout(UPKEEP_TIMEOUT))
         .register(Route::post("/import", import).idempotent(true).timeout(UPKEEP_TIMEOUT))
         .register(Route::post("/announce", announce).access(Access::Agent))
-        .post("/reindex", async |desk: State<Desk>| desk.with(Memory::reindex).await)
-        .get("/usage", async |desk: State<Desk>, Query(period): Query<Period>| {
-            desk.with(move |memory| memory.usage(period.clone())).await
+        .post("/reindex", async |shared: State<SharedMemory>| shared.with(Memory::reindex).await)
+        .get("/usage", async |shared: State<SharedMemory>, Query(period): Query<Period>| {
+            shared.with(move |memory| memory.usage(period.clone())).await
         })
-        .get("/memories", async |desk: State<Desk>, Query(listing): Query<Listing>| {
-            desk.with(move |memory| memory.memories(&listing)).await
+        .get("/memories", async |shared: State<SharedMemory>, Query(listing): Query<Listing>| {
+            shared.with(move |memory| memory.memories(&listing)).await
         })
-        .get("/runs", async |desk: State<Desk>, Query(listing): Query<Listing>| {
-            desk.with(move |memory| memory.runs(&listing)).await
+        .get("/runs", async |shared: State<SharedMemory>, Query(listing): Query<Listing>| {
+            shared.with(move |memory| memory.runs(&listing)).await
         })
         .register(Hook::before_tool(before).timeout(Duration::from_secs(2)))
         .register(Hook::after_tool(after).timeout(Duration::from_secs(2)))
         .task(flush_often)
-        .on_deactivate(async |desk: State<Desk>| desk.flush().await.map(drop))
+        .on_deactivate(async |shared: State<SharedMemory>| shared.flush().await.map(drop))
 }
 
 fn verb<I, O>(
-    app: Mod<Desk>,
+    app: Mod<SharedMemory>,
     name: &str,
     repeat: Repeat,
     work: fn(&mut Memory, &Caller, I) -> Result<O>,
-) -> Mod<Desk>
+) -> Mod<SharedMemory>
 where
     I: Clone + DeserializeOwned + JsonSchema + Send + 'static,
     O: Serialize + Send + 'static,
 {
-    let handler = move |desk: State<Desk>, call: Call, input: I| async move {
+    let handler = move |shared: State<SharedMemory>, call: Call, input: I| async move {
         let caller = call.caller().clone();
-        desk.with(move |memory| work(memory, &caller, input.clone())).await
+        shared.with(move |memory| work(memory, &caller, input.clone())).await
     };
     let tool = match (repeat, Tool::new(name, handler)) {
         (Repeat::OnlyReads, tool) => tool.read_only(),
@@ -92,7 +94,7 @@ where
     )
 }
 
-async fn before(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict> {
+async fn before(shared: State<SharedMemory>, host: Host, call: ToolUse) -> Result<Verdict> {
     if call.mod_id() == host.id() {
         return Ok(Verdict::Pass);
     }
@@ -103,10 +105,10 @@ async fn before(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict>
         }
         memory.check(call.caller(), Check { step, ..Check::default() })
     };
-    desk.with(check).await.map(verdict)
+    shared.with(check).await.map(verdict)
 }
 
-async fn after(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict> {
+async fn after(shared: State<SharedMemory>, host: Host, call: ToolUse) -> Result<Verdict> {
     if call.mod_id() == host.id() {
         return Ok(Verdict::Pass);
     }
@@ -120,7 +122,7 @@ async fn after(desk: State<Desk>, host: Host, call: ToolUse) -> Result<Verdict> 
         }
         memory.record(call.caller(), Report { step, ok: !call.failed(), output: Some(call.text()) })
     };
-    desk.with(record).await.map(verdict)
+    shared.with(record).await.map(verdict)
 }
 
 fn as_step(call: &ToolUse) -> Result<Step> {
@@ -136,9 +138,9 @@ fn verdict(Advice { decision, message, .. }: Advice) -> Verdict {
     }
 }
 
-async fn flush_often(desk: State<Desk>) -> Result<()> {
+async fn flush_often(shared: State<SharedMemory>) -> Result<()> {
     loop {
-        let is_behind = desk.flush().await.unwrap_or_else(|error| {
+        let is_behind = shared.flush().await.unwrap_or_else(|error| {
             tracing::warn!("the counts of use were not written: {error}");
             false
         });

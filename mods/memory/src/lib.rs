@@ -1,14 +1,14 @@
 //! A local debugging memory that stops agents from repeating failures. It uses the public SDK alone.
 //!
-//! `api` speaks to the host, and `desk` gives it turns at the data. `memories` and `runs` hold the verbs, `library`,
+//! `api` speaks to the host, and `access` gives it turns at the data. `memories` and `runs` hold the verbs, `library`,
 //! `documents` and `ledgers` what is stored, `mirror` and `vault` the files, and `guard`, `call`, `shell`, `failure`, `lessons`, `admission` and `redaction` the rules,
 //! which do no I/O.
 
+mod access;
 mod admission;
 mod api;
 mod call;
 pub mod cli;
-mod desk;
 mod documents;
 mod failure;
 mod guard;

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    access::Memory,
     admission::{self, Verification},
-    desk::Memory,
     index,
     library::Kept,
     record::{Kind, MAX_ERROR_BYTES, MAX_PROSE_BYTES, Record},

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
+    access::Memory,
     admission::Verification,
     call::{self, Call},
-    desk::Memory,
     failure,
     guard::{self, Finding, Pattern},
     ledger::{Action, Ledger},

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    desk::Memory,
+    access::Memory,
     ledger::Ledger,
     ledgers,
     library::{Library, Skipped},

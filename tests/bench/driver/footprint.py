@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection
+from itertools import product
 from statistics import median
 
 import hosts
@@ -53,6 +54,7 @@ def kill(bench: Bench) -> list[Line]:
 def memory(bench: Bench) -> list[Line]:
     mod, warden, used_mod = "a mod", "its warden", "a mod after load"
     idle, keeper, used_host = "the idle host, with one mod", "its keeper", "the host after load"
+    embedded = "an idle application with the minimal features and one mod"
 
     def weigh(parts: dict[str, int]) -> Weights:
         time.sleep(bench.options.seconds / 2)
@@ -68,7 +70,10 @@ def memory(bench: Bench) -> list[Line]:
             parents = {warden: own.parent, keeper: served.parent_of(own.parent)}
             at_rest = weigh({mod: own.pid, idle: served.child.pid, **parents})
             load.run(bench, served.routes)
-            return at_rest | weigh({used_mod: own.pid, used_host: served.child.pid})
+            weights = at_rest | weigh({used_mod: own.pid, used_host: served.child.pid})
+        with processes.started([build.embed, folder / "root"], folder) as child:
+            processes.wait_until(child, "the application called its mod", (folder / "idle").exists)
+            return weights | weigh({embedded: child.pid})
 
     def forked() -> Weights:
         with ExitStack() as stack:
@@ -86,9 +91,9 @@ def memory(bench: Bench) -> list[Line]:
     node = "A forked Node child"
     sides = {build.name: partial(ours, build) for build in bench.builds}
     results = bench.rounds(sides | ({node: partial(forked)} if bench.has_peers else {}), warms=False)
-    targets = {(mod, "Rss"): at_most(4), (idle, "Rss"): at_most(25)}
+    targets = {(mod, "Rss"): at_most(4), (idle, "Rss"): at_most(25), (embedded, "Rss"): at_most(12)}
     lines = []
-    for key in ((part, kind) for part in (mod, used_mod, warden, idle, used_host, keeper) for kind in KINDS):
+    for key in product((mod, used_mod, warden, idle, used_host, keeper, embedded), KINDS):
         samples = {name: [one[key] for one in own] for name, own in results.items() if key in own[0]}
         lines += compare(bench, f"{KINDS[key[1]]} in MB of {key[0]}", samples, {node: None}, targets.get(key))
     return lines

@@ -16,7 +16,7 @@ from report import Line, at_most
 CONNECTIONS = 8
 LEAST_ROUNDS = 5
 # What docs/limits.md derives from the default limits for one mod and the MCP gateway, leaving out connections.
-MEMORY_MB = 3400
+MEMORY_MB = 3930
 MEMORY_CAP_MB = 4000
 
 

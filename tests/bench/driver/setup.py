@@ -63,13 +63,14 @@ def prepare(options: Options, peers: list[str]) -> list[Build]:
         del os.environ[name]
     subprocess.run([SOURCES / "install", *peers], stdout=sys.stderr, check=True)
     if not options.is_built:
-        # Naming packages would change the dependencies' features, and build them again.
-        cargo = ["cargo", "build", "--workspace", "--locked", *([] if options.quick else ["--profile=production"])]
-        names = ["bench-axum", "bench-load", "bench-mod", "bench-spawn", "bench-sqlite", "bench-stdio"]
-        # These two take long to link.
-        names += [] if options.hosts else ["modhost"]
-        names += ["bench-embed"] if {"call", "point"} & set(options.rows) else []
-        subprocess.run([*cargo, *(f"--bin={name}" for name in names)], cwd=REPOSITORY, check=True)
+        cargo = ["cargo", "build", "--locked"]
+        if options.quick:
+            # Naming packages would change the dependencies' features, and build them again.
+            subprocess.run([*cargo, "--workspace"], cwd=REPOSITORY, check=True)
+        else:
+            # Built apart, so that the application has only the minimal features.
+            for package in ["modhost-bench", *([] if options.hosts else ["modhost"])]:
+                subprocess.run([*cargo, "--profile=production", "--package", package], cwd=REPOSITORY, check=True)
 
     def beside(host: Path, name: str) -> Path:
         return host.with_name(name) if host.with_name(name).exists() else options.programs / name

@@ -1,5 +1,5 @@
 //! Calls the mod from an application that embeds the host: through its point if it extends one, and else its tool. It
-//! prints the calls a second.
+//! prints the calls a second. With only a root, it makes one call, and stays idle so that its memory can be measured.
 
 use std::{
     env,
@@ -25,8 +25,11 @@ async fn main() -> Result<()> {
     modhost::init();
 
     let arguments: Vec<_> = env::args().skip(1).collect();
+    if let [root] = &arguments[..] {
+        return stay_idle(root).await;
+    }
     let [root, package, in_flight, warm_up, seconds] = &arguments[..] else {
-        return Err("usage: bench-embed ROOT PACKAGE IN_FLIGHT WARM_UP SECONDS".into());
+        return Err("usage: bench-embed ROOT [PACKAGE IN_FLIGHT WARM_UP SECONDS]".into());
     };
     let host = Host::builder(Config::load(root)?).point(ECHO).start().await?;
     let id = host.install(package).await?;
@@ -42,6 +45,13 @@ async fn main() -> Result<()> {
     let elapsed = start.elapsed();
     println!("{}", f64::from(calls?) / elapsed.as_secs_f64());
     Ok(())
+}
+
+async fn stay_idle(root: &str) -> Result<()> {
+    let host = Host::builder(Config::load(root)?).point(ECHO).start().await?;
+    host.call_tool("bench", "echo", Message { text: String::new() }).await?;
+    std::fs::write("idle", "")?;
+    std::future::pending().await
 }
 
 async fn call(host: Host, id: String, start: Instant, end: Instant) -> Result<u32> {

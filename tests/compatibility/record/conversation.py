@@ -73,6 +73,12 @@ class Tap:
                 self.sides.popitem()[1].close()
             return
         message = json.loads(text, object_hook=without_this_machine)
+        if message.get("method") == "hello":
+            # A recording holds only lines, and with this feature every request has an attachment.
+            message["params"]["features"].remove("headerLines")
+            sent = json.loads(text)
+            sent["params"]["features"].remove("headerLines")
+            text = json.dumps(sent).encode() + b"\n"
         if side == "host" and "method" not in message and message["id"] in self.by_hand:
             self.lines.append({"from": side, "message": message, "byHand": True})
         elif message.get("method") == "ping" and "ping" in self.methods():

@@ -26,6 +26,8 @@ READ = [
     "conversations/ada/first",
     "models/connections",
     "audit?action=grant",
+    "audit?subject=audit",
+    "tokens",
 ]
 
 
@@ -65,7 +67,13 @@ def furnish(host: Host) -> str:
         host.cli("secrets", "set", "ledger", "bank", text="a-test-secret")
         upload(host, 2)
         token: str = host.cli("agents", "add", "ada")["token"]
-        host.cli("grant", "ada", "ledger", "state")
+        host.cli("grant", "ada", "ledger", "state", "--ask", "--pinned")
+        host.cli("agents", "limit", "ada", "120")
+        host.cli("tokens", "add", "on-call", "--role", "viewer")
+        host.cli("policy", "set", "ledger", "timeouts.callMs", "45000")
+        # Calls that are this close together share a row of the audit trail.
+        for _ in range(3):
+            host.exchange("POST /api/v1/mods/ledger/tools/audit", {})
         host.cli("operator", "--name", "Grace", "--timezone", "Europe/Lisbon")
         model = ["--adapter", "openai-chat", "--url", "http://127.0.0.1:9/v1", "--model", "small", "--key"]
         host.cli("models", "set", "local", *model, text="a-test-key")

@@ -43,7 +43,7 @@ on_both![
     a_secret_that_is_moved_does_not_open,
     a_rotation_cut_short_at_any_step_loses_nothing,
     the_newest_crashes_are_kept,
-    audit_rows_are_written_in_batches,
+    audit_entries_that_share_rows_are_paged_and_trimmed_in_order,
     a_store_from_a_newer_version_is_refused,
 ];
 
@@ -308,7 +308,7 @@ async fn the_newest_crashes_are_kept(f: Fixture) {
     );
 }
 
-async fn audit_rows_are_written_in_batches(f: Fixture) {
+async fn audit_entries_that_share_rows_are_paged_and_trimmed_in_order(f: Fixture) {
     let rows: Vec<_> = (1..=123)
         .map(|at_micros| AuditRow {
             is_call: at_micros % 50 != 0,
@@ -323,20 +323,29 @@ async fn audit_rows_are_written_in_batches(f: Fixture) {
             request_id: format!("r{at_micros}").into(),
         })
         .collect();
-    f.store.add_audit_rows(&rows).await.unwrap();
-    let (agent_id, mod_id, action, only_failures, only_changes) = Default::default();
-    let all = AuditFilter {
-        agent_id,
-        mod_id,
-        subject: String::new(),
-        action,
-        only_failures,
-        only_changes,
-        micros: 0..999,
-        limit: 999,
+    for batch in rows.chunks(45) {
+        f.store.add_audit_rows(batch, 1000).await.unwrap();
+    }
+    let read = async |micros, limit| {
+        let (agent_id, mod_id, action, subject, only_failures, only_changes) = Default::default();
+        let filter =
+            AuditFilter { agent_id, mod_id, subject, action, only_failures, only_changes, micros, limit };
+        f.store.audit_rows(&filter).await.unwrap()
     };
-    let read = f.store.audit_rows(&all).await.unwrap();
-    assert!(read.iter().eq(rows.iter().rev()));
+    assert!(read(0..999, 999).await.iter().eq(rows.iter().rev()));
+    // Pages begin and end inside rows, and the rows of the two tools overlap in time.
+    for (before, limit) in [(124, 1), (120, 7), (98, 30), (47, 3), (14, 20)] {
+        let expected =
+            rows.iter().rev().filter(|row| (9..before).contains(&row.at_micros)).take(limit as usize);
+        assert!(read(9..before, limit).await.iter().eq(expected), "{limit} before {before}");
+    }
+
+    f.store.trim_audit(20).await.unwrap();
+    let calls = Vec::from_iter(read(0..999, 999).await.into_iter().filter(|row| row.is_call));
+    assert!(calls.iter().take(20).eq(rows.iter().rev().filter(|row| row.is_call).take(20)));
+    assert!(calls.len() < 45, "{}", calls.len());
+    f.store.trim_audit(0).await.unwrap();
+    assert_eq!(read(0..999, 999).await, []);
 }
 
 async fn a_store_from_a_newer_version_is_refused(mut f: Fixture) {

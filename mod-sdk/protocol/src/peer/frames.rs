@@ -164,7 +164,9 @@ impl<'a> Envelope<'a> {
         if !line.trim_ascii_start().starts_with(b"{") {
             return Err(refuse("it is not a JSON object".into()));
         }
-        match serde_json::from_slice::<Self>(line) {
+        // Checking the whole line for UTF-8 at once is quicker than checking each string.
+        match str::from_utf8(line).map_or_else(|_| serde_json::from_slice::<Self>(line), serde_json::from_str)
+        {
             Ok(Self { id: None, method: None, .. }) => Err(refuse("it has neither `method` nor `id`".into())),
             Ok(envelope) => Ok(envelope),
             Err(error) => Err(refuse(excerpt(&error.to_string()))),
@@ -201,16 +203,21 @@ pub(super) fn encode_request<P: Serialize + ?Sized>(
     params: &P,
     max_bytes: usize,
 ) -> Result<Vec<u8>, CallError> {
-    #[derive(Serialize)]
-    struct Request<'a, P: ?Sized> {
-        jsonrpc: TwoPointZero,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        id: Option<u64>,
-        method: &'a str,
-        params: &'a P,
-    }
-
-    encode(&Request { jsonrpc: TwoPointZero, id, method, params }, max_bytes)
+    // The fixed parts are written as they are, since a serialiser would scan each for characters to escape.
+    encode_with(max_bytes, |line| {
+        line.extend_from_slice(br#"{"jsonrpc":"2.0","#);
+        if let Some(id) = id {
+            line.extend_from_slice(br#""id":"#);
+            serde_json::to_writer(&mut *line, &id)?;
+            line.push(b',');
+        }
+        line.extend_from_slice(br#""method":"#);
+        serde_json::to_writer(&mut *line, method)?;
+        line.extend_from_slice(br#","params":"#);
+        serde_json::to_writer(&mut *line, params)?;
+        line.push(b'}');
+        Ok(())
+    })
 }
 
 /// Adds `traceparent` to an encoded request's parameters, which are its last field.
@@ -239,8 +246,15 @@ pub(super) fn announce(line: &mut Vec<u8>, attached: &Bytes, max_bytes: usize) -
 }
 
 pub(super) fn encode(message: &impl Serialize, max_bytes: usize) -> Result<Vec<u8>, CallError> {
+    encode_with(max_bytes, |line| serde_json::to_writer(line, message))
+}
+
+fn encode_with(
+    max_bytes: usize,
+    write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>,
+) -> Result<Vec<u8>, CallError> {
     let mut line = Vec::with_capacity(512);
-    serde_json::to_writer(&mut line, message).map_err(|error| CallError::Malformed(error.to_string()))?;
+    write(&mut line).map_err(|error| CallError::Malformed(error.to_string()))?;
     if line.len() > max_bytes {
         return Err(CallError::TooLarge(max_bytes));
     }

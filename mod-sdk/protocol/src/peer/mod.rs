@@ -29,7 +29,7 @@ pub use jsonrpsee_types::ErrorObjectOwned as Fault;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-pub use socket::split_socket;
+pub use socket::{enlarge_send_buffer, split_socket};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{Notify, oneshot},

@@ -5,13 +5,25 @@
 
 use std::{
     io::{self, Write},
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf, unix::AsyncFd};
+
+const SEND_BUFFER_BYTES: usize = 1 << 20;
+
+/// With the default of about 200 kB, the two sides take turns at a large answer. The kernel may grant less.
+///
+/// It is for a mod's end alone. What the host has written counts as read when a mod dies, so its buffer stays small.
+pub fn enlarge_send_buffer(socket: impl AsFd) {
+    _ = rustix::net::sockopt::set_socket_send_buffer_size(socket, SEND_BUFFER_BYTES);
+}
 
 /// The two halves of a connected socket, which closes once both are dropped.
 pub fn split_socket(socket: OwnedFd) -> io::Result<(impl AsyncRead + Unpin, impl AsyncWrite + Unpin)> {

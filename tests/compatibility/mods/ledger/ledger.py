@@ -37,17 +37,20 @@ def handle(method: str, params: Any) -> Any:
             BOOK.parent.mkdir()
             BOOK.write_text("opened\n")
             ask("scheduler.set", **JOB)
+            ask("storage.write", changes=[{"key": "balance", "value": {"cents": 1250}}])
         if params.get("previousDataVersion"):
             BOOK.write_text(BOOK.read_text() + "migrated\n")
             ask("settings.set", key="migrated", value=True)
+            ask("storage.write", changes=[{"key": "balance", "value": {"amount": "12.50"}}])
         return {"tools": TOOLS, "jobs": [{"name": JOB["id"]}]}
     if method == "tool.call":
         values = {"settings": ask("settings.list"), "secret": ask("secrets.get", key="bank")}
-        return {"json": {"version": version, "book": BOOK.read_text(), **values}}
+        balance = ask("storage.get", key="balance")["value"]
+        return {"json": {"version": version, "book": BOOK.read_text(), "balance": balance, **values}}
     return None
 
 
-version = ask("hello", protocol=1, token=os.environ["MOD_TOKEN"], features=["scheduler"])["version"]
+version = ask("hello", protocol=1, token=os.environ["MOD_TOKEN"], features=["scheduler", "storage"])["version"]
 while True:
     request = requests.pop(0) if requests else receive()
     if "id" in request:

@@ -240,6 +240,10 @@ impl Server {
 
 /// Adds an empty `content` to a tool's result that has none, because clients would refuse it.
 fn add_missing_content(result: Bytes) -> Bytes {
+    // Nearly every result begins so, and need not be parsed.
+    if result.starts_with(br#"{"content":["#) {
+        return result;
+    }
     match Fields::parse(&result) {
         Some(fields) if !fields.has("content") && !fields.requires_input() => {
             fields.with("content", &json!([])).to_bytes()

@@ -7,7 +7,7 @@ use modhost_engine::dispatch::{ModDispatcher, Request};
 use modhost_protocol::RawJson;
 use serde_json::{Value, json};
 
-use super::{handler::ClientRequest, parked::PARKED_PREFIX, verbatim::Exchange};
+use super::{client_request::ClientRequest, parked::PARKED_PREFIX};
 use crate::{
     catalog::{not_granted, tool_in_words},
     wire::{meta, method},
@@ -79,12 +79,10 @@ impl ClientRequest<'_> {
             waiting,
         );
         // Nobody should be asked to allow a call whose answer nobody waits for.
-        let client_left =
-            Exchange::of(self.context).map(|exchange| exchange.client_left.clone()).unwrap_or_default();
         tokio::select! {
             outcome = waiting => outcome,
-            () = self.context.ct.cancelled() => Err(Error::cancelled()),
-            () = client_left.cancelled() => Err(Error::cancelled()),
+            () = self.origin.cancelled.cancelled() => Err(Error::cancelled()),
+            () = self.exchange.client_left.cancelled() => Err(Error::cancelled()),
         }
     }
 }

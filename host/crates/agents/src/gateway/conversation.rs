@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use modhost_common::{
     error::{Code, Error, Result},
     json::Fields,
@@ -18,6 +18,7 @@ use modhost_engine::{
 use modhost_protocol::{
     Caller, CallerKind, RawJson,
     contract::{code, fault},
+    messages::Progress,
     peer::Fault,
     trace::TraceParent,
 };
@@ -28,13 +29,11 @@ use rmcp::{
 };
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    handler::ClientRequest,
+    client_request::ClientRequest,
     parked::{Ongoing, PARKED_PREFIX, Waiting},
-    sessions::About,
-    verbatim::Exchange,
+    streams::About,
 };
 use crate::wire::apps;
 use crate::wire::{can_answer, meta, method};
@@ -58,10 +57,11 @@ impl ClientRequest<'_> {
         self.run_rounds(&mod_dispatcher, work).await.map(|result| self.qualify_uris(&mod_dispatcher, result))
     }
 
+    /// What few calls meet is boxed, here and below, to keep every call's future small.
     async fn run_rounds(&self, mod_dispatcher: &Arc<ModDispatcher>, work: Work) -> Result<Fields> {
         if let Some(state) = self.params.text("requestState").filter(|state| state.starts_with(PARKED_PREFIX))
         {
-            return self.resume(&state).await;
+            return Box::pin(self.resume(&state)).await;
         }
         let mut passed_on = self.passed_on();
         for _ in 0..MAX_ROUNDS {
@@ -83,7 +83,8 @@ impl ClientRequest<'_> {
             if self.is_stateless {
                 return Ok(result);
             }
-            passed_on.set("inputResponses", &self.collect_answers(questions, &client_channel).await?);
+            passed_on
+                .set("inputResponses", &Box::pin(self.collect_answers(questions, &client_channel)).await?);
             passed_on.remove("requestState");
             if let Some(state) = result.raw("requestState") {
                 passed_on.set("requestState", state);
@@ -113,7 +114,6 @@ impl ClientRequest<'_> {
         if meta.is_empty() { passed_on } else { passed_on.with("_meta", &meta) }
     }
 
-    /// The call runs in its own task, so that a client that stops reading does not hold up an instance.
     fn begin(&self, mod_dispatcher: &Arc<ModDispatcher>, work: Work, passed_on: Fields) -> Ongoing {
         let has_whole_grant = self.agent.has_whole(mod_dispatcher.id.as_str());
         let (sender, client_messages) = mpsc::channel(CLIENT_MESSAGES);
@@ -127,9 +127,10 @@ impl ClientRequest<'_> {
             extensions.remove("io.modelcontextprotocol/tasks");
         }
         let log_level = self.log_level.clone().filter(|_| has_whole_grant);
+        let caller = self.caller();
         let client_channel = Arc::new(ClientChannel {
             client_messages: sender,
-            payer: self.endpoint.host.dispatcher.mcp_account.charge(CallerKey::of(&self.caller(), None)),
+            payer: self.endpoint.host.dispatcher.mcp_account.charge(CallerKey::of(&caller, None)),
             has_whole_grant,
             capabilities,
             log_level,
@@ -140,23 +141,23 @@ impl ClientRequest<'_> {
                 Work::Relay { .. } => None,
             },
         });
-        let request = Request::from_client(self.caller(), None, None, Some(Arc::clone(&client_channel)));
+        let request = Request::from_client(caller, None, None, Some(Arc::clone(&client_channel)));
         request.continue_trace(self.meta.get(TraceParent::NAME));
         let catalog = Arc::clone(&self.endpoint.host.catalog);
         let agent = Arc::clone(self.agent);
         let mod_dispatcher = Arc::clone(mod_dispatcher);
         let dispatcher = Arc::clone(&self.endpoint.host.dispatcher);
-        let call = tokio::spawn(async move {
+        let call = Box::pin(async move {
             match work {
                 Work::Tool { name, arguments } => {
                     catalog.call_tool(&dispatcher, &agent, mod_dispatcher, &request, &name, arguments).await
                 }
                 Work::Relay { method, params } => {
-                    catalog.relay(&agent, mod_dispatcher, &request, method, params).await
+                    Box::pin(catalog.relay(&agent, mod_dispatcher, &request, method, params)).await
                 }
             }
         });
-        Ongoing { call: AbortOnDropHandle::new(call), client_messages, client_channel }
+        Ongoing { call, has_task: false, client_messages, client_channel }
     }
 
     async fn drive_call(&self, mut ongoing: Ongoing) -> Result<Fields> {
@@ -165,31 +166,35 @@ impl ClientRequest<'_> {
             loop {
                 tokio::select! {
                     biased;
-                    Some((message, _charge)) = ongoing.client_messages.recv() => match message {
-                        ClientMessage::Question { method, params, answer } if self.is_stateless => {
-                            let question = json!({"method": method, "params": params});
-                            return Ok(self.park(Waiting { ongoing, question, answer }));
-                        }
-                        ClientMessage::Question { method, params, mut answer } => questions.push(async move {
-                            let outcome = self.ask(method, params, answer.closed()).await;
-                            _ = answer.send(outcome);
-                        }),
-                        ClientMessage::Progress(progress) => {
-                            if let Some(token) = self.meta.get::<Value>(meta::PROGRESS_TOKEN) {
-                                let mut params = json!(progress);
-                                params[meta::PROGRESS_TOKEN] = token;
-                                self.notify(method::PROGRESS, params).await;
+                    Some(charged) = ongoing.client_messages.recv() => {
+                        let (message, _charge) = *charged;
+                        ongoing = ongoing.in_own_task();
+                        match message {
+                            ClientMessage::Question { method, params, answer } if self.is_stateless => {
+                                let question = json!({"method": method, "params": params});
+                                return Ok(self.park(Waiting { ongoing, question, answer }));
                             }
+                            ClientMessage::Question { method, params, mut answer } => questions.push(Box::pin(async move {
+                                let outcome = self.ask(method, params, answer.closed()).await;
+                                _ = answer.send(outcome);
+                            })),
+                            ClientMessage::Progress(progress) => Box::pin(self.report(&progress)).await,
+                            ClientMessage::Log(line) if self.wants_log(&line) => self.notify(method::LOG, line).await,
+                            ClientMessage::Log(_) => {}
                         }
-                        ClientMessage::Log(line) if self.wants_log(&line) => self.notify(method::LOG, line).await,
-                        ClientMessage::Log(_) => {}
-                    },
+                    }
                     Some(()) = questions.next() => {}
-                    result = &mut ongoing.call => return Ok(Fields::parse(result??).unwrap_or_default()),
+                    result = &mut ongoing.call => {
+                        if ongoing.client_messages.is_empty() {
+                            return Ok(Fields::parse(result?).unwrap_or_default());
+                        }
+                        // What has come together with the result goes first.
+                        ongoing.call = Box::pin(tokio::task::yield_now().map(|()| result));
+                    }
                 }
             }
         };
-        self.context.ct.run_until_cancelled(driving).await.unwrap_or_else(|| Err(cancelled()))
+        self.origin.cancelled.run_until_cancelled(driving).await.unwrap_or_else(|| Err(Error::cancelled()))
     }
 
     async fn resume(&self, state: &str) -> Result<Fields> {
@@ -221,7 +226,7 @@ impl ClientRequest<'_> {
                 return Err(unanswered("the client does not take that"));
             }
             let params = question.get_mut("params").map_or(json!({}), Value::take);
-            let answer = self.ask(method.clone(), params, self.context.ct.cancelled()).await;
+            let answer = self.ask(method.clone(), params, self.origin.cancelled.cancelled()).await;
             answers
                 .insert(key, answer.map_err(|fault| unanswered(&format!("it failed: {}", fault.message())))?);
         }
@@ -238,28 +243,39 @@ impl ClientRequest<'_> {
             ServiceError::McpError(error) => Fault::owned(error.code.0, error.message, error.data),
             other => fault(code::FAILED, other.to_string()),
         };
-        let client_left =
-            Exchange::of(self.context).map(|exchange| exchange.client_left.clone()).unwrap_or_default();
-        let request = ServerRequest::CustomRequest(CustomRequest::new(method, Some(params)));
+        let mut request = CustomRequest::new(method, Some(params));
+        request.extensions.insert(About(self.origin.id.clone()));
         let mut asked = self
-            .context
+            .origin
             .peer
-            .send_cancellable_request(request, PeerRequestOptions::no_options())
+            .send_cancellable_request(ServerRequest::CustomRequest(request), PeerRequestOptions::no_options())
             .await
             .map_err(failed)?;
         tokio::select! {
             answer = &mut asked.rx => return answer.unwrap_or(Err(ServiceError::TransportClosed)).map(|answer| json!(answer)).map_err(failed),
             () = withdrawn => {}
-            () = client_left.cancelled() => {}
+            () = self.exchange.client_left.cancelled() => {}
         }
         _ = asked.cancel(None).await;
         Err(fault(code::FAILED, "the question was withdrawn"))
     }
 
+    async fn report(&self, progress: &Progress) {
+        if let Some(token) = self.meta.get::<Value>(meta::PROGRESS_TOKEN) {
+            let mut params = json!(progress);
+            params[meta::PROGRESS_TOKEN] = token;
+            self.notify(method::PROGRESS, params).await;
+        }
+    }
+
     pub(super) async fn notify(&self, method: &str, params: Value) {
         let mut notice = CustomNotification::new(method, Some(params));
-        notice.extensions.insert(About(self.context.id.clone()));
-        _ = self.context.peer.send_notification(ServerNotification::CustomNotification(notice)).await;
+        notice.extensions.insert(About(self.origin.id.clone()));
+        let notice = ServerNotification::CustomNotification(notice);
+        match self.origin.direct {
+            Some(call) => call.notify(notice),
+            None => _ = Box::pin(self.origin.peer.send_notification(notice)).await,
+        }
     }
 
     fn wants_log(&self, line: &Value) -> bool {
@@ -284,8 +300,4 @@ impl ClientRequest<'_> {
         });
         result
     }
-}
-
-fn cancelled() -> Error {
-    Code::Conflict.because("the client cancelled the call")
 }

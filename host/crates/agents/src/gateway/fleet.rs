@@ -21,7 +21,8 @@ use rmcp::model::{
     ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage, ServerNotification,
 };
 
-use super::{Gateway, SESSION_HEADER, parked::PARKED_PREFIX};
+use super::{Gateway, parked::PARKED_PREFIX};
+use crate::wire::SESSION_HEADER;
 
 pub(super) const PREFIX: &str = "/api/fleet";
 const FOR_EVERY_HOST: [&str; 5] = [

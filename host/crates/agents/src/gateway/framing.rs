@@ -14,18 +14,25 @@ use modhost_common::json::Fields;
 use tokio::time::timeout;
 
 const EVENTS: &str = "text/event-stream";
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
+const BOTH: &str = "application/json, text/event-stream";
 /// Proxies commonly cut a connection that has been silent for 30 s.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
-const COMMENT: Bytes = Bytes::from_static(b":\n\n");
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(10);
+pub(super) const COMMENT: Bytes = Bytes::from_static(b":\n\n");
 
-/// Gives the request the headers that `rmcp` insists on. Returns whether the client takes only JSON.
-pub(super) fn normalize(headers: &mut HeaderMap) -> bool {
+/// Gives the request the headers that `rmcp` insists on.
+pub(super) fn normalize(headers: &mut HeaderMap) {
+    headers.insert(header::ACCEPT, HeaderValue::from_static(BOTH));
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+}
+
+pub(super) fn takes_only_json(headers: &HeaderMap) -> bool {
+    if headers.get(header::ACCEPT).is_some_and(|accepted| accepted == BOTH) {
+        return false;
+    }
     let accepted: String =
         headers.get_all(header::ACCEPT).iter().filter_map(|line| line.to_str().ok()).collect();
     let has = |kind| accepted.to_ascii_lowercase().contains(kind);
-    headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
     has(JSON) && !has(EVENTS) && !has("*/*")
 }
 
@@ -42,8 +49,17 @@ pub(super) async fn keep_alive(mut answering: BoxFuture<'static, Response>) -> R
         })
     });
     let parts = stream::iter([Body::from(COMMENT)]).chain(parts).flat_map(Body::into_data_stream);
-    ([(header::CONTENT_TYPE, EVENTS), (header::CACHE_CONTROL, "no-cache")], Body::from_stream(parts))
-        .into_response()
+    events(Body::from_stream(parts))
+}
+
+pub(super) fn events(body: Body) -> Response {
+    let headers = [("content-type", EVENTS), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
+    (headers, body).into_response()
+}
+
+/// The message stays the same buffer, which holds its charge until it has been written.
+pub(super) fn event(message: Bytes) -> [Bytes; 3] {
+    [Bytes::from_static(b"data: "), message, Bytes::from_static(b"\n\n")]
 }
 
 async fn as_events(response: Response) -> Body {
@@ -51,9 +67,7 @@ async fn as_events(response: Response) -> Body {
         return response.into_body();
     }
     let json = response.into_body().collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
-    // The answer stays the same buffer, which holds its charge until it has been written.
-    let event = [Bytes::from_static(b"data: "), json, Bytes::from_static(b"\n\n")];
-    Body::from_stream(stream::iter(event).map(Ok::<_, Infallible>))
+    Body::from_stream(stream::iter(event(json)).map(Ok::<_, Infallible>))
 }
 
 /// Turns a stream of events into its answer alone. Every other event becomes white space, which keeps the connection alive.

@@ -1,30 +1,28 @@
-//! The methods that `rmcp` asks for, and how a result differs between revisions.
+//! The methods that `rmcp` asks for.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
-use modhost_common::json::Fields;
 use parking_lot::Mutex;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::*,
-    service::{NotificationContext, RequestContext, SubscriptionContext},
+    service::{RequestContext, SubscriptionContext},
     transport::streamable_http_server::session::SessionRestoreMarker,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    client_request::{Caching, ClientRequest, Origin},
     endpoint::{AgentEndpoint, protocol_error},
+    streams::SessionClient,
     verbatim::Exchange,
     watch::{Subscriptions, Watch},
 };
 use crate::{
     catalog::Agent,
     wire,
-    wire::{STATELESS_REVISION, apps, meta},
+    wire::{STATELESS_REVISION, apps},
 };
 
 type Context = RequestContext<RoleServer>;
@@ -33,108 +31,47 @@ type Outcome<T> = Result<T, ErrorData>;
 /// There is one handler for each session, and one for each request that has no session.
 pub(super) struct Handler {
     endpoint: Arc<AgentEndpoint>,
-    log_level: Mutex<Option<String>>,
-    /// How often the client has said that its roots have changed.
-    roots_changes: AtomicU64,
     subscriptions: Subscriptions,
     watching: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
-/// One request, with what is known of its client.
-pub(super) struct ClientRequest<'a> {
-    pub endpoint: &'a Arc<AgentEndpoint>,
-    pub context: &'a Context,
-    pub agent: &'a Arc<Agent>,
-    pub params: &'a Fields,
-    pub meta: Fields,
-    pub is_stateless: bool,
-    pub session: Option<&'a str>,
-    pub capabilities: Value,
-    pub log_level: Option<String>,
-    pub roots_changes: u64,
-}
-
-#[derive(PartialEq)]
-enum Caching {
-    Possible,
-    Never,
-}
-
 impl Handler {
     pub fn new(endpoint: Arc<AgentEndpoint>) -> Self {
-        Self {
-            endpoint,
-            log_level: Mutex::default(),
-            roots_changes: AtomicU64::new(0),
-            subscriptions: Subscriptions::default(),
-            watching: Mutex::default(),
-        }
+        Self { endpoint, subscriptions: Subscriptions::default(), watching: Mutex::default() }
     }
 
     fn client_request<'a>(&'a self, context: &'a Context) -> Outcome<ClientRequest<'a>> {
-        let Exchange { agent, params, session, .. } = Exchange::of(context)?;
-        let meta = params.object("_meta");
         let is_stateless =
             context.protocol_version().is_some_and(|revision| revision.as_str() >= STATELESS_REVISION);
-        let session = session.as_ref().filter(|_| !is_stateless);
-        let (capabilities, log_level) = match session {
-            Some(session) => {
-                (session.capabilities.clone(), Some(self.log_level.lock().clone().unwrap_or("info".into())))
-            }
-            None => (meta.get(meta::CAPABILITIES).unwrap_or(json!({})), meta.text(meta::LOG_LEVEL)),
-        };
-        let session = session.map(|session| session.key.as_str());
-        Ok(ClientRequest {
-            endpoint: &self.endpoint,
-            context,
-            agent,
-            params,
-            meta,
+        let origin = Origin {
+            id: &context.id,
+            peer: &context.peer,
+            cancelled: &context.ct,
+            direct: None,
             is_stateless,
-            session,
-            capabilities,
-            log_level,
-            roots_changes: self.roots_changes.load(Relaxed),
-        })
+        };
+        Ok(ClientRequest::new(&self.endpoint, Exchange::of(context)?, session_client(context), origin))
     }
 
     async fn greeting(&self, agent: &Arc<Agent>) -> Outcome<Option<String>> {
         let providers = self.endpoint.providers(agent).await;
         Ok(self.endpoint.instructions(agent, &providers).await.map_err(protocol_error)?.into_greeting())
     }
-
-    /// Adapts the result to the client's revision and stores it in the [`Exchange`]. Returns a placeholder for `rmcp`.
-    fn respond<T>(
-        request: &ClientRequest<'_>,
-        mut result: Fields,
-        caching: Caching,
-        placeholder: impl Into<T>,
-    ) -> Outcome<T> {
-        if !request.is_stateless {
-            for field in ["resultType", "ttlMs", "cacheScope"] {
-                result.remove(field);
-            }
-            if result.raw("structuredContent").is_some_and(|content| !content.get().starts_with('{')) {
-                result.remove("structuredContent");
-            }
-        } else if !result.requires_input() {
-            result.set("resultType", "complete");
-            if caching == Caching::Possible {
-                // Caching is off, because each agent sees different results and a grant can be revoked at any time.
-                result = result.with("ttlMs", &0).with("cacheScope", "private");
-            }
-        }
-        Exchange::of(request.context)?.leave_result(&result).map_err(protocol_error)?;
-        Ok(placeholder.into())
-    }
 }
 
-/// Serves a method by a function of [`ClientRequest`].
+/// `None` for a request that has no session.
+fn session_client(context: &Context) -> Option<&SessionClient> {
+    context.extensions.get::<Arc<SessionClient>>().map(Arc::as_ref)
+}
+
+/// Serves a method by a function of [`ClientRequest`]. Its result is left in the [`Exchange`], and `rmcp` gets a placeholder.
 macro_rules! verbatim {
     ($($method:ident($params:ty) -> $result:ty = $caching:ident, $placeholder:expr;)*) => {$(
         async fn $method(&self, _: $params, context: Context) -> Outcome<$result> {
             let request = self.client_request(&context)?;
-            Self::respond(&request, request.$method().await?, Caching::$caching, $placeholder)
+            let result = request.fit_to_revision(request.$method().await?, Caching::$caching);
+            request.exchange.leave_result(&result).map_err(protocol_error)?;
+            Ok($placeholder.into())
         }
     )*};
 }
@@ -179,6 +116,9 @@ impl ServerHandler for Handler {
             result.instructions = self.greeting(agent).await?;
         }
         let mut watch = Watch::new(&self.endpoint, agent, Arc::clone(&self.subscriptions)).await;
+        if let Some(client) = session_client(&context) {
+            _ = client.peer.set(context.peer.clone());
+        }
         let peer = context.peer.clone();
         let watching = tokio::spawn(async move {
             // The lists may have changed before the session was restored.
@@ -235,12 +175,10 @@ impl ServerHandler for Handler {
         Ok(())
     }
 
-    async fn on_roots_list_changed(&self, _: NotificationContext<RoleServer>) {
-        self.roots_changes.fetch_add(1, Relaxed);
-    }
-
     async fn set_level(&self, _: SetLevelRequestParams, context: Context) -> Outcome<()> {
-        *self.log_level.lock() = Exchange::of(&context)?.params.text("level");
+        if let Some(client) = session_client(&context) {
+            *client.log_level.lock() = Exchange::of(&context)?.params.text("level");
+        }
         Ok(())
     }
 }

@@ -11,13 +11,13 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
+    client_request::ClientRequest,
     endpoint::AgentEndpoint,
-    handler::ClientRequest,
     own_tools::{arguments_of, own_tool, read_only},
 };
 use crate::catalog::{Agent, Provider, profile::RULES};
 
-const TOOL: &str = "read_instructions";
+pub(super) const TOOL: &str = "read_instructions";
 /// The shortest length at which any version of Claude Code truncates. It counts UTF-16 code units, as JavaScript does.
 const SAFE_LENGTH: usize = 2048;
 /// Clients limit a tool's result too. The longest `RULES` in ASCII fits into the first part.
@@ -119,9 +119,6 @@ impl ClientRequest<'_> {
         name: &str,
         arguments: &Fields,
     ) -> Option<Result<Fields>> {
-        if !name.starts_with(TOOL) {
-            return None;
-        }
         let providers = self.endpoint.providers(self.agent).await;
         if self.endpoint.is_for_one_mod()
             && providers.iter().any(|provider| provider.registered.tool(name).is_some())

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    handler::ClientRequest,
+    client_request::ClientRequest,
     message::HEADER_BYTES,
     own_tools::{arguments_of, failure, of_value, own_tool, read_only},
 };

@@ -13,7 +13,7 @@ use modhost_engine::{
 };
 
 /// From this size on, parsing takes long enough to delay other calls.
-pub(super) const LARGE_BYTES: usize = 64 * 1024;
+pub(super) const LARGE_MESSAGE_BYTES: usize = 64 * 1024;
 /// `rmcp` looks only at arguments that are repeated in a header.
 pub(super) const HEADER_BYTES: usize = 8 * 1024;
 
@@ -32,7 +32,7 @@ impl Message {
         let body = Unread::from(body).within(limits);
         charge.check(Resource::Bytes, 0)?;
         let body = body.read(limits.body_bytes, |bytes| charge.add(Resource::Bytes, bytes)).await?;
-        if body.len() < LARGE_BYTES {
+        if body.len() < LARGE_MESSAGE_BYTES {
             Ok(Self::parse(body))
         } else {
             tokio::task::spawn_blocking(|| Self::parse(body).shortened()).await?

@@ -1,9 +1,13 @@
-//! The host's MCP endpoints. `rmcp` speaks the protocol, and the catalog decides what an agent may reach.
+//! The host's MCP endpoints. `rmcp` speaks the protocol, except for the tool calls that `direct` serves.
+//! The catalog decides what an agent may reach.
 
 mod admission;
 mod clearance;
+mod client_request;
 mod conversation;
+mod direct;
 mod endpoint;
+mod endpoint_service;
 mod fleet;
 mod framing;
 mod handler;
@@ -17,6 +21,7 @@ mod resources;
 mod session_id;
 mod sessions;
 mod skills;
+mod streams;
 mod tools;
 mod uris;
 mod verbatim;
@@ -31,13 +36,12 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{Request, State},
-    http::{HeaderValue, Method, StatusCode, header},
+    http::{Method, StatusCode, header},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::{any, get},
 };
 use futures_util::{FutureExt, StreamExt};
-use http_body_util::Full;
 use jiff::Timestamp;
 use modhost_common::{
     error::{Code, Result},
@@ -50,16 +54,13 @@ use modhost_engine::{
 };
 use modhost_protocol::{CallerKind, text::excerpt, trace::TraceParent};
 use parking_lot::RwLock;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 
 use self::{
     admission::{Admitted, METADATA_PATH, serve_metadata},
-    endpoint::{AgentEndpoint, Scope},
-    handler::Handler,
+    endpoint::Scope,
+    endpoint_service::{EndpointService, session_id_in},
     message::Message,
-    session_id::SessionIds,
-    sessions::Sessions,
     verbatim::Exchange,
     watch::Watch,
 };
@@ -70,22 +71,10 @@ use crate::{
     wire::{STATELESS_REVISION, meta, method},
 };
 
-const SESSION_HEADER: &str = "mcp-session-id";
-
 struct Gateway {
     host: HostParts,
     /// By token hash and scope, so that a session or request id is valid only for one agent at one endpoint.
     endpoint_services: RwLock<HashMap<(String, Scope), Arc<EndpointService>>>,
-}
-
-/// The `rmcp` service and the sessions of one agent at one endpoint.
-struct EndpointService {
-    service: StreamableHttpService<Handler, Sessions>,
-    endpoint: Arc<AgentEndpoint>,
-    sessions: Arc<Sessions>,
-    ids: Arc<SessionIds>,
-    /// Held while a session is restored, so that concurrent requests restore it only once.
-    restoring: tokio::sync::Mutex<()>,
 }
 
 /// The service that serves `/mcp`.
@@ -142,8 +131,8 @@ async fn serve_passed_on(State(gateway): State<Arc<Gateway>>, mut request: Reque
     serve(State(gateway), request).await
 }
 
-async fn serve_client(State(gateway): State<Arc<Gateway>>, mut request: Request) -> Result<Response> {
-    let takes_only_json = framing::normalize(request.headers_mut()) && request.method() == Method::POST;
+async fn serve_client(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response> {
+    let takes_only_json = framing::takes_only_json(request.headers()) && request.method() == Method::POST;
     let respond = |request| serve(State(Arc::clone(&gateway)), request).map(IntoResponse::into_response);
     let response = gateway.for_local_pages(request, respond).await?;
     Ok(if takes_only_json { framing::as_json(response) } else { response })
@@ -154,7 +143,7 @@ async fn for_browsers(State(gateway): State<Arc<Gateway>>, request: Request, nex
 }
 
 async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response> {
-    let (mut parts, body) = request.into_parts();
+    let (parts, body) = request.into_parts();
     let path = parts.uri.path().trim_start_matches(fleet::PREFIX);
     let Admitted { agent, until } = match gateway.admit(&parts.headers, path).await {
         Ok(admitted) => admitted,
@@ -163,8 +152,9 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     let endpoint_service = gateway.endpoint_service(&agent, path)?;
     let caller = CallerKey::Named(CallerKind::Agent, agent.record.id.as_str().into());
     let mut charge = gateway.host.dispatcher.mcp_account.charge(caller);
-    let Message { body, fields: message, mut params, arguments, for_rmcp } =
-        Message::read(body, &mut charge, &gateway.host.engine.limits()).await?;
+    let read = Message::read(body, &mut charge, &gateway.host.engine.limits()).await?;
+    let direct_id = direct::id_of_call(&parts.headers, &read).filter(|_| parts.method == Method::POST);
+    let Message { body, fields: message, mut params, arguments, for_rmcp } = read;
     if gateway.host.id().is_some()
         && let Some(response) = Box::pin(gateway.pass_on(&parts, &message, &body)).await?
     {
@@ -184,7 +174,7 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
         )
             .into_response());
     }
-    if gateway.host.engine.config().serving.traces.is_some()
+    if gateway.host.engine.context().config.peek().serving.traces.is_some()
         && name != method::INITIALIZE
         && !params.object("_meta").has(TraceParent::NAME)
         && let Some(parent) = trace::parent_in(&parts.headers)
@@ -193,43 +183,33 @@ async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<
     }
     // Start watching before the request is acknowledged, so that no change is missed.
     let watch = match name.as_str() {
-        method::LISTEN => {
-            Some(Watch::for_filter(&endpoint_service.endpoint, &agent, &params.object("notifications")).await)
-        }
+        method::LISTEN => Some(
+            Box::pin(Watch::for_filter(&endpoint_service.endpoint, &agent, &params.object("notifications")))
+                .await,
+        ),
         _ => None,
     };
-    let session_id = parts.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok()).map(String::from);
+    let session_id = session_id_in(&parts);
     let exchange = Arc::new(Exchange::new(
         agent,
         params,
         arguments,
-        session_id.as_deref().and_then(|id| endpoint_service.ids.read(id)),
+        session_id.and_then(|id| endpoint_service.session_facts(id)),
         watch,
         charge,
     ));
     exchange.may_write.store(name == method::CALL_TOOL, Relaxed);
-    parts.extensions.insert(Arc::clone(&exchange));
-    let is_stateless_call = session_id.is_none() && !is_open_ended && name != method::INITIALIZE;
-    let lock = match session_id.filter(|id| !endpoint_service.sessions.is_open(id)) {
-        Some(_) => Some(endpoint_service.restoring.lock().await),
-        None => None,
-    };
-    let request = Request::from_parts(parts, Full::new(for_rmcp));
+    if let Some((session_id, id)) = session_id.zip(direct_id)
+        && let Some((call, messages)) = endpoint_service.sessions.begin_direct(session_id, id, &exchange)
+    {
+        drop((message, for_rmcp));
+        return Ok(direct::serve(Arc::clone(&endpoint_service.endpoint), exchange, call, messages).await);
+    }
+    if session_id.is_none() && !is_open_ended && name != method::INITIALIZE {
+        return Ok(framing::keep_alive(Box::pin(endpoint_service.ask_rmcp(parts, for_rmcp, exchange))).await);
+    }
     // In a session `rmcp` opens the stream at once, and keeps it alive itself.
-    if is_stateless_call {
-        let endpoint_service = Arc::clone(&endpoint_service);
-        let answering = async move {
-            exchange.restore_result(endpoint_service.service.handle(request).await.map(Body::new)).await
-        };
-        return Ok(framing::keep_alive(Box::pin(answering)).await);
-    }
-    let mut response = endpoint_service.service.handle(request).await.map(Body::new);
-    drop(lock);
-    if let Some(key) = response.headers_mut().get_mut(SESSION_HEADER) {
-        let id = endpoint_service.ids.issue(key.to_str().unwrap_or_default(), &exchange.params);
-        *key = HeaderValue::try_from(id).map_err(|why| Code::Internal.because(why.to_string()))?;
-    }
-    let response = exchange.restore_result(response).await;
+    let response = Box::pin(endpoint_service.ask_rmcp(parts, for_rmcp, exchange)).await;
     // A stream of changes ends with its token, and the client opens another with the next.
     let Some(until) = until.filter(|_| is_open_ended) else { return Ok(response) };
     let expired = tokio::time::sleep(until.duration_since(Timestamp::now()).try_into().unwrap_or_default());
@@ -271,34 +251,9 @@ impl Gateway {
             return Ok(Arc::clone(endpoint_service));
         }
         let mut endpoint_services = self.endpoint_services.write();
-        endpoint_services
-            .retain(|_, endpoint_service| !endpoint_service.service.config.cancellation_token.is_cancelled());
-        Ok(Arc::clone(
-            endpoint_services
-                .entry(key)
-                .or_insert_with_key(|(_, scope)| Arc::new(self.new_endpoint_service(agent, scope.clone()))),
-        ))
-    }
-
-    fn new_endpoint_service(&self, agent: &Agent, scope: Scope) -> EndpointService {
-        let sessions =
-            Arc::new(Sessions::new(self.host.engine.closing().clone(), self.host.id().map(Into::into)));
-        let ids = Arc::new(SessionIds::new(&agent.record.token_hash, &scope));
-        let endpoint = Arc::new(AgentEndpoint::new(self.host.clone(), agent, scope));
-        // `rmcp`'s check of the `Host` header is off, because `serve` checks it with an error that says what to do.
-        let mut config = StreamableHttpServerConfig::default()
-            .disable_allowed_hosts()
-            .with_json_response(true)
-            .with_sse_retry(None)
-            .with_max_request_body_bytes(usize::MAX)
-            .with_cancellation_token(agent.token_ended.child_token());
-        config.session_store = Some(Arc::clone(&ids) as _);
-        let for_handlers = Arc::clone(&endpoint);
-        let service = StreamableHttpService::new(
-            move || Ok(Handler::new(Arc::clone(&for_handlers))),
-            Arc::clone(&sessions),
-            config,
-        );
-        EndpointService { service, endpoint, sessions, ids, restoring: Default::default() }
+        endpoint_services.retain(|_, endpoint_service| !endpoint_service.has_ended());
+        Ok(Arc::clone(endpoint_services.entry(key).or_insert_with_key(|(_, scope)| {
+            Arc::new(EndpointService::new(&self.host, agent, scope.clone()))
+        })))
     }
 }

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use modhost_common::error::Result;
 use modhost_engine::{
     dispatch::Charge,
@@ -28,7 +29,19 @@ pub(super) struct Waiting {
 
 /// A running call. Dropping it cancels the call.
 pub(super) struct Ongoing {
-    pub call: AbortOnDropHandle<Result<Bytes>>,
-    pub client_messages: mpsc::Receiver<(ClientMessage, Charge)>,
+    pub call: BoxFuture<'static, Result<Bytes>>,
+    pub has_task: bool,
+    pub client_messages: mpsc::Receiver<Box<(ClientMessage, Charge)>>,
     pub client_channel: Arc<ClientChannel>,
+}
+
+impl Ongoing {
+    /// Call it before waiting for the client, so that one which stops reading does not hold up an instance.
+    pub fn in_own_task(self) -> Self {
+        if self.has_task {
+            return self;
+        }
+        let task = AbortOnDropHandle::new(tokio::spawn(self.call));
+        Self { call: Box::pin(async { task.await? }), has_task: true, ..self }
+    }
 }

@@ -9,9 +9,9 @@ use rmcp::ErrorData;
 use serde_json::json;
 
 use super::{
+    client_request::ClientRequest,
     conversation::Work,
     endpoint::{page, protocol_error},
-    handler::ClientRequest,
     skills::key_to_files,
 };
 use crate::{catalog::skills::Skill, client::Inventory, wire::method};

@@ -12,9 +12,9 @@ use rmcp::ErrorData;
 use serde_json::json;
 
 use super::{
+    client_request::ClientRequest,
     conversation::Work,
     endpoint::{AgentEndpoint, Scope, page, protocol_error},
-    handler::ClientRequest,
     uris,
     watch::Subscriptions,
 };

@@ -6,16 +6,13 @@ use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use modhost_common::json::Fields;
 use parking_lot::Mutex;
-use rmcp::{
-    model::ProtocolVersion,
-    transport::streamable_http_server::session::{SessionState, SessionStore, SessionStoreError},
-};
+use rmcp::transport::streamable_http_server::session::{SessionState, SessionStore, SessionStoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::endpoint::Scope;
-use crate::wire::{SESSION_REVISION, apps};
+use crate::wire::{SESSION_REVISION, apps, has_sessions};
 
 const REMEMBERED_ENDS: usize = 1024;
 const MAX_CAPABILITY_BYTES: usize = 128;
@@ -48,10 +45,6 @@ impl SessionIds {
 
     /// `opening` holds the parameters of `initialize`.
     pub fn issue(&self, key: &str, opening: &Fields) -> String {
-        let is_spoken = |asked: &String| {
-            asked.as_str() <= SESSION_REVISION
-                && ProtocolVersion::KNOWN_VERSIONS.iter().any(|known| known.as_str() == asked)
-        };
         let declared = opening.object("capabilities");
         let capability = |name: &str| {
             let is_short = declared.raw(name)?.get().len() <= MAX_CAPABILITY_BYTES;
@@ -60,7 +53,10 @@ impl SessionIds {
         let shows_apps = declared.object("extensions").has(apps::EXTENSION);
         let facts = SessionFacts {
             key: String::new(),
-            revision: opening.text("protocolVersion").filter(is_spoken).unwrap_or(SESSION_REVISION.into()),
+            revision: opening
+                .text("protocolVersion")
+                .filter(|asked| has_sessions(asked))
+                .unwrap_or(SESSION_REVISION.into()),
             capabilities: ["elicitation", "roots", "sampling"]
                 .into_iter()
                 .filter_map(capability)

@@ -1,14 +1,12 @@
-//! Routes each of the server's messages to the right HTTP response, for the revisions that have sessions.
+//! The open sessions of one agent at one endpoint, for the revisions that have sessions.
 //!
 //! This replaces `rmcp`'s session manager, which lets even a read continue after its client has left, and sends a call's log
 //! lines on another stream.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     io,
-    pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
-    task::{Context, Poll},
     time::{Duration, Instant},
 };
 
@@ -16,31 +14,27 @@ use futures_util::{Stream, StreamExt};
 use modhost_common::util::random;
 use parking_lot::{Mutex, RwLock};
 use rmcp::{
-    ErrorData, RoleServer,
+    ErrorData,
     model::{
-        CancelledNotification, CancelledNotificationParam, ClientJsonRpcMessage, ClientNotification,
-        GetExtensions, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+        ClientJsonRpcMessage, ClientNotification, GetExtensions, JsonRpcMessage, RequestId,
+        ServerJsonRpcMessage,
     },
-    service::OriginatingRequestId,
-    transport::{
-        Transport,
-        streamable_http_server::session::{RestoreOutcome, ServerSseMessage, SessionId, SessionManager},
+    transport::streamable_http_server::session::{
+        RestoreOutcome, ServerSseMessage, SessionId, SessionManager,
     },
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{fleet, session_id::key_of, verbatim::Exchange};
+use super::{
+    session_id::key_of,
+    streams::{BACKLOG, DirectCall, ResponseStream, Session, SessionClient, SessionTransport, Streams},
+    verbatim::Exchange,
+};
 
 /// Beyond either limit, a session with no open stream is evicted. It is restored from its id on its next request.
 const MAX_SESSIONS: usize = 256;
 const MAX_IDLE: Duration = Duration::from_secs(3600);
-/// How many messages are buffered for a slow client, or for one that has no stream open.
-const BACKLOG: usize = 256;
-
-/// Marks a notification as being about a request.
-#[derive(Clone)]
-pub(super) struct About(pub RequestId);
 
 pub(super) struct Sessions {
     open: RwLock<HashMap<String, Session>>,
@@ -49,43 +43,47 @@ pub(super) struct Sessions {
     host_id: Option<Arc<str>>,
 }
 
-#[derive(Clone)]
-struct Session {
-    to_service: mpsc::UnboundedSender<ClientJsonRpcMessage>,
-    streams: Arc<Mutex<Streams>>,
-}
-
-struct Streams {
-    by_request: HashMap<RequestId, mpsc::Sender<ServerSseMessage>>,
-    /// The stream for messages that belong to no request. While none is open, they are kept in `missed`.
-    standalone: Option<mpsc::Sender<ServerSseMessage>>,
-    missed: VecDeque<ServerSseMessage>,
-    is_initialized: bool,
-    last_used: Instant,
-}
-
-pub(super) struct SessionTransport {
-    from_client: mpsc::UnboundedReceiver<ClientJsonRpcMessage>,
-    streams: Arc<Mutex<Streams>>,
-    host_id: Option<Arc<str>>,
-}
-
-/// The messages about one request, ending with its answer. Dropping it before that cancels the request, unless that
-/// is a write.
-struct ResponseStream {
-    messages: mpsc::Receiver<ServerSseMessage>,
-    id: RequestId,
-    session: Session,
-    exchange: Option<Arc<Exchange>>,
-}
-
 impl Sessions {
     pub fn new(closing: CancellationToken, host_id: Option<Arc<str>>) -> Self {
         Self { open: RwLock::default(), closing, host_id }
     }
 
     pub fn is_open(&self, id: &str) -> bool {
-        self.session(id).is_ok_and(|session| session.streams.lock().is_initialized)
+        self.client(id).is_some()
+    }
+
+    /// `None` unless the session is open.
+    pub fn client(&self, id: &str) -> Option<Arc<SessionClient>> {
+        let open = self.open.read();
+        let session = open.get(key_of(id)).filter(|session| session.streams.lock().is_initialized)?;
+        Some(Arc::clone(&session.client))
+    }
+
+    /// `None` if the session is not open yet, or the id is in use.
+    pub fn begin_direct(
+        &self,
+        session_id: &str,
+        id: RequestId,
+        exchange: &Arc<Exchange>,
+    ) -> Option<(DirectCall, ResponseStream)> {
+        let session = self.session(session_id).ok()?;
+        let peer = session.client.peer.get()?.clone();
+        let (sender, messages) = mpsc::channel(BACKLOG);
+        let cancelled = CancellationToken::new();
+        let mut streams = session.streams.lock();
+        if streams.by_request.contains_key(&id) || streams.direct_calls.contains_key(&id) {
+            return None;
+        }
+        streams.last_used = Instant::now();
+        streams.by_request.insert(id.clone(), sender);
+        streams.direct_calls.insert(id.clone(), cancelled.clone());
+        drop(streams);
+        let (client, streams) = (Arc::clone(&session.client), Arc::clone(&session.streams));
+        let call = DirectCall { id: id.clone(), client, peer, cancelled, streams };
+        Some((
+            call,
+            ResponseStream { messages, id, session, exchange: Some(Arc::clone(exchange)), is_direct: true },
+        ))
     }
 
     fn session(&self, id: &str) -> io::Result<Session> {
@@ -94,13 +92,7 @@ impl Sessions {
 
     fn add(&self, key: &str) -> SessionTransport {
         let (to_service, from_client) = mpsc::unbounded_channel();
-        let streams = Arc::new(Mutex::new(Streams {
-            by_request: HashMap::new(),
-            standalone: None,
-            missed: VecDeque::new(),
-            is_initialized: false,
-            last_used: Instant::now(),
-        }));
+        let streams = Arc::new(Mutex::new(Streams::new()));
         let mut open = self.open.write();
         let mut idle: Vec<_> = open
             .iter()
@@ -112,16 +104,20 @@ impl Sessions {
                 open.remove(&key);
             }
         }
-        open.insert(key.into(), Session { to_service, streams: Arc::clone(&streams) });
+        open.insert(
+            key.into(),
+            Session { to_service, streams: Arc::clone(&streams), client: Arc::default() },
+        );
         SessionTransport { from_client, streams, host_id: self.host_id.clone() }
     }
 
-    fn ask(&self, id: &str, message: ClientJsonRpcMessage) -> io::Result<ResponseStream> {
+    fn ask(&self, id: &str, mut message: ClientJsonRpcMessage) -> io::Result<ResponseStream> {
         let session = self.session(id)?;
         let (sender, messages) = mpsc::channel(BACKLOG);
-        let JsonRpcMessage::Request(request) = &message else {
+        let JsonRpcMessage::Request(request) = &mut message else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
+        request.request.extensions_mut().insert(Arc::clone(&session.client));
         let id = request.id.clone();
         let exchange = Exchange::within(request.request.extensions()).cloned();
         let mut streams = session.streams.lock();
@@ -138,7 +134,7 @@ impl Sessions {
             streams.by_request.insert(id.clone(), sender);
         }
         drop(streams);
-        Ok(ResponseStream { messages, id, session, exchange })
+        Ok(ResponseStream { messages, id, session, exchange, is_direct: false })
     }
 }
 
@@ -173,7 +169,10 @@ impl SessionManager for Sessions {
         if let Some(session) = session {
             let mut streams = session.streams.lock();
             streams.standalone = None;
-            streams.by_request.drain().for_each(|(id, _)| session.cancel(id));
+            for id in std::mem::take(&mut streams.by_request).into_keys() {
+                streams.cancel_direct(&id);
+                session.cancel(id);
+            }
         }
         Ok(())
     }
@@ -188,12 +187,21 @@ impl SessionManager for Sessions {
 
     async fn accept_message(&self, id: &SessionId, message: ClientJsonRpcMessage) -> io::Result<()> {
         let session = self.session(id)?;
-        if let JsonRpcMessage::Notification(notice) = &message
-            && let ClientNotification::CancelledNotification(cancelled) = &notice.notification
-        {
-            // A cancelled request gets no answer, so its stream is closed here.
-            if let Some(id) = &cancelled.params.request_id {
-                session.streams.lock().by_request.remove(id);
+        // These take effect before the client is told that they have arrived.
+        if let JsonRpcMessage::Notification(notice) = &message {
+            match &notice.notification {
+                ClientNotification::CancelledNotification(cancelled)
+                    if let Some(id) = &cancelled.params.request_id =>
+                {
+                    // A cancelled request gets no answer, so its stream is closed here.
+                    let mut streams = session.streams.lock();
+                    streams.by_request.remove(id);
+                    streams.cancel_direct(id);
+                }
+                ClientNotification::RootsListChangedNotification(_) => {
+                    session.client.roots_changes.fetch_add(1, Relaxed);
+                }
+                _ => {}
             }
         }
         session.to_service.send(message).map_err(|_| io::Error::other("the session has ended"))
@@ -219,107 +227,5 @@ impl SessionManager for Sessions {
         _: String,
     ) -> io::Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
         self.create_standalone_stream(id).await
-    }
-}
-
-impl Session {
-    fn cancel(&self, id: RequestId) {
-        let notice = CancelledNotification::new(CancelledNotificationParam::new(
-            Some(id),
-            Some("the client has left".into()),
-        ));
-        _ = self
-            .to_service
-            .send(JsonRpcMessage::notification(ClientNotification::CancelledNotification(notice)));
-    }
-}
-
-impl Streams {
-    fn idle_since(&self) -> Option<Instant> {
-        (self.by_request.is_empty() && self.standalone.as_ref().is_none_or(mpsc::Sender::is_closed))
-            .then_some(self.last_used)
-    }
-
-    fn route(&mut self, message: ServerJsonRpcMessage) -> io::Result<()> {
-        let (about, is_answer) = match &message {
-            JsonRpcMessage::Response(response) => (Some(response.id.clone()), true),
-            JsonRpcMessage::Error(error) => (error.id.clone(), true),
-            JsonRpcMessage::Request(asking) => {
-                (asking.request.extensions().get().map(|OriginatingRequestId(id)| id.clone()), false)
-            }
-            JsonRpcMessage::Notification(notice) => {
-                (notice.notification.extensions().get().map(|About(id)| id.clone()), false)
-            }
-        };
-        let event = ServerSseMessage::from_message(message);
-        let sent = match about {
-            Some(id) if is_answer => self.by_request.remove(&id).map(|stream| stream.try_send(event)),
-            // One slot of the channel is reserved for the answer.
-            Some(id) => self
-                .by_request
-                .get(&id)
-                .filter(|stream| stream.capacity() > 1)
-                .map(|stream| stream.try_send(event)),
-            None => match self.standalone.as_ref().filter(|stream| !stream.is_closed()) {
-                Some(stream) => Some(stream.try_send(event)),
-                None => {
-                    self.missed.drain(..self.missed.len().saturating_sub(BACKLOG - 1));
-                    self.missed.push_back(event);
-                    return Ok(());
-                }
-            },
-        };
-        sent.and_then(Result::ok).ok_or_else(|| io::Error::other("the client has left, or is not reading"))
-    }
-}
-
-impl Transport<RoleServer> for SessionTransport {
-    type Error = io::Error;
-
-    fn send(
-        &mut self,
-        mut message: ServerJsonRpcMessage,
-    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        if let Some(host_id) = &self.host_id {
-            fleet::mark(&mut message, host_id);
-        }
-        std::future::ready(self.streams.lock().route(message))
-    }
-
-    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
-        let mut message = self.from_client.recv().await?;
-        if let Some(host_id) = &self.host_id {
-            fleet::unmark(&mut message, host_id);
-        }
-        Some(message)
-    }
-
-    async fn close(&mut self) -> io::Result<()> {
-        self.from_client.close();
-        self.streams.lock().by_request.clear();
-        Ok(())
-    }
-}
-
-impl Stream for ResponseStream {
-    type Item = ServerSseMessage;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<ServerSseMessage>> {
-        self.messages.poll_recv(context)
-    }
-}
-
-impl Drop for ResponseStream {
-    fn drop(&mut self) {
-        self.messages.close();
-        let mut streams = self.session.streams.lock();
-        // A sender that is still open belongs to a later request with the same id.
-        if streams.by_request.get(&self.id).is_some_and(mpsc::Sender::is_closed) {
-            streams.by_request.remove(&self.id);
-            match self.exchange.as_ref().filter(|exchange| exchange.may_write.load(Relaxed)) {
-                Some(exchange) => exchange.client_left.cancel(),
-                None => self.session.cancel(self.id.clone()),
-            }
-        }
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    handler::ClientRequest,
+    client_request::ClientRequest,
     own_tools::{arguments_of, of_value, own_tool, read_only},
 };
 use crate::catalog::skills::{LoadedSkill, Skill, pick};

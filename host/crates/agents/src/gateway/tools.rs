@@ -14,14 +14,13 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
+    client_request::ClientRequest,
     conversation::Work,
     endpoint::{AgentEndpoint, Scope, await_registrations, awaits_registrations, page, protocol_error},
-    handler::ClientRequest,
-    menu,
-    message::LARGE_BYTES,
+    instructions, menu,
+    message::LARGE_MESSAGE_BYTES,
     own_tools::failure,
     skills, uris,
-    verbatim::Exchange,
 };
 use crate::{
     catalog::{Agent, alias},
@@ -68,15 +67,17 @@ impl ClientRequest<'_> {
 
     pub async fn call_tool(&self) -> Result<Fields, ErrorData> {
         let name = self.params.text("name").unwrap_or_default();
-        let arguments = &Exchange::of(self.context)?.arguments;
+        let arguments = &self.exchange.arguments;
+        // The rarer branches are boxed to keep the future of a call to a mod small.
         let outcome = match (&self.endpoint.scope, name.as_str()) {
             (Scope::Granted | Scope::Menu, skills::LIST | skills::LOAD) => {
-                self.call_skill_tool(&name, arguments).await
+                Box::pin(self.call_skill_tool(&name, arguments)).await
             }
             (Scope::Menu, menu::PROVIDERS | menu::CAPABILITIES | menu::CALL) => {
-                self.call_menu_tool(&name, arguments).await
+                Box::pin(self.call_menu_tool(&name, arguments)).await
             }
-            _ => match self.call_instructions_tool(&name, arguments).await {
+            _ if !name.starts_with(instructions::TOOL) => self.call_by_listed_name(&name).await,
+            _ => match Box::pin(self.call_instructions_tool(&name, arguments)).await {
                 Some(outcome) => outcome,
                 None => self.call_by_listed_name(&name).await,
             },
@@ -128,12 +129,9 @@ impl ClientRequest<'_> {
         arguments: Option<&RawValue>,
     ) -> Result<Fields> {
         let arguments = self.arguments_for(&mod_dispatcher, arguments.map_or("{}", RawValue::get)).await?;
-        if let Ok(exchange) = Exchange::of(self.context) {
-            let registered = mod_dispatcher.registered_for(&self.agent.key);
-            exchange
-                .may_write
-                .store(!registered.is_some_and(|known| known.has_read_only_tool(&name)), Relaxed);
-        }
+        let registered = mod_dispatcher.registered_for(&self.agent.key);
+        let is_read_only = registered.is_some_and(|known| known.has_read_only_tool(&name));
+        self.exchange.may_write.store(!is_read_only, Relaxed);
         self.clear_call(&mod_dispatcher, &name, &arguments).await?;
         self.converse(mod_dispatcher, Work::Tool { name, arguments }).await.map(to_mcp_result)
     }
@@ -143,7 +141,7 @@ impl ClientRequest<'_> {
         let id =
             (!self.endpoint.is_for_one_mod() && json.contains("modhost")).then(|| mod_dispatcher.id.clone());
         let json = json.to_owned();
-        let parsed = offload_if(json.len() >= LARGE_BYTES, move || {
+        let parsed = offload_if(json.len() >= LARGE_MESSAGE_BYTES, move || {
             RawJson::from_slice(id.map(|id| uris::unqualify_all(&id, &json)).unwrap_or(json).as_bytes())
         });
         parsed.await?.map_err(|why| Error::invalid_json("`arguments`", &why))
@@ -186,8 +184,8 @@ impl AgentEndpoint {
     async fn find_tool(&self, agent: &Arc<Agent>, name: &str) -> Option<(Arc<ModDispatcher>, String)> {
         let mod_dispatcher = self.mod_dispatcher_of(name)?;
         if awaits_registrations(agent, &mod_dispatcher) {
-            await_registrations(agent, &mod_dispatcher, Instant::now() + mod_dispatcher.view().timeouts.hold)
-                .await;
+            let deadline = Instant::now() + mod_dispatcher.view().timeouts.hold;
+            Box::pin(await_registrations(agent, &mod_dispatcher, deadline)).await;
         }
         let own_name = match agent.provider(Arc::clone(&mod_dispatcher)) {
             _ if self.is_for_one_mod() => name.into(),

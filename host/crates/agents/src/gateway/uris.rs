@@ -70,7 +70,8 @@ fn rewritten(value: &RawValue, path: &[&str], rename: &dyn Fn(&str) -> String) -
         return to_raw_value(&rename(&serde_json::from_str::<String>(json).ok()?)).ok();
     };
     // Most results hold no link, and are not parsed. A key can be spelled with escapes, though.
-    if !json.contains(&format!("\"{key}\"")) && !json.contains("\\u00") && !json.contains("\\/") {
+    let is_quoted = |(at, _)| json[..at].ends_with('"') && json[at + key.len()..].starts_with('"');
+    if !json.match_indices(key).any(is_quoted) && !json.contains("\\u00") && !json.contains("\\/") {
         return None;
     }
     let object = |json: &str| {

@@ -32,7 +32,7 @@ pub(super) struct Exchange {
     pub agent: Arc<Agent>,
     pub params: Fields,
     pub arguments: Fields,
-    pub session: Option<SessionFacts>,
+    pub session: Option<Arc<SessionFacts>>,
     /// Set only for `subscriptions/listen`.
     pub watch: Mutex<Option<Watch>>,
     /// It calls a tool that is not known to be read-only. In a session, that runs to its end though the client leaves.
@@ -48,7 +48,7 @@ impl Exchange {
         agent: Arc<Agent>,
         params: Fields,
         arguments: Fields,
-        session: Option<SessionFacts>,
+        session: Option<Arc<SessionFacts>>,
         watch: Option<Watch>,
         charge: Charge,
     ) -> Self {
@@ -76,9 +76,13 @@ impl Exchange {
     }
 
     /// Fails if the agent has too much that it has not read.
-    pub fn leave_result(&self, result: &Fields) -> Result<(), Error> {
+    pub fn charge_answer(&self, answer: Bytes) -> Result<Bytes, Error> {
         let refusal = |full| if self.may_write.load(Relaxed) { answer_dropped(&full) } else { full };
-        *self.result.lock() = Some(self.charge.for_answer(result.to_bytes()).map_err(refusal)?);
+        self.charge.for_answer(answer).map_err(refusal)
+    }
+
+    pub fn leave_result(&self, result: &Fields) -> Result<(), Error> {
+        *self.result.lock() = Some(self.charge_answer(result.to_bytes())?);
         Ok(())
     }
 

@@ -5,10 +5,7 @@ use modhost_common::json::Fields;
 use serde_json::Value;
 
 use super::State;
-use crate::wire::{meta, method};
-
-pub(super) const SESSION: &str = "mcp-session-id";
-const REVISION: &str = "mcp-protocol-version";
+use crate::wire::{REVISION_HEADER, meta, method};
 
 /// For each of a tool's arguments that is to be a header too: its JSON pointer, and the header's name.
 pub(super) type MirroredArguments = Vec<(String, String)>;
@@ -19,14 +16,14 @@ impl State {
         let params = message.map(|message| message.object("params")).unwrap_or_default();
         let (Some(revision), Some(name)) = (params.object("_meta").text(meta::REVISION), &name) else {
             let revision = self.revision.clone().filter(|_| name.as_deref() != Some(method::INITIALIZE));
-            return revision.map(|revision| (REVISION.into(), revision)).into_iter().collect();
+            return revision.map(|revision| (REVISION_HEADER.into(), revision)).into_iter().collect();
         };
         let subject = match name.as_str() {
             method::CALL_TOOL | method::GET_PROMPT => params.text("name"),
             method::READ_RESOURCE => params.text("uri"),
             _ => None,
         };
-        let mut headers = vec![(REVISION.into(), revision), ("mcp-method".into(), name.clone())];
+        let mut headers = vec![(REVISION_HEADER.into(), revision), ("mcp-method".into(), name.clone())];
         let mirrored =
             subject.as_ref().filter(|_| name == method::CALL_TOOL).and_then(|tool| self.mirrored.get(tool));
         if let Some((mirrored, arguments)) =

@@ -22,11 +22,10 @@ use tokio::time::sleep;
 use super::{
     Link, ORIGIN, Role, envelope,
     failure::{Failure, explain},
-    headers::SESSION,
     outgoing::{RETRY_AFTER, Received},
     reply::{Reply, failed},
 };
-use crate::wire::{List, meta, method, repair::repair};
+use crate::wire::{List, SESSION_HEADER, meta, method, repair::repair};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -53,7 +52,7 @@ impl Link {
             Received::Success(_) => return Ok(Reply::default()),
             Received::Other(reply) => return Ok(reply),
         };
-        let named_session = response.headers().get(SESSION).cloned();
+        let named_session = response.headers().get(SESSION_HEADER).cloned();
         let reply = if is_events(&response) {
             let answer = self.follow(sent, response, session.or(named_session.as_ref()), is_repeat).await?;
             Reply { answer: Some(answer), ..Reply::default() }

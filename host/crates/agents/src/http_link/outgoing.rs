@@ -10,10 +10,9 @@ use tokio::time::{Instant, sleep};
 use super::{
     Link, Role, Unanswered, envelope,
     failure::{Failure, explain},
-    headers::SESSION,
     reply::Reply,
 };
-use crate::wire::method;
+use crate::wire::{SESSION_HEADER, method};
 
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(200);
 
@@ -124,7 +123,7 @@ impl Link {
             let headers = self.state.lock().headers_for(message);
             request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
             if let Some(id) = session {
-                request = request.header(SESSION, id);
+                request = request.header(SESSION_HEADER, id);
             }
             if let Some(id) = last_event {
                 request = request.header("last-event-id", id);

@@ -5,12 +5,16 @@ pub mod repair;
 
 use modhost_common::json::Fields;
 use modhost_engine::instance::ClientChannel;
+use rmcp::model::ProtocolVersion;
 use serde_json::value::RawValue;
 
 /// The first revision with no `initialize`.
 pub const STATELESS_REVISION: &str = "2026-07-28";
 /// The last revision with `initialize`.
 pub const SESSION_REVISION: &str = "2025-11-25";
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
+pub const REVISION_HEADER: &str = "mcp-protocol-version";
 
 pub mod method {
     pub const INITIALIZE: &str = "initialize";
@@ -67,6 +71,12 @@ impl List {
     pub fn filter(self) -> String {
         format!("{}ListChanged", self.name())
     }
+}
+
+/// Whether it is a known revision with `initialize`.
+pub fn has_sessions(revision: &str) -> bool {
+    revision <= SESSION_REVISION
+        && ProtocolVersion::KNOWN_VERSIONS.iter().any(|known| known.as_str() == revision)
 }
 
 /// How modhost introduces itself, to servers and to clients.

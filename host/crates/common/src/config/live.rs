@@ -15,7 +15,7 @@ const FIXED_LIMITS: [&str; 4] = ["audit_entries", "log_bytes", "log_line_bytes",
 #[derive(Clone)]
 pub struct LiveConfig(Arc<ArcSwap<Config>>);
 
-/// A configuration with the file's changes taken up. Keys are dotted, such as `limits.calls` or `mods.notes`.
+/// A configuration with the file's changes applied. Keys are dotted, such as `limits.calls` or `mods.notes`.
 pub struct Reread {
     pub config: Config,
     pub changed: Vec<String>,
@@ -59,7 +59,7 @@ impl Config {
             if before.get(key) == now.get(key) {
                 continue;
             }
-            if reread.config.take_up(key, &file) {
+            if reread.config.apply_key(key, &file) {
                 in_force.remove(key);
                 in_force.extend(now.get(key).map(|value| (key.clone(), value.clone())));
                 reread.changed.push(key.clone());
@@ -72,7 +72,7 @@ impl Config {
     }
 
     /// Returns false if the key cannot change while a host runs.
-    fn take_up(&mut self, key: &str, file: &Self) -> bool {
+    fn apply_key(&mut self, key: &str, file: &Self) -> bool {
         match key.split_once('.').unwrap_or((key, "")) {
             ("limits", name) if !FIXED_LIMITS.contains(&name) => {
                 let mut limits = json!(self.limits);

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use serde::{
     Deserialize, Deserializer, Serialize, de,
     de::{MapAccess, Visitor},
@@ -14,7 +15,7 @@ use super::MAX_PARTS;
 /// A JSON object that is parsed only at its top level, so that forwarded values keep every field and digit.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(transparent)]
-pub struct Fields(BTreeMap<String, Box<RawValue>>);
+pub struct Fields(BTreeMap<CompactString, Box<RawValue>>);
 
 impl Fields {
     pub fn parse(json: impl AsRef<[u8]>) -> Option<Self> {
@@ -49,7 +50,7 @@ impl Fields {
     }
 
     pub fn set(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
-        self.0.extend(to_raw_value(value).map(|value| (name.to_owned(), value)));
+        self.0.extend(to_raw_value(value).map(|value| (name.into(), value)));
     }
 
     #[must_use]

@@ -6,7 +6,7 @@ mod schema;
 
 pub use self::{
     exact::ExactJson,
-    fields::Fields,
+    fields::{Fields, one_line},
     schema::{Refusal, Schema, checker, fit},
 };
 

@@ -75,8 +75,9 @@ pub fn is_loopback(url: &reqwest::Url) -> bool {
 
 /// The token in an `Authorization: Bearer` header.
 pub fn bearer_token(headers: &http::HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+    let (scheme, token) =
+        str::from_utf8(headers.get(http::header::AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim_ascii())
 }
 
 /// Cuts each URL in a message down to its origin, since the rest may hold a key.

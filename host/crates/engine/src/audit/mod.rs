@@ -2,11 +2,10 @@
 //!
 //! A call only queues its entry. One task writes them in batches.
 
+mod writer;
+
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -20,18 +19,14 @@ use modhost_store::{
     records::{AuditFilter, AuditRow},
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, mpsc, oneshot};
 use utoipa::{IntoParams, ToSchema};
 
+use self::writer::Queue;
 use crate::dispatch::Request;
 
 pub const OK: &str = "ok";
 /// The actor of an entry that nobody asked for.
 const HOST: &str = "host";
-const QUEUE: usize = 65_536;
-const BATCH: usize = 4096;
-/// How long entries gather before a write, unless someone waits for it.
-const GATHERING: Duration = Duration::from_millis(200);
 const MAX_TEXT_BYTES: usize = 256;
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 10_000;
@@ -91,20 +86,7 @@ impl AuditQuery {
 
 pub struct Audit {
     store: Store,
-    queue: mpsc::Sender<Job>,
-    shared: Arc<Shared>,
-}
-
-#[derive(Default)]
-struct Shared {
-    hurry: Notify,
-    /// Entries that found the queue full, or could not be written.
-    lost: AtomicUsize,
-}
-
-enum Job {
-    Write(Box<AuditRow>),
-    Flush(oneshot::Sender<()>),
+    queue: Arc<Queue>,
 }
 
 /// The entry of a call that is under way. If it is dropped before it is ended, the call is recorded as cancelled.
@@ -126,10 +108,9 @@ pub struct About {
 
 impl Audit {
     pub(crate) fn start(store: Store, kept: usize) -> Self {
-        let (queue, jobs) = mpsc::channel(QUEUE);
-        let shared = Arc::default();
-        tokio::spawn(write(store.clone(), jobs, Arc::clone(&shared), kept));
-        Self { store, queue, shared }
+        let queue = Arc::<Queue>::default();
+        tokio::spawn(writer::write(store.clone(), Arc::clone(&queue), kept));
+        Self { store, queue }
     }
 
     pub fn begin_call(&self, request: &Request, mod_id: &str, tool: &str) -> OpenEntry<'_> {
@@ -166,24 +147,19 @@ impl Audit {
     }
 
     fn enqueue(&self, row: AuditRow, duration: Duration) {
-        if self.queue.try_send(Job::Write(stamped(Box::new(row), duration))).is_err() {
-            self.shared.lost.fetch_add(1, Relaxed);
-        }
+        self.queue.offer(stamped(row, duration));
     }
 
     /// Returns once it is written, since a command's process may end next.
     pub async fn record_change(&self, action: &str, about: About, outcome: &str, duration: Duration) {
         let row = operators_row(action, about, outcome);
-        _ = self.queue.send(Job::Write(stamped(Box::new(row), duration))).await;
+        self.queue.add(stamped(row, duration));
         self.flush().await;
     }
 
     /// Returns once all that has been recorded so far is in the store.
     pub async fn flush(&self) {
-        let (done, is_done) = oneshot::channel();
-        _ = self.queue.send(Job::Flush(done)).await;
-        self.shared.hurry.notify_one();
-        _ = is_done.await;
+        self.queue.flush().await;
     }
 
     /// Newest first.
@@ -213,6 +189,12 @@ impl Audit {
             request_id: present(row.request_id),
         };
         Ok(self.store.audit_rows(&filter).await?.into_iter().map(entry).collect())
+    }
+}
+
+impl Drop for Audit {
+    fn drop(&mut self) {
+        self.queue.close();
     }
 }
 
@@ -290,83 +272,7 @@ fn short(text: &str) -> CompactString {
     if text.len() <= MAX_TEXT_BYTES { text.into() } else { shorten(text, MAX_TEXT_BYTES).into() }
 }
 
-fn stamped(mut row: Box<AuditRow>, duration: Duration) -> Box<AuditRow> {
-    row.at_micros = Timestamp::now().as_microsecond();
-    row.duration_micros = duration.as_micros().try_into().unwrap_or(i64::MAX);
-    row
-}
-
-async fn write(store: Store, mut queue: mpsc::Receiver<Job>, shared: Arc<Shared>, kept: usize) {
-    let mut jobs = Vec::new();
-    let mut last_micros = 0;
-    let mut untrimmed = kept;
-    let mut rows = Vec::new();
-    loop {
-        // Rows that are left over wait for the database to come back.
-        tokio::select! {
-            first = queue.recv() => match first {
-                Some(first) => jobs.push(first),
-                None => return,
-            },
-            () = store.wait_until_available(), if !rows.is_empty() => {}
-        }
-        if queue.len() < BATCH {
-            _ = tokio::time::timeout(GATHERING, shared.hurry.notified()).await;
-        }
-        jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
-        let lost = if rows.len() < QUEUE { shared.lost.swap(0, Relaxed) } else { 0 };
-        let mut waiting = Vec::new();
-        let is_outage = !rows.is_empty();
-        for job in jobs.drain(..).chain((lost > 0).then(|| gap(lost))) {
-            match job {
-                Job::Flush(done) => waiting.push(done),
-                Job::Write(row) if is_outage && rows.len() >= QUEUE && row.actor != HOST => {
-                    _ = shared.lost.fetch_add(1, Relaxed)
-                }
-                Job::Write(row) => {
-                    // Times are made unique, so that a time can serve as the cursor for paging.
-                    last_micros = row.at_micros.max(last_micros + 1);
-                    rows.push(AuditRow { at_micros: last_micros, ..*row });
-                }
-            }
-        }
-        let mut done = 0;
-        for batch in rows.chunks(BATCH) {
-            match store.unless_outage(store.add_audit_rows(batch)).await {
-                Ok(()) => {}
-                Err(error) if error.is_outage => break,
-                Err(error) => {
-                    tracing::warn!("{} audit entries were not written: {error}", batch.len());
-                    let count = |row: &AuditRow| if row.actor == HOST { lost.max(1) } else { 1 };
-                    shared.lost.fetch_add(batch.iter().map(count).sum(), Relaxed);
-                }
-            }
-            done += batch.len();
-        }
-        rows = rows.split_off(done);
-        // Trimming scans every kept row, so it waits until the limit is exceeded by a tenth.
-        untrimmed = untrimmed.saturating_add(done);
-        if done > 0
-            && untrimmed > kept / 10
-            && store.trim_audit(kept.try_into().unwrap_or(i64::MAX)).await.is_ok()
-        {
-            untrimmed = 0;
-        }
-        for flushed in waiting {
-            _ = flushed.send(());
-        }
-        jobs.shrink_to(BATCH);
-    }
-}
-
-fn gap(lost: usize) -> Job {
-    let subject = format!("{lost} entries were not recorded").into();
-    let row = AuditRow {
-        actor: HOST.into(),
-        action: "audit.gap".into(),
-        subject,
-        outcome: "overloaded".into(),
-        ..AuditRow::default()
-    };
-    Job::Write(stamped(Box::new(row), Duration::ZERO))
+fn stamped(row: AuditRow, duration: Duration) -> AuditRow {
+    let duration_micros = duration.as_micros().try_into().unwrap_or(i64::MAX);
+    AuditRow { at_micros: Timestamp::now().as_microsecond(), duration_micros, ..row }
 }

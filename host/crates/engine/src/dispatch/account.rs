@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::request::CallerKey;
 
 /// A shorter answer is about the size of its connection's buffer, and `limits.connections` bounds those.
-const WORTH_CHARGING: usize = 32 * 1024;
+pub(super) const WORTH_CHARGING: usize = 32 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resource {

@@ -128,7 +128,10 @@ impl Dispatcher {
             loop {
                 tokio::select! {
                     biased;
-                    Some((message, _charge)) = messages.recv() => drop(frames.send(self.frame_of(message)).await),
+                    Some(charged) = messages.recv() => {
+                        let (message, _charge) = *charged;
+                        _ = frames.send(self.frame_of(message)).await;
+                    }
                     () = answered.cancelled() => return,
                 }
             }
@@ -187,7 +190,7 @@ impl Dispatcher {
             Work::Hook(call) => permit.call_hook(request, call).await,
             Work::Route { method, path, query, headers, foreign_authorization, is_granted } => {
                 let headers =
-                    headers.iter().map(|(name, value)| (name.as_str(), value.as_str().into())).collect();
+                    headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes().into())).collect();
                 let method = method.as_str();
                 let path = path.as_str();
                 let query = query.as_str();

@@ -7,7 +7,7 @@ use modhost_common::error::{Code, Error, Result};
 use tokio::time::Instant;
 
 use super::{
-    account::{Charge, Resource},
+    account::{Charge, Resource, WORTH_CHARGING},
     metrics::Outcome,
     mod_dispatcher::ModDispatcher,
     per_agent::OpenCall,
@@ -67,6 +67,9 @@ impl CallPermit {
 
     /// Charges the answer in the body's place, until the caller has read it.
     pub(super) fn hold_answer(&mut self, answer: Bytes) -> Result<Bytes> {
+        if answer.len() < WORTH_CHARGING {
+            return Ok(answer);
+        }
         self.charge.release(Resource::Bytes);
         self.charge
             .for_answer(answer)

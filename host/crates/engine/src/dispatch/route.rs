@@ -48,7 +48,7 @@ pub struct RouteRequest<'a> {
     pub path: &'a str,
     pub query: &'a str,
     /// Without credentials, and with each name once.
-    pub headers: Vec<(&'a str, Cow<'a, str>)>,
+    pub headers: Vec<(&'a str, Cow<'a, [u8]>)>,
     /// An `Authorization` header that holds none of the host's tokens. Only a public route gets it.
     pub foreign_authorization: Option<String>,
     pub body: Bytes,
@@ -66,14 +66,18 @@ pub enum RouteBody {
 }
 
 impl RouteRequest<'_> {
-    pub(super) fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| &**value)
+    pub(super) fn header(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| String::from_utf8_lossy(value))
     }
 
-    pub(super) fn headers_for(&self, route: &Route) -> impl Iterator<Item = (&str, &str)> {
+    pub fn headers_as_text(&self) -> impl Iterator<Item = (String, String)> {
+        self.headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value).into()))
+    }
+
+    pub(super) fn headers_for(&self, route: &Route) -> impl Iterator<Item = (&str, &[u8])> + Clone {
         let authorization = self.foreign_authorization.as_deref().filter(|_| route.access == Access::Public);
         let passed = self.headers.iter().map(|(name, value)| (*name, &**value));
-        passed.chain(authorization.map(|value| ("authorization", value)))
+        passed.chain(authorization.map(|value| ("authorization", value.as_bytes())))
     }
 }
 
@@ -299,7 +303,7 @@ impl Call for RouteDelivery<'_> {
     }
 
     fn answer_key(&self) -> Option<AnswerKey> {
-        let RouteRequest { method, path, query, headers, foreign_authorization, body, .. } = &self.asked;
+        let RouteRequest { method, path, query, foreign_authorization, body, .. } = &self.asked;
         let key = self.idempotency_key()?;
         let Caller { kind, id, .. } = &*self.request.caller;
         // Anonymous clients may choose the same short key. A long one is a repeat from any address, so that it never
@@ -313,7 +317,7 @@ impl Call for RouteDelivery<'_> {
             *kind == CallerKind::Anonymous && CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
         };
         let credentials =
-            BTreeMap::from_iter(headers.iter().filter(|(name, _)| is_credential(name)).cloned());
+            BTreeMap::from_iter(self.asked.headers_as_text().filter(|(name, _)| is_credential(name)));
         let caller = serde_json::json!([kind, id, foreign_authorization, credentials, address]).to_string();
         let request = [method.as_bytes(), path.as_bytes(), query.as_bytes(), body, recipient.as_bytes()];
         Some(AnswerKey::new(self.request.caller.user(), &[caller.as_bytes(), key.as_bytes()], &request))
@@ -363,13 +367,12 @@ impl Call for RouteDelivery<'_> {
     }
 
     fn as_forwarded(&self) -> (Work, Bytes) {
-        let RouteRequest { method, path, query, headers, foreign_authorization, body, is_granted, .. } =
-            &self.asked;
+        let RouteRequest { method, path, query, foreign_authorization, body, is_granted, .. } = &self.asked;
         let work = Work::Route {
             method: method.to_string(),
             path: path.to_string(),
             query: query.to_string(),
-            headers: headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+            headers: self.asked.headers_as_text().collect(),
             foreign_authorization: foreign_authorization.clone(),
             is_granted: *is_granted,
         };
@@ -392,12 +395,14 @@ impl Found {
 
 impl Serialize for Headers<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.headers_for(self.1))
+        serializer.collect_map(
+            self.0.headers_for(self.1).map(|(name, value)| (name, String::from_utf8_lossy(value))),
+        )
     }
 }
 
 impl RouteDelivery<'_> {
-    fn idempotency_key(&self) -> Option<&str> {
+    fn idempotency_key(&self) -> Option<Cow<'_, str>> {
         self.asked
             .header("idempotency-key")
             .filter(|key| !key.is_empty() && !matches!(self.asked.method, "GET" | "HEAD"))

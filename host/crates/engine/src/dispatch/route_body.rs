@@ -89,7 +89,7 @@ impl RouteRequest<'_> {
         if let Some(upload) = self.upload.take() {
             self.body = Box::pin(read_whole(&upload, limit, payer)).await?;
         }
-        let form = BodyForm::of(self.header("content-type"), route.raw_body);
+        let form = BodyForm::of(self.header("content-type").as_deref(), route.raw_body);
         if matches!(form, BodyForm::Json)
             && !self.body.is_empty()
             && self.header("content-encoding").is_some()
@@ -113,9 +113,8 @@ impl RouteRequest<'_> {
     }
 
     fn with_headers(&self, route: &Route) -> Packed {
-        let length = self.headers_for(route).map(|(name, value)| name.len() + value.len() + 2).sum();
-        let mut joined = Vec::with_capacity(length + self.body.len());
-        HeaderLines::write(self.headers_for(route), &mut joined);
+        let mut joined = HeaderLines::write(self.headers_for(route), self.body.len());
+        let length = joined.len();
         joined.extend_from_slice(&self.body);
         Packed::WithHeaders(length, joined.into())
     }

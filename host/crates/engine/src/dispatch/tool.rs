@@ -8,9 +8,9 @@ use modhost_common::{
     json::{Fields, Refusal},
 };
 use modhost_protocol::{
-    RawJson,
+    Caller, JsonText, RawJson,
     contract::method,
-    messages::{ToolCall, ToolReply},
+    messages::ToolReply,
     text::{excerpt, nearest},
 };
 use serde::Serialize;
@@ -29,6 +29,17 @@ use crate::instance::{AdaptedCall, CheckedRegistrations};
 /// A call waits for its check as long as it would for its answer, and at least this long.
 const LEAST_WAIT_FOR_CHECK: Duration = Duration::from_secs(10);
 
+/// [`ToolCall`](modhost_protocol::messages::ToolCall), borrowed.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolDelivery<'a> {
+    name: &'a str,
+    arguments: RawJson,
+    caller: &'a Caller,
+    timeout_ms: u64,
+    request_id: &'a str,
+}
+
 impl CallPermit {
     /// Returns the result as the mod sent it.
     pub async fn call_tool(
@@ -37,9 +48,8 @@ impl CallPermit {
         name: &str,
         arguments: RawJson,
     ) -> Result<Bytes> {
-        let caller = (*request.caller).clone();
-        let request_id = request.id.clone();
-        let call = ToolCall { name: name.into(), arguments, caller, timeout_ms: 0, request_id };
+        let call =
+            ToolDelivery { name, arguments, caller: &request.caller, timeout_ms: 0, request_id: &request.id };
         let (result, _) = self.deliver(request, call).await?;
         self.hold_answer(result)
     }
@@ -52,8 +62,8 @@ impl ModDispatcher {
     }
 }
 
-impl Call for ToolCall {
-    const METHOD: &str = method::TOOL_CALL;
+impl Call for ToolDelivery<'_> {
+    const METHOD: &'static str = method::TOOL_CALL;
     const HAS_CALLER: bool = true;
     type Reply = (Bytes, Answered);
 
@@ -62,7 +72,7 @@ impl Call for ToolCall {
         registered: &Arc<CheckedRegistrations>,
         default_timeout: Duration,
     ) -> Result<CallPolicy> {
-        let name = &self.name;
+        let name = self.name;
         let (tool, schema) = registered.tool(name).ok_or_else(|| no_such_tool(name, registered))?;
         let timeout = tool.timeout_ms.map_or(default_timeout, Duration::from_millis);
         let unfit = |why: &dyn Display| {
@@ -74,35 +84,39 @@ impl Call for ToolCall {
         if !arguments.trim_start().starts_with('{') {
             return Err(unfit(&"they must be an object"));
         }
-        let sender = || format!("{:?} {:?}", self.caller.kind, self.caller.id);
         let unchecked = |why: &dyn Display| {
             Code::Overloaded
                 .because(format!("the arguments for `{name}` are not judged: {why}"))
                 .fix("try again shortly")
         };
         // An MCP server judges its own arguments. Many take more than their schemas say, and clients rely on that.
-        let check =
-            async { if registered.is_adapted() { Ok(()) } else { schema.check(arguments, sender).await } };
-        match tokio::time::timeout(timeout.max(LEAST_WAIT_FOR_CHECK), check).await {
-            Ok(Ok(())) => {}
-            Ok(Err(why @ Refusal::NotChecked(_))) => return Err(unchecked(&why)),
-            Ok(Err(why)) => return Err(unfit(&why)),
-            Err(_) => return Err(unchecked(&"this caller has too many costly schema checks waiting")),
-        }
+        let known = if registered.is_adapted() { Some(Ok(())) } else { schema.check_if_cheap(arguments) };
+        let verdict = match known {
+            Some(verdict) => verdict,
+            None => {
+                let sender = format!("{:?} {:?}", self.caller.kind, self.caller.id);
+                let check = schema.check_apart(arguments, &sender);
+                let checked = Box::pin(tokio::time::timeout(timeout.max(LEAST_WAIT_FOR_CHECK), check)).await;
+                checked.map_err(|_| unchecked(&"this caller has too many costly schema checks waiting"))?
+            }
+        };
+        verdict.map_err(
+            |why| if matches!(why, Refusal::NotChecked(_)) { unchecked(&why) } else { unfit(&why) },
+        )?;
         self.timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
         Ok(CallPolicy { is_idempotent: tool.is_idempotent(), is_transactional: tool.transactional, timeout })
     }
 
     fn is_read_only(&self, registered: &CheckedRegistrations) -> bool {
-        registered.has_read_only_tool(&self.name)
+        registered.has_read_only_tool(self.name)
     }
 
     fn check_pins(&self, registered: &CheckedRegistrations, pins: &[String]) -> Result<()> {
-        if pins.iter().any(|pin| Some(pin.as_str()) == registered.digest_of(&self.name)) {
+        if pins.iter().any(|pin| Some(pin.as_str()) == registered.digest_of(self.name)) {
             return Ok(());
         }
         Err(Code::Conflict
-            .because(format!("the tool `{}` has just changed, so it was not called", excerpt(&self.name)))
+            .because(format!("the tool `{}` has just changed, so it was not called", excerpt(self.name)))
             .fix("list the tools again"))
     }
 
@@ -111,11 +125,11 @@ impl Call for ToolCall {
     }
 
     fn as_adapted(&self) -> Option<AdaptedCall<'_>> {
-        Some(AdaptedCall::Tool { name: &self.name, arguments: &self.arguments })
+        Some(AdaptedCall::Tool { name: self.name, arguments: &self.arguments })
     }
 
     fn as_forwarded(&self) -> (Work, Bytes) {
-        (Work::Tool { name: self.name.clone() }, self.arguments.as_str().to_owned().into())
+        (Work::Tool { name: self.name.into() }, self.arguments.as_str().to_owned().into())
     }
 
     fn describe(&self) -> String {
@@ -129,7 +143,7 @@ impl Call for ToolCall {
     fn parse(result: Bytes, _: impl FnOnce() -> Option<OpenStream>) -> Result<Self::Reply, String> {
         let reply = Some(&result)
             .filter(|result| result.starts_with(b"{"))
-            .map(|result| serde_json::from_slice(result));
+            .map(|result| serde_json::from_slice::<ToolReply<JsonText>>(result));
         match reply.transpose().map_err(|why| why.to_string())? {
             Some(ToolReply { json: None, content: None, structured_content: None, .. }) | None
                 if !Fields::parse(&result).is_some_and(|fields| fields.requires_input()) =>

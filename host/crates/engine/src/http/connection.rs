@@ -127,7 +127,11 @@ impl Connection {
             }
             // The router knows how to answer `HEAD`.
             None if is_on_site || (is_for_a_mod && request.method() != Method::HEAD) => {
-                let answering = mod_routes::call(App::clone(app), Some(self.peer), request.map(Body::new));
+                // All connections share the count of `app`, so this one's own is raised instead.
+                let this = Arc::clone(&self);
+                let answering = async move {
+                    mod_routes::call(&this.context.app, Some(this.peer), request.map(Body::new)).await
+                };
                 if is_read { answering.await } else { to_the_end(answering).await }
             }
             None => Box::pin(router.clone().oneshot(request)).await?,

@@ -16,7 +16,7 @@ use std::{
 use futures_util::task::AtomicWaker;
 
 /// After this many polls in a row, the task yields to others.
-const TURNS: usize = 2;
+const MAX_POLLS: usize = 2;
 
 const IDLE: u8 = 0;
 const POLLED: u8 = 1;
@@ -33,7 +33,7 @@ pub(super) async fn eagerly<F: Future>(mut future: Pin<&mut F>) -> F::Output {
     let waker = Waker::from(Arc::clone(&flag));
     poll_fn(|context| {
         flag.task.register(context.waker());
-        for _ in 0..TURNS {
+        for _ in 0..MAX_POLLS {
             flag.state.store(POLLED, SeqCst);
             let outcome = future.as_mut().poll(&mut Context::from_waker(&waker));
             if flag.state.swap(IDLE, SeqCst) != WOKEN || outcome.is_ready() {
@@ -93,6 +93,6 @@ mod tests {
 
     #[test]
     fn no_waking_is_lost_and_other_tasks_have_their_turn() {
-        assert_eq!([0, 1, 99].map(counts), [[1, 0, 1], [2, 0, 1], [TURNS, 1, 2]]);
+        assert_eq!([0, 1, 99].map(counts), [[1, 0, 1], [2, 0, 1], [MAX_POLLS, 1, 2]]);
     }
 }

@@ -20,23 +20,21 @@ use crate::{
     dispatch::{BodyLimit, BodyPlan, ModDispatcher, Request, RouteBody, RouteRequest},
     operators::Role,
     request::{
-        Unread, headers, headers::Answering, new_request, read_body_within, to_the_end, with_request_id,
+        SMALL_BODY_BYTES, Unread, headers, headers::Answering, new_request, read_body_within, to_the_end,
+        with_request_id,
     },
 };
-
-/// A body that is known to be no longer is read at once, whatever its route.
-const SMALL_BODY_BYTES: usize = 64 * 1024;
 
 /// For the router, which is not told who its peer is.
 pub(super) async fn routed(State(app): State<App>, request: HttpRequest) -> Response {
     if request.method().is_safe() {
-        call(app, None, request).await
+        call(&app, None, request).await
     } else {
-        to_the_end(call(app, None, request)).await
+        to_the_end(async move { call(&app, None, request).await }).await
     }
 }
 
-pub(super) async fn call(app: App, peer: Option<IpAddr>, request: HttpRequest) -> Response {
+pub(super) async fn call(app: &App, peer: Option<IpAddr>, request: HttpRequest) -> Response {
     let (mut parts, body) = request.into_parts();
     websocket::take_token_from_protocols(&mut parts);
     let bearer = app.bearer_or_user(&parts).await;
@@ -44,8 +42,8 @@ pub(super) async fn call(app: App, peer: Option<IpAddr>, request: HttpRequest) -
     let anonymous_peer = peer.filter(|_| matches!(bearer, Bearer::Anonymous));
     let client = anonymous_peer.map(|peer| client::behind(&config.peek(), peer, &parts.headers));
     let request = new_request(config, bearer.caller(), client, &parts.headers);
-    let response = forward(&app, &bearer, &request, &parts, body.into()).await;
-    with_request_id(response.map_err(|error| for_caller(&app, &parts, error)), &request)
+    let response = forward(app, &bearer, &request, &parts, body.into()).await;
+    with_request_id(response.map_err(|error| for_caller(app, &parts, error)), &request)
 }
 
 /// Someone who has come with a browser, or to an application, has no `operator.token` to read.
@@ -114,7 +112,9 @@ pub(super) async fn forward(
     }
     // If the application has recognised its user, the cookies may be that user's session.
     if is_on_site && !matches!(bearer, Bearer::User(_, None)) {
-        passed_headers.extend(headers::own_cookies(&parts.headers).map(|cookies| ("cookie", cookies.into())));
+        passed_headers.extend(
+            headers::own_cookies(&parts.headers).map(|cookies| ("cookie", cookies.into_bytes().into())),
+        );
     }
     let is_anonymous = matches!(bearer, Bearer::Anonymous);
     let mut route = RouteRequest {
@@ -136,19 +136,19 @@ pub(super) async fn forward(
         return Box::pin(websocket::open(mod_dispatcher, request, route, parts, ended())).await;
     }
 
-    let (limits, length) = (app.engine.limits(), body.exact_length());
+    let (body, body_bytes) = {
+        let limits = &app.engine.context().config.peek().limits;
+        (body.within(limits), limits.body_bytes)
+    };
+    let length = body.exact_length();
     let plan = match length {
-        Some(length) if length <= SMALL_BODY_BYTES.min(limits.body_bytes) as u64 => {
-            BodyPlan::Now(BodyLimit::NONE)
-        }
+        Some(length) if length <= SMALL_BODY_BYTES.min(body_bytes) as u64 => BodyPlan::Now(BodyLimit::NONE),
         _ => mod_dispatcher.plan_body(route.method, path, request.caller.kind),
     };
     let mut permit = Arc::clone(&mod_dispatcher).admit(request)?;
     match plan {
-        BodyPlan::Now(limit) => {
-            (permit, route.body) = read_body_within(limit, permit, body.within(&limits)).await?
-        }
-        BodyPlan::Later => route.upload = Some(permit.upload(body.within(&limits).into_parts(), length)),
+        BodyPlan::Now(limit) => (permit, route.body) = read_body_within(limit, permit, body).await?,
+        BodyPlan::Later => route.upload = Some(permit.upload(body.into_parts(), length)),
     }
     let response = match granted {
         None => permit.call_route(request, route).await?,

@@ -14,7 +14,8 @@ use crate::dispatch::{Charge, Resource};
 const MAX_NOTICE_BYTES: usize = 64 * 1024;
 
 pub struct ClientChannel {
-    pub client_messages: mpsc::Sender<(ClientMessage, Charge)>,
+    /// Boxed, since a channel sets room aside for 32, and most calls send none.
+    pub client_messages: mpsc::Sender<Box<(ClientMessage, Charge)>>,
     /// Names the caller who is charged for the messages that wait.
     pub payer: Charge,
     /// Only an agent that is granted the whole mod is asked questions and shown its log.
@@ -65,6 +66,6 @@ impl ClientChannel {
         let mut charge = self.payer.another();
         bytes <= limit
             && charge.add(Resource::Bytes, bytes).is_ok()
-            && self.client_messages.try_send((message, charge)).is_ok()
+            && self.client_messages.try_send(Box::new((message, charge))).is_ok()
     }
 }

@@ -232,7 +232,7 @@ impl Instance {
     pub(crate) fn attaching(&self) -> Attaching {
         match self.features.get().filter(|_| self.peer.attaches()) {
             None => Attaching::Nothing,
-            Some(shared) if shared.contains(&Feature::Heads) => Attaching::HeadersToo,
+            Some(shared) if shared.contains(&Feature::HeaderLines) => Attaching::HeadersToo,
             Some(_) => Attaching::LargeBodies,
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::{Bytes, BytesMut};
-use futures_util::{StreamExt, stream, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, stream, stream::BoxStream};
 use http_body_util::BodyExt;
 use modhost_common::{
     config::Limits,
@@ -92,8 +92,6 @@ impl Unread {
         if self.body.is_end_stream() {
             return Ok(None);
         }
-        let began = Instant::now();
-        let deadline = began + self.time_limit.saturating_sub(self.behind);
         let stalled = |_| {
             let limit = self.time_limit.as_millis();
             Code::RequestTimeout
@@ -103,12 +101,20 @@ impl Unread {
         let broken = |error| {
             Code::InvalidArguments.because(format!("the body was cut short: {error}")).fix("send it again")
         };
-        let frame =
-            timeout_at(deadline, self.body.frame()).await.map_err(stalled)?.transpose().map_err(broken)?;
+        // Most bodies have come with their head, and need no timer.
+        let (frame, waited) = match self.body.frame().now_or_never() {
+            Some(frame) => (frame, Duration::ZERO),
+            None => {
+                let began = Instant::now();
+                let deadline = began + self.time_limit.saturating_sub(self.behind);
+                (Box::pin(timeout_at(deadline, self.body.frame())).await.map_err(stalled)?, began.elapsed())
+            }
+        };
+        let frame = frame.transpose().map_err(broken)?;
         let part = frame.map(|frame| frame.into_data().unwrap_or_default());
         let length = part.as_ref().map_or(0, Bytes::len);
-        self.behind = (self.behind + began.elapsed())
-            .saturating_sub(TIME_PER_BYTE * length.try_into().unwrap_or(u32::MAX));
+        self.behind =
+            (self.behind + waited).saturating_sub(TIME_PER_BYTE * length.try_into().unwrap_or(u32::MAX));
         Ok(part)
     }
 }

@@ -14,20 +14,17 @@ pub fn request_id(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// The headers that a mod receives: without credentials, and with repeated headers joined.
-pub fn for_mod(headers: &HeaderMap) -> Vec<(&str, Cow<'_, str>)> {
+pub fn for_mod(headers: &HeaderMap) -> Vec<(&str, Cow<'_, [u8]>)> {
     let hop_by_hop = HopByHop::of(headers);
-    let mut passed = Vec::<(&str, Cow<str>)>::with_capacity(headers.len());
-    for (name, value) in headers.iter().map(|(name, value)| (name.as_str(), value)) {
+    let mut passed = Vec::<(&str, Cow<[u8]>)>::with_capacity(headers.len());
+    for (name, value) in headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())) {
         if matches!(name, "authorization" | "cookie" | "cookie2") || hop_by_hop.has(name) {
             continue;
         }
-        // Checking is much quicker than the lossy reading, which few values need.
-        let value = str::from_utf8(value.as_bytes())
-            .map_or_else(|_| String::from_utf8_lossy(value.as_bytes()), Cow::from);
         // A name's values come one after another.
         match passed.last_mut().filter(|(last, _)| *last == name) {
-            Some((_, joined)) => joined.to_mut().extend([", ", &value]),
-            None => passed.push((name, value)),
+            Some((_, joined)) => joined.to_mut().extend(b", ".iter().chain(value)),
+            None => passed.push((name, value.into())),
         }
     }
     passed

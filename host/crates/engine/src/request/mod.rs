@@ -19,6 +19,9 @@ use modhost_protocol::Caller;
 pub use self::{body::Unread, to_the_end::to_the_end};
 use crate::dispatch::{BodyLimit, CallPermit, Request};
 
+/// A body that is known to be no longer is read at once, whatever its route.
+pub const SMALL_BODY_BYTES: usize = 64 * 1024;
+
 /// Makes a request that keeps the caller's own request id and trace.
 pub fn new_request(
     config: &LiveConfig,
@@ -53,9 +56,12 @@ pub async fn read_body_within(
 ) -> Result<(CallPermit, Bytes)> {
     let read = async {
         // A caller with too many unread answers is refused here too, before the mod does the work.
-        permit.expect(
-            Some(body.announced_length()).filter(|length| *length as u64 <= limit.bytes).unwrap_or(0),
-        )?;
+        let length =
+            Some(body.announced_length()).filter(|length| *length as u64 <= limit.bytes).unwrap_or(0);
+        // For a small body, charging it is the same check.
+        if !(1..=SMALL_BODY_BYTES).contains(&length) {
+            permit.expect(length)?;
+        }
         body.read_within(limit, |bytes| permit.grow(bytes)).await
     };
     match read.await {

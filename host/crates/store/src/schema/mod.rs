@@ -26,6 +26,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("folders", include_str!("migrations/0010_folders.sql")),
     ("application", include_str!("migrations/0011_application.sql")),
     ("people", include_str!("migrations/0012_people.sql")),
+    ("audit", include_str!("migrations/0013_audit.sql")),
 ];
 
 /// Further SQL that the migration of that name runs on PostgreSQL.

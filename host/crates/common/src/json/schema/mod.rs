@@ -75,10 +75,11 @@ impl Schema {
         }
     }
 
-    async fn check_apart(&self, json: &str, sender: &str) -> Result<(), Refusal> {
-        static TURNS: LazyLock<KeyedMutex> = LazyLock::new(KeyedMutex::default);
+    /// [`Schema::check`], for a value that is not cheap to check.
+    pub async fn check_apart(&self, json: &str, sender: &str) -> Result<(), Refusal> {
+        static BY_SENDER: LazyLock<KeyedMutex> = LazyLock::new(KeyedMutex::default);
 
-        let turn = TURNS.take(sender).await;
+        let turn = BY_SENDER.take(sender).await;
         let (schema, json) = (Arc::clone(&self.text), json.to_owned());
         let (answer, answered) = oneshot::channel();
         tokio::task::spawn_blocking(move || {
@@ -94,7 +95,8 @@ impl Schema {
         self.check_if_cheap(&json).unwrap_or_else(|| checker::ask(&self.text, &json, &|| true))
     }
 
-    fn check_if_cheap(&self, json: &str) -> Option<Result<(), Refusal>> {
+    /// `None` if the check may be costly.
+    pub fn check_if_cheap(&self, json: &str) -> Option<Result<(), Refusal>> {
         let (validator, weight) = match self.light.as_ref()? {
             Ok(compiled) => compiled,
             Err(why) => return Some(Err(Refusal::BadSchema(why.clone()))),

@@ -72,10 +72,10 @@ pub(super) async fn open(
         registered.socket(asked.path).is_ok_and(|(socket, _)| socket.access == Access::Public)
     };
     let authorization =
-        asked.foreign_authorization.filter(|_| mod_dispatcher.registered().is_none_or(is_public));
-    let headers = asked.headers.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-    let headers =
-        BTreeMap::from_iter(headers.chain(authorization.map(|value| ("authorization".into(), value))));
+        asked.foreign_authorization.clone().filter(|_| mod_dispatcher.registered().is_none_or(is_public));
+    let headers = BTreeMap::from_iter(
+        asked.headers_as_text().chain(authorization.map(|value| ("authorization".into(), value))),
+    );
 
     let client = mod_dispatcher.sockets.connect(request, None, asked.path, asked.is_granted)?;
     let mut session =

@@ -17,7 +17,7 @@ use crate::{
     vault::Folder,
 };
 
-pub struct Desk(Arc<Mutex<Memory>>);
+pub struct SharedMemory(Arc<Mutex<Memory>>);
 
 /// All that the mod knows. Its verbs are in `memories`, `runs` and `upkeep`.
 pub struct Memory {
@@ -29,7 +29,7 @@ pub struct Memory {
     pub announcements: Announcements,
 }
 
-impl Desk {
+impl SharedMemory {
     pub async fn open(host: Host) -> Result<Self> {
         let open = move || {
             let data = Folder::open(host.data_dir())?;
