@@ -41,7 +41,9 @@ for (const application of ["rust", "python"]) {
 
       const module = readFileSync(`${TRACKER_MODS}/sidebar/ui/panel.js`, "utf8").replace("Your note", "Your memo");
       await host.run(`${TRACKER_MODS}/sidebar`, { version: "1.1.0" }, { "ui/panel.js": module });
-      await sees(panelIn(page), "Your memo on Second");
+      // The upgrade replaces the frame, which fails a wait that is inside it.
+      const memo = panelIn(page).getByText("Your memo on Second").first();
+      await until("the panel is the new release's", () => memo.isVisible().catch(() => false));
       await page.reload();
       await sees(page.getByRole("list"), "noted");
 
