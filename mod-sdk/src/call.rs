@@ -91,6 +91,8 @@ pub(crate) struct HttpParts {
     /// Whether the host has more of the body, for `body.read`.
     pub has_unread_body: bool,
     pub body_length: Option<u64>,
+    /// Whether the body is large, and the host has checked it as JSON.
+    pub has_checked_body: bool,
 }
 
 impl Call {
@@ -136,7 +138,7 @@ impl Call {
 
     /// A request header, named in any letter case. Repeated ones are joined by commas. A tool's call has none.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        self.http().headers.get(name)
     }
 
     /// Every request header, with lowercase names. The host withholds its own credentials, and off the mod's site, cookies.

@@ -34,7 +34,10 @@ pub trait Handler<S, Parameters>: Send + Sync + 'static {
     fn describe(needs: &mut Needs);
 
     #[doc(hidden)]
-    fn start(&self, sources: &mut Sources<S>) -> Result<impl Future<Output = Result<Self::Output>> + Send>;
+    fn start(
+        &self,
+        sources: &mut Sources<S>,
+    ) -> Result<impl Future<Output = Result<Self::Output>> + Send + use<Self, S, Parameters>>;
 }
 
 /// A type that a [`Handler`] can take. It cannot be implemented outside this crate.
@@ -98,7 +101,13 @@ pub(crate) fn erase<S: Send + Sync + 'static, P, H: Handler<S, P>, T: 'static>(
     let handler = Arc::new(handler);
     Box::new(move |mut sources| {
         let handler = Arc::clone(&handler);
-        without_panics(async move { finish(handler.start(&mut sources)?.await?) }).boxed()
+        let answer = async move {
+            let running = handler.start(&mut sources)?;
+            // A large body would otherwise be held twice, as it came and as the input.
+            drop(sources);
+            finish(running.await?)
+        };
+        without_panics(answer).boxed()
     })
 }
 
@@ -123,7 +132,10 @@ where
         P::describe(needs);
     }
 
-    fn start(&self, sources: &mut Sources<S>) -> Result<impl Future<Output = Result<Self::Output>> + Send> {
+    fn start(
+        &self,
+        sources: &mut Sources<S>,
+    ) -> Result<impl Future<Output = Result<T>> + Send + use<S, P, F, T>> {
         Ok(self.call(P::extract(sources)?))
     }
 }

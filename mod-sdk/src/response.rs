@@ -1,6 +1,6 @@
 use bytes::{Bytes, BytesMut};
 use modhost_protocol::{
-    Body, RawJson,
+    Body, RawJson, WORTH_ATTACHING,
     messages::{HeaderValues, RouteReply},
 };
 use serde::Serialize;
@@ -35,7 +35,12 @@ pub struct Response(pub(crate) RouteReply, pub(crate) Option<Producer>);
 impl Response {
     /// A value as JSON.
     pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
-        Ok(Self::with_body(Body::Json(RawJson::from_value(value)?)))
+        let json = serde_json::value::to_raw_value(value)?;
+        if json.get().len() < WORTH_ATTACHING {
+            return Ok(Self::with_body(Body::Json(RawJson::checked(json)?)));
+        }
+        // It follows the message as bytes, which need no check for line breaks or depth.
+        Ok(Self::bytes("application/json", String::from(Box::<str>::from(json))))
     }
 
     /// Plain text.

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use modhost_protocol::{
-    Body, Feature, HeaderLines, PROTOCOL_VERSION, SOCKET_VARIABLE, TOKEN_VARIABLE,
+    Body, BodyForm, Feature, HeaderLines, PROTOCOL_VERSION, SOCKET_VARIABLE, TOKEN_VARIABLE,
     contract::{code, fault, method, method_not_found},
     messages::{Activate, Hello, RouteCall, ToolCall, ToolReply, Welcome},
     peer::{self, Answer, Closed, Fault, Limits, Peer, Responder},
@@ -170,7 +170,20 @@ impl<S: Send + Sync + 'static> Instance<S> {
         let found = with(&method).or_else(|| with(ANY_METHOD));
         let handler = found.map(|route| &route.handler);
         let has_unread_body = found.is_some_and(|route| route.wire.stream_body) && body_length != Some(0);
-        let http = HttpParts { route, path, params, query, headers, method, has_unread_body, body_length };
+        let is_raw = found.is_some_and(|route| route.wire.raw_body);
+        let has_checked_body = body.is_worth_attaching()
+            && matches!(BodyForm::of(headers.get("content-type"), is_raw), BodyForm::Json);
+        let http = HttpParts {
+            route,
+            path,
+            params,
+            query,
+            headers,
+            method,
+            has_unread_body,
+            body_length,
+            has_checked_body,
+        };
         let request = Request { http, ..Request::new(caller, request_id, timeout_ms) };
         let streams = self.streams.clone();
         let can_stream =

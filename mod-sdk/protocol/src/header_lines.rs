@@ -31,6 +31,10 @@ impl HeaderLines {
         Self(attached.split_to(length.min(attached.len())))
     }
 
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         str::from_utf8(&self.0).unwrap_or_default().split('\n').filter_map(|line| line.split_once(':'))
     }

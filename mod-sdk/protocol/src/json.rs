@@ -36,8 +36,9 @@ impl RawJson {
     }
 
     /// A fast path that does not copy. On `None`, fall back to [`RawJson::from_slice`] and `parse`, which may succeed.
-    pub fn parse_slice<T: de::DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-        serde_json::from_str(str::from_utf8(bytes).ok()?).ok().filter(|_| !is_too_deep(bytes))
+    /// `is_checked` says that the bytes have passed [`RawJson::check`].
+    pub fn parse_slice<T: de::DeserializeOwned>(bytes: &[u8], is_checked: bool) -> Option<T> {
+        serde_json::from_str(str::from_utf8(bytes).ok()?).ok().filter(|_| is_checked || !is_too_deep(bytes))
     }
 
     pub fn from_value<T: Serialize + ?Sized>(value: &T) -> Result<Self, JsonError> {
@@ -61,7 +62,7 @@ impl RawJson {
         JsonText(self.as_str()).parse()
     }
 
-    fn checked(raw: Box<RawValue>) -> Result<Self, JsonError> {
+    pub fn checked(raw: Box<RawValue>) -> Result<Self, JsonError> {
         let text = raw.get();
         if is_too_deep(text.as_bytes()) {
             return Err(JsonError::TooDeep);

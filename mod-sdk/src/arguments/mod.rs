@@ -213,7 +213,8 @@ impl<S, T: DeserializeOwned + JsonSchema> Argument<S> for T {
                 })
             });
         }
-        if let Some(input) = RawJson::parse_slice(&bytes) {
+        let is_checked = sources.call.as_ref().is_some_and(|call| call.http().has_checked_body);
+        if let Some(input) = RawJson::parse_slice(&bytes, is_checked) {
             return Ok(input);
         }
         let json = RawJson::from_slice(&bytes)

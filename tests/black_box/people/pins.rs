@@ -60,3 +60,24 @@ fn a_tool_that_only_an_agents_instance_adds_is_withheld_too() {
     host.cli(&["tools", "accept", "s", change["digest"].as_str().unwrap()]);
     assert_eq!(text_of(&ada.call("s__delete_all", json!({}))), "sdelete_all");
 }
+
+#[test]
+#[ignore = "needs python3, which tests/run installs"]
+fn a_host_of_many_idle_mods_notices_as_it_starts_what_the_last_one_missed() {
+    let mut host = Host::started();
+    let ids = Vec::from_iter((0..9).map(|number| format!("m{number}")));
+    for id in &ids {
+        host.run(crate::sdk::sampler_package().id(id).timeout("idleMs", 1));
+    }
+    host.agent("ada", &[]);
+    host.cli(&["grant", "ada", "m4", "--pinned"]);
+    until("all are idle", || ids.iter().all(|id| host.status(id)["state"] == "idle"));
+    host.stop();
+    let forget = "import sqlite3; db = sqlite3.connect('modhost.db'); \
+        db.execute(\"UPDATE accepted_tools SET digests = '{}' WHERE mod_id = 'm4'\"); db.commit(); db.close()";
+    assert!(
+        host.command_at("python3").args(["-c", forget]).current_dir(&host.root).status().unwrap().success()
+    );
+    host.start();
+    host.until_logged("m4", "these tools are new or have changed");
+}

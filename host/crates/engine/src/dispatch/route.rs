@@ -39,6 +39,8 @@ use crate::{
 const UNGUESSABLE_KEY_BYTES: usize = 16;
 const CREDENTIAL_WORDS: [&str; 6] = ["auth", "cookie", "key", "secret", "session", "token"];
 const MAX_HEADERS: usize = 1000;
+/// `hyper` reads the next request's headers into an answer's map, which then need not grow for a browser's.
+const HEADER_ROOM: usize = 24;
 /// They are not charged to the account, so they must be about as small as a connection's buffer.
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 
@@ -336,7 +338,7 @@ impl Call for RouteDelivery<'_> {
         let status = StatusCode::from_u16(status.unwrap_or(200))
             .ok()
             .filter(|code| (200..600).contains(&code.as_u16()));
-        let mut map = HeaderMap::new();
+        let mut map = HeaderMap::with_capacity(HEADER_ROOM);
         let mut length = 0;
         for (name, values) in &headers {
             let invalid =

@@ -11,10 +11,9 @@ use modhost_common::{
     root::Root,
     util::files,
 };
-use modhost_protocol::{ModId, manifest::McpServer};
+use modhost_protocol::ModId;
 
-/// This server keeps its data beside its own code, unless the variable names another file.
-const MEMORY_SERVER: (&str, &str) = ("@modelcontextprotocol/server-memory", "MEMORY_FILE_PATH");
+pub(super) const NPM_VARIABLE: &str = "npm_config_cache";
 
 /// Makes the cache that goes with a data folder. Like the data, it belongs to one program.
 pub(super) fn create(root: &Root, data: &Path) -> Result<PathBuf> {
@@ -36,15 +35,7 @@ pub fn all(root: &Root, id: &ModId) -> Vec<PathBuf> {
 }
 
 /// Points programs at the cache. One that already has a cache in its home keeps that, since it may have data there.
-pub(super) fn variables(
-    cache: &Path,
-    data: &Path,
-    has_real_home: bool,
-    server: Option<&McpServer>,
-) -> Vec<(OsString, OsString)> {
-    if has_real_home {
-        return Vec::new();
-    }
+pub(super) fn variables(cache: &Path, data: &Path) -> [(OsString, OsString); 2] {
     let place = |in_home: &str, in_cache: &str| {
         let (old, new) = (data.join(in_home), cache.join(in_cache));
         if old.exists() && !new.exists() {
@@ -54,14 +45,8 @@ pub(super) fn variables(
         _ = fs::create_dir(&new);
         new
     };
-    let npm = place(".npm", "npm");
-    let (package, variable) = MEMORY_SERVER;
-    let is_memory_server = matches!(server, Some(McpServer::Command { words, .. }) if words.iter().any(|word| word.starts_with(package)));
-    let graph = data.join("memory.jsonl");
-    let moves_graph = is_memory_server && (npm.starts_with(cache) || graph.exists());
-    let variables = [("XDG_CACHE_HOME", place(".cache", "files")), ("npm_config_cache", npm)];
-    let variables = variables.into_iter().chain(moves_graph.then_some((variable, graph)));
-    variables.map(|(name, path)| (name.into(), path.into())).collect()
+    [("XDG_CACHE_HOME", place(".cache", "files")), (NPM_VARIABLE, place(".npm", "npm"))]
+        .map(|(name, path)| (name.into(), path.into()))
 }
 
 #[cfg(test)]
@@ -70,19 +55,10 @@ mod tests {
 
     #[test]
     fn a_cache_that_is_in_the_home_already_stays_there() {
-        let server = McpServer::Command {
-            words: vec!["npx".into(), MEMORY_SERVER.0.into()],
-            env: [].into(),
-            cwd: None,
-        };
-        let places = |data: &Path, cache: &Path| {
-            Vec::from_iter(
-                variables(cache, data, false, Some(&server)).into_iter().map(|(_, path)| PathBuf::from(path)),
-            )
-        };
+        let places = |data: &Path, cache: &Path| variables(cache, data).map(|(_, path)| PathBuf::from(path));
         let folders = [0; 3].map(|_| tempfile::tempdir().unwrap());
         let [data, cache, empty_cache] = folders.each_ref().map(|folder| folder.path());
-        let fresh = [cache.join("files"), cache.join("npm"), data.join("memory.jsonl")];
+        let fresh = [cache.join("files"), cache.join("npm")];
         assert_eq!(places(data, cache), fresh);
         [".cache", ".npm"].iter().for_each(|name| fs::create_dir(data.join(name)).unwrap());
         assert_eq!(places(data, cache), fresh);

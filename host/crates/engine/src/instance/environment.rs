@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use modhost_common::{release::Sandbox, root::Root, util::files};
@@ -26,7 +26,7 @@ use super::{
     baseline::{check_sandbox, inherited},
     cache, data_folder,
     dependencies::Dependencies,
-    downloads, runner,
+    downloads, known_servers, runner,
 };
 
 pub(super) struct Prepared {
@@ -68,7 +68,14 @@ pub(super) fn prepare(
     let mut environment = inherited(&egress);
     // An MCP server knows nothing of data folders. If it may write to the real home, it is meant to use that as `HOME`.
     let real_home = env::home_dir().filter(|home| spec.server.is_some() && permissions.write.contains(home));
-    environment.extend(cache::variables(&cache, &data, real_home.is_some(), spec.server.as_ref()));
+    if real_home.is_none() {
+        environment.extend(cache::variables(&cache, &data));
+    }
+    if let Some(McpServer::Command { words, .. }) = &spec.server {
+        let npm = environment.get(OsStr::new(cache::NPM_VARIABLE));
+        let has_npm_in_cache = npm.is_some_and(|folder| Path::new(folder).starts_with(&cache));
+        environment.extend(known_servers::defaults(words, *sandbox, &data, has_npm_in_cache));
+    }
     let mut named_by_operator = egress.reachable.clone();
     for (name, value) in &spec.variables {
         if value.contains('\0') {
@@ -85,10 +92,6 @@ pub(super) fn prepare(
             environment.extend(real_home.map(|home| ("HOME".into(), home.into())));
             for (name, value) in env {
                 set_own(&mut environment, &egress, name.into(), value);
-            }
-            // Chromium cannot set up a sandbox of its own inside this one, and does not start unless it is told to go without.
-            if *sandbox != Sandbox::Off && words.iter().any(|word| word.starts_with("@playwright/mcp")) {
-                environment.entry("PLAYWRIGHT_MCP_SANDBOX".into()).or_insert("false".into());
             }
             let is_connected = release.is_operators_entry();
             if is_connected {

@@ -14,6 +14,7 @@ mod environment;
 pub mod fit;
 mod health;
 pub mod installer;
+mod known_servers;
 mod link;
 mod npm;
 mod outcome;

@@ -20,6 +20,18 @@ pub async fn pins_in_force(store: &Store) -> Result<HashMap<ModId, Pins>> {
     Ok(rows.into_iter().filter_map(|(id, json)| Some((id.parse().ok()?, from_json(&json).ok()?))).collect())
 }
 
+/// The [`pins`] of each mod that has no recorded change.
+pub async fn pins_of_unchanged(store: &Store) -> Result<HashMap<ModId, Option<Pins>>> {
+    let select = sqlx::query_as::<_, (String, Option<String>)>(
+        "SELECT id, digests FROM mods LEFT JOIN accepted_tools ON mod_id = id \
+         WHERE current_release IS NOT NULL AND id NOT IN (SELECT mod_id FROM changed_tools)",
+    );
+    let read = |(id, json): (String, Option<String>)| {
+        Some((id.parse().ok()?, json.as_deref().map(from_json).transpose().ok()?))
+    };
+    Ok(select.fetch_all(store.readers()?).await?.into_iter().filter_map(read).collect())
+}
+
 /// `None` until the mod's tools have first been seen.
 pub async fn pins(store: &Store, id: &ModId) -> Result<Option<Pins>> {
     let select = sqlx::query_scalar::<_, String>("SELECT digests FROM accepted_tools WHERE mod_id = $1");

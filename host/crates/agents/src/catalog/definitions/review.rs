@@ -22,38 +22,80 @@ use crate::catalog::Catalog;
 
 /// A server may change its tools many times a second.
 const BETWEEN_REVIEWS: Duration = Duration::from_millis(250);
+const AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// With this many mods to review, as when a host starts, one query for all pins spares most of them their own.
+const MANY: usize = 8;
+
+type Offered = Vec<Arc<CheckedRegistrations>>;
+type Reviewed = HashMap<ModId, Vec<Weak<CheckedRegistrations>>>;
 
 impl Catalog {
     /// Reviews each mod whose registrations change, until the host shuts down.
     pub(in crate::catalog) async fn follow_definitions(self: Arc<Self>, engine: Engine) {
         let (Ok(dispatcher), Ok(change_bus)) = (engine.dispatcher(), engine.change_bus()) else { return };
-        let mut changes = change_bus.changes();
-        let mut reviewed = HashMap::<ModId, Vec<Weak<CheckedRegistrations>>>::new();
+        let all = || dispatcher.mod_dispatchers().into_iter().map(|mod_dispatcher| mod_dispatcher.id.clone());
+        let mut statuses = change_bus.statuses();
+        let mut reviewed = Reviewed::new();
+        let mut due = BTreeSet::from_iter(all());
         loop {
-            let mut has_failed = false;
-            for mod_dispatcher in dispatcher.mod_dispatchers() {
-                let id = &mod_dispatcher.id;
-                let of_agents = engine.agents_registrations(id).into_iter().map(|(_, registered)| registered);
-                let offered: Vec<_> = mod_dispatcher.registered().into_iter().chain(of_agents).collect();
-                let before = reviewed.get(id).map_or(&[][..], Vec::as_slice);
-                if offered.iter().all(|now| before.iter().any(|known| known.as_ptr() == Arc::as_ptr(now))) {
-                    continue;
-                }
-                match self.store.unless_outage(self.review(&engine, id)).await {
-                    Ok(()) => _ = reviewed.insert(id.clone(), offered.iter().map(Arc::downgrade).collect()),
-                    Err(_) => has_failed = true,
-                }
-            }
+            due = self.review_each(&engine, due, &mut reviewed).await;
             let next = async {
-                tokio::time::sleep(BETWEEN_REVIEWS * if has_failed { 20 } else { 1 }).await;
-                if !has_failed {
-                    _ = changes.changed().await;
+                tokio::time::sleep(if due.is_empty() { BETWEEN_REVIEWS } else { AFTER_FAILURE }).await;
+                while due.is_empty() || !statuses.is_empty() {
+                    match statuses.recv().await {
+                        Ok(id) => _ = due.insert(id),
+                        // Some ids were dropped.
+                        Err(_) => {
+                            statuses = statuses.resubscribe();
+                            return due.extend(all());
+                        }
+                    }
                 }
             };
             if engine.closing().run_until_cancelled(next).await.is_none() {
                 return;
             }
         }
+    }
+
+    /// Skips the mods whose registrations have been reviewed. Returns those whose review failed.
+    async fn review_each(
+        &self,
+        engine: &Engine,
+        ids: BTreeSet<ModId>,
+        reviewed: &mut Reviewed,
+    ) -> BTreeSet<ModId> {
+        let with_news = ids.into_iter().filter_map(|id| {
+            let offered = offered_by(engine, &id);
+            let before = reviewed.get(&id).map_or(&[][..], Vec::as_slice);
+            let is_known = |now| before.iter().any(|known| known.as_ptr() == Arc::as_ptr(now));
+            (!offered.iter().all(is_known)).then_some((id, offered))
+        });
+        let with_news = Vec::from_iter(with_news);
+        let mut pins = HashMap::new();
+        if with_news.len() >= MANY {
+            pins =
+                self.store.unless_outage(queries::pins_of_unchanged(&self.store)).await.unwrap_or_default();
+        }
+        let mut failed = BTreeSet::new();
+        for (id, offered) in with_news {
+            tokio::task::coop::consume_budget().await;
+            let is_unchanged = pins.remove(&id).is_some_and(|pins| self.offers_only(&id, &offered, pins));
+            if is_unchanged || self.store.unless_outage(self.review(engine, &id)).await.is_ok() {
+                reviewed.insert(id, offered.iter().map(Arc::downgrade).collect());
+            } else {
+                failed.insert(id);
+            }
+        }
+        failed
+    }
+
+    /// Whether a review would find nothing to accept or to record.
+    fn offers_only(&self, id: &ModId, offered: &Offered, pins: Option<Pins>) -> bool {
+        let needs_no_pins =
+            || !self.is_pinned_by_any(id) && offered.iter().all(|registered| !registered.is_adapted());
+        let Some(pins) = pins.or_else(|| needs_no_pins().then(Pins::new)) else { return false };
+        offered.iter().all(|registered| unaccepted(registered, &pins).is_empty())
     }
 
     pub(super) async fn review(&self, engine: &Engine, id: &ModId) -> Result<()> {
@@ -86,7 +128,7 @@ impl Catalog {
             recorded.values().flat_map(Definitions::values).map(|told| told.digest.clone()).collect();
         let mut untold = BTreeSet::new();
         for (agent, registered) in &sources {
-            let changed = definitions_in(registered, |name, digest| !is_pinned(&pins, name, digest));
+            let changed = unaccepted(registered, &pins);
             if recorded.remove(agent).unwrap_or_default() != changed {
                 queries::set_changed(&self.store, id, agent, &changed).await?;
                 untold.extend(
@@ -124,6 +166,19 @@ impl Catalog {
         let news = json!({"type": "tools-changed", "time": Timestamp::now(), "id": id, "tools": tools});
         webhook::tell(&engine.context().config, id.as_str(), &news);
     }
+}
+
+/// What the mod's instances on this host have registered.
+fn offered_by(engine: &Engine, id: &ModId) -> Offered {
+    let mod_dispatcher = engine.dispatcher().and_then(|dispatcher| dispatcher.for_mod(id.as_str()));
+    let own = mod_dispatcher.ok().and_then(|mod_dispatcher| mod_dispatcher.registered());
+    own.into_iter()
+        .chain(engine.agents_registrations(id).into_iter().map(|(_, registered)| registered))
+        .collect()
+}
+
+fn unaccepted(registered: &CheckedRegistrations, pins: &Pins) -> Definitions {
+    definitions_in(registered, |name, digest| !is_pinned(pins, name, digest))
 }
 
 /// `is_wanted` is given each tool's name and digest.

@@ -49,6 +49,8 @@ const MAX_INTERRUPTED: usize = 256;
 
 pub(crate) struct Broker {
     listener: OwnedFd,
+    /// No process has the filter any more. The listener is then always ready, though the mod may take long to end.
+    has_hung_up: bool,
     writable: Writable,
     sockets: Sockets,
     watches: Watches,
@@ -97,6 +99,7 @@ impl Broker {
         unsafe { sigaction(Signal::SIGALRM, &action) }?;
         Ok(Self {
             listener,
+            has_hung_up: false,
             writable: Writable(confinement.writable().map(Into::into).collect()),
             sockets: Sockets::new(confinement),
             watches: Watches::new(confinement),
@@ -112,7 +115,8 @@ impl Broker {
         let awaited = self.waiting.iter().filter_map(|(_, awaited)| *awaited);
         let sockets =
             awaited.filter_map(|(inode, events)| Some(PollFd::new(self.sockets.get(inode)?.as_fd(), events)));
-        let events = sockets.chain([PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)]).collect();
+        let listener = (!self.has_hung_up).then(|| PollFd::new(self.listener.as_fd(), PollFlags::POLLIN));
+        let events = sockets.chain(listener).collect();
         let retry = (!self.waiting.is_empty()).then_some(RETRY);
         (events, retry.or(self.sockets.holds_any().then_some(SWEEP)))
     }
@@ -139,10 +143,12 @@ impl Broker {
         denials
     }
 
-    fn next_call(&self) -> Option<Call> {
+    fn next_call(&mut self) -> Option<Call> {
         let mut event = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
         poll(&mut event, PollTimeout::ZERO).ok()?;
-        event[0].revents()?.contains(PollFlags::POLLIN).then(|| Call::receive(&self.listener))?
+        let ready = event[0].revents()?;
+        self.has_hung_up = ready.contains(PollFlags::POLLHUP);
+        ready.contains(PollFlags::POLLIN).then(|| Call::receive(&self.listener))?
     }
 
     fn answer(&mut self, call: Call) -> Option<Denial> {
@@ -198,4 +204,27 @@ fn within_a_second(work: impl FnOnce() -> Outcome) -> Outcome {
     alarm::cancel();
     signal.thread_block()?;
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::confine::Kernel;
+
+    #[test]
+    fn a_listener_that_has_hung_up_is_not_waited_for() {
+        let (read, write, socket, network, named_by_operator, view, public_etc) = Default::default();
+        let kernel = Kernel::running();
+        let confinement =
+            Confinement { read, write, socket, network, named_by_operator, view, public_etc, kernel };
+        let (listener, filter) = io::pipe().unwrap();
+        let mut broker = Broker::new(listener.into(), &confinement, Pid::this(), Vec::new()).unwrap();
+        broker.serve();
+        assert_eq!(broker.interests().0.len(), 1);
+        drop(filter);
+        // Another test's child may hold the other end for a moment.
+        poll(&mut broker.interests().0, PollTimeout::NONE).unwrap();
+        broker.serve();
+        assert!(broker.interests().0.is_empty());
+    }
 }
