@@ -134,7 +134,9 @@ fn a_serving_host_is_backed_up_from_afar_and_comes_back_whole() {
     }
     assert_eq!(fs::read_to_string(restored.root.join("modhost.toml")).unwrap(), config);
     restored.start();
-    assert_eq!(restored.status("dropped")["state"], "disabled");
+    let dropped = restored.status("dropped");
+    assert_eq!(dropped["state"], "disabled");
+    assert_eq!(dropped["source"]["location"], json!(restored.root.join("mods/dropped")));
     assert_serves_as(&restored, &original);
 }
 

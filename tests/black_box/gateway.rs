@@ -100,9 +100,30 @@ fn in_a_session_a_call_can_be_cancelled_after_its_client_has_left_and_a_slow_one
 
     let mut ended = ada.begin_call(3, "s__wait", json!({"until": "c"}));
     ended.until("notifications/progress");
+    ada.begin_call(4, "s__wait", json!({"until": "d"})).until("notifications/progress");
     assert!(ada.send("DELETE", "", &[]).status < 300);
     assert_eq!(ended.count(), 0);
     host.until_journaled("s", "cancelled c");
+    host.until_journaled("s", "cancelled d");
+}
+
+#[test]
+fn in_a_session_a_call_whose_meta_is_nested_too_deeply_is_refused() {
+    let host = with_server();
+    let ada = Mcp::in_session(&host, &host.agent("ada", &["s"]), "/mcp");
+    host.release("s", "a");
+    let status_at = |depth| {
+        let nested = "[".repeat(depth) + &"]".repeat(depth);
+        let params =
+            format!(r#"{{"name": "s__wait", "arguments": {{"until": "a"}}, "_meta": {{"x": {nested}}}}}"#);
+        ada.send(
+            "POST",
+            &format!(r#"{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}"#),
+            &[],
+        )
+        .status
+    };
+    assert_eq!([100, 20_000].map(|depth| status_at(depth) / 100), [2, 4]);
 }
 
 #[test]

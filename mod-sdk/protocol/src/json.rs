@@ -62,6 +62,7 @@ impl RawJson {
         JsonText(self.as_str()).parse()
     }
 
+    /// Checks the depth, and takes out line breaks.
     pub fn checked(raw: Box<RawValue>) -> Result<Self, JsonError> {
         let text = raw.get();
         if is_too_deep(text.as_bytes()) {

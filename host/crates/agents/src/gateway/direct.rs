@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use modhost_common::json::{Fields, one_line};
 use modhost_engine::request::to_the_end;
+use modhost_protocol::RawJson;
 use rmcp::{
     ErrorData,
     model::{JsonRpcVersion2_0, RequestId},
@@ -43,6 +44,7 @@ pub(super) fn id_of_call(headers: &HeaderMap, Message { fields, params, .. }: &M
         && headers.get_all(REVISION_HEADER).iter().all(|asked| asked.to_str().is_ok_and(has_sessions))
         && starts_with("name", '"') == Some(true)
         && ["arguments", "_meta"].into_iter().all(|name| starts_with(name, '{') != Some(false))
+        && params.raw("_meta").is_none_or(|meta| RawJson::check(meta.get().as_bytes()).is_ok())
         && !["task", "requestState", "inputResponses"].into_iter().any(|name| params.has(name))
         && !params.object("_meta").has(meta::REVISION);
     fields.get("id").filter(|_| is_plain)

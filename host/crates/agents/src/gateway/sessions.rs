@@ -169,10 +169,9 @@ impl SessionManager for Sessions {
         if let Some(session) = session {
             let mut streams = session.streams.lock();
             streams.standalone = None;
-            for id in std::mem::take(&mut streams.by_request).into_keys() {
-                streams.cancel_direct(&id);
-                session.cancel(id);
-            }
+            // With those whose clients have left, which nothing could cancel afterwards.
+            streams.direct_calls.values().for_each(|call| call.cancel());
+            std::mem::take(&mut streams.by_request).into_keys().for_each(|id| session.cancel(id));
         }
         Ok(())
     }

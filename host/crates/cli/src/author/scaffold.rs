@@ -91,6 +91,7 @@ const VENDOR: &str = "vendor/modhost";
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Language {
     Rust,
+    #[value(alias = "javascript")]
     Node,
     Typescript,
     Python,

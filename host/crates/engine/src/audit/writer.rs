@@ -10,6 +10,7 @@ use super::{HOST, stamped};
 
 /// This many entries may be queued, and as many may wait for a database that is away.
 const MAX_WAITING: usize = 65_536;
+const GAP: &str = "audit.gap";
 const BATCH: usize = 4096;
 /// How long entries gather before a write, unless someone waits for it.
 const GATHERING: Duration = Duration::from_millis(200);
@@ -110,7 +111,7 @@ pub(super) async fn write(store: Store, queue: Arc<Queue>, kept: usize) {
                 Err(error) if error.is_outage => break,
                 Err(error) => {
                     tracing::warn!("{} audit entries were not written: {error}", batch.len());
-                    let count = |row: &AuditRow| if row.actor == HOST { reported.max(1) } else { 1 };
+                    let count = |row: &AuditRow| if row.action == GAP { reported.max(1) } else { 1 };
                     lost += batch.iter().map(count).sum::<usize>();
                 }
             }
@@ -138,7 +139,7 @@ fn gap(lost: usize) -> AuditRow {
     let subject = format!("{lost} entries were not recorded").into();
     let row = AuditRow {
         actor: HOST.into(),
-        action: "audit.gap".into(),
+        action: GAP.into(),
         subject,
         outcome: "overloaded".into(),
         ..AuditRow::default()

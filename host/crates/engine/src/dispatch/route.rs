@@ -39,7 +39,7 @@ use crate::{
 const UNGUESSABLE_KEY_BYTES: usize = 16;
 const CREDENTIAL_WORDS: [&str; 6] = ["auth", "cookie", "key", "secret", "session", "token"];
 const MAX_HEADERS: usize = 1000;
-/// `hyper` reads the next request's headers into an answer's map, which then need not grow for a browser's.
+/// `hyper` reuses an answer's map for the next request's headers. With this capacity, all that a browser sends fit.
 const HEADER_ROOM: usize = 24;
 /// They are not charged to the account, so they must be about as small as a connection's buffer.
 const MAX_HEADER_BYTES: usize = 64 * 1024;

@@ -127,7 +127,7 @@ impl Connection {
             }
             // The router knows how to answer `HEAD`.
             None if is_on_site || (is_for_a_mod && request.method() != Method::HEAD) => {
-                // All connections share the count of `app`, so this one's own is raised instead.
+                // A clone of `app` would touch a reference count that all connections share.
                 let this = Arc::clone(&self);
                 let answering = async move {
                     mod_routes::call(&this.context.app, Some(this.peer), request.map(Body::new)).await

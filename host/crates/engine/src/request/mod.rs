@@ -19,7 +19,7 @@ use modhost_protocol::Caller;
 pub use self::{body::Unread, to_the_end::to_the_end};
 use crate::dispatch::{BodyLimit, CallPermit, Request};
 
-/// A body that is known to be no longer is read at once, whatever its route.
+/// A body whose stated length is within this is read at once, whatever its route.
 pub const SMALL_BODY_BYTES: usize = 64 * 1024;
 
 /// Makes a request that keeps the caller's own request id and trace.

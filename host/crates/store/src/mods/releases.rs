@@ -64,7 +64,12 @@ impl Source {
 
 impl ReleaseRecord {
     pub fn load(&self, root: &Root, id: &ModId) -> Result<Release> {
-        Release::load(root, id, &self.digest, &self.manifest, self.provenance.clone(), self.overrides.clone())
+        let mut provenance = self.provenance.clone();
+        // The root may have been moved or restored since it was installed.
+        if self.source == Source::DropIn {
+            provenance.location = Some(root.drop_ins().join(id.as_str()).to_string_lossy().into());
+        }
+        Release::load(root, id, &self.digest, &self.manifest, provenance, self.overrides.clone())
     }
 
     pub(super) fn from_row(row: &AnyRow) -> sqlx::Result<Self> {

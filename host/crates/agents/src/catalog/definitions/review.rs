@@ -23,7 +23,7 @@ use crate::catalog::Catalog;
 /// A server may change its tools many times a second.
 const BETWEEN_REVIEWS: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
-/// With this many mods to review, as when a host starts, one query for all pins spares most of them their own.
+/// With this many mods to review, as when a host starts, all pins are read in one query.
 const MANY: usize = 8;
 
 type Offered = Vec<Arc<CheckedRegistrations>>;
@@ -65,20 +65,20 @@ impl Catalog {
         ids: BTreeSet<ModId>,
         reviewed: &mut Reviewed,
     ) -> BTreeSet<ModId> {
-        let with_news = ids.into_iter().filter_map(|id| {
+        let unreviewed = ids.into_iter().filter_map(|id| {
             let offered = offered_by(engine, &id);
             let before = reviewed.get(&id).map_or(&[][..], Vec::as_slice);
             let is_known = |now| before.iter().any(|known| known.as_ptr() == Arc::as_ptr(now));
             (!offered.iter().all(is_known)).then_some((id, offered))
         });
-        let with_news = Vec::from_iter(with_news);
+        let unreviewed = Vec::from_iter(unreviewed);
         let mut pins = HashMap::new();
-        if with_news.len() >= MANY {
+        if unreviewed.len() >= MANY {
             pins =
                 self.store.unless_outage(queries::pins_of_unchanged(&self.store)).await.unwrap_or_default();
         }
         let mut failed = BTreeSet::new();
-        for (id, offered) in with_news {
+        for (id, offered) in unreviewed {
             tokio::task::coop::consume_budget().await;
             let is_unchanged = pins.remove(&id).is_some_and(|pins| self.offers_only(&id, &offered, pins));
             if is_unchanged || self.store.unless_outage(self.review(engine, &id)).await.is_ok() {
@@ -109,7 +109,9 @@ impl Catalog {
     async fn compare(&self, engine: &Engine, id: &ModId, is_pinned_by_any: bool) -> Result<()> {
         let _one_at_a_time = self.reviewing.lock().await;
         let Some(record) = self.store.installed(id).await? else { return Ok(()) };
-        let own = engine.known_registrations(&record).map(|registered| (String::new(), registered));
+        // Calls reach a new instance before the mod's status shows it.
+        let own = own_registrations(engine, id).or_else(|| engine.known_registrations(&record));
+        let own = own.map(|registered| (String::new(), registered));
         let of_agents = engine
             .agents_registrations(id)
             .into_iter()
@@ -117,10 +119,12 @@ impl Catalog {
         let sources: Vec<_> = own.into_iter().chain(of_agents).collect();
         let Some((_, first)) = sources.first() else { return Ok(()) };
         // The operator has installed a package's tools. A server's can change with nobody's knowledge.
-        let is_news = is_pinned_by_any || first.is_adapted();
+        let must_announce = is_pinned_by_any || first.is_adapted();
         let pins = match queries::pins(&self.store, id).await? {
             Some(pins) => pins,
-            None if is_news || !first.registrations.tools.is_empty() => self.accept_first(id, first).await?,
+            None if must_announce || !first.registrations.tools.is_empty() => {
+                self.accept_first(id, first).await?
+            }
             None => return Ok(()),
         };
         let mut recorded = queries::changed(&self.store, id).await?;
@@ -136,7 +140,7 @@ impl Catalog {
                 );
             }
         }
-        if is_news && !untold.is_empty() {
+        if must_announce && !untold.is_empty() {
             self.announce(engine, id, &Vec::from_iter(untold));
         }
         Ok(())
@@ -170,11 +174,12 @@ impl Catalog {
 
 /// What the mod's instances on this host have registered.
 fn offered_by(engine: &Engine, id: &ModId) -> Offered {
-    let mod_dispatcher = engine.dispatcher().and_then(|dispatcher| dispatcher.for_mod(id.as_str()));
-    let own = mod_dispatcher.ok().and_then(|mod_dispatcher| mod_dispatcher.registered());
-    own.into_iter()
-        .chain(engine.agents_registrations(id).into_iter().map(|(_, registered)| registered))
-        .collect()
+    let of_agents = engine.agents_registrations(id).into_iter().map(|(_, registered)| registered);
+    own_registrations(engine, id).into_iter().chain(of_agents).collect()
+}
+
+fn own_registrations(engine: &Engine, id: &ModId) -> Option<Arc<CheckedRegistrations>> {
+    engine.dispatcher().ok()?.for_mod(id.as_str()).ok()?.registered()
 }
 
 fn unaccepted(registered: &CheckedRegistrations, pins: &Pins) -> Definitions {

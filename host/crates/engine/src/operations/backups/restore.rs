@@ -169,7 +169,10 @@ impl Restore {
             _ if self.config.master_key.is_some() => {
                 "set MODHOST_MASTER_KEY to the original host's key".into()
             }
-            "variable" => "set MODHOST_MASTER_KEY as it was for the original host".into(),
+            "variable" => format!(
+                "set MODHOST_MASTER_KEY as it was for the original host, or write its value to {}",
+                here.display()
+            ),
             "keyring" => format!(
                 r#"set master_key_source = "keyring" with the original host's keyring, or copy its key to {}"#,
                 here.display()
