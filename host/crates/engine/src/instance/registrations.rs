@@ -35,7 +35,7 @@ pub struct CheckedRegistrations {
     pub ignores_trailing_slash: bool,
     /// What an adapter keeps of an instance that speaks another protocol.
     detail: Option<Box<dyn AdapterDetail>>,
-    /// Each tool's position, and its input schema.
+    /// Each tool's position, and its input schema, which is compiled on first use.
     tools: HashMap<String, (usize, OnceLock<Schema>)>,
     /// Of each tool's definition, in the tools' order.
     digests: OnceLock<Vec<String>>,
@@ -106,12 +106,10 @@ impl CheckedRegistrations {
         let routes = registrations.check(&allowance(policy, limits)).map_err(|found| problems = found);
         let registered = Self::of_release(release, registrations, routes.unwrap_or_default());
         for (index, tool) in registered.registrations.tools.iter().enumerate().take(limits.tools) {
-            let input =
-                registered.tool(&tool.name).and_then(|(_, schema)| schema.verify_while(is_wanted).err());
-            let output = tool
-                .output_schema
-                .as_ref()
-                .and_then(|schema| Schema::new(schema).verify_while(is_wanted).err());
+            // What is compiled here is not kept, since most tools are never called.
+            let fault_of = |schema| Schema::new(schema).verify_while(is_wanted).err();
+            let (input, output) =
+                (fault_of(&tool.input_schema), tool.output_schema.as_ref().and_then(fault_of));
             for (field, why) in [("inputSchema", input), ("outputSchema", output)] {
                 let Some(why) = why else { continue };
                 problems.push(format!("tools[{index}] ({}): `{field}`: {why}", excerpt(&tool.name)));
@@ -142,7 +140,7 @@ impl CheckedRegistrations {
         if problems.is_empty() { Ok(registered) } else { Err(problems) }
     }
 
-    /// Takes what was checked and stored earlier, unless the policy no longer allows it. Schemas compile on first use.
+    /// Takes what was checked and stored earlier, unless the policy no longer allows it.
     pub fn recall(json: &str, spec: &InstanceSpec, limits: &Limits) -> Option<Self> {
         if let Some(adapter) = &spec.adapter {
             return adapter.recall(json);

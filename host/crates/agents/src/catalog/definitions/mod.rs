@@ -13,7 +13,7 @@ use modhost_common::error::{Code, Result};
 use modhost_engine::engine::{Engine, Warning};
 use modhost_protocol::{ModId, text::excerpt};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use similar::TextDiff;
 use utoipa::ToSchema;
 
@@ -28,10 +28,24 @@ pub type Pins = BTreeMap<String, Vec<String>>;
 /// By the tool's name.
 pub type Definitions = BTreeMap<String, Definition>;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Definition {
     digest: String,
-    tool: Value,
+    /// As text, since a tree takes ten times the memory.
+    tool: Box<RawValue>,
+}
+
+impl PartialEq for Definition {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl Definition {
+    fn indented(&self) -> String {
+        let tree = serde_json::from_str::<Value>(self.tool.get());
+        tree.map_or_else(|_| format!("{}\n", self.tool), |tree| format!("{tree:#}\n"))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -186,8 +200,8 @@ impl Catalog {
         let accepted = queries::accepted(&self.store, id).await?;
         let mod_id = id.to_string();
         let describe = move |Pending { name, agent, definition }| {
-            let before = accepted.get(&name).map(|old| format!("{:#}\n", old.tool)).unwrap_or_default();
-            let after = format!("{:#}\n", definition.tool);
+            let before = accepted.get(&name).map(Definition::indented).unwrap_or_default();
+            let after = definition.indented();
             let difference = TextDiff::configure().timeout(DIFF_TIME_LIMIT).diff_lines(&before, &after);
             ToolChange {
                 mod_id: mod_id.clone(),

@@ -15,7 +15,7 @@ use modhost_engine::{
     webhook,
 };
 use modhost_protocol::{ModId, text::excerpt};
-use serde_json::json;
+use serde_json::{json, value::to_raw_value};
 
 use super::{Definition, Definitions, Pins, is_pinned, queries};
 use crate::catalog::Catalog;
@@ -26,8 +26,9 @@ const AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// With this many mods to review, as when a host starts, all pins are read in one query.
 const MANY: usize = 8;
 
-type Offered = Vec<Arc<CheckedRegistrations>>;
-type Reviewed = HashMap<ModId, Vec<Weak<CheckedRegistrations>>>;
+/// Weak, so that registrations which have been replaced are freed while their review waits.
+type Offered = Vec<Weak<CheckedRegistrations>>;
+type Reviewed = HashMap<ModId, Offered>;
 
 impl Catalog {
     /// Reviews each mod whose registrations change, until the host shuts down.
@@ -68,7 +69,7 @@ impl Catalog {
         let unreviewed = ids.into_iter().filter_map(|id| {
             let offered = offered_by(engine, &id);
             let before = reviewed.get(&id).map_or(&[][..], Vec::as_slice);
-            let is_known = |now| before.iter().any(|known| known.as_ptr() == Arc::as_ptr(now));
+            let is_known = |now| before.iter().any(|known| known.ptr_eq(now));
             (!offered.iter().all(is_known)).then_some((id, offered))
         });
         let unreviewed = Vec::from_iter(unreviewed);
@@ -82,7 +83,7 @@ impl Catalog {
             tokio::task::coop::consume_budget().await;
             let is_unchanged = pins.remove(&id).is_some_and(|pins| self.offers_only(&id, &offered, pins));
             if is_unchanged || self.store.unless_outage(self.review(engine, &id)).await.is_ok() {
-                reviewed.insert(id, offered.iter().map(Arc::downgrade).collect());
+                reviewed.insert(id, offered);
             } else {
                 failed.insert(id);
             }
@@ -92,6 +93,7 @@ impl Catalog {
 
     /// Whether a review would find nothing to accept or to record.
     fn offers_only(&self, id: &ModId, offered: &Offered, pins: Option<Pins>) -> bool {
+        let offered = Vec::from_iter(offered.iter().filter_map(Weak::upgrade));
         let needs_no_pins =
             || !self.is_pinned_by_any(id) && offered.iter().all(|registered| !registered.is_adapted());
         let Some(pins) = pins.or_else(|| needs_no_pins().then(Pins::new)) else { return false };
@@ -175,7 +177,11 @@ impl Catalog {
 /// What the mod's instances on this host have registered.
 fn offered_by(engine: &Engine, id: &ModId) -> Offered {
     let of_agents = engine.agents_registrations(id).into_iter().map(|(_, registered)| registered);
-    own_registrations(engine, id).into_iter().chain(of_agents).collect()
+    own_registrations(engine, id)
+        .into_iter()
+        .chain(of_agents)
+        .map(|registered| Arc::downgrade(&registered))
+        .collect()
 }
 
 fn own_registrations(engine: &Engine, id: &ModId) -> Option<Arc<CheckedRegistrations>> {
@@ -190,7 +196,8 @@ fn unaccepted(registered: &CheckedRegistrations, pins: &Pins) -> Definitions {
 fn definitions_in(registered: &CheckedRegistrations, is_wanted: impl Fn(&str, &str) -> bool) -> Definitions {
     let definition = |name: &String| {
         let digest = registered.digest_of(name).filter(|digest| is_wanted(name, digest))?;
-        Some((name.clone(), Definition { digest: digest.into(), tool: registered.definition_of(name)? }))
+        let tool = to_raw_value(&registered.definition_of(name)?).ok()?;
+        Some((name.clone(), Definition { digest: digest.into(), tool }))
     };
     registered.registrations.tools.iter().filter_map(|tool| definition(&tool.name)).collect()
 }
