@@ -1,5 +1,7 @@
 //! Schema checks have a budget.
 
+use nix::sys::signal::Signal;
+
 use super::*;
 
 fn with_tool(properties: &Value) -> Package {
@@ -7,9 +9,9 @@ fn with_tool(properties: &Value) -> Package {
     Package::unruly().option("listens", json!({"tools": [{"name": "reply", "inputSchema": schema}]}))
 }
 
-fn checkers(host: &Host) -> usize {
+fn checkers(host: &Host) -> Vec<u32> {
     let is_checker = |pid: &u32| processes::status(*pid, "Name").as_deref() == Some("mod-checker");
-    processes::descendants(host.pid()).into_iter().filter(is_checker).count()
+    processes::descendants(host.pid()).into_iter().filter(is_checker).collect()
 }
 
 #[test]
@@ -26,10 +28,30 @@ fn a_costly_pattern_is_judged_within_its_budget_and_not_after_its_caller_has_lef
 
     let agent = Mcp::in_session(&host, &host.agent("a", &["m"]), "/mcp");
     let _call = agent.begin_call(7, "m__reply", json!({"phrase": "a".repeat(12 << 20)}));
-    until("it is being checked", || checkers(&host) == 1);
+    until("it is being checked", || checkers(&host).len() == 1);
     agent.tell(json!({"method": "notifications/cancelled", "params": {"requestId": 7}}));
-    until("the check has ended", || checkers(&host) == 0);
+    until("the check has ended", || checkers(&host).is_empty());
     assert_has(&host.cli(&["audit", "--agent", "a"]).stdout, &["cancelled"]);
+}
+
+#[test]
+fn a_restart_waits_for_no_checker_unless_a_schema_is_new() {
+    let with_pattern = |pattern: &str| with_tool(&json!({"phrase": {"pattern": pattern}}));
+    let host = Host::running(with_pattern("(?=a)a"));
+    let [checker] = checkers(&host)[..] else { panic!("one checker has verified the schema") };
+    host.signal(checker, Signal::SIGKILL);
+    until("it has gone", || !processes::is_live(checker));
+    let has_another = || checkers(&host).iter().any(|pid| *pid != checker);
+
+    host.kill_mod("m");
+    assert_eq!(host.get("m/work").status, 200);
+    host.run(with_pattern("(?=a)a").release(2));
+    assert!(!has_another());
+
+    for _ in 0..2 {
+        assert_has(&host.refused_to_run(with_pattern("(?=a").release(3)), &["`inputSchema`"]);
+    }
+    assert!(has_another());
 }
 
 #[test]

@@ -107,7 +107,7 @@ impl CheckedRegistrations {
         let registered = Self::of_release(release, registrations, routes.unwrap_or_default());
         for (index, tool) in registered.registrations.tools.iter().enumerate().take(limits.tools) {
             // What is compiled here is not kept, since most tools are never called.
-            let fault_of = |schema| Schema::new(schema).verify_while(is_wanted).err();
+            let fault_of = |schema| Schema::verify_unless_known(schema, is_wanted).err();
             let (input, output) =
                 (fault_of(&tool.input_schema), tool.output_schema.as_ref().and_then(fault_of));
             for (field, why) in [("inputSchema", input), ("outputSchema", output)] {

@@ -6,6 +6,7 @@
 pub mod checker;
 pub mod fit;
 mod judge;
+mod verified;
 mod weight;
 
 use std::sync::{Arc, LazyLock};
@@ -59,7 +60,7 @@ impl Schema {
         self.verify_while(&|| true)
     }
 
-    pub fn verify_while(&self, is_wanted: &dyn Fn() -> bool) -> Result<(), Refusal> {
+    fn verify_while(&self, is_wanted: &dyn Fn() -> bool) -> Result<(), Refusal> {
         match &self.light {
             Some(compiled) => compiled.as_ref().map(drop).map_err(|why| Refusal::BadSchema(why.clone())),
             None => checker::ask(&self.text, "", is_wanted),
