@@ -127,6 +127,17 @@ fn in_a_session_a_call_whose_meta_is_nested_too_deeply_is_refused() {
 }
 
 #[test]
+fn a_call_that_names_two_sessions_or_two_revisions_is_refused() {
+    let host = with_server();
+    let ada = Mcp::in_session(&host, &host.agent("ada", &["s"]), "/mcp");
+    host.release("s", "a");
+    let params = json!({"name": "s__wait", "arguments": {"until": "a"}});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
+    let seconds = [("x-other", "1"), ("mcp-session-id", "another"), ("mcp-protocol-version", "2025-06-18")];
+    assert_eq!(seconds.map(|second| ada.send("POST", &call, &[second]).status), [200, 400, 400]);
+}
+
+#[test]
 fn a_native_mod_gets_the_caller_and_gives_progress_and_errors() {
     let host = Host::running(Package::unruly());
     let ada = Mcp::in_session(&host, &host.agent("ada", &["m"]), "/mcp");

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     endpoint::AgentEndpoint,
-    streams::{DirectCall, SessionClient},
+    session::{DirectCall, SessionClient},
     verbatim::Exchange,
 };
 use crate::{catalog::Agent, wire::meta};
@@ -21,7 +21,6 @@ pub(super) struct ClientRequest<'a> {
     pub agent: &'a Arc<Agent>,
     pub params: &'a Fields,
     pub meta: Fields,
-    pub is_stateless: bool,
     pub session: Option<&'a str>,
     pub capabilities: Value,
     pub log_level: Option<String>,
@@ -61,7 +60,6 @@ impl<'a> ClientRequest<'a> {
         Self {
             endpoint,
             exchange,
-            is_stateless: origin.is_stateless,
             origin,
             agent: &exchange.agent,
             params: &exchange.params,
@@ -74,7 +72,7 @@ impl<'a> ClientRequest<'a> {
     }
 
     pub fn fit_to_revision(&self, mut result: Fields, caching: Caching) -> Fields {
-        if !self.is_stateless {
+        if !self.origin.is_stateless {
             for field in ["resultType", "ttlMs", "cacheScope"] {
                 result.remove(field);
             }

@@ -80,7 +80,7 @@ impl ClientRequest<'_> {
                 ));
                 return Err(error.fix(format!("the operator gives it with `modhost grant {agent} {id}`")));
             }
-            if self.is_stateless {
+            if self.origin.is_stateless {
                 return Ok(result);
             }
             passed_on
@@ -170,7 +170,7 @@ impl ClientRequest<'_> {
                         let (message, _charge) = *charged;
                         ongoing = ongoing.in_own_task();
                         match message {
-                            ClientMessage::Question { method, params, answer } if self.is_stateless => {
+                            ClientMessage::Question { method, params, answer } if self.origin.is_stateless => {
                                 let question = json!({"method": method, "params": params});
                                 return Ok(self.park(Waiting { ongoing, question, answer }));
                             }

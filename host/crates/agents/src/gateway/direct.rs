@@ -28,10 +28,10 @@ use super::{
     endpoint::{AgentEndpoint, protocol_error},
     framing::{self, COMMENT, JSON, KEEP_ALIVE},
     message::Message,
-    streams::{DirectCall, ResponseStream},
+    session::{DirectCall, ResponseStream},
     verbatim::Exchange,
 };
-use crate::wire::{REVISION_HEADER, has_sessions, meta, method};
+use crate::wire::{REVISION_HEADER, SESSION_HEADER, has_sessions, meta, method};
 
 /// A call that takes longer gets the head of its response, since some clients do not wait long for that.
 const QUICK: Duration = Duration::from_millis(100);
@@ -39,9 +39,11 @@ const QUICK: Duration = Duration::from_millis(100);
 /// The id of a well-formed tool call in a session's revision. `rmcp` serves or refuses every other message.
 pub(super) fn id_of_call(headers: &HeaderMap, Message { fields, params, .. }: &Message) -> Option<RequestId> {
     let starts_with = |name, first| params.raw(name).map(|value| value.get().starts_with(first));
+    let is_repeated = |name| headers.get_all(name).iter().nth(1).is_some();
     let is_plain = fields.get("method") == Some(method::CALL_TOOL)
         && fields.get("jsonrpc") == Some("2.0")
-        && headers.get_all(REVISION_HEADER).iter().all(|asked| asked.to_str().is_ok_and(has_sessions))
+        && ![SESSION_HEADER, REVISION_HEADER].into_iter().any(is_repeated)
+        && headers.get(REVISION_HEADER).is_none_or(|asked| asked.to_str().is_ok_and(has_sessions))
         && starts_with("name", '"') == Some(true)
         && ["arguments", "_meta"].into_iter().all(|name| starts_with(name, '{') != Some(false))
         && params.raw("_meta").is_none_or(|meta| RawJson::check(meta.get().as_bytes()).is_ok())

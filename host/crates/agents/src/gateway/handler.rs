@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     client_request::{Caching, ClientRequest, Origin},
     endpoint::{AgentEndpoint, protocol_error},
-    streams::SessionClient,
+    session::SessionClient,
     verbatim::Exchange,
     watch::{Subscriptions, Watch},
 };

@@ -18,6 +18,7 @@ mod own_tools;
 mod parked;
 mod prompts;
 mod resources;
+mod session;
 mod session_id;
 mod sessions;
 mod skills;

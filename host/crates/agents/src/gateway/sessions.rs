@@ -27,8 +27,9 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    session::{DirectCall, ResponseStream, Session, SessionClient},
     session_id::key_of,
-    streams::{BACKLOG, DirectCall, ResponseStream, Session, SessionClient, SessionTransport, Streams},
+    streams::{BACKLOG, SessionTransport, Streams},
     verbatim::Exchange,
 };
 

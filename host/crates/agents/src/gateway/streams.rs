@@ -3,29 +3,20 @@
 use std::{
     collections::{HashMap, VecDeque},
     io,
-    pin::Pin,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    task::{Context, Poll},
+    sync::Arc,
     time::Instant,
 };
 
-use futures_util::Stream;
 use parking_lot::Mutex;
 use rmcp::{
-    Peer, RoleServer,
-    model::{
-        CancelledNotification, CancelledNotificationParam, ClientJsonRpcMessage, ClientNotification,
-        GetExtensions, JsonRpcMessage, RequestId, ServerJsonRpcMessage, ServerNotification,
-    },
+    RoleServer,
+    model::{ClientJsonRpcMessage, GetExtensions, JsonRpcMessage, RequestId, ServerJsonRpcMessage},
     transport::{Transport, streamable_http_server::session::ServerSseMessage},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{fleet, session_id::SessionFacts, verbatim::Exchange};
+use super::fleet;
 
 /// How many messages are buffered for a slow client, or for one that has no stream open.
 pub(super) const BACKLOG: usize = 256;
@@ -33,34 +24,6 @@ pub(super) const BACKLOG: usize = 256;
 /// Marks a notification or a question as being about a request.
 #[derive(Clone)]
 pub(super) struct About(pub RequestId);
-
-#[derive(Clone)]
-pub(super) struct Session {
-    pub to_service: mpsc::UnboundedSender<ClientJsonRpcMessage>,
-    pub streams: Arc<Mutex<Streams>>,
-    pub client: Arc<SessionClient>,
-}
-
-/// What a session knows of its client. Each of its requests carries this among its extensions.
-#[derive(Default)]
-pub(super) struct SessionClient {
-    /// Set by `initialize`.
-    pub peer: OnceLock<Peer<RoleServer>>,
-    /// What the session's id says, kept so that it is read once.
-    pub facts: OnceLock<Arc<SessionFacts>>,
-    pub log_level: Mutex<Option<String>>,
-    /// How often it has said that its roots have changed.
-    pub roots_changes: AtomicU64,
-}
-
-/// A tool call that `rmcp` does not know of. The session can cancel it until this is dropped.
-pub(super) struct DirectCall {
-    pub id: RequestId,
-    pub client: Arc<SessionClient>,
-    pub peer: Peer<RoleServer>,
-    pub cancelled: CancellationToken,
-    pub streams: Arc<Mutex<Streams>>,
-}
 
 pub(super) struct Streams {
     pub by_request: HashMap<RequestId, mpsc::Sender<ServerSseMessage>>,
@@ -76,28 +39,6 @@ pub(super) struct SessionTransport {
     pub from_client: mpsc::UnboundedReceiver<ClientJsonRpcMessage>,
     pub streams: Arc<Mutex<Streams>>,
     pub host_id: Option<Arc<str>>,
-}
-
-/// The messages about one request, ending with its answer. Dropping it before that cancels the request, unless that
-/// is a write.
-pub(super) struct ResponseStream {
-    pub messages: mpsc::Receiver<ServerSseMessage>,
-    pub id: RequestId,
-    pub session: Session,
-    pub exchange: Option<Arc<Exchange>>,
-    pub is_direct: bool,
-}
-
-impl Session {
-    pub fn cancel(&self, id: RequestId) {
-        let notice = CancelledNotification::new(CancelledNotificationParam::new(
-            Some(id),
-            Some("the client has left".into()),
-        ));
-        _ = self
-            .to_service
-            .send(JsonRpcMessage::notification(ClientNotification::CancelledNotification(notice)));
-    }
 }
 
 impl Streams {
@@ -121,7 +62,7 @@ impl Streams {
             .then_some(self.last_used)
     }
 
-    fn route(&mut self, message: ServerJsonRpcMessage) -> io::Result<()> {
+    pub fn route(&mut self, message: ServerJsonRpcMessage) -> io::Result<()> {
         let (about, is_answer) = match &message {
             JsonRpcMessage::Response(response) => (Some(response.id.clone()), true),
             JsonRpcMessage::Error(error) => (error.id.clone(), true),
@@ -179,49 +120,5 @@ impl Transport<RoleServer> for SessionTransport {
         self.from_client.close();
         self.streams.lock().by_request.clear();
         Ok(())
-    }
-}
-
-impl DirectCall {
-    /// It does not pass through `rmcp`, which would drop progress under the token of an earlier, cancelled request.
-    pub fn notify(&self, notice: ServerNotification) {
-        _ = self.streams.lock().route(JsonRpcMessage::notification(notice));
-    }
-}
-
-impl Drop for DirectCall {
-    fn drop(&mut self) {
-        self.streams.lock().direct_calls.remove(&self.id);
-    }
-}
-
-impl ResponseStream {
-    /// The next message, if one is queued.
-    pub fn next_queued(&mut self) -> Option<ServerSseMessage> {
-        self.messages.try_recv().ok()
-    }
-}
-
-impl Stream for ResponseStream {
-    type Item = ServerSseMessage;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<ServerSseMessage>> {
-        self.messages.poll_recv(context)
-    }
-}
-
-impl Drop for ResponseStream {
-    fn drop(&mut self) {
-        self.messages.close();
-        let mut streams = self.session.streams.lock();
-        // A sender that is still open belongs to a later request with the same id.
-        if streams.by_request.get(&self.id).is_some_and(mpsc::Sender::is_closed) {
-            streams.by_request.remove(&self.id);
-            match self.exchange.as_ref().filter(|exchange| exchange.may_write.load(Relaxed)) {
-                Some(exchange) => exchange.client_left.cancel(),
-                None if self.is_direct => streams.cancel_direct(&self.id),
-                None => self.session.cancel(self.id.clone()),
-            }
-        }
     }
 }

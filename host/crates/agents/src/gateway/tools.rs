@@ -160,7 +160,7 @@ impl ClientRequest<'_> {
     }
 
     pub(super) fn fit_schemas(&self, mut tool: Fields, drops_dialect: bool) -> Fields {
-        if !self.is_stateless && tool.object("outputSchema").get("type") != Some("object") {
+        if !self.origin.is_stateless && tool.object("outputSchema").get("type") != Some("object") {
             tool.remove("outputSchema");
         }
         for field in ["inputSchema", "outputSchema"].into_iter().filter(|_| drops_dialect) {
