@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use super::*;
 use crate::{
     mods::{Generation, ModRecord, ReleaseRecord, Replacement, Source},
-    records::{AuditFilter, AuditRow},
+    records::{AuditFilter, AuditRecord},
     values::{Effect, ValueWrite, Written},
 };
 
@@ -310,7 +310,7 @@ async fn the_newest_crashes_are_kept(f: Fixture) {
 
 async fn audit_entries_that_share_rows_are_paged_and_trimmed_in_order(f: Fixture) {
     let rows: Vec<_> = (1..=123)
-        .map(|at_micros| AuditRow {
+        .map(|at_micros| AuditRecord {
             is_call: at_micros % 50 != 0,
             at_micros,
             actor: "agent".into(),
@@ -324,13 +324,13 @@ async fn audit_entries_that_share_rows_are_paged_and_trimmed_in_order(f: Fixture
         })
         .collect();
     for batch in rows.chunks(45) {
-        f.store.add_audit_rows(batch, 1000).await.unwrap();
+        f.store.add_audit_records(batch, 1000).await.unwrap();
     }
     let read = async |micros, limit| {
         let (agent_id, mod_id, action, subject, only_failures, only_changes) = Default::default();
         let filter =
             AuditFilter { agent_id, mod_id, subject, action, only_failures, only_changes, micros, limit };
-        f.store.audit_rows(&filter).await.unwrap()
+        f.store.audit_records(&filter).await.unwrap()
     };
     assert!(read(0..999, 999).await.iter().eq(rows.iter().rev()));
     // Pages begin and end inside rows, and the rows of the two tools overlap in time.

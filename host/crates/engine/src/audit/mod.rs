@@ -16,7 +16,7 @@ use modhost_common::error::Result;
 use modhost_protocol::{Caller, CallerKind, ModId, text::shorten};
 use modhost_store::{
     Store,
-    records::{AuditFilter, AuditRow},
+    records::{AuditFilter, AuditRecord},
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -93,7 +93,7 @@ pub struct Audit {
 pub struct OpenEntry<'a> {
     audit: &'a Audit,
     began: Instant,
-    row: AuditRow,
+    record: AuditRecord,
 }
 
 /// What a change is about.
@@ -117,7 +117,7 @@ impl Audit {
         OpenEntry {
             audit: self,
             began: Instant::now(),
-            row: callers_row(request, "call", mod_id, tool, "cancelled"),
+            record: callers_record(request, "call", mod_id, tool, "cancelled"),
         }
     }
 
@@ -130,30 +130,30 @@ impl Audit {
         outcome: &str,
         duration: Duration,
     ) {
-        self.enqueue(callers_row(request, "point", id.as_str(), point, outcome), duration);
+        self.enqueue(callers_record(request, "point", id.as_str(), point, outcome), duration);
     }
 
     /// Records the application's traffic, which is queued and kept as tool calls are.
     pub fn record_traffic(&self, action: &str, about: About, outcome: &str, duration: Duration) {
-        self.enqueue(AuditRow { is_call: true, ..operators_row(action, about, outcome) }, duration);
+        self.enqueue(AuditRecord { is_call: true, ..operators_record(action, about, outcome) }, duration);
     }
 
     /// Records a change that the host has made by itself.
     pub fn record_own(&self, action: &str, about: About, outcome: &str) {
         self.enqueue(
-            AuditRow { actor: HOST.into(), ..operators_row(action, about, outcome) },
+            AuditRecord { actor: HOST.into(), ..operators_record(action, about, outcome) },
             Duration::ZERO,
         );
     }
 
-    fn enqueue(&self, row: AuditRow, duration: Duration) {
-        self.queue.offer(stamped(row, duration));
+    fn enqueue(&self, record: AuditRecord, duration: Duration) {
+        self.queue.offer(stamped(record, duration));
     }
 
     /// Returns once it is written, since a command's process may end next.
     pub async fn record_change(&self, action: &str, about: About, outcome: &str, duration: Duration) {
-        let row = operators_row(action, about, outcome);
-        self.queue.add(stamped(row, duration));
+        let record = operators_record(action, about, outcome);
+        self.queue.add(stamped(record, duration));
         self.flush().await;
     }
 
@@ -177,18 +177,18 @@ impl Audit {
             limit: query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT).into(),
         };
         let present = |text: CompactString| (!text.is_empty()).then(|| text.into());
-        let entry = |row: AuditRow| AuditEntry {
-            time: Timestamp::from_microsecond(row.at_micros).unwrap_or_default(),
-            actor: row.actor.into(),
-            action: row.action.into(),
-            agent: present(row.agent_id),
-            mod_id: present(row.mod_id),
-            subject: present(row.subject),
-            outcome: row.outcome.into(),
-            duration_ms: row.duration_micros as f64 / 1000.0,
-            request_id: present(row.request_id),
+        let entry = |record: AuditRecord| AuditEntry {
+            time: Timestamp::from_microsecond(record.at_micros).unwrap_or_default(),
+            actor: record.actor.into(),
+            action: record.action.into(),
+            agent: present(record.agent_id),
+            mod_id: present(record.mod_id),
+            subject: present(record.subject),
+            outcome: record.outcome.into(),
+            duration_ms: record.duration_micros as f64 / 1000.0,
+            request_id: present(record.request_id),
         };
-        Ok(self.store.audit_rows(&filter).await?.into_iter().map(entry).collect())
+        Ok(self.store.audit_records(&filter).await?.into_iter().map(entry).collect())
     }
 }
 
@@ -200,7 +200,7 @@ impl Drop for Audit {
 
 impl OpenEntry<'_> {
     pub fn end(mut self, outcome: &str) {
-        self.row.outcome = outcome.into();
+        self.record.outcome = outcome.into();
     }
 
     /// Records how a tool call ended, and returns its outcome unchanged.
@@ -224,12 +224,18 @@ impl OpenEntry<'_> {
 
 impl Drop for OpenEntry<'_> {
     fn drop(&mut self) {
-        self.audit.enqueue(std::mem::take(&mut self.row), self.began.elapsed());
+        self.audit.enqueue(std::mem::take(&mut self.record), self.began.elapsed());
     }
 }
 
 /// A user's id is left out, since the trail outlives their erasure.
-fn callers_row(request: &Request, action: &str, mod_id: &str, subject: &str, outcome: &str) -> AuditRow {
+fn callers_record(
+    request: &Request,
+    action: &str,
+    mod_id: &str,
+    subject: &str,
+    outcome: &str,
+) -> AuditRecord {
     let Caller { kind, id, via, .. } = &*request.caller;
     let actor = match (kind, via.last().or(id.as_ref().filter(|_| *kind == CallerKind::Mod))) {
         (_, Some(calling_mod)) => format_compact!("mod {calling_mod}"),
@@ -238,7 +244,7 @@ fn callers_row(request: &Request, action: &str, mod_id: &str, subject: &str, out
         (CallerKind::Application, _) => "application".into(),
         _ => "agent".into(),
     };
-    AuditRow {
+    AuditRecord {
         is_call: true,
         actor,
         action: action.into(),
@@ -247,20 +253,20 @@ fn callers_row(request: &Request, action: &str, mod_id: &str, subject: &str, out
         subject: short(subject),
         outcome: outcome.into(),
         request_id: request.id.as_str().into(),
-        ..AuditRow::default()
+        ..AuditRecord::default()
     }
 }
 
-fn operators_row(action: &str, about: About, outcome: &str) -> AuditRow {
+fn operators_record(action: &str, about: About, outcome: &str) -> AuditRecord {
     let text = |text: Option<String>| short(&text.unwrap_or_default());
-    AuditRow {
+    AuditRecord {
         actor: operator_as_actor(about.operator.as_deref()),
         action: action.into(),
         agent_id: text(about.agent),
         mod_id: text(about.mod_id),
         subject: text(about.subject),
         outcome: outcome.into(),
-        ..AuditRow::default()
+        ..AuditRecord::default()
     }
 }
 
@@ -272,7 +278,7 @@ fn short(text: &str) -> CompactString {
     if text.len() <= MAX_TEXT_BYTES { text.into() } else { shorten(text, MAX_TEXT_BYTES).into() }
 }
 
-fn stamped(row: AuditRow, duration: Duration) -> AuditRow {
+fn stamped(record: AuditRecord, duration: Duration) -> AuditRecord {
     let duration_micros = duration.as_micros().try_into().unwrap_or(i64::MAX);
-    AuditRow { at_micros: Timestamp::now().as_microsecond(), duration_micros, ..row }
+    AuditRecord { at_micros: Timestamp::now().as_microsecond(), duration_micros, ..record }
 }

@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use modhost_store::{Store, records::AuditRow};
+use modhost_store::{Store, records::AuditRecord};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
@@ -24,7 +24,7 @@ pub(super) struct Queue {
 
 #[derive(Default)]
 struct Waiting {
-    rows: Vec<AuditRow>,
+    records: Vec<AuditRecord>,
     flushes: Vec<oneshot::Sender<()>>,
     /// Entries that found the queue full.
     lost: usize,
@@ -33,14 +33,14 @@ struct Waiting {
 
 impl Queue {
     /// Counts the entry as lost if the queue is full.
-    pub fn offer(&self, row: AuditRow) {
+    pub fn offer(&self, record: AuditRecord) {
         let mut waiting = self.waiting.lock();
-        if waiting.rows.len() >= MAX_WAITING {
+        if waiting.records.len() >= MAX_WAITING {
             waiting.lost += 1;
             return;
         }
-        waiting.rows.push(row);
-        match waiting.rows.len() {
+        waiting.records.push(record);
+        match waiting.records.len() {
             1 => self.filled.notify_one(),
             BATCH => self.hurry.notify_one(),
             _ => {}
@@ -48,8 +48,8 @@ impl Queue {
     }
 
     /// Takes the entry even if the queue is full. The caller must flush next, which bounds these.
-    pub fn add(&self, row: AuditRow) {
-        self.waiting.lock().rows.push(row);
+    pub fn add(&self, record: AuditRecord) {
+        self.waiting.lock().records.push(record);
     }
 
     pub async fn flush(&self) {
@@ -74,51 +74,55 @@ impl Queue {
 pub(super) async fn write(store: Store, queue: Arc<Queue>, kept: usize) {
     let mut last_micros = 0;
     let mut untrimmed = kept;
-    // Rows that are left over wait for the database to come back.
-    let mut rows = Vec::new();
+    // Records that are left over wait for the database to come back.
+    let mut records = Vec::new();
     let mut lost = 0;
     let mut last_count = 0;
     loop {
         tokio::select! {
             () = queue.filled.notified() => {}
-            () = store.wait_until_available(), if !rows.is_empty() => {}
+            () = store.wait_until_available(), if !records.is_empty() => {}
         }
         _ = tokio::time::timeout(GATHERING, queue.hurry.notified()).await;
         // Room is made here, so that no call grows the list while it holds the lock.
-        let next = Waiting { rows: Vec::with_capacity(last_count), ..Waiting::default() };
+        let next = Waiting { records: Vec::with_capacity(last_count), ..Waiting::default() };
         let mut taken = mem::replace(&mut *queue.waiting.lock(), next);
-        last_count = taken.rows.len().min(2 * BATCH);
+        last_count = taken.records.len().min(2 * BATCH);
         lost += taken.lost;
-        let reported = if rows.len() < MAX_WAITING { mem::take(&mut lost) } else { 0 };
-        taken.rows.extend((reported > 0).then(|| gap(reported)));
-        for row in &mut taken.rows {
+        let reported = if records.len() < MAX_WAITING { mem::take(&mut lost) } else { 0 };
+        taken.records.extend((reported > 0).then(|| gap(reported)));
+        for record in &mut taken.records {
             // Times are made unique, so that a time can serve as the cursor for paging.
-            last_micros = row.at_micros.max(last_micros + 1);
-            row.at_micros = last_micros;
+            last_micros = record.at_micros.max(last_micros + 1);
+            record.at_micros = last_micros;
         }
-        if rows.is_empty() {
-            rows = taken.rows;
+        if records.is_empty() {
+            records = taken.records;
         } else {
-            for row in taken.rows {
-                if rows.len() < MAX_WAITING || row.actor == HOST { rows.push(row) } else { lost += 1 }
+            for record in taken.records {
+                if records.len() < MAX_WAITING || record.actor == HOST {
+                    records.push(record)
+                } else {
+                    lost += 1
+                }
             }
         }
 
         let mut done = 0;
-        for batch in rows.chunks(BATCH) {
-            match store.unless_outage(store.add_audit_rows(batch, kept)).await {
+        for batch in records.chunks(BATCH) {
+            match store.unless_outage(store.add_audit_records(batch, kept)).await {
                 Ok(()) => {}
                 Err(error) if error.is_outage => break,
                 Err(error) => {
                     tracing::warn!("{} audit entries were not written: {error}", batch.len());
-                    let count = |row: &AuditRow| if row.action == GAP { reported.max(1) } else { 1 };
+                    let count = |record: &AuditRecord| if record.action == GAP { reported.max(1) } else { 1 };
                     lost += batch.iter().map(count).sum::<usize>();
                 }
             }
             done += batch.len();
         }
-        rows = rows.split_off(done);
-        // Trimming scans every kept row, so it waits until the limit is exceeded by a tenth.
+        records = records.split_off(done);
+        // Trimming scans every kept record, so it waits until the limit is exceeded by a tenth.
         untrimmed = untrimmed.saturating_add(done);
         if done > 0
             && untrimmed > kept / 10
@@ -135,14 +139,14 @@ pub(super) async fn write(store: Store, queue: Arc<Queue>, kept: usize) {
     }
 }
 
-fn gap(lost: usize) -> AuditRow {
+fn gap(lost: usize) -> AuditRecord {
     let subject = format!("{lost} entries were not recorded").into();
-    let row = AuditRow {
+    let record = AuditRecord {
         actor: HOST.into(),
         action: GAP.into(),
         subject,
         outcome: "overloaded".into(),
-        ..AuditRow::default()
+        ..AuditRecord::default()
     };
-    stamped(row, Duration::ZERO)
+    stamped(record, Duration::ZERO)
 }

@@ -39,9 +39,9 @@ const COLUMNS: [&str; 13] = [
 
 type Statement = Query<'static, Any, AnyArguments>;
 
-/// A text field that does not apply is empty.
+/// One entry of the trail. A text field that does not apply is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AuditRow {
+pub struct AuditRecord {
     pub is_call: bool,
     pub at_micros: i64,
     pub actor: CompactString,
@@ -69,12 +69,12 @@ pub struct AuditFilter {
 
 impl Store {
     /// `entries` are in the order of their times. `kept` is as for [`Store::trim_audit`].
-    pub async fn add_audit_rows(&self, entries: &[AuditRow], kept: usize) -> Result<()> {
+    pub async fn add_audit_records(&self, entries: &[AuditRecord], kept: usize) -> Result<()> {
         let mut entries = Vec::from_iter(entries);
         entries.sort_by(|a, b| a.shared().cmp(&b.shared()));
         // Trimming deletes whole rows, so each holds only a small part of what is kept.
         let most = (kept / 100).clamp(1, MAX_ENTRIES_IN_ROW);
-        let period = |entry: &AuditRow| entry.at_micros / ROW_PERIOD_MICROS;
+        let period = |entry: &AuditRecord| entry.at_micros / ROW_PERIOD_MICROS;
         let alike = entries.chunk_by(|a, b| a.is_call && period(a) == period(b) && a.shared() == b.shared());
         let rows = Vec::from_iter(alike.flat_map(|alike| alike.chunks(most)));
         let mut transaction = self.writers()?.begin().await?;
@@ -106,12 +106,12 @@ impl Store {
     }
 
     /// Newest first.
-    pub async fn audit_rows(&self, filter: &AuditFilter) -> Result<Vec<AuditRow>> {
+    pub async fn audit_records(&self, filter: &AuditFilter) -> Result<Vec<AuditRecord>> {
         let limit = filter.limit.try_into().unwrap_or_default();
         let Range { start, end } = filter.micros;
         // Rows that end in the range, and then those that only begin in it.
         let searches = [(start..end, filter.limit), (end..end.saturating_add(ROW_PERIOD_MICROS), i64::MAX)];
-        let mut found = Vec::<AuditRow>::new();
+        let mut found = Vec::<AuditRecord>::new();
         for is_call in 0..=i64::from(!filter.only_changes) {
             for (ends, most_rows) in &searches {
                 let mut rows = filter.select(is_call, ends, *most_rows).fetch(self.readers()?);
@@ -145,12 +145,12 @@ impl AuditFilter {
     }
 }
 
-fn keep_newest(entries: &mut Vec<AuditRow>, limit: usize) {
+fn keep_newest(entries: &mut Vec<AuditRecord>, limit: usize) {
     entries.sort_by_key(|entry| Reverse(entry.at_micros));
     entries.truncate(limit);
 }
 
-impl AuditRow {
+impl AuditRecord {
     fn shared(&self) -> (bool, [&str; 6]) {
         (
             self.is_call,
@@ -159,7 +159,7 @@ impl AuditRow {
     }
 }
 
-fn insert(rows: &[&[&AuditRow]]) -> Statement {
+fn insert(rows: &[&[&AuditRecord]]) -> Statement {
     let placeholders = Vec::from_iter((1..=COLUMNS.len() * rows.len()).map(|nth| format!("${nth}")));
     let values = Vec::from_iter(placeholders.chunks(COLUMNS.len()).map(|row| row.join(","))).join("),(");
     let insert =
@@ -182,10 +182,10 @@ fn insert(rows: &[&[&AuditRow]]) -> Statement {
     })
 }
 
-fn earlier_entries(row: &AnyRow, newest: &AuditRow) -> sqlx::Result<Vec<AuditRow>> {
+fn earlier_entries(row: &AnyRow, newest: &AuditRecord) -> sqlx::Result<Vec<AuditRecord>> {
     let earlier: Vec<(i64, i64, String)> =
         serde_json::from_str(&row.try_get::<String, _>("earlier")?).map_err(sqlx::Error::decode)?;
-    let entry = |(at_micros, duration_micros, request_id): (_, _, String)| AuditRow {
+    let entry = |(at_micros, duration_micros, request_id): (_, _, String)| AuditRecord {
         at_micros,
         duration_micros,
         request_id: request_id.into(),
@@ -194,9 +194,9 @@ fn earlier_entries(row: &AnyRow, newest: &AuditRow) -> sqlx::Result<Vec<AuditRow
     Ok(earlier.into_iter().map(entry).collect())
 }
 
-fn from_row(row: &AnyRow) -> sqlx::Result<AuditRow> {
+fn from_row(row: &AnyRow) -> sqlx::Result<AuditRecord> {
     let text = |column| row.try_get::<String, _>(column).map(CompactString::from);
-    Ok(AuditRow {
+    Ok(AuditRecord {
         is_call: flag(row, "is_call")?,
         at_micros: row.try_get("at_micros")?,
         actor: text("actor")?,

@@ -4,4 +4,4 @@ mod audit;
 mod crashes;
 mod declarations;
 
-pub use self::audit::{AuditFilter, AuditRow};
+pub use self::audit::{AuditFilter, AuditRecord};
