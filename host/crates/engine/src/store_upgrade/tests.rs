@@ -1,5 +1,6 @@
 use std::{fs, fs::File};
 
+use futures_util::TryStreamExt;
 use modhost_store::coordination::HostRegistration;
 use sqlx::{AnyConnection, Connection, Executor};
 
@@ -85,6 +86,18 @@ async fn an_earlier_postgres_store_is_previewed_and_then_migrated_whole_or_not_a
     earlier.assert_a_failed_migration_leaves_nothing().await;
     let copy = &earlier.copies()[0];
     assert_eq!(read::check(File::open(copy).unwrap(), copy).unwrap().header.migrations, EARLIER_LEVEL);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL, which tests/run starts"]
+async fn the_connection_that_copied_a_store_reads_its_new_columns() {
+    let earlier = Earlier::new(Some(new_database().await)).await;
+    let store = earlier.open(OnOutdatedStore::Migrate).await.unwrap();
+    // The pool's connections take turns, and it has fewer than this.
+    for _ in 0..10 {
+        let mut moment = store.begin_read().await.unwrap();
+        assert!(moment.rows("mods").try_next().await.unwrap().unwrap().contains_key("folder_mark"));
+    }
 }
 
 #[tokio::test]

@@ -276,7 +276,9 @@ fn rows<'c>(
         Ok(number) => Ok(Value::from(number)),
         Err(_) => row.try_get::<String, _>(index).map(Value::from),
     };
-    sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(connection).map(move |row| {
+    // A table is also read just before it is migrated, and a cached statement would keep its earlier columns.
+    let select = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).persistent(false);
+    select.fetch(connection).map(move |row| {
         let row = row?;
         row.columns().iter().map(|column| Ok((column.name().into(), cell(&row, column.ordinal())?))).collect()
     })

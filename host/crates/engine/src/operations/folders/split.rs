@@ -9,7 +9,8 @@ use crate::engine::Engine;
 
 /// None while this host is its fleet's only one.
 pub async fn ids(engine: &Engine) -> Result<Vec<ModId>> {
-    if engine.membership().is_some_and(|membership| membership.hosts().len() == 1) {
+    // The store is asked, since this host learns of one that has joined only at its next heartbeat.
+    if engine.membership().is_some() && engine.store().coordination().hosts().await?.len() == 1 {
         return Ok(Vec::new());
     }
     let mut found = Vec::new();
